@@ -1,0 +1,32 @@
+# Settings shared by every target.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# Packaged Abseil and gRPC are built with NDEBUG, and their headers link only with it.
+add_compile_definitions(NDEBUG)
+# Fused multiply-adds would make results differ between processors, and from the GPU's.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+add_link_options(LINKER:--as-needed)
+
+if(GPUYARD_SANITIZE)
+  # GCC's null checks stop Abseil's headers from compiling.
+  add_compile_options(
+    -fsanitize=address,undefined -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute
+    -fno-sanitize-recover=all -fno-omit-frame-pointer
+    "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/sanitizer_prelude.h>")
+  add_link_options(-fsanitize=address,undefined)
+  foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+    include_directories(SYSTEM ${prefix}/include)
+  endforeach()
+endif()

@@ -1,0 +1,11 @@
+add_library(gpuyard_common STATIC
+  device_hint.cc dtype.cc errors.cc shape.cc tensor.cc text.cc unix_socket.cc)
+target_include_directories(gpuyard_common PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(gpuyard_common PUBLIC cxx_std_20)
+target_compile_definitions(gpuyard_common
+  INTERFACE $<BUILD_INTERFACE:GPUYARD_VERSION="${PROJECT_VERSION}">)
+target_link_libraries(gpuyard_common PUBLIC
+  absl::cord absl::status absl::statusor absl::str_format absl::strings)

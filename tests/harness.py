@@ -1,0 +1,79 @@
+"""Starts the real programs for tests and benchmarks."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(os.environ.get("GPUYARD_BIN_DIR", ROOT / "build/release/bin")).resolve()
+SHARED = ROOT.parent / "shared"
+WITH_GPUS = ROOT / "tests/standin/with-gpus"
+
+
+class Server:
+    """A gpuyard-server process, on a free loopback port unless `listen` is given.
+
+    It sees no real GPU. `standin_gpus` gives it that many stand-in ones, and `prefix` is a command
+    to start it under. In `env`, None unsets a variable.
+    """
+
+    def __init__(self, *flags, listen="127.0.0.1:0", standin_gpus=0, env=None, prefix=()):
+        self._folder = tempfile.TemporaryDirectory(prefix="gpuyard-test-")
+        self._log = Path(self._folder.name) / "log"
+        command = [BIN / "gpuyard-server", "--listen", listen, "--state-dir", self._folder.name]
+        if standin_gpus:
+            command = [WITH_GPUS, standin_gpus, *command]
+        environment = {
+            **os.environ,
+            "GPUYARD_BIN_DIR": str(BIN),
+            "CUDA_VISIBLE_DEVICES": None if standin_gpus else "",
+            **(env or {}),
+        }
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [str(word) for word in (*prefix, *command, *flags)],
+                env={name: str(value) for name, value in environment.items() if value is not None},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        ready = self.process.stdout.readline()
+        if not ready.startswith("listening on "):
+            self.process.wait()
+            message = self.log()
+            self._close()
+            raise RuntimeError(f"the server did not start:\n{message}")
+        self.address = ready.removeprefix("listening on ").strip()
+
+    def log(self):
+        return self._log.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Fails if the server ends badly, or a sanitizer or the stand-in reported a fault."""
+        running = self.process.poll() is None
+        self.process.terminate()
+        try:
+            status = self.process.wait(60)
+        finally:
+            self.kill()
+        log = self.log()
+        self._close()
+        assert status == 0 or not running, log
+        for sign in ("Sanitizer", "runtime error:", "stand-in violation"):
+            assert sign not in log, log
+
+    def _close(self):
+        self.process.stdout.close()
+        self._folder.cleanup()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

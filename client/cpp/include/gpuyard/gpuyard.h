@@ -1,0 +1,12 @@
+// The whole C++ client. Start reading at pool.h and graph.h.
+#pragma once
+
+#include "gpuyard/call_options.h"
+#include "gpuyard/device.h"
+#include "gpuyard/errors.h"
+#include "gpuyard/graph.h"
+#include "gpuyard/job.h"
+#include "gpuyard/pool.h"
+#include "gpuyard/print.h"
+#include "gpuyard/resident_tensor.h"
+#include "gpuyard/tensor.h"

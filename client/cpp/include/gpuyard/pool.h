@@ -1,0 +1,128 @@
+// A connection to one server and its devices.
+//
+//   absl::StatusOr<Pool> pool = Pool::Connect();  // Or Pool::Local({.emulate_gpus = 2}).
+//   if (!pool.ok()) return pool.status();
+//   Node a = Input("a", DType::kFloat32);
+//   absl::StatusOr<Result> result = pool->Run({{"square", MatMul(a, a)}}, {{"a", matrix}});
+//
+// Every method may be called from many threads at once. Copies of a Pool share the connection,
+// which closes when the last Pool, PreparedGraph and ResidentTensor that use it have gone.
+// errors.h reads the reason and the fields of a failure.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gpuyard/call_options.h"
+#include "gpuyard/device.h"
+#include "gpuyard/graph.h"
+#include "gpuyard/job.h"
+#include "gpuyard/resident_tensor.h"
+
+namespace gpuyard {
+
+namespace internal {
+class Connection;
+class PreparedState;
+}  // namespace internal
+
+struct ConnectOptions {
+  // On the server's machine, pass large tensors through shared memory instead of streaming them.
+  bool shared_memory = true;
+  // How long Connect waits for a server that is silent, and how long later calls keep retrying
+  // one that has gone away.
+  Seconds connect_timeout = Seconds(5);
+  // Gets each warning of each job and plan. If unset, each new warning goes to standard error.
+  std::function<void(const std::string&)> on_warning = {};
+};
+
+// The flags of gpuyard-server that have the same names. Those left unset keep its defaults.
+struct LocalOptions {
+  std::optional<std::string> gpus = {};
+  std::optional<int> cpu_devices = {};
+  std::optional<int> emulate_gpus = {};
+  std::optional<std::string> emulated_gpu_memory = {};  // Such as "512MiB".
+  std::optional<int> split_gpus = {};
+  std::optional<std::string> host_memory = {};
+};
+
+struct WatchOptions {
+  std::string type = {};          // "GPU" or "CPU". Empty watches both.
+  Seconds interval = Seconds(1);  // How often the server looks for a change.
+  std::optional<Seconds> timeout = {};
+  std::stop_token stop = {};
+};
+
+struct PutOptions {
+  std::string device = {};  // A device hint.
+  // As in Keep and RunOptions.
+  std::string name = {};
+  std::optional<Seconds> lifetime = {};
+  std::optional<Seconds> timeout = {};
+  std::stop_token stop = {};
+  std::function<void(const Progress&)> on_progress = {};
+};
+
+// A graph that the server already has, with its large constants, so that a job sends only its
+// inputs. If the server restarts or forgets it, the next call sends it again.
+class PreparedGraph {
+ public:
+  absl::StatusOr<Result> Run(const Inputs& inputs = {}, const RunOptions& options = {}) const;
+  absl::StatusOr<gpuyard::Plan> Plan(const Inputs& inputs = {},
+                                     const RunOptions& options = {}) const;
+
+ private:
+  friend internal::Access;
+  explicit PreparedGraph(std::shared_ptr<internal::PreparedState> state)
+      : state_(std::move(state)) {}
+  std::shared_ptr<internal::PreparedState> state_;
+};
+
+class Pool {
+ public:
+  // `address` is "host:port" or "unix:PATH". If empty it is $GPUYARD_ADDRESS, or else
+  // 127.0.0.1:7460. Fails with UNAVAILABLE if no server answers there.
+  static absl::StatusOr<Pool> Connect(std::string_view address = "", ConnectOptions options = {});
+  // Starts a private server, which ends with the connection. The program is $GPUYARD_SERVER, or
+  // else the gpuyard-server beside this program or on the PATH.
+  static absl::StatusOr<Pool> Local(const LocalOptions& server = {}, ConnectOptions options = {});
+
+  const std::string& address() const;
+
+  // `type` is "GPU" or "CPU". Empty lists both.
+  absl::StatusOr<DeviceList> Devices(std::string_view type = "",
+                                     const CallOptions& options = {}) const;
+  // Calls `on_change` at once and after each change, until it returns false.
+  absl::Status WatchDevices(const std::function<bool(const DeviceList&)>& on_change,
+                            const WatchOptions& options = {}) const;
+
+  absl::StatusOr<Result> Run(const Graph& graph, const Inputs& inputs = {},
+                             const RunOptions& options = {}) const;
+  // Says where each node would run now, and why. It sends no input's elements, and ignores
+  // `keep` and `on_progress`. An Input node that states its whole shape needs no entry.
+  absl::StatusOr<gpuyard::Plan> Plan(const Graph& graph, const Inputs& inputs = {},
+                                     const RunOptions& options = {}) const;
+  absl::StatusOr<PreparedGraph> Prepare(const Graph& graph, const CallOptions& options = {}) const;
+
+  // Uploads a tensor, which any input then takes.
+  absl::StatusOr<ResidentTensor> Put(const Tensor& tensor, const PutOptions& options = {}) const;
+  // The resident tensors of this user, from every client.
+  absl::StatusOr<std::vector<ResidentTensor>> Tensors(const CallOptions& options = {}) const;
+  absl::StatusOr<ResidentTensor> GetTensor(std::string_view name,
+                                           const CallOptions& options = {}) const;
+
+ private:
+  explicit Pool(std::shared_ptr<internal::Connection> connection)
+      : connection_(std::move(connection)) {}
+  std::shared_ptr<internal::Connection> connection_;
+};
+
+}  // namespace gpuyard

@@ -1,0 +1,22 @@
+// Prints things for people, as the CLI does. The layout may change between releases.
+//
+//   std::cout << result.outputs.at("y") << "\n" << result.placement;
+#pragma once
+
+#include <iosfwd>
+#include <vector>
+
+#include "gpuyard/device.h"
+#include "gpuyard/job.h"
+#include "gpuyard/tensor.h"
+
+namespace gpuyard {
+
+// Nested lists, with the middle of a large tensor left out. No newline follows.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+
+// Tables, each of which ends in a newline.
+std::ostream& operator<<(std::ostream& out, const DeviceList& list);
+std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement);
+
+}  // namespace gpuyard

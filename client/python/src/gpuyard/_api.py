@@ -1,0 +1,83 @@
+"""The API's message classes, and the little of their wire form that is written by hand.
+
+Generated `_pb2` modules refuse a protobuf older than their generator, and TensorFlow pins old
+ones. So the classes are made at import from a descriptor set, in a pool that nothing else shares.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any, TypeAlias
+
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    duration_pb2,
+    message_factory,
+    struct_pb2,
+    timestamp_pb2,
+)
+
+Message: TypeAlias = Any
+
+
+def _load_pool() -> Any:
+    pool = descriptor_pool.DescriptorPool()
+    for module in (duration_pb2, struct_pb2, timestamp_pb2):
+        pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
+    files = descriptor_pb2.FileDescriptorSet.FromString(pkgutil.get_data("gpuyard", "api.binpb"))
+    for file in files.file:
+        pool.AddSerializedFile(file.SerializeToString())
+    return pool
+
+
+_POOL = _load_pool()
+_make_class = (
+    getattr(message_factory, "GetMessageClass", None)  # From protobuf 4.22.
+    or message_factory.MessageFactory(_POOL).GetPrototype
+)
+
+
+class _Messages:
+    def __getattr__(self, name: str) -> Any:
+        message_class = _make_class(_POOL.FindMessageTypeByName(f"gpuyard.v1.{name}"))
+        setattr(self, name, message_class)
+        return message_class
+
+
+messages = _Messages()
+
+
+def methods(channel: Any) -> dict[str, Any]:
+    """Every RPC by name. They take and give bytes, so that tensors need not be parsed or copied."""
+    result = {}
+    for service in _POOL.FindFileByName("gpuyard/v1/services.proto").services_by_name.values():
+        description = descriptor_pb2.ServiceDescriptorProto()
+        service.CopyToProto(description)
+        for method in description.method:
+            sides = (method.client_streaming, method.server_streaming)
+            make = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
+            result[method.name] = make(f"/{service.full_name}/{method.name}")
+    return result
+
+
+def tag(message: str, field: str) -> bytes:
+    """What starts a field of bytes, text or a message. Joining two encodings merges them."""
+    return _varint(getattr(messages, message).DESCRIPTOR.fields_by_name[field].number << 3 | 2)
+
+
+def field_header(field_tag: bytes, size: int) -> bytes:
+    return field_tag + _varint(size)
+
+
+def field(field_tag: bytes, content: bytes) -> bytes:
+    return b"".join((field_tag, _varint(len(content)), content))
+
+
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)

@@ -1,0 +1,233 @@
+"""Graph: nodes or a graph file, encoded for the server."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from google.protobuf import json_format
+
+from . import _api, _ops
+from ._api import Message, messages
+from ._arrays import Array
+from ._errors import Error, InvalidArgumentError, Location, NotFoundError
+from ._node import Node
+
+# Constants travel beside the graph, as inputs do, from this size or once the graph is this full.
+_LARGE_CONSTANT_BYTES = 256 << 10
+_INLINE_CONSTANTS_BYTES = 32 << 20
+_MESSAGE_BYTES = 256 << 20
+
+_NODES = _api.tag("Graph", "nodes")
+
+
+class LargeConstant(NamedTuple):
+    value: Array
+    device: str
+
+
+class Graph:
+    """A graph file's contents, which `run`, `plan` and `prepare` take. See `load_graph`."""
+
+    def __init__(self) -> None:
+        self._encoded = b""
+        # The user's name for each output, and the server's.
+        self._outputs: dict[str, str] = {}
+        self._input_dtypes: dict[str, str] = {}
+        self._constants: dict[str, LargeConstant] = {}
+        self._locations: dict[str, Location] = {}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"<Graph with outputs {', '.join(self._outputs)}>"
+
+    def _locate(self, error: Error) -> None:
+        error.location = error.location or self._locations.get(error.fields.get("node", ""))
+
+    def _seal(self, encoded: bytes) -> Graph:
+        if len(encoded) >= _MESSAGE_BYTES:
+            raise InvalidArgumentError(
+                f"the graph takes {len(encoded)} bytes, and the limit is {_MESSAGE_BYTES}; "
+                "split it, or pass its constants as inputs",
+                "LIMIT_EXCEEDED",
+                {"limit": "message_bytes"},
+            )
+        self._encoded = encoded
+        return self
+
+
+Outputs: TypeAlias = Mapping[str, Node] | Graph
+
+
+def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
+    """Reads a graph file, or takes its parsed JSON. The server checks what the graph says."""
+    what = "the graph" if isinstance(source, Mapping) else f"graph file {os.fspath(source)!r}"
+    fields = {} if isinstance(source, Mapping) else {"file": os.fspath(source)}
+    try:
+        content = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+        if not isinstance(content, Mapping):
+            raise ValueError('it must be a JSON object with "nodes" and "outputs"')
+        # Through JSON again, so that tuples and NumPy values pass.
+        content = json.loads(json.dumps(dict(content), default=_as_list))
+        message = json_format.ParseDict(content, messages.Graph())
+    except OSError as cause:
+        error_class = (
+            NotFoundError if isinstance(cause, FileNotFoundError) else InvalidArgumentError
+        )
+        raise error_class(f"cannot read {what}: {cause.strerror}", "BAD_FILE", fields) from None
+    except (ValueError, TypeError, OverflowError, RecursionError, json_format.Error) as cause:
+        raise InvalidArgumentError(
+            f"{what} is malformed: {cause}", "INVALID_GRAPH", fields
+        ) from None
+    graph = Graph()
+    graph._outputs = {name: name for name in message.outputs}
+    graph._input_dtypes = {
+        node.name: node.attributes.fields["dtype"].string_value
+        for node in message.nodes
+        if "dtype" in node.attributes.fields
+    }
+    return graph._seal(message.SerializeToString(deterministic=True))
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    return value.tolist()
+
+
+def as_graph(outputs: Outputs) -> Graph:
+    if isinstance(outputs, Graph):
+        return outputs
+    if not isinstance(outputs, Mapping) or not outputs:
+        raise InvalidArgumentError(
+            'name at least one output, as in {"out": node}, or pass gy.load_graph(path)',
+            "INVALID_GRAPH",
+        )
+    for label, node in outputs.items():
+        if not isinstance(label, str) or not isinstance(node, Node):
+            raise InvalidArgumentError(
+                f"outputs map names to nodes, but {label!r} maps to a {type(node).__name__}; "
+                "wrap a value in gy.constant, or a graph file's JSON in gy.load_graph",
+                "INVALID_GRAPH",
+            )
+    key = [(label, node._serial) for label, node in outputs.items()]
+    newest = max(outputs.values(), key=_serial)
+    cached = newest._graph
+    if cached is None or cached[0] != key:
+        cached = newest._graph = key, _compile(_distinct(outputs))
+    return cached[1]
+
+
+_serial = operator.attrgetter("_serial")
+
+
+def _distinct(outputs: Mapping[str, Node]) -> dict[str, Node]:
+    """A graph lists each output once, so a node that is asked for again gets an Identity."""
+    result, seen = {}, set()
+    for label, node in outputs.items():
+        if node in seen:
+            original, node = node, _ops.identity(node)
+            node._device, node._colocated, node._location = "", (original,), original._location
+        seen.add(node)
+        result[label] = node
+    return result
+
+
+def _ancestors(roots: Iterable[Node], through_colocation: bool) -> set[Node]:
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        node = pending.pop()
+        for source in node._inputs + node._colocated if through_colocation else node._inputs:
+            if source not in found:
+                found.add(source)
+                pending.append(source)
+    return found
+
+
+def _name_nodes(nodes: list[Node], outputs: dict[str, Node]) -> dict[Node, str]:
+    """Names depend on the graph alone, so that the server knows one that is built again."""
+    owners: dict[str, Node] = {}
+    for node in nodes:
+        if node._name is not None and owners.setdefault(node._name, node) is not node:
+            file, line = owners[node._name]._location
+            raise InvalidArgumentError(
+                f'two nodes are named {node._name!r}; the first was made in "{file}", line {line}',
+                "INVALID_GRAPH",
+                {"node": node._name},
+                node._location,
+            )
+    for label, node in outputs.items():
+        if node._name is None and label.isprintable() and ":" not in label and 0 < len(label) < 256:
+            owners.setdefault(label, node)
+    names = {node: name for name, node in owners.items()}
+    counts: dict[str, int] = {}
+    for node in nodes:
+        while node not in names:
+            count = counts[node._op] = counts.get(node._op, 0) + 1
+            if (name := f"{node._op}_{count}") not in owners:
+                names[node] = name
+    return names
+
+
+def _compile(outputs: dict[str, Node]) -> Graph:
+    nodes = sorted(_ancestors(outputs.values(), through_colocation=True), key=_serial)
+    names = _name_nodes(nodes, outputs)
+    graph = Graph()
+    graph._outputs = {label: names[node] for label, node in outputs.items()}
+    parts, large = [], []
+    room = _INLINE_CONSTANTS_BYTES
+    for node in nodes:
+        name, attributes = names[node], node._attributes
+        graph._locations[name] = node._location
+        message = messages.Node(
+            name=name, op=node._op, inputs=[names[source] for source in node._inputs]
+        )
+        if node._device:
+            message.device = node._device
+        if node._colocated:
+            message.colocate_with.extend(names[other] for other in node._colocated)
+        if node._op == "Input":
+            graph._input_dtypes[name] = node._dtype
+        elif node._value is not None:
+            if node._value.nbytes < min(_LARGE_CONSTANT_BYTES, room + 1):
+                room -= node._value.nbytes
+                _fill(message.value, node._dtype, node._value)
+            else:
+                attributes = _ops.attributes(dtype=node._dtype, shape=node._shape)
+                large.append(node)
+        parts.append(_api.field(_NODES, message.SerializeToString() + attributes))
+    parts.append(messages.Graph(outputs=graph._outputs.values()).SerializeToString())
+    if large:
+        graph._constants = {names[node]: found for node, found in _needed(large, outputs).items()}
+    return graph._seal(b"".join(parts))
+
+
+def _fill(tensor: Message, dtype: str, value: Array) -> None:
+    tensor.dtype = dtype
+    tensor.shape.extend(value.shape)
+    tensor.data = value.tobytes()
+
+
+def _needed(constants: list[Node], outputs: dict[str, Node]) -> dict[Node, LargeConstant]:
+    """The constants that the outputs need, each with its own hint or else a consumer's."""
+    needed = _ancestors(outputs.values(), through_colocation=False)
+    hints = {node: _hint(node) for node in constants if node in needed}
+    for consumer in sorted(needed, key=_serial):
+        for source in consumer._inputs:
+            if hints.get(source) == "":
+                hints[source] = _hint(consumer)
+    return {n: LargeConstant(n._value, hint) for n, hint in hints.items() if n._value is not None}
+
+
+def _hint(node: Node) -> str:
+    while not node._device and node._colocated:
+        node = node._colocated[-1]
+    return node._device

@@ -1,0 +1,296 @@
+"""One job: how its tensors travel, and which call carries it (docs/api.md).
+
+A tiny job passes through here in a few microseconds, because its request is joined from cached
+pieces: encodings that follow one another merge into one message.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+
+import grpc
+import numpy as np
+
+from . import _api, _arrays, _errors
+from ._api import Message, messages
+from ._arrays import Array
+from ._control import Control
+from ._devices import Device, hint_text
+from ._errors import Error, InvalidArgumentError, invalid_request
+from ._graph import Graph
+from ._ops import Value
+from ._progress import Bar, Listener, moved
+from ._residents import Keep, ResidentTensor, set_duration
+from ._results import Result, TensorType
+from ._session import Session
+from ._stream import Stream
+
+if TYPE_CHECKING:
+    from ._pool import Pool
+
+Inputs: TypeAlias = Mapping[str, Value | ResidentTensor]
+PlanInputs: TypeAlias = Mapping[str, Value | ResidentTensor | TensorType]
+Keeps: TypeAlias = str | Keep | Iterable[str | Keep]
+
+
+class CallOptions(TypedDict, total=False):
+    keep: Keeps
+    timeout: float | None
+    progress: bool | Listener | None
+
+
+class RunOptions(CallOptions, total=False):
+    device: str | Device | None
+    soft_placement: bool
+
+
+_SHARED_FROM_BYTES = 256 << 10
+_MOST_INLINE_BYTES = 1 << 20
+_COPY_STEP_BYTES = 64 << 20
+
+GRAPH = _api.tag("RunRequest", "graph")
+_REQUEST_ID = _api.tag("RunRequest", "request_id")
+_INPUTS = _api.tag("RunRequest", "inputs")
+_DATA = _api.tag("Tensor", "data")
+_ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
+_QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
+
+
+def job_options(device: str | Device | None, soft_placement: bool) -> Message:
+    return messages.JobOptions(
+        default_device=hint_text(device), soft_placement=bool(soft_placement)
+    )
+
+
+def input_array(graph: Graph, name: str, value: Any) -> Array:
+    if not isinstance(name, str):
+        raise invalid_request(f"inputs are given by name, not by {name!r}")
+    try:
+        return _arrays.to_array(value, graph._input_dtypes.get(name))
+    except InvalidArgumentError as error:
+        error.message = f"input {name!r}: {error.message}"
+        error.fields["node"] = name
+        graph._locate(error)
+        raise
+
+
+def checked_inputs(inputs: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if inputs is None:
+        return {}
+    if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        raise invalid_request(
+            f'inputs go by name, as in {{"x": x}}, not in a {type(inputs).__name__}'
+        )
+    return inputs
+
+
+def resident_input(name: str, tensor: ResidentTensor) -> bytes:
+    return _encode_input(messages.Tensor(name=name, resident_id=tensor.id))
+
+
+def _encode_input(tensor: Message) -> bytes:
+    return _api.field(_INPUTS, tensor.SerializeToString())
+
+
+def _described(name: str, array: Array, **content: object) -> bytes:
+    dtype = _arrays.dtype_of(array)
+    return _encode_input(messages.Tensor(name=name, dtype=dtype, shape=array.shape, **content))
+
+
+@functools.lru_cache(maxsize=1024)
+def _inline_header(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bool]:
+    """All of an inline input but its elements, and whether they are in the wire's byte order."""
+    type_name, size = _arrays.dtype_name(dtype), math.prod(shape) * dtype.itemsize
+    fields = messages.Tensor(name=name, dtype=type_name, shape=shape).SerializeToString()
+    fields += _api.field_header(_DATA, size)
+    header = _api.field_header(_INPUTS, len(fields) + size) + fields
+    return header, dtype == _arrays.wire_dtype(type_name)
+
+
+def _inline(name: str, array: Array) -> bytes:
+    header, in_order = _inline_header(name, array.dtype, array.shape)
+    return header + (array.tobytes() if in_order else _arrays.wire_bytes(array))
+
+
+class Job:
+    """Making one checks the inputs and copies the small ones. `run` may be repeated."""
+
+    __slots__ = (
+        "_bulk",
+        "_graph",
+        "_inline_bytes",
+        "_kept",
+        "_listener",
+        "_parts",
+        "_pool",
+        "_program",
+        "_progress",
+        "_residents",
+        "control",
+    )
+
+    def __init__(
+        self,
+        pool: Pool,
+        graph: Graph,
+        inputs: Inputs | None,
+        control: Control,
+        keep: Keeps,
+        progress: bool | Listener | None,
+    ) -> None:
+        self._pool = pool
+        self._graph = graph
+        self.control = control
+        # Many futures at once would bury the terminal in bars.
+        automatic = pool._on_terminal and not control.cancellable
+        self._progress = automatic if progress is None else progress
+        self._parts = [_api.field(_REQUEST_ID, pool._connection.new_request_id())]
+        self._inline_bytes = 0
+        self._bulk: list[tuple[str, Array]] = []
+        # Held so that none is freed before the server has seen the job.
+        self._residents: list[ResidentTensor] = []
+        self._kept: list[str] = []
+        for name, value in checked_inputs(inputs).items():
+            self.feed(name, value)
+        if keep:
+            self._keep([keep] if isinstance(keep, str | Keep) else keep)
+
+    def feed(self, name: str, value: Any) -> None:
+        if (
+            type(value) is not np.ndarray
+            or not _arrays.has_numpy_dtype(value)
+            or type(name) is not str
+        ):
+            if isinstance(value, ResidentTensor) and isinstance(name, str):
+                self._residents.append(value)
+                self._parts.append(resident_input(name, value))
+                return
+            value = input_array(self._graph, name, value)
+        size = value.nbytes
+        if size < _SHARED_FROM_BYTES and self._inline_bytes + size <= _MOST_INLINE_BYTES:
+            self._inline_bytes += size
+            self._parts.append(_inline(name, value))
+        else:
+            self._bulk.append((name, value))
+
+    def _keep(self, entries: Iterable[str | Keep]) -> None:
+        request = messages.RunRequest()
+        for entry in entries:
+            keep = entry if isinstance(entry, Keep) else Keep(entry)
+            if keep.output not in self._graph._outputs:
+                outputs = list(self._graph._outputs)
+                raise invalid_request(f"cannot keep {keep.output!r}: the outputs are {outputs}")
+            if bool(keep.name) != (keep.lifetime is not None):
+                raise invalid_request(
+                    "give a resident tensor both a name and a lifetime, or neither"
+                )
+            message = request.keep.add(output=self._graph._outputs[keep.output], name=keep.name)
+            if keep.lifetime is not None:
+                set_duration(message.lifetime, keep.lifetime, "lifetime")
+            self._kept.append(message.output)
+        self._parts.append(request.SerializeToString())
+
+    def run(self, program: bytes, warn: bool = True) -> Result:
+        """`program` is the rest of the request: the graph or its id, and the options."""
+        self._program = program
+        bar = None
+        if callable(self._progress):
+            self._listener: Listener | None = self._progress
+        else:
+            self._listener = bar = Bar() if self._progress else None
+        try:
+            response, values = self._pool._connection.retry(self._attempt, self.control)
+        except Error as error:
+            self._graph._locate(error)
+            raise
+        finally:
+            if bar is not None:
+                bar.close()
+        if self._kept:
+            for name, kept in zip(self._kept, response.kept, strict=True):
+                values[name] = ResidentTensor(self._pool, kept, owning=True)
+        if warn and response.report.warnings:
+            for text in response.report.warnings:
+                _errors.warn_user(text)
+        outputs = {label: values[name] for label, name in self._graph._outputs.items()}
+        return Result(self._graph, response, outputs)
+
+    def _attempt(self, session: Session) -> tuple[Message, dict[str, Any]]:
+        parts = [self._program, *self._parts]
+        sharing = session.is_local and self._pool._connection.shared_memory
+        if sharing:
+            parts.append(_ACCEPT_SHARED_MEMORY)
+        segments: list[int] = []
+        try:
+            uploads = self._route_bulk(parts, session, sharing, segments) if self._bulk else []
+            response, values = self._send(parts, uploads, session)
+            self._receive(response, values, session, segments)
+            return response, values
+        finally:
+            if segments:
+                session.release(segments)
+
+    def _route_bulk(
+        self, parts: list[bytes], session: Session, sharing: bool, segments: list[int]
+    ) -> list[Array]:
+        """Puts what it can in shared memory or in the request. Gives what must be streamed."""
+        rest = []
+        done, total = 0, sum(array.nbytes for _, array in self._bulk)
+        for name, array in self._bulk:
+            large = array.nbytes >= _SHARED_FROM_BYTES
+            segment = session.allocate(array.nbytes) if sharing and large else None
+            if segment is None:
+                rest.append((name, array))
+                continue
+            segments.append(segment[0])
+            parts.append(_described(name, array, segment_id=segment[0]))
+            unfilled = np.frombuffer(segment[1], np.uint8)
+            for piece in _arrays.pieces(array, _COPY_STEP_BYTES):
+                self.control.check()
+                unfilled[: len(piece)] = np.frombuffer(piece, np.uint8)
+                unfilled = unfilled[len(piece) :]
+                done += len(piece)
+                if self._listener is not None and total > _COPY_STEP_BYTES:
+                    self._listener(moved("uploading", done, total))
+        if self._inline_bytes + sum(array.nbytes for _, array in rest) <= _MOST_INLINE_BYTES:
+            parts += [_inline(name, array) for name, array in rest]
+            return []
+        parts += [_described(name, array, streamed=True) for name, array in rest]
+        return [array for _, array in rest]
+
+    def _send(
+        self, parts: list[bytes], uploads: list[Array], session: Session
+    ) -> tuple[Message, dict[str, Any]]:
+        connection, request = self._pool._connection, b"".join(parts)
+        if not uploads:
+            # Only a stream reports progress, and only a job that is not quick needs any.
+            unary = request if self._listener is None else request + _QUICK_ONLY
+            try:
+                answer = connection.unary("Run", unary, session, self.control)
+                return messages.RunResponse.FromString(answer), {}
+            except grpc.RpcError as failure:
+                if _errors.from_rpc(failure).reason != "USE_STREAM":
+                    raise
+        return Stream(request, uploads, self._listener).run(connection, session, self.control)
+
+    def _receive(
+        self, response: Message, values: dict[str, Any], session: Session, segments: list[int]
+    ) -> None:
+        shared, inline = [], []
+        for tensor in response.outputs:
+            content = tensor.WhichOneof("content")
+            if content == "segment_id":
+                segments.append(tensor.segment_id)
+                shared.append(tensor)
+            elif content != "streamed":
+                inline.append(tensor)
+        for tensor in inline:
+            dtype = _arrays.wire_dtype(tensor.dtype)
+            values[tensor.name] = np.ndarray(tensor.shape[:], dtype, bytearray(tensor.data))
+        for tensor in shared:
+            dtype, shape = _arrays.wire_dtype(tensor.dtype), tuple(tensor.shape)
+            mapping = session.read(tensor.segment_id, max(1, math.prod(shape) * dtype.itemsize))
+            values[tensor.name] = np.ndarray(shape, dtype, mapping).copy()

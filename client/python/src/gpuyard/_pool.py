@@ -1,0 +1,328 @@
+"""Pool: one server's devices."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Generator, Iterable
+from concurrent.futures import Future
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from . import _api, _arrays, _job, _planning, _watch
+from ._api import Message, messages
+from ._arrays import Array
+from ._connection import Connection
+from ._control import Control, start_future
+from ._devices import Device, DeviceList, device_list
+from ._graph import Graph, Outputs, as_graph, load_graph
+from ._job import Inputs, Job, Keeps, PlanInputs, RunOptions
+from ._ops import Value
+from ._prepared import PreparedGraph
+from ._private_server import PrivateServer
+from ._progress import Listener, stderr_is_terminal
+from ._residents import Keep, Keeper, ResidentTensor, set_duration
+from ._results import Plan, Result
+from ._tables import Table
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_DEFAULT_ADDRESS = "127.0.0.1:7460"
+_CONNECT_SECONDS = 5.0
+
+_open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def connect(
+    address: str | None = None,
+    *,
+    connect_timeout: float = _CONNECT_SECONDS,
+    shared_memory: bool = True,
+) -> Pool:
+    """Connects to a running server, or raises UnavailableError.
+
+    Args:
+        address: "host:port" or "unix:PATH". The default is $GPUYARD_ADDRESS, else 127.0.0.1:7460.
+        connect_timeout: How long a server may take to answer, and later to come back if it is lost.
+        shared_memory: False streams large tensors even to a server on this machine.
+    """
+    address = address or os.environ.get("GPUYARD_ADDRESS") or _DEFAULT_ADDRESS
+    return Pool(Connection(address, connect_timeout, shared_memory))
+
+
+def local(
+    *,
+    gpus: str | Iterable[int | str] | None = None,
+    cpu_devices: int | None = None,
+    emulate_gpus: int | None = None,
+    emulated_gpu_memory: int | str | None = None,
+    split_gpus: int | None = None,
+    host_memory: int | str | None = None,
+    shared_memory: bool = True,
+) -> Pool:
+    """Starts a private server, which stops with the pool. The arguments are the server's flags."""
+    if isinstance(gpus, Iterable) and not isinstance(gpus, str):
+        gpus = ",".join(map(str, gpus))
+    settings = {
+        "--gpus": gpus,
+        "--cpu-devices": cpu_devices,
+        "--emulate-gpus": emulate_gpus,
+        "--emulated-gpu-memory": emulated_gpu_memory,
+        "--split-gpus": split_gpus,
+        "--host-memory": host_memory,
+    }
+    given = [(flag, str(value)) for flag, value in settings.items() if value is not None]
+    server = PrivateServer([word for pair in given for word in pair])
+    try:
+        return Pool(Connection(server.address, _CONNECT_SECONDS, shared_memory), server)
+    except BaseException:
+        server.stop()
+        raise
+
+
+class Pool:
+    """A server's devices, from `connect` or `local`. Any number of threads may share one.
+
+    Every `timeout` is in seconds, covers retries, and stops the work when it passes.
+    """
+
+    def __init__(self, connection: Connection, server: PrivateServer | None = None) -> None:
+        self._connection = connection
+        self._server = server
+        self._keeper = Keeper(connection)
+        self._on_terminal = stderr_is_terminal()
+        self._closing = threading.Lock()
+        _open_pools.add(self)
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    @property
+    def user(self) -> str:
+        """Who the server takes this client for: a user of its machine, or "anonymous"."""
+        return str(self._connection.user)
+
+    @property
+    def server_version(self) -> str:
+        return str(self._connection.server_version)
+
+    def devices(self, type: str | None = None, *, timeout: float | None = None) -> DeviceList:
+        """The GPUs and then the CPUs, or only those of `type`, "GPU" or "CPU"."""
+        request = messages.ListDevicesRequest(type=type)
+        return device_list(self._connection.pages("ListDevices", request, Control(timeout)))
+
+    def watch_devices(
+        self, type: str | None = None, *, interval: float | timedelta = 1.0
+    ) -> Generator[DeviceList, None, None]:
+        """Yields the list at once, and again after each change, until the pool is closed."""
+        return _watch.watch(self._connection, _watch_request(type, interval), Control(None))
+
+    def watch_devices_async(
+        self, type: str | None = None, *, interval: float | timedelta = 1.0
+    ) -> AsyncGenerator[DeviceList, None]:
+        """`watch_devices`, for `async for`."""
+        return _watch.watch_async(self._connection, _watch_request(type, interval))
+
+    def run(
+        self,
+        outputs: Outputs,
+        inputs: Inputs | None = None,
+        *,
+        device: str | Device | None = None,
+        soft_placement: bool = False,
+        keep: Keeps = (),
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Result:
+        """Runs a job and waits for it. Ctrl-C cancels it.
+
+        Args:
+            outputs: The nodes to compute, by name, or a graph from `load_graph`.
+            inputs: An array or a resident tensor for each input that they need, by name.
+            device: The hint for nodes that have none.
+            soft_placement: Move a node whose pin cannot be met, with a warning, instead of failing.
+            keep: Outputs to leave on the server, as resident tensors.
+            progress: A function to call with each Progress, or whether to draw a bar. By default
+                there is a bar if stderr is a terminal.
+        """
+        options = _job.job_options(device, soft_placement)
+        job, program = self._new_job(
+            as_graph(outputs), inputs, options, Control(timeout), keep, progress
+        )
+        return job.run(program)
+
+    def run_future(
+        self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Future[Result]:
+        """Starts `run`. Leave the inputs unchanged until it is done. `cancel()` stops the job."""
+        job, program = self._background_job(outputs, inputs, **options)
+        return start_future(lambda: job.run(program), job.control)
+
+    async def run_async(
+        self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Result:
+        """`run`, for asyncio. Cancelling the task cancels the job."""
+        import asyncio  # Slow to import, and already loaded wherever this runs.
+
+        return await asyncio.wrap_future(self.run_future(outputs, inputs, **options))
+
+    def plan(
+        self,
+        outputs: Outputs,
+        inputs: PlanInputs | None = None,
+        *,
+        device: str | Device | None = None,
+        soft_placement: bool = False,
+        timeout: float | None = None,
+    ) -> Plan:
+        """Says where each node would run now, and why. An input may be just a TensorType."""
+        graph = as_graph(outputs)
+        constants = {name: constant.value for name, constant in graph._constants.items()}
+        tensors = {**_job.checked_inputs(inputs), **constants}
+        options = _job.job_options(device, soft_placement)
+        return _planning.plan(self._connection, graph, tensors, options, Control(timeout))
+
+    def prepare(
+        self,
+        outputs: Outputs,
+        *,
+        device: str | Device | None = None,
+        soft_placement: bool = False,
+        timeout: float | None = None,
+    ) -> PreparedGraph:
+        """Sends a graph once, so that each call of the result sends only its inputs."""
+        options = _job.job_options(device, soft_placement)
+        return PreparedGraph(self, as_graph(outputs), options, Control(timeout))
+
+    def put(
+        self,
+        value: Value,
+        *,
+        device: str | Device | None = None,
+        soft_placement: bool = False,
+        name: str | None = None,
+        lifetime: float | timedelta | None = None,
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> ResidentTensor:
+        """Uploads an array to a device. With a name and a lifetime it outlives the client."""
+        array, options = _arrays.to_array(value, None), _job.job_options(device, soft_placement)
+        keep = Keep("tensor", name, lifetime)
+        return self._upload(keep, array, options, Control(timeout), progress, warn=True)
+
+    def tensors(self, *, timeout: float | None = None) -> list[ResidentTensor]:
+        """This user's resident tensors."""
+        pages = self._connection.pages(
+            "ListTensors", messages.ListTensorsRequest(), Control(timeout)
+        )
+        return Table(ResidentTensor(self, t, owning=False) for page in pages for t in page.tensors)
+
+    def tensor(self, name: str, *, timeout: float | None = None) -> ResidentTensor:
+        """This user's resident tensor of that name, or NotFoundError."""
+        request = messages.GetTensorRequest(name=name).SerializeToString()
+        response = self._connection.call("GetTensor", request, Control(timeout))
+        return ResidentTensor(self, response.tensor, owning=False)
+
+    def close(self) -> None:
+        """Cancels its calls, frees its unnamed tensors, and stops any private server."""
+        if self._connection.inherited:
+            return
+        with self._closing:
+            if self._connection.closed:
+                return
+            try:
+                self._keeper.close()
+            finally:
+                self._connection.close()
+                if self._server is not None:
+                    self._server.stop()
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Pool at {self.address}{', closed' if self._connection.closed else ''}>"
+
+    def _new_job(
+        self,
+        graph: Graph,
+        inputs: Inputs | None,
+        options: Message,
+        control: Control,
+        keep: Keeps,
+        progress: bool | Listener | None,
+    ) -> tuple[Job, bytes]:
+        job = Job(self, graph, inputs, control, keep, progress)
+        for name, constant in graph._constants.items():
+            job.feed(name, constant.value)
+        settings = messages.RunRequest(options=options).SerializeToString()
+        return job, _api.field(_job.GRAPH, graph._encoded) + settings
+
+    def _background_job(
+        self,
+        outputs: Outputs,
+        inputs: Inputs | None,
+        *,
+        device: str | Device | None = None,
+        soft_placement: bool = False,
+        keep: Keeps = (),
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> tuple[Job, bytes]:
+        options = _job.job_options(device, soft_placement)
+        control = Control(timeout, cancellable=True)
+        return self._new_job(as_graph(outputs), inputs, options, control, keep, progress)
+
+    def _upload(
+        self,
+        keep: Keep,
+        array: Array,
+        options: Message,
+        control: Control,
+        progress: bool | Listener | None,
+        warn: bool,
+    ) -> ResidentTensor:
+        graph = _lone_input(keep.output, _arrays.dtype_of(array))
+        job, program = self._new_job(graph, {keep.output: array}, options, control, keep, progress)
+        tensor: ResidentTensor = job.run(program, warn)[keep.output]
+        return tensor
+
+    def _download(
+        self,
+        tensor: ResidentTensor,
+        dtype: str,
+        timeout: float | None,
+        progress: bool | Listener | None,
+    ) -> Array:
+        graph = _lone_input("tensor", dtype)
+        array: Array = self.run(graph, {"tensor": tensor}, timeout=timeout, progress=progress)[
+            "tensor"
+        ]
+        return array
+
+
+@functools.lru_cache(maxsize=64)
+def _lone_input(name: str, dtype: str) -> Graph:
+    """Uploads and downloads are both jobs of this graph."""
+    node = {"name": name, "op": "Input", "attributes": {"dtype": dtype}}
+    return load_graph({"nodes": [node], "outputs": [name]})
+
+
+def _watch_request(type: str | None, interval: float | timedelta) -> bytes:
+    request = messages.WatchDevicesRequest(type=type)
+    set_duration(request.interval, interval, "interval")
+    return bytes(request.SerializeToString())
+
+
+@atexit.register
+def _close_open_pools() -> None:
+    for pool in list(_open_pools):
+        pool.close()

@@ -1,0 +1,148 @@
+"""PreparedGraph: a graph that the server already has."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, NamedTuple
+
+from . import _api, _job
+from ._api import Message, messages
+from ._control import Control, start_future
+from ._errors import Error
+from ._graph import Graph
+from ._job import CallOptions, Inputs, Job, Keeps
+from ._progress import Listener
+from ._residents import Keep, ResidentTensor
+from ._results import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._pool import Pool
+
+_GRAPH = _api.tag("PrepareRequest", "graph")
+# A restart loses the graph and then, as the next try shows, its constants.
+_MOST_RECOVERIES = 4
+_LOCK_POLL_SECONDS = 0.05
+
+
+class _Installed(NamedTuple):
+    """What the server was last known to hold, and the part of a request that refers to it."""
+
+    prepared_id: str
+    constants: dict[str, ResidentTensor]
+    program: bytes
+
+
+class PreparedGraph:
+    """A graph that is sent once and called many times. `Pool.prepare` makes one.
+
+    Its large constants are resident for as long as it lives. If the server restarts or forgets it,
+    the next call sends it again.
+    """
+
+    def __init__(self, pool: Pool, graph: Graph, options: Message, control: Control) -> None:
+        self._pool = pool
+        self._graph = graph
+        self._options = options
+        self._lock = threading.Lock()
+        self._install(self._prepare(control), self._put_constants(control))
+
+    def __call__(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        keep: Keeps = (),
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Result:
+        """Runs it and waits. The arguments are those of `Pool.run`."""
+        return self._run(Job(self._pool, self._graph, inputs, Control(timeout), keep, progress))
+
+    def run_future(
+        self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
+    ) -> Future[Result]:
+        """Starts a call. See `Pool.run_future`."""
+        job = self._background_job(inputs, **options)
+        return start_future(lambda: self._run(job), job.control)
+
+    async def run_async(
+        self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
+    ) -> Result:
+        """A call for asyncio. Cancelling the task cancels the job."""
+        import asyncio  # Slow to import, and already loaded wherever this runs.
+
+        return await asyncio.wrap_future(self.run_future(inputs, **options))
+
+    def __repr__(self) -> str:
+        return f"<PreparedGraph with outputs {', '.join(self._graph.outputs)}>"
+
+    def _background_job(
+        self,
+        inputs: Inputs | None,
+        *,
+        keep: Keeps = (),
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Job:
+        control = Control(timeout, cancellable=True)
+        return Job(self._pool, self._graph, inputs, control, keep, progress)
+
+    def _run(self, job: Job) -> Result:
+        for _ in range(_MOST_RECOVERIES):
+            installed = self._installed
+            try:
+                return job.run(installed.program)
+            except Error as error:
+                lost_graph = error.reason == "GRAPH_NOT_PREPARED"
+                ours = {tensor.id for tensor in installed.constants.values()}
+                if not lost_graph and error.fields.get("tensor") not in ours:
+                    raise
+            self._recover(installed, lost_graph, job.control)
+        return job.run(self._installed.program)
+
+    def _recover(self, stale: _Installed, lost_graph: bool, control: Control) -> None:
+        while not self._lock.acquire(timeout=_LOCK_POLL_SECONDS):
+            control.check()
+        try:
+            if self._installed is not stale:
+                return  # Another thread was first.
+            if lost_graph:
+                self._install(self._prepare(control), stale.constants)
+                return
+            # Those that survived go first, or there might be no room for their replacements.
+            for tensor in stale.constants.values():
+                tensor.free(timeout=control.check())
+            self._install(stale.prepared_id, self._put_constants(control))
+        finally:
+            self._lock.release()
+
+    def _prepare(self, control: Control) -> str:
+        request = _api.field(_GRAPH, self._graph._encoded)
+        try:
+            return str(self._pool._connection.call("Prepare", request, control).prepared_id)
+        except Error as error:
+            self._graph._locate(error)
+            raise
+
+    def _put_constants(self, control: Control) -> dict[str, ResidentTensor]:
+        residents = {}
+        for name, constant in self._graph._constants.items():
+            hint = constant.device or self._options.default_device
+            options = _job.job_options(hint, self._options.soft_placement)
+            try:
+                # A pin that had to move is reported by the jobs themselves.
+                residents[name] = self._pool._upload(
+                    Keep(name), constant.value, options, control, progress=None, warn=False
+                )
+            except Error as error:
+                self._graph._locate(error)
+                raise
+        return residents
+
+    def _install(self, prepared_id: str, constants: dict[str, ResidentTensor]) -> None:
+        request = messages.RunRequest(prepared_id=prepared_id, options=self._options)
+        inputs = [_job.resident_input(name, tensor) for name, tensor in constants.items()]
+        program = b"".join([request.SerializeToString(), *inputs])
+        self._installed = _Installed(prepared_id, constants, program)

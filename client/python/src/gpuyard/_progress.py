@@ -1,0 +1,80 @@
+"""Progress, and the bar that shows it."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ._tables import size_text
+
+_BAR_DELAY_SECONDS = 0.5
+_BAR_REFRESH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a job has come. Updates may be skipped, and a quick job has none.
+
+    Attributes:
+        state: "uploading", "waiting", "running" or "downloading".
+        detail: What a waiting job waits for, or how many bytes have moved.
+        fraction: How much of this state's work is done, from 0 to 1.
+    """
+
+    state: str
+    detail: str
+    fraction: float
+
+
+Listener: TypeAlias = Callable[[Progress], object]
+
+
+def moved(state: str, done: int, total: int) -> Progress:
+    return Progress(state, f"{size_text(done)} of {size_text(total)}", done / total)
+
+
+def stderr_is_terminal() -> bool:
+    try:
+        return bool(sys.stderr.isatty())
+    except (AttributeError, ValueError):  # There is no stderr, or it is closed.
+        return False
+
+
+class Bar:
+    """A listener that draws a tqdm bar on stderr, if the work lasts long enough to need one."""
+
+    # A thread draws, so that the clock runs while the job has no news. Quick jobs start none.
+    _painter: tuple[threading.Thread, threading.Event] | None = None
+    _closed = False
+
+    def __call__(self, progress: Progress) -> None:
+        self._latest = progress
+        if self._painter is None and not self._closed:
+            done = threading.Event()
+            thread = threading.Thread(target=self._paint, args=(done,), daemon=True)
+            thread.start()
+            self._painter = thread, done
+
+    def close(self) -> None:
+        self._closed = True
+        if self._painter is not None:
+            thread, done = self._painter
+            done.set()
+            thread.join()
+
+    def _paint(self, done: threading.Event) -> None:
+        if done.wait(_BAR_DELAY_SECONDS):
+            return
+        from tqdm import tqdm  # Slow to import, and seldom needed.
+
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+        with tqdm(desc=self._latest.state, total=1.0, leave=False, bar_format=layout) as bar:
+            while not self._closed:
+                progress = self._latest
+                bar.n = min(max(progress.fraction, 0.0), 1.0)
+                bar.set_description_str(progress.state, refresh=False)
+                bar.set_postfix_str(progress.detail)
+                done.wait(_BAR_REFRESH_SECONDS)

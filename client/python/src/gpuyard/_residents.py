@@ -1,0 +1,196 @@
+"""Tensors that stay on the server, and the thread that keeps them there while they are wanted."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+import weakref
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _shapes
+from ._api import Message, messages
+from ._arrays import Array, wire_dtype
+from ._connection import Connection
+from ._control import Control
+from ._errors import Error, invalid_request
+from ._progress import Listener
+from ._tables import size_text
+
+if TYPE_CHECKING:
+    from ._pool import Pool
+
+_UPKEEP_TIMEOUT_SECONDS = 30.0
+_UPKEEP_RETRY_SECONDS = 1.0
+_FAREWELL_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Keep:
+    """An entry of `keep` that makes an output outlive its client: a name, and a lifetime."""
+
+    output: str
+    name: str | None = None
+    lifetime: float | timedelta | None = None
+
+
+def set_duration(duration: Message, value: float | timedelta, what: str) -> None:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not 0 < seconds < 1e11:
+        raise invalid_request(f"{what} must be a positive, finite number of seconds, not {value}")
+    duration.seconds, duration.nanos = divmod(round(seconds * 1e9), 10**9)
+
+
+class ResidentTensor:
+    """A tensor on the server, which any input takes in place of an array.
+
+    One without a name lasts as long as the handle that `put` or `keep` gave, or until its pool is
+    closed. Handles from `Pool.tensors` neither keep it nor free it when they are collected.
+    """
+
+    def __init__(self, pool: Pool, message: Message, owning: bool) -> None:
+        self._pool = pool
+        # A copy, since part of a message keeps all of it in memory.
+        self._message = messages.ResidentTensor()
+        self._message.CopyFrom(message)
+        if owning and not message.name:
+            pool._keeper.adopt(self)
+
+    @property
+    def id(self) -> str:
+        return str(self._message.id)
+
+    @property
+    def name(self) -> str | None:
+        return self._message.name or None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return wire_dtype(self._message.dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._message.shape)
+
+    @property
+    def device(self) -> str:
+        return str(self._message.device)
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self._message.size_bytes)
+
+    @property
+    def owner(self) -> str:
+        return str(self._message.owner)
+
+    @property
+    def expire_time(self) -> datetime:
+        """As of when this handle was made. Use and renewal postpone it for an unnamed tensor."""
+        stamp = self._message.expire_time
+        since_epoch = timedelta(seconds=stamp.seconds, microseconds=stamp.nanos // 1000)
+        return datetime.fromtimestamp(0, timezone.utc) + since_epoch
+
+    def numpy(
+        self, *, timeout: float | None = None, progress: bool | Listener | None = None
+    ) -> Array:
+        """Downloads a copy."""
+        return self._pool._download(self, self._message.dtype, timeout, progress)
+
+    def free(self, *, timeout: float | None = None) -> None:
+        """Frees it now. Jobs that are using it finish first, and a second call does no harm."""
+        self._pool._connection.call("FreeTensors", _free_request([self.id]), Control(timeout))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a resident tensor cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<ResidentTensor {self.name or self.id} {self._type_text()} on {self.device}>"
+
+    def _type_text(self) -> str:
+        return f"{self._message.dtype}{_shapes.text(self.shape)}"
+
+    def _cells(self) -> dict[str, str]:
+        return {
+            "ID": self.id,
+            "NAME": self.name or "",
+            "TYPE": self._type_text(),
+            "DEVICE": self.device,
+            "SIZE": size_text(self.size_bytes),
+            "EXPIRES": f"{self.expire_time:%Y-%m-%d %H:%M:%S} UTC",
+        }
+
+
+def _free_request(ids: list[str]) -> bytes:
+    return bytes(messages.FreeTensorsRequest(ids=ids).SerializeToString())
+
+
+class Keeper:
+    """Renews tensors while their handles live, and frees them after. With none it has no thread."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._lock = threading.Lock()
+        self._ids: set[str] = set()
+        # Finalizers run anywhere, even under a lock, and this queue alone is safe there.
+        self._dropped: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+
+    def adopt(self, tensor: ResidentTensor) -> None:
+        with self._lock:
+            if not self._ids:
+                threading.Thread(target=self._run, name="gpuyard-tensors", daemon=True).start()
+            self._ids.add(tensor.id)
+        weakref.finalize(tensor, self._dropped.put, tensor.id)
+
+    def close(self) -> None:
+        """If the server misses this, the tensors expire."""
+        with self._lock:
+            ids = list(self._ids)
+        if ids:
+            self._dropped.put(None)
+            self._connection.try_once("FreeTensors", _free_request(ids), _FAREWELL_SECONDS)
+
+    def _run(self) -> None:
+        next_renewal = time.monotonic()
+        while True:
+            if time.monotonic() >= next_renewal:
+                next_renewal = time.monotonic() + self._renew()
+            dropped = self._take_dropped(max(0.0, next_renewal - time.monotonic()))
+            if None in dropped or self._connection.closed:
+                return
+            if ids := [id for id in dropped if id is not None]:
+                # No longer renewed, they expire if this fails.
+                with contextlib.suppress(Error):
+                    self._call("FreeTensors", _free_request(ids))
+                with self._lock:
+                    self._ids.difference_update(ids)
+                    if not self._ids:
+                        return
+
+    def _take_dropped(self, timeout: float) -> list[str | None]:
+        dropped = []
+        with contextlib.suppress(queue.Empty):
+            dropped.append(self._dropped.get(timeout=timeout))
+            while True:
+                dropped.append(self._dropped.get_nowait())
+        return dropped
+
+    def _renew(self) -> float:
+        """Gives the seconds until the next renewal."""
+        with self._lock:
+            request = messages.RenewTensorsRequest(ids=list(self._ids))
+        try:
+            after = self._call("RenewTensors", request.SerializeToString()).renew_after
+        except Error:
+            return _UPKEEP_RETRY_SECONDS
+        return max(float(after.seconds + after.nanos / 1e9), 0.01)
+
+    def _call(self, method: str, request: bytes) -> Message:
+        return self._connection.call(method, request, Control(_UPKEEP_TIMEOUT_SECONDS))

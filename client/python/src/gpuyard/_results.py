@@ -1,0 +1,164 @@
+"""What comes back from running or planning a job. Reports are decoded only when they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _shapes
+from ._api import Message
+from ._arrays import wire_dtype
+from ._graph import Graph
+from ._tables import Table, size_text
+
+
+class TensorType(NamedTuple):
+    """A dtype and a shape, which is all that `plan` needs to know of an input."""
+
+    dtype: np.dtype[Any] | type | str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a node ran, and why: `reason` is a sentence, and `rule` a stable word."""
+
+    node: str
+    op: str
+    device: str
+    reason: str
+    rule: str
+    emulated: bool
+    # The file and line that made the node, unless it came from a graph file.
+    location: tuple[str, int] | None
+
+    def _cells(self) -> dict[str, str]:
+        device = f"{self.device} (emulated)" if self.emulated else self.device
+        return {"NODE": self.node, "OP": self.op, "DEVICE": device, "REASON": self.reason}
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A tensor's move between two memories, each a GPU's name or "host"."""
+
+    node: str
+    source: str
+    destination: str
+    size_bytes: int
+
+    def _cells(self) -> dict[str, str]:
+        size = size_text(self.size_bytes)
+        return {"NODE": self.node, "FROM": self.source, "TO": self.destination, "SIZE": size}
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """What a job reserves on a GPU, or on the "host"."""
+
+    device: str
+    peak_bytes: int
+
+    def _cells(self) -> dict[str, str]:
+        return {"MEMORY": self.device, "PEAK": size_text(self.peak_bytes)}
+
+
+class _Report:
+    _response: Message
+    _graph: Graph
+
+    @cached_property
+    def placement(self) -> list[Placement]:
+        """One entry for each node."""
+        locations = self._graph._locations
+        return Table(
+            Placement(p.node, p.op, p.device, p.reason, p.rule, p.emulated, locations.get(p.node))
+            for p in self._response.report.placement
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._response.report.warnings)
+
+    @cached_property
+    def copies(self) -> list[Copy]:
+        copies = self._response.report.copies
+        return Table(Copy(c.node, c.source, c.destination, c.size_bytes) for c in copies)
+
+    @cached_property
+    def memory(self) -> list[MemoryUse]:
+        return Table(MemoryUse(use.device, use.peak_bytes) for use in self._response.report.memory)
+
+    @property
+    def predicted_seconds(self) -> float:
+        """An estimate, counting the work that was queued ahead."""
+        return float(self._response.report.predicted_seconds)
+
+
+class Result(_Report, Mapping[str, Any]):
+    """A job's outputs by name: writable arrays, or a ResidentTensor for each that was kept."""
+
+    def __init__(self, graph: Graph, response: Message, outputs: dict[str, Any]) -> None:
+        self._graph = graph
+        self._response = response
+        self._outputs = outputs
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self._outputs[name]
+        except KeyError:
+            raise KeyError(f"no output is named {name!r}; there are {list(self)}") from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(f"{k}: {v.dtype}{_shapes.text(v.shape)}" for k, v in self.items())
+        return f"<Result {outputs}>"
+
+    @property
+    def job_id(self) -> str:
+        return str(self._response.job_id)
+
+    @property
+    def wait_seconds(self) -> float:
+        """From the job's arrival until its memory was reserved."""
+        return float(self._response.wait_seconds)
+
+    @property
+    def run_seconds(self) -> float:
+        """From then until it ended, including a streamed upload."""
+        return float(self._response.run_seconds)
+
+
+class Plan(_Report):
+    """What the server would do with a job now."""
+
+    def __init__(self, graph: Graph, response: Message) -> None:
+        self._graph = graph
+        self._response = response
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        tensors = {tensor.name: tensor for tensor in self._response.outputs}
+        return {
+            label: TensorType(wire_dtype(tensors[name].dtype), tuple(tensors[name].shape))
+            for label, name in self._graph._outputs.items()
+        }
+
+    def __repr__(self) -> str:
+        return repr(self._table())
+
+    def _repr_html_(self) -> str:
+        return self._table()._repr_html_()
+
+    def _table(self) -> Table[Placement]:
+        peaks = ", ".join(f"{size_text(use.peak_bytes)} on {use.device}" for use in self.memory)
+        notes = [f"Predicted time: {self.predicted_seconds:.3g} s. Peak memory: {peaks or 'none'}."]
+        return Table(self.placement, notes + [f"Warning: {text}" for text in self.warnings])

@@ -1,0 +1,135 @@
+"""The local socket, which proves who the caller is and lends it shared memory (docs/api.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import socket
+import sys
+import threading
+
+from ._errors import Error, ResourceExhaustedError, UnauthenticatedError
+
+_WARM_MAPPINGS = 8
+_ANSWER_SECONDS = 30.0
+
+
+class Session:
+    """A local session. One without a socket is anonymous, and shares no memory."""
+
+    def __init__(self, link: socket.socket | None = None, token: str = "") -> None:
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+        self.is_local = link is not None
+        self._link = link
+        self._lock = threading.Lock()
+        # By segment id, the least recently used first.
+        self._mappings: dict[int, mmap.mmap] = {}
+
+    @classmethod
+    def open(cls, instance_id: str, timeout: float) -> Session:
+        """Anonymous, unless that server's local socket is within reach."""
+        if sys.platform != "linux":
+            return cls()
+        link = socket.socket(socket.AF_UNIX)
+        with contextlib.suppress(OSError, ValueError):
+            link.settimeout(timeout)
+            link.connect(f"\0gpuyard/{instance_id}")
+            words = _read_line(link, []).split()
+            if len(words) == 3 and words[:2] == ["gpuyard-local", "1"]:
+                link.settimeout(_ANSWER_SECONDS)
+                return cls(link, words[2])
+        link.close()
+        return cls()
+
+    def allocate(self, size: int) -> tuple[int, mmap.mmap] | None:
+        """A segment to write an input into, or None if there is none to be had."""
+        try:
+            return self._map(f"alloc {size}", size)
+        except ResourceExhaustedError:
+            return None
+
+    def read(self, segment_id: int, size: int) -> mmap.mmap:
+        return self._map(f"open {segment_id}", size)[1]
+
+    def release(self, segment_ids: list[int]) -> None:
+        with self._lock:
+            self._release(segment_ids)
+
+    def close(self) -> None:
+        with self._lock:
+            self._end()
+
+    def _release(self, segment_ids: list[int]) -> None:
+        if self._link is not None:
+            # A session that has ended holds nothing.
+            with contextlib.suppress(OSError):
+                self._link.sendall("".join(f"release {id}\n" for id in segment_ids).encode())
+
+    def _end(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        self._link = None
+        # Not closed: other threads may be copying. Each is unmapped with its last reference.
+        self._mappings.clear()
+
+    def _map(self, request: str, size: int) -> tuple[int, mmap.mmap]:
+        descriptors: list[int] = []
+        try:
+            with self._lock:
+                status, _, rest = self._ask(request, descriptors).partition(" ")
+                if status != "ok":
+                    raise _no_shared_memory(rest)
+                segment_id = int(rest.split()[0])
+                mapping = self._mappings.pop(segment_id, None)
+            if mapping is None or len(mapping) < size:
+                mapping = self._new_mapping(segment_id, descriptors, size)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        with self._lock:
+            self._mappings[segment_id] = mapping
+            if len(self._mappings) > _WARM_MAPPINGS:
+                del self._mappings[next(iter(self._mappings))]
+        return segment_id, mapping
+
+    def _new_mapping(self, segment_id: int, descriptors: list[int], size: int) -> mmap.mmap:
+        try:
+            if not descriptors:
+                raise OSError("too many open files")
+            # Mapping every page in one call costs far less than a fault for each.
+            return mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        except OSError as cause:
+            self.release([segment_id])
+            raise _no_shared_memory(str(cause)) from None
+
+    def _ask(self, request: str, descriptors: list[int]) -> str:
+        try:
+            if self._link is None:
+                raise ConnectionError
+            self._link.sendall(f"{request}\n".encode())
+            return _read_line(self._link, descriptors)
+        except BaseException as cause:
+            # After Ctrl-C too: the next request would otherwise be given this one's answer.
+            self._end()
+            if isinstance(cause, OSError):
+                raise UnauthenticatedError("the local session ended", "SESSION_EXPIRED") from None
+            raise
+
+
+def _read_line(link: socket.socket, descriptors: list[int]) -> str:
+    line = b""
+    while not line.endswith(b"\n"):
+        data, received, _, _ = socket.recv_fds(link, 4096, 1)
+        descriptors += received
+        if not data:
+            raise ConnectionError
+        line += data
+    return line.decode(errors="replace").strip()
+
+
+def _no_shared_memory(cause: str) -> Error:
+    return ResourceExhaustedError(
+        f"cannot map shared memory: {cause}; connect with shared_memory=False to do without it",
+        "NO_SHARED_MEMORY",
+    )

@@ -1,0 +1,134 @@
+"""One RunStream call. Chunks are framed by hand, so that each byte is copied once each way."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from . import _api, _arrays
+from ._api import Message, messages
+from ._arrays import Array
+from ._connection import Connection
+from ._control import Control
+from ._errors import InternalError
+from ._progress import Listener, Progress, moved
+from ._session import Session
+
+_CHUNK_BYTES = 1 << 20
+
+_START = _api.tag("RunStreamRequest", "start")
+_SENT_CHUNK = _api.tag("RunStreamRequest", "chunk")
+_RECEIVED_CHUNK = _api.tag("RunStreamResponse", "chunk")
+_DATA = _api.tag("Chunk", "data")
+
+
+class Stream:
+    def __init__(self, request: bytes, uploads: list[Array], listener: Listener | None) -> None:
+        self._request = request
+        self._uploads = uploads
+        self._listener = listener
+        self._lock = threading.Lock()
+        self._uploading = any(array.size for array in uploads)
+        self._waiting = False
+        self._rpc: Any = None
+        # gRPC's own thread sends the uploads, and would only log what goes wrong there.
+        self._upload_failure: BaseException | None = None
+
+    def run(
+        self, connection: Connection, session: Session, control: Control
+    ) -> tuple[Message, dict[str, Array]]:
+        """Gives the RunResponse, and its streamed outputs by name."""
+        self._rpc = rpc = connection.stream("RunStream", self._send(), session, control)
+        try:
+            if self._upload_failure is not None:
+                rpc.cancel()
+            response = self._await_result(rpc)
+            outputs = self._download(rpc, [t for t in response.outputs if t.streamed])
+            for _ in rpc:  # Cancelling a call that has not quite ended could undo its job.
+                pass
+            return response, outputs
+        except Exception:
+            if self._upload_failure is not None:
+                raise self._upload_failure from None
+            raise
+        finally:
+            rpc.cancel()
+            with self._lock:
+                self._listener = None
+
+    def _send(self) -> Iterator[bytes]:
+        yield _api.field(_START, self._request)
+        done, total = 0, sum(array.nbytes for array in self._uploads)
+        try:
+            for array in self._uploads:
+                for piece in _arrays.pieces(array, _CHUNK_BYTES):
+                    done += len(piece)
+                    self._uploading = done < total
+                    if self._listener is not None and not self._waiting:
+                        self._report(moved("uploading", done, total))
+                    inner = _api.field_header(_DATA, len(piece))
+                    outer = _api.field_header(_SENT_CHUNK, len(inner) + len(piece))
+                    yield b"".join((outer, inner, piece))
+        except Exception as failure:
+            self._upload_failure = failure
+            if self._rpc is not None:
+                self._rpc.cancel()
+
+    def _report(self, progress: Progress) -> None:
+        with self._lock:
+            if self._listener is not None:
+                self._listener(progress)
+
+    def _await_result(self, rpc: Any) -> Message:
+        for encoded in rpc:
+            part = messages.RunStreamResponse.FromString(encoded)
+            if part.HasField("result"):
+                return part.result
+            if part.HasField("progress"):
+                update = part.progress
+                self._waiting = update.state == "waiting"
+                if self._waiting or not self._uploading:
+                    self._report(Progress(update.state, update.detail, update.fraction))
+        raise _broken("ended without a result")
+
+    def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
+        outputs = {t.name: np.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype)) for t in tensors}
+        done, total = 0, sum(array.nbytes for array in outputs.values())
+        for name, array in outputs.items():
+            unfilled = _arrays.byte_view(array)
+            while len(unfilled):
+                encoded = next(rpc, None)
+                if encoded is None:
+                    raise _broken(f"ended in the middle of output {name!r}")
+                data = _chunk_data(encoded)
+                if len(data) > len(unfilled):
+                    raise _broken(f"has too many bytes for output {name!r}")
+                unfilled[: len(data)] = data
+                unfilled = unfilled[len(data) :]
+                done += len(data)
+                if self._listener is not None:
+                    self._report(moved("downloading", done, total))
+        return outputs
+
+
+def _chunk_data(encoded: bytes) -> memoryview:
+    chunk = _only_field(memoryview(encoded), _RECEIVED_CHUNK)
+    data = None if chunk is None else _only_field(chunk, _DATA)
+    if data is None:  # A later server may say more than that.
+        return memoryview(messages.RunStreamResponse.FromString(encoded).chunk.data)
+    return data
+
+
+def _only_field(message: memoryview, tag: bytes) -> memoryview | None:
+    """The content of that field, if the message holds nothing else."""
+    for start in range(len(tag) + 1, min(len(tag) + 6, len(message) + 1)):
+        if message[:start] == _api.field_header(tag, len(message) - start):
+            return message[start:]
+    return None
+
+
+def _broken(what: str) -> InternalError:
+    return InternalError(f"the server's stream {what}", "BROKEN_STREAM")

@@ -1,0 +1,212 @@
+// libnvidia-ml: every GPU of the machine, in PCI order, whatever CUDA's variables say.
+#include <nvml.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <fstream>
+#include <functional>
+#include <string>
+
+#include "model/machine.h"
+#include "model/report.h"
+#include "model/usage.h"
+
+using namespace standin;
+
+namespace {
+
+std::atomic<int> users = 0;
+
+nvmlReturn_t CopyText(const std::string& text, char* to, unsigned capacity) {
+  if (to == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  if (text.size() >= capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
+  std::snprintf(to, capacity, "%s", text.c_str());
+  return NVML_SUCCESS;
+}
+
+template <typename T, typename Value>
+nvmlReturn_t Give(T* to, const Value& value) {
+  if (to == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  *to = static_cast<T>(value);
+  return NVML_SUCCESS;
+}
+
+nvmlDevice_t HandleOf(int gpu) { return reinterpret_cast<nvmlDevice_t>(uintptr_t{1} + gpu); }
+
+bool IsMissing(const char* reading, int gpu) {
+  return std::ranges::count(GpuSettings("STANDIN_NVML_MISSING", gpu), reading) > 0;
+}
+
+// `reading` is the name by which STANDIN_NVML_MISSING takes it away.
+nvmlReturn_t Read(nvmlDevice_t device, const char* reading,
+                  const std::function<nvmlReturn_t(int gpu)>& read) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  const uintptr_t gpu = reinterpret_cast<uintptr_t>(device) - 1;
+  if (gpu >= static_cast<uintptr_t>(GpuCount())) return NVML_ERROR_INVALID_ARGUMENT;
+  if (const int64_t result = GpuNumber("STANDIN_NVML_RESULT", gpu, 0)) {
+    return static_cast<nvmlReturn_t>(result);
+  }
+  return IsMissing(reading, gpu) ? NVML_ERROR_NOT_SUPPORTED : read(gpu);
+}
+
+nvmlReturn_t GiveHandle(int gpu, nvmlDevice_t* device) {
+  return Read(HandleOf(gpu), "handle", [&](int) { return Give(device, HandleOf(gpu)); });
+}
+
+}  // namespace
+
+nvmlReturn_t nvmlInit() {
+  const auto result = static_cast<nvmlReturn_t>(Number("STANDIN_NVML_INIT_RESULT", 0));
+  if (result == NVML_SUCCESS) ++users;
+  return result;
+}
+
+nvmlReturn_t nvmlShutdown() {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  --users;
+  return NVML_SUCCESS;
+}
+
+const char* nvmlErrorString(nvmlReturn_t result) {
+  switch (result) {
+    case NVML_SUCCESS:
+      return "Success";
+    case NVML_ERROR_UNINITIALIZED:
+      return "Uninitialized";
+    case NVML_ERROR_INVALID_ARGUMENT:
+      return "Invalid Argument";
+    case NVML_ERROR_NOT_SUPPORTED:
+      return "Not Supported";
+    case NVML_ERROR_NO_PERMISSION:
+      return "Insufficient Permissions";
+    case NVML_ERROR_NOT_FOUND:
+      return "Not Found";
+    case NVML_ERROR_INSUFFICIENT_SIZE:
+      return "Insufficient Size";
+    case NVML_ERROR_DRIVER_NOT_LOADED:
+      return "Driver Not Loaded";
+    case NVML_ERROR_GPU_IS_LOST:
+      return "GPU is lost";
+    case NVML_ERROR_LIB_RM_VERSION_MISMATCH:
+      return "Driver/library version mismatch";
+    default:
+      return "Unknown Error";
+  }
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned capacity) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  const int cuda = DriverVersion();
+  const int branch = cuda >= 13000 ? 580 : cuda >= 12090 ? 575 : cuda >= 12000 ? 525 : 470;
+  return CopyText(Format("%d.00", branch), version, capacity);
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) { return Give(version, DriverVersion()); }
+
+nvmlReturn_t nvmlSystemGetProcessName(unsigned pid, char* name, unsigned capacity) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  std::ifstream file(Format("/proc/%u/cmdline", pid));
+  std::string program;
+  if (!std::getline(file, program, '\0')) return NVML_ERROR_NOT_FOUND;
+  return CopyText(program.substr(0, capacity - 1), name, capacity);
+}
+
+nvmlReturn_t nvmlDeviceGetCount(unsigned* count) {
+  return users == 0 ? NVML_ERROR_UNINITIALIZED : Give(count, GpuCount());
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t* device) {
+  return GiveHandle(index, device);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  if (uuid == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  for (int gpu = 0; gpu < GpuCount(); ++gpu) {
+    if (UuidText(gpu) == uuid) return GiveHandle(gpu, device);
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return Read(device, "index", [&](int gpu) { return Give(index, gpu); });
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned capacity) {
+  return Read(device, "name", [&](int) { return CopyText(kGpuName, name, capacity); });
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned capacity) {
+  return Read(device, "uuid", [&](int gpu) { return CopyText(UuidText(gpu), uuid, capacity); });
+}
+
+nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t* pci) {
+  return Read(device, "pci", [&](int gpu) {
+    nvmlPciInfo_t info = {.bus = PciBus(gpu)};
+    // NVML writes the domain with eight digits, and CUDA with four.
+    CopyText(Format("00000000:%02X:00.0", info.bus), info.busId, sizeof info.busId);
+    CopyText(Format("0000:%02X:00.0", info.bus), info.busIdLegacy, sizeof info.busIdLegacy);
+    return Give(pci, info);
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {
+  return Read(device, "capability", [&](int gpu) {
+    const int capability = ComputeCapability(gpu);
+    return std::max(Give(major, capability / 10), Give(minor, capability % 10));
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mode) {
+  return Read(device, "mode", [&](int gpu) { return Give(mode, ComputeMode(gpu)); });
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  return Read(device, "memory", [&](int gpu) {
+    const Usage usage = ReadUsage(gpu);
+    return Give(memory,
+                nvmlMemory_t{
+                    .total = TotalMemory(gpu), .free = usage.free_bytes, .used = usage.used_bytes});
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
+  return Read(device, "utilization", [&](int gpu) {
+    const auto percent = static_cast<unsigned>(GpuNumber("STANDIN_UTILIZATION", gpu, 0));
+    return Give(rates, nvmlUtilization_t{.gpu = percent, .memory = percent / 2});
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t /*sensor*/,
+                                      unsigned* celsius) {
+  return Read(device, "temperature", [&](int gpu) { return Give(celsius, 40 + gpu); });
+}
+
+nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* milliwatts) {
+  return Read(device, "power", [&](int gpu) { return Give(milliwatts, 70'000 + 1000 * gpu); });
+}
+
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* milliwatts) {
+  return Read(device, "power", [&](int) { return Give(milliwatts, 700'000); });
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
+                                                  nvmlProcessInfo_t* processes) {
+  return Read(device, "processes", [&](int gpu) {
+    if (count == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+    const std::vector<Holder> holders = ReadUsage(gpu).holders;
+    const unsigned capacity = *count;
+    *count = holders.size();
+    if (holders.size() > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (!holders.empty() && processes == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+    const bool sizes_are_missing = IsMissing("process-memory", gpu);
+    for (const Holder& holder : holders) {
+      *processes++ = {.pid = static_cast<unsigned>(holder.pid),
+                      .usedGpuMemory = sizes_are_missing ? ~0ULL : holder.bytes,
+                      .gpuInstanceId = ~0U,
+                      .computeInstanceId = ~0U};
+    }
+    return NVML_SUCCESS;
+  });
+}

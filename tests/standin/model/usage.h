@@ -1,0 +1,54 @@
+// What every process of the machine holds and has done on each GPU.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "model/files.h"
+
+namespace standin {
+
+// Counts over the machine's life, dead processes included.
+struct Totals {
+  int64_t contexts = 0;
+  int64_t kernels = 0;
+  int64_t gemms = 0;
+};
+
+struct Holder {
+  int64_t pid = 0;
+  uint64_t bytes = 0;
+};
+
+struct Usage {
+  Totals totals;
+  std::vector<Holder> holders;
+  uint64_t used_bytes = 0;
+  uint64_t free_bytes = 0;
+};
+
+Usage ReadUsage(int gpu);
+
+// Adds one to a count, and returns the new totals.
+Totals Count(int gpu, int64_t Totals::* counter);
+
+// One context's place on a GPU. It is a locked file, so it lapses however the process ends.
+class Tenancy {
+ public:
+  // Null if `bytes` do not fit.
+  static std::unique_ptr<Tenancy> Begin(int gpu, uint64_t bytes);
+
+  // False if they do not fit.
+  bool Take(uint64_t bytes);
+  void Give(uint64_t bytes);
+
+  Tenancy(int gpu, int64_t serial);
+
+ private:
+  int gpu_;
+  LockedFile file_;
+  Holder holder_;
+};
+
+}  // namespace standin

@@ -1,0 +1,24 @@
+// standin-smi: prints what is on each stand-in GPU, as JSON.
+#include <cstdio>
+
+#include "model/machine.h"
+#include "model/usage.h"
+
+int main() {
+  std::printf("{\"gpus\": [");
+  for (int gpu = 0; gpu < standin::GpuCount(); ++gpu) {
+    const standin::Usage usage = standin::ReadUsage(gpu);
+    std::printf(R"(%s
+  {"index": %d, "uuid": "%s", "total_bytes": %lu, "used_bytes": %lu,
+   "contexts_created": %ld, "kernels": %ld, "gemms": %ld, "processes": [)",
+                gpu == 0 ? "" : ",", gpu, standin::UuidText(gpu).c_str(), standin::TotalMemory(gpu),
+                usage.used_bytes, usage.totals.contexts, usage.totals.kernels, usage.totals.gemms);
+    const char* separator = "";
+    for (const standin::Holder& holder : usage.holders) {
+      std::printf(R"(%s{"pid": %ld, "used_bytes": %lu})", separator, holder.pid, holder.bytes);
+      separator = ", ";
+    }
+    std::printf("]}");
+  }
+  std::printf("]}\n");
+}

@@ -14,6 +14,13 @@
 
 #include "model/driver.h"
 
+// Callers must not learn which registers these functions seem to leave alone.
+#if __has_cpp_attribute(gnu::noipa)
+#define OPAQUE gnu::noipa
+#else
+#define OPAQUE gnu::noinline
+#endif
+
 namespace standin {
 namespace {
 
@@ -55,9 +62,9 @@ size_t device_address_bytes;
 struct sigaction earlier_handler;
 
 // The builtin may not be used in the function that set the buffer.
-[[noreturn, gnu::noinline]] void Jump(JumpBuffer& to) { __builtin_longjmp(to, 1); }
+[[noreturn, OPAQUE]] void Jump(JumpBuffer& to) { __builtin_longjmp(to, 1); }
 
-[[gnu::noinline]] void Switch(JumpBuffer& from, JumpBuffer& to) {
+[[OPAQUE]] void Switch(JumpBuffer& from, JumpBuffer& to) {
   if (__builtin_setjmp(from) == 0) Jump(to);
 }
 
@@ -97,7 +104,7 @@ void FibreMain() {
   }
 }
 
-[[gnu::noinline]] void StartFibre(size_t index) {
+[[OPAQUE]] void StartFibre(size_t index) {
   static char* const stacks =
       static_cast<char*>(mmap(nullptr, kMaxThreads * kStackBytes, PROT_READ | PROT_WRITE,
                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
@@ -111,7 +118,7 @@ void FibreMain() {
   setcontext(&context);
 }
 
-[[gnu::noinline]] void Resume(size_t index) {
+[[OPAQUE]] void Resume(size_t index) {
   Fibre& fibre = run.fibres[index];
   run.current = index;
   run.launch->entry->state->thread = fibre.thread;
@@ -173,7 +180,7 @@ void RunBlockOnFibres() {
   }
 }
 
-[[gnu::noinline]] void RunBlocks() {
+[[OPAQUE]] void RunBlocks() {
   const KernelLaunch& launch = *run.launch;
   const KernelEntry& entry = *launch.entry;
   for (unsigned z = 0; z < launch.grid_size.z; ++z) {
@@ -188,7 +195,7 @@ void RunBlockOnFibres() {
   }
 }
 
-[[gnu::noinline]] void RunBlocksUntilFault() {
+[[OPAQUE]] void RunBlocksUntilFault() {
   if (__builtin_setjmp(run.escape) == 0) RunBlocks();
 }
 

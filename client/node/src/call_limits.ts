@@ -1,0 +1,112 @@
+// Cancellation and deadlines, which cover the whole of a call: its waits and retries too.
+import { MAX_TIMER_MS } from "./arguments";
+import { makeError } from "./errors";
+
+export interface CallOptions {
+  /** Aborting it stops the work on the server, and rejects with a CancelledError. */
+  signal?: AbortSignal;
+  /** After this long the work stops, and the call rejects with a DeadlineExceededError. */
+  timeoutMs?: number;
+}
+
+export const CALL_OPTIONS = { signal: "signal", timeoutMs: "milliseconds" } as const;
+
+// One listener for each signal, since Node warns of a leak at the eleventh.
+const abortHandlers = new WeakMap<AbortSignal, Set<() => void>>();
+
+function handlersOf(signal: AbortSignal): Set<() => void> {
+  const known = abortHandlers.get(signal);
+  if (known) return known;
+  const handlers = new Set<() => void>();
+  signal.addEventListener("abort", () => handlers.forEach((handle) => handle()), { once: true });
+  abortHandlers.set(signal, handlers);
+  return handlers;
+}
+
+/** Starts some work, and returns what stops it early. */
+export type Work<T> = (
+  resolve: (value: T) => void,
+  reject: (error: unknown) => void,
+) => (() => void) | undefined;
+
+export class CallLimits {
+  /** In milliseconds since the epoch, or Infinity. */
+  readonly deadline: number;
+  readonly #closed: AbortSignal;
+  readonly #options: CallOptions;
+
+  /** `closed` aborts when the pool closes. */
+  constructor(closed: AbortSignal, options: CallOptions) {
+    const { timeoutMs = Infinity } = options;
+    this.deadline = timeoutMs > MAX_TIMER_MS ? Infinity : Date.now() + Math.ceil(timeoutMs);
+    this.#closed = closed;
+    this.#options = options;
+  }
+
+  timeoutError(): Error {
+    const message = `the call did not finish within its timeout of ${this.#options.timeoutMs} ms`;
+    return makeError("DEADLINE_EXCEEDED", "TIMEOUT", message);
+  }
+
+  /** Throws if the call must not go on. */
+  check(): void {
+    const error = this.#cancellation() ?? (Date.now() >= this.deadline && this.timeoutError());
+    if (error) throw error;
+  }
+
+  /** Does `work`, unless or until the call is cancelled or out of time. */
+  async guard<T>(work: Work<T>): Promise<T> {
+    this.check();
+    const { promise, resolve, reject } = settleable<T>();
+    const stop = work(resolve, reject);
+    const interrupt = () => {
+      reject(this.#cancellation() ?? this.timeoutError());
+      stop?.();
+    };
+    const watched = [this.#closed, this.#options.signal].flatMap((signal) =>
+      signal ? [handlersOf(signal)] : [],
+    );
+    for (const handlers of watched) handlers.add(interrupt);
+    const timer =
+      this.deadline < Infinity ? setTimeout(interrupt, this.deadline - Date.now()) : undefined;
+    try {
+      return await promise;
+    } finally {
+      clearTimeout(timer);
+      for (const handlers of watched) handlers.delete(interrupt);
+    }
+  }
+
+  /** Waits for work that other calls may share, and so must not be stopped. */
+  join<T>(shared: Promise<T>): Promise<T> {
+    shared.catch(() => {}); // It may fail after every caller has left.
+    return this.guard((resolve, reject) => void shared.then(resolve, reject));
+  }
+
+  sleep(milliseconds: number): Promise<void> {
+    return this.guard((resolve) => {
+      const timer = setTimeout(resolve, milliseconds);
+      return () => clearTimeout(timer);
+    });
+  }
+
+  #cancellation(): Error | undefined {
+    const { signal } = this.#options;
+    if (signal?.aborted) {
+      return makeError("CANCELLED", "SIGNAL_ABORTED", "the call was aborted", {
+        cause: signal.reason,
+      });
+    }
+    return this.#closed.aborted
+      ? makeError("CANCELLED", "POOL_CLOSED", "the pool is closed")
+      : undefined;
+  }
+}
+
+/** Promise.withResolvers, which Node 20 lacks. */
+function settleable<T>() {
+  let resolve!: (value: T) => void;
+  let reject!: (error: unknown) => void;
+  const promise = new Promise<T>((...settlers) => ([resolve, reject] = settlers));
+  return { promise, resolve, reject };
+}

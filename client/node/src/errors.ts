@@ -1,0 +1,133 @@
+/** gRPC's canonical codes, in the order of their numbers. */
+const CODES = [
+  "OK",
+  "CANCELLED",
+  "UNKNOWN",
+  "INVALID_ARGUMENT",
+  "DEADLINE_EXCEEDED",
+  "NOT_FOUND",
+  "ALREADY_EXISTS",
+  "PERMISSION_DENIED",
+  "RESOURCE_EXHAUSTED",
+  "FAILED_PRECONDITION",
+  "ABORTED",
+  "OUT_OF_RANGE",
+  "UNIMPLEMENTED",
+  "INTERNAL",
+  "UNAVAILABLE",
+  "DATA_LOSS",
+  "UNAUTHENTICATED",
+] as const;
+
+export type ErrorCode = (typeof CODES)[number];
+
+interface ErrorFacts {
+  fields?: Readonly<Record<string, string>>;
+  site?: string;
+  cause?: unknown;
+}
+
+/** Every failure that this package reports. Branch on the class or `reason`, never the message. */
+export class GpuyardError extends Error {
+  readonly code: ErrorCode;
+  /** Stable, such as "OUT_OF_MEMORY". Empty if gRPC itself failed the call. */
+  readonly reason: string;
+  /** The facts in the message, such as `node`, `device` and `needed_bytes`. */
+  readonly fields: Readonly<Record<string, string>>;
+  /** The `file:line:column` of the code that made the failing node. */
+  readonly site: string | undefined;
+
+  /** @internal */
+  constructor(code: ErrorCode, reason: string, message: string, facts: ErrorFacts) {
+    super(message, facts.cause === undefined ? undefined : { cause: facts.cause });
+    this.name = new.target.name;
+    this.code = code;
+    this.reason = reason;
+    this.fields = facts.fields ?? {};
+    this.site = facts.site;
+  }
+}
+
+/** The graph, a tensor or an option is wrong. */
+export class InvalidArgumentError extends GpuyardError {}
+/** Something must be fixed first, such as a pin to a device that the server lacks. */
+export class FailedPreconditionError extends GpuyardError {}
+/** The job does not fit. */
+export class ResourceExhaustedError extends GpuyardError {}
+/** A resident tensor or a file is not there. */
+export class NotFoundError extends GpuyardError {}
+/** A resident tensor's name is taken. */
+export class AlreadyExistsError extends GpuyardError {}
+/** A resident tensor was lost with its device. */
+export class DataLossError extends GpuyardError {}
+/** The server does not know the caller. */
+export class UnauthenticatedError extends GpuyardError {}
+/** The caller may not do this. */
+export class PermissionDeniedError extends GpuyardError {}
+/** A device's worker died under the job. Running it again may work. */
+export class AbortedError extends GpuyardError {}
+/** The server, or a library that it uses, failed. */
+export class InternalError extends GpuyardError {}
+/** The server cannot be reached, or is stopping. */
+export class UnavailableError extends GpuyardError {}
+/** The call outlasted its `timeoutMs`. */
+export class DeadlineExceededError extends GpuyardError {}
+/** The call's signal aborted, or its pool closed. Like Node's own, its name is "AbortError". */
+export class CancelledError extends GpuyardError {
+  override name = "AbortError";
+}
+
+const CLASSES: Partial<Record<ErrorCode, typeof GpuyardError>> = {
+  INVALID_ARGUMENT: InvalidArgumentError,
+  FAILED_PRECONDITION: FailedPreconditionError,
+  RESOURCE_EXHAUSTED: ResourceExhaustedError,
+  NOT_FOUND: NotFoundError,
+  ALREADY_EXISTS: AlreadyExistsError,
+  DATA_LOSS: DataLossError,
+  UNAUTHENTICATED: UnauthenticatedError,
+  PERMISSION_DENIED: PermissionDeniedError,
+  ABORTED: AbortedError,
+  INTERNAL: InternalError,
+  UNAVAILABLE: UnavailableError,
+  DEADLINE_EXCEEDED: DeadlineExceededError,
+  CANCELLED: CancelledError,
+};
+
+export function codeName(code: number): ErrorCode {
+  return CODES[code] ?? "UNKNOWN";
+}
+
+export function makeError(
+  code: ErrorCode,
+  reason: string,
+  message: string,
+  facts: ErrorFacts = {},
+): GpuyardError {
+  return new (CLASSES[code] ?? GpuyardError)(code, reason, message, facts);
+}
+
+export function invalid(
+  reason: string,
+  message: string,
+  fields?: Record<string, string>,
+): GpuyardError {
+  return makeError("INVALID_ARGUMENT", reason, message, { fields });
+}
+
+/** The same error with more said about it. Errors that are not ours pass unchanged. */
+export function reword(
+  error: unknown,
+  change: (message: string) => string,
+  facts: ErrorFacts = {},
+): unknown {
+  if (!(error instanceof GpuyardError)) return error;
+  return makeError(error.code, error.reason, change(error.message), {
+    fields: { ...error.fields, ...facts.fields },
+    site: facts.site ?? error.site,
+    cause: error.cause,
+  });
+}
+
+export function hasReason(error: unknown, ...reasons: string[]): error is GpuyardError {
+  return error instanceof GpuyardError && reasons.includes(error.reason);
+}

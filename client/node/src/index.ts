@@ -1,0 +1,58 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
+// The package's whole public face. docs/node.md is its manual.
+//
+//   const pool = await connect();
+//   const product = device("/gpu:1", () => matMul([[1, 2]], [[3], [4]]));
+//   const { outputs, placement } = await pool.run({ product });
+
+export type { CallOptions } from "./call_limits";
+export type { NodeOptions, Operand } from "./define_op";
+export type { Device, DeviceList, DeviceType } from "./devices";
+export type { DType, Scalar, TensorData } from "./dtype";
+export {
+  AbortedError,
+  AlreadyExistsError,
+  CancelledError,
+  DataLossError,
+  DeadlineExceededError,
+  type ErrorCode,
+  FailedPreconditionError,
+  GpuyardError,
+  InternalError,
+  InvalidArgumentError,
+  NotFoundError,
+  PermissionDeniedError,
+  ResourceExhaustedError,
+  UnauthenticatedError,
+  UnavailableError,
+} from "./errors";
+export { Graph, type Outputs } from "./graph";
+export { loadGraph } from "./graph_file";
+export type {
+  Inputs,
+  JobOptions,
+  KeepOptions,
+  PlacementOptions,
+  PlanInputs,
+  PlanOptions,
+  PutOptions,
+  RunOptions,
+  TransferOptions,
+} from "./job_options";
+export { Node } from "./node";
+export * from "./ops";
+export {
+  connect,
+  type ConnectOptions,
+  local,
+  type LocalOptions,
+  Pool,
+  type WatchOptions,
+} from "./pool";
+export type { PreparedGraph, PrepareOptions } from "./prepared";
+export { ResidentTensor } from "./resident";
+export type { Copy, MemoryUse, Placement, Plan, Progress, Report, Result } from "./results";
+export { colocateWith, device } from "./scopes";
+export type { NodeShape } from "./shape";
+export { type NestedArray, type Tensor, tensor, type TensorLike, type TensorType } from "./tensor";

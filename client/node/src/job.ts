@@ -1,0 +1,197 @@
+// Turns a caller's graph, inputs and options into requests, and the answers into results.
+import { randomUUID } from "node:crypto";
+import { checkOptions, expect, isList, isRecord, show } from "./arguments";
+import { checkDType } from "./dtype";
+import { invalid, reword } from "./errors";
+import type { JobOptions as JobOptionsMessage } from "./generated/gpuyard/v1/JobOptions";
+import type { Keep } from "./generated/gpuyard/v1/Keep";
+import type { PlanRequest } from "./generated/gpuyard/v1/PlanRequest";
+import type { PlanResponse__Output } from "./generated/gpuyard/v1/PlanResponse";
+import type { Report__Output } from "./generated/gpuyard/v1/Report";
+import type { Tensor as TensorMessage } from "./generated/gpuyard/v1/Tensor";
+import type { GraphParts } from "./graph";
+import {
+  type Inputs,
+  type JobOptions,
+  KEEP_OPTIONS,
+  type KeepOptions,
+  type PlacementOptions,
+  type PlanInputs,
+} from "./job_options";
+import type { JobAnswer, JobMessage } from "./job_transport";
+import { ResidentTensor } from "./resident";
+import type { Plan, Report, Result } from "./results";
+import { checkShape } from "./shape";
+import { readTensor, type Tensor, type TensorLike, type TensorType } from "./tensor";
+import { badResponse } from "./tensor_bytes";
+import { toDuration } from "./wire";
+
+/** How the server gets a graph and its large constants: sent with the job, or prepared before. */
+export interface Program {
+  readonly source: Pick<PlanRequest, "graph" | "preparedId">;
+  readonly constants: ReadonlyMap<string, Tensor | ResidentTensor>;
+}
+
+export function sentProgram({ message, constants }: GraphParts): Program {
+  return {
+    source: { graph: message },
+    constants: new Map(constants.map(({ name, value }) => [name, value])),
+  };
+}
+
+async function readEach<Value, Read>(
+  inputs: Readonly<Record<string, Value>>,
+  read: (value: Value, name: string) => Read | Promise<Read>,
+): Promise<Map<string, Read>> {
+  expect(isRecord(inputs), "inputs", "an object of names and values", inputs);
+  // All start at once, so that each TensorFlow.js tensor is read before it can be disposed of.
+  const reads = Object.entries<Value>(inputs).map(async ([name, value]) => {
+    try {
+      return [name, await read(value, name)] as const;
+    } catch (error) {
+      throw reword(error, (message) => `input "${name}": ${message}`, { fields: { node: name } });
+    }
+  });
+  return new Map(await Promise.all(reads));
+}
+
+export function readInputs(
+  graph: GraphParts,
+  inputs: Inputs,
+): Promise<Map<string, Tensor | ResidentTensor>> {
+  return readEach<Inputs[string], Tensor | ResidentTensor>(inputs, (value, name) =>
+    value instanceof ResidentTensor ? value : readTensor(value, graph.inputDTypes.get(name)),
+  );
+}
+
+export function readInputTypes(
+  graph: GraphParts,
+  inputs: PlanInputs,
+): Promise<Map<string, TensorType>> {
+  return readEach<PlanInputs[string], TensorType>(inputs, (value, name) => {
+    if (value instanceof ResidentTensor) return value;
+    if (!isRecord(value) || (value.dtype === undefined && "data" in value)) {
+      return readTensor(value as TensorLike, graph.inputDTypes.get(name));
+    }
+    return {
+      dtype: checkDType(value.dtype ?? graph.inputDTypes.get(name)),
+      shape: checkShape(value.shape),
+    };
+  });
+}
+
+function encodeKeep(graph: GraphParts, keep: JobOptions<string>["keep"] = []): Keep[] {
+  expect(isList(keep) || isRecord(keep), "keep", "a list of output names", keep);
+  const entries: [string, KeepOptions][] = isList(keep)
+    ? [...new Set(keep as string[])].map((key) => [key, {}])
+    : Object.entries(keep as Record<string, KeepOptions>);
+  return entries.map(([key, options]) => {
+    const output = graph.outputs.get(key);
+    if (output === undefined) {
+      const known = [...graph.outputs.keys()].join(", ");
+      throw invalid("INVALID_REQUEST", `cannot keep ${show(key)}: the outputs are ${known}`);
+    }
+    checkOptions(options, KEEP_OPTIONS);
+    const { name, lifetimeMs } = options;
+    if ((name === undefined) !== (lifetimeMs === undefined)) {
+      throw invalid(
+        "INVALID_REQUEST",
+        "a resident tensor needs both a name and a lifetimeMs, or neither",
+      );
+    }
+    return {
+      output,
+      name,
+      lifetime: lifetimeMs === undefined ? undefined : toDuration(lifetimeMs),
+    };
+  });
+}
+
+function encodePlacement({ device, softPlacement }: PlacementOptions): JobOptionsMessage {
+  return { defaultDevice: device, softPlacement };
+}
+
+function readReport(report: Report__Output | null): Report {
+  if (report === null) throw badResponse("it has no placement log");
+  return report;
+}
+
+/** Pairs what was asked for with the answers, which come in the same order. */
+function byKey<T>(keys: readonly string[], values: readonly T[]): [string, T][] {
+  if (keys.length !== values.length) throw badResponse("an output is missing");
+  return keys.map((key, index) => [key, values[index]!]);
+}
+
+/** One job, with the one request id that all its tries share. */
+export class Job {
+  readonly #requestId = randomUUID();
+  readonly #keep: Keep[];
+
+  constructor(
+    private readonly graph: GraphParts,
+    private readonly inputs: ReadonlyMap<string, Tensor | ResidentTensor>,
+    private readonly options: JobOptions<string>,
+  ) {
+    this.#keep = encodeKeep(graph, options.keep);
+  }
+
+  message(program: Program): JobMessage {
+    const residents: TensorMessage[] = [];
+    const uploads = new Map<string, Tensor>();
+    for (const [name, value] of [...program.constants, ...this.inputs]) {
+      if (value instanceof ResidentTensor) residents.push({ name, residentId: value.id });
+      else uploads.set(name, value);
+    }
+    const request = {
+      ...program.source,
+      requestId: this.#requestId,
+      inputs: residents,
+      options: encodePlacement(this.options),
+      keep: this.#keep,
+    };
+    return { request, uploads, onProgress: this.options.onProgress };
+  }
+
+  result({ response, download }: JobAnswer, kept: readonly ResidentTensor[]): Result {
+    const residents = new Map(
+      byKey(
+        this.#keep.map(({ output = "" }) => output),
+        kept,
+      ),
+    );
+    const outputs = [...this.graph.outputs].map(([key, output]) => {
+      const value = residents.get(output) ?? download.tensors.get(output);
+      if (value === undefined) throw badResponse(`output "${output}" is missing`);
+      return [key, value] as const;
+    });
+    const { jobId, waitSeconds, runSeconds } = response;
+    return {
+      jobId,
+      outputs: Object.fromEntries(outputs) as Result["outputs"],
+      ...readReport(response.report),
+      waitSeconds,
+      runSeconds,
+    };
+  }
+}
+
+export function planRequest(
+  program: Program,
+  inputs: ReadonlyMap<string, TensorType>,
+  options: PlacementOptions,
+): PlanRequest {
+  const described = [...program.constants, ...inputs].map(([name, value]) =>
+    value instanceof ResidentTensor
+      ? { name, residentId: value.id }
+      : { name, dtype: value.dtype, shape: [...value.shape] },
+  );
+  return { ...program.source, inputs: described, options: encodePlacement(options) };
+}
+
+export function readPlan(graph: GraphParts, response: PlanResponse__Output): Plan {
+  const types = response.outputs.map(({ dtype, shape }) => ({ dtype: checkDType(dtype), shape }));
+  return {
+    outputs: Object.fromEntries(byKey([...graph.outputs.keys()], types)),
+    ...readReport(response.report),
+  };
+}

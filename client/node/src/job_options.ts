@@ -1,0 +1,53 @@
+// What callers may say about a job.
+import { CALL_OPTIONS, type CallOptions } from "./call_limits";
+import type { ResidentTensor } from "./resident";
+import type { Progress } from "./results";
+import type { TensorLike, TensorType } from "./tensor";
+
+/** A value for each input node, by name. Scalars and lists take the node's dtype. */
+export type Inputs = Readonly<Record<string, TensorLike | ResidentTensor>>;
+
+/** A plan reads no elements, so `{ dtype, shape }` will do for an input. */
+export type PlanInputs = Readonly<Record<string, TensorLike | ResidentTensor | TensorType>>;
+
+export interface PlacementOptions {
+  /** The device hint for nodes that have none. */
+  device?: string;
+  /** Moves a node whose pin cannot be met, with a warning, instead of failing. */
+  softPlacement?: boolean;
+}
+
+export interface TransferOptions extends CallOptions {
+  /** Called as a long job or transfer advances. If it throws, the job stops with that error. */
+  onProgress?: (progress: Progress) => void;
+}
+
+/** With a name and a lifetime (both or neither), a resident tensor outlives its client. */
+export interface KeepOptions {
+  name?: string;
+  lifetimeMs?: number;
+}
+
+export interface JobOptions<Kept extends string = never> extends PlacementOptions, TransferOptions {
+  /** Outputs that stay on the server, as resident tensors. */
+  keep?: readonly Kept[] | Readonly<Record<Kept, KeepOptions>>;
+}
+
+export interface RunOptions<Kept extends string = never> extends JobOptions<Kept> {
+  inputs?: Inputs;
+}
+
+export interface PlanOptions extends PlacementOptions, CallOptions {
+  inputs?: PlanInputs;
+}
+
+export interface PutOptions extends PlacementOptions, TransferOptions, KeepOptions {}
+
+export const PLACEMENT_OPTIONS = { device: "text", softPlacement: "flag" } as const;
+export const TRANSFER_OPTIONS = { ...CALL_OPTIONS, onProgress: "callback" } as const;
+export const KEEP_OPTIONS = { name: "text", lifetimeMs: "milliseconds" } as const;
+export const JOB_OPTIONS = {
+  ...PLACEMENT_OPTIONS,
+  ...TRANSFER_OPTIONS,
+  keep: "checkedLater",
+} as const;

@@ -1,0 +1,220 @@
+import { defaultAddress } from "./address";
+import { checkOptions, expect } from "./arguments";
+import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
+import { Connection } from "./connection";
+import { watchDevices } from "./device_watch";
+import { type DeviceList, deviceList, type DeviceType } from "./devices";
+import { compile, type Outputs } from "./graph";
+import {
+  JOB_OPTIONS,
+  KEEP_OPTIONS,
+  PLACEMENT_OPTIONS,
+  type PlanOptions,
+  type PutOptions,
+  type RunOptions,
+  TRANSFER_OPTIONS,
+} from "./job_options";
+import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
+import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
+import { ResidentTensor } from "./resident";
+import type { Plan, Result } from "./results";
+import { Runner } from "./runner";
+import { readTensor, type TensorLike } from "./tensor";
+import { checkByteOrder } from "./tensor_bytes";
+import { warnOnce } from "./warnings";
+import { allPages, deviceService, tensorService, toDuration } from "./wire";
+
+/** `signal` and `timeoutMs` apply to connecting alone. */
+export interface ConnectOptions extends CallOptions {
+  /** Gets each warning of each job. By default, each new one becomes a process warning. */
+  onWarning?: (warning: string) => void;
+  /** How long a server may take to say who it is. The default is 5 seconds. */
+  connectTimeoutMs?: number;
+  /** How long calls wait for a server that has gone away to come back. The default is 3 seconds. */
+  reconnectMs?: number;
+  /** How often a quiet call checks that the server is still there. The default is a minute. */
+  keepaliveMs?: number;
+}
+
+export interface LocalOptions extends ConnectOptions, ServerOptions {}
+
+export interface WatchOptions extends CallOptions {
+  /** How often the server looks for a change. The default is a second. */
+  intervalMs?: number;
+}
+
+const CONNECT_OPTIONS = {
+  ...CALL_OPTIONS,
+  onWarning: "callback",
+  connectTimeoutMs: "milliseconds",
+  reconnectMs: "milliseconds",
+  keepaliveMs: "milliseconds",
+} as const;
+
+function checkDeviceType(type: unknown): void {
+  expect(type === undefined || typeof type === "string", "a device type", '"GPU" or "CPU"', type);
+}
+
+/**
+ * The devices of one server, from `connect` or `local`. Any number of calls may be in flight. An
+ * idle pool does not keep the process alive.
+ */
+export class Pool {
+  readonly address: string;
+  readonly #connection: Connection;
+  readonly #runner: Runner;
+  readonly #server: PrivateServer | undefined;
+  #closing: Promise<void> | undefined;
+
+  /** @internal */
+  constructor(connection: Connection, options: ConnectOptions, server?: PrivateServer) {
+    const { onWarning = warnOnce() } = options;
+    this.address = connection.address;
+    this.#connection = connection;
+    this.#runner = new Runner(connection, (warnings) =>
+      warnings.forEach((text) => onWarning(text)),
+    );
+    this.#server = server;
+  }
+
+  /** Who the server takes the caller for: an operating-system user, or "anonymous". */
+  get user(): string {
+    return this.#connection.server.user;
+  }
+
+  get serverVersion(): string {
+    return this.#connection.server.version;
+  }
+
+  async listDevices(type?: DeviceType, options: CallOptions = {}): Promise<DeviceList> {
+    checkDeviceType(type);
+    const limits = this.#limits(options);
+    const pages = await allPages((pageToken) =>
+      this.#connection.call(deviceService.ListDevices, { type, pageToken }, limits),
+    );
+    const notes = new Set(pages.flatMap((page) => page.notes));
+    return deviceList(
+      pages.flatMap((page) => page.devices),
+      [...notes],
+    );
+  }
+
+  /** Yields the list at once, and again whenever it has changed. Leave the loop to stop. */
+  watchDevices(type?: DeviceType, options: WatchOptions = {}): AsyncGenerator<DeviceList, void> {
+    checkDeviceType(type);
+    checkOptions(options, { ...CALL_OPTIONS, intervalMs: "milliseconds" });
+    const interval = options.intervalMs === undefined ? undefined : toDuration(options.intervalMs);
+    return watchDevices(this.#connection, { type, interval }, this.#connection.limits(options));
+  }
+
+  /** Computes `outputs`. The inputs are not copied, so leave them alone until the call settles. */
+  async run<Name extends string = string, Kept extends Name = never>(
+    outputs: Outputs<Name>,
+    options: RunOptions<Kept> = {},
+  ): Promise<Result<Name, Kept>> {
+    checkOptions(options, { inputs: "record", ...JOB_OPTIONS });
+    const result = await this.#runner.run(compile(outputs), options.inputs ?? {}, options);
+    this.#runner.warn(result.warnings);
+    return result as Result<Name, Kept>;
+  }
+
+  /** Says where each node would run now, and why, without running anything. */
+  async plan<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options: PlanOptions = {},
+  ): Promise<Plan<Name>> {
+    checkOptions(options, { inputs: "record", ...PLACEMENT_OPTIONS, ...CALL_OPTIONS });
+    return this.#runner.plan(compile(outputs), options.inputs ?? {}, options);
+  }
+
+  /** Sends a graph and its large constants once, and gives a function that runs it. */
+  async prepare<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options: PrepareOptions = {},
+  ): Promise<PreparedGraph<Name>> {
+    checkOptions(options, { ...PLACEMENT_OPTIONS, ...TRANSFER_OPTIONS });
+    return prepare(this.#runner, compile(outputs), options);
+  }
+
+  /** Uploads a tensor, to stay on the server for later jobs. */
+  async put(value: TensorLike, options: PutOptions = {}): Promise<ResidentTensor> {
+    checkOptions(options, { ...PLACEMENT_OPTIONS, ...KEEP_OPTIONS, ...TRANSFER_OPTIONS });
+    const { resident, warnings } = await this.#runner.put(
+      "tensor",
+      await readTensor(value),
+      options,
+    );
+    this.#runner.warn(warnings);
+    return resident;
+  }
+
+  /** Lists the caller's resident tensors. These handles do not keep them from expiring. */
+  async tensors(options: CallOptions = {}): Promise<ResidentTensor[]> {
+    const limits = this.#limits(options);
+    const pages = await allPages((pageToken) =>
+      this.#connection.call(tensorService.ListTensors, { pageToken }, limits),
+    );
+    return pages
+      .flatMap((page) => page.tensors)
+      .map((message) => new ResidentTensor(message, this.#runner));
+  }
+
+  /** Finds the caller's resident tensor of this name. */
+  async tensor(name: string, options: CallOptions = {}): Promise<ResidentTensor> {
+    expect(typeof name === "string" && name !== "", "a tensor's name", "a string", name);
+    const { tensor } = await this.#connection.call(
+      tensorService.GetTensor,
+      { name },
+      this.#limits(options),
+    );
+    return new ResidentTensor(tensor!, this.#runner);
+  }
+
+  /** Cancels the calls in flight, and stops the server if `local` started it. Safe to repeat. */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#runner.close().then(() => this.#server?.stop()));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #limits(options: CallOptions): CallLimits {
+    checkOptions(options, CALL_OPTIONS);
+    return this.#connection.limits(options);
+  }
+}
+
+async function open(
+  address: string,
+  options: ConnectOptions,
+  server?: PrivateServer,
+): Promise<Pool> {
+  checkByteOrder();
+  const connection = new Connection(address, options);
+  await connection.open(options);
+  return new Pool(connection, options, server);
+}
+
+/** Connects to `host:port` or `unix:PATH`: by default $GPUYARD_ADDRESS, else 127.0.0.1:7460. */
+export async function connect(
+  address: string = defaultAddress(),
+  options: ConnectOptions = {},
+): Promise<Pool> {
+  checkOptions(options, CONNECT_OPTIONS);
+  return open(address, options);
+}
+
+/** Starts a private server, which ends with the pool or with this process. */
+export async function local(options: LocalOptions = {}): Promise<Pool> {
+  checkOptions(options, { ...SERVER_OPTIONS, ...CONNECT_OPTIONS });
+  const server = new PrivateServer(options);
+  try {
+    const address = await server.ready(new CallLimits(new AbortController().signal, options));
+    // Nothing will restart it, so there is no point in waiting for that.
+    return await open(address, { reconnectMs: 0, ...options }, server);
+  } catch (error) {
+    await server.stop();
+    throw error;
+  }
+}

@@ -1,0 +1,68 @@
+// What jobs and plans give back.
+import type { ResidentTensor } from "./resident";
+import type { Tensor, TensorType } from "./tensor";
+
+/** Where one node ran, and why. */
+export interface Placement {
+  readonly node: string;
+  readonly op: string;
+  /** Such as "/device:GPU:1". Empty for a node that no output needs. */
+  readonly device: string;
+  /** A sentence for people. */
+  readonly reason: string;
+  /** The same for programs, such as "pinned" or "earliest_finish". */
+  readonly rule: string;
+  /** True if the device is an emulated GPU. */
+  readonly emulated: boolean;
+}
+
+/** A tensor's move between two memories, each a GPU's name or "host". */
+export interface Copy {
+  /** The node that made the tensor. */
+  readonly node: string;
+  readonly source: string;
+  readonly destination: string;
+  readonly sizeBytes: number;
+}
+
+/** What a job reserves in one memory, which is a GPU's name or "host". */
+export interface MemoryUse {
+  readonly device: string;
+  readonly peakBytes: number;
+}
+
+/** The scheduler's account of a job. */
+export interface Report {
+  /** One entry for each node. */
+  readonly placement: Placement[];
+  /** Things the user should see, such as heavy work that fell to the CPU. */
+  readonly warnings: string[];
+  readonly copies: Copy[];
+  readonly memory: MemoryUse[];
+  /** An estimate, counting the work queued ahead of the job. */
+  readonly predictedSeconds: number;
+}
+
+export interface Plan<Name extends string = string> extends Report {
+  readonly outputs: Record<Name, TensorType>;
+}
+
+export interface Result<Name extends string = string, Kept extends string = never> extends Report {
+  readonly jobId: string;
+  /** Those named in `keep` are resident tensors. */
+  readonly outputs: Record<Exclude<Name, Kept>, Tensor> & Record<Kept, ResidentTensor>;
+  /** From arrival until the job's memory was reserved. */
+  readonly waitSeconds: number;
+  /** From then until its last stage ended, including any upload. */
+  readonly runSeconds: number;
+}
+
+/** How far a job has come. Uploading may overlap waiting and running. */
+export interface Progress {
+  /** "waiting", "uploading", "running" or "downloading". */
+  readonly state: string;
+  /** What a waiting job waits for. */
+  readonly detail: string;
+  /** How much of that state's work is done, from 0 to 1. */
+  readonly fraction: number;
+}

@@ -1,0 +1,157 @@
+// Runs jobs on one connection, and looks after the resident tensors that they leave.
+import { encodeAttributes } from "./attributes";
+import type { CallLimits, CallOptions } from "./call_limits";
+import type { Connection } from "./connection";
+import type { DType } from "./dtype";
+import { type GraphParts, pointAtNode } from "./graph";
+import {
+  Job,
+  planRequest,
+  type Program,
+  readInputs,
+  readInputTypes,
+  readPlan,
+  sentProgram,
+} from "./job";
+import type {
+  Inputs,
+  JobOptions,
+  PlacementOptions,
+  PlanInputs,
+  PutOptions,
+  TransferOptions,
+} from "./job_options";
+import { sendJob } from "./job_transport";
+import { Renewal } from "./renewal";
+import { type ResidentHome, ResidentTensor } from "./resident";
+import type { Plan, Result } from "./results";
+import type { Tensor } from "./tensor";
+import { jobService, tensorService } from "./wire";
+
+const LAST_CALL_TIMEOUT_MS = 1000;
+
+/** Gives `use` the program for a graph, more than once if the server has lost it. */
+export type ProgramSource = <T>(
+  limits: CallLimits,
+  use: (program: Program) => Promise<T>,
+) => Promise<T>;
+
+/** Uploads and downloads are jobs of this one node. */
+function transferGraph(name: string, dtype: DType, device?: string): GraphParts {
+  const node = { name, op: "Input", device, attributes: encodeAttributes({ dtype }) };
+  return {
+    message: { nodes: [node], outputs: [name] },
+    outputs: new Map([["tensor", name]]),
+    inputDTypes: new Map(),
+    constants: [],
+    sites: new Map(),
+  };
+}
+
+export class Runner implements ResidentHome {
+  readonly #renewal: Renewal;
+  /** The constants of prepared graphs, which are of no use to anyone once the pool is closed. */
+  readonly #constantIds = new Set<string>();
+
+  constructor(
+    readonly connection: Connection,
+    readonly warn: (warnings: readonly string[]) => void,
+  ) {
+    this.#renewal = new Renewal(connection);
+  }
+
+  async run(
+    graph: GraphParts,
+    inputs: Inputs,
+    options: JobOptions<string>,
+    source?: ProgramSource,
+  ): Promise<Result> {
+    const limits = this.connection.limits(options);
+    try {
+      const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
+      const send = (program: Program) => sendJob(this.connection, job.message(program), limits);
+      const answer = await (source ? source(limits, send) : send(sentProgram(graph)));
+      const kept = answer.response.kept.map((message) => new ResidentTensor(message, this));
+      for (const tensor of kept) if (tensor.name === undefined) this.#renewal.add(tensor);
+      return job.result(answer, kept);
+    } catch (error) {
+      throw pointAtNode(error, graph);
+    }
+  }
+
+  async plan(
+    graph: GraphParts,
+    inputs: PlanInputs,
+    options: PlacementOptions & CallOptions,
+    source?: ProgramSource,
+  ): Promise<Plan> {
+    const limits = this.connection.limits(options);
+    try {
+      const types = await readInputTypes(graph, inputs);
+      const send = (program: Program) =>
+        this.connection.call(jobService.Plan, planRequest(program, types, options), limits);
+      return readPlan(graph, await (source ? source(limits, send) : send(sentProgram(graph))));
+    } catch (error) {
+      throw pointAtNode(error, graph);
+    }
+  }
+
+  /** `node` is what errors call the tensor. */
+  async put(
+    node: string,
+    tensor: Tensor,
+    options: PutOptions,
+  ): Promise<{ resident: ResidentTensor; warnings: string[] }> {
+    const { device, name, lifetimeMs, ...rest } = options;
+    const keep = { tensor: { name, lifetimeMs } };
+    const { outputs, warnings } = await this.run(
+      transferGraph(node, tensor.dtype, device),
+      { [node]: tensor },
+      { ...rest, keep },
+    );
+    return { resident: outputs.tensor as unknown as ResidentTensor, warnings };
+  }
+
+  /** The placement is soft, so that a bad pin is reported by the job, for the user's own node. */
+  async putConstant(
+    node: string,
+    tensor: Tensor,
+    device: string | undefined,
+    options: TransferOptions,
+  ): Promise<ResidentTensor> {
+    const { resident } = await this.put(node, tensor, { ...options, device, softPlacement: true });
+    this.#constantIds.add(resident.id);
+    return resident;
+  }
+
+  async download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor> {
+    return (await this.run(transferGraph("tensor", tensor.dtype), { tensor }, options)).outputs
+      .tensor!;
+  }
+
+  async free(ids: readonly string[], options: CallOptions, reconnectMs?: number): Promise<void> {
+    if (ids.length === 0) return;
+    const limits = this.connection.limits(options);
+    await this.connection.call(tensorService.FreeTensors, { ids: [...ids] }, limits, reconnectMs);
+    this.#forget(ids);
+  }
+
+  /** Frees tensors if that is quickly done, and else leaves them to expire. */
+  async discard(ids: readonly string[]): Promise<void> {
+    this.#forget(ids);
+    await this.free(ids, { timeoutMs: LAST_CALL_TIMEOUT_MS }, 0).catch(() => {});
+  }
+
+  async close(): Promise<void> {
+    await this.discard([...this.#constantIds]);
+    this.connection.close();
+    this.#renewal.stop();
+  }
+
+  #forget(ids: readonly string[]): void {
+    for (const id of ids) {
+      this.#renewal.remove(id);
+      this.#constantIds.delete(id);
+    }
+  }
+}

@@ -1,0 +1,108 @@
+// Tensors to and from the wire. Views are made piece by piece, since Node 20 has none over 4 GiB.
+import { endianness } from "node:os";
+import { checkDType } from "./dtype";
+import { makeError } from "./errors";
+import type { Tensor as TensorMessage, Tensor__Output } from "./generated/gpuyard/v1/Tensor";
+import { allocateTensor, type Tensor } from "./tensor";
+
+const CHUNK_BYTES = 1024 * 1024;
+
+export function checkByteOrder(): void {
+  if (endianness() === "LE") return;
+  throw makeError("UNIMPLEMENTED", "BIG_ENDIAN", "this client needs a little-endian machine");
+}
+
+function bytesOf({ data }: Tensor, start: number, length: number): Uint8Array {
+  return new Uint8Array(data.buffer, data.byteOffset + start, length);
+}
+
+export function inlineTensor(name: string, tensor: Tensor): TensorMessage {
+  return {
+    name,
+    dtype: tensor.dtype,
+    shape: tensor.shape,
+    data: bytesOf(tensor, 0, tensor.data.byteLength),
+  };
+}
+
+export function streamedTensor(name: string, { dtype, shape }: Tensor): TensorMessage {
+  return { name, dtype, shape, streamed: true };
+}
+
+export function totalBytes(tensors: Iterable<Tensor>): number {
+  let total = 0;
+  for (const { data } of tensors) total += data.byteLength;
+  return total;
+}
+
+export function* chunksOf(tensors: Iterable<Tensor>): Generator<Uint8Array> {
+  for (const tensor of tensors) {
+    const size = tensor.data.byteLength;
+    for (let start = 0; start < size; start += CHUNK_BYTES) {
+      yield bytesOf(tensor, start, Math.min(CHUNK_BYTES, size - start));
+    }
+  }
+}
+
+export function badResponse(message: string): Error {
+  return makeError("INTERNAL", "BAD_RESPONSE", `the server's answer is malformed: ${message}`);
+}
+
+function allocateOutput({ name, dtype, shape }: Tensor__Output): Tensor {
+  try {
+    return allocateTensor({ dtype: checkDType(dtype), shape });
+  } catch (cause) {
+    if (!(cause instanceof RangeError)) throw cause;
+    const message = `Node.js cannot hold output "${name}", ${dtype}[${shape.join(", ")}]; keep it on the server, and fetch it in slices`;
+    throw makeError("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY", message, {
+      fields: { node: name },
+      cause,
+    });
+  }
+}
+
+/** A job's outputs, which fill as their chunks arrive. */
+export class Download {
+  readonly tensors = new Map<string, Tensor>();
+  /** The next to fill is last. */
+  readonly #unfilled: Tensor[] = [];
+  readonly #streamedBytes: number;
+  #receivedBytes = 0;
+  #offset = 0;
+
+  constructor(outputs: readonly Tensor__Output[]) {
+    for (const output of outputs) {
+      const tensor = allocateOutput(output);
+      const size = tensor.data.byteLength;
+      this.tensors.set(output.name, tensor);
+      if (size === 0) continue;
+      if (output.streamed) this.#unfilled.push(tensor);
+      else if (output.data?.length === size) bytesOf(tensor, 0, size).set(output.data);
+      else throw badResponse(`the bytes of "${output.name}" do not match its shape`);
+    }
+    this.#unfilled.reverse();
+    this.#streamedBytes = totalBytes(this.#unfilled);
+  }
+
+  get isComplete(): boolean {
+    return this.#unfilled.length === 0;
+  }
+
+  get fraction(): number {
+    return this.#receivedBytes / this.#streamedBytes;
+  }
+
+  add(chunk: Uint8Array): void {
+    const tensor = this.#unfilled.at(-1);
+    if (tensor === undefined || this.#offset + chunk.length > tensor.data.byteLength) {
+      throw badResponse("a chunk runs past the end of its tensor");
+    }
+    bytesOf(tensor, this.#offset, chunk.length).set(chunk);
+    this.#receivedBytes += chunk.length;
+    this.#offset += chunk.length;
+    if (this.#offset === tensor.data.byteLength) {
+      this.#unfilled.pop();
+      this.#offset = 0;
+    }
+  }
+}

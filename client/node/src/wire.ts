@@ -1,0 +1,65 @@
+// The API's methods, and its forms of errors and times.
+import type { ServiceError } from "@grpc/grpc-js";
+import { fromJSON, type MessageTypeDefinition } from "@grpc/proto-loader";
+import { codeName, type GpuyardError, makeError } from "./errors";
+import type { Duration, Duration__Output } from "./generated/google/protobuf/Duration";
+import type { DeviceServiceDefinition } from "./generated/gpuyard/v1/DeviceService";
+import type { ErrorInfo__Output } from "./generated/gpuyard/v1/ErrorInfo";
+import type { ErrorStatus__Output } from "./generated/gpuyard/v1/ErrorStatus";
+import type { JobServiceDefinition } from "./generated/gpuyard/v1/JobService";
+import type { TensorServiceDefinition } from "./generated/gpuyard/v1/TensorService";
+import { schema } from "./generated/schema";
+
+const definitions = fromJSON(schema, { longs: Number, defaults: true, oneofs: true });
+const definition = (name: string): unknown => definitions[`gpuyard.v1.${name}`];
+
+export const deviceService = definition("DeviceService") as DeviceServiceDefinition;
+export const jobService = definition("JobService") as JobServiceDefinition;
+export const tensorService = definition("TensorService") as TensorServiceDefinition;
+const errorStatus = definition("ErrorStatus") as MessageTypeDefinition<never, ErrorStatus__Output>;
+const errorInfo = definition("ErrorInfo") as MessageTypeDefinition<never, ErrorInfo__Output>;
+
+export function isServiceError(error: unknown): error is ServiceError {
+  return error instanceof Error && "metadata" in error && "details" in error && "code" in error;
+}
+
+function readErrorInfo(error: ServiceError): ErrorInfo__Output | undefined {
+  const [trailer] = error.metadata.get("grpc-status-details-bin");
+  if (!Buffer.isBuffer(trailer)) return undefined;
+  try {
+    const { details } = errorStatus.deserialize(trailer);
+    const detail = details.find(({ typeUrl }) => typeUrl.endsWith("/google.rpc.ErrorInfo"));
+    return detail && errorInfo.deserialize(detail.value);
+  } catch {
+    return undefined; // The code and the message are still worth reporting.
+  }
+}
+
+export function fromServiceError(error: ServiceError): GpuyardError {
+  const info = readErrorInfo(error);
+  return makeError(codeName(error.code), info?.reason ?? "", error.details, {
+    fields: info?.metadata,
+  });
+}
+
+// Ten thousand years, the most that a Duration holds.
+const MAX_DURATION_MS = 315_576_000_000_000;
+
+export function toDuration(milliseconds: number): Duration {
+  const held = Math.min(milliseconds, MAX_DURATION_MS);
+  return { seconds: Math.floor(held / 1000), nanos: Math.floor((held % 1000) * 1e6) };
+}
+
+/** Reads a Timestamp too. */
+export function toMilliseconds(time: Duration__Output | null): number {
+  return time === null ? 0 : time.seconds * 1000 + time.nanos / 1e6;
+}
+
+/** The pages of a list, given the call that fetches one. */
+export async function allPages<Page extends { nextPageToken: string }>(
+  fetchPage: (pageToken: string) => Promise<Page>,
+): Promise<Page[]> {
+  const pages = [await fetchPage("")];
+  for (let token; (token = pages.at(-1)?.nextPageToken);) pages.push(await fetchPage(token));
+  return pages;
+}

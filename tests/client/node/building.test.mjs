@@ -1,0 +1,103 @@
+// Making nodes. No server is needed.
+import assert from "node:assert/strict";
+import { createRequire } from "node:module";
+import { test } from "node:test";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import * as gy from "gpuyard";
+
+const x = (...shape) => gy.input("x", "float32", shape);
+
+test("import and require share one copy", () => {
+  const required = createRequire(import.meta.url)("gpuyard");
+  for (const name of Object.keys(required)) assert.equal(gy[name], required[name], name);
+  assert.equal(gy.device("/gpu:1", () => required.constant(1)).device, "/gpu:1");
+});
+
+test("shapes are inferred as far as they are known", () => {
+  for (const [node, shape] of [
+    [gy.add(x(null, 1, 3), x(4, null)), [null, 4, 3]],
+    [gy.add(x(0), x(1)), [0]],
+    [gy.add(gy.input("any", "float32"), 1), null],
+    [gy.matMul(x(5, 1, null, 3), x(7, null, 2)), [5, 7, null, 2]],
+    [gy.matMul(x(3), x(3)), []],
+    [gy.reshape(x(null, 6), [0, -1, 2]), [null, null, 2]],
+    [gy.slice(x(null, 6), [1, 1], [2, -1]), [null, 4]],
+    [gy.squeeze(x(null, 1)), null],
+    [gy.squeeze(x(null, 1), [0]), [1]],
+    [gy.unsqueeze(x(null), [-1, 0]), [1, null, 1]],
+  ]) {
+    assert.deepEqual(node.shape, shape);
+  }
+});
+
+test("mistakes are raised on the line that makes them", () => {
+  for (const [build, reason, message] of [
+    [() => gy.matMul(x(2, 3), x(2, 3)), "SHAPE_MISMATCH", /^MatMul: .*\[2, 3\] by \[2, 3\]/],
+    [() => gy.matMul(x(2, 1, 1), x(3, 1, 1)), "SHAPE_MISMATCH", /batch/],
+    [() => gy.matMul(x(2), 2), "SHAPE_MISMATCH", /scalar/],
+    [() => gy.add(x(2), x(3), { name: "total" }), "SHAPE_MISMATCH", /^Add "total": /],
+    [() => gy.add(x(2), new Float64Array(2)), "DTYPE_MISMATCH", /float32 and float64/],
+    [() => gy.add(gy.input("i", "int32"), 0.5), "INVALID_TENSOR", /whole numbers/],
+    [() => gy.add(x(2)), "INVALID_TENSOR", /not undefined/],
+    [() => gy.addN([]), "INVALID_GRAPH", /at least one/],
+    [() => gy.addN(x(2), x(2)), "INVALID_REQUEST", /in one list/],
+    [() => gy.reshape(x(2, 3), [4, -1]), "SHAPE_MISMATCH", /6 elements/],
+    [() => gy.reshape(x(2, 3), [-1, -1]), "SHAPE_MISMATCH", /only one/],
+    [() => gy.squeeze(x(2, 1), [0]), "SHAPE_MISMATCH", /not of size 1/],
+    [() => gy.unsqueeze(x(2), [2]), "SHAPE_MISMATCH", /out of range/],
+    [() => gy.slice(x(2), [0], [1], { steps: [0] }), "INVALID_GRAPH", /step/],
+    [() => gy.slice(x(2), [0.5], [1]), "INVALID_REQUEST", /whole numbers/],
+    [() => gy.input("x", "float32", [-1]), "INVALID_TENSOR", /null/],
+    [() => gy.randomUniform([1], { seed: 2 ** 53 }), "INVALID_TENSOR", /bigint/],
+    [() => gy.neg(x(1), { device: "/gpu:0" }), "INVALID_REQUEST", /unknown option 'device'/],
+  ]) {
+    assert.throws(build, {
+      code: "INVALID_ARGUMENT",
+      reason,
+      message,
+      site: /building\.test\.mjs:\d+:\d+$/,
+    });
+  }
+});
+
+test("plain numbers take the other operand's dtype", () => {
+  const wide = gy.input("wide", "float64");
+  for (const node of [gy.sub(1, wide), gy.div(wide, [1, 2]), gy.addN([1, wide, 2])]) {
+    assert.deepEqual(
+      new Set([node, ...node.inputs].map(({ dtype }) => dtype)),
+      new Set(["float64"]),
+    );
+  }
+});
+
+test("op functions can be passed to map and reduce", () => {
+  assert.deepEqual([x(2, 3), x(3, 4), x(4, 5)].map(gy.neg).reduce(gy.matMul).shape, [2, 5]);
+  assert.throws(() => [x(2), x(3)].reduce(gy.add), { site: /building\.test\.mjs/ });
+});
+
+test("the innermost scope wins, and ends with its function", () => {
+  const hint = () => gy.constant(1).device;
+  gy.device("/gpu:0", () => {
+    assert.equal(gy.device("/cpu:0", hint), "/cpu:0");
+    assert.equal(gy.device(null, hint), undefined);
+    assert.equal(gy.colocateWith(x(1), hint), undefined);
+    assert.throws(() => gy.device("/gpu:1", () => gy.addN([])));
+    assert.equal(hint(), "/gpu:0");
+  });
+  assert.equal(hint(), undefined);
+  assert.throws(() => gy.device("/gpu:0"), /must be a function/);
+  assert.throws(() => gy.device(0, hint), /device hint/);
+});
+
+test("scopes survive await, and do not leak between tasks", async () => {
+  const hints = Array.from({ length: 20 }, (_, index) => `/gpu:${index}`);
+  const tasks = hints.map((hint, index) =>
+    gy.device(hint, async () => {
+      for (let turn = 0; turn <= index % 3; turn++) await nextTurn();
+      return gy.constant(1).device;
+    }),
+  );
+  await nextTurn();
+  assert.equal(gy.constant(1).device, undefined);
+  assert.deepEqual(await Promise.all(tasks), hints);
+});

@@ -6,6 +6,7 @@ ones. So the classes are made at import from a descriptor set, in a pool that no
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from typing import Any, TypeAlias
 
@@ -71,9 +72,10 @@ def field_header(field_tag: bytes, size: int) -> bytes:
 
 
 def field(field_tag: bytes, content: bytes) -> bytes:
-    return b"".join((field_tag, _varint(len(content)), content))
+    return field_tag + _varint(len(content)) + content
 
 
+@functools.lru_cache(maxsize=1024)
 def _varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:

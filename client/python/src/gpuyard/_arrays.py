@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import _api
 from ._errors import Error, FailedPreconditionError, InvalidArgumentError
 
 Array: TypeAlias = NDArray[Any]
@@ -125,8 +128,22 @@ def _not_an_array(value: object, cause: str) -> Error:
     )
 
 
-def wire_bytes(array: Array) -> bytes:
-    return array.astype(wire_dtype(dtype_of(array)), copy=False).tobytes()
+def inline_tensor(tag: bytes, name: str, array: Array) -> bytes:
+    """A field that holds a Tensor message, elements and all."""
+    header, conversion = _inline_header(tag, name, array.dtype, array.shape)
+    return header + (array if conversion is None else array.astype(conversion)).tobytes()
+
+
+@functools.lru_cache(maxsize=1024)
+def _inline_header(
+    tag: bytes, name: str, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> tuple[bytes, np.dtype[Any] | None]:
+    """All that comes before the elements, and the dtype to convert them to, if any."""
+    type_name, size = dtype_name(dtype), math.prod(shape) * dtype.itemsize
+    fields = _api.messages.Tensor(name=name, dtype=type_name, shape=shape).SerializeToString()
+    fields += _api.field_header(_api.tag("Tensor", "data"), size)
+    header = _api.field_header(tag, len(fields) + size) + fields
+    return header, None if dtype == wire_dtype(type_name) else wire_dtype(type_name)
 
 
 def byte_view(array: Array) -> memoryview:

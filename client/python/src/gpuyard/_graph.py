@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 from google.protobuf import json_format
 
 from . import _api, _ops
-from ._api import Message, messages
-from ._arrays import Array
+from ._api import messages
+from ._arrays import Array, inline_tensor
 from ._errors import Error, InvalidArgumentError, Location, NotFoundError
 from ._node import Node
 
@@ -23,6 +23,7 @@ _INLINE_CONSTANTS_BYTES = 32 << 20
 _MESSAGE_BYTES = 256 << 20
 
 _NODES = _api.tag("Graph", "nodes")
+_VALUE = _api.tag("Node", "value")
 
 
 class LargeConstant(NamedTuple):
@@ -185,7 +186,7 @@ def _compile(outputs: dict[str, Node]) -> Graph:
     parts, large = [], []
     room = _INLINE_CONSTANTS_BYTES
     for node in nodes:
-        name, attributes = names[node], node._attributes
+        name, settings = names[node], node._attributes
         graph._locations[name] = node._location
         message = messages.Node(
             name=name, op=node._op, inputs=[names[source] for source in node._inputs]
@@ -199,21 +200,15 @@ def _compile(outputs: dict[str, Node]) -> Graph:
         elif node._value is not None:
             if node._value.nbytes < min(_LARGE_CONSTANT_BYTES, room + 1):
                 room -= node._value.nbytes
-                _fill(message.value, node._dtype, node._value)
+                settings = inline_tensor(_VALUE, "", node._value)
             else:
-                attributes = _ops.attributes(dtype=node._dtype, shape=node._shape)
+                settings = _ops.attributes(dtype=node._dtype, shape=node._shape)
                 large.append(node)
-        parts.append(_api.field(_NODES, message.SerializeToString() + attributes))
+        parts.append(_api.field(_NODES, message.SerializeToString() + settings))
     parts.append(messages.Graph(outputs=graph._outputs.values()).SerializeToString())
     if large:
         graph._constants = {names[node]: found for node, found in _needed(large, outputs).items()}
     return graph._seal(b"".join(parts))
-
-
-def _fill(tensor: Message, dtype: str, value: Array) -> None:
-    tensor.dtype = dtype
-    tensor.shape.extend(value.shape)
-    tensor.data = value.tobytes()
 
 
 def _needed(constants: list[Node], outputs: dict[str, Node]) -> dict[Node, LargeConstant]:

@@ -6,7 +6,6 @@ pieces: encodings that follow one another merge into one message.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
@@ -54,7 +53,6 @@ _COPY_STEP_BYTES = 64 << 20
 GRAPH = _api.tag("RunRequest", "graph")
 _REQUEST_ID = _api.tag("RunRequest", "request_id")
 _INPUTS = _api.tag("RunRequest", "inputs")
-_DATA = _api.tag("Tensor", "data")
 _ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
 _QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
 
@@ -98,21 +96,6 @@ def _encode_input(tensor: Message) -> bytes:
 def _described(name: str, array: Array, **content: object) -> bytes:
     dtype = _arrays.dtype_of(array)
     return _encode_input(messages.Tensor(name=name, dtype=dtype, shape=array.shape, **content))
-
-
-@functools.lru_cache(maxsize=1024)
-def _inline_header(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bool]:
-    """All of an inline input but its elements, and whether they are in the wire's byte order."""
-    type_name, size = _arrays.dtype_name(dtype), math.prod(shape) * dtype.itemsize
-    fields = messages.Tensor(name=name, dtype=type_name, shape=shape).SerializeToString()
-    fields += _api.field_header(_DATA, size)
-    header = _api.field_header(_INPUTS, len(fields) + size) + fields
-    return header, dtype == _arrays.wire_dtype(type_name)
-
-
-def _inline(name: str, array: Array) -> bytes:
-    header, in_order = _inline_header(name, array.dtype, array.shape)
-    return header + (array.tobytes() if in_order else _arrays.wire_bytes(array))
 
 
 class Job:
@@ -172,7 +155,7 @@ class Job:
         size = value.nbytes
         if size < _SHARED_FROM_BYTES and self._inline_bytes + size <= _MOST_INLINE_BYTES:
             self._inline_bytes += size
-            self._parts.append(_inline(name, value))
+            self._parts.append(_arrays.inline_tensor(_INPUTS, name, value))
         else:
             self._bulk.append((name, value))
 
@@ -256,7 +239,7 @@ class Job:
                 if self._listener is not None and total > _COPY_STEP_BYTES:
                     self._listener(moved("uploading", done, total))
         if self._inline_bytes + sum(array.nbytes for _, array in rest) <= _MOST_INLINE_BYTES:
-            parts += [_inline(name, array) for name, array in rest]
+            parts += [_arrays.inline_tensor(_INPUTS, name, array) for name, array in rest]
             return []
         parts += [_described(name, array, streamed=True) for name, array in rest]
         return [array for _, array in rest]

@@ -51,13 +51,23 @@ def constant(value: Value, dtype: DTypeLike | None = None, *, name: str | None =
             "a resident tensor enters a graph through gy.input(...) and `inputs`", "INVALID_GRAPH"
         )
     type_name = None if dtype is None else _arrays.dtype_name(dtype)
-    if isinstance(value, np.ndarray) and type_name and value.dtype.kind in "iubf":
+    # A float zero is left out because the cache would take -0.0 for 0.0.
+    if type(value) is int or (type(value) is float and value != 0):
+        array = _number(value, type_name)
+    else:
+        array = _snapshot(value, type_name)
+    return Node("Constant", (), _arrays.dtype_of(array), array.shape, name, value=array)
+
+
+def _snapshot(value: Value, dtype: str | None) -> _arrays.Array:
+    if isinstance(value, np.ndarray) and dtype and value.dtype.kind in "iubf":
         array = value
     else:
-        array = _arrays.to_array(value, type_name)
-    type_name = type_name or _arrays.dtype_of(array)
-    array = np.array(_arrays.convert(array, type_name), order="C")
-    return Node("Constant", (), type_name, array.shape, name, value=array)
+        array = _arrays.to_array(value, dtype)
+    return np.array(_arrays.convert(array, dtype or _arrays.dtype_of(array)), order="C")
+
+
+_number = functools.lru_cache(maxsize=1024, typed=True)(_snapshot)
 
 
 def random_uniform(

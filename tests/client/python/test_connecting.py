@@ -1,0 +1,178 @@
+"""Finding a server, starting one, losing one and finding it again."""
+
+import contextlib
+import socket
+import sys
+from pathlib import Path
+
+import gpuyard as gy
+import numpy as np
+import pytest
+from client.python.support import Forwarder, doubling, eventually, random_array
+from harness import BIN, ROOT, Server
+
+from client.python import support
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_an_unreachable_server_is_an_error_that_names_it(listening):
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        if listening:
+            port.listen()
+        address = f"127.0.0.1:{port.getsockname()[1]}"
+        with pytest.raises(gy.UnavailableError, match=f"{address}.*gpuyard-server") as caught:
+            gy.connect(address, connect_timeout=0.2)
+    assert caught.value.reason == "SERVER_UNREACHABLE"
+
+
+@pytest.mark.parametrize("form", ["http://{}", "{}/", "{}00000", " {}", "unix:"])
+def test_malformed_addresses(server, form):
+    with pytest.raises(gy.InvalidArgumentError, match="host:port"):
+        gy.connect(form.format(server.address))
+
+
+def test_the_default_address():
+    support.need_network_namespace()
+    script = """if True:
+        import fcntl, socket, struct, gpuyard as gy, harness
+        SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+        fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+        with harness.Server(listen="127.0.0.1:7460"), gy.connect() as pool:
+            print(pool.address, len(pool.devices()))
+    """
+    output = support.python(
+        "-c", script, address="", prefix=support.NEW_NETWORK, cwd=ROOT / "tests"
+    )
+    assert output == "127.0.0.1:7460 1\n"
+
+
+def is_gone(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    return True
+
+
+def test_a_private_server_takes_flags_and_stops_with_its_pool():
+    with gy.local(emulate_gpus=3, emulated_gpu_memory=64 << 20, gpus=[]) as pool:
+        assert [gpu.memory_total_bytes for gpu in pool.devices("GPU")] == [64 << 20] * 3
+        assert pool.run(doubling(), {"x": 2})["y"] == 4
+        assert pool.server_version == gy.__version__
+        worker = support.cpu(pool).worker_pid
+    eventually(lambda: is_gone(worker))
+
+
+def test_a_private_server_stops_when_its_pool_is_forgotten():
+    pool = gy.local()
+    pool.run(doubling(), {"x": 2})
+    worker = support.cpu(pool).worker_pid
+    with pytest.warns(ResourceWarning):
+        del pool
+    eventually(lambda: is_gone(worker))
+
+
+def test_a_private_server_survives_ctrl_c_and_stops_when_its_client_dies():
+    script = """if True:
+        import gpuyard as gy, os, signal
+        pool = gy.local()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        os.killpg(0, signal.SIGINT)
+        pool.run({"y": gy.input("x") + 1}, {"x": 1})
+        print(pool.devices("CPU")[0].worker_pid, flush=True)
+        os._exit(0)
+    """
+    worker = int(support.python("-c", script, address="", start_new_session=True))
+    eventually(lambda: is_gone(worker))
+
+
+def test_a_private_server_that_cannot_start_says_why():
+    with pytest.raises(gy.FailedPreconditionError, match=r"did not start.*host-memory"):
+        gy.local(host_memory="plenty")
+
+
+def test_the_server_program_is_looked_for_in_three_places(monkeypatch, tmp_path):
+    monkeypatch.setenv("GPUYARD_SERVER", str(tmp_path / "typo"))
+    with pytest.raises(gy.NotFoundError, match="typo"):
+        gy.local()
+    monkeypatch.delenv("GPUYARD_SERVER")
+    for python_folder, path in ((BIN, tmp_path), (tmp_path, BIN), (tmp_path, tmp_path)):
+        monkeypatch.setattr(sys, "executable", str(python_folder / "python"))
+        monkeypatch.setenv("PATH", str(path))
+        if BIN in (python_folder, path):
+            gy.local().close()
+    with pytest.raises(gy.NotFoundError, match="make build") as caught:
+        gy.local()
+    assert caught.value.reason == "SERVER_NOT_INSTALLED"
+
+
+def test_a_forked_child_is_refused_and_leaves_its_parent_alone(server):
+    script = """if True:
+        import gpuyard as gy, os
+        pool = gy.connect()
+        tensor = pool.put([7])
+        if os.fork() == 0:
+            try:
+                pool.devices()
+            except gy.Error as error:
+                print(error.reason, flush=True)
+            pool.close()
+            os._exit(0)
+        os.wait()
+        print(tensor.numpy())
+    """
+    # gRPC's own fork handlers vary from release to release.
+    env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
+    assert support.python("-c", script, address=server.address, env=env) == "POOL_FORKED\n[7.]\n"
+
+
+@pytest.mark.parametrize("local", [True, False], ids=["local", "anonymous"])
+@pytest.mark.parametrize("rows", [1, 1000], ids=["small", "large"])
+def test_a_prepared_graph_recovers_from_a_restart(tmp_path, local, rows):
+    if not local:
+        support.need_network_namespace()
+    place = {"listen": f"unix:{tmp_path}/s", "prefix": () if local else support.NEW_NETWORK}
+    weights, x = random_array(300, 300), random_array(rows, 300)
+    with Server(**place) as first, gy.connect(first.address, connect_timeout=60) as pool:
+        step = pool.prepare({"y": gy.input("x") @ weights @ weights.T})
+        user, lost = pool.user, pool.put(x)
+        first.kill()
+        futures = [step.run_future({"x": x}) for _ in range(4)]
+        with Server(**place):
+            for future in futures:
+                np.testing.assert_allclose(future.result()["y"], x @ weights @ weights.T, rtol=1e-4)
+            assert (pool.user, len(pool.tensors())) == (user, 2)
+            with pytest.raises(gy.NotFoundError):
+                step({"x": lost})
+
+
+def test_a_job_and_a_watch_carry_on_over_a_restart():
+    with Server() as first, gy.connect(first.address, connect_timeout=60) as pool:
+        watch = pool.watch_devices("GPU")
+        assert next(watch) == []
+        with support.frozen_cpu(pool):
+            future = pool.run_future(doubling(), {"x": 2})
+            eventually(lambda: support.cpu(pool).jobs)
+            first.kill()
+        with Server("--emulate-gpus", 1, listen=first.address):
+            assert future.result()["y"] == 4
+            assert len(next(watch)) == 1
+
+
+def test_a_server_that_stays_away_is_an_error(tmp_path):
+    with Server(listen=f"unix:{tmp_path}/s") as server:
+        pool = gy.connect(server.address, connect_timeout=1)
+    with pool:
+        with pytest.raises(gy.DeadlineExceededError):
+            pool.devices(timeout=0.01)
+        with pytest.raises(gy.UnavailableError, match=str(tmp_path)):
+            pool.devices()
+
+
+def test_a_lost_session_is_opened_again(server):
+    array = random_array(1 << 20)
+    with Forwarder(server.address) as link, gy.connect(link.address) as pool:
+        user = pool.user
+        pool._connection._session.close()
+        assert np.array_equal(support.echo(pool, array), array)
+        assert pool.user == user
+        assert link.sent < array.nbytes

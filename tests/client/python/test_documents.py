@@ -1,0 +1,39 @@
+"""The examples, and the code in the documents."""
+
+import re
+
+import numpy as np
+import pytest
+from client.python.support import python
+from harness import ROOT
+
+
+def test_two_towers(server):
+    output = python(ROOT / "examples/python/two_towers.py", address=server.address)
+    assert output.startswith("[[ 44.  56.]\n [ 98. 128.]]\n")
+    assert re.findall(r"MatMul +(\S+)", output) == ["/device:GPU:0", "/device:GPU:1"]
+
+
+def test_matrix_powers(server):
+    output = python(ROOT / "examples/python/matrix_powers.py", 64, address=server.address)
+    random = np.random.default_rng(0)
+    matrices = [random.random((64, 64), dtype=np.float32).astype(float) for _ in "AB"]
+    expected = sum(np.linalg.matrix_power(matrix, 11) for matrix in matrices)[0, 0]
+    values, devices = zip(*re.findall(r"= (\S+), .* on (.*)", output), strict=True)
+    assert [float(value) for value in values] == pytest.approx([expected] * 3, rel=1e-5)
+    assert devices[:2] == ("/device:GPU:0", "/device:GPU:0, /device:GPU:1")
+
+
+@pytest.mark.parametrize("document", ["docs/python.md", "README.md"])
+def test_a_documents_python_blocks_run_in_order(own_server, tmp_path, document):
+    lines, language = [], None
+    for line in (ROOT / document).read_text().splitlines():
+        if line.startswith("```"):
+            language = line.removeprefix("```") if language is None else None
+            assert language in (None, "python") or document == "README.md", "an untested block"
+        # Blank lines keep a traceback's numbers those of the document.
+        lines.append(line if language == "python" and not line.startswith("```") else "")
+    assert any(lines)
+    script = tmp_path / "blocks.py"
+    script.write_text("\n".join(lines).replace("127.0.0.1:7460", own_server.address))
+    python(script, address=own_server.address, cwd=ROOT)

@@ -1,0 +1,4 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+
+add_subdirectory(cpp)
+add_subdirectory(cli)

@@ -1,0 +1,161 @@
+// gpuyard run, and gpuyard plan
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/json_output.h"
+#include "client/cli/output_files.h"
+#include "client/cli/progress_bar.h"
+#include "client/cli/session.h"
+#include "client/cpp/elements.h"
+#include "client/cpp/terminal_text.h"
+#include "common/npy.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+#include "gpuyard/print.h"
+
+namespace gpuyard::cli {
+namespace {
+
+using internal::Printable;
+using internal::Table;
+
+// `read` gives a Tensor or a TensorType.
+template <typename Value>
+absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags,
+                                  absl::StatusOr<Value> (*read)(const std::filesystem::path&)) {
+  Inputs inputs;
+  for (const auto& [name, file] : flags.inputs) {
+    ASSIGN_OR_RETURN(inputs[name], read(file));
+  }
+  return inputs;
+}
+
+RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
+  return {.default_device = flags.device,
+          .soft_placement = flags.soft,
+          .timeout = common.timeout,
+          .stop = StopOnInterrupt()};
+}
+
+// The server knows nothing of flags and files.
+absl::Status Advise(const absl::Status& error, const JobFlags& flags) {
+  const std::string reason = ErrorReason(error);
+  const std::string node = ErrorField(error, "node");
+  std::string advice;
+  if (reason == "MISSING_INPUT") {
+    advice = absl::StrCat("use --input ", node, "=FILE.npy");
+  } else if (absl::IsInvalidArgument(error) && reason != "INVALID_DEVICE" &&
+             flags.inputs.contains(node)) {
+    advice = absl::StrCat("from --input ", node, "=", flags.inputs.at(node));
+  } else if (!flags.soft && (reason == "DEVICE_NOT_FOUND" || reason == "DEVICE_UNUSABLE")) {
+    advice = "--soft lets it move";
+  } else {
+    return error;
+  }
+  return MakeError(error.code(), reason, absl::StrCat(error.message(), " (", advice, ")"),
+                   ErrorFields(error));
+}
+
+absl::StatusOr<Result> RunWithProgress(const Pool& pool, const Graph& graph, const Inputs& inputs,
+                                       RunOptions options) {
+  ProgressBar bar;
+  options.on_progress = [&](const Progress& progress) { bar.Update(progress); };
+  return pool.Run(graph, inputs, options);
+}
+
+// Copies and memory name a device without saying if it is emulated.
+std::string DeviceLabel(const Report& report, const std::string& device) {
+  const auto entry = std::ranges::find(report.placement, device, &Placement::device);
+  return entry != report.placement.end() && entry->emulated ? device + " (emulated)" : device;
+}
+
+void PrintPlacement(const Report& report) {
+  std::cout << report.placement << '\n';
+  if (report.copies.empty()) return;
+  Table copies({"COPY OF", "FROM", "TO", "SIZE"});
+  for (const Copy& copy : report.copies) {
+    copies.AddRow({copy.node, DeviceLabel(report, copy.source),
+                   DeviceLabel(report, copy.destination), BytesText(copy.size_bytes)});
+  }
+  std::cout << copies << '\n';
+}
+
+void PrintResult(const Result& result, const std::vector<std::string>& names,
+                 const std::map<std::string, std::string>& files) {
+  constexpr int64_t kMaxValuesBesideFile = 64;
+  for (const std::string& name : names) {
+    const Tensor& tensor = result.outputs.at(name);
+    const auto file = files.find(name);
+    std::cout << Printable(name) << ": " << TypeText(tensor.type());
+    if (file != files.end()) std::cout << ", saved as " << Printable(file->second);
+    std::cout << '\n';
+    if (file == files.end() || internal::CountLeaves(tensor.shape()) <= kMaxValuesBesideFile) {
+      std::cout << tensor << '\n';
+    }
+  }
+  std::cout << "Ran in " << SecondsText(result.run_seconds);
+  if (result.wait_seconds >= 0.1)
+    std::cout << ", after waiting " << SecondsText(result.wait_seconds);
+  std::cout << ".\n";
+}
+
+void PrintPlan(const Plan& plan, const std::vector<std::string>& names) {
+  PrintPlacement(plan);
+  Table memory({"MEMORY", "PEAK"});
+  for (const MemoryUse& use : plan.memory) {
+    memory.AddRow({DeviceLabel(plan, use.device), BytesText(use.peak_bytes)});
+  }
+  if (!plan.memory.empty()) std::cout << memory << '\n';
+  for (const std::string& name : names) {
+    std::cout << Printable(name) << ": " << TypeText(plan.outputs.at(name)) << '\n';
+  }
+  std::cout << "Predicted to take " << SecondsText(plan.predicted_seconds) << ".\n";
+}
+
+}  // namespace
+
+absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
+  ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
+  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  if (!flags.output_dir.empty()) RETURN_IF_ERROR(PrepareOutputFolder(flags.output_dir));
+
+  const absl::StatusOr<Result> result =
+      RunWithProgress(pool, graph, inputs, Options(common, flags));
+  if (!result.ok()) return Advise(result.status(), flags);
+  for (const std::string& warning : result->warnings) Say("warning", warning);
+
+  std::map<std::string, std::string> files;
+  if (!flags.output_dir.empty()) {
+    ASSIGN_OR_RETURN(files, SaveOutputs(flags.output_dir, result->outputs, StopOnInterrupt()));
+  }
+  if (common.json) {
+    std::cout << ResultJson(*result, graph.output_names(), files) << '\n';
+  } else {
+    if (flags.log_placement) PrintPlacement(*result);
+    PrintResult(*result, graph.output_names(), files);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
+  ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
+  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpyType));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const absl::StatusOr<Plan> plan = pool.Plan(graph, inputs, Options(common, flags));
+  if (!plan.ok()) return Advise(plan.status(), flags);
+  for (const std::string& warning : plan->warnings) Say("warning", warning);
+  if (common.json) {
+    std::cout << PlanJson(*plan, graph.output_names()) << '\n';
+  } else {
+    PrintPlan(*plan, graph.output_names());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace gpuyard::cli

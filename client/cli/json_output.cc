@@ -1,0 +1,150 @@
+#include "client/cli/json_output.h"
+
+#include <absl/time/time.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "client/cpp/elements.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int64_t kMaxListedValues = 1024;
+
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+// What a JSON number cannot hold is a string, as in graph files.
+Json ElementJson(const internal::Element& element) {
+  if (const bool* truth = std::get_if<bool>(&element)) return *truth;
+  const double number = std::visit([](auto value) { return static_cast<double>(value); }, element);
+  if (const int64_t* integer = std::get_if<int64_t>(&element)) {
+    return std::abs(number) < 0x1p53 ? Json(*integer) : Json(std::to_string(*integer));
+  }
+  if (std::isfinite(number)) return number;
+  return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
+}
+
+Json ValueJson(const Tensor& tensor, size_t axis, int64_t index) {
+  if (axis == tensor.shape().size()) return ElementJson(internal::ElementAt(tensor, index));
+  const int64_t size = tensor.shape()[axis];
+  Json list = Json::array();
+  for (int64_t i = 0; i < size; ++i) list.push_back(ValueJson(tensor, axis + 1, index * size + i));
+  return list;
+}
+
+Json TypeJson(const std::string& name, const TensorType& type) {
+  return {{"name", name}, {"dtype", DTypeName(type.dtype)}, {"shape", type.shape}};
+}
+
+Json ReportJson(Json outputs, const Report& report) {
+  Json placement = Json::array();
+  for (const Placement& entry : report.placement) {
+    placement.push_back({{"node", entry.node},
+                         {"op", entry.op},
+                         {"device", entry.device},
+                         {"reason", entry.reason},
+                         {"rule", entry.rule},
+                         {"emulated", entry.emulated}});
+  }
+  Json copies = Json::array();
+  for (const Copy& copy : report.copies) {
+    copies.push_back({{"node", copy.node},
+                      {"source", copy.source},
+                      {"destination", copy.destination},
+                      {"size_bytes", copy.size_bytes}});
+  }
+  Json memory = Json::array();
+  for (const MemoryUse& use : report.memory) {
+    memory.push_back({{"device", use.device}, {"peak_bytes", use.peak_bytes}});
+  }
+  return {{"outputs", std::move(outputs)}, {"placement", std::move(placement)},
+          {"warnings", report.warnings},   {"copies", std::move(copies)},
+          {"memory", std::move(memory)},   {"predicted_seconds", report.predicted_seconds}};
+}
+
+}  // namespace
+
+std::string DevicesJson(const DeviceList& list) {
+  Json devices = Json::array();
+  for (const Device& device : list.devices) {
+    devices.push_back({{"name", device.name},
+                       {"type", device.type},
+                       {"uuid", device.uuid},
+                       {"model", device.model},
+                       {"state", device.state},
+                       {"state_cause", device.state_cause},
+                       {"emulated", device.emulated},
+                       {"memory_total_bytes", device.memory_total_bytes},
+                       {"memory_live_bytes", device.memory_live_bytes},
+                       {"memory_cached_bytes", device.memory_cached_bytes},
+                       {"jobs", device.jobs},
+                       {"queued_seconds", device.queued_seconds},
+                       {"worker_pid", device.worker_pid},
+                       {"pci_id", device.pci_id},
+                       {"compute_capability", device.compute_capability},
+                       {"peers", device.peers},
+                       {"cores", device.cores},
+                       {"vector_instructions", device.vector_instructions}});
+  }
+  return Dump({{"devices", std::move(devices)}, {"notes", list.notes}});
+}
+
+std::string ResultJson(const Result& result, const std::vector<std::string>& names,
+                       const std::map<std::string, std::string>& files) {
+  Json outputs = Json::array();
+  for (const std::string& name : names) {
+    const Tensor& tensor = result.outputs.at(name);
+    Json output = TypeJson(name, tensor.type());
+    if (files.contains(name)) output["file"] = files.at(name);
+    if (internal::CountLeaves(tensor.shape()) <= kMaxListedValues) {
+      output["value"] = ValueJson(tensor, 0, 0);
+    }
+    outputs.push_back(std::move(output));
+  }
+  Json json = ReportJson(std::move(outputs), result);
+  json["job_id"] = result.job_id;
+  json["wait_seconds"] = result.wait_seconds;
+  json["run_seconds"] = result.run_seconds;
+  return Dump(json);
+}
+
+std::string PlanJson(const Plan& plan, const std::vector<std::string>& names) {
+  Json outputs = Json::array();
+  for (const std::string& name : names) outputs.push_back(TypeJson(name, plan.outputs.at(name)));
+  return Dump(ReportJson(std::move(outputs), plan));
+}
+
+std::string TensorsJson(const std::vector<ResidentTensor>& tensors,
+                        const std::set<std::string>& emulated_devices) {
+  Json list = Json::array();
+  for (const ResidentTensor& tensor : tensors) {
+    Json entry = TypeJson(tensor.name(), tensor.type());
+    entry["id"] = tensor.id();
+    entry["device"] = tensor.device();
+    entry["emulated"] = emulated_devices.contains(tensor.device());
+    entry["size_bytes"] = ByteSize(tensor.type());
+    entry["owner"] = tensor.owner();
+    entry["expire_time"] = absl::FormatTime(
+        "%Y-%m-%dT%H:%M:%SZ", absl::FromChrono(tensor.expire_time()), absl::UTCTimeZone());
+    list.push_back(std::move(entry));
+  }
+  return Dump({{"tensors", std::move(list)}});
+}
+
+std::string FreedJson(const std::vector<std::string>& ids) { return Dump({{"freed", ids}}); }
+
+std::string ErrorJson(const absl::Status& error) {
+  return Dump({{"error",
+                {{"code", absl::StatusCodeToString(error.code())},
+                 {"reason", ErrorReason(error)},
+                 {"message", error.message()},
+                 {"fields", ErrorFields(error)}}}});
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,26 @@
+// What --json prints. Scripts depend on these shapes: add fields, but never change one.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gpuyard/device.h"
+#include "gpuyard/job.h"
+
+namespace gpuyard::cli {
+
+// Each is one line of ASCII. `names` orders the outputs, and `files` says where they were saved.
+std::string DevicesJson(const DeviceList& list);
+std::string ResultJson(const Result& result, const std::vector<std::string>& names,
+                       const std::map<std::string, std::string>& files);
+std::string PlanJson(const Plan& plan, const std::vector<std::string>& names);
+std::string TensorsJson(const std::vector<ResidentTensor>& tensors,
+                        const std::set<std::string>& emulated_devices);
+std::string FreedJson(const std::vector<std::string>& ids);
+std::string ErrorJson(const absl::Status& error);
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,95 @@
+#include "client/cli/output_files.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <set>
+
+#include "client/cli/session.h"
+#include "client/cpp/elements.h"
+#include "client/cpp/terminal_text.h"
+#include "common/npy.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuyard::cli {
+namespace {
+
+// Leaves room for a number and ".npy" in the 255 bytes that file systems allow.
+constexpr size_t kMaxStemBytes = 240;
+
+// No two names give the same text, since '%' is escaped too.
+std::string EscapeName(std::string_view name) {
+  const bool printable = internal::IsPrintable(name);
+  std::string stem;
+  for (const unsigned char byte : name) {
+    const bool plain = printable || (byte >= ' ' && byte <= '~');
+    if (plain && byte != '/' && byte != '\\' && byte != '%') {
+      stem += static_cast<char>(byte);
+    } else {
+      absl::StrAppendFormat(&stem, "%%%02X", byte);
+    }
+  }
+  return stem;
+}
+
+// No escaped name contains "%~".
+std::string Numbered(const std::string& stem, size_t number) {
+  return absl::StrCat(Abbreviate(stem, kMaxStemBytes), "%~", number);
+}
+
+// 0 if there is no such file.
+ino_t Inode(const std::filesystem::path& path) {
+  struct stat file{};
+  return lstat(path.c_str(), &file) == 0 ? file.st_ino : 0;
+}
+
+absl::StatusOr<Tensor> WidenToFloat32(const Tensor& tensor) {
+  ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate({DType::kFloat32, tensor.shape()}));
+  int64_t index = 0;
+  for (float& value : wide.mutable_values<float>()) {
+    value = std::get<float>(internal::ElementAt(tensor, index++));
+  }
+  return wide;
+}
+
+}  // namespace
+
+absl::Status PrepareOutputFolder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(error ? error.value() : errno,
+                             absl::StrCat("cannot use --output-dir ", folder.string()));
+}
+
+absl::StatusOr<std::map<std::string, std::string>> SaveOutputs(
+    const std::filesystem::path& folder, const std::map<std::string, Tensor>& outputs,
+    const std::stop_token& stop) {
+  std::map<std::string, std::string> paths;
+  std::set<ino_t> written;
+  for (auto [name, tensor] : outputs) {
+    if (stop.stop_requested())
+      return absl::CancelledError("cancelled before all outputs were saved");
+    const std::string stem = EscapeName(name);
+    std::filesystem::path path = folder / (stem + ".npy");
+    // Some file systems take "a" and "A" for one name.
+    if (stem.size() > kMaxStemBytes || written.contains(Inode(path))) {
+      path = folder / (Numbered(stem, paths.size()) + ".npy");
+    }
+    if (tensor.dtype() == DType::kBFloat16) {
+      Say("warning",
+          absl::StrCat(".npy has no bfloat16, so ", Quote(name), " is saved as float32"));
+      ASSIGN_OR_RETURN(tensor, WidenToFloat32(tensor));
+    }
+    RETURN_IF_ERROR(WriteNpy(path, tensor));
+    if (const ino_t inode = Inode(path); inode != 0) written.insert(inode);
+    paths[name] = path.string();
+  }
+  return paths;
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,90 @@
+// gpuyard tensors, and gpuyard tensors free
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <iostream>
+#include <set>
+
+#include "client/cli/commands.h"
+#include "client/cli/json_output.h"
+#include "client/cli/session.h"
+#include "client/cpp/terminal_text.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::cli {
+namespace {
+
+std::string TimeLeft(const ResidentTensor& tensor) {
+  const double seconds = Seconds(tensor.expire_time() - std::chrono::system_clock::now()).count();
+  if (seconds < 120) return absl::StrFormat("%.0f s", std::max(seconds, 0.0));
+  if (seconds < 2 * 3600) return absl::StrFormat("%.0f min", seconds / 60);
+  if (seconds < 48 * 3600) return absl::StrFormat("%.0f h", seconds / 3600);
+  return absl::StrFormat("%.0f days", seconds / (24 * 3600));
+}
+
+void PrintTable(const std::vector<ResidentTensor>& tensors, const std::set<std::string>& emulated) {
+  internal::Table table({"ID", "NAME", "TYPE", "SIZE", "DEVICE", "EXPIRES IN"});
+  for (const ResidentTensor& tensor : tensors) {
+    table.AddRow({tensor.id(), tensor.name(), TypeText(tensor.type()),
+                  BytesText(ByteSize(tensor.type())),
+                  tensor.device() + (emulated.contains(tensor.device()) ? " (emulated)" : ""),
+                  TimeLeft(tensor)});
+  }
+  std::cout << (tensors.empty() ? "You have no resident tensors.\n" : "") << table;
+}
+
+}  // namespace
+
+absl::Status ListTensors(const CommonFlags& common) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const CallOptions options{common.timeout, StopOnInterrupt()};
+  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, pool.Tensors(options));
+  ASSIGN_OR_RETURN(const DeviceList gpus, pool.Devices("GPU", options));
+  std::set<std::string> emulated;
+  for (const Device& gpu : gpus.devices) {
+    if (gpu.emulated) emulated.insert(gpu.name);
+  }
+  if (common.json) {
+    std::cout << TensorsJson(tensors, emulated) << '\n';
+  } else {
+    PrintTable(tensors, emulated);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::string>& names_or_ids) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const CallOptions options{common.timeout, StopOnInterrupt()};
+  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, pool.Tensors(options));
+  // All are found before any is freed, so that a slip frees nothing.
+  std::map<std::string, ResidentTensor> chosen;
+  for (const std::string& wanted : names_or_ids) {
+    auto found = std::ranges::find(tensors, wanted, &ResidentTensor::id);
+    if (found == tensors.end() && !wanted.empty()) {
+      found = std::ranges::find(tensors, wanted, &ResidentTensor::name);
+    }
+    if (found == tensors.end()) {
+      return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND",
+                       absl::StrCat("you have no tensor with the name or id ", Quote(wanted),
+                                    ", so nothing was freed; `gpuyard tensors` lists them"),
+                       {{"tensor", wanted}});
+    }
+    chosen.emplace(found->id(), *found);
+  }
+  std::vector<std::string> freed;
+  for (const auto& [id, tensor] : chosen) {
+    RETURN_IF_ERROR(tensor.Free(options));
+    freed.push_back(id);
+    if (common.json) continue;
+    std::cout << "Freed " << internal::Printable(tensor.name().empty() ? id : tensor.name()) << " ("
+              << BytesText(ByteSize(tensor.type())) << ").\n";
+  }
+  if (common.json) std::cout << FreedJson(freed) << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,25 @@
+add_library(gpuyard_client STATIC
+  address.cc call.cc channel.cc connection.cc elements.cc graph.cc graph_file.cc graph_outline.cc
+  jobs.cc local_session.cc messages.cc node.cc pool.cc prepared_graph.cc print.cc private_server.cc
+  residents.cc tensor_keeper.cc terminal_text.cc transfer.cc)
+add_library(gpuyard::client ALIAS gpuyard_client)
+target_include_directories(gpuyard_client PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_link_libraries(gpuyard_client
+  PUBLIC gpuyard_common
+  PRIVATE gpuyard_grpc Threads::Threads utf8_range::utf8_validity)
+# Only its header is used, so an installed client does not depend on it.
+target_include_directories(gpuyard_client SYSTEM PRIVATE
+  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(gpuyard-config-version.cmake COMPATIBILITY SameMinorVersion)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gpuyard)
+set_target_properties(gpuyard_client PROPERTIES EXPORT_NAME client)
+
+install(TARGETS gpuyard_client gpuyard_common gpuyard_grpc gpuyard_proto
+  EXPORT gpuyard-targets COMPONENT client)
+install(DIRECTORY include/ ${PROJECT_SOURCE_DIR}/common/include/ TYPE INCLUDE COMPONENT client)
+install(EXPORT gpuyard-targets NAMESPACE gpuyard:: DESTINATION ${package_dir} COMPONENT client)
+install(FILES gpuyard-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/gpuyard-config-version.cmake
+  DESTINATION ${package_dir} COMPONENT client)

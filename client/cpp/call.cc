@@ -1,0 +1,50 @@
+#include "client/cpp/call.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuyard::internal {
+
+Clock::time_point After(Seconds delay) {
+  constexpr Seconds kLongest = std::chrono::years(50);
+  const Seconds bounded = delay.count() > 0 ? std::min(delay, kLongest) : Seconds(0);
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(bounded);
+}
+
+Call::Call(std::optional<Seconds> timeout, std::stop_token stop)
+    : timeout_(timeout), stop_(std::move(stop)) {
+  if (timeout) deadline_ = After(*timeout);
+}
+
+absl::Status Call::Check() const {
+  if (stop_.stop_requested()) return absl::CancelledError("the call was cancelled");
+  if (deadline_ && Clock::now() >= *deadline_) return TimedOut();
+  return absl::OkStatus();
+}
+
+absl::Status Call::TimedOut() const {
+  return absl::DeadlineExceededError(absl::StrCat(
+      "the call passed its timeout of ", SecondsText(timeout_.value_or(Seconds(0)).count())));
+}
+
+absl::Status Call::Sleep(Seconds delay) const {
+  const Clock::time_point end = After(delay);
+  while (Clock::now() < end) {
+    RETURN_IF_ERROR(Check());
+    std::this_thread::sleep_until(std::min(end, Clock::now() + kCheckInterval));
+  }
+  return Check();
+}
+
+absl::StatusOr<std::unique_lock<std::timed_mutex>> Call::Lock(std::timed_mutex& mutex) const {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(kCheckInterval)) RETURN_IF_ERROR(Check());
+  return lock;
+}
+
+}  // namespace gpuyard::internal

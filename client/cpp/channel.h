@@ -1,0 +1,56 @@
+// Makes single attempts at gRPC calls. Only channel.cc includes gRPC, which is slow to compile.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include <memory>
+#include <string>
+
+#include "client/cpp/address.h"
+#include "client/cpp/call.h"
+#include "gpuyard/v1/devices.pb.h"
+#include "gpuyard/v1/jobs.pb.h"
+#include "gpuyard/v1/tensors.pb.h"
+
+namespace gpuyard::internal {
+
+class LocalSession;
+
+// One try at a call, as the user of `session`, or as "anonymous" if that is null.
+struct Attempt {
+  const Call& call;
+  LocalSession* session;
+};
+
+class Channel {
+ public:
+  Channel(const Address& address, Seconds connect_timeout);
+  ~Channel();
+
+  absl::Status Send(const Attempt&, const v1::GetServerRequest&, v1::GetServerResponse*);
+  absl::Status Send(const Attempt&, const v1::ListDevicesRequest&, v1::ListDevicesResponse*);
+  absl::Status Send(const Attempt&, const v1::RunRequest&, v1::RunResponse*);
+  absl::Status Send(const Attempt&, const v1::PlanRequest&, v1::PlanResponse*);
+  absl::Status Send(const Attempt&, const v1::PrepareRequest&, v1::PrepareResponse*);
+  absl::Status Send(const Attempt&, const v1::GetTensorRequest&, v1::GetTensorResponse*);
+  absl::Status Send(const Attempt&, const v1::ListTensorsRequest&, v1::ListTensorsResponse*);
+  absl::Status Send(const Attempt&, const v1::RenewTensorsRequest&, v1::RenewTensorsResponse*);
+  absl::Status Send(const Attempt&, const v1::FreeTensorsRequest&, v1::FreeTensorsResponse*);
+
+  // Ends with OK when `receive` returns false.
+  absl::Status WatchDevices(const Attempt& attempt, const v1::WatchDevicesRequest& request,
+                            absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive);
+
+  // Sends `first`, then whatever `next` fills in until it returns false, and reads all the while.
+  // An error from `receive` ends the call. Both are called on this thread.
+  absl::Status RunStream(const Attempt& attempt, const v1::RunStreamRequest& first,
+                         absl::FunctionRef<bool(v1::RunStreamRequest*)> next,
+                         absl::FunctionRef<absl::Status(v1::RunStreamResponse&)> receive);
+
+ private:
+  struct Stubs;
+  std::unique_ptr<Stubs> stubs_;
+};
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,77 @@
+// What a Pool and its handles share. It keeps the local session open and repeats failed calls.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/cpp/channel.h"
+#include "client/cpp/local_session.h"
+#include "client/cpp/private_server.h"
+#include "client/cpp/tensor_keeper.h"
+#include "gpuyard/pool.h"
+
+namespace gpuyard::internal {
+
+// Thread-safe.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  using Action = absl::FunctionRef<absl::Status(const Attempt&)>;
+
+  // `server` is null unless the connection owns a private one.
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(std::string_view address,
+                                                          ConnectOptions options,
+                                                          std::unique_ptr<PrivateServer> server);
+  Connection(Address address, ConnectOptions options, std::unique_ptr<PrivateServer> server);
+
+  const std::string& address() const { return address_.text; }
+  const ConnectOptions& options() const { return options_; }
+  Channel& channel() { return channel_; }
+  TensorKeeper& keeper() { return keeper_; }
+
+  // Runs `action`, again with a new session if the old one has expired.
+  absl::Status Try(const Call& call, Action action);
+  // Try, and again while the server is away, for up to `connect_timeout` in a row.
+  absl::Status Retry(const Call& call, Action action);
+
+  template <typename Request, typename Response>
+  absl::Status Send(const Call& call, const Request& request, Response* response) {
+    return Retry(call,
+                 [&](const Attempt& attempt) { return channel_.Send(attempt, request, response); });
+  }
+  template <typename Request, typename Response>
+  absl::Status SendOnce(const Call& call, const Request& request, Response* response) {
+    return Try(call,
+               [&](const Attempt& attempt) { return channel_.Send(attempt, request, response); });
+  }
+
+  std::string NewRequestId();
+  void ShowWarnings(const std::vector<std::string>& warnings);
+
+ private:
+  std::shared_ptr<LocalSession> CurrentSession();
+  // Opens a session in place of `expired`, unless another thread already has.
+  absl::Status Handshake(const Call& call, const LocalSession* expired);
+  absl::Status Unreachable(std::string_view cause) const;
+
+  const std::unique_ptr<PrivateServer> server_;  // First, so that it outlives every call.
+  const Address address_;
+  const ConnectOptions options_;
+  Channel channel_;
+  const std::string request_id_prefix_;
+  std::atomic<uint64_t> request_count_ = 0;
+
+  std::timed_mutex handshake_mutex_;
+  std::mutex mutex_;                       // Guards the next two.
+  std::shared_ptr<LocalSession> session_;  // Null if the local socket is out of reach.
+  std::set<std::string> shown_warnings_;
+
+  TensorKeeper keeper_{this};  // Last, since its thread uses the rest.
+};
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,196 @@
+#include "client/cpp/jobs.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "client/cpp/messages.h"
+#include "client/cpp/residents.h"
+#include "client/cpp/transfer.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::internal {
+namespace {
+
+// The server's limit for a message, less room for inline inputs.
+constexpr size_t kMaxGraphBytes = size_t{254} << 20;
+
+// Writes all that RunRequest and PlanRequest share, and lists the inputs that have elements.
+template <typename Request>
+absl::StatusOr<std::vector<Upload>> WriteRequest(const Job& job, Request* request) {
+  if (job.installation != nullptr) {
+    request->set_prepared_id(job.installation->prepared_id);
+  } else {
+    RETURN_IF_ERROR(CheckGraph(job.graph));
+    *request->mutable_graph() = job.graph.message;
+  }
+  if (!job.options.default_device.empty()) {
+    RETURN_IF_ERROR(RequireUtf8(job.options.default_device, "the device hint"));
+    request->mutable_options()->set_default_device(job.options.default_device);
+  }
+  if (job.options.soft_placement) request->mutable_options()->set_soft_placement(true);
+
+  std::vector<Upload> uploads;
+  const auto add = [&]<typename Value>(const std::string& name, const Value& value) {
+    v1::Tensor* message = request->add_inputs();
+    message->set_name(name);
+    if constexpr (std::is_same_v<Value, ResidentTensor>) {
+      message->set_resident_id(value.id());
+    } else if constexpr (std::is_same_v<Value, TensorType>) {
+      SetType(value, message);
+    } else {
+      SetType(value.type(), message);
+      uploads.push_back({message, &value});
+    }
+  };
+  for (const auto& input : job.inputs) {
+    RETURN_IF_ERROR(RequireUtf8(input.first, "an input's name"));
+    std::visit([&](const auto& value) { add(input.first, value); }, input.second);
+  }
+  for (size_t i = 0; i < job.graph.constants.size(); ++i) {
+    const FedConstant& constant = job.graph.constants[i];
+    if (job.installation != nullptr) {
+      add(constant.node, job.installation->constants[i]);
+    } else {
+      add(constant.node, constant.value);
+    }
+  }
+  return uploads;
+}
+
+absl::Status RequireElements(const Job& job) {
+  for (const auto& [name, value] : job.inputs) {
+    if (!std::holds_alternative<TensorType>(value)) continue;
+    return job.graph.Locate(
+        InvalidArgument("MISSING_INPUT",
+                        absl::StrCat("input ", Quote(name),
+                                     " is only a type, which is enough to plan but not to run"),
+                        {{"node", name}}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteKeep(const GraphState& graph, const Keep& keep, v1::Keep* message) {
+  const auto output = std::ranges::find(graph.output_names, keep.output);
+  if (output == graph.output_names.end()) {
+    return InvalidArgument(
+        "INVALID_REQUEST",
+        absl::StrCat("cannot keep ", Quote(keep.output), ", since the graph's outputs are ",
+                     Abbreviate(absl::StrJoin(graph.output_names, ", "), 200)));
+  }
+  RETURN_IF_ERROR(RequireUtf8(keep.name, "a tensor's name"));
+  message->set_output(graph.message.outputs(output - graph.output_names.begin()));
+  message->set_name(keep.name);
+  if (keep.lifetime) SetDuration(*keep.lifetime, message->mutable_lifetime());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job) {
+  RETURN_IF_ERROR(RequireElements(job));
+  v1::RunStreamRequest request;
+  v1::RunRequest* start = request.mutable_start();
+  ASSIGN_OR_RETURN(const std::vector<Upload> uploads, WriteRequest(job, start));
+  start->set_request_id(connection.NewRequestId());
+  const std::vector<Keep>& keep = job.options.keep;
+  for (const Keep& entry : keep) RETURN_IF_ERROR(WriteKeep(job.graph, entry, start->add_keep()));
+
+  Reply reply;
+  const absl::Status status = connection.Retry(job.call, [&](const Attempt& attempt) {
+    return TransferJob(connection, attempt, request, uploads, job.options.on_progress, &reply);
+  });
+  // The handles come first, so that a failed download frees what the job kept.
+  Result result;
+  for (int i = 0; i < std::min<int>(reply.message.kept_size(), keep.size()); ++i) {
+    ASSIGN_OR_RETURN(ResidentTensor tensor,
+                     MakeResident(connection, reply.message.kept(i), Ownership::kOwned));
+    result.kept.emplace(keep[i].output, std::move(tensor));
+  }
+  if (!status.ok()) return job.graph.Locate(status);
+
+  for (int i = 0; i < reply.message.outputs_size(); ++i) {
+    result.outputs.emplace(job.graph.OutputName(reply.message.outputs(i).name()),
+                           std::move(reply.outputs[i]));
+  }
+  for (const std::string& name : job.graph.output_names) {
+    if (result.outputs.contains(name) || result.kept.contains(name)) continue;
+    return absl::InternalError(absl::StrCat("the server's reply lacks the output ", Quote(name)));
+  }
+  MoveReport(reply.message.mutable_report(), &result);
+  result.job_id = std::move(*reply.message.mutable_job_id());
+  result.wait_seconds = reply.message.wait_seconds();
+  result.run_seconds = reply.message.run_seconds();
+  return result;
+}
+
+GraphState PassThroughGraph(const std::string& name, DType dtype) {
+  GraphState graph;
+  v1::Node* node = graph.message.add_nodes();
+  node->set_name(name);
+  node->set_op("Input");
+  (*node->mutable_attributes()->mutable_fields())["dtype"].set_string_value(DTypeName(dtype));
+  graph.message.add_outputs(name);
+  graph.output_names = {name};
+  return graph;
+}
+
+}  // namespace
+
+absl::StatusOr<Result> RunJob(Connection& connection, const Job& job) {
+  absl::StatusOr<Result> result = RunWithoutWarnings(connection, job);
+  if (result.ok()) connection.ShowWarnings(result->warnings);
+  return result;
+}
+
+absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
+  v1::PlanRequest request;
+  RETURN_IF_ERROR(WriteRequest(job, &request).status());
+  v1::PlanResponse response;
+  RETURN_IF_ERROR(job.graph.Locate(connection.Send(job.call, request, &response)));
+  Plan plan;
+  for (const v1::Tensor& output : response.outputs()) {
+    ASSIGN_OR_RETURN(plan.outputs[job.graph.OutputName(output.name())], ToType(output));
+  }
+  MoveReport(response.mutable_report(), &plan);
+  connection.ShowWarnings(plan.warnings);
+  return plan;
+}
+
+absl::StatusOr<ResidentTensor> PutTensor(Connection& connection, const Tensor& tensor,
+                                         const Keep& keep, RunOptions options, const Call& call) {
+  options.keep = {keep};
+  ASSIGN_OR_RETURN(const Result result,
+                   RunWithoutWarnings(connection, {PassThroughGraph(keep.output, tensor.dtype()),
+                                                   nullptr,
+                                                   {{keep.output, tensor}},
+                                                   options,
+                                                   call}));
+  if (result.kept.empty()) return absl::InternalError("the server did not keep the tensor");
+  return result.kept.begin()->second;
+}
+
+absl::StatusOr<Tensor> DownloadTensor(Connection& connection, const ResidentTensor& tensor,
+                                      const Call& call) {
+  const std::string name = "tensor";
+  ASSIGN_OR_RETURN(
+      Result result,
+      RunWithoutWarnings(
+          connection,
+          {PassThroughGraph(name, tensor.type().dtype), nullptr, {{name, tensor}}, {}, call}));
+  return std::move(result.outputs[name]);
+}
+
+absl::Status CheckGraph(const GraphState& graph) {
+  RETURN_IF_ERROR(graph.status);
+  const size_t size = graph.message.ByteSizeLong();
+  if (size <= kMaxGraphBytes) return absl::OkStatus();
+  return graph.Locate(InvalidArgument(
+      "LIMIT_EXCEEDED",
+      absl::StrCat("the graph takes ", BytesText(size), ", and the limit is ",
+                   BytesText(kMaxGraphBytes), "; split it, or pass large arrays as inputs"),
+      {{"limit", "message_bytes"}}));
+}
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,73 @@
+// The client's end of a server's local socket (docs/api.md): who we are, and shared memory.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "client/cpp/call.h"
+#include "common/unique_fd.h"
+
+namespace gpuyard::internal {
+
+// A segment, mapped into this process.
+class Mapping {
+ public:
+  Mapping(uint64_t id, std::span<std::byte> bytes) : id_(id), bytes_(bytes) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  uint64_t id() const { return id_; }
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  uint64_t id_;
+  std::span<std::byte> bytes_;
+};
+
+// Thread-safe.
+class LocalSession {
+ public:
+  // Fails if the server is on another machine, or in another network namespace.
+  static absl::StatusOr<std::unique_ptr<LocalSession>> Open(std::string_view instance_id,
+                                                            const Call& call);
+  explicit LocalSession(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  // The value of the header that gRPC calls send.
+  const std::string& authorization() const { return authorization_; }
+
+  // Each gives at least `size` bytes, which are the caller's until it calls Release.
+  absl::StatusOr<std::shared_ptr<Mapping>> Allocate(size_t size, const Call& call);
+  absl::StatusOr<std::shared_ptr<Mapping>> OpenSegment(uint64_t id, size_t size, const Call& call);
+  void Release(uint64_t id);
+
+ private:
+  struct Answer {
+    std::string line;
+    UniqueFd fd;
+  };
+
+  absl::StatusOr<std::shared_ptr<Mapping>> Request(const std::string& line, bool allocates,
+                                                   size_t size, const Call& call);
+  absl::StatusOr<Answer> Receive(const Call& call);
+  absl::Status Send(std::string_view line);
+  absl::StatusOr<std::shared_ptr<Mapping>> Map(uint64_t id, size_t size, int fd);
+
+  UniqueFd socket_;
+  std::string authorization_;
+
+  std::timed_mutex mutex_;  // Held from a request to its answer, and guards the rest.
+  Answer partial_;
+  // A call that ends early leaves its answer to the next, which releases what it allocated.
+  enum class Awaited { kNothing, kAllocation, kOpening } awaited_ = Awaited::kNothing;
+  std::list<std::shared_ptr<Mapping>> warm_;  // The most recently used first.
+};
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,79 @@
+#include "client/cpp/messages.h"
+
+#include <absl/strings/str_cat.h>
+#include <utf8_validity.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "client/cpp/terminal_text.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::internal {
+
+absl::Status RequireUtf8(std::string_view text, std::string_view what) {
+  if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
+  return InvalidArgument("INVALID_REQUEST",
+                         absl::StrCat(what, " is not UTF-8: ", Printable(Quote(text))));
+}
+
+void SetType(const TensorType& type, v1::Tensor* message) {
+  message->set_dtype(DTypeName(type.dtype));
+  message->mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
+void SetDuration(Seconds seconds, google::protobuf::Duration* message) {
+  constexpr double kLongest = 315'576'000'000;  // Protobuf's limit, ten thousand years.
+  const double count =
+      std::isnan(seconds.count()) ? 0 : std::clamp(seconds.count(), -kLongest, kLongest);
+  message->set_seconds(static_cast<int64_t>(count));
+  message->set_nanos(static_cast<int32_t>((count - std::trunc(count)) * 1e9));
+}
+
+Seconds ToSeconds(const google::protobuf::Duration& message) {
+  return Seconds(static_cast<double>(message.seconds()) + message.nanos() * 1e-9);
+}
+
+Device ToDevice(const v1::Device& message) {
+  return {.name = message.name(),
+          .type = message.type(),
+          .model = message.model(),
+          .state = message.state(),
+          .state_cause = message.state_cause(),
+          .emulated = message.emulated(),
+          .memory_total_bytes = message.memory_total_bytes(),
+          .memory_live_bytes = message.memory_live_bytes(),
+          .memory_cached_bytes = message.memory_cached_bytes(),
+          .jobs = message.jobs(),
+          .queued_seconds = message.queued_seconds(),
+          .worker_pid = message.worker_pid(),
+          .uuid = message.uuid(),
+          .pci_id = message.pci_id(),
+          .compute_capability = message.compute_capability(),
+          .peers = {message.peers().begin(), message.peers().end()},
+          .cores = message.cores(),
+          .vector_instructions = message.vector_instructions()};
+}
+
+void MoveReport(v1::Report* message, Report* report) {
+  report->placement.reserve(message->placement_size());
+  for (v1::Placement& entry : *message->mutable_placement()) {
+    report->placement.push_back({.node = entry.node(),
+                                 .op = entry.op(),
+                                 .device = entry.device(),
+                                 .reason = std::move(*entry.mutable_reason()),
+                                 .rule = entry.rule(),
+                                 .emulated = entry.emulated()});
+  }
+  report->warnings.assign(message->warnings().begin(), message->warnings().end());
+  for (const v1::Copy& copy : message->copies()) {
+    report->copies.push_back({copy.node(), copy.source(), copy.destination(), copy.size_bytes()});
+  }
+  for (const v1::MemoryUse& use : message->memory()) {
+    report->memory.push_back({use.device(), use.peak_bytes()});
+  }
+  report->predicted_seconds = message->predicted_seconds();
+}
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,39 @@
+// Converts between the API's messages and the client's plain types.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <span>
+#include <string_view>
+
+#include "gpuyard/device.h"
+#include "gpuyard/job.h"
+#include "gpuyard/v1/devices.pb.h"
+#include "gpuyard/v1/jobs.pb.h"
+
+namespace gpuyard::internal {
+
+inline std::string_view AsText(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// Protobuf cannot carry a string that is not UTF-8. `what` is such as "an input's name".
+absl::Status RequireUtf8(std::string_view text, std::string_view what);
+
+void SetType(const TensorType& type, v1::Tensor* message);
+void SetDuration(Seconds seconds, google::protobuf::Duration* message);
+Seconds ToSeconds(const google::protobuf::Duration& message);
+
+// `message` is a Tensor or a ResidentTensor.
+template <typename Message>
+absl::StatusOr<TensorType> ToType(const Message& message) {
+  const absl::StatusOr<DType> dtype = ParseDType(message.dtype());
+  if (!dtype.ok()) return dtype.status();
+  return TensorType{*dtype, {message.shape().begin(), message.shape().end()}};
+}
+
+Device ToDevice(const v1::Device& message);
+// Takes the message's strings.
+void MoveReport(v1::Report* message, Report* report);
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,17 @@
+// Makes the handles of resident tensors.
+#pragma once
+
+#include "client/cpp/connection.h"
+#include "gpuyard/resident_tensor.h"
+
+namespace gpuyard::internal {
+
+enum class Ownership {
+  kBorrowed,
+  kOwned,  // Renewed while a handle lives and freed afterwards, unless it has a name.
+};
+
+absl::StatusOr<ResidentTensor> MakeResident(Connection& connection,
+                                            const v1::ResidentTensor& message, Ownership ownership);
+
+}  // namespace gpuyard::internal

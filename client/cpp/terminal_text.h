@@ -1,0 +1,28 @@
+// Puts text that came from users, files and servers on a terminal.
+#pragma once
+
+#include <iosfwd>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gpuyard::internal {
+
+// Writes control characters, and bytes that are not UTF-8, as escapes such as \x1b.
+std::string Printable(std::string_view text);
+// True if Printable would change nothing.
+bool IsPrintable(std::string_view text);
+
+// Aligned columns. One with no text below its heading is left out.
+class Table {
+ public:
+  explicit Table(const std::vector<std::string>& headings) { AddRow(headings); }
+
+  void AddRow(const std::vector<std::string>& cells);
+  friend std::ostream& operator<<(std::ostream& out, const Table& table);
+
+ private:
+  std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,248 @@
+#include "client/cpp/transfer.h"
+
+#include <absl/strings/cord.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "client/cpp/messages.h"
+#include "common/status_macros.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::internal {
+namespace {
+
+constexpr size_t kSharedMemoryBytes = 256 << 10;
+constexpr size_t kInlineBudgetBytes = 1 << 20;
+// Below this a tensor is not worth a chunk of its own.
+constexpr size_t kTinyBytes = 4 << 10;
+constexpr size_t kChunkBytes = 1 << 20;
+// Long copies pause this often to report progress and notice cancellation.
+constexpr size_t kCopyStepBytes = 32 << 20;
+
+absl::Status BadReply(std::string_view cause) {
+  return absl::InternalError(absl::StrCat("the server's reply is malformed: ", cause));
+}
+
+// Reports the share of some bytes that has been moved.
+class Meter {
+ public:
+  Meter(const char* state, const std::function<void(const Progress&)>& on_progress)
+      : state_(state), on_progress_(on_progress) {}
+
+  void Expect(size_t bytes) { total_ += bytes; }
+  void Count(size_t bytes) {
+    done_ += bytes;
+    if (on_progress_ && total_ > kInlineBudgetBytes) {
+      on_progress_({state_, "", static_cast<double>(done_) / static_cast<double>(total_)});
+    }
+  }
+
+ private:
+  const char* state_;
+  const std::function<void(const Progress&)>& on_progress_;
+  size_t done_ = 0;
+  size_t total_ = 0;
+};
+
+class Transfer {
+ public:
+  Transfer(Connection& connection, const Attempt& attempt,
+           const std::function<void(const Progress&)>& on_progress, Reply* reply)
+      : channel_(connection.channel()),
+        attempt_(attempt),
+        session_(connection.options().shared_memory ? attempt.session : nullptr),
+        on_progress_(on_progress),
+        reply_(*reply) {}
+
+  ~Transfer() { ReleaseSegments(); }
+
+  absl::Status Run(v1::RunStreamRequest& request, const std::vector<Upload>& uploads) {
+    v1::RunRequest& start = *request.mutable_start();
+    start.set_accept_shared_memory(session_ != nullptr);
+    RETURN_IF_ERROR(StageInputs(uploads));
+    if (to_send_.empty()) {
+      start.set_quick_only(on_progress_ != nullptr);
+      absl::Status status = channel_.Send(attempt_, start, &reply_.message);
+      if (status.ok()) {
+        RETURN_IF_ERROR(ReadOutputs());
+        return to_fill_.empty() ? absl::OkStatus() : BadReply("a unary call has streamed outputs");
+      }
+      if (ErrorReason(status) != "USE_STREAM") return status;
+    }
+    start.set_quick_only(false);
+    RETURN_IF_ERROR(channel_.RunStream(
+        attempt_, request, [&](v1::RunStreamRequest* next) { return NextChunk(next); },
+        [&](v1::RunStreamResponse& response) { return Receive(response); }));
+    if (has_result_ && filled_ == to_fill_.size()) return absl::OkStatus();
+    return BadReply("the stream ended early");
+  }
+
+ private:
+  absl::Status StageInputs(const std::vector<Upload>& uploads) {
+    for (const Upload& upload : uploads) upload_meter_.Expect(upload.tensor->bytes().size());
+    size_t unshared_bytes = 0;
+    for (const Upload& upload : uploads) {
+      upload.message->clear_content();
+      RETURN_IF_ERROR(TryToShare(upload));
+      if (!upload.message->has_segment_id()) unshared_bytes += upload.tensor->bytes().size();
+    }
+    size_t inline_bytes = 0;
+    for (const auto& [message, tensor] : uploads) {
+      if (message->has_segment_id()) continue;
+      const size_t size = tensor->bytes().size();
+      if (unshared_bytes <= kInlineBudgetBytes || size == 0 ||
+          (size <= kTinyBytes && inline_bytes + size <= kInlineBudgetBytes)) {
+        inline_bytes += size;
+        message->set_data(AsText(tensor->bytes()));
+      } else {
+        message->set_streamed(true);
+        to_send_.push_back(tensor);
+      }
+    }
+    if (inline_bytes > 0) upload_meter_.Count(inline_bytes);
+    return absl::OkStatus();
+  }
+
+  // A refusal is no error: the tensor is streamed, and the server then says if it cannot fit.
+  absl::Status TryToShare(const Upload& upload) {
+    const std::span<const std::byte> bytes = upload.tensor->bytes();
+    if (session_ == nullptr || bytes.size() < kSharedMemoryBytes) return absl::OkStatus();
+    const absl::StatusOr<std::shared_ptr<Mapping>> segment =
+        session_->Allocate(bytes.size(), attempt_.call);
+    if (!segment.ok()) return attempt_.call.Check();
+    segments_.push_back((*segment)->id());
+    upload.message->set_segment_id((*segment)->id());
+    return CopyBytes(bytes, (*segment)->bytes().data(), upload_meter_);
+  }
+
+  absl::Status CopyBytes(std::span<const std::byte> from, std::byte* to, Meter& meter) const {
+    for (size_t offset = 0; offset < from.size(); offset += kCopyStepBytes) {
+      RETURN_IF_ERROR(attempt_.call.Check());
+      const size_t size = std::min(kCopyStepBytes, from.size() - offset);
+      std::memcpy(to + offset, from.data() + offset, size);
+      meter.Count(size);
+    }
+    return absl::OkStatus();
+  }
+
+  bool NextChunk(v1::RunStreamRequest* request) {
+    if (const size_t written = request->chunk().data().size(); written > 0) {
+      upload_meter_.Count(written);
+    }
+    if (sent_ == to_send_.size()) return false;
+    const Tensor& tensor = *to_send_[sent_];
+    const std::string_view piece = AsText(tensor.bytes()).substr(send_offset_, kChunkBytes);
+    // gRPC sends straight from the tensor, and may hold the chunk after a cancelled call returns.
+    request->mutable_chunk()->set_data(absl::MakeCordFromExternal(piece, [owner = tensor] {}));
+    send_offset_ += piece.size();
+    if (send_offset_ == tensor.bytes().size()) {
+      ++sent_;
+      send_offset_ = 0;
+    }
+    return true;
+  }
+
+  absl::Status Receive(v1::RunStreamResponse& response) {
+    if (response.has_chunk()) return FillOutput(response.chunk().data());
+    if (response.has_result()) {
+      if (std::exchange(has_result_, true)) return BadReply("it has two results");
+      reply_.message = std::move(*response.mutable_result());
+      return ReadOutputs();
+    }
+    if (response.has_progress() && on_progress_) {
+      const v1::Progress& progress = response.progress();
+      // A job counts as running while its inputs arrive, and the two should not alternate.
+      if (progress.state() != "running" || sent_ == to_send_.size()) {
+        on_progress_({progress.state(), progress.detail(), progress.fraction()});
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Takes the outputs that are inline or in shared memory, and lists the rest in `to_fill_`.
+  absl::Status ReadOutputs() {
+    const auto& messages = reply_.message.outputs();
+    ReleaseSegments();
+    for (const v1::Tensor& message : messages) {
+      if (!message.has_segment_id()) continue;
+      if (session_ == nullptr) return BadReply("it uses shared memory unasked");
+      segments_.push_back(message.segment_id());
+    }
+    reply_.outputs.reserve(messages.size());
+    for (const v1::Tensor& message : messages) {
+      ASSIGN_OR_RETURN(TensorType type, ToType(message));
+      ASSIGN_OR_RETURN(reply_.outputs.emplace_back(), Tensor::Allocate(std::move(type)));
+      if (!message.has_data()) download_meter_.Expect(reply_.outputs.back().bytes().size());
+    }
+    for (int i = 0; i < messages.size(); ++i) {
+      RETURN_IF_ERROR(ReadOutput(messages[i], reply_.outputs[i].mutable_bytes()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadOutput(const v1::Tensor& message, std::span<std::byte> bytes) {
+    if (bytes.empty()) return absl::OkStatus();
+    if (message.streamed()) {
+      to_fill_.push_back(bytes);
+      return absl::OkStatus();
+    }
+    if (message.has_segment_id()) {
+      ASSIGN_OR_RETURN(const std::shared_ptr<Mapping> segment,
+                       session_->OpenSegment(message.segment_id(), bytes.size(), attempt_.call));
+      return CopyBytes(segment->bytes().first(bytes.size()), bytes.data(), download_meter_);
+    }
+    if (message.data().size() != bytes.size()) return BadReply("an output does not fit its shape");
+    std::memcpy(bytes.data(), message.data().data(), bytes.size());
+    return absl::OkStatus();
+  }
+
+  absl::Status FillOutput(const absl::Cord& chunk) {
+    if (filled_ == to_fill_.size() || chunk.size() > to_fill_[filled_].size()) {
+      return BadReply("a chunk runs past its tensor");
+    }
+    std::span<std::byte>& rest = to_fill_[filled_];
+    for (const std::string_view piece : chunk.Chunks()) {
+      std::memcpy(rest.data(), piece.data(), piece.size());
+      rest = rest.subspan(piece.size());
+    }
+    if (rest.empty()) ++filled_;
+    download_meter_.Count(chunk.size());
+    return absl::OkStatus();
+  }
+
+  void ReleaseSegments() {
+    for (const uint64_t id : segments_) session_->Release(id);
+    segments_.clear();
+  }
+
+  Channel& channel_;
+  const Attempt& attempt_;
+  LocalSession* const session_;  // Null if there is no shared memory.
+  const std::function<void(const Progress&)>& on_progress_;
+  Reply& reply_;
+  std::vector<uint64_t> segments_;  // Those of the inputs, and later those of the outputs.
+
+  Meter upload_meter_{"uploading", on_progress_};
+  std::vector<const Tensor*> to_send_;
+  size_t sent_ = 0;
+  size_t send_offset_ = 0;
+
+  Meter download_meter_{"downloading", on_progress_};
+  bool has_result_ = false;
+  std::vector<std::span<std::byte>> to_fill_;  // What is still missing of each streamed output.
+  size_t filled_ = 0;
+};
+
+}  // namespace
+
+absl::Status TransferJob(Connection& connection, const Attempt& attempt,
+                         v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
+                         const std::function<void(const Progress&)>& on_progress, Reply* reply) {
+  reply->message.Clear();
+  reply->outputs.clear();
+  return Transfer(connection, attempt, on_progress, reply).Run(request, uploads);
+}
+
+}  // namespace gpuyard::internal

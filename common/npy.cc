@@ -1,0 +1,178 @@
+#include "common/npy.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+#include <vector>
+
+#include "common/input_file.h"
+#include "common/npy_header.h"
+#include "common/status_macros.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+absl::Status Truncated(const TensorType& type, int64_t present) {
+  return InvalidArgument(
+      "INVALID_FILE", absl::StrCat("it is truncated: ", TypeText(type), " needs ", ByteSize(type),
+                                   " bytes after the header, and there are ", present));
+}
+
+absl::StatusOr<NpyHeader> ReadCheckedHeader(InputFile& file) {
+  ASSIGN_OR_RETURN(NpyHeader header, ReadNpyHeader(file));
+  if (file.remaining() && *file.remaining() < ByteSize(header.type)) {
+    return Truncated(header.type, *file.remaining());
+  }
+  return header;
+}
+
+// A pipe's header cannot be checked against a length, so memory is taken only as bytes arrive.
+absl::StatusOr<Tensor> ReadFromPipe(InputFile& file, const TensorType& type) {
+  constexpr int64_t kFirstBlockBytes = 1 << 20;
+  constexpr int64_t kLargestBlockBytes = 64 << 20;
+  std::vector<Tensor> blocks;
+  for (int64_t present = 0; present < ByteSize(type);) {
+    const int64_t size = std::min(std::clamp(present, kFirstBlockBytes, kLargestBlockBytes),
+                                  ByteSize(type) - present);
+    ASSIGN_OR_RETURN(blocks.emplace_back(), Tensor::Allocate({DType::kUInt8, {size}}));
+    ASSIGN_OR_RETURN(const int64_t count, file.Read(blocks.back().mutable_bytes()));
+    present += count;
+    if (count < size) return Truncated(type, present);
+  }
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(type));
+  auto next = tensor.mutable_bytes().begin();
+  for (Tensor& block : blocks) {
+    next = std::copy(block.bytes().begin(), block.bytes().end(), next);
+    block = Tensor();
+  }
+  return tensor;
+}
+
+absl::StatusOr<Tensor> ReadElements(InputFile& file, const TensorType& type) {
+  if (!file.remaining()) return ReadFromPipe(file, type);
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(type));
+  ASSIGN_OR_RETURN(const int64_t count, file.Read(tensor.mutable_bytes()));
+  if (count < ByteSize(type)) return Truncated(type, count);
+  return tensor;
+}
+
+// Calls `action` with an unsigned integer as wide as the dtype.
+template <typename Action>
+void WithWord(DType dtype, const Action& action) {
+  switch (DTypeSize(dtype)) {
+    case 1:
+      return action(uint8_t{});
+    case 2:
+      return action(uint16_t{});
+    case 4:
+      return action(uint32_t{});
+    default:
+      return action(uint64_t{});
+  }
+}
+
+template <typename Word>
+void SwapBytes(std::span<std::byte> bytes) {
+  for (Word& word : std::span(reinterpret_cast<Word*>(bytes.data()), bytes.size() / sizeof(Word))) {
+    word = static_cast<Word>(__builtin_bswap64(word) >> (64 - 8 * sizeof(Word)));
+  }
+}
+
+// The first axis is contiguous in `from` and the last in `to`, so those two are walked in tiles
+// that fit the cache. `shape` has at least two axes.
+template <typename Word>
+void ToRowMajor(const Shape& shape, const Word* from, Word* to) {
+  constexpr int64_t kTile = 32;
+  const int64_t rows = shape.front();
+  const int64_t columns = shape.back();
+  const int64_t planes = ElementCount(shape) / rows / columns;
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    // The same place among the middle axes, counted in the other order.
+    int64_t source_plane = 0;
+    int64_t rest = plane;
+    for (size_t axis = shape.size() - 2; axis > 0; --axis) {
+      source_plane = source_plane * shape[axis] + rest % shape[axis];
+      rest /= shape[axis];
+    }
+    for (int64_t top = 0; top < rows; top += kTile) {
+      for (int64_t left = 0; left < columns; left += kTile) {
+        for (int64_t row = top; row < std::min(top + kTile, rows); ++row) {
+          for (int64_t column = left; column < std::min(left + kTile, columns); ++column) {
+            to[(row * planes + plane) * columns + column] =
+                from[(column * planes + source_plane) * rows + row];
+          }
+        }
+      }
+    }
+  }
+}
+
+absl::StatusOr<Tensor> Read(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  ASSIGN_OR_RETURN(const NpyHeader header, ReadCheckedHeader(file));
+  ASSIGN_OR_RETURN(Tensor stored, ReadElements(file, header.type));
+  if (header.big_endian) {
+    WithWord(stored.dtype(), [&]<typename Word>(Word) { SwapBytes<Word>(stored.mutable_bytes()); });
+  }
+  if (!header.fortran_order || stored.shape().size() < 2 || stored.bytes().empty()) return stored;
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(header.type));
+  WithWord(stored.dtype(), [&]<typename Word>(Word) {
+    ToRowMajor(stored.shape(), reinterpret_cast<const Word*>(stored.bytes().data()),
+               reinterpret_cast<Word*>(tensor.mutable_bytes().data()));
+  });
+  return tensor;
+}
+
+absl::StatusOr<TensorType> ReadType(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  ASSIGN_OR_RETURN(const NpyHeader header, ReadCheckedHeader(file));
+  return header.type;
+}
+
+absl::Status Write(const std::filesystem::path& path, const Tensor& tensor) {
+  ASSIGN_OR_RETURN(const std::string header, FormatNpyHeader(tensor.type()));
+  const std::filesystem::path draft =
+      path.parent_path() / absl::StrCat(".gpuyard-", absl::Hex(std::random_device()()), ".tmp");
+  std::FILE* file = std::fopen(draft.c_str(), "wbxe");
+  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write it");
+  const auto put = [&](std::span<const std::byte> bytes) {
+    return bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
+  };
+  int error = put(std::as_bytes(std::span(header))) && put(tensor.bytes()) ? 0 : errno;
+  if (std::fclose(file) != 0 && error == 0) error = errno;
+  if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) error = errno;
+  if (error == 0) return absl::OkStatus();
+  std::remove(draft.c_str());
+  return absl::ErrnoToStatus(error, "cannot write it");
+}
+
+absl::Status NameFile(const absl::Status& status, const std::filesystem::path& path) {
+  return WithContext(status, path.string(), {{"file", path.string()}});
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
+  absl::StatusOr<Tensor> tensor = Read(path);
+  if (!tensor.ok()) return NameFile(tensor.status(), path);
+  return tensor;
+}
+
+absl::StatusOr<TensorType> ReadNpyType(const std::filesystem::path& path) {
+  absl::StatusOr<TensorType> type = ReadType(path);
+  if (!type.ok()) return NameFile(type.status(), path);
+  return type;
+}
+
+absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor) {
+  return NameFile(Write(path, tensor), path);
+}
+
+}  // namespace gpuyard

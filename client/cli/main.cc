@@ -12,6 +12,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json_output.h"
 #include "client/cli/session.h"
+#include "client/cpp/address.h"
 #include "common/text.h"
 
 namespace gpuyard::cli {
@@ -33,6 +34,10 @@ Seconds ParseTimeout(const std::string& text) {
 
 std::string CheckSize(const std::string& text) {
   return std::string(ParseBytes(text).status().message());
+}
+
+std::string CheckAddress(const std::string& text) {
+  return std::string(internal::ParseAddress(text).status().message());
 }
 
 std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
@@ -112,7 +117,8 @@ class CommandLine {
     };
     add("--address", common_.address, "ADDR",
         "host:port or unix:PATH (default: $GPUYARD_ADDRESS, or 127.0.0.1:7460)")
-        ->check(CheckNotEmpty);
+        ->check(CheckNotEmpty)
+        ->check(CheckAddress);
     command->add_flag("--json", common_.json, "Print JSON, for programs");
     command
         ->add_option_function<std::string>(

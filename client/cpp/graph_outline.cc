@@ -17,6 +17,8 @@ namespace {
 // Room for a constant of the highest rank, and well within what protobuf parses.
 constexpr size_t kMaxDepth = 32;
 
+using Position = std::string_view::const_iterator;
+
 // Shows the handler how far the parser has read, which SAX events do not say.
 struct TrackingIterator {
   using iterator_category = std::input_iterator_tag;
@@ -32,19 +34,18 @@ struct TrackingIterator {
   }
   bool operator==(const TrackingIterator&) const = default;
 
-  const char* position;
-  const char** last_read;
+  Position position;
+  Position* last_read;
 };
 
 class Outliner final : public nlohmann::json::json_sax_t {
  public:
   Outliner(std::string_view text, std::string_view file)
-      : text_(text), file_(file), last_read_(text.data()), counted_(text.data()) {}
+      : text_(text), file_(file), last_read_(text.begin()), counted_(text.begin()) {}
 
   absl::StatusOr<std::vector<std::string>> Run() {
-    const char* end = text_.data() + text_.size();
-    nlohmann::json::sax_parse(TrackingIterator{text_.data(), &last_read_},
-                              TrackingIterator{end, &last_read_}, this);
+    nlohmann::json::sax_parse(TrackingIterator{text_.begin(), &last_read_},
+                              TrackingIterator{text_.end(), &last_read_}, this);
     if (!status_.ok()) return status_;
     return std::move(node_locations_);
   }
@@ -145,8 +146,8 @@ class Outliner final : public nlohmann::json::json_sax_t {
 
   std::string_view text_;
   std::string_view file_;
-  const char* last_read_;
-  const char* counted_;  // `line_` is the line of this character.
+  Position last_read_;
+  Position counted_;  // `line_` is the line of this character.
   int64_t line_ = 1;
   std::vector<Container> open_;
   std::string node_name_;

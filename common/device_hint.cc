@@ -78,8 +78,8 @@ absl::StatusOr<DeviceHint> ParseDeviceHint(std::string_view text) {
   DeviceHint hint;
   if (IsUuidPrefix(text)) {
     hint.type = "GPU";
-    hint.uuid_prefix =
-        absl::StrCat(absl::AsciiStrToUpper(text.substr(0, 4)), absl::AsciiStrToLower(text.substr(4)));
+    hint.uuid_prefix = absl::StrCat(absl::AsciiStrToUpper(text.substr(0, 4)),
+                                    absl::AsciiStrToLower(text.substr(4)));
     return hint;
   }
   std::set<std::string_view> seen;

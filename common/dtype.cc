@@ -38,7 +38,8 @@ absl::StatusOr<DType> ParseDType(std::string_view name) {
     if (kDTypes[i].name == name) return static_cast<DType>(i);
   }
   std::string known;
-  for (const DTypeInfo& info : kDTypes) absl::StrAppend(&known, known.empty() ? "" : ", ", info.name);
+  for (const DTypeInfo& info : kDTypes)
+    absl::StrAppend(&known, known.empty() ? "" : ", ", info.name);
   return InvalidArgument("DTYPE_MISMATCH",
                          absl::StrCat("unknown dtype ", Quote(name), "; use one of ", known));
 }

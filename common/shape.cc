@@ -29,8 +29,9 @@ absl::Status ValidateType(const TensorType& type) {
   int64_t bytes = DTypeSize(type.dtype);
   for (const int64_t size : type.shape) {
     if (size < 0) {
-      return InvalidArgument("INVALID_TENSOR", absl::StrCat("shape [", absl::StrJoin(type.shape, ", "),
-                                                            "] has a negative size"));
+      return InvalidArgument(
+          "INVALID_TENSOR",
+          absl::StrCat("shape [", absl::StrJoin(type.shape, ", "), "] has a negative size"));
     }
     // Zeros are passed over, since the strides of an empty tensor must not overflow either.
     if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes) ||
@@ -49,7 +50,9 @@ int64_t ElementCount(const Shape& shape) {
   return count;
 }
 
-int64_t ByteSize(const TensorType& type) { return ElementCount(type.shape) * DTypeSize(type.dtype); }
+int64_t ByteSize(const TensorType& type) {
+  return ElementCount(type.shape) * DTypeSize(type.dtype);
+}
 
 std::string ShapeText(const Shape& shape) {
   const auto append_size = [](std::string* text, int64_t size) {
@@ -90,7 +93,8 @@ absl::StatusOr<Shape> MatMulShape(const Shape& a, const Shape& b) {
   const int64_t columns = a.back();
   const int64_t rows = b.size() == 1 ? b[0] : b[b.size() - 2];
   if (columns != rows && columns != kUnknownSize && rows != kUnknownSize) {
-    return mismatch(absl::StrCat("the first has ", columns, " columns, the second ", rows, " rows"));
+    return mismatch(
+        absl::StrCat("the first has ", columns, " columns, the second ", rows, " rows"));
   }
   absl::StatusOr<Shape> result = BroadcastShapes(BatchDimensions(a), BatchDimensions(b));
   if (!result.ok()) return mismatch("their batch dimensions do not broadcast");

@@ -20,7 +20,7 @@ struct ControlBuffer {
 absl::StatusOr<UniqueFd> OpenSocket(std::string_view name, int flags,
                                     int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  if (name.size() >= sizeof(address.sun_path)) {
+  if (name.size() + (name.starts_with('\0') ? 0 : 1) > sizeof(address.sun_path)) {
     return absl::InvalidArgumentError(absl::StrCat("a Unix socket's path may have at most ",
                                                    sizeof(address.sun_path) - 1, " bytes"));
   }

@@ -1,0 +1,14 @@
+add_subdirectory(base)
+add_subdirectory(protocol)
+add_subdirectory(graph)
+add_subdirectory(placement)
+add_subdirectory(pool)
+add_subdirectory(jobs)
+add_subdirectory(rpc)
+add_subdirectory(worker)
+
+add_executable(gpuyard-server main.cc options.cc)
+target_link_libraries(gpuyard-server PRIVATE gpuyard_rpc CLI11::CLI11)
+add_dependencies(gpuyard-server gpuyard-worker)
+
+install(TARGETS gpuyard-server gpuyard-worker COMPONENT server)

@@ -1,0 +1,6 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+add_library(gpuyard_base STATIC connection.cc digest.cc event_loop.cc log.cc)
+target_link_libraries(gpuyard_base
+  PUBLIC gpuyard_common absl::any_invocable Threads::Threads
+  PRIVATE absl::time OpenSSL::Crypto)

@@ -1,0 +1,25 @@
+#include "server/base/digest.h"
+
+#include <absl/strings/escaping.h>
+#include <openssl/sha.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+namespace gpuyard::server {
+
+std::string Digest(std::string_view bytes) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
+}
+
+std::string RandomHex(size_t bytes) {
+  std::string random(bytes, '\0');
+  // It fails only on kernels older than the C library supports, and nothing weaker would do.
+  if (getentropy(random.data(), bytes) != 0) std::abort();
+  return absl::BytesToHexString(random);
+}
+
+}  // namespace gpuyard::server

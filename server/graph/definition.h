@@ -1,0 +1,38 @@
+// A graph as its author wrote it, before any checks.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gpuyard/tensor.h"
+
+namespace gpuyard::server {
+
+// A JSON value other than an object.
+struct Attribute {
+  using List = std::vector<Attribute>;
+
+  std::variant<std::monostate, bool, double, std::string, List> value;
+};
+
+using AttributeMap = std::map<std::string, Attribute, std::less<>>;
+
+struct NodeDefinition {
+  std::string name;
+  std::string op;
+  std::vector<std::string> inputs;
+  std::string device;
+  AttributeMap attributes;
+  std::vector<std::string> colocate_with;
+  std::optional<Tensor> value;
+};
+
+struct GraphDefinition {
+  std::vector<NodeDefinition> nodes;
+  std::vector<std::string> outputs;
+};
+
+}  // namespace gpuyard::server

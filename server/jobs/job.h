@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/jobs/request.h"
+
+namespace gpuyard::server {
+
+// A job's state, shared by the scheduler and the dispatcher. Stages that a worker has yet to answer
+// keep it alive, and with it its memory, even after it has finished.
+struct Job {
+  uint64_t id = 0;
+  JobRequest request;
+  std::shared_ptr<JobObserver> observer;  // Null once it has finished.
+  Clock::time_point arrival;
+
+  // For each feed that is already in memory.
+  std::vector<BlockRef> feed_blocks;
+  PlannedJob planned;
+  // The predicted seconds and the stages that it has left on each device.
+  std::vector<double> device_seconds;
+  std::vector<int32_t> device_stages;
+  int32_t waiting_for = kNone;  // A memory.
+
+  Clock::time_point admission;
+  std::vector<BlockRef> slots;
+  std::vector<int32_t> stage_waits;
+  // For each streamed feed that has yet to arrive, the stages that wait for it.
+  std::vector<const std::vector<int32_t>*> feed_readers;
+  int32_t feeds_left = 0;
+  int32_t stages_left = 0;
+  double seconds_done = 0;
+  double seconds_total = 0;
+
+  bool finished() const { return observer == nullptr; }
+  const Plan& plan() const { return *planned.plan; }
+};
+
+}  // namespace gpuyard::server

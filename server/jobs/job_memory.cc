@@ -1,0 +1,193 @@
+#include "server/jobs/job_memory.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+namespace {
+
+std::string OriginOf(const JobRequest& request, const KeepRequest& keep) {
+  return request.request_id.empty() ? "" : absl::StrCat(keep.output, "/", request.request_id);
+}
+
+absl::Status CheckKeptNames(const JobRequest& request, Residents& residents) {
+  for (const KeepRequest& keep : request.keep) {
+    RETURN_IF_ERROR(residents.CheckName(request.caller.user, keep.name, OriginOf(request, keep)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BindResident(Job& job, size_t feed, const std::string& id, Residents& residents,
+                          const Machine& machine, Planner::Question& question) {
+  ASSIGN_OR_RETURN(const Resident* resident, residents.Find(job.request.caller.user, id));
+  if (resident->block->slab->lost) {
+    const std::string& device = machine.devices[resident->device].name;
+    return MakeError(absl::StatusCode::kDataLoss, "TENSOR_LOST",
+                     absl::StrCat("resident tensor ", Quote(id), " was lost when the worker of ",
+                                  device, " died; make it again"),
+                     {{"tensor", id}, {"device", device}});
+  }
+  job.feed_blocks[feed] = resident->block;
+  question.feeds[feed] = resident->type;
+  question.options.feed_devices[feed] = resident->device;
+  return absl::OkStatus();
+}
+
+absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& machine,
+                         Planner::Question& question) {
+  const Session* session = job.request.caller.session.get();
+  if (session == nullptr || !session->segments.contains(id)) {
+    return InvalidArgument("INVALID_TENSOR",
+                           absl::StrCat("your local session holds no segment ", id));
+  }
+  const BlockRef& block = job.feed_blocks[feed] = session->segments.at(id);
+  const TensorType& type = *question.feeds[feed];
+  if (ByteSize(type) > block->bytes) {
+    return InvalidArgument("INVALID_TENSOR", absl::StrCat(TypeText(type), " does not fit in the ",
+                                                          block->bytes, " bytes of segment ", id));
+  }
+  question.options.feed_devices[feed] = machine.first_cpu();
+  return absl::OkStatus();
+}
+
+absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
+  const std::vector<Slot>& slots = job.plan().slots;
+  const auto is_wanted = [&](const Slot& slot) {
+    return slot.memory == memory && slot.kind != Slot::Kind::kFeed;
+  };
+  std::vector<Ledger::Request> requests;
+  for (const Slot& slot : slots) {
+    if (!is_wanted(slot)) continue;
+    const bool shared = slot.kind == Slot::Kind::kShared;
+    requests.push_back({slot.bytes, shared ? job.request.caller.session->id : kNoSession});
+  }
+  ASSIGN_OR_RETURN(std::vector<BlockRef> blocks, LedgerOfMemory(pool, memory).Allocate(requests));
+  auto next = blocks.begin();
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (is_wanted(slots[i])) job.slots[i] = std::move(*next++);
+  }
+  return absl::OkStatus();
+}
+
+HostBytes BytesAt(const Job& job, Address address, int64_t size) {
+  const BlockRef& block = job.slots[address.slot];
+  return {block, {block->data() + address.offset, static_cast<size_t>(size)}};
+}
+
+bool IsStreamed(const std::optional<JobInput>& input) {
+  return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
+}
+
+}  // namespace
+
+Ledger& LedgerOfMemory(Pool& pool, int32_t memory) {
+  return memory == kHostMemory ? pool.host_ledger() : pool.LedgerOf(Machine::GpuOf(memory));
+}
+
+absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
+                                             const Machine& machine) {
+  const JobRequest& request = job.request;
+  const Graph& graph = *request.graph;
+  RETURN_IF_ERROR(CheckKeptNames(request, residents));
+  const bool shared = request.accept_shared_memory && request.caller.session != nullptr;
+  Planner::Question question{.graph = request.graph,
+                             .options = {request.default_device, request.soft_placement}};
+  question.options.deliveries.assign(graph.outputs.size(), shared
+                                                               ? PlanOptions::Delivery::kShared
+                                                               : PlanOptions::Delivery::kReturned);
+  for (const KeepRequest& keep : request.keep) {
+    question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
+  }
+  question.feeds.resize(graph.feeds.size());
+  question.options.feed_devices.assign(graph.feeds.size(), kNone);
+  job.feed_blocks.resize(graph.feeds.size());
+  for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
+    const std::optional<JobInput>& input = request.inputs[feed];
+    if (!input.has_value()) continue;
+    question.feeds[feed] = input->type;
+    absl::Status bound;
+    if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
+      bound = BindResident(job, feed, resident->id, residents, machine, question);
+    } else if (const auto* segment = std::get_if<JobInput::InSegment>(&input->content)) {
+      bound = BindSegment(job, feed, segment->id, machine, question);
+    }
+    RETURN_IF_ERROR(graph.Blame(graph.feeds[feed].node, bound));
+  }
+  return question;
+}
+
+absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
+  const Plan& plan = job.plan();
+  job.slots.resize(plan.slots.size());
+  for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
+    if (plan.memory[memory].bytes > 0) RETURN_IF_ERROR(Reserve(job, pool, memory));
+  }
+  for (size_t i = 0; i < plan.slots.size(); ++i) {
+    if (plan.slots[i].kind == Slot::Kind::kFeed) job.slots[i] = job.feed_blocks[plan.slots[i].feed];
+  }
+
+  static const std::vector<int32_t> kNoReaders;
+  const std::vector<std::optional<JobInput>>& inputs = job.request.inputs;
+  std::vector<HostBytes> streamed;
+  if (std::ranges::any_of(inputs, IsStreamed)) {
+    streamed.resize(inputs.size());
+    for (const auto& input : inputs)
+      job.feed_readers.push_back(IsStreamed(input) ? &kNoReaders : nullptr);
+  }
+  const Program& program = *plan.program;
+  for (const Plan::Load& load : plan.loads) {
+    const Node& node = program.NodeOf(load.task);
+    HostBytes place = BytesAt(job, load.address, program.tasks[load.task].bytes);
+    if (node.feed != kNone && IsStreamed(inputs[node.feed])) {
+      job.feed_readers[node.feed] = &load.readers;
+      streamed[node.feed] = std::move(place);
+    } else if (!place.bytes.empty()) {
+      const void* source =
+          node.feed == kNone
+              ? static_cast<const void*>(program.graph->constants[node.constant].bytes().data())
+              : std::get<JobInput::Inline>(inputs[node.feed]->content).bytes.data();
+      std::memcpy(place.bytes.data(), source, place.bytes.size());
+    }
+  }
+  return streamed;
+}
+
+absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents) {
+  const JobRequest& request = job.request;
+  const Plan& plan = job.plan();
+  const Program& program = *plan.program;
+  // Another job may have taken a name meanwhile.
+  RETURN_IF_ERROR(CheckKeptNames(request, residents));
+  JobResult result{.planned = job.planned};
+  std::vector<bool> kept(plan.outputs.size());
+  for (const KeepRequest& keep : request.keep) {
+    kept[keep.output] = true;
+    const Task& task = program.tasks[program.outputs[keep.output]];
+    result.kept.push_back(residents.Add({.owner = request.caller.user,
+                                         .name = keep.name,
+                                         .origin = OriginOf(request, keep),
+                                         .type = task.type,
+                                         .device = plan.report.placement[task.node].device,
+                                         .block = job.slots[plan.outputs[keep.output].slot]},
+                                        keep.lifetime));
+  }
+  for (int32_t i = 0; i < std::ssize(plan.outputs); ++i) {
+    if (kept[i]) continue;
+    JobResult::Output& output = result.outputs.emplace_back(
+        i, BytesAt(job, plan.outputs[i], program.tasks[program.outputs[i]].bytes));
+    if (plan.slots[plan.outputs[i].slot].kind != Slot::Kind::kShared) continue;
+    Session& session = *request.caller.session;
+    const uint64_t id = output.data.block->slab->id;
+    // Otherwise its bytes travel, like those of a second output that is the same tensor.
+    if (session.open && session.segments.emplace(id, output.data.block).second) output.segment = id;
+  }
+  return result;
+}
+
+}  // namespace gpuyard::server

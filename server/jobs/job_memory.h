@@ -1,0 +1,24 @@
+// Moves a job's tensors into and out of the memory that its plan describes.
+// Use these only from the executor's actions.
+#pragma once
+
+#include "server/jobs/job.h"
+#include "server/jobs/planner.h"
+#include "server/pool/pool.h"
+
+namespace gpuyard::server {
+
+Ledger& LedgerOfMemory(Pool& pool, int32_t memory);
+
+// Finds the job's resident and shared inputs, holds on to them, and says what is to be planned.
+absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
+                                             const Machine& machine);
+
+// Reserves all that the plan needs, which must be available, and copies in the constants and the
+// inline inputs. Returns where the streamed feeds go, if there are any.
+absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool);
+
+// Hands the outputs of a job that has run to its caller, its session and the residents.
+absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,100 @@
+// What the scheduler is asked, and what it answers.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/jobs/residents.h"
+#include "server/jobs/session.h"
+#include "server/placement/plan.h"
+
+namespace gpuyard::server {
+
+struct JobInput {
+  // The bytes must stay valid until the job has finished.
+  struct Inline {
+    std::string_view bytes;
+  };
+  struct Streamed {};
+  struct InResident {
+    std::string id;
+  };
+  struct InSegment {
+    uint64_t id;
+  };
+
+  TensorType type;  // Unless it is resident.
+  std::variant<Inline, Streamed, InResident, InSegment> content;
+};
+
+struct KeepRequest {
+  int32_t output = 0;
+  std::string name;
+  std::optional<Clock::duration> lifetime;
+};
+
+struct JobRequest {
+  Caller caller;
+  std::string request_id;
+  std::shared_ptr<const Graph> graph;
+  std::vector<std::optional<JobInput>> inputs;  // For each of the graph's feeds.
+  std::string default_device;
+  bool soft_placement = false;
+  std::vector<KeepRequest> keep;
+  bool accept_shared_memory = false;
+
+  // A job past either of these is refused with USE_STREAM.
+  int64_t max_returned_bytes = std::numeric_limits<int64_t>::max();
+  double max_seconds = std::numeric_limits<double>::infinity();
+};
+
+// Host memory that stays reserved while this is held.
+struct HostBytes {
+  BlockRef block;
+  std::span<std::byte> bytes;
+};
+
+struct PlannedJob {
+  std::shared_ptr<const Plan> plan;
+  // Names its stages to the workers, counting up; 0 if the plan will not be used again.
+  uint64_t first_stage_key = 0;
+  // Counting the work queued ahead.
+  double predicted_seconds = 0;
+};
+
+struct JobResult {
+  struct Output {
+    int32_t index = 0;  // Among the graph's.
+    HostBytes data;
+    uint64_t segment = 0;  // If it now belongs to the caller's session.
+  };
+
+  PlannedJob planned;
+  std::vector<Output> outputs;
+  std::vector<Resident> kept;
+  double wait_seconds = 0;
+  double run_seconds = 0;
+};
+
+// Follows one job. It is called from the executor's actions, and must not block.
+class JobObserver {
+ public:
+  virtual ~JobObserver() = default;
+
+  virtual void OnWaiting(const std::string& /*detail*/) {}
+  // Where to write each streamed feed, by the graph's numbering. One that no output needs has no
+  // block. Tell the scheduler as each arrives.
+  virtual void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) {}
+  virtual void OnProgress(double /*fraction*/) {}
+  // Exactly once, and last.
+  virtual void OnFinished(absl::StatusOr<JobResult> result) = 0;
+};
+
+}  // namespace gpuyard::server

@@ -1,0 +1,95 @@
+#include "server/jobs/residents.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+namespace {
+
+absl::Status NotFound(const std::string& tensor) {
+  return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND",
+                   absl::StrCat("you have no resident tensor ", Quote(tensor),
+                                ": it was freed, it expired, or the server restarted"),
+                   {{"tensor", tensor}});
+}
+
+}  // namespace
+
+absl::Status Residents::CheckName(const std::string& owner, const std::string& name,
+                                  const std::string& origin) {
+  const Resident* holder = LiveIn(id_by_name_, {owner, name});
+  if (holder == nullptr || (!origin.empty() && holder->origin == origin)) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kAlreadyExists, "TENSOR_NAME_TAKEN",
+                   absl::StrCat("you already have a resident tensor named ", Quote(name),
+                                "; free it first, or choose another name"),
+                   {{"tensor", name}});
+}
+
+const Resident& Residents::Add(Resident resident, std::optional<Clock::duration> lifetime) {
+  const std::string owner = resident.owner;
+  if (const Resident* earlier = LiveIn(id_by_origin_, {owner, resident.origin})) return *earlier;
+  // Padded, so that ids sort by age.
+  resident.id = absl::StrCat(id_prefix_, absl::Dec(++count_, absl::kZeroPad10));
+  resident.expiry = lifetime.has_value() ? executor_.Now() + *lifetime : RenewedExpiry();
+  if (!resident.name.empty()) id_by_name_[{owner, resident.name}] = resident.id;
+  if (!resident.origin.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
+  Key key(owner, resident.id);
+  return by_id_.emplace(std::move(key), std::move(resident)).first->second;
+}
+
+absl::StatusOr<const Resident*> Residents::Find(const std::string& owner, const std::string& id) {
+  Resident* resident = Live({owner, id});
+  if (resident == nullptr) return NotFound(id);
+  if (resident->name.empty()) resident->expiry = RenewedExpiry();
+  return resident;
+}
+
+absl::StatusOr<const Resident*> Residents::FindByName(const std::string& owner,
+                                                      const std::string& name) {
+  const Resident* resident = LiveIn(id_by_name_, {owner, name});
+  if (resident == nullptr) return NotFound(name);
+  return resident;
+}
+
+std::vector<const Resident*> Residents::List(const std::string& owner, const std::string& after,
+                                             size_t most) {
+  FreeExpired();
+  std::vector<const Resident*> found;
+  for (auto it = by_id_.upper_bound({owner, after});
+       it != by_id_.end() && it->first.first == owner && found.size() < most; ++it) {
+    found.push_back(&it->second);
+  }
+  return found;
+}
+
+void Residents::Free(const std::string& owner, const std::string& id) {
+  const auto freed = by_id_.extract({owner, id});
+  if (freed.empty()) return;
+  id_by_name_.erase({freed.mapped().owner, freed.mapped().name});
+  id_by_origin_.erase({freed.mapped().owner, freed.mapped().origin});
+}
+
+void Residents::FreeExpired() {
+  const Clock::time_point now = executor_.Now();
+  for (auto it = by_id_.begin(); it != by_id_.end();) {
+    const Resident& resident = (it++)->second;
+    if (resident.expiry <= now) Free(resident.owner, resident.id);
+  }
+}
+
+Resident* Residents::Live(const Key& key) {
+  const auto found = by_id_.find(key);
+  if (found == by_id_.end()) return nullptr;
+  if (found->second.expiry > executor_.Now()) return &found->second;
+  Free(key.first, key.second);
+  return nullptr;
+}
+
+Resident* Residents::LiveIn(const std::map<Key, std::string>& index, const Key& key) {
+  const auto found = index.find(key);
+  return found == index.end() ? nullptr : Live({key.first, found->second});
+}
+
+}  // namespace gpuyard::server

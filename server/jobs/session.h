@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "server/pool/slab.h"
+
+namespace gpuyard::server {
+
+// The user of all callers without a token.
+inline constexpr std::string_view kAnonymous = "anonymous";
+
+// A client on this machine, which has proved who it is and can share memory.
+struct Session {
+  const uint64_t id;
+  const std::string user;
+
+  // Touch these only from the executor's actions.
+  bool open = true;
+  std::unordered_map<uint64_t, BlockRef> segments;  // Those that it holds, by their slabs' ids.
+};
+
+struct Caller {
+  std::string user;
+  std::shared_ptr<Session> session;  // Null for a remote client.
+};
+
+}  // namespace gpuyard::server

@@ -1,0 +1,157 @@
+// gpuyard-server: starts the parts, serves until told to stop, and takes them down in order.
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <future>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "server/base/log.h"
+#include "server/options.h"
+#include "server/rpc/rpc_server.h"
+
+namespace gpuyard::server {
+namespace {
+
+// Before any thread starts, so that all inherit the mask.
+UniqueFd CatchStopSignals(bool is_private) {
+  std::signal(SIGPIPE, SIG_IGN);
+  // An ignored SIGCHLD is inherited, and would lose the workers' exit statuses.
+  std::signal(SIGCHLD, SIG_DFL);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  // Ctrl-C in the program that owns a private server is meant for that program's job.
+  if (is_private) {
+    std::signal(SIGINT, SIG_IGN);
+  } else {
+    sigaddset(&signals, SIGINT);
+  }
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void AwaitStop(int signals, bool is_private) {
+  while (true) {
+    std::array<pollfd, 2> watched = {{{signals, POLLIN}, {is_private ? STDIN_FILENO : -1, POLLIN}}};
+    if (poll(watched.data(), watched.size(), -1) <= 0) continue;
+    char ignored = 0;
+    if (watched[0].revents != 0 || read(STDIN_FILENO, &ignored, 1) <= 0) return;
+  }
+}
+
+// Each large host tensor takes a descriptor.
+void RaiseFileLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Only its user can enter it.
+absl::StatusOr<std::string> MakePrivateFolder() {
+  // A socket's path is limited to about 100 bytes.
+  const char* temporary = std::getenv("TMPDIR");
+  const bool usable = temporary != nullptr && *temporary == '/' && std::strlen(temporary) < 70;
+  std::string folder = absl::StrCat(usable ? temporary : "/tmp", "/gpuyard-XXXXXX");
+  if (mkdtemp(folder.data()) == nullptr) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", folder));
+  }
+  return folder;
+}
+
+absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& options) {
+  std::vector<ListenAddress> addresses;
+  for (const std::string& text : options.listen) {
+    ASSIGN_OR_RETURN(addresses.emplace_back(), CheckListenAddress(text));
+    if (addresses.back().is_local || options.insecure) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "anyone who can reach ", text, " could use this machine's devices, and there is no TLS. ",
+        "Listen on loopback and forward the port with SSH, or pass --insecure"));
+  }
+  return addresses;
+}
+
+void LogInventory(const Inventory& inventory) {
+  for (const DeviceInfo& device : inventory.devices) {
+    LogInfo(absl::StrCat(
+        device.name, ": ", device.model, ", ", BytesText(device.memory_bytes), ", ",
+        device.card.has_value()
+            ? device.uuid
+            : absl::StrCat(device.cores.threads, " x ", inventory.vector_instructions)));
+  }
+  for (const std::string& note : inventory.notes) LogInfo(note);
+}
+
+void StopWorkers(Core& core) {
+  const auto stopped = std::make_shared<std::promise<void>>();
+  core.loop->Post([&core, stopped] { core.pool.Shutdown([stopped] { stopped->set_value(); }); });
+  // One that is stuck in the driver may never end.
+  stopped->get_future().wait_for(std::chrono::seconds(10));
+}
+
+absl::Status Serve(ServerOptions options) {
+  if (options.is_private) LogOnlyWarnings();
+  const UniqueFd signals = CatchStopSignals(options.is_private);
+  RaiseFileLimit();
+
+  std::string private_folder;
+  const absl::Cleanup remove_folder = [&] {
+    std::error_code ignored;
+    if (!private_folder.empty()) std::filesystem::remove_all(private_folder, ignored);
+  };
+  if (options.listen.empty() && options.is_private) {
+    ASSIGN_OR_RETURN(private_folder, MakePrivateFolder());
+    options.listen = {absl::StrCat("unix:", private_folder, "/socket")};
+  }
+  if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
+  ASSIGN_OR_RETURN(const std::vector<ListenAddress> addresses, CheckAddresses(options));
+
+  const WorkerProgram worker{
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-worker"),
+      options.state_dir.empty() ? "" : options.state_dir / "kernels"};
+  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(options.devices, worker.path));
+  LogInventory(inventory);
+  ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
+  // Never destroyed: gRPC's threads may let go of a block of memory at any time.
+  static Core& core = *new Core(std::move(loop), std::move(inventory), worker,
+                                FromSeconds(options.tensor_grace_seconds));
+  RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
+  // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
+  core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
+
+  const absl::StatusOr<std::unique_ptr<RpcServer>> server = RpcServer::Start(core, addresses);
+  if (server.ok()) {
+    for (const std::string& address : (*server)->addresses()) {
+      std::printf("listening on %s\n", address.c_str());
+    }
+    std::fflush(stdout);
+    AwaitStop(signals.get(), options.is_private);
+    LogInfo("shutting down");
+    (*server)->Stop();
+  }
+  StopWorkers(core);
+  return server.status();
+}
+
+int Main(int argc, char** argv) {
+  std::variant<ServerOptions, int> options = ParseOptions(argc, argv);
+  if (const int* exit_status = std::get_if<int>(&options)) return *exit_status;
+  const absl::Status status = Serve(std::get<ServerOptions>(std::move(options)));
+  if (status.ok()) return 0;
+  std::fprintf(stderr, "gpuyard-server: %s\n", std::string(status.message()).c_str());
+  return 1;
+}
+
+}  // namespace
+}  // namespace gpuyard::server
+
+int main(int argc, char** argv) { return gpuyard::server::Main(argc, argv); }

@@ -1,0 +1,80 @@
+#include "server/options.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "common/text.h"
+
+namespace gpuyard::server {
+namespace {
+
+std::filesystem::path DefaultStateDir() {
+  const auto folder = [](const char* variable) {
+    const char* value = std::getenv(variable);
+    return std::filesystem::path(value == nullptr ? "" : value);
+  };
+  if (!folder("XDG_STATE_HOME").empty()) return folder("XDG_STATE_HOME") / "gpuyard";
+  return folder("HOME").empty() ? "" : folder("HOME") / ".local/state/gpuyard";
+}
+
+void AddSize(CLI::App& app, const std::string& flag, std::optional<int64_t>& bytes,
+             const std::string& help) {
+  const auto read = [&bytes, flag](const std::string& text) {
+    const absl::StatusOr<int64_t> parsed = ParseBytes(text);
+    if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
+    if (*parsed == 0) throw CLI::ValidationError(flag, "the size must not be 0");
+    bytes = *parsed;
+  };
+  app.add_option_function<std::string>(flag, read, help)->type_name("SIZE");
+}
+
+}  // namespace
+
+std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
+  ServerOptions options;
+  DeviceOptions& devices = options.devices;
+  std::string state_dir = DefaultStateDir();
+  CLI::App app("Owns this machine's GPUs and CPUs, and runs tensor graphs on them.",
+               "gpuyard-server");
+  app.set_version_flag("--version", "gpuyard-server " GPUYARD_VERSION);
+  app.set_config("--config", "", "A TOML file of these flags, named without their dashes")
+      ->type_name("FILE");
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.add_option("--listen", options.listen, "host:port or unix:PATH; repeatable [127.0.0.1:7460]")
+      ->type_name("ADDR");
+  app.add_flag("--insecure", options.insecure,
+               "Allow an address that other machines can reach, with no TLS or authentication");
+  app.add_flag("--private", options.is_private,
+               "Serve one program: listen on a socket of its own, and exit when stdin closes");
+  app.add_option("--state-dir", state_dir, "Where to keep compiled kernels")
+      ->type_name("DIR")
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--gpus", [&](const std::string& list) { devices.gpus = list; },
+         "Which of the visible GPUs to own, by number or UUID, or none [all]")
+      ->type_name("LIST");
+  const auto add_count = [&](const char* flag, int& count, int least, int most, const char* help) {
+    app.add_option(flag, count, help)->check(CLI::Range(least, most))->capture_default_str();
+  };
+  add_count("--cpu-devices", devices.cpu_devices, 1, 256,
+            "Divide the cores into this many devices");
+  add_count("--emulate-gpus", devices.emulated_gpus, 0, 64, "Add CPU workers that act as GPUs");
+  add_count("--split-gpus", devices.split_gpus, 1, 16, "Make this many devices of each real GPU");
+  AddSize(app, "--emulated-gpu-memory", devices.emulated_gpu_memory,
+          "Each emulated GPU's memory [an equal share of half the host's]");
+  AddSize(app, "--host-memory", devices.host_memory,
+          "The most that tensors may take on the host [three quarters of it]");
+  app.add_option("--tensor-grace", options.tensor_grace_seconds,
+                 "Seconds that an unnamed resident tensor outlives its client")
+      ->check(CLI::Range(0.01, 1e7))
+      ->capture_default_str();
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  options.state_dir = state_dir;
+  return options;
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/pool/inventory.h"
+
+namespace gpuyard::server {
+
+struct ServerOptions {
+  std::vector<std::string> listen;
+  bool insecure = false;
+  bool is_private = false;
+  std::filesystem::path state_dir;  // Empty if the user has no home to put it in.
+  DeviceOptions devices;
+  double tensor_grace_seconds = 600;
+};
+
+// Reads the flags and the config file. After help or a mistake, gives the exit status instead.
+std::variant<ServerOptions, int> ParseOptions(int argc, char** argv);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,205 @@
+#include "server/placement/buffers.h"
+
+#include <algorithm>
+#include <map>
+
+namespace gpuyard::server {
+namespace {
+
+// How many free places to try for one that is safe, before taking new memory.
+constexpr int kMaxTries = 16;
+// An emulated GPU's memory is the host's. Places this large go back to the system when they are
+// done with, since the job's results have yet to fill as much again on the host.
+constexpr int64_t kDiscardBytes = int64_t{128} << 20;
+
+// Sizes stop growing here, far past any capacity, so that they cannot overflow.
+int64_t Grow(int64_t total, int64_t bytes) { return std::min(total + bytes, int64_t{1} << 62); }
+
+int64_t Aligned(int64_t bytes) { return RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment); }
+
+class BufferAssigner {
+ public:
+  BufferAssigner(Draft draft, const Machine& machine, Plan& plan)
+      : draft_(std::move(draft)),
+        machine_(machine),
+        plan_(plan),
+        place_of_(draft_.buffers.size(), kNone),
+        last_step_(draft_.buffers.size(), kNone),
+        arenas_(machine.capacity.size()) {}
+
+  void Assign() && {
+    plan_.memory.resize(arenas_.size());
+    for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) {
+      for (const int32_t input : draft_.steps[i].inputs) last_step_[input] = i;
+      last_step_[draft_.steps[i].output] = i;
+    }
+    // What no step writes is there from the start.
+    for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
+      const Draft::Buffer& buffer = draft_.buffers[i];
+      if (buffer.loaded || buffer.slot.kind != Slot::Kind::kArena || buffer.slot.bytes == 0) {
+        place_of_[i] = NewPlace(buffer);
+      }
+    }
+    for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) AssignStep(i);
+    AddDiscards();
+    for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
+      Draft::Buffer& buffer = draft_.buffers[i];
+      NoteSize(buffer);
+      if (buffer.loaded) {
+        plan_.loads.push_back({buffer.task, AddressOf(i), std::move(buffer.waiting_readers)});
+      }
+    }
+    for (const int32_t output : draft_.outputs) plan_.outputs.push_back(AddressOf(output));
+    for (const Slot& slot : plan_.slots) {
+      int64_t& total = plan_.memory[slot.memory].bytes;
+      if (slot.kind != Slot::Kind::kFeed) total = Grow(total, slot.bytes);
+    }
+    plan_.stages = std::move(draft_.stages);
+  }
+
+ private:
+  struct Place {
+    Address address;
+    int64_t bytes;
+    int32_t holder = kNone;      // The buffer that it holds now.
+    std::vector<int32_t> users;  // The last stage of each lane that touched it.
+  };
+
+  struct Arena {
+    int32_t slot = kNone;
+    std::multimap<int64_t, int32_t> free_by_size;
+  };
+
+  Address AddressOf(int32_t buffer) const { return places_[place_of_[buffer]].address; }
+
+  int32_t NewPlace(const Draft::Buffer& buffer) {
+    const bool own_slot = buffer.slot.kind != Slot::Kind::kArena;
+    int32_t own = kNone;
+    int32_t& slot = own_slot ? own : arenas_[buffer.slot.memory].slot;
+    if (slot == kNone) {
+      slot = static_cast<int32_t>(plan_.slots.size());
+      plan_.slots.push_back(buffer.slot);
+      plan_.slots.back().bytes = 0;
+    }
+    int64_t& size = plan_.slots[slot].bytes;
+    places_.push_back({.address = {slot, size},
+                       .bytes = Aligned(buffer.slot.bytes),
+                       .holder = static_cast<int32_t>(&buffer - draft_.buffers.data())});
+    size = Grow(size, places_.back().bytes);
+    return static_cast<int32_t>(places_.size()) - 1;
+  }
+
+  bool IsIdleBy(int32_t place, int32_t stage) const {
+    return std::ranges::all_of(places_[place].users,
+                               [&](int32_t user) { return draft_.Precedes(user, stage); });
+  }
+
+  bool DiesAt(int32_t buffer, int32_t step) const {
+    const Draft::Buffer& it = draft_.buffers[buffer];
+    return last_step_[buffer] == step && it.slot.kind == Slot::Kind::kArena && !it.is_output;
+  }
+
+  int32_t FindPlace(int32_t index) {
+    const Draft::Step& step = draft_.steps[index];
+    const Draft::Buffer& output = draft_.buffers[step.output];
+    if (std::holds_alternative<ElementwiseKernel>(step.kernel)) {
+      // An input of the output's size is dense, so each element is read before it is written.
+      for (const int32_t input : step.inputs) {
+        if (DiesAt(input, index) && draft_.buffers[input].slot.bytes == output.slot.bytes &&
+            IsIdleBy(place_of_[input], step.stage)) {
+          return place_of_[input];
+        }
+      }
+    }
+    const int64_t bytes = Aligned(output.slot.bytes);
+    std::multimap<int64_t, int32_t>& free = arenas_[output.slot.memory].free_by_size;
+    auto entry = free.lower_bound(bytes);
+    for (int tries = 0; tries < kMaxTries && entry != free.end() && entry->first <= 2 * bytes;
+         ++tries, ++entry) {
+      if (IsIdleBy(entry->second, step.stage)) return free.extract(entry).mapped();
+    }
+    return NewPlace(output);
+  }
+
+  void AssignStep(int32_t index) {
+    Draft::Step& step = draft_.steps[index];
+    if (place_of_[step.output] == kNone) place_of_[step.output] = FindPlace(index);
+    places_[place_of_[step.output]].holder = step.output;
+    Step made{.kernel = std::move(step.kernel), .output = Use(step.output, index)};
+    made.inputs.reserve(step.inputs.size());
+    for (const int32_t input : step.inputs) made.inputs.push_back(Use(input, index));
+    Append(step.stage, std::move(made), step.task);
+  }
+
+  // Notes that a step touches a buffer, frees its place if that is the last time, and returns its
+  // address within the step's stage.
+  Address Use(int32_t buffer, int32_t step) {
+    const int32_t stage = draft_.steps[step].stage;
+    Place& place = places_[place_of_[buffer]];
+    std::erase_if(place.users,
+                  [&](int32_t user) { return draft_.LaneOf(user) == draft_.LaneOf(stage); });
+    place.users.push_back(stage);
+    if (DiesAt(buffer, step) && place.holder == buffer) {
+      place.holder = kNone;
+      arenas_[draft_.buffers[buffer].slot.memory].free_by_size.emplace(place.bytes,
+                                                                       place_of_[buffer]);
+    }
+    return WithinStage(stage, place.address);
+  }
+
+  Address WithinStage(int32_t stage, Address address) {
+    std::vector<int32_t>& slots = draft_.stages[stage].slots;
+    const auto [entry, added] =
+        stage_slots_.try_emplace({stage, address.slot}, static_cast<int32_t>(slots.size()));
+    if (added) slots.push_back(address.slot);
+    return {entry->second, address.offset};
+  }
+
+  void Append(int32_t stage, Step step, int32_t task) {
+    draft_.stages[stage].steps.push_back(std::move(step));
+    draft_.stages[stage].step_nodes.push_back(plan_.program->tasks[task].node);
+  }
+
+  void AddDiscards() {
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      if (!machine_.devices[gpu].emulated) continue;
+      const std::multimap<int64_t, int32_t>& free = arenas_[machine_.MemoryOf(gpu)].free_by_size;
+      for (auto entry = free.lower_bound(kDiscardBytes); entry != free.end(); ++entry) {
+        const Place& place = places_[entry->second];
+        const int32_t last = place.users.back();
+        if (!IsIdleBy(entry->second, last)) continue;
+        Stage& stage = draft_.stages[last];
+        stage.steps.push_back({DiscardKernel{place.bytes}, {}, WithinStage(last, place.address)});
+        stage.step_nodes.push_back(stage.step_nodes.back());
+      }
+    }
+  }
+
+  // Of equal results, a computed one makes the more helpful error.
+  void NoteSize(const Draft::Buffer& buffer) {
+    if (buffer.slot.kind == Slot::Kind::kFeed) return;
+    const std::vector<Task>& tasks = plan_.program->tasks;
+    const auto rank = [&](int32_t task) {
+      return std::pair(tasks[task].bytes, tasks[task].kind == Task::Kind::kKernel);
+    };
+    int32_t& largest = plan_.memory[buffer.slot.memory].largest_task;
+    if (largest == kNone || rank(buffer.task) > rank(largest)) largest = buffer.task;
+  }
+
+  Draft draft_;
+  const Machine& machine_;
+  Plan& plan_;
+  std::vector<Place> places_;
+  std::vector<int32_t> place_of_;   // By buffer.
+  std::vector<int32_t> last_step_;  // By buffer.
+  std::vector<Arena> arenas_;       // By memory.
+  absl::flat_hash_map<std::pair<int32_t, int32_t>, int32_t> stage_slots_;
+};
+
+}  // namespace
+
+void AssignBuffers(Draft draft, const Machine& machine, Plan& plan) {
+  BufferAssigner(std::move(draft), machine, plan).Assign();
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,130 @@
+#include "server/placement/explain.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/text.h"
+
+namespace gpuyard::server {
+namespace {
+
+// Work that anyone would want a GPU for: about a product of two 400 by 400 matrices.
+constexpr double kHeavyFlops = 1e8;
+
+struct Reason {
+  std::string_view rule;
+  std::string text;
+};
+
+std::string FinishText(const Decision& decision, const Machine& machine) {
+  std::string text = absl::StrCat("finishes first here, at ", SecondsText(decision.finish_seconds));
+  if (decision.runner_up == kNone) return text;
+  const std::string& other = machine.devices[decision.runner_up].name;
+  if (decision.runner_up_seconds == decision.finish_seconds) {
+    return absl::StrCat(text, ", level with ", other);
+  }
+  return absl::StrCat(text, " against ", SecondsText(decision.runner_up_seconds), " on ", other);
+}
+
+Reason ReasonFor(const Program& program, const Node& node, const Constraint& constraint,
+                 const Decision& decision, const Machine& machine) {
+  const auto related = [&] { return Quote(program.NodeOf(decision.related).name); };
+  switch (decision.rule) {
+    case Decision::Rule::kColocated:
+      if (&program.NodeOf(decision.related) == &node) break;
+      return {"colocated", absl::StrCat("colocated with ", related())};
+    case Decision::Rule::kEarliestFinish:
+      return {"earliest_finish", FinishText(decision, machine)};
+    case Decision::Rule::kTooSmall:
+      return {"too_small", "on the CPU: too small to repay the copy to a GPU"};
+    case Decision::Rule::kNoGpu:
+      return {"no_gpu", absl::StrCat("on the CPU: no GPU is usable, as ", machine.no_gpu_cause)};
+    case Decision::Rule::kWithConsumer:
+      return {"with_consumer", absl::StrCat("goes with its consumer ", related())};
+    case Decision::Rule::kWhereItIs:
+      return {"next_to_data", "stays where its data is"};
+    case Decision::Rule::kOnlyCandidate:
+      break;
+  }
+  if (constraint.devices.size() != 1 || !constraint.moved_cause.empty()) {
+    return {"only_candidate", "the only usable device of its kind that can hold it"};
+  }
+  return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
+}
+
+// The task whose decision speaks for each node: the first of a node that has several.
+std::vector<int32_t> FirstTasks(const Program& program) {
+  std::vector<int32_t> first = program.task_of_node;
+  for (auto task = static_cast<int32_t>(program.tasks.size()); task-- > 0;) {
+    first[program.tasks[task].node] = task;
+  }
+  return first;
+}
+
+std::string NodesText(const Graph& graph, int32_t first, int64_t count) {
+  return absl::StrCat(graph.Describe(first),
+                      count > 1 ? absl::StrCat(" and ", count - 1, " more") : "");
+}
+
+void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
+                        const Machine& machine, const Constraints& constraints, Report& report) {
+  if (machine.no_gpu_cause.empty()) return;
+  double flops = 0;
+  int64_t count = 0;
+  const Task* heaviest = nullptr;
+  for (const int32_t index : assignment.order) {
+    const Task& task = program.tasks[index];
+    if (!constraints.Of(program.NodeOf(index)).devices.empty()) continue;
+    // Moving a byte takes as long as several operations.
+    flops += std::max(task.flops, 2 * task.traffic_bytes);
+    ++count;
+    if (heaviest == nullptr || task.flops > heaviest->flops) heaviest = &task;
+  }
+  if (flops < kHeavyFlops) return;
+  report.warnings.push_back(absl::StrCat("heavy work is placed on the CPU, ",
+                                         NodesText(*program.graph, heaviest->node, count),
+                                         ": no GPU is usable, as ", machine.no_gpu_cause));
+}
+
+}  // namespace
+
+void Explain(const Program& program, const Constraints& constraints, const Assignment& assignment,
+             const Machine& machine, Report& report) {
+  struct Moved {
+    int32_t first_node;
+    int64_t count = 0;
+  };
+  std::map<std::string_view, Moved> moved_by_cause;
+  const Graph& graph = *program.graph;
+  const std::vector<int32_t> tasks = FirstTasks(program);
+  report.placement.reserve(graph.nodes.size());
+  for (int32_t i = 0; i < std::ssize(graph.nodes); ++i) {
+    if (tasks[i] == kNone) {
+      report.placement.push_back({kNone, "unused", "not run: no output needs it"});
+      continue;
+    }
+    const Decision& decision = assignment.decisions[tasks[i]];
+    const Constraint& constraint = constraints.Of(graph.nodes[i]);
+    Reason reason = ReasonFor(program, graph.nodes[i], constraint, decision, machine);
+    if (!constraint.moved_cause.empty()) {
+      reason = {"soft_placement",
+                absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};
+      ++moved_by_cause.try_emplace(constraint.moved_cause, i).first->second.count;
+    } else if (constraint.devices.size() > 1) {
+      reason.text = absl::StrCat("within ", Quote(constraint.hint), ", ", reason.text);
+    }
+    if (machine.devices[decision.device].emulated) reason.text += " (emulated GPU)";
+    report.placement.push_back({decision.device, reason.rule, std::move(reason.text)});
+  }
+  for (const auto& [cause, moved] : moved_by_cause) {
+    report.warnings.push_back(absl::StrCat(
+        "soft placement moved ", NodesText(graph, moved.first_node, moved.count), " to ",
+        machine.devices[report.placement[moved.first_node].device].is_gpu ? "a GPU" : "the CPU",
+        ", as ", cause));
+  }
+  WarnOfHeavyCpuWork(program, assignment, machine, constraints, report);
+}
+
+}  // namespace gpuyard::server

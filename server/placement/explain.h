@@ -1,0 +1,11 @@
+#pragma once
+
+#include "server/placement/placer.h"
+
+namespace gpuyard::server {
+
+// Writes the report's reason for each node, and its warnings.
+void Explain(const Program& program, const Constraints& constraints, const Assignment& assignment,
+             const Machine& machine, Report& report);
+
+}  // namespace gpuyard::server

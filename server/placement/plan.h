@@ -1,0 +1,111 @@
+// A plan says where each task runs and why, as stages that workers can run. Planning is a pure
+// function of its arguments, so that explaining a job and running it share one path.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/graph/program.h"
+#include "server/placement/machine.h"
+#include "server/protocol/messages.h"
+
+namespace gpuyard::server {
+
+// All that decides a job's plan, besides its program and the machine.
+struct PlanOptions {
+  enum class Delivery : uint8_t {
+    kReturned,
+    kShared,  // Returned, in a segment of its own if it is large.
+    kKept,    // Left on its device, in a block of its own.
+  };
+
+  std::string default_device;
+  bool soft_placement = false;
+  // For each feed: the device that already holds it, or kNone if the job must make room for it.
+  std::vector<int32_t> feed_devices;
+  // For each output.
+  std::vector<Delivery> deliveries;
+};
+
+// A block of memory that each job supplies.
+struct Slot {
+  enum class Kind : uint8_t { kArena, kFeed, kKept, kShared };
+
+  Kind kind = Kind::kArena;
+  int32_t memory = kHostMemory;
+  int64_t bytes = 0;
+  int32_t feed = kNone;
+};
+
+// Steps that one lane runs without waiting for anything else.
+struct Stage {
+  int32_t device = 0;
+  Lane lane = Lane::kCompute;
+  // Their addresses index `slots`, which indexes the plan's.
+  std::vector<Step> steps;
+  std::vector<int32_t> step_nodes;
+  std::vector<int32_t> slots;
+  double seconds = 0;
+
+  // It may be sent once its lane's stage before it has been sent, the stages of other lanes that
+  // it needs have ended, and its feeds have arrived. `waits` counts the first two kinds.
+  int32_t waits = 0;
+  int32_t next_in_lane = kNone;
+  std::vector<int32_t> dependents;
+};
+
+struct Report {
+  struct Placement {
+    int32_t device = kNone;
+    std::string_view rule;
+    std::string reason;
+  };
+  struct Copy {
+    int32_t node;
+    int32_t source_memory;
+    int32_t destination_memory;
+    int64_t bytes;
+  };
+
+  std::vector<Placement> placement;  // For each node.
+  std::vector<std::string> warnings;
+  std::vector<Copy> copies;
+};
+
+struct Plan {
+  // A feed or a constant that the job puts in host memory.
+  struct Load {
+    int32_t task;
+    Address address;
+    std::vector<int32_t> readers;  // The stages that wait for a feed.
+  };
+  struct MemoryUse {
+    int64_t bytes = 0;
+    int32_t largest_task = kNone;
+  };
+
+  std::shared_ptr<const Program> program;
+  std::vector<Slot> slots;
+  std::vector<Stage> stages;
+  std::vector<Load> loads;
+  std::vector<Address> outputs;
+  std::vector<MemoryUse> memory;  // What each job reserves.
+  Report report;
+  double predicted_seconds = 0;
+  // False if pins leave nothing to decide, so that the plan is right under any load.
+  bool has_choices = false;
+};
+
+// `backlog` is the seconds of work already queued on each device, or empty for an idle machine.
+absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const PlanOptions& options,
+                              const Machine& machine, std::span<const double> backlog);
+
+// The error for a plan that needs more of `memory` than `available`. `cause` ends a sentence.
+absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t memory,
+                         const Plan::MemoryUse& use, int64_t available, std::string_view cause);
+
+}  // namespace gpuyard::server

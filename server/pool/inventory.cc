@@ -1,0 +1,167 @@
+#include "server/pool/inventory.h"
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "server/pool/gpu_lock.h"
+#include "server/pool/prober.h"
+#include "server/pool/visibility.h"
+
+namespace gpuyard::server {
+namespace {
+
+// A CUDA context with cuBLAS's kernels and workspace.
+int64_t WorkerOverhead(int64_t card_bytes) { return std::min(card_bytes / 8, int64_t{1} << 30); }
+
+void Narrow(std::vector<ProbedGpu>& gpus, std::string_view setting, std::string_view list,
+            std::vector<std::string>& notes) {
+  if (gpus.empty()) return;
+  std::vector<std::string> uuids;
+  uuids.reserve(gpus.size());
+  for (const ProbedGpu& gpu : gpus) uuids.push_back(gpu.uuid);
+  const Selection selection = SelectGpus(list, uuids);
+  if (selection.chosen.size() < gpus.size() || !selection.problem.empty()) {
+    notes.push_back(absl::StrCat(setting, Quote(list), " hides ",
+                                 gpus.size() - selection.chosen.size(), " of ", gpus.size(),
+                                 gpus.size() == 1 ? " GPU" : " GPUs",
+                                 selection.problem.empty() ? "" : ": ", selection.problem));
+  }
+  std::vector<ProbedGpu> chosen;
+  chosen.reserve(selection.chosen.size());
+  for (const size_t index : selection.chosen) chosen.push_back(std::move(gpus[index]));
+  gpus = std::move(chosen);
+}
+
+absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& options,
+                                                       const std::filesystem::path& worker_program,
+                                                       Inventory& inventory) {
+  const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
+  // The driver shows a MIG instance only to a process that names it. Otherwise the probe sees all
+  // the GPUs and the mask is applied here, so that we can say what it hides.
+  const bool names_mig = mask != nullptr && absl::StrContains(mask, "MIG-");
+  ASSIGN_OR_RETURN(ProbeReport report, Probe(worker_program, {.keep_mask = names_mig}));
+  inventory.vector_instructions = report.vector_instructions;
+  std::vector<ProbedGpu> gpus = std::move(report.gpus);
+  if (gpus.empty()) {
+    std::string note =
+        report.cuda_error.empty() ? "the NVIDIA driver lists no GPU" : report.cuda_error;
+    if (mask != nullptr) absl::StrAppend(&note, ", and CUDA_VISIBLE_DEVICES is ", Quote(mask));
+    inventory.notes.push_back(std::move(note));
+  }
+  if (names_mig) {
+    for (ProbedGpu& gpu : gpus) gpu.uuid.replace(0, 3, "MIG");
+  } else if (mask != nullptr) {
+    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, inventory.notes);
+  }
+  if (options.gpus.has_value() && *options.gpus != "all") {
+    Narrow(gpus, "--gpus ", *options.gpus, inventory.notes);
+  }
+  return gpus;
+}
+
+DeviceInfo DescribeCard(const ProbedGpu& card, int parts) {
+  return {.is_gpu = true,
+          .uuid = card.uuid,
+          .model = card.model,
+          .fault = card.fault,
+          .memory_bytes = card.memory_bytes / parts,
+          .usable_bytes =
+              std::max<int64_t>(0, card.memory_bytes / parts - WorkerOverhead(card.memory_bytes)),
+          .card = card};
+}
+
+void AddDevice(DeviceInfo device, Inventory& inventory) {
+  device.index = static_cast<int32_t>(
+      std::ranges::count(inventory.devices, device.is_gpu, &DeviceInfo::is_gpu));
+  device.name = absl::StrCat("/device:", device.is_gpu ? "GPU:" : "CPU:", device.index);
+  if (!device.fault.empty()) {
+    inventory.notes.push_back(absl::StrCat(device.name, " cannot work: ", device.fault));
+  }
+  inventory.devices.push_back(std::move(device));
+}
+
+void AddCard(ProbedGpu card, int parts, Inventory& inventory) {
+  absl::StatusOr<UniqueFd> lock = card.uuid.empty() ? UniqueFd() : LockGpu(card.uuid);
+  if (absl::IsAlreadyExists(lock.status())) {
+    inventory.notes.push_back(absl::StrCat(card.uuid, " is ", lock.status().message()));
+    inventory.owned_elsewhere.push_back(DescribeCard(card, 1));
+    inventory.owned_elsewhere.back().fault = lock.status().message();
+    return;
+  }
+  if (lock.ok()) {
+    inventory.gpu_locks.push_back(*std::move(lock));
+  } else {
+    card.fault = lock.status().message();
+  }
+  for (int part = 0; part < parts; ++part) {
+    DeviceInfo device = DescribeCard(card, parts);
+    if (parts > 1) {
+      absl::StrAppend(&device.uuid, "#", part);
+      absl::StrAppend(&device.model, " (part ", part + 1, " of ", parts, ")");
+    }
+    AddDevice(std::move(device), inventory);
+  }
+}
+
+void LinkPeers(std::vector<DeviceInfo>& cards) {
+  for (DeviceInfo& device : cards) {
+    for (const DeviceInfo& other : cards) {
+      if (&other != &device &&
+          (other.card->uuid == device.card->uuid ||
+           std::ranges::count(device.card->peer_uuids, other.card->uuid) > 0)) {
+        device.peers.push_back(other.name);
+      }
+    }
+  }
+}
+
+void AddHostDevices(const DeviceOptions& options, Inventory& inventory) {
+  const Host host = InspectHost();
+  // The rest is for the programs themselves, and for their clients.
+  const int64_t budget = options.host_memory.value_or(host.memory_bytes / 4 * 3);
+  for (int i = 0; i < options.emulated_gpus; ++i) {
+    const int64_t bytes = options.emulated_gpu_memory.value_or(host.memory_bytes / 2 /
+                                                               std::max(options.emulated_gpus, 2));
+    AddDevice({.is_gpu = true,
+               .emulated = true,
+               .uuid = absl::StrFormat("GPU-e0000000-0000-0000-0000-%012x", i),
+               .model = "Emulated GPU",
+               .memory_bytes = bytes,
+               .usable_bytes = bytes,
+               .cores = ShareOf(host.cores, i, options.emulated_gpus)},
+              inventory);
+  }
+  for (int i = 0; i < options.cpu_devices; ++i) {
+    AddDevice({.model = host.processor,
+               .memory_bytes = budget,
+               .usable_bytes = budget,
+               .cores = ShareOf(host.cores, i, options.cpu_devices)},
+              inventory);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,
+                                        const std::filesystem::path& worker_program) {
+  Inventory inventory;
+  ASSIGN_OR_RETURN(std::vector<ProbedGpu> cards,
+                   FindVisibleGpus(options, worker_program, inventory));
+  for (ProbedGpu& card : cards) AddCard(std::move(card), options.split_gpus, inventory);
+  LinkPeers(inventory.devices);
+  AddHostDevices(options, inventory);
+  const auto works = [](const DeviceInfo& device) { return device.is_gpu && device.fault.empty(); };
+  if (std::ranges::none_of(inventory.devices, works)) {
+    inventory.no_gpu_cause = Abbreviate(absl::StrJoin(inventory.notes, "; "), 700);
+  }
+  return inventory;
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,59 @@
+// The devices that a server owns. They are found once, at start-up.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/unique_fd.h"
+#include "server/pool/host.h"
+#include "server/protocol/messages.h"
+
+namespace gpuyard::server {
+
+struct DeviceInfo {
+  std::string name;
+  bool is_gpu = false;
+  int32_t index = 0;  // Among devices of its type.
+  bool emulated = false;
+  std::string uuid;
+  std::string model;
+  std::string fault;  // Why it can run nothing; empty if it can.
+  int64_t memory_bytes = 0;
+  int64_t usable_bytes = 0;  // What is left for jobs after the worker's own needs.
+  std::vector<std::string> peers;
+
+  // The physical GPU, which several devices share when it is split.
+  std::optional<ProbedGpu> card;
+  // For the others.
+  CoreSet cores;
+};
+
+struct Inventory {
+  std::vector<DeviceInfo> devices;  // The GPUs, then the CPUs.
+  std::vector<DeviceInfo> owned_elsewhere;
+  std::string vector_instructions;
+  // Why GPUs are hidden, missing or unusable.
+  std::vector<std::string> notes;
+  // Completes "no GPU is usable, as ..."; empty if one is.
+  std::string no_gpu_cause;
+  std::vector<UniqueFd> gpu_locks;
+};
+
+struct DeviceOptions {
+  std::optional<std::string> gpus;
+  int cpu_devices = 1;
+  int emulated_gpus = 0;
+  std::optional<int64_t> emulated_gpu_memory;
+  int split_gpus = 1;
+  std::optional<int64_t> host_memory;
+};
+
+// Asks `worker_program` for the GPUs, and locks those that this server is to own.
+absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,
+                                        const std::filesystem::path& worker_program);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <filesystem>
+
+#include "server/protocol/messages.h"
+
+namespace gpuyard::server {
+
+struct ProbeOptions {
+  // Whether the driver, not the caller, applies CUDA_VISIBLE_DEVICES.
+  bool keep_mask = false;
+};
+
+// Runs `gpuyard-worker --probe`. The GPUs come in PCI order, unless CUDA_DEVICE_ORDER is set. A
+// driver that crashes or hangs gives a report with no GPU, and the cause.
+absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
+                                  const ProbeOptions& options);
+
+}  // namespace gpuyard::server

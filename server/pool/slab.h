@@ -1,0 +1,56 @@
+// The server names and frees all memory that jobs use. It comes in slabs, which workers map or
+// allocate, and is handed out in blocks.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <memory>
+
+#include "common/unique_fd.h"
+
+namespace gpuyard::server {
+
+// The session of slabs that no client may see.
+inline constexpr uint64_t kNoSession = 0;
+
+class Slab {
+ public:
+  // A size-sealed memfd. Its pages are taken as they are first touched.
+  static absl::StatusOr<std::shared_ptr<Slab>> OnHost(int64_t bytes, uint64_t session);
+  // Only a name: the device's worker allocates it on first use.
+  static std::shared_ptr<Slab> OnDevice(int64_t bytes);
+
+  Slab(int64_t size, uint64_t owner, UniqueFd file, std::byte* mapping);
+  Slab(const Slab&) = delete;
+  Slab& operator=(const Slab&) = delete;
+  // Takes the pages back even from processes that still map them, which is slow for a large slab.
+  ~Slab();
+
+  const uint64_t id;  // Never reused.
+  const int64_t bytes;
+  const uint64_t session;  // The one client that may ever map it.
+  const UniqueFd fd;
+  std::byte* const data;  // Null on a device.
+
+  // Its device's worker died, and its contents with it.
+  bool lost = false;
+  // Otherwise it goes as soon as it is empty.
+  bool worth_caching = true;
+  // Its client left without releasing it and may still be reading, so the pages stay its own.
+  bool left_to_client = false;
+};
+
+struct Block {
+  std::shared_ptr<Slab> slab;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+
+  // For host memory.
+  std::byte* data() const { return slab->data + offset; }
+};
+
+// The memory is reused only after the last reference has gone, which may happen on any thread.
+using BlockRef = std::shared_ptr<const Block>;
+
+}  // namespace gpuyard::server

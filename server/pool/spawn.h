@@ -1,0 +1,28 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gpuyard::server {
+
+struct ProcessSpec {
+  std::vector<std::string> arguments;  // The first is the program's path.
+  // Changes to our own environment. An empty optional unsets.
+  std::map<std::string, std::optional<std::string>> environment;
+  // The child's descriptors, and ours that they copy.
+  std::map<int, int> descriptors;
+};
+
+// The child gets a process group of its own, so that a terminal's Ctrl-C reaches only the server.
+// It inherits the calling thread's affinity, and a worker dies when that thread ends.
+absl::StatusOr<pid_t> Spawn(const ProcessSpec& spec);
+
+// Waits for a child, and says how it ended, such as "was killed by signal 9 (Killed)".
+std::string Reap(pid_t pid);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,142 @@
+#include "server/pool/worker_process.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include "common/status_macros.h"
+#include "server/base/connection.h"
+#include "server/pool/spawn.h"
+#include "server/protocol/wire.h"
+
+namespace gpuyard::server {
+namespace {
+
+int LaneCount(const DeviceInfo& device) { return device.is_gpu ? kLaneCount : 1; }
+
+ProcessSpec SpecFor(const DeviceInfo& device, const WorkerProgram& program) {
+  // Standard output is for the server's own words.
+  ProcessSpec spec{.descriptors = {{STDOUT_FILENO, STDERR_FILENO}}};
+  if (device.card.has_value()) {
+    spec.arguments = {program.path, "--cuda", program.kernel_cache};
+    spec.environment = {{"CUDA_VISIBLE_DEVICES", device.card->uuid}, {"OMP_NUM_THREADS", "1"}};
+    return spec;
+  }
+  const std::string threads = absl::StrCat(device.cores.threads);
+  // Under a quota the cores are shared with other programs, so the kernel picks among them.
+  const bool bind = device.cores.threads == std::ssize(device.cores.cores);
+  const std::string places =
+      absl::StrJoin(device.cores.cores, ",", [](std::string* out, auto& cpus) {
+        absl::StrAppend(out, "{", absl::StrJoin(cpus, ","), "}");
+      });
+  spec.arguments = {program.path, "--cpu", absl::StrCat(LaneCount(device))};
+  spec.environment = {{"CUDA_VISIBLE_DEVICES", ""},
+                      {"OMP_NUM_THREADS", threads},
+                      {"OPENBLAS_NUM_THREADS", threads},
+                      {"OMP_PLACES", bind ? std::optional(places) : std::nullopt},
+                      {"OMP_PROC_BIND", bind ? "close" : "false"},
+                      {"KMP_AFFINITY", std::nullopt},
+                      {"GOMP_CPU_AFFINITY", std::nullopt},
+                      // Idle threads spin for a millisecond, then leave the cores to others.
+                      {"KMP_BLOCKTIME", "1"}};
+  return spec;
+}
+
+void ConfineThisThread(const CoreSet& cores) {
+  if (cores.cores.empty()) return;
+  std::vector<cpu_set_t> mask(16);
+  const size_t mask_bytes = mask.size() * sizeof(cpu_set_t);
+  for (const std::vector<int>& cpus : cores.cores) {
+    for (const int cpu : cpus) CPU_SET_S(cpu, mask_bytes, mask.data());
+  }
+  sched_setaffinity(0, mask_bytes, mask.data());
+}
+
+class WorkerProcess final : public WorkerLink {
+ public:
+  WorkerProcess(EventLoop& loop, Events events) : loop_(loop), events_(std::move(events)) {}
+
+  absl::Status Start(const DeviceInfo& device, const WorkerProgram& program) {
+    ProcessSpec spec = SpecFor(device, program);
+    std::vector<UniqueFd> their_ends;
+    for (int lane = 0; lane < LaneCount(device); ++lane) {
+      std::array<int, 2> ends{};
+      if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+        return absl::ErrnoToStatus(errno, "socketpair");
+      }
+      spec.descriptors[kFirstLaneFd + lane] = their_ends.emplace_back(ends[1]).get();
+      lanes_.push_back(std::make_unique<Connection>(
+          loop_, UniqueFd(ends[0]),
+          [this, lane](std::string_view& bytes) { return Read(static_cast<Lane>(lane), bytes); },
+          [this] { Kill(); }));
+    }
+    // The parent-death signal follows the thread that spawned, so each worker has one that lasts as
+    // long as it does.
+    std::promise<absl::StatusOr<pid_t>> spawned;
+    std::future<absl::StatusOr<pid_t>> result = spawned.get_future();
+    std::thread([this, &spec, &device, spawned = std::move(spawned)]() mutable {
+      ConfineThisThread(device.cores);
+      const absl::StatusOr<pid_t> pid = Spawn(spec);
+      spawned.set_value(pid);
+      if (pid.ok()) AwaitExit(*pid);
+    }).detach();
+    ASSIGN_OR_RETURN(pid_, result.get());
+    return absl::OkStatus();
+  }
+
+  int pid() const override { return pid_; }
+
+  void Send(Lane lane, const WorkerRequest& request, int fd) override {
+    if (!lanes_.empty()) lanes_[static_cast<size_t>(lane)]->Send(EncodeFrame(request), fd);
+  }
+
+  void HangUp() override { lanes_.clear(); }
+  void Kill() override { kill(pid_, SIGKILL); }
+
+ private:
+  bool Read(Lane lane, std::string_view& bytes) const {
+    while (const std::optional<std::string_view> body = TakeFrame(bytes)) {
+      absl::StatusOr<StageDone> done = DecodeStageDone(*body);
+      if (!done.ok()) return false;
+      events_.on_stage_done(lane, *std::move(done));
+    }
+    return true;
+  }
+
+  // Only the loop reaps, so that Kill can never reach a process that has taken over the id.
+  void AwaitExit(pid_t pid) {
+    siginfo_t info{};
+    while (waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+    }
+    loop_.Post([this, pid] {
+      lanes_.clear();
+      std::exchange(events_.on_exit, nullptr)(Reap(pid));
+    });
+  }
+
+  EventLoop& loop_;
+  Events events_;
+  pid_t pid_ = 0;
+  std::vector<std::unique_ptr<Connection>> lanes_;
+};
+
+}  // namespace
+
+WorkerLauncher ProcessLauncher(EventLoop& loop, WorkerProgram program) {
+  return [&loop, program = std::move(program)](
+             const DeviceInfo& device,
+             WorkerLink::Events events) -> absl::StatusOr<std::unique_ptr<WorkerLink>> {
+    auto process = std::make_unique<WorkerProcess>(loop, std::move(events));
+    RETURN_IF_ERROR(process->Start(device, program));
+    return process;
+  };
+}
+
+}  // namespace gpuyard::server

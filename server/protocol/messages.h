@@ -1,0 +1,108 @@
+// What the server and a worker say to each other. Both come from one build, so nothing here is
+// versioned.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/protocol/kernel.h"
+
+namespace gpuyard::server {
+
+// A lane runs its stages in order, on a thread and a socket of its own. A GPU has all three, so
+// that its copies overlap its kernels; a CPU has only the first.
+enum class Lane : uint8_t { kCompute, kUpload, kDownload };
+inline constexpr int kLaneCount = 3;
+
+// A worker finds lane i's socket at this descriptor plus i.
+inline constexpr int kFirstLaneFd = 3;
+
+// A place in one of the blocks of memory that a job supplies. Plans hold no other addresses, so
+// one plan serves many jobs.
+struct Address {
+  int32_t slot = 0;
+  int64_t offset = 0;
+};
+
+struct Step {
+  Kernel kernel;
+  std::vector<Address> inputs;
+  Address output;
+};
+
+// A slot's memory. A worker allocates a slab of device memory when it first meets it.
+struct Binding {
+  uint64_t slab = 0;
+  int64_t slab_bytes = 0;
+  int64_t offset = 0;
+};
+
+struct RunStage {
+  uint64_t job = 0;
+  uint64_t nonce = 0;
+  // The lane keeps the compiled steps under this key, unless it is 0.
+  uint64_t key = 0;
+  // Null if the lane already has them.
+  std::shared_ptr<const std::vector<Step>> steps;
+  std::vector<Binding> bindings;
+};
+
+// A slab of host memory. Its descriptor comes with the message.
+struct MapSlab {
+  uint64_t slab = 0;
+  int64_t bytes = 0;
+};
+
+// Sent on every lane, so that each sees the memory go before it allocates more.
+struct ReleaseSlab {
+  uint64_t slab = 0;
+};
+
+struct ForgetStage {
+  uint64_t key = 0;
+};
+
+// Overtakes the job's stages that have not begun. They are answered without being run.
+struct CancelJob {
+  uint64_t job = 0;
+};
+
+using WorkerRequest = std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob>;
+
+// The answer to a RunStage.
+struct StageDone {
+  enum class Outcome : uint8_t {
+    kOk,
+    kOutOfMemory,
+    kFailed,
+    kFatal,  // Only a new process can use the device again.
+  };
+
+  Outcome outcome = Outcome::kOk;
+  std::string message;
+  int32_t step = 0;  // The one at fault, as far as is known.
+};
+
+struct ProbedGpu {
+  std::string uuid;
+  std::string model;
+  std::string pci_id;
+  int32_t compute_major = 0;
+  int32_t compute_minor = 0;
+  int32_t multiprocessors = 0;
+  int64_t memory_bytes = 0;
+  std::vector<std::string> peer_uuids;
+  std::string fault;  // Why no job can run on it; empty if one can.
+};
+
+// What `gpuyard-worker --probe` prints.
+struct ProbeReport {
+  std::vector<ProbedGpu> gpus;  // In CUDA's order.
+  std::string cuda_error;       // Why the driver gave no list.
+  std::string vector_instructions;
+};
+
+}  // namespace gpuyard::server

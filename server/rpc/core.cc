@@ -1,0 +1,33 @@
+#include "server/rpc/core.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include "gpuyard/errors.h"
+#include "server/base/digest.h"
+
+namespace gpuyard::server {
+
+Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
+           Clock::duration tensor_grace)
+    : instance_id(RandomHex(8)),
+      loop(std::move(event_loop)),
+      pool(*loop, std::move(inventory), ProcessLauncher(*loop, worker)),
+      scheduler(*loop, pool,
+                {.id_prefix = absl::StrCat(instance_id, "-t"),
+                 .tensor_grace = tensor_grace,
+                 .nonce_seed = std::stoull(RandomHex(8), nullptr, 16)}),
+      local_socket(*loop, pool.host_ledger()) {}
+
+absl::StatusOr<Caller> Core::Identify(std::string_view authorization) {
+  if (authorization.empty()) return Caller{std::string(kAnonymous)};
+  if (auto session = local_socket.FindSession(absl::StripPrefix(authorization, "Bearer "))) {
+    return Caller{session->user, session};
+  }
+  return MakeError(absl::StatusCode::kUnauthenticated, "SESSION_EXPIRED",
+                   "the token belongs to no open local session; connect again");
+}
+
+std::string Core::JobName(uint64_t id) const { return absl::StrCat(instance_id, "-j", id); }
+
+}  // namespace gpuyard::server

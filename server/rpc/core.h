@@ -1,0 +1,34 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "server/base/event_loop.h"
+#include "server/jobs/scheduler.h"
+#include "server/pool/worker_process.h"
+#include "server/rpc/graph_store.h"
+#include "server/rpc/local_socket.h"
+
+namespace gpuyard::server {
+
+// The parts of a server that its services use. Calls reach the pool and the scheduler by posting to
+// the loop.
+struct Core {
+  Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
+       Clock::duration tensor_grace);
+
+  // From a call's `authorization` header, which may be empty.
+  absl::StatusOr<Caller> Identify(std::string_view authorization);
+  // As clients see it. Like a tensor's id, it starts with the server's own.
+  std::string JobName(uint64_t id) const;
+
+  const std::string instance_id;
+  const std::unique_ptr<EventLoop> loop;
+  Pool pool;
+  Scheduler scheduler;
+  GraphStore graphs;
+  LocalSocket local_socket;
+  std::atomic<uint64_t> next_job_id = 1;
+};
+
+}  // namespace gpuyard::server

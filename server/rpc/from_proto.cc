@@ -1,0 +1,225 @@
+#include "server/rpc/from_proto.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cstring>
+#include <ranges>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+namespace {
+
+using google::protobuf::Value;
+
+template <typename... Parts>
+absl::Status InvalidRequest(const Parts&... parts) {
+  return InvalidArgument("INVALID_REQUEST", absl::StrCat(parts...));
+}
+
+template <typename... Parts>
+absl::Status InvalidTensor(const Parts&... parts) {
+  return InvalidArgument("INVALID_TENSOR", absl::StrCat(parts...));
+}
+
+// Protobuf's parser has already bounded the depth.
+absl::StatusOr<Attribute> ReadAttribute(const Value& value) {
+  switch (value.kind_case()) {
+    case Value::kBoolValue:
+      return Attribute{value.bool_value()};
+    case Value::kNumberValue:
+      return Attribute{value.number_value()};
+    case Value::kStringValue:
+      return Attribute{value.string_value()};
+    case Value::kStructValue:
+      return InvalidArgument("INVALID_GRAPH", "an attribute cannot hold an object");
+    case Value::kListValue:
+      break;
+    default:
+      return Attribute();
+  }
+  Attribute::List list;
+  list.reserve(value.list_value().values_size());
+  for (const Value& item : value.list_value().values()) {
+    ASSIGN_OR_RETURN(list.emplace_back(), ReadAttribute(item));
+  }
+  return Attribute{std::move(list)};
+}
+
+absl::StatusOr<TensorType> ReadType(const v1::Tensor& message) {
+  TensorType type{.shape = {message.shape().begin(), message.shape().end()}};
+  ASSIGN_OR_RETURN(type.dtype, ParseDType(message.dtype()));
+  RETURN_IF_ERROR(ValidateType(type));
+  return type;
+}
+
+absl::Status CheckData(const v1::Tensor& message, const TensorType& type) {
+  if (std::ssize(message.data()) == ByteSize(type)) return absl::OkStatus();
+  return InvalidTensor(TypeText(type), " takes ", ByteSize(type), " bytes, but ",
+                       message.data().size(), " were sent");
+}
+
+absl::Status ReadNode(const v1::Node& message, NodeDefinition& node) {
+  node = {.name = message.name(),
+          .op = message.op(),
+          .inputs = {message.inputs().begin(), message.inputs().end()},
+          .device = message.device(),
+          .colocate_with = {message.colocate_with().begin(), message.colocate_with().end()}};
+  for (const auto& [name, value] : message.attributes().fields()) {
+    ASSIGN_OR_RETURN(node.attributes[name], ReadAttribute(value));
+  }
+  if (!message.has_value()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const TensorType type, ReadType(message.value()));
+  RETURN_IF_ERROR(CheckData(message.value(), type));
+  ASSIGN_OR_RETURN(node.value, Tensor::Allocate(type));
+  std::memcpy(node.value->mutable_bytes().data(), message.value().data().data(), ByteSize(type));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int32_t> FindFeed(const Graph& graph, const std::string& name) {
+  const auto found = graph.node_by_name.find(name);
+  if (found != graph.node_by_name.end() && graph.nodes[found->second].feed != kNone) {
+    return graph.nodes[found->second].feed;
+  }
+  constexpr int kShown = 10;
+  std::string names;
+  for (const Feed& feed : graph.feeds | std::views::take(kShown)) {
+    absl::StrAppend(&names, names.empty() ? "" : ", ", Quote(graph.nodes[feed.node].name));
+  }
+  if (graph.feeds.size() > kShown) names += " and more";
+  return InvalidArgument("INVALID_TENSOR",
+                         absl::StrCat("the graph has no input named ", Quote(name), "; it has ",
+                                      names.empty() ? "none" : names),
+                         {{"node", name}});
+}
+
+enum class Content : uint8_t { kRequired, kIgnored };
+
+absl::StatusOr<JobInput> ReadInput(const v1::Tensor& message, Content content) {
+  if (message.has_resident_id())
+    return JobInput{.content = JobInput::InResident{message.resident_id()}};
+  JobInput input;
+  ASSIGN_OR_RETURN(input.type, ReadType(message));
+  if (content == Content::kIgnored) return input;
+  if (message.streamed()) {
+    input.content = JobInput::Streamed{};
+  } else if (message.has_segment_id()) {
+    input.content = JobInput::InSegment{message.segment_id()};
+  } else {
+    RETURN_IF_ERROR(CheckData(message, input.type));
+    input.content = JobInput::Inline{message.data()};
+  }
+  return input;
+}
+
+// The fields that running and planning share.
+template <typename Message>
+absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller caller, GraphStore& graphs,
+                                   Content content) {
+  if (!message.has_graph() && !message.has_prepared_id()) {
+    return InvalidRequest("the request needs a graph or a prepared_id");
+  }
+  JobRequest request{.caller = std::move(caller),
+                     .default_device = message.options().default_device(),
+                     .soft_placement = message.options().soft_placement()};
+  ASSIGN_OR_RETURN(request.graph, message.has_graph()
+                                      ? graphs.Add(request.caller.user, message.graph())
+                                      : graphs.Find(request.caller.user, message.prepared_id()));
+  const Graph& graph = *request.graph;
+  request.inputs.resize(graph.feeds.size());
+  for (const v1::Tensor& tensor : message.inputs()) {
+    ASSIGN_OR_RETURN(const int32_t feed, FindFeed(graph, tensor.name()));
+    absl::StatusOr<JobInput> input = ReadInput(tensor, content);
+    if (request.inputs[feed].has_value()) input = InvalidTensor("it was given two tensors");
+    RETURN_IF_ERROR(graph.Blame(graph.feeds[feed].node, input.status()));
+    request.inputs[feed] = *std::move(input);
+  }
+  return request;
+}
+
+absl::Status ReadKeep(const v1::RunRequest& message, JobRequest& request) {
+  absl::flat_hash_map<std::string_view, int32_t> unkept;
+  for (int32_t i = 0; i < std::ssize(request.graph->outputs); ++i) {
+    unkept.emplace(request.graph->outputs[i].name, i);
+  }
+  absl::flat_hash_set<std::string_view> names;
+  for (const v1::Keep& keep : message.keep()) {
+    const auto output = unkept.extract(keep.output());
+    if (output.empty()) {
+      return InvalidRequest("cannot keep ", Quote(keep.output()),
+                            ": it is not one of the graph's outputs, or is kept twice");
+    }
+    KeepRequest& kept = request.keep.emplace_back(output.mapped(), keep.name());
+    if (keep.name().empty() == keep.has_lifetime()) {
+      return InvalidRequest("to keep ", Quote(keep.output()),
+                            " past its client, give both a name and a lifetime");
+    }
+    if (keep.name().empty()) continue;
+    if (const absl::Status named = CheckName(keep.name()); !named.ok()) {
+      return InvalidRequest("cannot keep ", Quote(keep.output()), ": ", named.message());
+    }
+    if (!names.insert(keep.name()).second) {
+      return InvalidRequest("two outputs cannot both be kept as ", Quote(keep.name()));
+    }
+    ASSIGN_OR_RETURN(kept.lifetime, ReadDuration("lifetime", keep.lifetime()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<GraphDefinition> ReadGraph(const v1::Graph& message) {
+  GraphDefinition graph{.outputs = {message.outputs().begin(), message.outputs().end()}};
+  graph.nodes.reserve(message.nodes_size());
+  for (const v1::Node& node : message.nodes()) {
+    if (const absl::Status read = ReadNode(node, graph.nodes.emplace_back()); !read.ok()) {
+      return WithContext(read, absl::StrCat("node ", Quote(node.name())), {{"node", node.name()}});
+    }
+  }
+  return graph;
+}
+
+absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller caller,
+                                          GraphStore& graphs) {
+  if (message.request_id().size() > kMaxNameBytes) {
+    return InvalidArgument(
+        "LIMIT_EXCEEDED", absl::StrCat("request_id is past the limit of ", kMaxNameBytes, " bytes"),
+        {{"limit", "name_bytes"}});
+  }
+  ASSIGN_OR_RETURN(JobRequest request,
+                   ReadJob(message, std::move(caller), graphs, Content::kRequired));
+  request.accept_shared_memory = message.accept_shared_memory();
+  if (!message.keep().empty()) {
+    request.request_id = message.request_id();
+    RETURN_IF_ERROR(ReadKeep(message, request));
+  }
+  return request;
+}
+
+absl::StatusOr<JobRequest> ReadPlanRequest(const v1::PlanRequest& message, Caller caller,
+                                           GraphStore& graphs) {
+  ASSIGN_OR_RETURN(JobRequest request,
+                   ReadJob(message, std::move(caller), graphs, Content::kIgnored));
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const Feed& feed = request.graph->feeds[i];
+    if (!request.inputs[i].has_value() && feed.shape.has_value() &&
+        std::ranges::count(*feed.shape, kUnknownSize) == 0) {
+      request.inputs[i] = {.type = {feed.dtype, *feed.shape}};
+    }
+  }
+  return request;
+}
+
+absl::StatusOr<Clock::duration> ReadDuration(std::string_view field,
+                                             const google::protobuf::Duration& message) {
+  constexpr double kCenturySeconds = 100 * 366 * 86400.0;
+  const double seconds = static_cast<double>(message.seconds()) + 1e-9 * message.nanos();
+  if (seconds > 0 && seconds <= kCenturySeconds) return FromSeconds(seconds);
+  return InvalidRequest(field, " must be positive and at most 100 years, not ", seconds, " s");
+}
+
+}  // namespace gpuyard::server

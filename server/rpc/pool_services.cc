@@ -1,0 +1,220 @@
+// The services that show what the pool holds: its devices, and the caller's resident tensors.
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+#include "server/rpc/from_proto.h"
+#include "server/rpc/services.h"
+#include "server/rpc/to_proto.h"
+
+namespace gpuyard::server {
+namespace {
+
+using grpc::CallbackServerContext;
+using grpc::ServerUnaryReactor;
+
+absl::StatusOr<size_t> ReadPageSize(int32_t requested) {
+  constexpr int32_t kLargest = 1000;
+  if (requested < 0) return InvalidArgument("INVALID_REQUEST", "page_size must not be negative");
+  return requested == 0 ? kLargest : std::min(requested, kLargest);
+}
+
+absl::StatusOr<std::string> ReadDeviceType(const std::string& text) {
+  std::string type = absl::AsciiStrToUpper(text);
+  if (type.empty() || type == "GPU" || type == "CPU") return type;
+  return InvalidArgument("INVALID_REQUEST",
+                         absl::StrCat("unknown device type ", Quote(text), "; use GPU or CPU"));
+}
+
+// Answers a call with `answer(caller)`, which runs as one of the loop's actions.
+ServerUnaryReactor* AnswerOnLoop(Core& core, CallbackServerContext* context,
+                                 std::function<absl::Status(const Caller&)> answer) {
+  ServerUnaryReactor* reactor = context->DefaultReactor();
+  core.loop->Post([reactor, answer = std::move(answer), caller = IdentifyCaller(core, *context)] {
+    reactor->Finish(ToGrpcStatus(caller.ok() ? answer(*caller) : caller.status()));
+  });
+  return reactor;
+}
+
+// All its state is touched only by the loop's actions.
+class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesResponse>,
+                          public std::enable_shared_from_this<DeviceWatch> {
+ public:
+  explicit DeviceWatch(Core& core) : core_(core) {}
+
+  void Begin(const v1::WatchDevicesRequest& request) {
+    self_ = shared_from_this();
+    core_.loop->Post(
+        [this, self = self_, status = Configure(request)] { status.ok() ? Look() : End(status); });
+  }
+
+  void OnWriteDone(bool ok) override {
+    core_.loop->Post([this, self = self_, ok] {
+      writing_ = false;
+      if (!ok) End(absl::CancelledError());
+    });
+  }
+
+  void OnCancel() override {
+    core_.loop->Post([this, self = self_] { End(absl::CancelledError()); });
+  }
+
+  void OnDone() override { self_.reset(); }
+
+ private:
+  absl::Status Configure(const v1::WatchDevicesRequest& request) {
+    ASSIGN_OR_RETURN(type_, ReadDeviceType(request.type()));
+    if (request.has_interval()) {
+      ASSIGN_OR_RETURN(interval_, ReadDuration("interval", request.interval()));
+    }
+    interval_ = std::max<Clock::duration>(interval_, std::chrono::milliseconds(10));
+    return absl::OkStatus();
+  }
+
+  void Look() {
+    if (ended_) return;
+    core_.loop->PostAfter(interval_, [weak = weak_from_this()] {
+      if (const std::shared_ptr<DeviceWatch> watch = weak.lock()) watch->Look();
+    });
+    if (writing_) return;
+    v1::WatchDevicesResponse now;
+    for (v1::Device& device : DescribeDevices(core_.pool, core_.scheduler, type_)) {
+      *now.add_devices() = std::move(device);
+    }
+    for (const std::string& note : core_.pool.inventory().notes) now.add_notes(note);
+    if (sent_.has_value() && sent_->SerializeAsString() == now.SerializeAsString()) return;
+    writing_ = true;
+    StartWrite(&sent_.emplace(std::move(now)));
+  }
+
+  void End(const absl::Status& status) {
+    if (!std::exchange(ended_, true)) Finish(ToGrpcStatus(status));
+  }
+
+  Core& core_;
+  std::shared_ptr<DeviceWatch> self_;  // Until gRPC has done with it.
+  std::string type_;
+  Clock::duration interval_ = std::chrono::seconds(1);
+  std::optional<v1::WatchDevicesResponse> sent_;
+  bool writing_ = false;
+  bool ended_ = false;
+};
+
+class DeviceService final : public v1::DeviceService::CallbackService {
+ public:
+  explicit DeviceService(Core& core) : core_(core) {}
+
+  ServerUnaryReactor* GetServer(CallbackServerContext* context,
+                                const v1::GetServerRequest* /*request*/,
+                                v1::GetServerResponse* response) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+      response->set_version(GPUYARD_VERSION);
+      response->set_instance_id(core_.instance_id);
+      response->set_user(caller.user);
+      return absl::OkStatus();
+    });
+  }
+
+  ServerUnaryReactor* ListDevices(CallbackServerContext* context,
+                                  const v1::ListDevicesRequest* request,
+                                  v1::ListDevicesResponse* response) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller&) -> absl::Status {
+      ASSIGN_OR_RETURN(const std::string type, ReadDeviceType(request->type()));
+      ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
+      std::vector<v1::Device> devices = DescribeDevices(core_.pool, core_.scheduler, type);
+      uint32_t first = 0;
+      if (!request->page_token().empty() && !absl::SimpleAtoi(request->page_token(), &first)) {
+        return InvalidArgument("INVALID_REQUEST", "page_token did not come from ListDevices");
+      }
+      const size_t end = std::min(first + page_size, devices.size());
+      for (size_t i = first; i < end; ++i) *response->add_devices() = std::move(devices[i]);
+      if (end < devices.size()) response->set_next_page_token(absl::StrCat(end));
+      for (const std::string& note : core_.pool.inventory().notes) response->add_notes(note);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::ServerWriteReactor<v1::WatchDevicesResponse>* WatchDevices(
+      CallbackServerContext* /*context*/, const v1::WatchDevicesRequest* request) override {
+    const auto watch = std::make_shared<DeviceWatch>(core_);
+    watch->Begin(*request);
+    return watch.get();
+  }
+
+ private:
+  Core& core_;
+};
+
+class TensorService final : public v1::TensorService::CallbackService {
+ public:
+  explicit TensorService(Core& core)
+      : core_(core), residents_(core.scheduler.residents()), machine_(core.scheduler.machine()) {}
+
+  ServerUnaryReactor* GetTensor(CallbackServerContext* context, const v1::GetTensorRequest* request,
+                                v1::GetTensorResponse* response) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+      const absl::StatusOr<const Resident*> found =
+          request->has_name() ? residents_.FindByName(caller.user, request->name())
+                              : residents_.Find(caller.user, request->id());
+      if (found.ok()) WriteResident(**found, machine_, *response->mutable_tensor());
+      return found.status();
+    });
+  }
+
+  ServerUnaryReactor* ListTensors(CallbackServerContext* context,
+                                  const v1::ListTensorsRequest* request,
+                                  v1::ListTensorsResponse* response) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
+      std::vector<const Resident*> page =
+          residents_.List(caller.user, request->page_token(), page_size + 1);
+      if (page.size() > page_size) {
+        page.pop_back();
+        response->set_next_page_token(page.back()->id);
+      }
+      for (const Resident* resident : page)
+        WriteResident(*resident, machine_, *response->add_tensors());
+      return absl::OkStatus();
+    });
+  }
+
+  ServerUnaryReactor* RenewTensors(CallbackServerContext* context,
+                                   const v1::RenewTensorsRequest* request,
+                                   v1::RenewTensorsResponse* response) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+      for (const std::string& id : request->ids()) residents_.Find(caller.user, id).IgnoreError();
+      *response->mutable_renew_after() = ToDuration(residents_.renewal_period());
+      return absl::OkStatus();
+    });
+  }
+
+  ServerUnaryReactor* FreeTensors(CallbackServerContext* context,
+                                  const v1::FreeTensorsRequest* request,
+                                  v1::FreeTensorsResponse* /*response*/) override {
+    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+      for (const std::string& id : request->ids()) residents_.Free(caller.user, id);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  Core& core_;
+  Residents& residents_;
+  const Machine& machine_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeDeviceService(Core& core) {
+  return std::make_unique<DeviceService>(core);
+}
+
+std::unique_ptr<grpc::Service> MakeTensorService(Core& core) {
+  return std::make_unique<TensorService>(core);
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,156 @@
+#include "server/rpc/to_proto.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+namespace gpuyard::server {
+namespace {
+
+template <typename Message>
+void WriteType(const TensorType& type, Message& message) {
+  message.set_dtype(DTypeName(type.dtype));
+  message.mutable_shape()->Add(type.shape.begin(), type.shape.end());
+}
+
+template <typename Message>
+void WriteTime(std::chrono::nanoseconds time, Message& message) {
+  message.set_seconds(time.count() / 1'000'000'000);
+  message.set_nanos(static_cast<int32_t>(time.count() % 1'000'000'000));
+}
+
+void WriteOutputType(const Program& program, int32_t index, v1::Tensor& message) {
+  message.set_name(program.graph->outputs[index].name);
+  WriteType(program.tasks[program.outputs[index]].type, message);
+}
+
+void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& message) {
+  const Plan& plan = *planned.plan;
+  const std::vector<Node>& nodes = plan.program->graph->nodes;
+  message.mutable_placement()->Reserve(static_cast<int>(nodes.size()));
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Report::Placement& placement = plan.report.placement[i];
+    v1::Placement& entry = *message.add_placement();
+    entry.set_node(nodes[i].name);
+    entry.set_op(nodes[i].op);
+    entry.set_reason(placement.reason);
+    entry.set_rule(placement.rule);
+    if (placement.device == kNone) continue;
+    entry.set_device(machine.devices[placement.device].name);
+    entry.set_emulated(machine.devices[placement.device].emulated);
+  }
+  for (const std::string& warning : plan.report.warnings) message.add_warnings(warning);
+  for (const Report::Copy& copy : plan.report.copies) {
+    v1::Copy& entry = *message.add_copies();
+    entry.set_node(nodes[copy.node].name);
+    entry.set_source(machine.MemoryName(copy.source_memory));
+    entry.set_destination(machine.MemoryName(copy.destination_memory));
+    entry.set_size_bytes(copy.bytes);
+  }
+  for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
+    if (plan.memory[memory].bytes == 0) continue;
+    v1::MemoryUse& entry = *message.add_memory();
+    entry.set_device(machine.MemoryName(memory));
+    entry.set_peak_bytes(plan.memory[memory].bytes);
+  }
+  message.set_predicted_seconds(planned.predicted_seconds);
+}
+
+// The facts that never change.
+v1::Device Describe(const DeviceInfo& info, const Inventory& inventory) {
+  v1::Device device;
+  device.set_name(info.name);
+  device.set_type(info.is_gpu ? "GPU" : "CPU");
+  device.set_uuid(info.uuid);
+  device.set_model(info.model);
+  device.set_state_cause(info.fault);
+  device.set_emulated(info.emulated);
+  device.set_memory_total_bytes(info.memory_bytes);
+  device.mutable_peers()->Add(info.peers.begin(), info.peers.end());
+  if (info.card.has_value()) {
+    device.set_pci_id(info.card->pci_id);
+    device.set_compute_capability(
+        absl::StrCat(info.card->compute_major, ".", info.card->compute_minor));
+  } else {
+    device.set_cores(info.cores.threads);
+    device.set_vector_instructions(inventory.vector_instructions);
+  }
+  return device;
+}
+
+}  // namespace
+
+std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machine,
+                                   int64_t inline_budget, v1::RunResponse& message) {
+  std::vector<HostBytes> streamed;
+  for (const JobResult::Output& output : result.outputs) {
+    v1::Tensor& tensor = *message.add_outputs();
+    WriteOutputType(*result.planned.plan->program, output.index, tensor);
+    const std::span<const std::byte> bytes = output.data.bytes;
+    if (output.segment != 0) {
+      tensor.set_segment_id(output.segment);
+    } else if (std::ssize(bytes) <= inline_budget) {
+      inline_budget -= std::ssize(bytes);
+      tensor.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+    } else {
+      tensor.set_streamed(true);
+      streamed.push_back(output.data);
+    }
+  }
+  for (const Resident& kept : result.kept) WriteResident(kept, machine, *message.add_kept());
+  WriteReport(result.planned, machine, *message.mutable_report());
+  message.set_wait_seconds(result.wait_seconds);
+  message.set_run_seconds(result.run_seconds);
+  return streamed;
+}
+
+void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message) {
+  const Program& program = *planned.plan->program;
+  for (int32_t i = 0; i < std::ssize(program.outputs); ++i) {
+    WriteOutputType(program, i, *message.add_outputs());
+  }
+  WriteReport(planned, machine, *message.mutable_report());
+}
+
+void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message) {
+  message.set_id(resident.id);
+  message.set_name(resident.name);
+  WriteType(resident.type, message);
+  message.set_device(machine.devices[resident.device].name);
+  message.set_size_bytes(ByteSize(resident.type));
+  message.set_owner(resident.owner);
+  WriteTime(std::chrono::system_clock::now().time_since_epoch() + (resident.expiry - Clock::now()),
+            *message.mutable_expire_time());
+}
+
+std::vector<v1::Device> DescribeDevices(Pool& pool, const Scheduler& scheduler,
+                                        std::string_view type) {
+  const Inventory& inventory = pool.inventory();
+  std::vector<v1::Device> devices;
+  for (int32_t i = 0; i < std::ssize(inventory.devices); ++i) {
+    const DeviceInfo& info = inventory.devices[i];
+    v1::Device& device = devices.emplace_back(Describe(info, inventory));
+    device.set_jobs(scheduler.dispatcher().job_counts()[i]);
+    device.set_state(device.jobs() > 0 ? "busy" : "idle");
+    if (!info.fault.empty()) device.set_state("faulty");
+    device.set_queued_seconds(std::max(0.0, scheduler.dispatcher().backlog()[i]));
+    device.set_memory_live_bytes(pool.LedgerOf(i).live());
+    device.set_memory_cached_bytes(pool.LedgerOf(i).cached());
+    device.set_worker_pid(pool.WorkerPid(i));
+  }
+  auto first_cpu = devices.begin() + scheduler.machine().first_cpu();
+  for (const DeviceInfo& info : inventory.owned_elsewhere) {
+    first_cpu = devices.insert(first_cpu, Describe(info, inventory));
+    first_cpu++->set_state("owned_elsewhere");
+  }
+  std::erase_if(devices, [&](const v1::Device& it) { return !type.empty() && it.type() != type; });
+  return devices;
+}
+
+google::protobuf::Duration ToDuration(Clock::duration duration) {
+  google::protobuf::Duration message;
+  WriteTime(duration, message);
+  return message;
+}
+
+}  // namespace gpuyard::server

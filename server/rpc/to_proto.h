@@ -1,0 +1,24 @@
+// Turns the scheduler's answers into the API's messages.
+#pragma once
+
+#include "gpuyard/v1/devices.pb.h"
+#include "gpuyard/v1/jobs.pb.h"
+#include "server/jobs/scheduler.h"
+
+namespace gpuyard::server {
+
+// Outputs are inline until they add up to `inline_budget` bytes. The rest are marked as streamed,
+// and returned in order.
+std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machine,
+                                   int64_t inline_budget, v1::RunResponse& message);
+
+void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message);
+void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message);
+
+// Those of one type ("GPU" or "CPU"), or all if it is empty. Call it from an action.
+std::vector<v1::Device> DescribeDevices(Pool& pool, const Scheduler& scheduler,
+                                        std::string_view type);
+
+google::protobuf::Duration ToDuration(Clock::duration duration);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,48 @@
+// What a kind of device must provide. tests/server/conformance_test.cc holds every back end to it.
+//
+// Errors: RESOURCE_EXHAUSTED when memory runs out, and ABORTED when only a new process can use the
+// device again. Any other leaves the back end usable.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include "server/protocol/messages.h"
+
+namespace gpuyard::server {
+
+// One use of a kernel. Pointers are to the device's memory, except on the host side of a copy.
+struct Launch {
+  Lane lane = Lane::kCompute;
+  std::span<std::byte* const> inputs;
+  std::byte* output = nullptr;
+  uint64_t nonce = 0;
+};
+
+// Queues the work behind the lane's earlier work, and may return before it is done. It is used on
+// one lane only, and must not outlive its back end.
+using CompiledKernel = std::function<absl::Status(const Launch&)>;
+
+// Thread-safe, as long as each lane is driven by one thread.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Each thread calls this before any other method.
+  virtual absl::Status AttachThread() = 0;
+
+  // The memory is not cleared, and the host may be unable to read it.
+  virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
+  // No queued work may still use it.
+  virtual void Free(std::byte* memory, int64_t bytes) = 0;
+
+  virtual absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) = 0;
+
+  // Returns once all the lane's work is done, and its downloads are in host memory.
+  virtual absl::Status Wait(Lane lane) = 0;
+};
+
+}  // namespace gpuyard::server

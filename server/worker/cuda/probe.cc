@@ -1,0 +1,74 @@
+#include "server/worker/cuda/probe.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+
+#include <array>
+
+#include "common/status_macros.h"
+#include "server/worker/cuda/libraries.h"
+
+namespace gpuyard::server {
+namespace {
+
+std::string UuidText(const CUuuid& uuid) {
+  std::string text = "GPU";
+  for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    absl::StrAppendFormat(&text, "%02x", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+// Fills in as much as it can, so that a faulty GPU is still listed.
+absl::Status Describe(const Driver& driver, CUdevice device, ProbedGpu& gpu) {
+  CUuuid uuid{};
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetUuid_v2, &uuid, device));
+  gpu.uuid = UuidText(uuid);
+  std::array<char, 256> text{};
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetPCIBusId, text.data(), text.size(), device));
+  gpu.pci_id = absl::AsciiStrToLower(text.data());
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetName, text.data(), text.size(), device));
+  gpu.model = text.data();
+  size_t memory_bytes = 0;
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceTotalMem, &memory_bytes, device));
+  gpu.memory_bytes = static_cast<int64_t>(memory_bytes);
+  ASSIGN_OR_RETURN(gpu.multiprocessors,
+                   driver.Attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  ASSIGN_OR_RETURN(const int architecture, driver.Architecture(device));
+  gpu.compute_major = architecture / 10;
+  gpu.compute_minor = architecture % 10;
+  ASSIGN_OR_RETURN(const int mode, driver.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE));
+  if (mode == CU_COMPUTEMODE_PROHIBITED) {
+    return absl::FailedPreconditionError(
+        "its compute mode is PROHIBITED; change that with nvidia-smi --compute-mode");
+  }
+  return LoadToolkit(driver, architecture).status();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ProbedGpu>> ProbeGpus() {
+  ASSIGN_OR_RETURN(const Driver driver, LoadDriver());
+  int count = 0;
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetCount, &count));
+  std::vector<CUdevice> devices(count);
+  std::vector<ProbedGpu> gpus(count);
+  for (int i = 0; i < count; ++i) {
+    RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGet, &devices[i], i));
+    gpus[i].fault = Describe(driver, devices[i], gpus[i]).message();
+  }
+  for (int i = 0; i < count; ++i) {
+    for (int peer = 0; peer < count; ++peer) {
+      int can_access = 0;
+      if (peer != i &&
+          driver.cuDeviceCanAccessPeer(&can_access, devices[i], devices[peer]) == CUDA_SUCCESS &&
+          can_access != 0) {
+        gpus[i].peer_uuids.push_back(gpus[peer].uuid);
+      }
+    }
+  }
+  return gpus;
+}
+
+}  // namespace gpuyard::server

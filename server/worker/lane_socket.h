@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "common/unique_fd.h"
+#include "server/protocol/messages.h"
+
+namespace gpuyard::server {
+
+// The worker's end of one lane. The thread that runs stages also reads it, which saves a hand-over
+// between threads on every stage.
+class LaneSocket {
+ public:
+  struct Received {
+    WorkerRequest request;
+    UniqueFd fd;             // For a MapSlab.
+    bool cancelled = false;  // For a RunStage.
+  };
+
+  explicit LaneSocket(int fd) : socket_(fd) {}
+
+  // Waits for the next request, which is never a CancelJob. Empty once the server has hung up.
+  std::optional<Received> Next();
+  void Answer(const StageDone& done);
+
+ private:
+  // Returns whether any bytes came.
+  bool Read(int flags);
+  void Accept(WorkerRequest request);
+
+  UniqueFd socket_;
+  bool closed_ = false;
+  std::string partial_;
+  std::deque<UniqueFd> fds_;
+  std::deque<Received> queue_;
+};
+
+}  // namespace gpuyard::server

@@ -1,0 +1,72 @@
+// gpuyard-worker: runs one device's stages for gpuyard-server, or finds the GPUs for it.
+
+#include <absl/strings/numbers.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdio>
+#include <optional>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "server/protocol/wire.h"
+#include "server/worker/cpu/cpu_backend.h"
+#include "server/worker/cpu/vector_math.h"
+#include "server/worker/cuda/cuda_backend.h"
+#include "server/worker/cuda/probe.h"
+#include "server/worker/lane_runner.h"
+
+namespace gpuyard::server {
+namespace {
+
+constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of these forms:
+  gpuyard-worker --probe              Print the GPUs and vector instructions as JSON
+  gpuyard-worker --cpu LANES          Serve a CPU device or an emulated GPU
+  gpuyard-worker --cuda CACHE_FOLDER  Serve the one visible GPU
+)";
+
+int Probe() {
+  ProbeReport report{.vector_instructions = VectorInstructions()};
+  absl::StatusOr<std::vector<ProbedGpu>> gpus = ProbeGpus();
+  if (gpus.ok()) {
+    report.gpus = *std::move(gpus);
+  } else {
+    report.cuda_error = gpus.status().message();
+  }
+  std::puts(EncodeProbeReport(report).c_str());
+  return 0;
+}
+
+int Serve(const absl::StatusOr<std::unique_ptr<Backend>>& backend, int lanes) {
+  std::optional<SlabTable> slabs;
+  if (backend.ok()) slabs.emplace(**backend);
+  const auto serve = [&](Lane lane) {
+    backend.ok() ? ServeLane(lane, **backend, *slabs) : RefuseLane(lane, backend.status());
+  };
+  std::vector<std::jthread> copy_lanes;
+  for (int lane = 1; lane < lanes; ++lane) copy_lanes.emplace_back(serve, static_cast<Lane>(lane));
+  serve(Lane::kCompute);
+  return 0;
+}
+
+int Main(const std::vector<std::string_view>& arguments) {
+  // If the server died before this line, its closed sockets end this process instead.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+  int lanes = 0;
+  if (arguments.size() == 1 && arguments[0] == "--probe") return Probe();
+  if (arguments.size() == 2 && arguments[0] == "--cpu" && absl::SimpleAtoi(arguments[1], &lanes)) {
+    return Serve(CreateCpuBackend(), lanes);
+  }
+  if (arguments.size() == 2 && arguments[0] == "--cuda") {
+    return Serve(CreateCudaBackend(std::string(arguments[1])), kLaneCount);
+  }
+  std::fputs(kUsage, stderr);
+  return 2;
+}
+
+}  // namespace
+}  // namespace gpuyard::server
+
+int main(int argc, char** argv) { return gpuyard::server::Main({argv + 1, argv + argc}); }

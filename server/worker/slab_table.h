@@ -1,0 +1,39 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "server/worker/backend.h"
+
+namespace gpuyard::server {
+
+// This process's addresses for the slabs that the server names. Thread-safe.
+class SlabTable {
+ public:
+  explicit SlabTable(Backend& backend) : backend_(backend) {}
+  ~SlabTable();
+
+  // Several lanes may be told of one slab, so repeats of these two do nothing.
+  absl::Status Map(const MapSlab& slab, int fd);
+  void Release(uint64_t slab);
+
+  // A slab that was never mapped is device memory, and is allocated now if it is new.
+  absl::StatusOr<std::byte*> Resolve(const Binding& binding);
+
+ private:
+  struct Slab {
+    std::byte* data;
+    int64_t bytes;
+    bool on_host;
+  };
+
+  void Free(const Slab& slab);
+
+  Backend& backend_;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Slab> slabs_;
+};
+
+}  // namespace gpuyard::server

@@ -86,7 +86,7 @@ class Forwarder:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._links = []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self.sent = self.received = 0
+        self.connections = self.sent = self.received = 0
         # Cuts the connection in place of the next answer that holds these bytes.
         self.cut_at = None
         threading.Thread(target=self._accept, daemon=True).start()
@@ -109,6 +109,7 @@ class Forwarder:
                 else:
                     far = socket.create_connection(self._target.rsplit(":", 1))
                 self._links += [near, far]
+                self.connections += 1
                 for ends in ((near, far, "sent"), (far, near, "received")):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 

@@ -133,7 +133,7 @@ def test_a_prepared_graph_recovers_from_a_restart(tmp_path, local, rows):
     place = {"listen": f"unix:{tmp_path}/s", "prefix": () if local else support.NEW_NETWORK}
     weights, x = random_array(300, 300), random_array(rows, 300)
     with Server(**place) as first, gy.connect(first.address, connect_timeout=60) as pool:
-        step = pool.prepare({"y": gy.input("x") @ weights @ weights.T})
+        step = pool.prepare({"y": gy.input("x") @ weights @ weights.T}, device="/cpu:0")
         user, lost = pool.user, pool.put(x)
         first.kill()
         futures = [step.run_future({"x": x}) for _ in range(4)]

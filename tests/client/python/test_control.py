@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import termios
+import time
 
 import gpuyard as gy
 import numpy as np
@@ -154,11 +155,12 @@ def test_a_long_job_draws_a_bar_on_a_terminal_and_nowhere_else(own_server, own_p
             piped = stack.enter_context(client_process(own_server, 1 << 20, stderr=subprocess.PIPE))
             eventually(lambda: cpu(own_pool).jobs)
             seen = stack.enter_context(client_process(own_server, 1 << 20, stderr=terminal))
-            shown = b""
-            while shown.count(b"%|") < 3:
-                assert select.select([screen], [], [], 60)[0], shown
-                shown += os.read(screen, 4096)
-        assert b"running" in shown
+            shown, deadline = b"", time.monotonic() + 60
+            while shown.count(b"running") < 3:
+                assert time.monotonic() < deadline, shown
+                if select.select([screen], [], [], 1)[0]:
+                    shown += os.read(screen, 4096)
+        assert b"%|" in shown
         assert (seen.wait(), piped.wait(), piped.stderr.read()) == (0, 0, "")
 
 

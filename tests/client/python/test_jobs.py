@@ -139,7 +139,9 @@ def test_pins_are_strict_unless_soft_and_warnings_point_at_the_caller(pool):
         result = pool.run(outputs, device="/gpu:7", soft_placement=True)
     assert result["y"] == 2
     assert [str(warning.message) for warning in shown] == result.warnings
-    assert shown[0].filename == __file__
+    with pytest.warns(gy.PlacementWarning) as shown_later:
+        pool.run_future(outputs, device="/gpu:7", soft_placement=True).result()
+    assert shown[0].filename == shown_later[0].filename == __file__
 
 
 def test_a_plan_needs_only_types(pool):

@@ -23,11 +23,11 @@ def test_put_use_keep_download_free(either_pool, shape):
     assert (resident.device, resident.size_bytes) == ("/device:GPU:1", array.nbytes)
 
     x = gy.input("x")
-    step = either_pool.prepare({"kept": x + x, "sent": x * 3}, device="/gpu:0")
+    step = either_pool.prepare({"kept": x + x, "sent": x * 4}, device="/gpu:0")
     result = step({"x": resident}, keep=["kept"])
     assert result["kept"].device == "/device:GPU:0"
     assert np.array_equal(result["kept"].numpy(), array * 2)
-    assert np.array_equal(result["sent"], array * 3)
+    assert np.array_equal(result["sent"], array * 4)
     assert np.array_equal(np.asarray(resident), array)
 
     resident.free()

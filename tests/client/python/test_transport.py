@@ -196,7 +196,7 @@ def test_a_session_can_neither_open_nor_name_anothers_segment(server):
 
 def test_nothing_of_linux_is_needed_to_reach_a_server(server):
     script = """if True:
-        import grpc, numpy, google.protobuf.json_format, mmap, os, socket, subprocess, sys
+        import grpc, numpy, google.protobuf.json_format, mmap, os, shutil, socket, subprocess, sys
         sys.platform = "win32"
         del socket.AF_UNIX, socket.recv_fds, mmap.MAP_SHARED, mmap.MAP_POPULATE, os.getuid, os.fork
         sys.modules.update(fcntl=None, pwd=None, resource=None, termios=None)
@@ -221,18 +221,18 @@ def test_local_calls_ignore_the_proxy(server, host):
             proxy.accept()
 
 
-@pytest.mark.parametrize("size", [1, MIB], ids=["unary", "stream"])
-def test_a_quiet_call_outlasts_many_keepalive_pings(own_server, monkeypatch, size):
+def test_quiet_calls_outlast_many_keepalive_pings(own_server, monkeypatch):
     monkeypatch.setattr(_connection, "_KEEPALIVE_MS", 50)
+    unary, streamed = np.ones(1, np.float32), np.ones(MIB, np.float32)
     with (
         Forwarder(own_server.address) as link,
         gy.connect(link.address, shared_memory=False) as pool,
     ):
         with support.frozen_cpu(pool):
-            future = pool.run_future(support.doubling(), {"x": np.ones(size, np.float32)})
-            support.eventually(lambda: support.cpu(pool).jobs and link.sent > 4 * size)
+            futures = [pool.run_future(support.doubling(), {"x": x}) for x in (unary, streamed)]
+            support.eventually(lambda: support.cpu(pool).jobs == 2 and link.sent > streamed.nbytes)
             # A server with gRPC's defaults hangs up at the third.
-            for _ in range(8):
+            for _ in range(7):
                 support.eventually(lambda before=link.sent: link.sent > before)
-            assert len(link._links) == 2
-        assert (future.result()["y"] == 2).all()
+        assert all((future.result()["y"] == 2).all() for future in futures)
+        assert link.connections == 1

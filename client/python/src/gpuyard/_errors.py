@@ -6,7 +6,6 @@ import linecache
 import sys
 import warnings
 from collections.abc import Mapping
-from types import FrameType
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -143,6 +142,9 @@ class PlacementWarning(UserWarning):
     """Something about where a job ran that its author should see, such as a fall to the CPU."""
 
 
+# For each file, what `warnings` remembers so as not to repeat itself.
+_shown: dict[str, dict[Any, Any]] = {}
+
 _CLASS_BY_CODE = {subclass.code: subclass for subclass in Error.__subclasses__()}
 
 
@@ -173,18 +175,15 @@ def invalid_request(message: str) -> InvalidArgumentError:
     return InvalidArgumentError(message, "INVALID_REQUEST")
 
 
-def _user_frame() -> tuple[FrameType, int]:
-    frame, depth = sys._getframe(2), 2
-    while frame.f_globals.get("__name__", "").startswith("gpuyard.") and frame.f_back is not None:
-        frame, depth = frame.f_back, depth + 1
-    return frame, depth
-
-
 def user_location() -> Location:
     """The innermost line outside this package that is being executed."""
-    frame, _ = _user_frame()
+    frame = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("gpuyard.") and frame.f_back is not None:
+        frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def warn_user(text: str) -> None:
-    warnings.warn(text, PlacementWarning, stacklevel=_user_frame()[1])
+def warn_user(text: str, location: Location | None) -> None:
+    """`location` is where the job was started, if that was on another thread."""
+    file, line = location or user_location()
+    warnings.warn_explicit(text, PlacementWarning, file, line, registry=_shown.setdefault(file, {}))

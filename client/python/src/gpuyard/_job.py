@@ -103,6 +103,7 @@ class Job:
 
     __slots__ = (
         "_bulk",
+        "_caller",
         "_graph",
         "_inline_bytes",
         "_kept",
@@ -127,6 +128,7 @@ class Job:
         self._pool = pool
         self._graph = graph
         self.control = control
+        self._caller = _errors.user_location() if control.cancellable else None
         # Many futures at once would bury the terminal in bars.
         automatic = pool._on_terminal and not control.cancellable
         self._progress = automatic if progress is None else progress
@@ -197,7 +199,7 @@ class Job:
                 values[name] = ResidentTensor(self._pool, kept, owning=True)
         if warn and response.report.warnings:
             for text in response.report.warnings:
-                _errors.warn_user(text)
+                _errors.warn_user(text, self._caller)
         outputs = {label: values[name] for label, name in self._graph._outputs.items()}
         return Result(self._graph, response, outputs)
 

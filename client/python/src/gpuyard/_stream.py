@@ -30,9 +30,9 @@ class Stream:
         self._request = request
         self._uploads = uploads
         self._listener = listener
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._uploading = any(array.size for array in uploads)
-        self._waiting = False
+        self._job_progress: Progress | None = None
         self._rpc: Any = None
         # gRPC's own thread sends the uploads, and would only log what goes wrong there.
         self._upload_failure: BaseException | None = None
@@ -66,9 +66,8 @@ class Stream:
             for array in self._uploads:
                 for piece in _arrays.pieces(array, _CHUNK_BYTES):
                     done += len(piece)
-                    self._uploading = done < total
-                    if self._listener is not None and not self._waiting:
-                        self._report(moved("uploading", done, total))
+                    if self._listener is not None:
+                        self._report_upload(done, total)
                     inner = _api.field_header(_DATA, len(piece))
                     outer = _api.field_header(_SENT_CHUNK, len(inner) + len(piece))
                     yield b"".join((outer, inner, piece))
@@ -82,6 +81,24 @@ class Stream:
             if self._listener is not None:
                 self._listener(progress)
 
+    # The server calls a job "running" all through its upload, and buffers take in the start of an
+    # upload while it is "waiting". Only the one that holds the job up is reported.
+
+    def _report_upload(self, done: int, total: int) -> None:
+        with self._lock:
+            job = self._job_progress
+            self._uploading = done < total
+            if job is None or job.state != "waiting":
+                self._report(moved("uploading", done, total))
+                if job is not None and not self._uploading:
+                    self._report(job)
+
+    def _report_job(self, progress: Progress) -> None:
+        with self._lock:
+            self._job_progress = progress
+            if progress.state == "waiting" or not self._uploading:
+                self._report(progress)
+
     def _await_result(self, rpc: Any) -> Message:
         for encoded in rpc:
             part = messages.RunStreamResponse.FromString(encoded)
@@ -89,9 +106,7 @@ class Stream:
                 return part.result
             if part.HasField("progress"):
                 update = part.progress
-                self._waiting = update.state == "waiting"
-                if self._waiting or not self._uploading:
-                    self._report(Progress(update.state, update.detail, update.fraction))
+                self._report_job(Progress(update.state, update.detail, update.fraction))
         raise _broken("ended without a result")
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:

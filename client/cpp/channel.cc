@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 
 #include "client/cpp/local_session.h"
 #include "common/status_macros.h"
@@ -36,21 +37,19 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, Seconds conne
   return grpc::CreateCustomChannel(address.target, grpc::InsecureChannelCredentials(), arguments);
 }
 
-// A ClientContext that follows an Attempt.
-class Context {
+// Gives a ClientContext the identity, deadline and stop request of an Attempt, while this lives.
+class Binding {
  public:
-  explicit Context(const Attempt& attempt) : call_(attempt.call) {
+  Binding(const Attempt& attempt, grpc::ClientContext* context) : call_(attempt.call) {
     if (attempt.session != nullptr) {
-      context_.AddMetadata("authorization", attempt.session->authorization());
+      context->AddMetadata("authorization", attempt.session->authorization());
     }
     if (call_.deadline()) {
-      context_.set_deadline(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
+      context->set_deadline(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
           std::chrono::system_clock::now() + (*call_.deadline() - Clock::now())));
     }
-    if (call_.stop().stop_possible()) on_stop_.emplace(call_.stop(), Canceller{&context_});
+    if (call_.stop().stop_possible()) on_stop_.emplace(call_.stop(), Canceller{context});
   }
-
-  grpc::ClientContext* get() { return &context_; }
 
   absl::Status Outcome(const grpc::Status& status) const {
     if (status.ok()) return absl::OkStatus();
@@ -66,7 +65,6 @@ class Context {
   };
 
   const Call& call_;
-  grpc::ClientContext context_;
   std::optional<std::stop_callback<Canceller>> on_stop_;
 };
 
@@ -74,69 +72,81 @@ template <typename Stub, typename Request, typename Response>
 absl::Status Unary(Stub& stub,
                    grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                    const Attempt& attempt, const Request& request, Response* response) {
-  Context context(attempt);
-  return context.Outcome((stub.*method)(context.get(), request, response));
+  grpc::ClientContext context;
+  const Binding binding(attempt, &context);
+  return binding.Outcome((stub.*method)(&context, request, response));
 }
 
-// Reads and writes at once on one thread: a job that waits reports progress while its upload is
-// held back.
-class JobStream {
- public:
-  JobStream(v1::JobService::Stub& stub, const Attempt& attempt)
-      : context_(attempt), stream_(stub.PrepareAsyncRunStream(context_.get(), &queue_)) {}
+// A call that its caller can walk away from. gRPC ends no call, even a cancelled one, while its
+// bytes are stuck in a full socket, so a stalled link would otherwise defeat deadlines and Ctrl-C.
+template <typename Stream, typename Response>
+struct AsyncCall {
+  struct Abandon {
+    void operator()(AsyncCall* raw) const {
+      std::unique_ptr<AsyncCall> call(raw);
+      call->context.TryCancel();
+      call->queue.Shutdown();
+      if (call->Drain(Moment())) return;
+      std::thread([call = std::move(call)] {
+        call->Drain(gpr_inf_future(GPR_CLOCK_MONOTONIC));
+      }).detach();
+    }
+  };
+  using Owner = std::unique_ptr<AsyncCall, Abandon>;
 
-  // Operations may be pending if a callback threw.
-  ~JobStream() {
-    context_.get()->TryCancel();
-    queue_.Shutdown();
+  struct Event {
     void* tag = nullptr;
-    for (bool ok = false; queue_.Next(&tag, &ok);) {
+    bool ok = false;
+  };
+
+  static gpr_timespec Moment() {
+    return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                        gpr_time_from_millis(Call::kCheckInterval.count(), GPR_TIMESPAN));
+  }
+
+  absl::StatusOr<Event> Next(const Call& call) {
+    Event event;
+    do {
+      RETURN_IF_ERROR(call.Check());
+    } while (queue.AsyncNext(&event.tag, &event.ok, Moment()) != grpc::CompletionQueue::GOT_EVENT);
+    return event;
+  }
+
+  // True once no operation is pending.
+  bool Drain(gpr_timespec until) {
+    for (Event event;;) {
+      const auto outcome = queue.AsyncNext(&event.tag, &event.ok, until);
+      if (outcome != grpc::CompletionQueue::GOT_EVENT)
+        return outcome == grpc::CompletionQueue::SHUTDOWN;
     }
   }
 
-  absl::Status Run(const v1::RunStreamRequest& first,
-                   absl::FunctionRef<bool(v1::RunStreamRequest*)> next,
-                   absl::FunctionRef<absl::Status(v1::RunStreamResponse&)> receive) {
-    absl::Status refusal;
-    stream_->StartCall(&started_);
-    void* tag = nullptr;
-    for (bool ok = false; queue_.Next(&tag, &ok) && tag != &status_;) {
-      if (tag == &started_) {
-        if (ok) stream_->Write(first, &request_);
-        stream_->Read(&response_, &response_);
-      } else if (tag == &request_ && ok && !finishing_) {
-        if (next(&request_)) {
-          stream_->Write(request_, &request_);
-        } else {
-          stream_->WritesDone(&writes_done_);
-        }
-      } else if (tag == &response_) {
-        if (ok) refusal = receive(response_);
-        if (ok && refusal.ok()) {
-          stream_->Read(&response_, &response_);
-          continue;
-        }
-        if (!refusal.ok()) context_.get()->TryCancel();
-        finishing_ = true;
-        stream_->Finish(&status_, &status_);
-      }
-    }
-    return refusal.ok() ? context_.Outcome(status_) : refusal;
-  }
-
- private:
-  grpc::CompletionQueue queue_;
-  Context context_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::RunStreamRequest, v1::RunStreamResponse>>
-      stream_;
-  bool finishing_ = false;
-  // The address of each of these is the tag of its operation.
-  char started_ = 0;
-  char writes_done_ = 0;
-  v1::RunStreamRequest request_;
-  v1::RunStreamResponse response_;
-  grpc::Status status_;
+  grpc::CompletionQueue queue;
+  grpc::ClientContext context;
+  std::unique_ptr<Stream> stream;
+  Response response;
+  grpc::Status status;
 };
+
+// Unary, for a request that may fill the socket.
+template <typename Stub, typename Request, typename Response>
+absl::Status LargeUnary(Stub& stub,
+                        std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*method)(
+                            grpc::ClientContext*, const Request&, grpc::CompletionQueue*),
+                        const Attempt& attempt, const Request& request, Response* response) {
+  using Rpc = AsyncCall<grpc::ClientAsyncResponseReader<Response>, Response>;
+  const typename Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, &rpc->context);
+  rpc->stream = (stub.*method)(&rpc->context, request, &rpc->queue);
+  rpc->stream->Finish(&rpc->response, &rpc->status, &rpc->status);
+  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
+  *response = std::move(rpc->response);
+  return binding.Outcome(rpc->status);
+}
+
+bool MayFillSocket(const google::protobuf::Message& request) {
+  return request.ByteSizeLong() > size_t{16} << 10;
+}
 
 using Devices = v1::DeviceService::Stub;
 using Jobs = v1::JobService::Stub;
@@ -170,17 +180,23 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::ListDevicesRequest&
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RunRequest& request,
                            v1::RunResponse* response) {
-  return Unary(stubs_->jobs, &Jobs::Run, attempt, request, response);
+  return MayFillSocket(request)
+             ? LargeUnary(stubs_->jobs, &Jobs::AsyncRun, attempt, request, response)
+             : Unary(stubs_->jobs, &Jobs::Run, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PlanRequest& request,
                            v1::PlanResponse* response) {
-  return Unary(stubs_->jobs, &Jobs::Plan, attempt, request, response);
+  return MayFillSocket(request)
+             ? LargeUnary(stubs_->jobs, &Jobs::AsyncPlan, attempt, request, response)
+             : Unary(stubs_->jobs, &Jobs::Plan, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PrepareRequest& request,
                            v1::PrepareResponse* response) {
-  return Unary(stubs_->jobs, &Jobs::Prepare, attempt, request, response);
+  return MayFillSocket(request)
+             ? LargeUnary(stubs_->jobs, &Jobs::AsyncPrepare, attempt, request, response)
+             : Unary(stubs_->jobs, &Jobs::Prepare, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetTensorRequest& request,
@@ -206,21 +222,47 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::FreeTensorsRequest&
 absl::Status Channel::WatchDevices(
     const Attempt& attempt, const v1::WatchDevicesRequest& request,
     absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive) {
-  Context context(attempt);
-  const auto stream = stubs_->devices.WatchDevices(context.get(), request);
+  grpc::ClientContext context;
+  const Binding binding(attempt, &context);
+  const auto stream = stubs_->devices.WatchDevices(&context, request);
   v1::WatchDevicesResponse response;
   // Dropping the context cancels the call.
   while (stream->Read(&response)) {
     if (!receive(response)) return absl::OkStatus();
   }
-  RETURN_IF_ERROR(context.Outcome(stream->Finish()));
+  RETURN_IF_ERROR(binding.Outcome(stream->Finish()));
   return absl::UnavailableError("the server ended the watch");
 }
 
 absl::Status Channel::RunStream(const Attempt& attempt, const v1::RunStreamRequest& first,
                                 absl::FunctionRef<bool(v1::RunStreamRequest*)> next,
                                 absl::FunctionRef<absl::Status(v1::RunStreamResponse&)> receive) {
-  return JobStream(stubs_->jobs, attempt).Run(first, next, receive);
+  using Rpc = AsyncCall<grpc::ClientAsyncReaderWriter<v1::RunStreamRequest, v1::RunStreamResponse>,
+                        v1::RunStreamResponse>;
+  const Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, &rpc->context);
+  rpc->stream = stubs_->jobs.PrepareAsyncRunStream(&rpc->context, &rpc->queue);
+  // The addresses of these are the tags of the operations.
+  static char started, wrote, closed, received, finished;
+  rpc->stream->StartCall(&started);
+  v1::RunStreamRequest request;
+  // Reads and writes overlap, since a job that waits reports progress while its upload is held.
+  for (bool reading = true;;) {
+    ASSIGN_OR_RETURN(const Rpc::Event event, rpc->Next(attempt.call));
+    if (event.tag == &finished) return binding.Outcome(rpc->status);
+    if (event.tag == &started) {
+      if (event.ok) rpc->stream->Write(first, &wrote);
+      rpc->stream->Read(&rpc->response, &received);
+    } else if (event.tag == &wrote && event.ok && reading) {
+      next(&request) ? rpc->stream->Write(request, &wrote) : rpc->stream->WritesDone(&closed);
+    } else if (event.tag == &received && event.ok) {
+      RETURN_IF_ERROR(receive(rpc->response));
+      rpc->stream->Read(&rpc->response, &received);
+    } else if (event.tag == &received) {
+      reading = false;
+      rpc->stream->Finish(&rpc->status, &finished);
+    }
+  }
 }
 
 }  // namespace gpuyard::internal

@@ -24,6 +24,7 @@ function encodeValue(value: Attribute): Value {
   return fits ? { numberValue: Number(value) } : { stringValue: String(value) };
 }
 
+/** @internal */
 export function encodeAttributes(attributes: Attributes): Struct {
   const fields = Object.entries(attributes).flatMap(([name, value]) =>
     value === undefined ? [] : [[name, encodeValue(value)] as const],

@@ -5,6 +5,7 @@ import { CallSite } from "./call_site";
 import type { DType } from "./dtype";
 import { invalid, reword } from "./errors";
 import { Node } from "./node";
+import { ResidentTensor } from "./resident";
 import { currentScope } from "./scopes";
 import { checkRank, type NodeShape } from "./shape";
 import { copyTensor, isUntyped, type Tensor, tensor, type TensorLike } from "./tensor";
@@ -45,6 +46,12 @@ export function constantCall(value: Tensor, options: NodeOptions = {}): OpCall {
 }
 
 function toNodes(operands: readonly Operand[], site: CallSite): Node[] {
+  if (operands.some((operand) => operand instanceof ResidentTensor)) {
+    throw invalid(
+      "INVALID_GRAPH",
+      "a resident tensor is not a node; feed it to an input() when the job runs",
+    );
+  }
   const toNode = (operand: Operand, dtype?: DType) =>
     operand instanceof Node
       ? operand
@@ -93,7 +100,7 @@ export function defineOp<Args extends unknown[]>(
       const label = name === undefined ? op : `${op} "${name}"`;
       throw reword(error, (message) => `${label}: ${message}`, {
         fields: { node: name ?? op },
-        site: site.locate(),
+        location: site.locate(),
       });
     }
   };

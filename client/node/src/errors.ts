@@ -23,7 +23,7 @@ export type ErrorCode = (typeof CODES)[number];
 
 interface ErrorFacts {
   fields?: Readonly<Record<string, string>>;
-  site?: string;
+  location?: string;
   cause?: unknown;
 }
 
@@ -35,7 +35,7 @@ export class GpuyardError extends Error {
   /** The facts in the message, such as `node`, `device` and `needed_bytes`. */
   readonly fields: Readonly<Record<string, string>>;
   /** The `file:line:column` of the code that made the failing node. */
-  readonly site: string | undefined;
+  readonly location: string | undefined;
 
   /** @internal */
   constructor(code: ErrorCode, reason: string, message: string, facts: ErrorFacts) {
@@ -44,7 +44,7 @@ export class GpuyardError extends Error {
     this.code = code;
     this.reason = reason;
     this.fields = facts.fields ?? {};
-    this.site = facts.site;
+    this.location = facts.location;
   }
 }
 
@@ -123,7 +123,7 @@ export function reword(
   if (!(error instanceof GpuyardError)) return error;
   return makeError(error.code, error.reason, change(error.message), {
     fields: { ...error.fields, ...facts.fields },
-    site: facts.site ?? error.site,
+    location: facts.location ?? error.location,
     cause: error.cause,
   });
 }

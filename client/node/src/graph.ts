@@ -104,10 +104,10 @@ class Names {
   #give(node: Node, name: string): void {
     const other = this.#owners.get(name);
     if (other !== undefined) {
-      const [first, site] = [other, node].map((each) => each.details.site.locate());
+      const [first, location] = [other, node].map((each) => each.details.site.locate());
       const error = invalid("INVALID_GRAPH", `two nodes are named "${name}"`, { node: name });
-      throw reword(error, (message) => `${message}: one made at ${first}, and one at ${site}`, {
-        site,
+      throw reword(error, (message) => `${message}: one made at ${first}, and one at ${location}`, {
+        location,
       });
     }
     this.#owners.set(name, node);
@@ -210,8 +210,10 @@ export function compile(outputs: Outputs): GraphParts {
 /** @internal Adds the line of the user's code that made the node which an error names. */
 export function pointAtNode(error: unknown, graph: GraphParts): unknown {
   const node =
-    error instanceof GpuyardError && error.site === undefined ? error.fields.node : undefined;
-  const site = node === undefined ? undefined : graph.sites.get(node)?.locate();
-  if (site === undefined) return error;
-  return reword(error, (message) => `${message}\n  node "${node}" was made at ${site}`, { site });
+    error instanceof GpuyardError && error.location === undefined ? error.fields.node : undefined;
+  const location = node === undefined ? undefined : graph.sites.get(node)?.locate();
+  if (location === undefined) return error;
+  return reword(error, (message) => `${message}\n  node "${node}" was made at ${location}`, {
+    location,
+  });
 }

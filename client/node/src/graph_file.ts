@@ -152,7 +152,7 @@ export async function loadGraph(file: string | URL): Promise<Graph> {
   const fields = { file: String(file) };
   const bytes = await readFile(file).catch((cause: NodeJS.ErrnoException) => {
     const code = cause.code === "ENOENT" ? "NOT_FOUND" : "FAILED_PRECONDITION";
-    throw makeError(code, "UNREADABLE_FILE", `cannot read ${fields.file}: ${cause.message}`, {
+    throw makeError(code, "BAD_FILE", `cannot read ${fields.file}: ${cause.message}`, {
       fields,
       cause,
     });

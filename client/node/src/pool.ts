@@ -148,7 +148,7 @@ export class Pool {
     return resident;
   }
 
-  /** Lists the caller's resident tensors. These handles do not keep them from expiring. */
+  /** Lists the caller's resident tensors. These handles do not keep unnamed ones alive. */
   async tensors(options: CallOptions = {}): Promise<ResidentTensor[]> {
     const limits = this.#limits(options);
     const pages = await allPages((pageToken) =>
@@ -170,7 +170,7 @@ export class Pool {
     return new ResidentTensor(tensor!, this.#runner);
   }
 
-  /** Cancels the calls in flight, and stops the server if `local` started it. Safe to repeat. */
+  /** Frees the pool's unnamed tensors, cancels its calls, and stops a server that `local` started. */
   close(): Promise<void> {
     return (this.#closing ??= this.#runner.close().then(() => this.#server?.stop()));
   }

@@ -92,13 +92,13 @@ class Installation {
   async free(): Promise<void> {
     this.#freed = true;
     await this.#repair?.catch(() => {});
-    await this.runner.discard(constantIds(this.#installed.constants));
+    await this.runner.upkeep.discard(constantIds(this.#installed.constants));
   }
 
   async #reinstall(constantsToo: boolean): Promise<void> {
     const old = this.#installed.constants;
     // The survivors go first, in case there is no room for two copies.
-    if (constantsToo) await this.runner.discard(constantIds(old));
+    if (constantsToo) await this.runner.upkeep.discard(constantIds(old));
     const source = await this.#prepare({});
     this.#installed = {
       source,
@@ -121,9 +121,11 @@ class Installation {
     const constants = new Map<string, ResidentTensor>();
     for (const { name, value, device = this.defaultDevice } of this.graph.constants) {
       try {
-        constants.set(name, await this.runner.putConstant(name, value, device, options()));
+        // Soft, so that a pin which cannot be met is reported by the job, for the user's own node.
+        const placed = { ...options(), device, softPlacement: true };
+        constants.set(name, (await this.runner.put(name, value, placed)).resident);
       } catch (error) {
-        await this.runner.discard(constantIds(constants));
+        await this.runner.upkeep.discard(constantIds(constants));
         throw error;
       }
     }

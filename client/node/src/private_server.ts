@@ -98,7 +98,7 @@ export class PrivateServer {
       });
       void this.#ended.then((how) => {
         const message = `${this.#program} did not start (${how}): ${log.trim()}`;
-        reject(makeError("FAILED_PRECONDITION", "SERVER_FAILED", message));
+        reject(makeError("FAILED_PRECONDITION", "SERVER_DID_NOT_START", message));
       });
       return undefined;
     });

@@ -9,12 +9,12 @@ import { toMilliseconds } from "./wire";
 /** @internal */
 export interface ResidentHome {
   download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor>;
-  free(ids: readonly string[], options: CallOptions): Promise<void>;
+  free(tensor: ResidentTensor, options: CallOptions): Promise<void>;
 }
 
 /**
  * A tensor that stays on the server, on the device that made it. Any input takes one. Without a
- * name, it lasts until it is freed, or until ten minutes after its first handle or its pool is gone.
+ * name, it lasts until it is freed, its first handle is collected, or its pool closes.
  */
 export class ResidentTensor {
   readonly id: string;
@@ -52,7 +52,7 @@ export class ResidentTensor {
   /** Safe to repeat. Jobs that are using the tensor finish first. */
   async free(options: CallOptions = {}): Promise<void> {
     checkOptions(options, CALL_OPTIONS);
-    return this.#home.free([this.id], options);
+    return this.#home.free(this, options);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -22,13 +22,11 @@ import type {
   TransferOptions,
 } from "./job_options";
 import { sendJob } from "./job_transport";
-import { Renewal } from "./renewal";
 import { type ResidentHome, ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
 import type { Tensor } from "./tensor";
+import { Upkeep } from "./upkeep";
 import { jobService, tensorService } from "./wire";
-
-const LAST_CALL_TIMEOUT_MS = 1000;
 
 /** Gives `use` the program for a graph, more than once if the server has lost it. */
 export type ProgramSource = <T>(
@@ -49,15 +47,13 @@ function transferGraph(name: string, dtype: DType, device?: string): GraphParts 
 }
 
 export class Runner implements ResidentHome {
-  readonly #renewal: Renewal;
-  /** The constants of prepared graphs, which are of no use to anyone once the pool is closed. */
-  readonly #constantIds = new Set<string>();
+  readonly upkeep: Upkeep;
 
   constructor(
     readonly connection: Connection,
     readonly warn: (warnings: readonly string[]) => void,
   ) {
-    this.#renewal = new Renewal(connection);
+    this.upkeep = new Upkeep(connection);
   }
 
   async run(
@@ -72,7 +68,7 @@ export class Runner implements ResidentHome {
       const send = (program: Program) => sendJob(this.connection, job.message(program), limits);
       const answer = await (source ? source(limits, send) : send(sentProgram(graph)));
       const kept = answer.response.kept.map((message) => new ResidentTensor(message, this));
-      for (const tensor of kept) if (tensor.name === undefined) this.#renewal.add(tensor);
+      for (const tensor of kept) if (tensor.name === undefined) this.upkeep.adopt(tensor);
       return job.result(answer, kept);
     } catch (error) {
       throw pointAtNode(error, graph);
@@ -112,46 +108,19 @@ export class Runner implements ResidentHome {
     return { resident: outputs.tensor as unknown as ResidentTensor, warnings };
   }
 
-  /** The placement is soft, so that a bad pin is reported by the job, for the user's own node. */
-  async putConstant(
-    node: string,
-    tensor: Tensor,
-    device: string | undefined,
-    options: TransferOptions,
-  ): Promise<ResidentTensor> {
-    const { resident } = await this.put(node, tensor, { ...options, device, softPlacement: true });
-    this.#constantIds.add(resident.id);
-    return resident;
-  }
-
   async download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor> {
     return (await this.run(transferGraph("tensor", tensor.dtype), { tensor }, options)).outputs
       .tensor!;
   }
 
-  async free(ids: readonly string[], options: CallOptions, reconnectMs?: number): Promise<void> {
-    if (ids.length === 0) return;
+  async free({ id }: ResidentTensor, options: CallOptions): Promise<void> {
     const limits = this.connection.limits(options);
-    await this.connection.call(tensorService.FreeTensors, { ids: [...ids] }, limits, reconnectMs);
-    this.#forget(ids);
-  }
-
-  /** Frees tensors if that is quickly done, and else leaves them to expire. */
-  async discard(ids: readonly string[]): Promise<void> {
-    this.#forget(ids);
-    await this.free(ids, { timeoutMs: LAST_CALL_TIMEOUT_MS }, 0).catch(() => {});
+    await this.connection.call(tensorService.FreeTensors, { ids: [id] }, limits);
+    this.upkeep.forget(id);
   }
 
   async close(): Promise<void> {
-    await this.discard([...this.#constantIds]);
+    await this.upkeep.discardAll();
     this.connection.close();
-    this.#renewal.stop();
-  }
-
-  #forget(ids: readonly string[]): void {
-    for (const id of ids) {
-      this.#renewal.remove(id);
-      this.#constantIds.delete(id);
-    }
   }
 }

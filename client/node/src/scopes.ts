@@ -1,6 +1,7 @@
 // Scopes follow the code that they call across `await`, and no other code sees them.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { expect } from "./arguments";
+import { expect, isRecord } from "./arguments";
+import type { Device } from "./devices";
 import { Node } from "./node";
 
 interface Scope {
@@ -24,13 +25,11 @@ function within<T>(scope: Scope, build: () => T): T {
  * Gives the nodes that `build` makes a device hint, such as "/gpu:1", "gpu" or "cpu", and returns
  * what it returns. The innermost scope wins, and null leaves the choice to the scheduler.
  */
-export function device<T>(hint: string | null, build: () => T): T {
-  expect(
-    hint === null || typeof hint === "string",
-    "a device hint",
-    'like "/gpu:1", or null',
-    hint,
-  );
+export function device<T>(where: string | Device | null, build: () => T): T {
+  if (where === null) return within(NO_SCOPE, build);
+  // A GPU that another server owns has only a UUID, for which the job is then refused.
+  const hint: unknown = isRecord(where) ? where.name || where.uuid : where;
+  expect(typeof hint === "string", "a device", 'a hint like "/gpu:1", a Device or null', where);
   return within({ ...currentScope(), device: hint || undefined }, build);
 }
 

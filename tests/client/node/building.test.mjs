@@ -55,7 +55,7 @@ test("mistakes are raised on the line that makes them", () => {
       code: "INVALID_ARGUMENT",
       reason,
       message,
-      site: /building\.test\.mjs:\d+:\d+$/,
+      location: /building\.test\.mjs:\d+:\d+$/,
     });
   }
 });
@@ -72,7 +72,7 @@ test("plain numbers take the other operand's dtype", () => {
 
 test("op functions can be passed to map and reduce", () => {
   assert.deepEqual([x(2, 3), x(3, 4), x(4, 5)].map(gy.neg).reduce(gy.matMul).shape, [2, 5]);
-  assert.throws(() => [x(2), x(3)].reduce(gy.add), { site: /building\.test\.mjs/ });
+  assert.throws(() => [x(2), x(3)].reduce(gy.add), { location: /building\.test\.mjs/ });
 });
 
 test("the innermost scope wins, and ends with its function", () => {
@@ -86,7 +86,7 @@ test("the innermost scope wins, and ends with its function", () => {
   });
   assert.equal(hint(), undefined);
   assert.throws(() => gy.device("/gpu:0"), /must be a function/);
-  assert.throws(() => gy.device(0, hint), /device hint/);
+  assert.throws(() => gy.device(0, hint), /a hint like/);
 });
 
 test("scopes survive await, and do not leak between tasks", async () => {

@@ -71,13 +71,10 @@ test("a call whose answer is lost is repeated, and keeps one tensor", async (t) 
 test("a transfer that is cut midway starts again", async (t) => {
   const forward = await startForward(t, the.server);
   const pool = await connect(t, forward, { reconnectMs: 60_000 });
-  const x = randomFloats(2 ** 24);
+  const x = Buffer.alloc(2 ** 26, new Uint8Array(randomFloats(1009).buffer));
   const uncut = new Set(["uploading", "downloading"]);
   const onProgress = ({ state }) => uncut.delete(state) && forward.cut();
-  const { outputs } = await pool.run(
-    { x: gy.input("x", "float32") },
-    { inputs: { x }, onProgress },
-  );
+  const { outputs } = await pool.run({ x: gy.input("x", "uint8") }, { inputs: { x }, onProgress });
   assertSameBytes(outputs.x.data, x);
   assert.equal(forward.connections, 3);
 });
@@ -145,7 +142,7 @@ test("local takes the server's flags, and close stops it", async () => {
   await pool.close();
   await assert.rejects(gy.connect(pool.address), gy.UnavailableError);
   await assert.rejects(gy.local({ hostMemory: "plenty" }), {
-    reason: "SERVER_FAILED",
+    reason: "SERVER_DID_NOT_START",
     message: /plenty/,
   });
 });

@@ -54,8 +54,8 @@ codeBlocks("docs/node.md").forEach((block, index, blocks) => {
   });
 });
 
-test("the README's code", async () => {
-  for (const block of codeBlocks("README.md").filter(({ language }) => language === "js")) {
-    await assert.doesNotReject(runBlock(block), block.place);
-  }
+test("the README's code", async (t) => {
+  const blocks = codeBlocks("README.md").filter(({ language }) => language === "js");
+  if (blocks.length === 0) t.skip("it has no JavaScript");
+  for (const block of blocks) await assert.doesNotReject(runBlock(block), block.place);
 });

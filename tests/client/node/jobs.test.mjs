@@ -120,6 +120,17 @@ test("colocated nodes follow one that no output needs", async () => {
   assert.equal(deviceOf(await the.pool.run({ out }), "out"), "/device:GPU:1");
 });
 
+test("a listed device is a hint, and null lifts a colocation", async () => {
+  const [, gpu] = await the.pool.listDevices("GPU");
+  const anchor = gy.device(gpu, () => gy.constant(1));
+  const out = gy.colocateWith(anchor, () => gy.device(null, () => gy.neg(anchor)));
+  const result = await the.pool.run({ anchor, out }, { device: "/gpu:0" });
+  assert.deepEqual(
+    [deviceOf(result, "anchor"), deviceOf(result, "out")],
+    [gpu.name, "/device:GPU:0"],
+  );
+});
+
 test("concurrent HTTP requests each keep their own scope", async (t) => {
   const web = createServer(async (request, response) => {
     const out = await gy.device(request.url, async () =>
@@ -193,9 +204,9 @@ test("the server's errors are typed, and point at the line that made the node", 
       [error.code, error.reason, error.fields.node],
       ["INVALID_ARGUMENT", "SHAPE_MISMATCH", "faulty"],
     );
-    const [, file, line] = /^(.*):(\d+):\d+$/.exec(error.site);
+    const [, file, line] = /^(.*):(\d+):\d+$/.exec(error.location);
     assert.match(readFileSync(file, "utf8").split("\n")[line - 1], /const faulty =/);
-    assert.ok(error.message.includes(error.site));
+    assert.ok(error.message.includes(error.location));
   }
 });
 
@@ -212,7 +223,7 @@ test("bad calls are refused by name", async () => {
   for (const [args, expected] of [
     [[x], /such as \{ out: node \}/],
     [[{ out: 1 }], /output "out" must be a node/],
-    [[{ x }], { reason: "MISSING_INPUT", site: /jobs\.test/ }],
+    [[{ x }], { reason: "MISSING_INPUT", location: /jobs\.test/ }],
     [[{ x }, { x: 1 }], /unknown option 'x'; the options are inputs/],
     [[{ x }, { inputs: { x: "1" } }], /input "x": /],
     [[{ x }, { inputs: { x: 1 }, keep: ["y"] }], /cannot keep 'y'/],

@@ -50,7 +50,7 @@ test("prepare's device is each call's default, and closing frees the constants",
 test("a bad graph is refused by prepare", async () => {
   await assert.rejects(the.pool.prepare(scaled("/gpu:one")), {
     reason: "INVALID_DEVICE",
-    site: /prepared\.test/,
+    location: /prepared\.test/,
   });
   assert.deepEqual(await the.pool.tensors(), []);
 });

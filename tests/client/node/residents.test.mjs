@@ -29,6 +29,7 @@ test("a tensor is put, used, downloaded and freed", async () => {
     [x.id],
   );
 
+  assert.throws(() => gy.neg(x), /feed it to an input/);
   const input = gy.input("x", "float32");
   const { placement } = await pool.plan({ out: gy.matMul(input, input) }, { inputs: { x } });
   assert.equal(placement.at(-1).device, "/device:GPU:1");
@@ -65,7 +66,7 @@ test("a named tensor outlives its pool, and its name is taken", async (t) => {
   await assert.rejects(the.pool.tensor("weights"), gy.NotFoundError);
 });
 
-test("an unnamed tensor is renewed while its pool is open, and then expires", async (t) => {
+test("an unnamed tensor is renewed while its pool is open, and freed when it closes", async (t) => {
   const server = await startServer(t, SHORT_GRACE);
   const [pool, observer] = [await connect(t, server), await connect(t, server)];
   const resident = await pool.put([7]);
@@ -76,18 +77,32 @@ test("an unnamed tensor is renewed while its pool is open, and then expires", as
   await until(async () => !(await observer.tensors()).some(({ id }) => id === clock.id));
   assert.deepEqual((await resident.download()).toArray(), [7]);
   await pool.close();
-  await until(async () => (await observer.tensors()).length === 0);
+  assert.deepEqual(await observer.tensors(), []);
 });
 
-test("a tensor expires once its handle is collected", async (t) => {
-  const { address } = await startServer(t, SHORT_GRACE);
+test("an unnamed tensor expires once its client has died", async (t) => {
+  const server = await startServer(t, SHORT_GRACE);
+  const script = `
+    import { connect } from "gpuyard";
+    const pool = await connect("${server.address}");
+    await pool.put([1]);
+    process.kill(process.pid, "SIGKILL");`;
+  await assert.rejects(runScript(script), { signal: "SIGKILL" });
+  const observer = await connect(t, server);
+  await until(
+    async () => (await observer.tensors()).length === 0 && (await liveBytes(observer)) === 0,
+  );
+});
+
+test("a tensor is freed once its handle is collected", async () => {
   const script = `
     import { setTimeout } from "node:timers/promises";
     import { connect } from "gpuyard";
-    const pool = await connect("${address}");
-    await pool.put([1]).then(() => {});
+    const pool = await connect("${the.server.address}");
+    await Promise.all([pool.put([0]), pool.put([1])]).then(() => {});
     const held = await pool.put([2]);
-    while ((await pool.tensors()).length > 1) gc(await setTimeout(50, false));
-    console.log((await held.download()).toArray());`;
-  assert.equal((await runScript(script, { flags: ["--expose-gc"] })).stdout, "[ 2 ]\n");
+    for (let i = 0; i < 200 && (await pool.tensors()).length > 1; i++) gc(await setTimeout(20, false));
+    console.log((await pool.tensors()).length, (await held.download()).toArray());
+    await pool.close();`;
+  assert.equal((await runScript(script, { flags: ["--expose-gc"] })).stdout, "1 [ 2 ]\n");
 });

@@ -53,7 +53,7 @@ absl::Status Advise(const absl::Status& error, const JobFlags& flags) {
              flags.inputs.contains(node)) {
     advice = absl::StrCat("from --input ", node, "=", flags.inputs.at(node));
   } else if (!flags.soft && (reason == "DEVICE_NOT_FOUND" || reason == "DEVICE_UNUSABLE")) {
-    advice = "--soft lets it move";
+    advice = "see --soft";
   } else {
     return error;
   }

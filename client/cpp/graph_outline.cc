@@ -104,7 +104,7 @@ class Outliner final : public nlohmann::json::json_sax_t {
     std::string_view message = error.what();
     const size_t dash = message.find(" - ");
     message.remove_prefix(dash != std::string_view::npos ? dash + 3 : message.find("] ") + 2);
-    return Refuse(absl::StrCat("invalid JSON: ", Abbreviate(message, 200)));
+    return Refuse(absl::StrCat("invalid JSON: ", Abbreviate(message, 200), Advice()));
   }
 
  private:
@@ -112,6 +112,17 @@ class Outliner final : public nlohmann::json::json_sax_t {
     std::string key;  // The latest, in an object.
     std::set<std::string> keys;
   };
+
+  // For what Python writes, and what JavaScript allows.
+  std::string_view Advice() const {
+    const char last = *last_read_;
+    if (last == 'N' || last == 'I')
+      return R"(; write "NaN" and "Infinity" in quotes, and None as null)";
+    if (last == '/' || last == '#') return "; JSON has no comments";
+    if (last == '\'') return "; JSON's strings are in double quotes";
+    if (last == ']' || last == '}') return "; is there a comma too many?";
+    return "";
+  }
 
   bool InNodes(size_t depth) const { return open_.size() == depth && open_[0].key == "nodes"; }
 

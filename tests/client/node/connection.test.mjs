@@ -4,6 +4,7 @@ import { existsSync, symlinkSync } from "node:fs";
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import * as gy from "gpuyard";
 import {
   assertSameBytes,
@@ -84,7 +85,7 @@ test("a token that the server does not know is replaced", async (t) => {
   const pool = await connect(t, forward, { reconnectMs: 60_000 });
   forward.target = await startServer(t);
   forward.cut();
-  await the.pool.listDevices(); // Time for the pool to notice, and reconnect with its old token.
+  await sleep(100); // Once the pool has seen the cut, it reconnects with its old token.
   assert.equal((await pool.put(1)).owner, the.pool.user);
   assert.deepEqual(await the.pool.tensors(), []);
 });

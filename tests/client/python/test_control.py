@@ -17,7 +17,7 @@ import time
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import cpu, doubling, echo, eventually, frozen_cpu, random_array
+from client.python.support import cpu, doubling, echo, eventually, frozen_cpu, python, random_array
 
 SIZES = pytest.mark.parametrize("size", [1, 1 << 20], ids=["small", "large"])
 
@@ -110,6 +110,20 @@ def test_closing_a_pool_ends_its_calls_and_watches(own_server, own_pool):
         assert watching.result() == []
     with pytest.raises(gy.FailedPreconditionError, match="closed"):
         client.devices()
+
+
+def test_a_program_may_end_with_jobs_in_flight(own_server, own_pool):
+    script = """if True:
+        import gpuyard as gy
+        pool = gy.connect()
+        x = gy.input("x")
+        resident = pool.put([1], device="/gpu:0")
+        futures = [pool.run_future({"y": x + x}, {"x": 1}, device="/cpu:0") for _ in range(20)]
+    """
+    with frozen_cpu(own_pool):
+        python("-c", script, address=own_server.address)
+    assert own_pool.tensors() == []
+    assert_idle(own_pool)
 
 
 @contextlib.contextmanager

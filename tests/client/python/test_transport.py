@@ -1,6 +1,7 @@
 """Tensors of every size and layout, by every way that they can travel."""
 
-import getpass
+import os
+import pwd
 import socket
 
 import gpuyard as gy
@@ -147,7 +148,7 @@ def test_foreign_arrays(pool):
 
 def test_a_local_client_is_known_and_its_tensors_bypass_the_socket(server):
     with Forwarder(server.address) as link, gy.connect(link.address) as pool:
-        assert pool.user == getpass.getuser()
+        assert pool.user == pwd.getpwuid(os.getuid()).pw_name
         # More than a session has segments, so each must have been released.
         arrays = [np.full(64 * KIB, turn, np.float32) for turn in range(300)]
         results = [echo(pool, array) for array in arrays]

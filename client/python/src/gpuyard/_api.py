@@ -7,6 +7,7 @@ ones. So the classes are made at import from a descriptor set, in a pool that no
 from __future__ import annotations
 
 import functools
+import inspect
 import pkgutil
 from typing import Any, TypeAlias
 
@@ -58,7 +59,10 @@ def methods(channel: Any) -> dict[str, Any]:
         for method in description.method:
             sides = (method.client_streaming, method.server_streaming)
             make = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
-            result[method.name] = make(f"/{service.full_name}/{method.name}")
+            # Newer generated stubs pass this, which saves work on each call.
+            quick = "_registered_method" in inspect.signature(make).parameters
+            options = {"_registered_method": True} if quick else {}
+            result[method.name] = make(f"/{service.full_name}/{method.name}", **options)
     return result
 
 

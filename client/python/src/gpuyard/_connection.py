@@ -10,6 +10,7 @@ import re
 import socket
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 _KEEPALIVE_MS = 30_000
 _RETRY_PAUSE_SECONDS = 0.05
 _MOST_HANDSHAKES = 3
+_REQUEST_ID = _api.tag("RunRequest", "request_id")
 
 
 class Connection:
@@ -36,8 +38,10 @@ class Connection:
         self.shared_memory = shared_memory
         self.closed = False
         self._patience = patience
-        self._pid = os.getpid()
-        self._id_prefix = os.urandom(12).hex().encode()
+        # True in a forked child, which must leave its parent's sockets and tensors alone.
+        self.inherited = False
+        _connections.add(self)
+        self._id_prefix = _api.field_header(_REQUEST_ID, 24 + 16) + os.urandom(12).hex().encode()
         self._id_numbers = itertools.count()
         self._lock = threading.Lock()
         self._channel = grpc.insecure_channel(address, _channel_options(address, patience))
@@ -49,13 +53,9 @@ class Connection:
             self.close()
             raise
 
-    @property
-    def inherited(self) -> bool:
-        """True in a forked child, which must leave its parent's sockets and tensors alone."""
-        return os.getpid() != self._pid
-
     def new_request_id(self) -> bytes:
-        return b"%b-%x" % (self._id_prefix, next(self._id_numbers))
+        """The start of a RunRequest, which gives it an id that no other has."""
+        return self._id_prefix + b"%016x" % next(self._id_numbers)
 
     def retry(self, attempt: Callable[[Session], T], control: Control) -> T:
         """Repeats `attempt` while the server is briefly away, or after its session has expired."""
@@ -180,6 +180,16 @@ class Connection:
             "method, and connect in each",
             "POOL_FORKED",
         )
+
+
+def _mark_inherited() -> None:
+    for connection in _connections:
+        connection.inherited = True
+
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_mark_inherited)
 
 
 def _channel_options(address: str, patience: float) -> list[tuple[str, int]]:

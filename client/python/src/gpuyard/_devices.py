@@ -49,6 +49,8 @@ class Device:
 class DeviceList(Table[Device]):
     """A list of devices. Its `notes` say why GPUs are hidden, missing or unusable, if any are."""
 
+    _note_label = "Note: "
+
 
 def device_list(pages: Sequence[Message]) -> DeviceList:
     names = [field.name for field in dataclasses.fields(Device) if field.name != "peers"]

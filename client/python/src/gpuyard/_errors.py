@@ -147,6 +147,10 @@ _shown: dict[str, dict[Any, Any]] = {}
 
 _CLASS_BY_CODE = {subclass.code: subclass for subclass in Error.__subclasses__()}
 
+# Tracebacks show the name to catch them by.
+for _public in (Error, InvalidIndexError, PlacementWarning, *_CLASS_BY_CODE.values()):
+    _public.__module__ = "gpuyard"
+
 
 def from_rpc(failure: Any) -> Error:
     """The typed form of a failed call."""

@@ -51,7 +51,6 @@ _MOST_INLINE_BYTES = 1 << 20
 _COPY_STEP_BYTES = 64 << 20
 
 GRAPH = _api.tag("RunRequest", "graph")
-_REQUEST_ID = _api.tag("RunRequest", "request_id")
 _INPUTS = _api.tag("RunRequest", "inputs")
 _ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
 _QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
@@ -132,7 +131,7 @@ class Job:
         # Many futures at once would bury the terminal in bars.
         automatic = pool._on_terminal and not control.cancellable
         self._progress = automatic if progress is None else progress
-        self._parts = [_api.field(_REQUEST_ID, pool._connection.new_request_id())]
+        self._parts = [pool._connection.new_request_id()]
         self._inline_bytes = 0
         self._bulk: list[tuple[str, Array]] = []
         # Held so that none is freed before the server has seen the job.
@@ -264,17 +263,14 @@ class Job:
     def _receive(
         self, response: Message, values: dict[str, Any], session: Session, segments: list[int]
     ) -> None:
-        shared, inline = [], []
+        shared = []
         for tensor in response.outputs:
-            content = tensor.WhichOneof("content")
-            if content == "segment_id":
+            if tensor.HasField("data"):
+                dtype = _arrays.wire_dtype(tensor.dtype)
+                values[tensor.name] = np.ndarray(tensor.shape[:], dtype, bytearray(tensor.data))
+            elif not tensor.streamed:
                 segments.append(tensor.segment_id)
                 shared.append(tensor)
-            elif content != "streamed":
-                inline.append(tensor)
-        for tensor in inline:
-            dtype = _arrays.wire_dtype(tensor.dtype)
-            values[tensor.name] = np.ndarray(tensor.shape[:], dtype, bytearray(tensor.data))
         for tensor in shared:
             dtype, shape = _arrays.wire_dtype(tensor.dtype), tuple(tensor.shape)
             mapping = session.read(tensor.segment_id, max(1, math.prod(shape) * dtype.itemsize))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -41,6 +42,7 @@ class Stream:
         self, connection: Connection, session: Session, control: Control
     ) -> tuple[Message, dict[str, Array]]:
         """Gives the RunResponse, and its streamed outputs by name."""
+        _keep_freed_buffers()
         self._rpc = rpc = connection.stream("RunStream", self._send(), session, control)
         try:
             if self._upload_failure is not None:
@@ -127,6 +129,16 @@ class Stream:
                 if self._listener is not None:
                     self._report(moved("downloading", done, total))
         return outputs
+
+
+@functools.cache
+def _keep_freed_buffers() -> None:
+    """Saves a page fault for each page of each chunk, which can double a transfer's time.
+
+    glibc gives free memory back to the kernel once it has twice the largest block that was ever
+    freed, up to 32 MiB. So free a large one. Its pages are never touched.
+    """
+    bytes(24 << 20)
 
 
 def _chunk_data(encoded: bytes) -> memoryview:

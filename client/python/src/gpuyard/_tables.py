@@ -20,6 +20,8 @@ RowT = TypeVar("RowT", bound=Row)
 class Table(list[RowT]):
     """A list like any other, but for how it prints. Its notes come under it."""
 
+    _note_label = ""
+
     def __init__(self, rows: Iterable[RowT] = (), notes: Iterable[str] = ()) -> None:
         super().__init__(rows)
         self.notes = list(notes)
@@ -41,13 +43,13 @@ class Table(list[RowT]):
             grid = self._grid()
             widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
             lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *(self._note_label + note for note in self.notes)])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        notes = "".join(f"<p>{html.escape(self._note_label + note)}</p>" for note in self.notes)
         if not self:
             return f"<p>(none)</p>{notes}"
         headings, *rows = self._grid()

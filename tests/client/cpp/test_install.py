@@ -28,6 +28,8 @@ def installed(tmp_path_factory):
     """Follows the manual's commands in an empty folder, with its C++ as a further program."""
     if not (ROOT / ".conda").is_dir():
         pytest.skip("the manual's commands need the environment in .conda/")
+    if not os.access(BUILD, os.W_OK):
+        pytest.skip("cmake --install writes a manifest in the build folder, which is read-only")
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(ROOT / "examples", home / "examples")
     (home / ".conda").symlink_to(ROOT / ".conda")

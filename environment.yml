@@ -9,6 +9,7 @@ dependencies:
   - ninja >=1.13,<2
   - ccache >=4.11,<5
   - patchelf >=0.17,<0.20
+  - xz =5
   # Libraries
   - libgrpc =1.78
   - libprotobuf =6.33

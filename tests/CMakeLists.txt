@@ -1,3 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 add_subdirectory(standin)
+add_subdirectory(client/cpp)
+add_subdirectory(server)
+add_subdirectory(gpu_check)
+add_subdirectory(bench)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -11,17 +12,28 @@ SHARED = ROOT.parent / "shared"
 WITH_GPUS = ROOT / "tests/standin/with-gpus"
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
 class Server:
     """A gpuyard-server process, on a free loopback port unless `listen` is given.
 
     It sees no real GPU. `standin_gpus` gives it that many stand-in ones, and `prefix` is a command
-    to start it under. In `env`, None unsets a variable.
+    to start it under, as is `inner_prefix` inside the stand-in. In `env`, None unsets a variable.
     """
 
-    def __init__(self, *flags, listen="127.0.0.1:0", standin_gpus=0, env=None, prefix=()):
+    def __init__(
+        self, *flags, listen="127.0.0.1:0", standin_gpus=0, env=None, prefix=(), inner_prefix=()
+    ):
         self._folder = tempfile.TemporaryDirectory(prefix="gpuyard-test-")
         self._log = Path(self._folder.name) / "log"
-        command = [BIN / "gpuyard-server", "--listen", listen, "--state-dir", self._folder.name]
+        command = [*inner_prefix, BIN / "gpuyard-server", "--listen", listen]
+        if "--state-dir" not in flags:
+            command += ["--state-dir", self._folder.name]
         if standin_gpus:
             command = [WITH_GPUS, standin_gpus, *command]
         environment = {

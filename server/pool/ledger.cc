@@ -46,7 +46,9 @@ absl::StatusOr<BlockRef> Ledger::AllocateSmall(int64_t bytes) {
 }
 
 absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& spare) {
-  const int64_t most = request.bytes + std::min(spare, request.bytes / 4);
+  const int64_t rounded = RoundUp(request.bytes, options_.granule);
+  const int64_t fresh = std::min(rounded, request.bytes + spare);
+  const int64_t most = std::min(rounded + rounded / 4, request.bytes + spare);
   Entry* best = nullptr;
   for (auto& [id, entry] : entries_) {
     const int64_t size = entry.slab->bytes;
@@ -58,9 +60,9 @@ absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& 
   if (best == nullptr) {
     // The cache may fill up to twice what jobs have lately needed at once, so that a few kinds of
     // job can take turns, but never past the capacity.
-    const int64_t limit = std::min(capacity(), 2 * recent_peak_) - request.bytes;
+    const int64_t limit = std::min(capacity(), 2 * recent_peak_) - fresh;
     ReleaseIf([&](const Entry& entry) { return held_ > limit && !entry.for_small_blocks; });
-    ASSIGN_OR_RETURN(best, AddSlab(request.bytes, request.session));
+    ASSIGN_OR_RETURN(best, AddSlab(fresh, request.session));
   }
   spare -= best->slab->bytes - request.bytes;
   return Lend(*best, 0, best->slab->bytes);

@@ -21,6 +21,8 @@ class Ledger {
     std::function<void()> on_block_freed;
     // Workers must let go of it too.
     std::function<void(const Slab&)> on_slab_released;
+    // What the allocator beneath rounds a slab up to.
+    int64_t granule = 1;
   };
 
   struct Request {

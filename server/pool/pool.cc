@@ -12,6 +12,7 @@ namespace {
 
 // For a worker that has been told to go.
 constexpr std::chrono::seconds kExitPatience{3};
+constexpr int64_t kDriverGranule = int64_t{2} << 20;
 
 }  // namespace
 
@@ -31,8 +32,10 @@ Pool::Pool(Executor& executor, Inventory inventory, WorkerLauncher launcher)
       }
     };
     ledgers_.push_back(std::make_unique<Ledger>(
-        executor_, Ledger::Options{inventory_.devices[device].usable_bytes, on_host,
-                                   [this] { on_memory_freed_(); }, release}));
+        executor_,
+        Ledger::Options{inventory_.devices[device].usable_bytes, on_host,
+                        [this] { on_memory_freed_(); }, release,
+                        inventory_.devices[device].card.has_value() ? kDriverGranule : 1}));
   }
 }
 

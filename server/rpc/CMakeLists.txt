@@ -1,6 +1,8 @@
 add_library(gpuyard_rpc STATIC
   core.cc from_proto.cc graph_store.cc job_service.cc listen_address.cc local_socket.cc
-  pool_services.cc rpc_server.cc run_stream.cc to_proto.cc)
+  pool_services.cc rpc_server.cc run_stream.cc to_proto.cc error_info.proto health.proto)
+protobuf_generate(TARGET gpuyard_rpc
+  IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(gpuyard_rpc
   PUBLIC gpuyard_jobs
   PRIVATE gpuyard_grpc gRPC::grpc++_reflection)

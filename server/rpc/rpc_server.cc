@@ -6,6 +6,8 @@
 #include <grpcpp/server_builder.h>
 
 #include "common/status_macros.h"
+#include "error_info.pb.h"
+#include "health.pb.h"
 #include "server/rpc/services.h"
 
 namespace gpuyard::server {
@@ -27,11 +29,19 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
 }
 
+// No code uses these files' descriptors, so the linker would drop them, and reflection needs them.
+void LinkDescriptors() {
+  [[maybe_unused]] const void* volatile table = &descriptor_table_gpuyard_2fv1_2fservices_2eproto;
+  google::protobuf::LinkMessageReflection<google::rpc::ErrorInfo>();
+  google::protobuf::LinkMessageReflection<grpc::health::v1::HealthCheckRequest>();
+}
+
 class GrpcServer final : public RpcServer {
  public:
   explicit GrpcServer(Core& core) : core_(core) {}
 
   absl::Status Listen(std::span<const ListenAddress> addresses) {
+    LinkDescriptors();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;

@@ -20,18 +20,30 @@ absl::Status SlabTable::Map(const MapSlab& slab, int fd) {
 }
 
 void SlabTable::Release(uint64_t slab) {
-  const std::lock_guard lock(mutex_);
-  if (const auto node = slabs_.extract(slab)) Free(node.mapped());
+  const std::optional<Slab> found = Find(slab);
+  if (!found.has_value()) return;
+  std::unique_lock device_lock(device_mutex_, std::defer_lock);
+  if (!found->on_host) device_lock.lock();
+  std::unique_lock lock(mutex_);
+  if (slabs_.erase(slab) == 0) return;
+  lock.unlock();
+  Free(*found);
 }
 
 absl::StatusOr<std::byte*> SlabTable::Resolve(const Binding& binding) {
+  if (const std::optional<Slab> slab = Find(binding.slab)) return slab->data + binding.offset;
+  const std::lock_guard device_lock(device_mutex_);
+  if (const std::optional<Slab> slab = Find(binding.slab)) return slab->data + binding.offset;
+  ASSIGN_OR_RETURN(std::byte* const data, backend_.Allocate(binding.slab_bytes));
   const std::lock_guard lock(mutex_);
-  auto found = slabs_.find(binding.slab);
-  if (found == slabs_.end()) {
-    ASSIGN_OR_RETURN(std::byte* const data, backend_.Allocate(binding.slab_bytes));
-    found = slabs_.emplace(binding.slab, Slab{data, binding.slab_bytes, false}).first;
-  }
-  return found->second.data + binding.offset;
+  slabs_.emplace(binding.slab, Slab{data, binding.slab_bytes, false});
+  return data + binding.offset;
+}
+
+std::optional<SlabTable::Slab> SlabTable::Find(uint64_t slab) {
+  const std::lock_guard lock(mutex_);
+  const auto found = slabs_.find(slab);
+  return found == slabs_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void SlabTable::Free(const Slab& slab) {

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 
 #include "server/worker/backend.h"
@@ -29,9 +30,12 @@ class SlabTable {
     bool on_host;
   };
 
+  std::optional<Slab> Find(uint64_t slab);
   void Free(const Slab& slab);
 
   Backend& backend_;
+  // Freeing may wait for the whole device. Allocations wait behind it, but other stages do not.
+  std::mutex device_mutex_;
   std::mutex mutex_;
   std::unordered_map<uint64_t, Slab> slabs_;
 };

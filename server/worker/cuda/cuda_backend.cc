@@ -33,7 +33,9 @@ class CudaBackend final : public Backend {
     ASSIGN_OR_RETURN(toolkit_, LoadToolkit(driver_, architecture));
     std::array<char, 256> model{};
     RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDeviceGetName, model.data(), model.size(), device_));
-    RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDevicePrimaryCtxRetain, &context_, device_));
+    CUcontext context = nullptr;
+    RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDevicePrimaryCtxRetain, &context, device_));
+    context_ = context;  // Only now is there one to release.
     RETURN_IF_ERROR(AttachThread());
     for (std::unique_ptr<Stream>& stream : streams_) {
       ASSIGN_OR_RETURN(stream, Stream::Create(driver_));

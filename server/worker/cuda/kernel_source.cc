@@ -19,40 +19,50 @@ typedef long long Index;
 constexpr int kRank = $1;
 constexpr int kWidth = 16 / sizeof(T);
 struct alignas(16) Vector { T at[kWidth]; };
-struct View { Index shape[kRank]; Index strides[kRank]; };
+struct Indices { Index at[kRank]; };
 
-__device__ __forceinline__ Index offset_of(const View& view, Index index) {
-  Index offset = 0;
+__device__ __forceinline__ Indices coordinates_of(Index index, const Indices& shape) {
+  Indices coordinates;
 #pragma unroll
   for (int i = kRank - 1; i > 0; --i) {
-    const Index rest = index / view.shape[i];
-    offset += (index - rest * view.shape[i]) * view.strides[i];
+    const Index rest = index / shape.at[i];
+    coordinates.at[i] = index - rest * shape.at[i];
     index = rest;
   }
-  return offset + index * view.strides[0];
+  coordinates.at[0] = index;
+  return coordinates;
 }
+__device__ __forceinline__ Index offset_of(const Indices& coordinates, const Indices& strides) {
+  Index offset = 0;
+#pragma unroll
+  for (int i = 0; i < kRank; ++i) offset += coordinates.at[i] * strides.at[i];
+  return offset;
+}
+// A thread usually has one item, and unrolling would add a division to count them.
 #define FOR_EACH(i, count) \
+  _Pragma("unroll 1") \
   for (Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
        i += (Index)gridDim.x * blockDim.x)
 )";
 
-// $0 inputs; $1 declares views; $2 loads vectors; $3 and $4 compute `result` for element `i`,
+// $0 inputs; $1 declares strides; $2 loads vectors; $3 and $4 compute `result` for one element,
 // from lane `j` of the vectors and from memory. Nothing is __restrict__: `out` may be an input.
 constexpr std::string_view kElementwise = R"(
-struct Params { T* out; Index nonce; const T* in[$0]; Index count; $1};
+struct Params { T* out; Index nonce; const T* in[$0]; Index count; Indices shape; $1};
 extern "C" __global__ void run(Params p) {
   const Index vectors = p.count / kWidth;
   FOR_EACH(v, vectors) {
     $2Vector results;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
-      const Index i = v * kWidth + j;
+      const Indices where = coordinates_of(v * kWidth + j, p.shape);
       $3results.at[j] = result;
     }
     ((Vector*)p.out)[v] = results;
   }
   FOR_EACH(tail, p.count - vectors * kWidth) {
     const Index i = vectors * kWidth + tail;
+    const Indices where = coordinates_of(i, p.shape);
     $4p.out[i] = result;
   }
 }
@@ -95,9 +105,9 @@ extern "C" __global__ void run(Params p) {
 )";
 
 constexpr std::string_view kStridedCopy = R"(
-struct Params { T* out; Index nonce; const T* in; Index count, offset; View view; };
+struct Params { T* out; Index nonce; const T* in; Index count, offset; Indices shape, strides; };
 extern "C" __global__ void run(Params p) {
-  FOR_EACH(i, p.count) p.out[i] = p.in[p.offset + offset_of(p.view, i)];
+  FOR_EACH(i, p.count) p.out[i] = p.in[p.offset + offset_of(coordinates_of(i, p.shape), p.strides)];
 }
 )";
 
@@ -126,9 +136,8 @@ std::string_view Formula(ElementOp op) {
   return {};
 }
 
-void AppendView(const Shape& shape, const Strides& strides, std::vector<int64_t>& arguments) {
-  arguments.insert(arguments.end(), shape.begin(), shape.end());
-  arguments.insert(arguments.end(), strides.begin(), strides.end());
+void Append(const std::vector<int64_t>& indices, GeneratedKernel& generated) {
+  generated.arguments.insert(generated.arguments.end(), indices.begin(), indices.end());
 }
 
 int64_t VectorCount(int64_t count, DType dtype) {
@@ -140,6 +149,7 @@ int64_t VectorCount(int64_t count, DType dtype) {
 GeneratedKernel Generate(const ElementwiseKernel& kernel) {
   const int64_t count = ElementCount(kernel.shape);
   GeneratedKernel generated{.arguments = {count}, .threads = VectorCount(count, kernel.dtype)};
+  Append(kernel.shape, generated);
   std::string views;
   std::string vector_loads;
   std::string from_vectors;
@@ -149,9 +159,9 @@ GeneratedKernel Generate(const ElementwiseKernel& kernel) {
     const Access access = AccessOf(kernel.shape, strides);
     std::string index = access == Access::kDense ? "i" : "0";
     if (access == Access::kStrided) {
-      absl::SubstituteAndAppend(&views, "View view$0; ", next);
-      AppendView(kernel.shape, strides, generated.arguments);
-      index = absl::Substitute("offset_of(p.view$0, i)", next);
+      absl::SubstituteAndAppend(&views, "Indices strides$0; ", next);
+      Append(strides, generated);
+      index = absl::Substitute("offset_of(where, p.strides$0)", next);
     }
     const std::string load = absl::Substitute("const T r$0 = p.in[$0][$1]; ", next, index);
     from_memory += load;
@@ -198,7 +208,8 @@ GeneratedKernel Generate(const StridedCopyKernel& kernel) {
           kStridedCopy),
       .arguments = {count, kernel.offset},
       .threads = count};
-  AppendView(kernel.shape, kernel.strides, generated.arguments);
+  Append(kernel.shape, generated);
+  Append(kernel.strides, generated);
   return generated;
 }
 

@@ -16,9 +16,9 @@ namespace gpuyard::server {
 namespace {
 
 // After these, all CUDA work in the process fails: illegal addresses and instructions, failed
-// launches and assertions, time-outs, uncorrectable ECC errors and the like.
-constexpr std::array kFatalResults = {214, 226, 700, 702, 710, 714, 715,
-                                      716, 717, 718, 719, 721, 911};
+// launches and assertions, time-outs, uncorrectable ECC and NVLink errors and the like.
+constexpr std::array kFatalResults = {214, 220, 226, 700, 702, 710, 714, 715,
+                                      716, 717, 718, 719, 721, 810, 911, 999};
 
 class Library {
  public:
@@ -71,6 +71,9 @@ absl::StatusOr<Nvrtc> LoadNvrtc(int major) {
   Nvrtc table;
   GPUYARD_NVRTC_FUNCTIONS(GPUYARD_FIND)
   RETURN_IF_ERROR(GPUYARD_CALL(table, nvrtcVersion, &table.major, &table.minor));
+  // NVRTC opens this by its bare name, which fails outside the loader's path unless it is loaded.
+  OpenToolkitLibrary(absl::StrCat("libnvrtc-builtins.so.", table.major, ".", table.minor))
+      .IgnoreError();
   return table;
 }
 

@@ -21,8 +21,8 @@ namespace gpuyard::server {
   F(cuDevicePrimaryCtxRetain) F(cuDevicePrimaryCtxRelease) F(cuCtxSetCurrent) \
   F(cuMemGetInfo) F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemFreeHost) \
   F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyDtoDAsync) F(cuMemsetD8Async) \
-  F(cuStreamCreate) F(cuStreamDestroy) F(cuStreamSynchronize) \
-  F(cuEventCreate) F(cuEventRecord) F(cuEventSynchronize) F(cuEventDestroy) \
+  F(cuStreamCreate) F(cuStreamDestroy) \
+  F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) F(cuEventSynchronize) F(cuEventDestroy) \
   F(cuModuleLoadData) F(cuModuleGetFunction) F(cuModuleUnload) F(cuLaunchKernel)
 #define GPUYARD_CUBLAS_FUNCTIONS(F) \
   F(cublasCreate) F(cublasDestroy) F(cublasSetStream) F(cublasSetWorkspace) F(cublasSetMathMode) \

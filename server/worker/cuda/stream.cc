@@ -1,6 +1,7 @@
 #include "server/worker/cuda/stream.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "common/status_macros.h"
@@ -12,16 +13,21 @@ namespace {
 // Enough for PCIe's full speed, and little enough to stay in the host's cache.
 constexpr int64_t kStagingBytes = int64_t{2} << 20;
 
+// A wait spins this long, which serves small jobs, and then sleeps, which spares the CPU devices.
+constexpr std::chrono::microseconds kSpinTime{500};
+constexpr unsigned kEventFlags = CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC;
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Stream>> Stream::Create(const Driver& driver) {
   std::unique_ptr<Stream> stream(new Stream(driver));
   RETURN_IF_ERROR(GPUYARD_CALL(driver, cuStreamCreate, &stream->stream_, CU_STREAM_NON_BLOCKING));
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuEventCreate, &stream->drained_, kEventFlags));
   for (Staging& staging : stream->ring_) {
     void* memory = nullptr;
     RETURN_IF_ERROR(GPUYARD_CALL(driver, cuMemHostAlloc, &memory, kStagingBytes, 0));
     staging.memory = static_cast<std::byte*>(memory);
-    RETURN_IF_ERROR(GPUYARD_CALL(driver, cuEventCreate, &staging.copied, CU_EVENT_DISABLE_TIMING));
+    RETURN_IF_ERROR(GPUYARD_CALL(driver, cuEventCreate, &staging.copied, kEventFlags));
   }
   return stream;
 }
@@ -31,6 +37,7 @@ Stream::~Stream() {
     if (staging.copied != nullptr) driver_.cuEventDestroy(staging.copied);
     if (staging.memory != nullptr) driver_.cuMemFreeHost(staging.memory);
   }
+  if (drained_ != nullptr) driver_.cuEventDestroy(drained_);
   if (stream_ != nullptr) driver_.cuStreamDestroy(stream_);
 }
 
@@ -58,7 +65,8 @@ absl::Status Stream::Download(const std::byte* device, std::byte* host, int64_t 
 }
 
 absl::Status Stream::Wait() {
-  absl::Status status = GPUYARD_CALL(driver_, cuStreamSynchronize, stream_);
+  absl::Status status = GPUYARD_CALL(driver_, cuEventRecord, drained_, stream_);
+  if (status.ok()) status = Await(drained_);
   // Oldest first, since two downloads may go to one place.
   for (size_t i = 1; i <= ring_.size(); ++i) {
     Staging& staging = ring_[(current_ + i) % ring_.size()];
@@ -73,7 +81,7 @@ absl::StatusOr<std::span<std::byte>> Stream::Reserve(int64_t bytes) {
     RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuEventRecord, ring_[current_].copied, stream_));
     current_ = (current_ + 1) % ring_.size();
     if (ring_[current_].used > 0) {
-      RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuEventSynchronize, ring_[current_].copied));
+      RETURN_IF_ERROR(Await(ring_[current_].copied));
       Deliver(ring_[current_]);
     }
   }
@@ -82,6 +90,14 @@ absl::StatusOr<std::span<std::byte>> Stream::Reserve(int64_t bytes) {
                            std::min(bytes, kStagingBytes - staging.used));
   staging.used += RoundUp(std::ssize(reserved), kBufferAlignment);
   return reserved;
+}
+
+absl::Status Stream::Await(CUevent event) const {
+  const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
+  while (driver_.cuEventQuery(event) == CUDA_ERROR_NOT_READY &&
+         std::chrono::steady_clock::now() < give_up) {
+  }
+  return GPUYARD_CALL(driver_, cuEventSynchronize, event);
 }
 
 bool Stream::AwaitsDelivery(const std::byte* host, int64_t bytes) const {

@@ -48,11 +48,13 @@ class Stream {
 
   // Up to `bytes` of the current buffer, which may be a new one.
   absl::StatusOr<std::span<std::byte>> Reserve(int64_t bytes);
+  absl::Status Await(CUevent event) const;
   bool AwaitsDelivery(const std::byte* host, int64_t bytes) const;
   static void Deliver(Staging& staging);
 
   const Driver& driver_;
   CUstream stream_ = nullptr;
+  CUevent drained_ = nullptr;
   std::array<Staging, 3> ring_;
   size_t current_ = 0;
 };

@@ -1,0 +1,2 @@
+add_executable(latency_bench latency_bench.cc)
+target_link_libraries(latency_bench PRIVATE gpuyard_client gpuyard_grpc)

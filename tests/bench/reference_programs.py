@@ -1,0 +1,137 @@
+"""The reference programs beside their floors, taking turns in one run, with answers checked."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+
+import gpuyard as gy
+from harness import BIN, ROOT, Server
+from reference import example, power_inputs, power_sum, power_sum_error
+
+SIZE = 2048
+TURNS = 9
+# An idle OpenMP thread would otherwise spin into the next case's turn.
+PAUSE_SECONDS = 0.25
+BARE_CHAIN = f"""
+import sys
+import numpy as np
+matrix = np.random.default_rng(0).random(({SIZE}, {SIZE}), dtype=np.float32)
+for chains in sys.stdin:
+    for _ in range(int(chains)):
+        power = matrix
+        for _ in range(10):
+            power = matrix @ power
+    print(flush=True)
+"""
+
+
+def medians(cases, inputs):
+    """The first turn only warms up. A case that returns a matrix has it checked."""
+    seconds = {name: [] for name in cases}
+    for _ in range(TURNS + 1):
+        for name, run in cases.items():
+            start = time.perf_counter()
+            answer = run()
+            seconds[name].append(time.perf_counter() - start)
+            if answer is not None and not power_sum_error(inputs, answer) < 1e-5:
+                sys.exit(f"{name}: wrong answer")
+            time.sleep(PAUSE_SECONDS)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def unpinned(stack, server, inputs, **options):
+    pool = stack.enter_context(gy.connect(stack.enter_context(server).address, **options))
+    return lambda: pool.run(example("matrix_powers_unpinned"), inputs, progress=False)["sum"]
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def beside_numpy(inputs):
+    with contextlib.ExitStack() as stack:
+        cases = {
+            "numpy": lambda: power_sum(inputs),
+            "shared memory": unpinned(stack, Server(), inputs),
+            "TCP": unpinned(stack, Server(), inputs, shared_memory=False),
+        }
+        seconds = medians(cases, inputs)
+    print(f"B at N = {SIZE} on {len(os.sched_getaffinity(0))} CPUs, sending inputs and result")
+    floor = seconds.pop("numpy")
+    print(f"  in-process NumPy        {floor:.3f} s")
+    for way, taken in seconds.items():
+        ratio = taken / floor
+        target = f"at most 1.15x: {verdict(ratio <= 1.15)}"
+        print(f"  gpuyard, {way:14} {taken:.3f} s  {ratio:.2f}x  {target}")
+
+
+def bare_process(stack, core):
+    command = ["taskset", "-c", str(core), sys.executable, "-c", BARE_CHAIN]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+
+
+def run_bare(processes):
+    for process in processes:
+        print(2 // len(processes), file=process.stdin, flush=True)
+    if not all(process.stdout.readline() for process in processes):
+        sys.exit("a bare process died")
+
+
+def two_physical_cores():
+    by_siblings = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        with open(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") as siblings:
+            by_siblings.setdefault(siblings.read(), cpu)
+    return list(by_siblings.values())[:2]
+
+
+def on_two_devices(inputs):
+    cores = two_physical_cores()
+    if len(cores) < 2:
+        return print("Skipped two one-core devices: there is one core")
+    with contextlib.ExitStack() as stack:
+        bare = [bare_process(stack, core) for core in cores]
+        one = Server(prefix=["taskset", "-c", cores[0]])
+        two = Server("--cpu-devices", 2, prefix=["taskset", "-c", f"{cores[0]},{cores[1]}"])
+        cases = {
+            ("bare processes", 1): lambda: run_bare(bare[:1]),
+            ("gpuyard devices", 1): unpinned(stack, one, inputs),
+            ("bare processes", 2): lambda: run_bare(bare),
+            ("gpuyard devices", 2): unpinned(stack, two, inputs),
+        }
+        seconds = medians(cases, inputs)
+    print(f"Unpinned B at N = {SIZE} on one and on two single cores")
+    gains = []
+    for kind in ("bare processes", "gpuyard devices"):
+        gains.append(seconds[kind, 1] / seconds[kind, 2])
+        print(f"  {kind:23} {seconds[kind, 1]:.3f} s  {seconds[kind, 2]:.3f} s  {gains[-1]:.2f}x")
+    share = gains[1] / gains[0]
+    print(f"  share of the speed-up   {share:.0%}  at least 90%: {verdict(share >= 0.9)}")
+
+
+def beside_echo():
+    with Server("--emulate-gpus", 2) as server:
+        command = [BIN / "latency_bench", server.address, ROOT / "examples/two_towers.json"]
+        rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
+    print("A from C++ on two emulated GPUs, over loopback TCP: median, 99th percentile")
+    labels = {
+        "echo": "bare gRPC echo",
+        "prepared": "gpuyard, prepared",
+        "sent": "gpuyard, graph sent",
+    }
+    for name, median, tail in rows:
+        times = f"{float(median) * 1e6:.0f} us  {float(tail) * 1e6:.0f} us"
+        print(f"  {labels[name]:23} {times}  {float(median) / float(rows[0][1]):.2f}x")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", gy.PlacementWarning)
+    matrices = power_inputs(SIZE)
+    beside_numpy(matrices)
+    on_two_devices(matrices)
+    beside_echo()

@@ -1,0 +1,73 @@
+// A clock and workers that move only when a test tells them to.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "server/base/executor.h"
+#include "server/pool/worker_link.h"
+
+namespace gpuyard::server {
+
+class FakeExecutor final : public Executor {
+ public:
+  Clock::time_point Now() const override { return now_; }
+  void Post(Action action) override { PostAfter({}, std::move(action)); }
+  void PostAfter(Clock::duration delay, Action action) override {
+    actions_.emplace(now_ + delay, std::move(action));
+  }
+  void Offload(Action work) override { Post(std::move(work)); }
+
+  void Advance(Clock::duration duration = {}) {
+    const Clock::time_point end = now_ + duration;
+    while (!actions_.empty() && actions_.begin()->first <= end) {
+      auto next = actions_.extract(actions_.begin());
+      now_ = next.key();
+      next.mapped()();
+    }
+    now_ = end;
+  }
+
+ private:
+  Clock::time_point now_;
+  std::multimap<Clock::time_point, Action> actions_;
+};
+
+class FakeWorker final : public WorkerLink {
+ public:
+  FakeWorker(Executor& executor, Events events, FakeWorker*& handle)
+      : executor_(executor), events_(std::move(events)), handle_(handle) {
+    handle_ = this;
+  }
+  ~FakeWorker() override {
+    if (handle_ == this) handle_ = nullptr;
+  }
+
+  int pid() const override { return 1; }
+  void Send(Lane lane, const WorkerRequest& request, int /*fd*/) override {
+    if (const auto* run = std::get_if<RunStage>(&request)) stages.emplace_back(lane, *run);
+    if (const auto* cancel = std::get_if<CancelJob>(&request)) cancelled.push_back(cancel->job);
+  }
+  void HangUp() override { Kill(); }
+  void Kill() override {
+    if (events_.on_exit == nullptr) return;
+    executor_.Post([on_exit = std::exchange(events_.on_exit, nullptr)] { on_exit("died"); });
+  }
+
+  // Answers its oldest stage.
+  void Answer(const StageDone& done = {}) {
+    const Lane lane = stages.front().first;
+    stages.pop_front();
+    events_.on_stage_done(lane, done);
+  }
+
+  std::deque<std::pair<Lane, RunStage>> stages;
+  std::vector<uint64_t> cancelled;
+
+ private:
+  Executor& executor_;
+  Events events_;
+  FakeWorker*& handle_;
+};
+
+}  // namespace gpuyard::server

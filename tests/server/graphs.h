@@ -1,0 +1,65 @@
+// Short ways to write graphs and machines in tests.
+#pragma once
+
+#include <absl/strings/str_cat.h>
+
+#include <stdexcept>
+
+#include "server/graph/program.h"
+#include "server/placement/plan.h"
+
+namespace gpuyard::server {
+
+// Fails the test that calls it.
+template <typename T>
+T Must(absl::StatusOr<T> value) {
+  if (!value.ok()) throw std::runtime_error(value.status().ToString());
+  return *std::move(value);
+}
+
+inline Attribute List(const std::vector<int64_t>& integers) {
+  Attribute::List list;
+  for (const int64_t integer : integers) list.push_back({absl::StrCat(integer)});
+  return {list};
+}
+
+class TestGraph {
+ public:
+  std::string Input(const TensorType& type, std::string device = "") {
+    feeds_.emplace_back(type);
+    return Add("Input", {}, std::move(device), {{"dtype", {std::string(DTypeName(type.dtype))}}});
+  }
+
+  std::string Add(std::string op, std::vector<std::string> inputs, std::string device = "",
+                  AttributeMap attributes = {}) {
+    const std::string name = absl::StrCat("n", definition_.nodes.size());
+    definition_.nodes.push_back(
+        {name, std::move(op), std::move(inputs), std::move(device), std::move(attributes)});
+    return name;
+  }
+
+  // Ten products of `matrix` onto itself.
+  std::string Power(const std::string& matrix, const std::string& device = "") {
+    std::string power = matrix;
+    for (int i = 0; i < 10; ++i) power = Add("MatMul", {matrix, power}, device);
+    return power;
+  }
+
+  std::shared_ptr<const Graph> Check(std::vector<std::string> outputs) {
+    static int count = 0;
+    definition_.outputs = std::move(outputs);
+    return Must(CheckGraph(definition_, absl::StrCat("graph", ++count)));
+  }
+
+  std::shared_ptr<const Program> Build(std::vector<std::string> outputs) {
+    return std::make_shared<Program>(Must(Specialize(Check(std::move(outputs)), feeds_)));
+  }
+
+ private:
+  GraphDefinition definition_;
+  std::vector<std::optional<TensorType>> feeds_;
+};
+
+inline TensorType Matrix(int64_t size) { return {DType::kFloat32, {size, size}}; }
+
+}  // namespace gpuyard::server

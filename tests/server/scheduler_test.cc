@@ -1,0 +1,247 @@
+#include "server/jobs/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "gpuyard/errors.h"
+#include "tests/server/fakes.h"
+#include "tests/server/graphs.h"
+
+namespace gpuyard::server {
+namespace {
+
+using std::chrono::minutes;
+
+constexpr int64_t kMiB = 1 << 20;
+
+struct Outcome final : JobObserver {
+  void OnWaiting(const std::string& detail) override { waiting_for = detail; }
+  void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) override { admitted = true; }
+  void OnFinished(absl::StatusOr<JobResult> result) override {
+    status = result.status();
+    if (!result.ok()) return;
+    device = result->planned.plan->report.placement.back().device;
+    if (!result->kept.empty()) kept_id = result->kept[0].id;
+  }
+
+  uint64_t id = 0;
+  std::string waiting_for;
+  bool admitted = false;
+  std::optional<absl::Status> status;
+  int32_t device = kNone;
+  std::string kept_id;
+};
+
+// Four GPUs of 100 MiB, and a CPU.
+Inventory FourGpus() {
+  Inventory inventory;
+  for (int i = 0; i < 5; ++i) {
+    inventory.devices.push_back({.name = absl::StrCat("device", i),
+                                 .is_gpu = i < 4,
+                                 .index = i % 4,
+                                 .usable_bytes = (i < 4 ? 100 : 4096) * kMiB,
+                                 .cores = {.threads = 1}});
+  }
+  return inventory;
+}
+
+class SchedulerTest : public testing::Test {
+ protected:
+  ~SchedulerTest() override {
+    scheduler_.Shutdown();
+    scheduler_.residents().ForEach([&](const Resident& it) { left_.push_back(it.id); });
+    for (const std::string& id : left_) scheduler_.residents().Free("owner", id);
+    pool_.Shutdown([] {});
+    executor_.Advance();
+  }
+
+  // A job that fills this much of a device with random numbers.
+  static JobRequest Fill(int64_t mebibytes, const std::string& device) {
+    TestGraph graph;
+    return {.caller = {"owner"},
+            .graph = graph.Check({graph.Add("RandomUniform", {}, device,
+                                            {{"shape", List({mebibytes * kMiB / 4})}})})};
+  }
+
+  static JobRequest LongJob(const std::string& device) {
+    TestGraph graph;
+    const std::string start =
+        graph.Add("RandomUniform", {}, device, {{"shape", List({1024, 1024})}});
+    return {.caller = {"owner"}, .graph = graph.Check({graph.Power(start, device)})};
+  }
+
+  static JobRequest Kept(JobRequest request, const KeepRequest& keep = {}) {
+    request.keep = {keep};
+    return request;
+  }
+
+  std::shared_ptr<Outcome> Submit(JobRequest request) {
+    auto outcome = std::make_shared<Outcome>();
+    outcome->id = ++last_id_;
+    scheduler_.Submit(outcome->id, std::move(request), outcome);
+    executor_.Advance();
+    return outcome;
+  }
+
+  void Answer(int device, const StageDone& done = {}) {
+    workers_[device]->Answer(done);
+    executor_.Advance();
+  }
+
+  void AnswerAll() {
+    for (bool answered = true; std::exchange(answered, false);) {
+      for (int device = 0; device < std::ssize(workers_); ++device) {
+        if (workers_[device] == nullptr || workers_[device]->stages.empty()) continue;
+        Answer(device);
+        answered = true;
+      }
+    }
+  }
+
+  std::array<FakeWorker*, 5> workers_{};
+  FakeExecutor executor_;
+  Pool pool_{executor_, FourGpus(), [this](const DeviceInfo& device, WorkerLink::Events events) {
+               return std::make_unique<FakeWorker>(executor_, std::move(events),
+                                                   workers_[device.is_gpu ? device.index : 4]);
+             }};
+  Scheduler scheduler_{executor_, pool_, {}};
+
+ private:
+  uint64_t last_id_ = 0;
+  std::vector<std::string> left_;
+};
+
+TEST_F(SchedulerTest, EqualJobsSpreadEvenlyBeforeAnyHasRun) {
+  const JobRequest request = LongJob("");
+  std::vector<std::shared_ptr<Outcome>> jobs(100);
+  for (auto& job : jobs) job = Submit(request);
+  AnswerAll();
+  std::array<int, 5> counts{};
+  for (const auto& job : jobs) ++counts.at(job->device);
+  EXPECT_EQ(counts, (std::array{25, 25, 25, 25, 0}));
+  EXPECT_EQ(scheduler_.dispatcher().backlog(), std::vector<double>(5));
+  for (int device = 0; device < 5; ++device) EXPECT_EQ(pool_.LedgerOf(device).live(), 0);
+}
+
+TEST_F(SchedulerTest, ALargeJobWaitsForMemoryAndIsNotOvertaken) {
+  const auto first = Submit(Fill(60, "/gpu:0"));
+  const auto large = Submit(Fill(90, "/gpu:0"));
+  const auto small = Submit(Fill(20, "/gpu:0"));
+  EXPECT_TRUE(Submit(Fill(20, "/gpu:1"))->admitted);
+  EXPECT_EQ(large->waiting_for, "waiting for 90.0 MiB of device0 memory");
+  EXPECT_FALSE(large->admitted || small->admitted);
+  while (!first->status.has_value()) Answer(0);
+  EXPECT_TRUE(large->admitted);
+  EXPECT_FALSE(small->admitted);
+  AnswerAll();
+  EXPECT_EQ(small->status, absl::OkStatus());
+  EXPECT_LE(pool_.LedgerOf(0).cached(), 100 * kMiB);
+}
+
+TEST_F(SchedulerTest, ACancelledJobHoldsMemoryOnlyUntilItsWorkerHasAnswered) {
+  const auto job = Submit(LongJob("/gpu:0"));
+  const auto waiting = Submit(Fill(100, "/gpu:0"));
+  scheduler_.Cancel(waiting->id, absl::CancelledError());
+  scheduler_.Cancel(job->id, absl::CancelledError());
+  executor_.Advance();
+  EXPECT_EQ(job->status, absl::CancelledError());
+  EXPECT_EQ(workers_[0]->cancelled, std::vector{job->id});
+  ASSERT_EQ(workers_[0]->stages.size(), 2U);
+  Answer(0);
+  EXPECT_GT(pool_.LedgerOf(0).live(), 0);
+  Answer(0);
+  EXPECT_TRUE(workers_[0]->stages.empty());
+  EXPECT_FALSE(waiting->admitted);
+  EXPECT_EQ(pool_.LedgerOf(0).live() + pool_.LedgerOf(0).cached(), 0);
+}
+
+TEST_F(SchedulerTest, AShortJobWaitsForStagesOfALongOneNotForAllOfIt) {
+  const auto long_job = Submit(LongJob("/cpu:0"));
+  const auto short_job = Submit(Fill(1, "/cpu:0"));
+  for (int i = 0; i < 4; ++i) Answer(4);
+  EXPECT_EQ(short_job->status, absl::OkStatus());
+  EXPECT_FALSE(long_job->status.has_value());
+}
+
+TEST_F(SchedulerTest, AWorkerGetsAStagesStepsOnlyOnce) {
+  const JobRequest request = Fill(1, "/cpu:0");
+  Submit(request);
+  Submit(request);
+  EXPECT_NE(workers_[4]->stages[0].second.steps, nullptr);
+  EXPECT_EQ(workers_[4]->stages[1].second.steps, nullptr);
+  EXPECT_NE(workers_[4]->stages[0].second.nonce, workers_[4]->stages[1].second.nonce);
+}
+
+TEST_F(SchedulerTest, AFatalErrorFailsOneDevicesJobsAndLosesItsTensors) {
+  const auto keeper = Submit(Kept(Fill(1, "/gpu:0")));
+  AnswerAll();
+  const auto victim = Submit(LongJob("/gpu:0"));
+  const auto bystander = Submit(LongJob("/gpu:1"));
+  Answer(0, {StageDone::Outcome::kFatal, "illegal address"});
+  EXPECT_EQ(ErrorReason(*victim->status), "WORKER_FAILED");
+  EXPECT_EQ(workers_[0], nullptr);
+
+  TestGraph graph;
+  JobRequest reader{.caller = {"owner"}, .graph = graph.Check({graph.Input(Matrix(1))})};
+  reader.inputs = {JobInput{.content = JobInput::InResident{keeper->kept_id}}};
+  EXPECT_TRUE(absl::IsDataLoss(*Submit(reader)->status));
+  const auto next = Submit(Fill(100, "/gpu:0"));
+  AnswerAll();
+  EXPECT_EQ(bystander->status, absl::OkStatus());
+  EXPECT_EQ(next->status, absl::OkStatus());
+}
+
+TEST_F(SchedulerTest, AJobThatResidentsLeaveNoRoomForFailsInsteadOfWaiting) {
+  Submit(Kept(Fill(60, "/gpu:0")));
+  const auto job = Submit(Fill(60, "/gpu:0"));
+  EXPECT_FALSE(job->status.has_value());
+  AnswerAll();
+  EXPECT_EQ(ErrorField(*job->status, "available_bytes"), absl::StrCat(40 * kMiB));
+}
+
+TEST_F(SchedulerTest, ResidentsExpireTenMinutesAfterTheirLastRenewalWasDue) {
+  const auto unnamed = Submit(Kept(Fill(1, "/gpu:0")));
+  const auto named = Submit(Kept(Fill(2, "/gpu:0"), {0, "weights", minutes(60)}));
+  AnswerAll();
+  Residents& residents = scheduler_.residents();
+  EXPECT_FALSE(residents.Find("stranger", unnamed->kept_id).ok());
+  executor_.Advance(minutes(10));
+  EXPECT_TRUE(residents.Find("owner", unnamed->kept_id).ok());
+  executor_.Advance(minutes(10));
+  EXPECT_EQ(pool_.LedgerOf(0).live(), 3 * kMiB);
+  executor_.Advance(minutes(2));
+  EXPECT_EQ(pool_.LedgerOf(0).live(), 2 * kMiB);
+  executor_.Advance(minutes(39));
+  EXPECT_EQ(pool_.LedgerOf(0).live(), 0);
+}
+
+TEST_F(SchedulerTest, ARepeatedRequestKeepsNoSecondTensor) {
+  JobRequest request = Kept(Fill(1, "/gpu:0"), {0, "weights", minutes(1)});
+  request.request_id = "once";
+  const auto first = Submit(request);
+  const auto repeat = Submit(request);
+  AnswerAll();
+  EXPECT_EQ(repeat->status, absl::OkStatus());
+  EXPECT_EQ(first->kept_id, repeat->kept_id);
+  EXPECT_EQ(pool_.LedgerOf(0).live(), kMiB);
+  request.request_id = "another";
+  EXPECT_EQ(ErrorReason(*Submit(request)->status), "TENSOR_NAME_TAKEN");
+}
+
+TEST_F(SchedulerTest, AnIdleGpuIsGivenBackUnlessItHoldsATensor) {
+  Submit(Fill(10, "/gpu:0"));
+  Submit(Kept(Fill(10, "/gpu:1")));
+  AnswerAll();
+  EXPECT_EQ(workers_[2], nullptr);
+  EXPECT_EQ(pool_.LedgerOf(0).cached(), 10 * kMiB);
+  executor_.Advance(Pool::kCacheLifetime);
+  EXPECT_EQ(pool_.LedgerOf(0).cached(), 0);
+  EXPECT_NE(workers_[0], nullptr);
+  executor_.Advance(Pool::kIdleGpuWorkerLifetime);
+  EXPECT_EQ(workers_[0], nullptr);
+  EXPECT_NE(workers_[1], nullptr);
+}
+
+}  // namespace
+}  // namespace gpuyard::server

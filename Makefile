@@ -1,0 +1,81 @@
+# Each target does all its own set-up. The work itself is CMake's: see CMakePresets.json.
+
+ENVIRONMENT := $(CURDIR)/.conda
+export PATH := $(ENVIRONMENT)/bin:$(PATH)
+# Packages in the user's home must not shadow the environment's.
+export PYTHONNOUSERSITE := 1
+# By its path, since older versions of make look a command up in the PATH that they started with.
+CMAKE := $(ENVIRONMENT)/bin/cmake
+PYTHON := $(ENVIRONMENT)/bin/python
+NPM := $(ENVIRONMENT)/bin/npm
+PYTHON_CLIENT := $(ENVIRONMENT)/conda-meta/gpuyard-python-client
+NODE_PACKAGES := node_modules/.package-lock.json
+
+.NOTPARALLEL:
+.PHONY: build demo test test-sanitize test-versions lint format bench bench-full-size \
+	gpu-check-bundle environment server programs clean
+
+build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
+	$(NPM) run --silent build
+
+demo: server $(PYTHON_CLIENT)
+	@$(PYTHON) examples/demo.py
+
+test: build
+	$(CMAKE) --build --preset release
+	$(PYTHON) -m pytest
+	$(NPM) test
+
+test-sanitize: $(PYTHON_CLIENT)
+	$(CMAKE) --preset sanitize --log-level=WARNING
+	$(CMAKE) --build --preset sanitize
+	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only"
+
+test-versions: server
+	client/python/scripts/test-versions
+
+lint: build
+	scripts/lint
+
+format: $(NODE_PACKAGES)
+	scripts/lint --format
+
+# Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests $(PYTHON)
+
+bench: server $(PYTHON_CLIENT)
+	$(CMAKE) --build --preset release --target latency_bench
+	@$(BENCH) tests/bench/reference_programs.py
+	@$(BENCH) tests/bench/python_client.py
+
+bench-full-size: server $(PYTHON_CLIENT)
+	@$(BENCH) tests/bench/full_size.py
+
+gpu-check-bundle: programs
+	$(CMAKE) --build --preset release --target gpu_check server_tests
+	tests/gpu_check/make-bundle build/release/bin build/gpuyard-gpu-check.tar.xz
+
+clean:
+	rm -rf build client/node/dist
+
+environment:
+	@scripts/setup-env environment.yml $(ENVIRONMENT)
+
+# The links let gpuyard.local() find the server beside the environment's Python.
+server: environment
+	$(CMAKE) --preset release --log-level=WARNING
+	$(CMAKE) --build --preset release --target gpuyard-server
+	@ln -sf ../../build/release/bin/gpuyard-server $(ENVIRONMENT)/bin/
+
+programs: server
+	$(CMAKE) --build --preset release --target gpuyard_cli standin
+	@ln -sf ../../build/release/bin/gpuyard $(ENVIRONMENT)/bin/
+
+$(PYTHON_CLIENT): client/python/pyproject.toml environment.yml | environment
+	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation \
+		--editable client/python
+	@touch $@
+
+$(NODE_PACKAGES): package.json | environment
+	$(NPM) install --silent --no-audit --no-fund --ignore-scripts
+	@touch $@

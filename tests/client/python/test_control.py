@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import termios
+import threading
 import time
 
 import gpuyard as gy
@@ -110,6 +111,21 @@ def test_closing_a_pool_ends_its_calls_and_watches(own_server, own_pool):
         assert watching.result() == []
     with pytest.raises(gy.FailedPreconditionError, match="closed"):
         client.devices()
+
+
+def test_a_pool_may_be_closed_at_any_moment_of_a_call(server):
+    def call_until_closed(pool, answered):
+        while True:
+            pool.devices()
+            answered.set()
+
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        for _ in range(100):
+            with gy.connect(server.address) as pool:
+                answered = threading.Event()
+                calls = [threads.submit(call_until_closed, pool, answered) for _ in range(3)]
+                assert answered.wait(60)
+            assert {call.exception().reason for call in calls} <= {"CANCELLED", "POOL_CLOSED"}
 
 
 def test_a_program_may_end_with_jobs_in_flight(own_server, own_pool):

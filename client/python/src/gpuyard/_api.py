@@ -23,12 +23,14 @@ from google.protobuf import (
 Message: TypeAlias = Any
 
 
+_FILES = descriptor_pb2.FileDescriptorSet.FromString(pkgutil.get_data("gpuyard", "api.binpb")).file
+
+
 def _load_pool() -> Any:
     pool = descriptor_pool.DescriptorPool()
     for module in (duration_pb2, struct_pb2, timestamp_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)
-    files = descriptor_pb2.FileDescriptorSet.FromString(pkgutil.get_data("gpuyard", "api.binpb"))
-    for file in files.file:
+    for file in _FILES:
         pool.AddSerializedFile(file.SerializeToString())
     return pool
 
@@ -53,16 +55,14 @@ messages = _Messages()
 def methods(channel: Any) -> dict[str, Any]:
     """Every RPC by name. They take and give bytes, so that tensors need not be parsed or copied."""
     result = {}
-    for service in _POOL.FindFileByName("gpuyard/v1/services.proto").services_by_name.values():
-        description = descriptor_pb2.ServiceDescriptorProto()
-        service.CopyToProto(description)
-        for method in description.method:
+    for service in (service for file in _FILES for service in file.service):
+        for method in service.method:
             sides = (method.client_streaming, method.server_streaming)
             make = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
             # Newer generated stubs pass this, which saves work on each call.
             quick = "_registered_method" in inspect.signature(make).parameters
             options = {"_registered_method": True} if quick else {}
-            result[method.name] = make(f"/{service.full_name}/{method.name}", **options)
+            result[method.name] = make(f"/gpuyard.v1.{service.name}/{method.name}", **options)
     return result
 
 

@@ -27,6 +27,8 @@ T = TypeVar("T")
 _KEEPALIVE_MS = 30_000
 _RETRY_PAUSE_SECONDS = 0.05
 _MOST_HANDSHAKES = 3
+# Earlier releases crash if the channel is closed during one. Their futures are slower, but sound.
+_BLOCKING_CALLS_ARE_SAFE = [int(part) for part in grpc.__version__.split(".")[:2]] >= [1, 51]
 _REQUEST_ID = _api.tag("RunRequest", "request_id")
 
 
@@ -93,11 +95,19 @@ class Connection:
 
     def unary(self, method: str, request: bytes, session: Session, control: Control) -> Any:
         """One attempt, from bytes to bytes."""
-        if not control.cancellable:
-            return self._methods[method](request, control.check(), session.metadata)
-        rpc = self._methods[method].future(request, control.check(), session.metadata)
-        control.attach(rpc)
-        return rpc.result()
+        if _BLOCKING_CALLS_ARE_SAFE and not control.cancellable:
+            answer = self._methods[method](request, control.check(), session.metadata)
+        else:
+            rpc = self._methods[method].future(request, control.check(), session.metadata)
+            control.attach(rpc)
+            try:
+                answer = rpc.result()
+            finally:
+                rpc.cancel()  # For Ctrl-C.
+        # Some releases report success for a call that was cancelled just as it ended.
+        if answer is None:
+            raise grpc.FutureCancelledError
+        return answer
 
     def stream(self, method: str, request: object, session: Session, control: Control) -> Any:
         """Starts one attempt at a streaming call, which the caller must cancel when it is done."""
@@ -107,7 +117,7 @@ class Connection:
 
     def try_once(self, method: str, request: bytes, timeout: float) -> None:
         """A unary call that is not worth waiting for, or hearing about if it fails."""
-        with contextlib.suppress(grpc.RpcError):
+        with contextlib.suppress(grpc.RpcError, grpc.FutureCancelledError):
             self.unary(method, request, self._session, Control(timeout))
 
     def call(self, method: str, request: bytes, control: Control) -> Message:
@@ -148,7 +158,7 @@ class Connection:
     def _identify(self, session: Session, control: Control) -> Message:
         timeout = min(self._patience, control.check() or self._patience)
         try:
-            answer = self._methods["GetServer"](b"", timeout, session.metadata)
+            answer = self.unary("GetServer", b"", session, Control(timeout))
         except grpc.RpcError as failure:
             control.check()
             if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:

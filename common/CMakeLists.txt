@@ -1,5 +1,5 @@
 add_library(gpuyard_common STATIC
-  device_hint.cc dtype.cc errors.cc input_file.cc npy.cc npy_header.cc shape.cc tensor.cc text.cc
+  device_hint.cc dtype.cc errors.cc input_file.cc npy.cc npy_header.cc shape.cc shape_rules.cc tensor.cc text.cc
   unix_socket.cc)
 target_include_directories(gpuyard_common PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("GPUYARD_BIN_DIR", ROOT / "build/release/bin")).resolve()
 SHARED = ROOT.parent / "shared"
 WITH_GPUS = ROOT / "tests/standin/with-gpus"
+FAULT_SIGNS = ("Sanitizer", "runtime error:", "stand-in violation")
 
 
 def eventually(condition):
@@ -17,6 +18,20 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def run_gtest(program, tests="*", prefix=(), **env):
+    done = subprocess.run(
+        [*prefix, BIN / program, f"--gtest_filter={tests}", "--gtest_brief=1"],
+        env={**os.environ, **env},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    for sign in ("] 0 tests", *FAULT_SIGNS):
+        assert sign not in done.stdout, done.stdout
+    return done.stdout
 
 
 class Server:
@@ -77,7 +92,7 @@ class Server:
         log = self.log()
         self._close()
         assert status == 0 or not running, log
-        for sign in ("Sanitizer", "runtime error:", "stand-in violation"):
+        for sign in FAULT_SIGNS:
             assert sign not in log, log
 
     def _close(self):

@@ -7,6 +7,4 @@ target_link_libraries(gpuyard_cli PRIVATE
 set_target_properties(gpuyard_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpuyard_cli PRIVATE -O0)
 
-# CMake leaves out the compiler's own library folder, which in a conda environment has gRPC too.
-set_property(TARGET gpuyard_cli APPEND PROPERTY INSTALL_RPATH ${CMAKE_BUILD_RPATH})
 install(TARGETS gpuyard_cli COMPONENT cli)

@@ -46,15 +46,10 @@ void SetValue(Value* value, int64_t number) {
   }
 }
 
-void SetValue(Value* value, const Shape& shape) {
+// The server reads -1 in an Input's shape as it does null.
+void SetValue(Value* value, const std::vector<int64_t>& integers) {
   google::protobuf::ListValue* list = value->mutable_list_value();
-  for (const int64_t size : shape) {
-    if (size == kUnknownSize) {
-      list->add_values()->set_null_value(google::protobuf::NULL_VALUE);
-    } else {
-      SetValue(list->add_values(), size);
-    }
-  }
+  for (const int64_t integer : integers) SetValue(list->add_values(), integer);
 }
 
 template <typename T>

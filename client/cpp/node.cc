@@ -3,12 +3,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 
 #include "client/cpp/access.h"
 #include "client/cpp/node_state.h"
 #include "client/cpp/terminal_text.h"
 #include "common/device_hint.h"
+#include "common/shape_rules.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -140,6 +142,28 @@ Node ToNode(const Operand& operand, const Operand& other) {
   });
 }
 
+Node Arithmetic(std::string_view op, const Operand& a, const Operand& b, std::string name) {
+  return Combine(op, {ToNode(a, b), ToNode(b, a)}, BroadcastShapes, std::move(name), a.where);
+}
+
+using IntegerLists = std::vector<std::pair<std::string_view, std::optional<Integers>>>;
+
+// An op that keeps its operand's dtype. `rule` gives its shape, if the operand's rank is known.
+Node Rearrange(std::string_view op, const Node& x, const IntegerLists& attributes,
+               const std::function<absl::StatusOr<std::optional<Shape>>(const Shape&)>& rule,
+               std::string name, const std::source_location& where) {
+  return MakeNode(op, {x}, std::move(name), where, [&](NodeState& node) -> absl::Status {
+    node.dtype = x.dtype();
+    for (const auto& [key, list] : attributes) {
+      if (list) node.attributes.emplace_back(key, *list);
+    }
+    if (x.shape()) {
+      ASSIGN_OR_RETURN(node.shape, rule(*x.shape()));
+    }
+    return absl::OkStatus();
+  });
+}
+
 }  // namespace
 
 const absl::Status& Node::status() const { return state_->status; }
@@ -192,11 +216,23 @@ Node MatMul(const Node& a, const Node& b, std::string name, std::source_location
 }
 
 Node Add(const Operand& a, const Operand& b, std::string name) {
-  return Combine("Add", {ToNode(a, b), ToNode(b, a)}, BroadcastShapes, std::move(name), a.where);
+  return Arithmetic("Add", a, b, std::move(name));
+}
+
+Node Sub(const Operand& a, const Operand& b, std::string name) {
+  return Arithmetic("Sub", a, b, std::move(name));
 }
 
 Node Mul(const Operand& a, const Operand& b, std::string name) {
-  return Combine("Mul", {ToNode(a, b), ToNode(b, a)}, BroadcastShapes, std::move(name), a.where);
+  return Arithmetic("Mul", a, b, std::move(name));
+}
+
+Node Div(const Operand& a, const Operand& b, std::string name) {
+  return Arithmetic("Div", a, b, std::move(name));
+}
+
+Node Neg(const Operand& x, std::string name) {
+  return Combine("Neg", {ToNode(x, x)}, BroadcastShapes, std::move(name), x.where);
 }
 
 Node Sum(const std::vector<Node>& terms, std::string name, std::source_location where) {
@@ -205,6 +241,42 @@ Node Sum(const std::vector<Node>& terms, std::string name, std::source_location 
 
 Node AddN(const std::vector<Node>& terms, std::string name, std::source_location where) {
   return Sum(terms, std::move(name), where);
+}
+
+Node Reshape(const Node& x, Shape shape, std::string name, std::source_location where) {
+  const auto rule = [&](const Shape& input) { return ReshapeShape(input, shape, false); };
+  return Rearrange("Reshape", x, {{"shape", shape}}, rule, std::move(name), where);
+}
+
+Node Squeeze(const Node& x, std::optional<Integers> axes, std::string name,
+             std::source_location where) {
+  const auto rule = [&](const Shape& input) -> absl::StatusOr<std::optional<Shape>> {
+    // An unknown size may turn out to be 1.
+    if (!axes && std::ranges::count(input, kUnknownSize) > 0) return std::nullopt;
+    return SqueezeShape(input, axes);
+  };
+  return Rearrange("Squeeze", x, {{"axes", axes}}, rule, std::move(name), where);
+}
+
+Node Unsqueeze(const Node& x, Integers axes, std::string name, std::source_location where) {
+  const auto rule = [&](const Shape& input) { return UnsqueezeShape(input, axes); };
+  return Rearrange("Unsqueeze", x, {{"axes", axes}}, rule, std::move(name), where);
+}
+
+Node Slice(const Node& x, const SliceOptions& options, std::string name,
+           std::source_location where) {
+  const auto& [starts, ends, axes, steps] = options;
+  const SliceBounds bounds{starts, ends, axes, steps};
+  const auto rule = [&](const Shape& input) -> absl::StatusOr<Shape> {
+    RETURN_IF_ERROR(CheckSliceBounds(bounds));
+    ASSIGN_OR_RETURN(const std::vector<Range> ranges, SliceRanges(input, bounds));
+    Shape shape(ranges.size());
+    std::ranges::transform(ranges, shape.begin(), &Range::count);
+    return shape;
+  };
+  return Rearrange("Slice", x,
+                   {{"starts", starts}, {"ends", ends}, {"axes", axes}, {"steps", steps}}, rule,
+                   std::move(name), where);
 }
 
 DeviceScope::DeviceScope(std::string_view hint) : outer_(current_scope) {

@@ -115,7 +115,6 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     } else if (constraint.devices.size() > 1) {
       reason.text = absl::StrCat("within ", Quote(constraint.hint), ", ", reason.text);
     }
-    if (machine.devices[decision.device].emulated) reason.text += " (emulated GPU)";
     report.placement.push_back({decision.device, reason.rule, std::move(reason.text)});
   }
   for (const auto& [cause, moved] : moved_by_cause) {

@@ -4,7 +4,6 @@ target_link_libraries(client_tests PRIVATE gpuyard::client GTest::gmock_main)
 # The tests mostly wait on servers, so they are built for a short compile.
 set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
 target_compile_options(client_tests PRIVATE -O0)
-add_test(NAME client_tests COMMAND client_tests)
 
 # test_install.py builds and runs these. They are here for clang-tidy and editors.
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples/cpp examples EXCLUDE_FROM_ALL)

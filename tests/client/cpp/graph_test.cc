@@ -25,6 +25,22 @@ TEST(Building, InfersShapesThroughUnknownSizes) {
   EXPECT_EQ((y + Input("any", DType::kFloat64)).shape(), std::nullopt);
 }
 
+TEST(Building, ArithmeticAndRearrangingAgreeWithTheServer) {
+  constexpr int64_t kStart = std::numeric_limits<int64_t>::min();
+  const Node x = Input("x", DType::kFloat32, Shape{kUnknownSize, 3});
+  const Node reversed =
+      Slice(x, {.starts = {-1}, .ends = {kStart}, .axes = {{1}}, .steps = {{-2}}});
+  EXPECT_EQ(reversed.shape(), (Shape{kUnknownSize, 2}));
+  const Node y = Squeeze(Unsqueeze(Reshape(-(reversed - 1) / 2, {-1}), {0, 2}), {{-1}});
+  EXPECT_EQ(y.shape(), (Shape{1, kUnknownSize}));
+  EXPECT_EQ(Squeeze(y).shape(), std::nullopt);
+  const Result result =
+      RunGraph({{"y", y}}, {{"x", Tensor::Of<float>({2, 3}, {1, 2, 3, 4, 5, 6})}});
+  EXPECT_EQ(result.outputs.at("y").shape(), (Shape{1, 4}));
+  EXPECT_THAT(Floats(result.outputs.at("y")), ElementsAre(-1, 0, -2.5, -1.5));
+  EXPECT_EQ(ErrorReason(Reshape(Matrix(), {4, -1}).status()), "SHAPE_MISMATCH");
+}
+
 TEST(Building, AMistakeNamesItsLineAndReachesTheCaller) {
   const Node product = MatMul(Matrix(), Matrix(), "product");
   const std::string line = Line(__LINE__ - 1);

@@ -69,6 +69,14 @@ struct RandomUniformOptions {
   std::optional<int64_t> seed = {};
 };
 
+// One entry for each axis that is cut. Negative bounds count from the end, and all are clamped.
+struct SliceOptions {
+  std::vector<int64_t> starts;
+  std::vector<int64_t> ends;
+  std::optional<std::vector<int64_t>> axes = {};  // By default the leading ones.
+  std::optional<std::vector<int64_t>> steps = {};
+};
+
 // The ops of docs/ops.md. `name` is what placement logs and errors call the node; by default that
 // is the name of the output that it holds, or one made from the op's.
 
@@ -85,16 +93,33 @@ Node Identity(const Node& x, std::string name = "",
 Node MatMul(const Node& a, const Node& b, std::string name = "",
             std::source_location where = std::source_location::current());
 Node Add(const Operand& a, const Operand& b, std::string name = "");
+Node Sub(const Operand& a, const Operand& b, std::string name = "");
 Node Mul(const Operand& a, const Operand& b, std::string name = "");
+Node Div(const Operand& a, const Operand& b, std::string name = "");
+Node Neg(const Operand& x, std::string name = "");
 Node Sum(const std::vector<Node>& terms, std::string name = "",
          std::source_location where = std::source_location::current());
 // TensorFlow's name for Sum.
 Node AddN(const std::vector<Node>& terms, std::string name = "",
           std::source_location where = std::source_location::current());
 
-// Both work element by element.
+// A size of -1 is inferred, and 0 copies the input's.
+Node Reshape(const Node& x, Shape shape, std::string name = "",
+             std::source_location where = std::source_location::current());
+// Without axes, it drops every size of 1.
+Node Squeeze(const Node& x, std::optional<std::vector<int64_t>> axes = {}, std::string name = "",
+             std::source_location where = std::source_location::current());
+Node Unsqueeze(const Node& x, std::vector<int64_t> axes, std::string name = "",
+               std::source_location where = std::source_location::current());
+Node Slice(const Node& x, const SliceOptions& options, std::string name = "",
+           std::source_location where = std::source_location::current());
+
+// All work element by element.
 inline Node operator+(const Operand& a, const Operand& b) { return Add(a, b); }
+inline Node operator-(const Operand& a, const Operand& b) { return Sub(a, b); }
 inline Node operator*(const Operand& a, const Operand& b) { return Mul(a, b); }
+inline Node operator/(const Operand& a, const Operand& b) { return Div(a, b); }
+inline Node operator-(const Operand& x) { return Neg(x); }
 
 // While it lives, the nodes that this thread makes get a device hint, such as "/gpu:1", "gpu" or
 // "cpu". The innermost scope wins, and "" gives the choice back to the scheduler.

@@ -19,4 +19,4 @@ target_link_libraries(gpuyard_cuda
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})
 
 add_executable(gpuyard-worker lane_runner.cc lane_socket.cc main.cc slab_table.cc)
-target_link_libraries(gpuyard-worker PRIVATE gpuyard_cpu gpuyard_cuda Threads::Threads)
+target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda)

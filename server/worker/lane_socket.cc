@@ -17,7 +17,9 @@ std::optional<LaneSocket::Received> LaneSocket::Next() {
     while (Read(MSG_DONTWAIT)) {
     }
   }
-  while (queue_.empty() && !closed_) Read(0);
+  while (queue_.empty() && !closed_) {
+    spin_.Wait([this] { return Read(MSG_DONTWAIT) || closed_; }, [this] { Read(0); });
+  }
   if (closed_) return std::nullopt;
   const absl::Cleanup pop = [this] { queue_.pop_front(); };
   return std::move(queue_.front());

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/unique_fd.h"
+#include "server/base/spin_wait.h"
 #include "server/protocol/messages.h"
 
 namespace gpuyard::server {
@@ -31,6 +32,7 @@ class LaneSocket {
   void Accept(WorkerRequest request);
 
   UniqueFd socket_;
+  SpinWait spin_;
   bool closed_ = false;
   std::string partial_;
   std::deque<UniqueFd> fds_;

@@ -6,9 +6,9 @@
 
 namespace gpuyard::server {
 
-// Waits for work. Waking a sleeping thread takes longer than a small job's stage does, so while work
-// comes thick and fast this polls for it instead. One long wait, whether for work or for a core
-// that is busy computing, and it goes back to sleeping. Not thread-safe.
+// Waits for work. Waking a sleeping thread takes longer than a small job's stage does, so while
+// work comes thick and fast this polls for it instead. One long wait, whether for work or for a
+// core that is busy computing, and it goes back to sleeping. Not thread-safe.
 class SpinWait {
  public:
   // `poll` says whether there is work. `sleep` is called if it never did, and waits for some.

@@ -1,6 +1,7 @@
 """Reference program B at N = 10000, once, with its time and the server's peak memory."""
 
 import argparse
+import re
 import sys
 import time
 import warnings
@@ -15,12 +16,11 @@ LIMIT_BYTES = 3.5e9
 
 
 def memory_bytes(server):
-    """Of the server and its workers. A shared page counts once, and wholly, even the client's."""
+    """Of the server and its workers. A page of tensors counts once, even if the client maps it."""
     total = 0
     for process in (server, *server.children()):
-        fields = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()[1:]
-        kibibytes = {line.split(":")[0]: int(line.split()[1]) for line in fields}
-        total += 1024 * (kibibytes["Pss_Anon"] + kibibytes["Pss_File"])
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        total += 1024 * sum(map(int, re.findall(r"Rss(?:Anon|File):\s+(\d+)", status)))
     for file in Path(f"/proc/{server.pid}/fd").iterdir():
         try:
             if "memfd:" in str(file.readlink()):

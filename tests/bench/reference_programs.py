@@ -13,7 +13,7 @@ from harness import BIN, ROOT, Server
 from reference import example, power_inputs, power_sum, power_sum_error
 
 SIZE = 2048
-TURNS = 9
+TURNS = 15
 # An idle OpenMP thread would otherwise spin into the next case's turn.
 PAUSE_SECONDS = 0.25
 BARE_CHAIN = f"""

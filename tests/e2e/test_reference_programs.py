@@ -95,6 +95,13 @@ def test_products_of_vectors_and_empty_tensors(pool, a, b):
     np.testing.assert_array_equal(pool.run({"c": product})["c"], a @ b, strict=True)
 
 
+def test_large_batched_products(pool):
+    random = np.random.default_rng(0)
+    a, b = (random.random(shape, np.float32) for shape in ((1025, 1030), (2, 1030, 1040)))
+    result = pool.run({"c": gy.input("a") @ gy.input("b")}, {"a": a, "b": b}, device=pool.kind)
+    np.testing.assert_allclose(result["c"], a.astype(np.float64) @ b, rtol=1e-5)
+
+
 def test_random_values_repeat_only_with_a_seed(pool):
     with gy.device(f"{pool.kind}:1"):
         outputs = {name: gy.random_uniform([50_000]) for name in "ab"}

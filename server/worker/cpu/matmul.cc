@@ -14,6 +14,9 @@ namespace {
 
 // Below this many multiplications, calling a library costs more than it saves.
 constexpr double kTinyProduct = 512;
+// From this size in every dimension, oneDNN's packing GEMM is about a sixth faster than its
+// primitive.
+constexpr int64_t kLargeSide = 1024;
 // About ten microseconds of a library's multiplications.
 constexpr double kThreadWork = 1 << 19;
 
@@ -72,8 +75,22 @@ absl::Status StatusOf(const dnnl::error& error) {
           absl::StrCat("oneDNN: ", error.what())};
 }
 
+CompiledKernel OneDnnGemm(const MatMulKernel& kernel) {
+  return [kernel](const Launch& launch) {
+    const auto& [dtype, m, n, k, batch, a_strides, b_strides] = kernel;
+    for (int64_t i = 0; i < ElementCount(batch); ++i) {
+      const float* a = reinterpret_cast<float*>(launch.inputs[0]) + ViewOffset(batch, a_strides, i);
+      const float* b = reinterpret_cast<float*>(launch.inputs[1]) + ViewOffset(batch, b_strides, i);
+      float* c = reinterpret_cast<float*>(launch.output) + i * m * n;
+      const dnnl_status_t status = dnnl_sgemm('N', 'N', m, n, k, 1, a, k, b, n, 0, c, n);
+      if (status != dnnl_success) return StatusOf(dnnl::error(status, "sgemm failed"));
+    }
+    return absl::OkStatus();
+  };
+}
+
 // oneDNN takes the innermost batch dimension, and a loop takes any others.
-absl::StatusOr<CompiledKernel> OneDnn(const MatMulKernel& kernel) try {
+absl::StatusOr<CompiledKernel> OneDnnPrimitive(const MatMulKernel& kernel) try {
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const int64_t inner = kernel.batch.back();
   const auto describe = [&](int64_t rows, int64_t columns, bool shared) {
@@ -115,8 +132,10 @@ absl::StatusOr<CompiledKernel> CompileForCpu(const MatMulKernel& kernel) {
   // The libraries index a matrix with 32 bits.
   const bool plain = Multiplications(kernel) <= kTinyProduct ||
                      std::max({kernel.m, kernel.n, kernel.k}) > std::numeric_limits<int>::max();
-  if (kernel.dtype == DType::kFloat32) return plain ? PlainLoop<float>(kernel) : OneDnn(kernel);
-  return plain ? PlainLoop<double>(kernel) : OpenBlas(kernel);
+  if (kernel.dtype == DType::kFloat64) return plain ? PlainLoop<double>(kernel) : OpenBlas(kernel);
+  if (plain) return PlainLoop<float>(kernel);
+  if (std::min({kernel.m, kernel.n, kernel.k}) >= kLargeSide) return OneDnnGemm(kernel);
+  return OneDnnPrimitive(kernel);
 }
 
 }  // namespace gpuyard::server

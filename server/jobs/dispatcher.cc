@@ -27,6 +27,7 @@ Dispatcher::Dispatcher(Pool& pool, const Machine& machine, uint64_t nonce_seed, 
       job_counts_(pool.inventory().devices.size()) {}
 
 void Dispatcher::Expect(Job& job) {
+  job.seconds_total = 0;
   job.device_seconds.resize(backlog_.size());
   job.device_stages.resize(backlog_.size());
   for (const Stage& stage : job.plan().stages) {

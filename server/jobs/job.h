@@ -21,6 +21,7 @@ struct Job {
   // The predicted seconds and the stages that it has left on each device.
   std::vector<double> device_seconds;
   std::vector<int32_t> device_stages;
+  bool replanned = false;
   int32_t waiting_for = kNone;  // A memory.
 
   Clock::time_point admission;

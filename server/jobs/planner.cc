@@ -53,8 +53,15 @@ std::string KeyOf(const Planner::Question& question) {
   const PlanOptions& options = question.options;
   for (const int32_t device : options.feed_devices) AppendBytes(key, device);
   for (const PlanOptions::Delivery delivery : options.deliveries) AppendBytes(key, delivery);
+  AppendBytes(key, options.occupied.empty());
+  for (const int64_t bytes : options.occupied) AppendBytes(key, bytes);
   AppendBytes(key, options.soft_placement);
   return key += options.default_device;
+}
+
+absl::StatusOr<std::shared_ptr<const Plan>> Share(absl::StatusOr<Plan> plan) {
+  if (!plan.ok()) return plan.status();
+  return std::make_shared<Plan>(*std::move(plan));
 }
 
 bool ServesUnder(const Plan& idle, const std::vector<double>& backlog) {
@@ -86,47 +93,65 @@ Machine ModelMachine(const Inventory& inventory) {
   return machine;
 }
 
-Planner::Planner(Executor& executor, Machine machine)
-    : executor_(executor), machine_(std::move(machine)), cache_(kCacheBytes) {}
+Planner::Planner(Executor& executor, const Machine& machine, const std::vector<double>& backlog)
+    : executor_(executor), machine_(machine), backlog_(backlog), cache_(kCacheBytes) {}
 
-void Planner::Ask(Question question, const std::vector<double>& backlog, Answer answer) {
+void Planner::Ask(Question question, Answer answer) {
   std::string key = KeyOf(question);
-  Plans known;
   if (const PlannedJob* cached = cache_.Find(key)) {
-    if (ServesUnder(*cached->plan, backlog)) return answer(Behind(backlog, *cached));
-    known.idle = cached->plan;
+    return Adapt({*cached, std::move(question.options), std::move(answer)});
   }
-  auto finish = [this, key = std::move(key), backlog,
-                 answer = std::move(answer)](const absl::StatusOr<Plans>& plans) mutable {
-    if (!plans.ok()) return answer(plans.status());
-    PlannedJob idle = Remember(key, plans->idle);
-    if (plans->under_load == nullptr) return answer(Behind(backlog, std::move(idle)));
-    answer(PlannedJob{plans->under_load, 0, plans->under_load->predicted_seconds});
+  const auto make = [this, question]() -> MaybePlan {
+    ASSIGN_OR_RETURN(Program program, Specialize(question.graph, question.feeds));
+    return Share(
+        MakePlan(std::make_shared<Program>(std::move(program)), question.options, machine_, {}));
   };
-  if (question.graph->nodes.size() <= kMaxInlineNodes) {
-    return finish(Complete(known, question, backlog));
-  }
-  executor_.Offload(
-      [this, known, question = std::move(question), backlog, finish = std::move(finish)]() mutable {
-        executor_.Post([finish = std::move(finish),
-                        plans = Complete(known, question, backlog)]() mutable { finish(plans); });
-      });
+  Compute(*question.graph, make,
+          [this, key = std::move(key), options = std::move(question.options),
+           answer = std::move(answer)](const MaybePlan& idle) mutable {
+            if (!idle.ok()) return answer(idle.status());
+            Adapt({Remember(key, *idle), std::move(options), std::move(answer)});
+          });
 }
 
-absl::StatusOr<Planner::Plans> Planner::Complete(Plans plans, const Question& question,
-                                                 const std::vector<double>& backlog) const {
-  if (plans.idle == nullptr) {
-    ASSIGN_OR_RETURN(Program program, Specialize(question.graph, question.feeds));
-    ASSIGN_OR_RETURN(Plan idle, MakePlan(std::make_shared<Program>(std::move(program)),
-                                         question.options, machine_, {}));
-    plans.idle = std::make_shared<Plan>(std::move(idle));
+void Planner::Compute(const Graph& graph, absl::AnyInvocable<MaybePlan()> make,
+                      absl::AnyInvocable<void(MaybePlan)> use) {
+  if (graph.nodes.size() <= kMaxInlineNodes) return use(make());
+  executor_.Offload([this, make = std::move(make), use = std::move(use)]() mutable {
+    executor_.Post([use = std::move(use), plan = make()]() mutable { use(std::move(plan)); });
+  });
+}
+
+void Planner::Adapt(Pending pending) {
+  const Plan& idle = *pending.idle.plan;
+  if (ServesUnder(idle, backlog_)) return pending.answer(Behind(backlog_, std::move(pending.idle)));
+  if (idle.program->graph->nodes.size() <= kMaxInlineNodes) {
+    return PlaceUnderLoad(std::move(pending), [] {});
   }
-  if (!ServesUnder(*plans.idle, backlog)) {
-    // If avoiding the busy devices would overfill the others, the job waits for them instead.
-    absl::StatusOr<Plan> plan = MakePlan(plans.idle->program, question.options, machine_, backlog);
-    if (plan.ok()) plans.under_load = std::make_shared<Plan>(*std::move(plan));
-  }
-  return plans;
+  large_.push_back(std::move(pending));
+  if (large_.size() == 1) PlaceNextLarge();
+}
+
+void Planner::PlaceUnderLoad(Pending pending, Action then) {
+  const std::shared_ptr<const Program> program = pending.idle.plan->program;
+  auto make = [this, program, options = std::move(pending.options), backlog = backlog_] {
+    return Share(MakePlan(program, options, machine_, backlog));
+  };
+  Compute(*program->graph, std::move(make),
+          [this, idle = std::move(pending.idle), answer = std::move(pending.answer),
+           then = std::move(then)](const MaybePlan& plan) mutable {
+            // If avoiding the busy devices would overfill the others, the job waits for them.
+            answer(plan.ok() ? PlannedJob{*plan, 0, (*plan)->predicted_seconds}
+                             : Behind(backlog_, idle));
+            then();
+          });
+}
+
+void Planner::PlaceNextLarge() {
+  PlaceUnderLoad(std::move(large_.front()), [this] {
+    large_.pop_front();
+    if (!large_.empty()) PlaceNextLarge();
+  });
 }
 
 PlannedJob Planner::Remember(const std::string& key, const std::shared_ptr<const Plan>& idle) {

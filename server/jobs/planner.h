@@ -2,6 +2,8 @@
 
 #include <absl/functional/any_invocable.h>
 
+#include <deque>
+
 #include "server/base/lru_cache.h"
 #include "server/jobs/request.h"
 #include "server/pool/inventory.h"
@@ -22,26 +24,34 @@ class Planner {
   };
   using Answer = absl::AnyInvocable<void(absl::StatusOr<PlannedJob>)>;
 
-  Planner(Executor& executor, Machine machine);
+  // `backlog` is the live count of seconds queued on each device.
+  Planner(Executor& executor, const Machine& machine, const std::vector<double>& backlog);
 
-  const Machine& machine() const { return machine_; }
-
-  // `backlog` is the seconds queued on each device. `answer` may run before this returns.
-  void Ask(Question question, const std::vector<double>& backlog, Answer answer);
+  // `answer` may run before this returns.
+  void Ask(Question question, Answer answer);
 
  private:
-  struct Plans {
-    std::shared_ptr<const Plan> idle;
-    std::shared_ptr<const Plan> under_load;  // Null if the idle one serves.
+  struct Pending {
+    PlannedJob idle;
+    PlanOptions options;
+    Answer answer;
   };
+  using MaybePlan = absl::StatusOr<std::shared_ptr<const Plan>>;
 
-  // Makes what is missing from `plans`. It touches no state, so it runs on any thread.
-  absl::StatusOr<Plans> Complete(Plans plans, const Question& question,
-                                 const std::vector<double>& backlog) const;
+  // Runs `make` here if the graph is small and otherwise elsewhere, and then `use` here.
+  void Compute(const Graph& graph, absl::AnyInvocable<MaybePlan()> make,
+               absl::AnyInvocable<void(MaybePlan)> use);
   PlannedJob Remember(const std::string& key, const std::shared_ptr<const Plan>& idle);
+  // Answers with the plan for an idle machine, or with a new one if work is queued.
+  void Adapt(Pending pending);
+  void PlaceUnderLoad(Pending pending, Action then);
+  void PlaceNextLarge();
 
   Executor& executor_;
-  const Machine machine_;
+  const Machine& machine_;
+  const std::vector<double>& backlog_;
+  // They go one at a time, so that each counts the work of those before it.
+  std::deque<Pending> large_;
   LruCache<std::string, PlannedJob> cache_;
   uint64_t next_stage_key_ = 1;
 };

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "common/text.h"
@@ -21,8 +22,10 @@ absl::Status CheckFitsOneCall(const JobRequest& request, const PlannedJob& plann
   const Plan& plan = *planned.plan;
   const Program& program = *plan.program;
   int64_t returned_bytes = 0;
+  std::unordered_set<int32_t> segments;
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    if (plan.slots[plan.outputs[i].slot].kind != Slot::Kind::kShared) {
+    const int32_t slot = plan.outputs[i].slot;
+    if (plan.slots[slot].kind != Slot::Kind::kShared || !segments.insert(slot).second) {
       returned_bytes += program.tasks[program.outputs[i]].bytes;
     }
   }
@@ -44,9 +47,10 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
     : executor_(executor),
       pool_(pool),
       residents_(executor, options.id_prefix, options.tensor_grace),
-      planner_(executor, ModelMachine(pool.inventory())),
-      dispatcher_(pool, planner_.machine(), options.nonce_seed,
-                  [this](const auto& job, const absl::Status& status) { Finish(job, status); }) {
+      machine_(ModelMachine(pool.inventory())),
+      dispatcher_(pool, machine_, options.nonce_seed,
+                  [this](const auto& job, const absl::Status& status) { Finish(job, status); }),
+      planner_(executor, machine_, dispatcher_.backlog()) {
   pool_.SetOnMemoryFreed([this] { RetryAdmissionSoon(); });
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
 }
@@ -56,11 +60,16 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
+  PlanJob(job, {});
+}
+
+void Scheduler::PlanJob(const std::shared_ptr<Job>& job, std::vector<int64_t> occupied) {
   absl::StatusOr<Planner::Question> question = BindInputs(*job, residents_, machine());
   if (!question.ok()) return Finish(job, question.status());
-  planner_.Ask(
-      *std::move(question), dispatcher_.backlog(),
-      [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+  question->options.occupied = std::move(occupied);
+  planner_.Ask(*std::move(question), [this, job](absl::StatusOr<PlannedJob> planned) {
+    OnPlanned(job, std::move(planned));
+  });
 }
 
 void Scheduler::FeedArrived(uint64_t id, int32_t feed) {
@@ -79,7 +88,7 @@ void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   Job job{.request = std::move(request)};
   absl::StatusOr<Planner::Question> question = BindInputs(job, residents_, machine());
   if (!question.ok()) return answer(question.status());
-  planner_.Ask(*std::move(question), dispatcher_.backlog(), std::move(answer));
+  planner_.Ask(*std::move(question), std::move(answer));
 }
 
 void Scheduler::Shutdown() {
@@ -112,13 +121,12 @@ void Scheduler::AdmitWaiting() {
     }
     const Plan::MemoryUse& use = job->plan().memory[memory];
     if (!promised[memory]) {
-      const int64_t obtainable = machine().capacity[memory] - HeldIndefinitely(memory);
-      if (use.bytes > obtainable) {
-        Finish(job, OutOfMemory(*job->plan().program, machine(), memory, use, obtainable,
-                                "beside resident tensors and inputs; free some resident tensors"));
+      if (use.bytes > machine_.capacity[memory] - HeldIndefinitely(memory)) {
+        ReplanOrRefuse(job, memory);
         continue;
       }
-      promised[memory] = true;
+      // If no job is running, a slow client holds the memory, and need not hold up everyone.
+      promised[memory] = jobs_.size() > waiting_.size();
     }
     if (std::exchange(job->waiting_for, memory) != memory) {
       job->observer->OnWaiting(absl::StrCat("waiting for ", BytesText(use.bytes), " of ",
@@ -154,6 +162,23 @@ int64_t Scheduler::HeldIndefinitely(int32_t memory) const {
   return bytes;
 }
 
+void Scheduler::ReplanOrRefuse(const std::shared_ptr<Job>& job, int32_t memory) {
+  std::vector<int64_t> occupied(machine_.capacity.size());
+  for (int32_t i = 0; i < std::ssize(occupied); ++i) occupied[i] = HeldIndefinitely(i);
+  const Plan& plan = job->plan();
+  if (!plan.has_choices || std::exchange(job->replanned, true)) {
+    return Finish(job, OutOfMemory(*plan.program, machine_, memory, plan.memory[memory],
+                                   machine_.capacity[memory] - occupied[memory],
+                                   "beside resident tensors and the inputs of waiting jobs; free "
+                                   "some tensors, or send fewer jobs at once"));
+  }
+  waiting_.remove(job);
+  dispatcher_.Withdraw(*job);
+  executor_.Post([this, job, occupied = std::move(occupied)] {
+    if (!job->finished()) PlanJob(job, occupied);
+  });
+}
+
 void Scheduler::Admit(const std::shared_ptr<Job>& job) {
   job->admission = executor_.Now();
   const absl::StatusOr<std::vector<HostBytes>> streamed = ReserveAndLoad(*job, pool_);
@@ -180,6 +205,10 @@ void Scheduler::Finish(const std::shared_ptr<Job>& job, const absl::Status& stat
   if (result.ok()) {
     result->wait_seconds = ToSeconds(job->admission - job->arrival);
     result->run_seconds = ToSeconds(executor_.Now() - job->admission);
+    for (const JobResult::Output& output : result->outputs) {
+      if (output.segment == 0) continue;
+      handed_.push_back({executor_.Now(), job->request.caller.session, output.data.block});
+    }
   }
   observer->OnFinished(std::move(result));
 }
@@ -193,7 +222,22 @@ void Scheduler::RetryAdmissionSoon() {
   });
 }
 
+// A client that is merely suspended keeps its outputs for long, unless other jobs need the room.
+void Scheduler::AbandonUnreleasedSegments() {
+  const bool needed =
+      std::ranges::any_of(waiting_, [](auto& job) { return job->waiting_for == kHostMemory; });
+  const Clock::time_point oldest = executor_.Now() - std::chrono::seconds(needed ? 5 : 600);
+  std::erase_if(handed_, [&](const HandedSegment& handed) {
+    const BlockRef block = handed.block.lock();
+    if (block == nullptr || !handed.session->segments.contains(block->slab->id)) return true;
+    if (handed.time > oldest) return false;
+    handed.session->Abandon(block->slab->id);
+    return true;
+  });
+}
+
 void Scheduler::Maintain() {
+  AbandonUnreleasedSegments();
   residents_.FreeExpired();
   pool_.ReleaseIdle();
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });

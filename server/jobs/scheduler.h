@@ -23,7 +23,7 @@ class Scheduler {
 
   Scheduler(Executor& executor, Pool& pool, const Options& options);
 
-  const Machine& machine() const { return planner_.machine(); }
+  const Machine& machine() const { return machine_; }
   const Dispatcher& dispatcher() const { return dispatcher_; }
   Residents& residents() { return residents_; }
 
@@ -40,24 +40,37 @@ class Scheduler {
   void Shutdown();
 
  private:
+  // An output in shared memory, which its client has been told of unless it gave up just then.
+  struct HandedSegment {
+    Clock::time_point time;
+    std::shared_ptr<Session> session;
+    std::weak_ptr<const Block> block;
+  };
+
+  void PlanJob(const std::shared_ptr<Job>& job, std::vector<int64_t> occupied);
   void OnPlanned(const std::shared_ptr<Job>& job, absl::StatusOr<PlannedJob> planned);
   void AdmitWaiting();
   // The first memory that the job needs and cannot have now, or kNone.
   int32_t FindShortage(const Job& job, const std::vector<bool>& promised);
   // What waiting would not free: resident tensors, and the inputs of waiting jobs.
   int64_t HeldIndefinitely(int32_t memory) const;
+  // For a job that no waiting would make room for.
+  void ReplanOrRefuse(const std::shared_ptr<Job>& job, int32_t memory);
   void Admit(const std::shared_ptr<Job>& job);
   void Finish(const std::shared_ptr<Job>& job, const absl::Status& status);
   void RetryAdmissionSoon();
+  void AbandonUnreleasedSegments();
   void Maintain();
 
   Executor& executor_;
   Pool& pool_;
   Residents residents_;
-  Planner planner_;
+  const Machine machine_;
   Dispatcher dispatcher_;
+  Planner planner_;
   std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_;
   std::list<std::shared_ptr<Job>> waiting_;
+  std::vector<HandedSegment> handed_;
   bool admission_posted_ = false;
   bool shutting_down_ = false;
 };

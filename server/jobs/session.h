@@ -20,6 +20,14 @@ struct Session {
   // Touch these only from the executor's actions.
   bool open = true;
   std::unordered_map<uint64_t, BlockRef> segments;  // Those that it holds, by their slabs' ids.
+
+  // Takes a segment off the books. The client may still be reading it, so it is never used again,
+  // and its pages last as long as the client's mapping.
+  void Abandon(uint64_t segment) {
+    const auto held = segments.extract(segment);
+    held.mapped()->slab->left_to_client = true;
+    held.mapped()->slab->worth_caching = false;
+  }
 };
 
 struct Caller {

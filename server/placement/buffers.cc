@@ -12,8 +12,8 @@ constexpr int kMaxTries = 16;
 // done with, since the job's results have yet to fill as much again on the host.
 constexpr int64_t kDiscardBytes = int64_t{128} << 20;
 
-// Sizes stop growing here, far past any capacity, so that they cannot overflow.
-int64_t Grow(int64_t total, int64_t bytes) { return std::min(total + bytes, int64_t{1} << 62); }
+// Sizes stop growing here, far past any capacity, so that even the sum of two cannot overflow.
+int64_t Grow(int64_t total, int64_t bytes) { return std::min(total + bytes, int64_t{1} << 61); }
 
 int64_t Aligned(int64_t bytes) { return RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment); }
 
@@ -141,8 +141,9 @@ class BufferAssigner {
     place.users.push_back(stage);
     if (DiesAt(buffer, step) && place.holder == buffer) {
       place.holder = kNone;
-      arenas_[draft_.buffers[buffer].slot.memory].free_by_size.emplace(place.bytes,
-                                                                       place_of_[buffer]);
+      // Ahead of its equals: those freed long ago may be ones that no later step can take.
+      auto& free = arenas_[draft_.buffers[buffer].slot.memory].free_by_size;
+      free.emplace_hint(free.lower_bound(place.bytes), place.bytes, place_of_[buffer]);
     }
     return WithinStage(stage, place.address);
   }

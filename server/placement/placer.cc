@@ -104,7 +104,7 @@ class Placer {
     return Decision::Rule::kTooSmall;
   }
 
-  // Leaves out devices that could not hold even this task, unless that is all of them.
+  // Leaves out the candidates that could not hold even this task, unless that is all of them.
   void DropTooSmallMemories(int32_t task) {
     int64_t bytes = tasks_[task].bytes;
     const std::vector<int32_t>& inputs = tasks_[task].inputs;
@@ -112,7 +112,10 @@ class Placer {
       if (std::find(inputs.begin(), input, *input) == input) bytes += tasks_[*input].bytes;
     }
     const auto too_small = [&](int32_t device) {
-      return machine_.capacity[machine_.MemoryOf(device)] < bytes;
+      const int32_t memory = machine_.MemoryOf(device);
+      return machine_.capacity[memory] -
+                 (options_.occupied.empty() ? 0 : options_.occupied[memory]) <
+             bytes;
     };
     if (!std::ranges::all_of(candidates_, too_small)) std::erase_if(candidates_, too_small);
   }
@@ -206,8 +209,10 @@ class Placer {
     } else if (allows(home_[source])) {
       decision = {home_[source], Decision::Rule::kWhereItIs};
     } else {
+      candidates_ = allowed;
+      DropTooSmallMemories(source);
       const int32_t idlest =
-          std::ranges::min(allowed, {}, [&](int32_t device) { return device_free_[device]; });
+          std::ranges::min(candidates_, {}, [&](int32_t device) { return device_free_[device]; });
       decision = {idlest, Decision::Rule::kEarliestFinish};
       decision.finish_seconds = device_free_[idlest] += CopySeconds(tasks_[source].bytes);
       result_.had_choices = true;

@@ -29,6 +29,8 @@ struct PlanOptions {
   std::vector<int32_t> feed_devices;
   // For each output.
   std::vector<Delivery> deliveries;
+  // For each memory, the bytes that the job should not count on. May be empty.
+  std::vector<int64_t> occupied;
 };
 
 // A block of memory that each job supplies.

@@ -28,21 +28,20 @@ absl::StatusOr<std::vector<BlockRef>> Ledger::Allocate(std::span<const Request> 
 }
 
 absl::StatusOr<BlockRef> Ledger::AllocateSmall(int64_t bytes) {
-  for (size_t i = 0;; ++i) {
-    if (i == small_.size()) {
-      ASSIGN_OR_RETURN(Entry * added, AddSlab(kSmallSlabBytes, kNoSession));
-      added->for_small_blocks = true;
-      added->gaps[0] = kSmallSlabBytes;
-      small_.push_back(added);
-    }
-    Entry& entry = *small_[i];
-    const auto gap = std::ranges::find_if(entry.gaps, [&](auto& it) { return it.second >= bytes; });
-    if (gap == entry.gaps.end()) continue;
+  for (Entry* entry : small_) {
+    const auto gap =
+        std::ranges::find_if(entry->gaps, [&](auto& it) { return it.second >= bytes; });
+    if (gap == entry->gaps.end()) continue;
     // From the gap's end, which leaves its key as it is.
     const int64_t offset = gap->first + (gap->second -= bytes);
-    if (gap->second == 0) entry.gaps.erase(gap);
-    return Lend(entry, offset, bytes);
+    if (gap->second == 0) entry->gaps.erase(gap);
+    return Lend(*entry, offset, bytes);
   }
+  ASSIGN_OR_RETURN(Entry* const added, AddSlab(kSmallSlabBytes, kNoSession));
+  added->for_small_blocks = true;
+  added->gaps[0] = kSmallSlabBytes - bytes;
+  small_.push_back(added);
+  return Lend(*added, kSmallSlabBytes - bytes, bytes);
 }
 
 absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& spare) {
@@ -59,8 +58,8 @@ absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& 
   }
   if (best == nullptr) {
     // The cache may fill up to twice what jobs have lately needed at once, so that a few kinds of
-    // job can take turns, but never past the capacity.
-    const int64_t limit = std::min(capacity(), 2 * recent_peak_) - fresh;
+    // job can take turns.
+    const int64_t limit = 2 * recent_peak_ - fresh;
     ReleaseIf([&](const Entry& entry) { return held_ > limit && !entry.for_small_blocks; });
     ASSIGN_OR_RETURN(best, AddSlab(fresh, request.session));
   }
@@ -69,6 +68,7 @@ absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& 
 }
 
 absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session) {
+  ReleaseIf([&](const Entry&) { return held_ + bytes > capacity(); });
   ASSIGN_OR_RETURN(std::shared_ptr<Slab> slab,
                    options_.on_host ? Slab::OnHost(bytes, session) : Slab::OnDevice(bytes));
   held_ += bytes;

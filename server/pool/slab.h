@@ -37,7 +37,7 @@ class Slab {
   bool lost = false;
   // Otherwise it goes as soon as it is empty.
   bool worth_caching = true;
-  // Its client left without releasing it and may still be reading, so the pages stay its own.
+  // Its client never released it and may still be reading, so the pages stay its own.
   bool left_to_client = false;
 };
 

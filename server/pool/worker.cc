@@ -2,9 +2,27 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <set>
+
 #include "common/status_macros.h"
 
 namespace gpuyard::server {
+namespace {
+
+// What a compiled stage takes in a worker, in units of a plain step.
+int64_t WeightOf(const std::vector<Step>& steps) {
+  constexpr int64_t kStageWeight = 16;
+  constexpr int64_t kProductWeight = 512;  // oneDNN generates code for each shape.
+  std::set<std::array<int64_t, 4>> products;
+  for (const Step& step : steps) {
+    if (const auto* product = std::get_if<MatMulKernel>(&step.kernel)) {
+      products.insert({product->m, product->n, product->k, product->batch.back()});
+    }
+  }
+  return kStageWeight + std::ssize(steps) + kProductWeight * std::ssize(products);
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(
     const WorkerLauncher& launcher, const DeviceInfo& device,
@@ -20,8 +38,6 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(
 }
 
 void Worker::Run(Lane lane, StageOrder order) {
-  // What a stage weighs in the worker besides its steps.
-  constexpr int64_t kStageWeight = 16;
   LaneState& state = lanes_[static_cast<size_t>(lane)];
   RunStage run{.job = order.job, .nonce = order.nonce, .key = order.key};
   run.bindings.reserve(order.blocks.size());
@@ -34,7 +50,7 @@ void Worker::Run(Lane lane, StageOrder order) {
   }
   if (order.key == 0 || state.stages.Find(order.key) == nullptr) {
     if (order.key != 0) {
-      state.stages.Insert(order.key, true, kStageWeight + std::ssize(*order.steps),
+      state.stages.Insert(order.key, true, WeightOf(*order.steps),
                           [&](uint64_t evicted) { link_->Send(lane, ForgetStage{evicted}, -1); });
     }
     run.steps = std::move(order.steps);

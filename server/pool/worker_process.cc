@@ -43,20 +43,26 @@ ProcessSpec SpecFor(const DeviceInfo& device, const WorkerProgram& program) {
                       {"OMP_PLACES", bind ? std::optional(places) : std::nullopt},
                       {"OMP_PROC_BIND", bind ? "close" : "false"},
                       {"KMP_AFFINITY", std::nullopt},
+                      {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256"},
                       {"GOMP_CPU_AFFINITY", std::nullopt},
                       // Idle threads spin for a millisecond, then leave the cores to others.
                       {"KMP_BLOCKTIME", "1"}};
   return spec;
 }
 
-void ConfineThisThread(const CoreSet& cores) {
-  if (cores.cores.empty()) return;
-  std::vector<cpu_set_t> mask(16);
-  const size_t mask_bytes = mask.size() * sizeof(cpu_set_t);
+// A child inherits the affinity of the thread that spawns it.
+absl::StatusOr<pid_t> SpawnOn(const CoreSet& cores, const ProcessSpec& spec) {
+  if (cores.cores.empty()) return Spawn(spec);
+  std::array<cpu_set_t, 16> before{};
+  std::array<cpu_set_t, 16> mask{};
   for (const std::vector<int>& cpus : cores.cores) {
-    for (const int cpu : cpus) CPU_SET_S(cpu, mask_bytes, mask.data());
+    for (const int cpu : cpus) CPU_SET_S(cpu, sizeof(mask), mask.data());
   }
-  sched_setaffinity(0, mask_bytes, mask.data());
+  sched_getaffinity(0, sizeof(before), before.data());
+  sched_setaffinity(0, sizeof(mask), mask.data());
+  absl::StatusOr<pid_t> pid = Spawn(spec);
+  sched_setaffinity(0, sizeof(before), before.data());
+  return pid;
 }
 
 class WorkerProcess final : public WorkerLink {
@@ -82,8 +88,7 @@ class WorkerProcess final : public WorkerLink {
     std::promise<absl::StatusOr<pid_t>> spawned;
     std::future<absl::StatusOr<pid_t>> result = spawned.get_future();
     std::thread([this, &spec, &device, spawned = std::move(spawned)]() mutable {
-      ConfineThisThread(device.cores);
-      const absl::StatusOr<pid_t> pid = Spawn(spec);
+      const absl::StatusOr<pid_t> pid = SpawnOn(device.cores, spec);
       spawned.set_value(pid);
       if (pid.ok()) AwaitExit(*pid);
     }).detach();

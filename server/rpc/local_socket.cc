@@ -98,8 +98,7 @@ void LocalSocket::Close(Client& client) {
   }
   Session& session = *client.session;
   session.open = false;
-  for (const auto& [id, block] : session.segments) block->slab->left_to_client = true;
-  session.segments.clear();
+  while (!session.segments.empty()) session.Abandon(session.segments.begin()->first);
   const uint64_t id = session.id;
   host_memory_.ReleaseSession(id);
   clients_.erase(id);
@@ -144,9 +143,15 @@ absl::StatusOr<BlockRef> LocalSocket::Allocate(Session& session, uint64_t bytes)
   if (session.segments.size() >= kMaxSegments) {
     return absl::ResourceExhaustedError(absl::StrCat("the limit is ", kMaxSegments, " segments"));
   }
-  // A segment is taken before its job has reserved anything, and unlike a streamed input it cannot
-  // be reused within the job. So half the memory is left for jobs, and clients stream instead.
-  const int64_t room = std::max<int64_t>(0, host_memory_.available() - host_memory_.capacity() / 2);
+  // A segment is taken before its job has reserved anything, so waiting jobs could hold each
+  // other's memory. All sessions together therefore get only a share of it, and past that clients
+  // stream.
+  int64_t room = host_memory_.capacity() / 8;
+  for (const auto& [id, client] : clients_) {
+    for (const auto& [slab, block] : client.session->segments) room -= block->bytes;
+  }
+  room =
+      std::clamp<int64_t>(room, 0, host_memory_.available()) / kBufferAlignment * kBufferAlignment;
   if (bytes == 0 || bytes > static_cast<uint64_t>(room)) {
     return absl::ResourceExhaustedError(absl::StrCat("there is room for ", BytesText(room)));
   }

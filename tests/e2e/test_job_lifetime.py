@@ -78,6 +78,16 @@ def test_a_job_waits_for_memory_and_says_so(start):
         assert (waiter.result()["y"] == 2).all()
 
 
+def test_jobs_that_each_fit_all_run_when_sent_together(start):
+    pool = start("--host-memory", "256MiB")
+    x = np.ones(5 << 20, np.float32)
+    wide = gy.input("x") + np.zeros((9, 1), np.float32)
+    step = pool.prepare({"y": wide[8, :1]}, device="cpu")
+    assert [job.result()["y"][0] for job in [step.run_future({"x": x}) for _ in range(8)]] == [
+        1
+    ] * 8
+
+
 def test_a_killed_worker_fails_its_job_and_is_replaced(start):
     pool = start("--emulate-gpus", 2)
     future = pool.run_future(endless())

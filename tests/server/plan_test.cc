@@ -110,6 +110,25 @@ TEST(Plan, SizesThatAddUpPast64BitsAreRefused) {
   EXPECT_TRUE(absl::IsResourceExhausted(PlanOn(MachineWith(0), graph.Build(outputs)).status()));
 }
 
+TEST(Plan, ManyLargeOutputsInSegmentsCannotOverflow) {
+  TestGraph graph;
+  std::vector<std::string> outputs(128);
+  for (std::string& output : outputs) output = graph.Input({DType::kUInt8, {int64_t{1} << 56}});
+  const auto program = graph.Build(outputs);
+  PlanOptions options = PlainOptions(*program);
+  std::ranges::fill(options.deliveries, PlanOptions::Delivery::kShared);
+  EXPECT_TRUE(absl::IsResourceExhausted(MakePlan(program, options, MachineWith(0), {}).status()));
+}
+
+TEST(Plan, PlacesThatDownloadsHoldDoNotStopTheReuseOfOthers) {
+  TestGraph graph;
+  std::vector<std::string> chain = {graph.Input(Matrix(1024))};
+  for (int i = 0; i < 1000; ++i)
+    chain.push_back(graph.Add("MatMul", {chain[0], chain.back()}, "/gpu:0"));
+  chain.erase(chain.begin() + 41, chain.end() - 1);
+  EXPECT_EQ(Must(PlanOn(MachineWith(1), graph.Build(chain))).memory[1].bytes, 43 * (4 << 20));
+}
+
 // Runs a plan's stages in a random order of those that its waits allow, with a number standing for
 // each tensor. A place that is reused too soon then holds the wrong number under some order.
 class SymbolicRun {

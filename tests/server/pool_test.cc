@@ -61,6 +61,14 @@ TEST_F(LedgerTest, ASlabIsReusedOnlyWithinItsSession) {
   EXPECT_EQ(Allocate(kBufferAlignment, 1)->slab->bytes, kBufferAlignment);
 }
 
+TEST_F(LedgerTest, TheCacheMakesWayForSlabsOfTheOtherKind) {
+  for (const int64_t bytes : {kMiB / 2, 60 * kMiB, kMiB / 2}) {
+    std::vector<BlockRef> held(60 * kMiB / bytes);
+    for (BlockRef& block : held) block = Allocate(bytes);
+    EXPECT_LE(ledger_.live() + ledger_.cached(), ledger_.capacity());
+  }
+}
+
 TEST_F(LedgerTest, AClientCannotShrinkASegment) {
   EXPECT_NE(ftruncate(Allocate(kMiB, 1)->slab->fd.get(), 0), 0);
 }

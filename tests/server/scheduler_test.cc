@@ -200,6 +200,41 @@ TEST_F(SchedulerTest, AJobThatResidentsLeaveNoRoomForFailsInsteadOfWaiting) {
   EXPECT_EQ(ErrorField(*job->status, "available_bytes"), absl::StrCat(40 * kMiB));
 }
 
+TEST_F(SchedulerTest, UnpinnedWorkGoesWhereResidentsLeaveRoom) {
+  for (int gpu = 0; gpu < 4; ++gpu) {
+    const auto job = Submit(Kept(Fill(60, "gpu")));
+    AnswerAll();
+    EXPECT_EQ(job->device, gpu);
+  }
+  EXPECT_EQ(ErrorReason(*Submit(Fill(60, "gpu"))->status), "OUT_OF_MEMORY");
+}
+
+TEST_F(SchedulerTest, LargeGraphsThatArriveTogetherAlsoSpread) {
+  TestGraph graph;
+  const std::string start = graph.Add("RandomUniform", {}, "", {{"shape", List({512, 512})}});
+  std::string power = start;
+  for (int i = 0; i < 600; ++i) power = graph.Add("MatMul", {start, power});
+  const JobRequest request{.caller = {"owner"}, .graph = graph.Check({power})};
+  for (uint64_t id = 1; id <= 16; ++id) scheduler_.Submit(id, request, std::make_shared<Outcome>());
+  executor_.Advance();
+  EXPECT_EQ(scheduler_.dispatcher().job_counts(), (std::vector{4, 4, 4, 4, 0}));
+}
+
+TEST_F(SchedulerTest, AnOutputThatNoClientCollectsHoldsUpNoOne) {
+  JobRequest request = Fill(3000, "/cpu:0");
+  request.caller.session = std::make_shared<Session>(1, "owner");
+  request.accept_shared_memory = true;
+  Submit(request);
+  AnswerAll();
+  executor_.Advance(minutes(1));
+  ASSERT_EQ(request.caller.session->segments.size(), 1U);
+  const auto large = Submit(Fill(3000, "/cpu:0"));
+  EXPECT_TRUE(Submit(Fill(1, "/cpu:0"))->admitted);
+  EXPECT_FALSE(large->admitted);
+  executor_.Advance(std::chrono::seconds(1));
+  EXPECT_TRUE(large->admitted);
+}
+
 TEST_F(SchedulerTest, ResidentsExpireTenMinutesAfterTheirLastRenewalWasDue) {
   const auto unnamed = Submit(Kept(Fill(1, "/gpu:0")));
   const auto named = Submit(Kept(Fill(2, "/gpu:0"), {0, "weights", minutes(60)}));

@@ -1,17 +1,16 @@
 // What a device can be asked to compute. The server works out all sizes and strides, so back ends
 // hold no shape rules. Strides count elements, buffers are dense and 256-byte aligned, and no
-// kernel has an empty output.
+// kernel has an empty output. Counts may pass 2^31. No multiply-add is fused, outside of products.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <variant>
 #include <vector>
 
-#include "gpuyard/shape.h"
+#include "server/protocol/map_kernel.h"
 
 namespace gpuyard::server {
-
-using Strides = std::vector<int64_t>;
 
 inline constexpr int64_t kBufferAlignment = 256;
 
@@ -19,57 +18,118 @@ constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
-enum class ElementOp : uint8_t { kAdd, kSub, kMul, kDiv, kNeg };
+constexpr bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+constexpr bool IsFloating(DType dtype) {
+  return dtype == DType::kFloat32 || dtype == DType::kFloat64 || IsHalf(dtype);
+}
 
-// Operands are registers: first the kernel's inputs, then each instruction's result. A unary op
-// repeats its operand.
-struct Instruction {
-  ElementOp op = ElementOp::kAdd;
-  int32_t a = 0;
-  int32_t b = 0;
+// A mistake in a job's data. The kernel that meets it stays within its buffers.
+struct DataFault {
+  enum class Kind : uint8_t { kDivisionByZero, kIndexOutOfRange };
+
+  Kind kind = Kind::kDivisionByZero;
+  int32_t node = 0;
 };
 
-// Stores the last instruction's result for each element. The output may be a dense input.
-struct ElementwiseKernel {
-  // Keeps a GPU kernel's parameters under 4 KiB.
-  static constexpr size_t kMaxInputs = 16;
-
-  DType dtype = DType::kFloat32;
-  Shape shape;                   // At least one dimension.
-  std::vector<Strides> strides;  // For each input; 0 where it is broadcast.
-  std::vector<Instruction> program;
+// Element (i, j) of a matrix is at i * leading + j, or at j * leading + i if it is transposed.
+// `leading` is at least the length of what is contiguous.
+struct MatrixView {
+  int64_t offset = 0;
+  bool transposed = false;
+  int64_t leading = 0;
+  Strides batch_strides;  // None is negative.
 };
 
-// For each index of `batch`: C(m, n) = A(m, k) B(k, n), row-major. `k` may be 0.
+// For each index of `batch`: C(m, n) = alpha A(m, k) B(k, n) + bias(n), with C dense. The dtype is
+// floating, and half types accumulate in float32. `k` is at least 1.
 struct MatMulKernel {
   DType dtype = DType::kFloat32;
   int64_t m = 0;
   int64_t n = 0;
   int64_t k = 0;
   Shape batch;  // At least one dimension.
-  Strides a_strides;
-  Strides b_strides;
+  MatrixView a;
+  MatrixView b;
+  double alpha = 1;
+  bool has_bias = false;  // The third input.
+  bool allow_tf32 = false;
 };
 
-// Philox4x32-10. Block i, with the counter (i, 0), gives four float32s (the top 24 bits of each
-// word) or two float64s (the top 53 bits of each pair, high word first). Each fraction u becomes
-// min(low + scale * u, highest), with no fused multiply-add.
-struct RandomUniformKernel {
+// How a window slides along one axis. Tap t of output o is at o * stride + t * dilation - pad_begin
+// of the input. In a pool, the last window may reach past the padding.
+struct WindowAxis {
+  int64_t input = 1;
+  int64_t output = 1;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_begin = 0;
+  int64_t pad_end = 0;
+};
+
+// Depth, height and width. With fewer dimensions the first ones keep their defaults.
+using Window = std::array<WindowAxis, 3>;
+
+// x[batch, in_channels, input...], w[out_channels, in_channels / groups, taps...] and perhaps
+// bias[out_channels] give y[batch, out_channels, output...]. Dtypes as for products. No size is 0.
+struct ConvKernel {
   DType dtype = DType::kFloat32;
+  int64_t batch = 0;
+  int64_t in_channels = 0;
+  int64_t out_channels = 0;
+  int64_t groups = 1;
+  Window window;
+  bool has_bias = false;
+  bool allow_tf32 = false;
+};
+
+// x[planes, input...] gives y[planes, output...]. A window with no tap inside the input gives the
+// dtype's lowest value (-infinity if it has one), the index -1, or 0 / its count.
+struct PoolKernel {
+  enum class Op : uint8_t {
+    kMax,       // Floating and 8-bit dtypes. NaN if the window has one.
+    kMaxIndex,  // As int64: the position in all of x of the window's first maximum.
+    kAverage,   // Floating dtypes. It counts the taps inside the input,
+    kAverageWithPadding,  // and this one those in the padding too.
+  };
+
+  Op op = Op::kMax;
+  DType dtype = DType::kFloat32;
+  int64_t planes = 0;
+  Window window;
+  bool column_major = false;  // For kMaxIndex: within a plane, the first axis counts fastest.
+};
+
+// data[outer, length, row] and indices[count] give [outer, count, row]. A negative index counts
+// from the end. One out of range is a kIndexOutOfRange, and reads nothing. `length` may be 0.
+struct GatherKernel {
+  DType index_dtype = DType::kInt64;  // Or int32.
+  int64_t outer = 0;
+  int64_t length = 0;
+  int64_t count = 0;
+  int64_t row_bytes = 0;
+  int32_t node = 0;
+};
+
+// Each of the output's `outer` rows is that row of each input in turn. No input is empty, and there
+// may be any number.
+struct ConcatKernel {
+  int64_t outer = 0;
+  std::vector<int64_t> row_bytes;
+};
+
+// Philox4x32-10. Block i, with the counter (low word of i, high word of i, the launch's iteration,
+// stream), gives four float32s (the top 24 bits of each word) or two float64s (the top 53 bits of
+// each pair, high word first). Each fraction u becomes min(low + scale * u, highest).
+struct RandomUniformKernel {
+  DType dtype = DType::kFloat32;  // Or float64.
   int64_t count = 0;
   double low = 0;
   double scale = 1;
   double highest = 1;
   uint64_t seed = 0;
   bool add_nonce = false;  // The key is seed + the job's nonce.
-};
-
-// Gathers elements into a dense output.
-struct StridedCopyKernel {
-  int64_t element_bytes = 0;
-  int64_t offset = 0;
-  Shape shape;  // At least one dimension.
-  Strides strides;
+  uint32_t stream = 0;
 };
 
 struct CopyKernel {
@@ -84,7 +144,7 @@ struct DiscardKernel {
   int64_t bytes = 0;
 };
 
-using Kernel = std::variant<CopyKernel, DiscardKernel, ElementwiseKernel, MatMulKernel,
-                            RandomUniformKernel, StridedCopyKernel>;
+using Kernel = std::variant<CopyKernel, DiscardKernel, MapKernel, MatMulKernel, ConvKernel,
+                            PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel>;
 
 }  // namespace gpuyard::server

@@ -43,6 +43,7 @@ struct Binding {
 struct RunStage {
   uint64_t job = 0;
   uint64_t nonce = 0;
+  uint32_t iteration = 0;
   // The lane keeps the compiled steps under this key, unless it is 0.
   uint64_t key = 0;
   // Null if the lane already has them.
@@ -77,6 +78,7 @@ struct StageDone {
   enum class Outcome : uint8_t {
     kOk,
     kOutOfMemory,
+    kBadData,
     kFailed,
     kFatal,  // Only a new process can use the device again.
   };
@@ -84,6 +86,7 @@ struct StageDone {
   Outcome outcome = Outcome::kOk;
   std::string message;
   int32_t step = 0;  // The one at fault, as far as is known.
+  DataFault fault;   // For kBadData.
 };
 
 struct ProbedGpu {

@@ -2,6 +2,8 @@
 
 #include <cereal/archives/binary.hpp>
 #include <cereal/archives/json.hpp>
+#include <cereal/types/array.hpp>
+#include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/variant.hpp>
 #include <cereal/types/vector.hpp>
@@ -18,12 +20,22 @@ namespace gpuyard::server {
   }
 #define GPUYARD_NAMED(field) cereal::make_nvp(#field, it.field)
 
-GPUYARD_FIELDS(Instruction, it.op, it.a, it.b)
-GPUYARD_FIELDS(ElementwiseKernel, it.dtype, it.shape, it.strides, it.program)
-GPUYARD_FIELDS(MatMulKernel, it.dtype, it.m, it.n, it.k, it.batch, it.a_strides, it.b_strides)
+GPUYARD_FIELDS(Instruction, it.op, it.dtype, it.a, it.b, it.c, it.node, it.integer, it.real)
+GPUYARD_FIELDS(MapInput, it.dtype, it.buffer, it.offset, it.strides)
+GPUYARD_FIELDS(Reduction, it.op, it.length, it.inner, it.last_index)
+GPUYARD_FIELDS(MapKernel, it.shape, it.inputs, it.program, it.reduction)
+GPUYARD_FIELDS(MatrixView, it.offset, it.transposed, it.leading, it.batch_strides)
+GPUYARD_FIELDS(MatMulKernel, it.dtype, it.m, it.n, it.k, it.batch, it.a, it.b, it.alpha,
+               it.has_bias, it.allow_tf32)
+GPUYARD_FIELDS(WindowAxis, it.input, it.output, it.taps, it.stride, it.dilation, it.pad_begin,
+               it.pad_end)
+GPUYARD_FIELDS(ConvKernel, it.dtype, it.batch, it.in_channels, it.out_channels, it.groups,
+               it.window, it.has_bias, it.allow_tf32)
+GPUYARD_FIELDS(PoolKernel, it.op, it.dtype, it.planes, it.window, it.column_major)
+GPUYARD_FIELDS(GatherKernel, it.index_dtype, it.outer, it.length, it.count, it.row_bytes, it.node)
+GPUYARD_FIELDS(ConcatKernel, it.outer, it.row_bytes)
 GPUYARD_FIELDS(RandomUniformKernel, it.dtype, it.count, it.low, it.scale, it.highest, it.seed,
-               it.add_nonce)
-GPUYARD_FIELDS(StridedCopyKernel, it.element_bytes, it.offset, it.shape, it.strides)
+               it.add_nonce, it.stream)
 GPUYARD_FIELDS(CopyKernel, it.direction, it.bytes)
 GPUYARD_FIELDS(DiscardKernel, it.bytes)
 GPUYARD_FIELDS(Address, it.slot, it.offset)
@@ -33,7 +45,7 @@ GPUYARD_FIELDS(MapSlab, it.slab, it.bytes)
 GPUYARD_FIELDS(ReleaseSlab, it.slab)
 GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
-GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step)
+GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node)
 GPUYARD_FIELDS(ProbedGpu, GPUYARD_NAMED(uuid), GPUYARD_NAMED(model), GPUYARD_NAMED(pci_id),
                GPUYARD_NAMED(compute_major), GPUYARD_NAMED(compute_minor),
                GPUYARD_NAMED(multiprocessors), GPUYARD_NAMED(memory_bytes),
@@ -43,14 +55,14 @@ GPUYARD_FIELDS(ProbeReport, GPUYARD_NAMED(gpus), GPUYARD_NAMED(cuda_error),
 
 template <class Archive>
 void save(Archive& archive, const RunStage& it) {
-  archive(it.job, it.nonce, it.key, it.bindings, it.steps != nullptr);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.steps != nullptr);
   if (it.steps != nullptr) archive(*it.steps);
 }
 
 template <class Archive>
 void load(Archive& archive, RunStage& it) {
   bool has_steps = false;
-  archive(it.job, it.nonce, it.key, it.bindings, has_steps);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, has_steps);
   if (!has_steps) return;
   auto steps = std::make_shared<std::vector<Step>>();
   archive(*steps);

@@ -1,4 +1,4 @@
-// What a kind of device must provide. tests/server/conformance_test.cc holds every back end to it.
+// What a kind of device must provide. tests/conformance/ holds every back end to it.
 //
 // Errors: RESOURCE_EXHAUSTED when memory runs out, and ABORTED when only a new process can use the
 // device again. Any other leaves the back end usable.
@@ -8,6 +8,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "server/protocol/messages.h"
@@ -20,6 +21,7 @@ struct Launch {
   std::span<std::byte* const> inputs;
   std::byte* output = nullptr;
   uint64_t nonce = 0;
+  uint32_t iteration = 0;  // Of a job that repeats, from 0.
 };
 
 // Queues the work behind the lane's earlier work, and may return before it is done. It is used on
@@ -43,6 +45,10 @@ class Backend {
 
   // Returns once all the lane's work is done, and its downloads are in host memory.
   virtual absl::Status Wait(Lane lane) = 0;
+
+  // After waiting for the compute lane: a fault from the earliest kernel that has met one since the
+  // last call, if any has. Such kernels launch without an error, and leave their output undefined.
+  virtual std::optional<DataFault> TakeDataFault() = 0;
 };
 
 }  // namespace gpuyard::server

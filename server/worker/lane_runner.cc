@@ -62,6 +62,12 @@ class LaneRunner {
     }
     done.outcome = OutcomeOf(status);
     done.message = status.message();
+    const std::optional<DataFault> fault =
+        lane_ == Lane::kCompute ? backend_.TakeDataFault() : std::nullopt;
+    if (fault.has_value() && status.ok()) {
+      done.outcome = StageDone::Outcome::kBadData;
+      done.fault = *fault;
+    }
     return done;
   }
 
@@ -80,7 +86,7 @@ class LaneRunner {
       inputs_.clear();
       for (const Address& input : step.inputs) inputs_.push_back(slots_[input.slot] + input.offset);
       std::byte* const output = slots_[step.output.slot] + step.output.offset;
-      RETURN_IF_ERROR(stage.kernels[i]({lane_, inputs_, output, run.nonce}));
+      RETURN_IF_ERROR(stage.kernels[i]({lane_, inputs_, output, run.nonce, run.iteration}));
     }
     return absl::OkStatus();
   }

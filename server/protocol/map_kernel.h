@@ -1,0 +1,125 @@
+// The kernel that most ops become: a small program run on each element, and then perhaps a
+// reduction, in one pass. It also does all strided copies. kernel.h has the rules for all kernels.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "gpuyard/shape.h"
+
+namespace gpuyard::server {
+
+using Strides = std::vector<int64_t>;
+
+// Operands have the instruction's dtype, except where noted. Half types are computed in float32,
+// and 8-bit types and bool in int32; each result is then rounded (to nearest even) or wrapped to
+// its dtype, so that fusing changes no value. Integers wrap. Subnormal numbers are kept.
+enum class ElementOp : uint8_t {
+  kConstant,  // No operands: `integer`, or `real` for a floating dtype, which holds it exactly.
+  // From any dtype. Float to integer truncates, saturates at the limits of int32 (of int64 for
+  // int64) and then wraps; NaN gives 0. To a half type it goes through float32. To bool it is != 0.
+  kCast,
+  kWhere,  // a is bool.
+
+  // Any dtype. Min and Max give NaN if either operand is NaN.
+  kMin,
+  kMax,
+  // Any dtype, to bool.
+  kEqual,
+  kLess,
+  kLessEqual,
+
+  // Any dtype but bool. For integers the last four can fail with kDivisionByZero.
+  kNeg,
+  kAbs,
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,   // Integers truncate. The least one divided by -1 is itself.
+  kFMod,  // Has the sign of a, like C's.
+  kMod,   // Has the sign of b, like Python's. Integers only.
+  kPow,   // For integers, a negative power is 1 / a^-b, truncated.
+
+  // Floating dtypes. The first four are exact; the rest are within 4 units in the last place over
+  // their whole range, and treat NaN, infinities and zeros as C does.
+  kSqrt,
+  kFloor,
+  kCeil,
+  kRound,  // Halves go to even.
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSin,
+  kCos,
+  kTanh,
+  kErf,
+};
+
+// Operands are registers: first the kernel's inputs, then each instruction's result. Those that an
+// op does not take are -1.
+struct Instruction {
+  ElementOp op = ElementOp::kConstant;
+  DType dtype = DType::kFloat32;  // Of its result.
+  int32_t a = -1;
+  int32_t b = -1;
+  int32_t c = -1;
+  int32_t node = 0;  // To name in a DataFault.
+  int64_t integer = 0;
+  double real = 0;
+};
+
+// For the element with coordinates x, the one at position offset + x . strides of a buffer. A bool
+// is true if its byte is not 0.
+struct MapInput {
+  DType dtype = DType::kFloat32;
+  // Among the step's inputs. With -1 there is no buffer, and the value is the position, as int64.
+  int32_t buffer = -1;
+  int64_t offset = 0;
+  Strides strides;  // 0 where it is broadcast. They may be negative.
+};
+
+// The program's results, in row-major order, are seen as [outer, length, inner], and the middle
+// dimension is reduced. Results do not depend on timing, though they may on the device.
+struct Reduction {
+  enum class Op : uint8_t {
+    kSum,   // Float32 and half types: as accurate as pairwise summation in float32, on any axis.
+    kMean,  // Floating dtypes only. The sum is divided before it is rounded to the output's dtype.
+    kProduct,
+    kMin,  // These two give NaN if there is one.
+    kMax,
+    kArgMin,  // For these two a NaN beats every number.
+    kArgMax,
+  };
+
+  Op op = Op::kSum;
+  int64_t length = 1;       // At least 1.
+  int64_t inner = 1;
+  bool last_index = false;  // Which of equal elements kArgMin and kArgMax choose.
+};
+
+// Each element's result is the last register. With no program that is the one input, whose bits
+// are copied as they are. Without a reduction, the output may be the buffer of an input that is
+// dense, at offset 0 and of the same element size.
+struct MapKernel {
+  // These keep a GPU kernel's parameters under 4 KiB.
+  static constexpr size_t kMaxInputs = 16;
+  static constexpr size_t kMaxInstructions = 128;
+
+  Shape shape;  // At least one dimension.
+  std::vector<MapInput> inputs;
+  std::vector<Instruction> program;
+  std::optional<Reduction> reduction;
+
+  DType RegisterDType(size_t index) const {
+    return index < inputs.size() ? inputs[index].dtype : program[index - inputs.size()].dtype;
+  }
+  DType ResultDType() const { return RegisterDType(inputs.size() + program.size() - 1); }
+  DType OutputDType() const {
+    const bool index = reduction.has_value() && reduction->op >= Reduction::Op::kArgMin;
+    return index ? DType::kInt64 : ResultDType();
+  }
+};
+
+}  // namespace gpuyard::server

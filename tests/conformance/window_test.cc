@@ -1,0 +1,179 @@
+// ConvKernel and PoolKernel.
+
+#include <cmath>
+
+#include "tests/conformance/fixture.h"
+
+namespace gpuyard::server {
+namespace {
+
+// Works out each axis's output, rounding up if the last window may overhang.
+Window WindowOf(const std::vector<WindowAxis>& axes, bool overhang = false) {
+  Window window;
+  std::ranges::copy(axes, window.end() - std::ssize(axes));
+  for (WindowAxis& axis : window) {
+    const int64_t room =
+        axis.input + axis.pad_begin + axis.pad_end - (axis.taps - 1) * axis.dilation - 1;
+    axis.output = (room + (overhang ? axis.stride - 1 : 0)) / axis.stride + 1;
+  }
+  return window;
+}
+
+int64_t Volume(const Window& window, int64_t WindowAxis::* size) {
+  return window[0].*size * window[1].*size * window[2].*size;
+}
+
+struct Tap {
+  bool inside = true;
+  bool inside_padding = true;
+  int64_t row_major = 0;
+  int64_t column_major = 0;
+};
+
+// Both indices are row-major.
+Tap TapOf(const Window& window, int64_t output, int64_t tap) {
+  Tap result;
+  int64_t stride = 1;
+  for (int i = 2; i >= 0; --i) {
+    const WindowAxis& axis = window[i];
+    const int64_t x =
+        output % axis.output * axis.stride + tap % axis.taps * axis.dilation - axis.pad_begin;
+    result.inside &= x >= 0 && x < axis.input;
+    result.inside_padding &= x < axis.input + axis.pad_end;
+    result.row_major += x * stride;
+    result.column_major = result.column_major * axis.input + x;
+    stride *= axis.input;
+    output /= axis.output;
+    tap /= axis.taps;
+  }
+  return result;
+}
+
+Numbers Convolve(const ConvKernel& kernel, const std::vector<Array>& inputs) {
+  const Numbers x = inputs[0].Values();
+  const Numbers w = inputs[1].Values();
+  const int64_t plane = Volume(kernel.window, &WindowAxis::input);
+  const int64_t outputs = Volume(kernel.window, &WindowAxis::output);
+  const int64_t taps = Volume(kernel.window, &WindowAxis::taps);
+  const int64_t channels = kernel.in_channels / kernel.groups;
+  Numbers y(kernel.batch * kernel.out_channels * outputs);
+  for (int64_t i = 0; i < std::ssize(y); ++i) {
+    const int64_t filter = i / outputs % kernel.out_channels;
+    const int64_t first = i / outputs / kernel.out_channels * kernel.in_channels +
+                          filter / (kernel.out_channels / kernel.groups) * channels;
+    y[i] = kernel.has_bias ? inputs[2][filter] : 0;
+    for (int64_t t = 0; t < taps; ++t) {
+      const Tap tap = TapOf(kernel.window, i % outputs, t);
+      for (int64_t c = 0; c < channels && tap.inside; ++c) {
+        y[i] += x[(first + c) * plane + tap.row_major] * w[(filter * channels + c) * taps + t];
+      }
+    }
+  }
+  return y;
+}
+
+TEST_P(Conformance, Convolutions) {
+  // An axis is {input, 0, taps, stride, dilation, pad_begin, pad_end}.
+  std::vector<ConvKernel> cases = {
+      {{}, 1, 1, 1, 1, WindowOf({{1}})},
+      {{}, 2, 3, 4, 1, WindowOf({{20, 0, 3, 2, 2, 3, 0}}), true},
+      {{}, 2, 3, 17, 1, WindowOf({{9, 0, 3, 1, 1, 1, 1}, {11, 0, 3, 1, 1, 1, 1}})},
+      {{}, 1, 18, 20, 1, WindowOf({{7, 0, 2, 2, 1, 0, 1}, {8, 0, 3, 1, 2, 2, 1}}), true},
+      {{}, 3, 6, 4, 2, WindowOf({{6, 0, 3, 1, 1, 0, 2}, {7, 0, 2, 3}}), true},
+      {{}, 2, 5, 5, 5, WindowOf({{8, 0, 3, 1, 1, 1, 1}, {8, 0, 3, 2, 1, 1, 1}}), true},
+      {{}, 1, 3, 6, 3, WindowOf({{5, 0, 2}, {6, 0, 2}})},
+      {{}, 2, 16, 8, 1, WindowOf({{5}, {6}}), true},
+      {{}, 1, 4, 3, 1, WindowOf({{5, 0, 1, 2}, {6, 0, 1, 2}})},
+      {{}, 1, 2, 3, 1, WindowOf({{3, 0, 2, 1, 1, 4, 3}, {2, 0, 1, 1, 1, 2, 2}}), true},
+      {{}, 1, 2, 2, 1, WindowOf({{70, 0, 2}, {61, 0, 2}}), true},
+      {{}, 2, 4, 6, 2, WindowOf({{4, 0, 2, 1, 2, 1, 0}, {5, 0, 3, 2, 1, 1, 1}, {6, 0, 2}}), true}};
+  for (const DType dtype : kFloats) {
+    for (size_t i = 0; i < cases.size(); ++i) {
+      ConvKernel& kernel = cases[i];
+      kernel.dtype = dtype;
+      const int64_t terms =
+          kernel.in_channels / kernel.groups * Volume(kernel.window, &WindowAxis::taps);
+      const int64_t plane = Volume(kernel.window, &WindowAxis::input);
+      std::vector inputs = {RandomArray(dtype, kernel.batch * kernel.in_channels * plane, 1),
+                            RandomArray(dtype, kernel.out_channels * terms, 2)};
+      if (kernel.has_bias) inputs.push_back(RandomArray(dtype, kernel.out_channels, 3));
+      const Numbers expected = Convolve(kernel, inputs);
+      const Number epsilon = Epsilon(IsHalf(dtype) ? DType::kFloat32 : dtype);
+      EXPECT_TRUE(Matches(Run(kernel, inputs, dtype, std::ssize(expected)), expected,
+                          {1, 8 * (terms + 1) * epsilon}))
+          << "case " << i;
+    }
+  }
+}
+
+Number PoolOne(const PoolKernel& kernel, const Numbers& x, int64_t index) {
+  const int64_t outputs = Volume(kernel.window, &WindowAxis::output);
+  const int64_t first = index / outputs * Volume(kernel.window, &WindowAxis::input);
+  Number best = IsFloating(kernel.dtype) ? -INFINITY : kernel.dtype == DType::kInt8 ? -128 : 0;
+  int64_t best_position = -1;
+  Number sum = 0;
+  int64_t count = 0;
+  for (int64_t t = 0; t < Volume(kernel.window, &WindowAxis::taps); ++t) {
+    const Tap tap = TapOf(kernel.window, index % outputs, t);
+    count += kernel.op == PoolKernel::Op::kAverage ? tap.inside : tap.inside_padding;
+    if (!tap.inside) continue;
+    const Number value = x[first + tap.row_major];
+    sum += value;
+    if (best_position < 0 || value > best || (std::isnan(value) && !std::isnan(best))) {
+      best = value;
+      best_position = first + (kernel.column_major ? tap.column_major : tap.row_major);
+    }
+  }
+  if (kernel.op == PoolKernel::Op::kMax) return best;
+  return kernel.op == PoolKernel::Op::kMaxIndex ? best_position : sum / count;
+}
+
+TEST_P(Conformance, Pools) {
+  using enum PoolKernel::Op;
+  const std::vector<Window> windows = {
+      WindowOf({{1}}),
+      WindowOf({{33, 0, 3, 2, 1, 1, 0}}),
+      WindowOf({{8, 0, 2, 2}, {70, 0, 2, 2}}),
+      WindowOf({{9, 0, 3, 1, 1, 1, 1}, {41, 0, 3, 1, 1, 1, 1}}),
+      WindowOf({{8, 0, 3, 2, 1, 1, 1}, {9, 0, 2, 3, 2, 0, 1}}, /*overhang=*/true),
+      WindowOf({{3, 0, 2, 1, 1, 3, 2}, {2, 0, 2, 1, 4, 2, 2}}),
+      WindowOf({{7, 0, 7}, {6, 0, 6}}),
+      WindowOf({{4, 0, 2, 1, 2, 1, 0}, {5, 0, 3, 2, 1, 1, 1}, {6, 0, 2, 3}}, /*overhang=*/true)};
+  const std::vector<PoolKernel> kernels = {
+      {kMax, DType::kFloat32},
+      {kMax, DType::kFloat64},
+      {kMax, DType::kBFloat16},
+      {kMax, DType::kInt8},
+      {kMax, DType::kUInt8},
+      {kMaxIndex, DType::kFloat32},
+      {kMaxIndex, DType::kUInt8},
+      {.op = kMaxIndex, .dtype = DType::kFloat16, .column_major = true},
+      {kAverage, DType::kFloat32},
+      {kAverage, DType::kFloat16},
+      {kAverageWithPadding, DType::kFloat32},
+      {kAverageWithPadding, DType::kFloat64}};
+  for (PoolKernel kernel : kernels) {
+    for (size_t i = 0; i < windows.size(); ++i) {
+      kernel.planes = 3;
+      kernel.window = windows[i];
+      const int64_t plane = Volume(kernel.window, &WindowAxis::input);
+      // Whole numbers, so that maxima have ties and sums are exact.
+      Numbers x =
+          RandomArray(IsFloating(kernel.dtype) ? DType::kInt8 : kernel.dtype, 3 * plane, i, -9, 9)
+              .Values();
+      if (IsFloating(kernel.dtype)) {
+        x[plane / 2] = x[plane / 3] = NAN;
+        std::fill_n(&x[plane], plane / 2, -INFINITY);
+      }
+      Numbers expected(3 * Volume(kernel.window, &WindowAxis::output));
+      for (size_t j = 0; j < expected.size(); ++j) expected[j] = PoolOne(kernel, x, j);
+      const DType dtype = kernel.op == kMaxIndex ? DType::kInt64 : kernel.dtype;
+      EXPECT_TRUE(Matches(Run(kernel, {{kernel.dtype, x}}, dtype, std::ssize(expected)), expected,
+                          {.ulps = kernel.op >= kAverage ? 1.5 : 0}))
+          << "op " << static_cast<int>(kernel.op) << ", window " << i;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuyard::server

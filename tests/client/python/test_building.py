@@ -30,6 +30,18 @@ def node(*shape, dtype="float32"):
         (lambda: gy.squeeze(node(1, None)), None),
         (lambda: gy.unsqueeze(node(3), [-1, 0]), (1, 3, 1)),
         (lambda: node(None, 6)[1:, None, ::-4], (None, 1, 2)),
+        (lambda: node(4, 5, 6)[:, node(None, 2, dtype="int32")], (4, None, 2, 6)),
+        (lambda: gy.reduce_sum(gy.input("x")), ()),
+        (lambda: gy.reduce_sum(node(None, 3), axis=0), (3,)),
+        (lambda: gy.reduce_sum(node(2, 3, 4), node(1, dtype="int64")), (None, None)),
+        (lambda: gy.concat([node(None, 2), node(5, 3)], 1), (5, 5)),
+        (lambda: gy.concat([gy.input("x"), node(5, 3)], 1), (5, None)),
+        (lambda: gy.expand(1, gy.shape(node(None, 3))), (None, 3)),
+        (lambda: gy.reshape(node(2, 6), gy.constant([3, -1], "int64")), (3, 4)),
+        (lambda: gy.reshape(node(2, 6), [node(dtype="int64"), 4]), (None, 4)),
+        (lambda: gy.einsum("ij,jk", gy.input("x"), node(3, 4)), (None, 4)),
+        (lambda: gy.conv(node(None, 3, 8, None), node(5, 3, 3, 3)), (None, 5, 6, None)),
+        (lambda: gy.max_pool(gy.input("x"), [2]), (None, None, None)),
     ],
 )
 def test_shapes_are_inferred(build, shape):
@@ -59,6 +71,41 @@ def test_shapes_are_inferred(build, shape):
         (lambda: node(2) * [1j], "INVALID_TENSOR", "real"),
         (lambda: node(-1, 3), "INVALID_GRAPH", "None"),
         (lambda: node(2.5), "INVALID_GRAPH", "integers"),
+        (lambda: gy.tanh(node(2, dtype="int32")), "DTYPE_MISMATCH", "Tanh: .*not int32"),
+        (lambda: node(2, dtype="int32") / 2, "DTYPE_MISMATCH", "use //"),
+        (lambda: node(2, dtype="int32") & 1, "DTYPE_MISMATCH", "And: it takes bool"),
+        (lambda: gy.where(node(2), 1, 0), "DTYPE_MISMATCH", "Where: it takes bool"),
+        (lambda: gy.reshape(node(2), node(1)), "DTYPE_MISMATCH", "int64 here, not float32"),
+        (lambda: gy.random_normal(2, "int32"), "DTYPE_MISMATCH", "not int32"),
+        (lambda: gy.constant_of_shape(2, 0.5, "int8"), "DTYPE_MISMATCH", "cannot hold 0.5"),
+        (lambda: gy.clip(node(2), [0, 1]), "SHAPE_MISMATCH", "scalar"),
+        (lambda: gy.reduce_max(node(2), 1), "SHAPE_MISMATCH", "ReduceMax: axis 1"),
+        (lambda: gy.arg_max(node(0, 2), 0), "SHAPE_MISMATCH", "empty"),
+        (lambda: gy.softmax(node()), "SHAPE_MISMATCH", "out of range"),
+        (lambda: gy.layer_normalization(node(2, 3), node(2)), "SHAPE_MISMATCH", "broadcast"),
+        (lambda: gy.batch_normalization(node(2, 3), *[node(2)] * 4), "SHAPE_MISMATCH", "channel"),
+        (lambda: gy.gemm(node(2, 3), node(3, 4), trans_b=True), "SHAPE_MISMATCH", "4 rows"),
+        (lambda: gy.einsum("ij,jk", node(2, 3), node(4, 5)), "SHAPE_MISMATCH", "3 against 4"),
+        (lambda: gy.einsum("ii", node(2, 3)), "SHAPE_MISMATCH", "diagonal"),
+        (lambda: gy.einsum("i", node(2, 3)), "SHAPE_MISMATCH", "does not fit"),
+        (lambda: gy.conv(node(1, 3, 8), node(4, 2, 3)), "SHAPE_MISMATCH", "do not fit"),
+        (lambda: gy.max_pool(node(1, 1, 2, 2), 3), "SHAPE_MISMATCH", "3 wide"),
+        (lambda: gy.average_pool(node(1, 1, 4), [2, 2]), "SHAPE_MISMATCH", "must have 1"),
+        (lambda: gy.transpose(node(2, 3), [0]), "SHAPE_MISMATCH", "order"),
+        (lambda: gy.concat([node(2, 3), node(2, 4)]), "SHAPE_MISMATCH", "cannot join"),
+        (lambda: gy.split(node(5), [2, 2]), "SHAPE_MISMATCH", "add up to 5"),
+        (lambda: gy.split(node(5), 4), "SHAPE_MISMATCH", "give their sizes"),
+        (lambda: gy.pad(node(2, 3), [1, 1]), "SHAPE_MISMATCH", "takes 4 pads"),
+        (lambda: gy.eye_like(node(2)), "SHAPE_MISMATCH", "matrix"),
+        (lambda: node(3)[[0, 3]], "INDEX_OUT_OF_RANGE", "index 3"),
+        (lambda: gy.mean(node(2)), "INVALID_GRAPH", "gy.reduce_mean"),
+        (lambda: gy.reduce_sum(node(2), 0, axis=0), "INVALID_GRAPH", "not both"),
+        (lambda: gy.einsum("i->j", node(2)), "INVALID_GRAPH", "no operand has it"),
+        (lambda: gy.concat(node(2), node(2)), "INVALID_GRAPH", "a list"),
+        (lambda: gy.split(node(4), node(None, dtype="int64")), "INVALID_GRAPH", "number of parts"),
+        (lambda: gy.pad(node(2), [1, 1], mode="mirror"), "INVALID_GRAPH", "'reflect'"),
+        (lambda: gy.max_pool(node(1, 1, 4), 2, strides=0), "INVALID_GRAPH", "at least 1"),
+        (lambda: gy.range(0, 5, 0), "INVALID_GRAPH", "steps of 0"),
         (lambda: gy.add_n([]), "INVALID_GRAPH", "at least one"),
         (lambda: gy.device(1).__enter__(), "INVALID_DEVICE", "/gpu:1"),
     ],
@@ -71,7 +118,10 @@ def test_mistakes_are_raised_while_building(build, reason, words):
 
 @pytest.mark.parametrize(
     "key",
-    [2, -3, (0, 0, 0), (..., ...), [0, 1], np.array([0]), True, 1.0, slice(0, 1, 0), slice(0.5)],
+    [
+        *(2, -3, (0, 0, 0), (..., ...), True, 1.0, slice(0, 1, 0), slice(0.5), [0.5], [[0], []]),
+        *(np.array([True, False]), node(), ([0], [0]), (0, None, [0]), slice(node(dtype="int64"))),
+    ],
     ids=repr,
 )
 def test_bad_indices_are_refused(key):
@@ -85,6 +135,14 @@ def test_bad_indices_are_refused(key):
 def test_scalars_and_lists_do_not_change_the_dtype(dtype, scalar):
     x = node(2, dtype=dtype)
     assert (x * scalar).dtype == (scalar * x).dtype == dtype
+
+
+def test_nodes_compare_as_tensors_and_hash_by_identity():
+    x, y = node(2), node(2)
+    assert (x == y).op == "Equal"
+    assert {x: 1, y: 2}[y] == 2
+    assert y not in {x}
+    assert x not in (None, "x")
 
 
 def test_default_dtypes():

@@ -24,6 +24,27 @@ def test_matrix_powers(server):
     assert devices[:2] == ("/device:GPU:0", "/device:GPU:0, /device:GPU:1")
 
 
+def test_power_iteration(server):
+    output = python(ROOT / "examples/python/power_iteration.py", address=server.address)
+    found, iterations, expected = map(float, re.findall(r"[\d.]+", output))
+    assert found == pytest.approx(expected, rel=1e-4)
+    assert 10 < iterations < 10_000
+
+
+def test_k_means(server):
+    output = python(ROOT / "examples/python/k_means.py", address=server.address)
+    iterations, *centres = map(float, re.findall(r"-?[\d.]+", output))
+    assert centres == pytest.approx([-4, 0, 1, 5, 6, -2], abs=0.1)
+    assert 1 < iterations < 100
+
+
+def test_data_parallel_training(server):
+    output = python(ROOT / "examples/python/data_parallel_training.py", address=server.address)
+    first, last = map(float, re.findall(r"loss (\S+)", output))
+    assert last < first / 10
+    assert output.endswith("after 1000 steps on /device:GPU:0, /device:GPU:1\n")
+
+
 @pytest.mark.parametrize("document", ["docs/python.md", "README.md"])
 def test_a_documents_python_blocks_run_in_order(own_server, tmp_path, document):
     lines, language = [], None

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 
 import gpuyard as gy
 import numpy as np
@@ -153,6 +154,61 @@ def test_a_plan_needs_only_types(pool):
     assert plan.predicted_seconds > 0
     assert "Predicted time" in str(plan)
     assert "<table>" in plan._repr_html_()
+
+
+def test_small_inputs_decide_shapes_in_plans_and_beside_any_amount_of_data(either_pool):
+    # Four of these fill a request, and the rest are streamed.
+    bulk = {f"x{i}": np.ones((64 << 10) - 1, np.float32) for i in range(8)}
+    outputs = {"y": gy.reshape(gy.add_n(map(gy.input, bulk)), gy.input("shape", "int64"))}
+    inputs = {**bulk, "shape": [5, 3, -1]}
+    assert either_pool.plan(outputs, inputs).outputs["y"].shape == (5, 3, 4369)
+    assert either_pool.run(outputs, inputs)["y"].shape == (5, 3, 4369)
+
+
+def report_of(pool, way, outputs, inputs, **options):
+    if way == "prepare":
+        return pool.prepare(outputs, **options)(inputs)
+    report = getattr(pool, way)(outputs, inputs, **options)
+    return report.result() if way == "run_future" else report
+
+
+@pytest.mark.parametrize("way", ["run", "run_future", "plan", "prepare"])
+def test_the_placement_shows_fusion_unless_it_is_turned_off(pool, way):
+    outputs = {"y": gy.reduce_sum(gy.tanh(gy.input("x"), name="inner"))}
+    fused = report_of(pool, way, outputs, {"x": [1, 2]}).placement
+    assert [(entry.node, entry.part_of) for entry in fused[1:]] == [("inner", "y"), ("y", "")]
+    assert "PART OF" in str(fused)
+    unfused = report_of(pool, way, outputs, {"x": [1, 2]}, unfused=True).placement
+    assert not any(entry.part_of for entry in unfused)
+
+
+@pytest.mark.parametrize("way", ["run", "run_future", "plan", "prepare"])
+def test_fast_precision_is_asked_for_and_owned_up_to(pool, way):
+    power = x = gy.input("x")
+    for _ in range(10):
+        power = x @ power
+    job = pool, way, {"y": power}, {"x": random_array(8, 8)}
+    assert report_of(*job).shortcuts == []
+    assert report_of(*job, precision="fast").shortcuts
+    with pytest.raises(gy.InvalidArgumentError, match='"strict" or "fast"'):
+        report_of(*job, precision="quick")
+
+
+def test_a_graph_is_encoded_once_however_often_it_runs(pool):
+    def calls_on_a_second_run(length):
+        y = x = gy.input("x")
+        for _ in range(length):
+            y = y + x
+        pool.run({"y": y}, {"x": 1})
+        events = []
+        sys.setprofile(lambda *event: events.append(None))
+        try:
+            pool.run({"y": y}, {"x": 1})
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    assert calls_on_a_second_run(2000) < calls_on_a_second_run(2) + 500
 
 
 def test_graph_files(pool, tmp_path):

@@ -68,19 +68,19 @@ def methods(channel: Any) -> dict[str, Any]:
 
 def tag(message: str, field: str) -> bytes:
     """What starts a field of bytes, text or a message. Joining two encodings merges them."""
-    return _varint(getattr(messages, message).DESCRIPTOR.fields_by_name[field].number << 3 | 2)
+    return varint(getattr(messages, message).DESCRIPTOR.fields_by_name[field].number << 3 | 2)
 
 
 def field_header(field_tag: bytes, size: int) -> bytes:
-    return field_tag + _varint(size)
+    return field_tag + varint(size)
 
 
 def field(field_tag: bytes, content: bytes) -> bytes:
-    return field_tag + _varint(len(content)) + content
+    return field_tag + varint(len(content)) + content
 
 
 @functools.lru_cache(maxsize=1024)
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     digits = bytearray()
     while number > 0x7F:
         digits.append(number & 0x7F | 0x80)

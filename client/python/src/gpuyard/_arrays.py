@@ -18,6 +18,9 @@ Array: TypeAlias = NDArray[Any]
 # These have no dtype that their writer chose, so they take the one that is wanted of them.
 PLAIN_VALUES = (int, float, list, tuple, range, np.generic)
 
+# The most elements that the server works out while planning. Shapes are nearly always integers.
+_MOST_FOLDED = 4096
+
 _NATIVE = ("float32", "float64", "float16", "int32", "int64", "uint8", "int8", "bool")
 _NAMES = (*_NATIVE, "bfloat16")
 _WIRE_DTYPES: dict[str, np.dtype[Any]] = {n: np.dtype(n).newbyteorder("<") for n in _NATIVE}
@@ -43,6 +46,11 @@ def dtype_name(dtype: DTypeLike) -> str:
 def has_numpy_dtype(array: Array) -> bool:
     """True for the supported dtypes that NumPy itself has: all but bfloat16."""
     return array.dtype in _NAME_BY_DTYPE
+
+
+def is_small(array: Array) -> bool:
+    """Such a tensor always travels inside its request, since its values may decide a shape."""
+    return array.size <= (_MOST_FOLDED if array.dtype.kind == "i" else _MOST_FOLDED // 4)
 
 
 def dtype_of(array: Array) -> str:
@@ -144,6 +152,10 @@ def _inline_header(
     fields += _api.field_header(_api.tag("Tensor", "data"), size)
     header = _api.field_header(tag, len(fields) + size) + fields
     return header, None if dtype == wire_dtype(type_name) else wire_dtype(type_name)
+
+
+def from_inline(tensor: _api.Message) -> Array:
+    return np.ndarray(tensor.shape[:], wire_dtype(tensor.dtype), bytearray(tensor.data))
 
 
 def byte_view(array: Array) -> memoryview:

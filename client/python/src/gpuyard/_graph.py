@@ -5,17 +5,21 @@ from __future__ import annotations
 import json
 import operator
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf import json_format
 
-from . import _api, _ops
+from . import _api
 from ._api import messages
-from ._arrays import Array, inline_tensor
-from ._errors import Error, InvalidArgumentError, Location, NotFoundError
+from ._arrays import Array, inline_tensor, is_small
+from ._errors import Error, InvalidArgumentError, Location, NotFoundError, invalid_request
 from ._node import Node
+from ._ops.building import VALUE, attributes
+from ._ops.layout import identity
+from ._scopes import colocate_with, device
 
 # Constants travel beside the graph, as inputs do, from this size or once the graph is this full.
 _LARGE_CONSTANT_BYTES = 256 << 10
@@ -23,7 +27,9 @@ _INLINE_CONSTANTS_BYTES = 32 << 20
 _MESSAGE_BYTES = 256 << 20
 
 _NODES = _api.tag("Graph", "nodes")
-_VALUE = _api.tag("Node", "value")
+_NAME = _api.tag("Node", "name")
+_INPUT = _api.tag("Node", "inputs")
+_COLOCATE_WITH = _api.tag("Node", "colocate_with")
 
 
 class LargeConstant(NamedTuple):
@@ -48,6 +54,14 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph with outputs {', '.join(self._outputs)}>"
+
+    def _reference(self, label: str, option: str) -> str:
+        """The server's name for the output that an option names."""
+        if not isinstance(label, str) or label not in self._outputs:
+            raise invalid_request(
+                f"`{option}` names {label!r}, but the outputs are {list(self._outputs)}"
+            )
+        return self._outputs[label]
 
     def _locate(self, error: Error) -> None:
         error.location = error.location or self._locations.get(error.fields.get("node", ""))
@@ -127,6 +141,7 @@ def as_graph(outputs: Outputs) -> Graph:
 
 
 _serial = operator.attrgetter("_serial")
+_location = operator.attrgetter("_location")
 
 
 def _distinct(outputs: Mapping[str, Node]) -> dict[str, Node]:
@@ -134,23 +149,26 @@ def _distinct(outputs: Mapping[str, Node]) -> dict[str, Node]:
     result, seen = {}, set()
     for label, node in outputs.items():
         if node in seen:
-            original, node = node, _ops.identity(node)
-            node._device, node._colocated, node._location = "", (original,), original._location
+            original = node
+            with device(None), colocate_with(original):
+                node = identity(original)
+            node._location = original._location
         seen.add(node)
         result[label] = node
     return result
 
 
-def _ancestors(roots: Iterable[Node], through_colocation: bool) -> set[Node]:
-    found = set(roots)
-    pending = list(found)
-    while pending:
-        node = pending.pop()
+def _ancestors(roots: Iterable[Node], through_colocation: bool) -> list[Node]:
+    """The roots and all that they depend on, oldest first."""
+    nodes = list(roots)
+    found = set(nodes)
+    for node in nodes:
         for source in node._inputs + node._colocated if through_colocation else node._inputs:
-            if source not in found:
+            if source not in found and source is not None:
                 found.add(source)
-                pending.append(source)
-    return found
+                nodes.append(source)
+    nodes.sort(key=_serial)
+    return nodes
 
 
 def _name_nodes(nodes: list[Node], outputs: dict[str, Node]) -> dict[Node, str]:
@@ -166,58 +184,77 @@ def _name_nodes(nodes: list[Node], outputs: dict[str, Node]) -> dict[Node, str]:
                 node._location,
             )
     for label, node in outputs.items():
-        if node._name is None and label.isprintable() and ":" not in label and 0 < len(label) < 256:
+        usable = label.isprintable() and ":" not in label and 0 < len(label) < 256
+        if usable and node._name is None and not node._output:
             owners.setdefault(label, node)
-    names = {node: name for name, node in owners.items()}
-    counts: dict[str, int] = {}
+    given = {node: name for name, node in owners.items()}
+    names: dict[Node, str] = {}
+    counts: defaultdict[str, int] = defaultdict(int)
     for node in nodes:
-        while node not in names:
-            count = counts[node._op] = counts.get(node._op, 0) + 1
-            if (name := f"{node._op}_{count}") not in owners:
-                names[node] = name
+        if node._output:
+            name = f"{names[node._first_output()]}:{node._output}"
+        elif not (name := given.get(node, "")):
+            while not name or name in owners:
+                op = node._op
+                count = counts[op] = counts[op] + 1
+                name = f"{op}_{count}"
+        names[node] = name
     return names
 
 
 def _compile(outputs: dict[str, Node]) -> Graph:
-    nodes = sorted(_ancestors(outputs.values(), through_colocation=True), key=_serial)
+    nodes = _ancestors(outputs.values(), through_colocation=True)
     names = _name_nodes(nodes, outputs)
     graph = Graph()
     graph._outputs = {label: names[node] for label, node in outputs.items()}
-    parts, large = [], []
-    room = _INLINE_CONSTANTS_BYTES
-    for node in nodes:
-        name, settings = names[node], node._attributes
-        graph._locations[name] = node._location
-        message = messages.Node(
-            name=name, op=node._op, inputs=[names[source] for source in node._inputs]
-        )
-        if node._device:
-            message.device = node._device
-        if node._colocated:
-            message.colocate_with.extend(names[other] for other in node._colocated)
+    graph._locations = dict(zip(names.values(), map(_location, nodes), strict=True))
+    values: dict[Node, bytes] = {}
+    large, room = [], _INLINE_CONSTANTS_BYTES
+    for node in [node for node in nodes if not node._inputs]:
         if node._op == "Input":
-            graph._input_dtypes[name] = node._dtype
-        elif node._value is not None:
+            graph._input_dtypes[names[node]] = node._dtype
+        elif node._value is not None and not is_small(node._value):
             if node._value.nbytes < min(_LARGE_CONSTANT_BYTES, room + 1):
                 room -= node._value.nbytes
-                settings = inline_tensor(_VALUE, "", node._value)
+                values[node] = inline_tensor(VALUE, "", node._value)
             else:
-                settings = _ops.attributes(dtype=node._dtype, shape=node._shape)
+                values[node] = attributes(dtype=node._dtype, shape=node._shape)
                 large.append(node)
-        parts.append(_api.field(_NODES, message.SerializeToString() + settings))
-    parts.append(messages.Graph(outputs=graph._outputs.values()).SerializeToString())
     if large:
         graph._constants = {names[node]: found for node, found in _needed(large, outputs).items()}
-    return graph._seal(b"".join(parts))
+    listed = messages.Graph(outputs=graph._outputs.values()).SerializeToString()
+    return graph._seal(_encode_nodes(names, values) + bytes(listed))
+
+
+def _encode_nodes(names: dict[Node, str], values: dict[Node, bytes]) -> bytes:
+    """Joins bytes, which takes a fraction of the time that making messages would."""
+    varint = _api.varint
+    texts: dict[Node | None, bytes] = {None: varint(0)}
+    for node, name in names.items():
+        text = name.encode()
+        texts[node] = varint(len(text)) + text
+    parts, text_of = [], texts.__getitem__
+    for node in names:
+        if node._output:
+            continue
+        body = _NAME + _INPUT.join(map(text_of, (node, *node._inputs)))
+        for other in node._colocated:
+            body += _COLOCATE_WITH + texts[other]
+        body += node._fields
+        if node in values:
+            body += values[node]
+        parts += [_NODES, varint(len(body)), body]
+    return b"".join(parts)
 
 
 def _needed(constants: list[Node], outputs: dict[str, Node]) -> dict[Node, LargeConstant]:
     """The constants that the outputs need, each with its own hint or else a consumer's."""
-    needed = _ancestors(outputs.values(), through_colocation=False)
+    ordered = _ancestors(outputs.values(), through_colocation=False)
+    needed = set(ordered)
     hints = {node: _hint(node) for node in constants if node in needed}
-    for consumer in sorted(needed, key=_serial):
+    for consumer in ordered:
         for source in consumer._inputs:
-            if hints.get(source) == "":
+            if source is not None and hints.get(source) == "":
                 hints[source] = _hint(consumer)
     return {n: LargeConstant(n._value, hint) for n, hint in hints.items() if n._value is not None}
 

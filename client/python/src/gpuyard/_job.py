@@ -8,19 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 import grpc
 import numpy as np
 
-from . import _api, _arrays, _errors
+from . import _api, _arrays, _errors, _iteration
 from ._api import Message, messages
 from ._arrays import Array
 from ._control import Control
 from ._devices import Device, hint_text
 from ._errors import Error, InvalidArgumentError, invalid_request
 from ._graph import Graph
-from ._ops import Value
+from ._ops.building import Value
 from ._progress import Bar, Listener, moved
 from ._residents import Keep, ResidentTensor, set_duration
 from ._results import Result, TensorType
@@ -33,17 +33,26 @@ if TYPE_CHECKING:
 Inputs: TypeAlias = Mapping[str, Value | ResidentTensor]
 PlanInputs: TypeAlias = Mapping[str, Value | ResidentTensor | TensorType]
 Keeps: TypeAlias = str | Keep | Iterable[str | Keep]
+Precision: TypeAlias = Literal["strict", "fast"]
 
 
-class CallOptions(TypedDict, total=False):
+class JobSettings(TypedDict, total=False):
     keep: Keeps
-    timeout: float | None
     progress: bool | Listener | None
+    repeat: int | None
+    carry: Mapping[str, str] | None
+    until: str | None
+
+
+class CallOptions(JobSettings, total=False):
+    timeout: float | None
 
 
 class RunOptions(CallOptions, total=False):
     device: str | Device | None
     soft_placement: bool
+    precision: Precision
+    unfused: bool
 
 
 _SHARED_FROM_BYTES = 256 << 10
@@ -56,9 +65,19 @@ _ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).Serialize
 _QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
 
 
-def job_options(device: str | Device | None, soft_placement: bool) -> Message:
+def job_options(
+    device: str | Device | None,
+    soft_placement: bool,
+    precision: Precision = "strict",
+    unfused: bool = False,
+) -> Message:
+    if precision not in ("strict", "fast"):
+        raise invalid_request(f'precision must be "strict" or "fast", not {precision!r}')
     return messages.JobOptions(
-        default_device=hint_text(device), soft_placement=bool(soft_placement)
+        default_device=hint_text(device),
+        soft_placement=bool(soft_placement),
+        precision=None if precision == "strict" else precision,
+        unfused=bool(unfused),
     )
 
 
@@ -111,6 +130,7 @@ class Job:
         "_pool",
         "_program",
         "_progress",
+        "_repeats",
         "_residents",
         "control",
     )
@@ -121,8 +141,11 @@ class Job:
         graph: Graph,
         inputs: Inputs | None,
         control: Control,
-        keep: Keeps,
-        progress: bool | Listener | None,
+        keep: Keeps = (),
+        progress: bool | Listener | None = None,
+        repeat: int | None = None,
+        carry: Mapping[str, str] | None = None,
+        until: str | None = None,
     ) -> None:
         self._pool = pool
         self._graph = graph
@@ -141,6 +164,9 @@ class Job:
             self.feed(name, value)
         if keep:
             self._keep([keep] if isinstance(keep, str | Keep) else keep)
+        self._repeats = repeat is not None or bool(carry) or until is not None
+        if self._repeats:
+            self._parts.append(_iteration.encode(graph, repeat, carry or {}, until))
 
     def feed(self, name: str, value: Any) -> None:
         if (
@@ -154,7 +180,8 @@ class Job:
                 return
             value = input_array(self._graph, name, value)
         size = value.nbytes
-        if size < _SHARED_FROM_BYTES and self._inline_bytes + size <= _MOST_INLINE_BYTES:
+        fits = size < _SHARED_FROM_BYTES and self._inline_bytes + size <= _MOST_INLINE_BYTES
+        if fits or _arrays.is_small(value):
             self._inline_bytes += size
             self._parts.append(_arrays.inline_tensor(_INPUTS, name, value))
         else:
@@ -164,14 +191,12 @@ class Job:
         request = messages.RunRequest()
         for entry in entries:
             keep = entry if isinstance(entry, Keep) else Keep(entry)
-            if keep.output not in self._graph._outputs:
-                outputs = list(self._graph._outputs)
-                raise invalid_request(f"cannot keep {keep.output!r}: the outputs are {outputs}")
+            output = self._graph._reference(keep.output, "keep")
             if bool(keep.name) != (keep.lifetime is not None):
                 raise invalid_request(
                     "give a resident tensor both a name and a lifetime, or neither"
                 )
-            message = request.keep.add(output=self._graph._outputs[keep.output], name=keep.name)
+            message = request.keep.add(output=output, name=keep.name)
             if keep.lifetime is not None:
                 set_duration(message.lifetime, keep.lifetime, "lifetime")
             self._kept.append(message.output)
@@ -249,7 +274,8 @@ class Job:
         self, parts: list[bytes], uploads: list[Array], session: Session
     ) -> tuple[Message, dict[str, Any]]:
         connection, request = self._pool._connection, b"".join(parts)
-        if not uploads:
+        # A loop's length is too uncertain for the server to tell whether it will be quick.
+        if not uploads and not (self._repeats and self._listener is not None):
             # Only a stream reports progress, and only a job that is not quick needs any.
             unary = request if self._listener is None else request + _QUICK_ONLY
             try:
@@ -258,7 +284,8 @@ class Job:
             except grpc.RpcError as failure:
                 if _errors.from_rpc(failure).reason != "USE_STREAM":
                     raise
-        return Stream(request, uploads, self._listener).run(connection, session, self.control)
+        stream = Stream(request, uploads, self._listener, self._graph._outputs)
+        return stream.run(connection, session, self.control)
 
     def _receive(
         self, response: Message, values: dict[str, Any], session: Session, segments: list[int]
@@ -266,8 +293,7 @@ class Job:
         shared = []
         for tensor in response.outputs:
             if tensor.HasField("data"):
-                dtype = _arrays.wire_dtype(tensor.dtype)
-                values[tensor.name] = np.ndarray(tensor.shape[:], dtype, bytearray(tensor.data))
+                values[tensor.name] = _arrays.from_inline(tensor)
             elif not tensor.streamed:
                 segments.append(tensor.segment_id)
                 shared.append(tensor)

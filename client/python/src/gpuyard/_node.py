@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import _shapes
+from ._api import messages
 from ._arrays import Array, wire_dtype
 from ._errors import InvalidArgumentError, user_location
 
 if TYPE_CHECKING:
     from ._graph import Graph
-    from ._ops import Operand
+    from ._ops.building import Operand
 
 # The device hint for new nodes, and the nodes whose device they must share.
 scope: ContextVar[tuple[str, tuple[Node, ...]]] = ContextVar("gpuyard_scope", default=("", ()))
 
 _serials = itertools.count()
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode(op: str, device: str) -> bytes:
+    return bytes(messages.Node(op=op, device=device).SerializeToString())
 
 
 class Node:
@@ -30,17 +38,19 @@ class Node:
 
     __slots__ = (
         "__weakref__",
-        "_attributes",
         "_colocated",
         "_device",
         "_dtype",
+        "_fields",
         "_graph",
         "_inputs",
         "_location",
         "_name",
         "_op",
+        "_output",
         "_serial",
         "_shape",
+        "_sizes",
         "_value",
     )
 
@@ -50,7 +60,7 @@ class Node:
     def __init__(
         self,
         op: str,
-        inputs: tuple[Node, ...],
+        inputs: tuple[Node | None, ...],
         dtype: str,
         shape: _shapes.Shape,
         name: str | None,
@@ -64,9 +74,14 @@ class Node:
         self._dtype = dtype
         self._shape = shape
         self._name = name
-        self._attributes = attributes
         self._value = value
+        # For a Shape node, what is known of its elements.
+        self._sizes: _shapes.Shape = None
+        # Which of its op's outputs it is. A later one has the first as its only input.
+        self._output = 0
         self._device, self._colocated = scope.get()
+        # The part of its Node message that is the same in every graph.
+        self._fields = _encode(op, self._device) + attributes
         self._location = user_location()
         # Rises along every edge, so sorting by it orders a graph.
         self._serial = next(_serials)
@@ -96,50 +111,121 @@ class Node:
         """The hint in force when it was made, or ""."""
         return self._device
 
+    @property
+    def T(self) -> Node:
+        return layout.transpose(self)
+
+    def astype(self, dtype: DTypeLike) -> Node:
+        return elementwise.cast(self, dtype)
+
     def __repr__(self) -> str:
         name = f" {self._name!r}" if self._name else ""
+        output = f":{self._output}" if self._output else ""
         device = f" on {self._device}" if self._device else ""
-        return f"<Node{name} {self._op} {self._dtype}{_shapes.text(self._shape)}{device}>"
+        return f"<Node{name} {self._op}{output} {self._dtype}{_shapes.text(self._shape)}{device}>"
 
     def __add__(self, other: Operand) -> Node:
-        return _ops.add(self, other)
+        return elementwise.add(self, other)
 
     def __radd__(self, other: Operand) -> Node:
-        return _ops.add(other, self)
+        return elementwise.add(other, self)
 
     def __sub__(self, other: Operand) -> Node:
-        return _ops.sub(self, other)
+        return elementwise.sub(self, other)
 
     def __rsub__(self, other: Operand) -> Node:
-        return _ops.sub(other, self)
+        return elementwise.sub(other, self)
 
     def __mul__(self, other: Operand) -> Node:
-        return _ops.mul(self, other)
+        return elementwise.mul(self, other)
 
     def __rmul__(self, other: Operand) -> Node:
-        return _ops.mul(other, self)
+        return elementwise.mul(other, self)
 
     def __truediv__(self, other: Operand) -> Node:
-        return _ops.div(self, other)
+        return elementwise.true_divide(self, other)
 
     def __rtruediv__(self, other: Operand) -> Node:
-        return _ops.div(other, self)
+        return elementwise.true_divide(other, self)
+
+    def __floordiv__(self, other: Operand) -> Node:
+        return elementwise.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Node:
+        return elementwise.floor_divide(other, self)
+
+    def __mod__(self, other: Operand) -> Node:
+        return elementwise.mod(self, other)
+
+    def __rmod__(self, other: Operand) -> Node:
+        return elementwise.mod(other, self)
+
+    def __pow__(self, other: Operand) -> Node:
+        return elementwise.pow(self, other)
+
+    def __rpow__(self, other: Operand) -> Node:
+        return elementwise.pow(other, self)
 
     def __matmul__(self, other: Operand) -> Node:
-        return _ops.mat_mul(self, other)
+        return products.mat_mul(self, other)
 
     def __rmatmul__(self, other: Operand) -> Node:
-        return _ops.mat_mul(other, self)
+        return products.mat_mul(other, self)
+
+    def __and__(self, other: Operand) -> Node:
+        return elementwise.and_(self, other)
+
+    def __rand__(self, other: Operand) -> Node:
+        return elementwise.and_(other, self)
+
+    def __or__(self, other: Operand) -> Node:
+        return elementwise.or_(self, other)
+
+    def __ror__(self, other: Operand) -> Node:
+        return elementwise.or_(other, self)
+
+    def __xor__(self, other: Operand) -> Node:
+        return elementwise.xor(self, other)
+
+    def __rxor__(self, other: Operand) -> Node:
+        return elementwise.xor(other, self)
+
+    def __lt__(self, other: Operand) -> Node:
+        return elementwise.less(self, other)
+
+    def __le__(self, other: Operand) -> Node:
+        return elementwise.less_or_equal(self, other)
+
+    def __gt__(self, other: Operand) -> Node:
+        return elementwise.greater(self, other)
+
+    def __ge__(self, other: Operand) -> Node:
+        return elementwise.greater_or_equal(self, other)
+
+    def __eq__(self, other: Operand) -> Node:  # type: ignore[override]
+        return NotImplemented if _is_no_tensor(other) else elementwise.equal(self, other)
+
+    def __ne__(self, other: Operand) -> Node:  # type: ignore[override]
+        return NotImplemented if _is_no_tensor(other) else ~elementwise.equal(self, other)
+
+    # Sets and dictionaries go by identity, and no two nodes have one hash, so they never use ==.
+    __hash__ = object.__hash__
 
     def __neg__(self) -> Node:
-        return _ops.neg(self)
+        return elementwise.neg(self)
+
+    def __abs__(self) -> Node:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Node:
+        return elementwise.not_(self)
 
     def __pos__(self) -> Node:
         return self
 
     def __getitem__(self, key: Any) -> Node:
-        """NumPy's basic indexing: integers, slices, `...` and None."""
-        return _indexing.index(self, key)
+        """As in NumPy: integers, slices, `...`, None, and one array or node of integers."""
+        return indexing.index(self, key)
 
     # Python would otherwise iterate by indexing, for ever if the size is unknown.
     __iter__ = None
@@ -150,9 +236,23 @@ class Node:
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise self._has_no_value()
 
+    def _sibling(self, output: int, dtype: str, shape: _shapes.Shape) -> Node:
+        """A later output of this node's op."""
+        node = Node(self._op, (self,), dtype, shape, None)
+        node._output = output
+        return node
+
+    def _first_output(self) -> Node:
+        first = self._inputs[0] if self._output else None
+        return self if first is None else first
+
     def _has_no_value(self) -> TypeError:
         return TypeError(f'{self!r} has no value until it runs: pool.run({{"out": node}})["out"]')
 
 
-# These two build nodes, so they come after the class.
-from . import _indexing, _ops  # noqa: E402
+def _is_no_tensor(value: object) -> bool:
+    return value is None or isinstance(value, str)
+
+
+# These build nodes, so they come after the class.
+from ._ops import elementwise, indexing, layout, products  # noqa: E402

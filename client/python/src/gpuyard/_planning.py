@@ -1,4 +1,4 @@
-"""The Plan call, which sends only the inputs' types."""
+"""The Plan call, which sends the inputs' types, and the values of small ones."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ._residents import ResidentTensor
 from ._results import Plan, TensorType
 
 _GRAPH = _api.tag("PlanRequest", "graph")
+_INPUTS = _api.tag("PlanRequest", "inputs")
 
 
 def plan(
@@ -26,7 +27,7 @@ def plan(
     control: Control,
 ) -> Plan:
     tensors = [_described(graph, name, value) for name, value in inputs.items()]
-    request = messages.PlanRequest(inputs=tensors, options=options).SerializeToString()
+    request = messages.PlanRequest(options=options).SerializeToString() + b"".join(tensors)
     try:
         response = connection.call("Plan", request + _api.field(_GRAPH, graph._encoded), control)
     except Error as error:
@@ -35,10 +36,14 @@ def plan(
     return Plan(graph, response)
 
 
-def _described(graph: Graph, name: str, value: Any) -> Message:
+def _described(graph: Graph, name: str, value: Any) -> bytes:
     if isinstance(value, ResidentTensor):
-        return messages.Tensor(name=name, resident_id=value.id)
-    if not isinstance(value, TensorType):
-        value = input_array(graph, name, value)
-    dtype, shape = _arrays.dtype_name(value.dtype), _shapes.fixed(value.shape)
-    return messages.Tensor(name=name, dtype=dtype, shape=shape)
+        tensor = messages.Tensor(name=name, resident_id=value.id)
+    else:
+        if not isinstance(value, TensorType):
+            value = input_array(graph, name, value)
+            if _arrays.is_small(value):
+                return _arrays.inline_tensor(_INPUTS, name, value)
+        dtype, shape = _arrays.dtype_name(value.dtype), _shapes.fixed(value.shape)
+        tensor = messages.Tensor(name=name, dtype=dtype, shape=shape)
+    return _api.field(_INPUTS, tensor.SerializeToString())

@@ -7,7 +7,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -19,8 +19,8 @@ from ._connection import Connection
 from ._control import Control, start_future
 from ._devices import Device, DeviceList, device_list
 from ._graph import Graph, Outputs, as_graph, load_graph
-from ._job import Inputs, Job, Keeps, PlanInputs, RunOptions
-from ._ops import Value
+from ._job import Inputs, Job, JobSettings, Keeps, PlanInputs, Precision, RunOptions
+from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
 from ._progress import Listener, stderr_is_terminal
@@ -135,6 +135,11 @@ class Pool:
         *,
         device: str | Device | None = None,
         soft_placement: bool = False,
+        precision: Precision = "strict",
+        unfused: bool = False,
+        repeat: int | None = None,
+        carry: Mapping[str, str] | None = None,
+        until: str | None = None,
         keep: Keeps = (),
         timeout: float | None = None,
         progress: bool | Listener | None = None,
@@ -146,13 +151,26 @@ class Pool:
             inputs: An array or a resident tensor for each input that they need, by name.
             device: The hint for nodes that have none.
             soft_placement: Move a node whose pin cannot be met, with a warning, instead of failing.
+            precision: "fast" allows TF32 and reordered products. See the result's `shortcuts`.
+            unfused: Run each node by itself, which is slower and helps to find a fault.
+            repeat: Run the graph this many times on the server, and give the last outputs.
+            carry: For each output named here, the input that it becomes in the next iteration.
+            until: An output of one element. The iteration that makes it true is the last.
             keep: Outputs to leave on the server, as resident tensors.
             progress: A function to call with each Progress, or whether to draw a bar. By default
                 there is a bar if stderr is a terminal.
         """
-        options = _job.job_options(device, soft_placement)
+        options = _job.job_options(device, soft_placement, precision, unfused)
         job, program = self._new_job(
-            as_graph(outputs), inputs, options, Control(timeout), keep, progress
+            as_graph(outputs),
+            inputs,
+            options,
+            Control(timeout),
+            keep=keep,
+            progress=progress,
+            repeat=repeat,
+            carry=carry,
+            until=until,
         )
         return job.run(program)
 
@@ -178,13 +196,15 @@ class Pool:
         *,
         device: str | Device | None = None,
         soft_placement: bool = False,
+        precision: Precision = "strict",
+        unfused: bool = False,
         timeout: float | None = None,
     ) -> Plan:
         """Says where each node would run now, and why. An input may be just a TensorType."""
         graph = as_graph(outputs)
         constants = {name: constant.value for name, constant in graph._constants.items()}
         tensors = {**_job.checked_inputs(inputs), **constants}
-        options = _job.job_options(device, soft_placement)
+        options = _job.job_options(device, soft_placement, precision, unfused)
         return _planning.plan(self._connection, graph, tensors, options, Control(timeout))
 
     def prepare(
@@ -193,10 +213,12 @@ class Pool:
         *,
         device: str | Device | None = None,
         soft_placement: bool = False,
+        precision: Precision = "strict",
+        unfused: bool = False,
         timeout: float | None = None,
     ) -> PreparedGraph:
         """Sends a graph once, so that each call of the result sends only its inputs."""
-        options = _job.job_options(device, soft_placement)
+        options = _job.job_options(device, soft_placement, precision, unfused)
         return PreparedGraph(self, as_graph(outputs), options, Control(timeout))
 
     def put(
@@ -257,14 +279,13 @@ class Pool:
         inputs: Inputs | None,
         options: Message,
         control: Control,
-        keep: Keeps,
-        progress: bool | Listener | None,
+        **settings: Unpack[JobSettings],
     ) -> tuple[Job, bytes]:
-        job = Job(self, graph, inputs, control, keep, progress)
+        job = Job(self, graph, inputs, control, **settings)
         for name, constant in graph._constants.items():
             job.feed(name, constant.value)
-        settings = messages.RunRequest(options=options).SerializeToString()
-        return job, _api.field(_job.GRAPH, graph._encoded) + settings
+        encoded = messages.RunRequest(options=options).SerializeToString()
+        return job, _api.field(_job.GRAPH, graph._encoded) + encoded
 
     def _background_job(
         self,
@@ -273,13 +294,14 @@ class Pool:
         *,
         device: str | Device | None = None,
         soft_placement: bool = False,
-        keep: Keeps = (),
+        precision: Precision = "strict",
+        unfused: bool = False,
         timeout: float | None = None,
-        progress: bool | Listener | None = None,
+        **settings: Unpack[JobSettings],
     ) -> tuple[Job, bytes]:
-        options = _job.job_options(device, soft_placement)
+        options = _job.job_options(device, soft_placement, precision, unfused)
         control = Control(timeout, cancellable=True)
-        return self._new_job(as_graph(outputs), inputs, options, control, keep, progress)
+        return self._new_job(as_graph(outputs), inputs, options, control, **settings)
 
     def _upload(
         self,
@@ -291,7 +313,9 @@ class Pool:
         warn: bool,
     ) -> ResidentTensor:
         graph = _lone_input(keep.output, _arrays.dtype_of(array))
-        job, program = self._new_job(graph, {keep.output: array}, options, control, keep, progress)
+        job, program = self._new_job(
+            graph, {keep.output: array}, options, control, keep=keep, progress=progress
+        )
         tensor: ResidentTensor = job.run(program, warn)[keep.output]
         return tensor
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +12,7 @@ from ._api import Message, messages
 from ._control import Control, start_future
 from ._errors import Error
 from ._graph import Graph
-from ._job import CallOptions, Inputs, Job, Keeps
+from ._job import CallOptions, Inputs, Job, JobSettings, Keeps
 from ._progress import Listener
 from ._residents import Keep, ResidentTensor
 from ._results import Result
@@ -53,12 +54,17 @@ class PreparedGraph:
         self,
         inputs: Inputs | None = None,
         *,
+        repeat: int | None = None,
+        carry: Mapping[str, str] | None = None,
+        until: str | None = None,
         keep: Keeps = (),
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> Result:
         """Runs it and waits. The arguments are those of `Pool.run`."""
-        return self._run(Job(self._pool, self._graph, inputs, Control(timeout), keep, progress))
+        control = Control(timeout)
+        job = Job(self._pool, self._graph, inputs, control, keep, progress, repeat, carry, until)
+        return self._run(job)
 
     def run_future(
         self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
@@ -82,12 +88,10 @@ class PreparedGraph:
         self,
         inputs: Inputs | None,
         *,
-        keep: Keeps = (),
         timeout: float | None = None,
-        progress: bool | Listener | None = None,
+        **settings: Unpack[JobSettings],
     ) -> Job:
-        control = Control(timeout, cancellable=True)
-        return Job(self._pool, self._graph, inputs, control, keep, progress)
+        return Job(self._pool, self._graph, inputs, Control(timeout, cancellable=True), **settings)
 
     def _run(self, job: Job) -> Result:
         for _ in range(_MOST_RECOVERIES):

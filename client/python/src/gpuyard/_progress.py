@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ._tables import size_text
@@ -22,11 +22,15 @@ class Progress:
         state: "uploading", "waiting", "running" or "downloading".
         detail: What a waiting job waits for, or how many bytes have moved.
         fraction: How much of this state's work is done, from 0 to 1.
+        iterations: How many have ended, in a job that repeats.
+        scalars: The last iteration's outputs of rank 0, as Python numbers by name.
     """
 
     state: str
     detail: str
     fraction: float
+    iterations: int = 0
+    scalars: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 Listener: TypeAlias = Callable[[Progress], object]
@@ -41,6 +45,16 @@ def stderr_is_terminal() -> bool:
         return bool(sys.stderr.isatty())
     except (AttributeError, ValueError):  # There is no stderr, or it is closed.
         return False
+
+
+def _caption(progress: Progress) -> str:
+    if not progress.iterations:
+        return progress.detail
+    scalars = [
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in progress.scalars.items()
+    ]
+    return ", ".join([f"iteration {progress.iterations}", *scalars])
 
 
 class Bar:
@@ -76,5 +90,5 @@ class Bar:
                 progress = self._latest
                 bar.n = min(max(progress.fraction, 0.0), 1.0)
                 bar.set_description_str(progress.state, refresh=False)
-                bar.set_postfix_str(progress.detail)
+                bar.set_postfix_str(_caption(progress))
                 done.wait(_BAR_REFRESH_SECONDS)

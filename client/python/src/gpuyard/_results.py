@@ -33,12 +33,15 @@ class Placement:
     reason: str
     rule: str
     emulated: bool
+    # The node whose kernel did its work, or "" if it had its own.
+    part_of: str
     # The file and line that made the node, unless it came from a graph file.
     location: tuple[str, int] | None
 
     def _cells(self) -> dict[str, str]:
         device = f"{self.device} (emulated)" if self.emulated else self.device
-        return {"NODE": self.node, "OP": self.op, "DEVICE": device, "REASON": self.reason}
+        cells = {"NODE": self.node, "OP": self.op, "DEVICE": device, "PART OF": self.part_of}
+        return {**cells, "REASON": self.reason}
 
 
 @dataclass(frozen=True)
@@ -75,13 +78,27 @@ class _Report:
         """One entry for each node."""
         locations = self._graph._locations
         return Table(
-            Placement(p.node, p.op, p.device, p.reason, p.rule, p.emulated, locations.get(p.node))
+            Placement(
+                p.node,
+                p.op,
+                p.device,
+                p.reason,
+                p.rule,
+                p.emulated,
+                p.part_of,
+                locations.get(p.node),
+            )
             for p in self._response.report.placement
         )
 
     @property
     def warnings(self) -> list[str]:
         return list(self._response.report.warnings)
+
+    @property
+    def shortcuts(self) -> list[str]:
+        """A sentence for each liberty that `precision="fast"` took."""
+        return list(self._response.report.shortcuts)
 
     @cached_property
     def copies(self) -> list[Copy]:
@@ -127,6 +144,11 @@ class Result(_Report, Mapping[str, Any]):
         return str(self._response.job_id)
 
     @property
+    def iterations(self) -> int:
+        """How many times the graph ran."""
+        return int(self._response.iterations)
+
+    @property
     def wait_seconds(self) -> float:
         """From the job's arrival until its memory was reserved."""
         return float(self._response.wait_seconds)
@@ -161,4 +183,5 @@ class Plan(_Report):
     def _table(self) -> Table[Placement]:
         peaks = ", ".join(f"{size_text(use.peak_bytes)} on {use.device}" for use in self.memory)
         notes = [f"Predicted time: {self.predicted_seconds:.3g} s. Peak memory: {peaks or 'none'}."]
+        notes += [f"Shortcut: {text}" for text in self.shortcuts]
         return Table(self.placement, notes + [f"Warning: {text}" for text in self.warnings])

@@ -31,7 +31,7 @@ def colocate_with(node: Node) -> Iterator[None]:
         raise InvalidArgumentError(
             f"colocate_with takes a Node, not a {type(node).__name__}", "INVALID_GRAPH"
         )
-    token = scope.set(("", (*scope.get()[1], node)))
+    token = scope.set(("", (*scope.get()[1], node._first_output())))
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,16 @@ _DATA = _api.tag("Chunk", "data")
 
 
 class Stream:
-    def __init__(self, request: bytes, uploads: list[Array], listener: Listener | None) -> None:
+    def __init__(
+        self,
+        request: bytes,
+        uploads: list[Array],
+        listener: Listener | None,
+        outputs: Mapping[str, str],
+    ) -> None:
+        """`outputs` maps the user's name for each to the server's."""
         self._request = request
+        self._outputs = outputs
         self._uploads = uploads
         self._listener = listener
         self._lock = threading.RLock()
@@ -106,10 +114,14 @@ class Stream:
             part = messages.RunStreamResponse.FromString(encoded)
             if part.HasField("result"):
                 return part.result
-            if part.HasField("progress"):
-                update = part.progress
-                self._report_job(Progress(update.state, update.detail, update.fraction))
+            if part.HasField("progress") and self._listener is not None:
+                self._report_job(self._decode(part.progress))
         raise _broken("ended without a result")
+
+    def _decode(self, update: Message) -> Progress:
+        sent = {tensor.name: _arrays.from_inline(tensor).item() for tensor in update.scalars}
+        scalars = {label: sent[name] for label, name in self._outputs.items() if name in sent}
+        return Progress(update.state, update.detail, update.fraction, update.iterations, scalars)
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
         outputs = {t.name: np.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype)) for t in tensors}

@@ -1,4 +1,4 @@
-"""NumPy's basic indexing, spelled with Slice, Squeeze and Unsqueeze."""
+"""NumPy's indexing, spelled with Slice, Squeeze, Unsqueeze and Gather."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _ops, _shapes
-from ._errors import InvalidIndexError
-from ._node import Node
+from .. import _shapes
+from .._errors import InvalidIndexError
+from .._node import Node
+from . import elementwise, layout
+from .building import BYTES, INDICES, LARGEST_BOUND, constant
 
 
 class _Cut(NamedTuple):
@@ -21,16 +23,19 @@ class _Cut(NamedTuple):
 
 def index(x: Node, key: Any) -> Node:
     items = [_checked(item) for item in (key if isinstance(key, tuple) else (key,))]
-    if items.count(...) > 1:
+    ellipses = [place for place, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1:
         raise _invalid("an index can have only one '...'")
-    used = sum(isinstance(item, int | slice) for item in items)
+    used = sum(isinstance(item, int | slice | Node) for item in items)
     if x.shape is not None and used > len(x.shape):
         raise _invalid(f"{used} indices are too many for shape {_shapes.text(x.shape)}")
+    _check_arrays(items)
 
     # After '...', axes are counted from the back, which needs no knowledge of the rank.
-    split = items.index(...) if ... in items else len(items)
+    split = ellipses[0] if ellipses else len(items)
     cuts: list[list[_Cut]] = []
     dropped, added = [], []
+    gathered: dict[int, Node] = {}
     for side, first, direction in ((items[:split], 0, 1), (items[:split:-1], -1, -1)):
         axis = result_axis = first
         for item in side:
@@ -38,7 +43,9 @@ def index(x: Node, key: Any) -> Node:
                 added.append(result_axis)
             else:
                 size = None if x.shape is None else x.shape[axis]
-                if isinstance(item, int):
+                if isinstance(item, Node):
+                    gathered[result_axis] = item
+                elif isinstance(item, int):
                     cuts.append([_element(axis, item, size)])
                     dropped.append(axis)
                 elif item != slice(None) or x.shape is None:
@@ -50,15 +57,24 @@ def index(x: Node, key: Any) -> Node:
     for turn in (0, 1):
         if batch := [steps[turn] for steps in cuts if len(steps) > turn]:
             axes, starts, ends, steps = zip(*batch, strict=True)
-            x = _ops.slice(x, starts, ends, axes, steps)
+            x = layout.slice(x, starts, ends, axes, steps)
     if dropped:
-        x = _ops.squeeze(x, dropped)
-    return _ops.unsqueeze(x, added) if added else x
+        x = layout.squeeze(x, dropped)
+    if added:
+        x = layout.unsqueeze(x, added)
+    # From the middle outwards, so that no Gather moves the axis of a later one.
+    for axis in sorted(gathered, key=abs, reverse=True):
+        x = layout.gather(x, gathered[axis], axis)
+    return x
 
 
 def _checked(item: Any) -> Any:
     if item is None or item is ...:
         return item
+    if isinstance(item, Node):
+        if item._dtype in INDICES + BYTES:
+            return item if item._dtype in INDICES else elementwise.cast(item, "int32")
+        raise _not_an_index(f"{item._dtype} node")
     try:
         if isinstance(item, slice):
             parts = (item.start, item.stop, item.step)
@@ -66,13 +82,35 @@ def _checked(item: Any) -> Any:
             if result.step == 0:
                 raise _invalid("a slice's step cannot be zero")
             return result
+        if isinstance(item, list | tuple | range | np.ndarray) and np.ndim(item):
+            array = np.asarray(item)
+            if array.dtype.kind in "iu" or not (array.size or isinstance(item, np.ndarray)):
+                return constant(array, "int64")
         if not isinstance(item, bool | np.bool_):
             return operator.index(item)
-    except TypeError:
+    except InvalidIndexError:
+        raise
+    except (TypeError, ValueError):
         pass
-    raise _invalid(
-        f"a node takes integers, slices of integers, '...' and None as indices, not this "
-        f"{type(item).__name__}; indexing by lists, arrays and masks is not supported"
+    raise _not_an_index(type(item).__name__)
+
+
+def _check_arrays(items: list[Any]) -> None:
+    """Refuses the cases in which NumPy does more than one Gather would."""
+    arrays = sum(isinstance(item, Node) and item.shape != () for item in items)
+    places = [place for place, item in enumerate(items) if isinstance(item, int | Node)]
+    if arrays > 1:
+        raise _invalid("an index can have only one array or node that is not a scalar")
+    if arrays and places[-1] - places[0] >= len(places):
+        raise _invalid(
+            "with an array and an integer apart, NumPy would move an axis; index in two steps"
+        )
+
+
+def _not_an_index(kind: str) -> InvalidIndexError:
+    return _invalid(
+        "a node takes integers, slices of integers, '...', None, and arrays or nodes of integers "
+        f"as indices, not this {kind}; for a mask use gy.where, and for node bounds gy.slice"
     )
 
 
@@ -80,11 +118,11 @@ def _element(axis: int, position: int, size: int | None) -> _Cut:
     """Past an unknown size the cut is empty, and so Squeeze fails."""
     if size is not None and not -size <= position < size:
         raise _invalid(f"index {position} is out of range for axis {axis}, of size {size}")
-    return _Cut(axis, position, position + 1 or _ops.LARGEST_BOUND, 1)
+    return _Cut(axis, position, position + 1 or LARGEST_BOUND, 1)
 
 
 def _range(axis: int, item: slice, size: int | None) -> list[_Cut]:
-    far = _ops.LARGEST_BOUND
+    far = LARGEST_BOUND
     start, stop, step = item.start, item.stop, item.step or 1
     if step > 0:
         return [_Cut(axis, start or 0, far if stop is None else stop, step)]

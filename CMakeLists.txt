@@ -8,6 +8,8 @@ option(GPUYARD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSaniti
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 
+# gRPC's dependencies set this later, which would change every compile command on the second run.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)

@@ -10,6 +10,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # The link path leaves out the compiler's own folder, which in a conda environment has gRPC too.
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}" ${CMAKE_BUILD_RPATH})
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# Most of a file's time in the compiler and in clang-tidy goes on the same headers, so each target is
+# compiled as one file. Names in its anonymous namespaces must therefore differ.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release)
 endif()

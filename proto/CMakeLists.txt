@@ -17,3 +17,6 @@ protobuf_generate(TARGET gpuyard_grpc LANGUAGE grpc
   PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>"
   IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
 target_link_libraries(gpuyard_grpc PUBLIC gpuyard_proto gRPC::grpc++)
+
+# Generated files use the same static names.
+set_target_properties(gpuyard_proto gpuyard_grpc PROPERTIES UNITY_BUILD OFF)

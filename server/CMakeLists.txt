@@ -9,6 +9,8 @@ add_subdirectory(worker)
 
 add_executable(gpuyard-server main.cc options.cc)
 target_link_libraries(gpuyard-server PRIVATE gpuyard_rpc CLI11::CLI11)
+# These run once, and CLI11 is slow to optimise.
+target_compile_options(gpuyard-server PRIVATE -O0)
 add_dependencies(gpuyard-server gpuyard-worker)
 
 install(TARGETS gpuyard-server gpuyard-worker COMPONENT server)

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "common/text.h"
+#include "server/graph/ops.h"
 
 namespace gpuyard::server {
 namespace {
@@ -37,6 +38,9 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   CLI::App app("Owns this machine's GPUs and CPUs, and runs tensor graphs on them.",
                "gpuyard-server");
   app.set_version_flag("--version", "gpuyard-server " GPUYARD_VERSION);
+  app.add_flag_callback(
+      "--list-ops", [] { throw CLI::CallForVersion(OpTable(), 0); },
+      "Print the ops as a Markdown table");
   app.set_config("--config", "", "A TOML file of these flags, named without their dashes")
       ->type_name("FILE");
   app.allow_config_extras(CLI::config_extras_mode::error);

@@ -1,2 +1,14 @@
-add_library(gpuyard_graph STATIC attributes.cc graph.cc math_ops.cc program.cc shape_ops.cc)
-target_link_libraries(gpuyard_graph PUBLIC gpuyard_protocol absl::flat_hash_map absl::flat_hash_set)
+set(op_sources
+  attributes.cc elementwise_ops.cc graph.cc op_families.cc ops.cc product_ops.cc reduction_ops.cc
+  shape_ops.cc source_ops.cc window_ops.cc)
+set(program_sources
+  call.cc expression.cc folding.cc fusion.cc numbers.cc products.cc program.cc random.cc tasks.cc
+  value.cc)
+add_library(gpuyard_graph STATIC ${op_sources} ${program_sources})
+# In batches, which compile side by side.
+set_target_properties(gpuyard_graph PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${op_sources} PROPERTIES UNITY_GROUP ops)
+set_source_files_properties(${program_sources} PROPERTIES UNITY_GROUP programs)
+target_link_libraries(gpuyard_graph PUBLIC
+  gpuyard_protocol absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::int128
+  absl::node_hash_map)

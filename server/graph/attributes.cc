@@ -5,7 +5,7 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -13,14 +13,10 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/graph/numbers.h"
 
 namespace gpuyard::server {
 namespace {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return InvalidArgument("INVALID_GRAPH", absl::StrCat(parts...));
-}
 
 absl::Status Expected(std::string_view wanted, const Attribute& found) {
   std::string text = "null";
@@ -39,6 +35,7 @@ absl::StatusOr<double> ToNumber(const Attribute& attribute) {
 }
 
 absl::StatusOr<int64_t> ToInteger(const Attribute& attribute) {
+  if (const auto* flag = std::get_if<bool>(&attribute.value)) return *flag ? 1 : 0;
   const auto* text = std::get_if<std::string>(&attribute.value);
   if (int64_t integer = 0; text != nullptr && absl::SimpleAtoi(*text, &integer)) return integer;
   const auto* number = std::get_if<double>(&attribute.value);
@@ -87,11 +84,6 @@ absl::Status StoreFloat(const Attribute& attribute, DType dtype, double overflow
   const auto narrowed = narrow(number);
   std::memcpy(element, &narrowed, sizeof(narrowed));
   return absl::OkStatus();
-}
-
-uint16_t ToBFloat16(double number) {
-  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(number));
-  return std::isnan(number) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
 absl::Status StoreElement(const Attribute& attribute, DType dtype, std::byte* element) {
@@ -152,67 +144,98 @@ absl::StatusOr<Tensor> ToTensor(const Attribute& attribute, DType dtype) {
   return tensor;
 }
 
+absl::StatusOr<DType> ToDType(const Attribute& attribute) {
+  constexpr auto kOnnxNumbers = std::to_array<std::pair<double, DType>>({{1, DType::kFloat32},
+                                                                         {2, DType::kUInt8},
+                                                                         {3, DType::kInt8},
+                                                                         {6, DType::kInt32},
+                                                                         {7, DType::kInt64},
+                                                                         {9, DType::kBool},
+                                                                         {10, DType::kFloat16},
+                                                                         {11, DType::kFloat64},
+                                                                         {16, DType::kBFloat16}});
+  if (const auto* text = std::get_if<std::string>(&attribute.value)) return ParseDType(*text);
+  const auto* given = std::get_if<double>(&attribute.value);
+  for (const auto& [number, dtype] : kOnnxNumbers) {
+    if (given != nullptr && *given == number) return dtype;
+  }
+  return Expected(R"(a name such as "float32")", attribute);
+}
+
+absl::Status CheckKind(const Attribute& attribute, const AttributeSpec& spec) {
+  switch (spec.kind) {
+    case AttributeSpec::Kind::kInteger:
+      return ToInteger(attribute).status();
+    case AttributeSpec::Kind::kNumber:
+      return ToNumber(attribute).status();
+    case AttributeSpec::Kind::kIntegers:
+      return ToIntegers(attribute, false).status();
+    case AttributeSpec::Kind::kPartialShape:
+      return ToIntegers(attribute, true).status();
+    case AttributeSpec::Kind::kDType:
+      return ToDType(attribute).status();
+    case AttributeSpec::Kind::kElements:
+      return absl::OkStatus();
+    case AttributeSpec::Kind::kText:
+      break;
+  }
+  const auto* text = std::get_if<std::string>(&attribute.value);
+  if (text != nullptr && (spec.choices.empty() || std::ranges::count(spec.choices, *text) > 0)) {
+    return absl::OkStatus();
+  }
+  return Expected(spec.choices.empty() ? "text" : "one of " + absl::StrJoin(spec.choices, ", "),
+                  attribute);
+}
+
+absl::Status InAttribute(std::string_view name, const absl::Status& status) {
+  return status.ok() ? status : WithContext(status, absl::StrCat("attribute ", Quote(name)));
+}
+
 }  // namespace
 
-template <typename T, typename Convert>
-absl::StatusOr<T> AttributeReader::Read(std::string_view name, std::optional<T> fallback,
-                                        const Convert& convert) {
-  if (!Has(name)) {
-    if (fallback.has_value()) return *std::move(fallback);
-    return Invalid("it needs the attribute ", Quote(name));
+absl::Status CheckAttributes(const AttributeMap& given, std::span<const AttributeSpec> specs) {
+  for (const auto& [name, attribute] : given) {
+    const auto spec = std::ranges::find(specs, name, &AttributeSpec::name);
+    if (spec == specs.end()) {
+      const auto append_name = [](std::string* out, const AttributeSpec& it) { *out += it.name; };
+      return Invalid("unknown attribute ", Quote(name), "; it takes ",
+                     specs.empty() ? "none" : absl::StrJoin(specs, ", ", append_name));
+    }
+    RETURN_IF_ERROR(InAttribute(name, CheckKind(attribute, *spec)));
   }
-  absl::StatusOr<T> value = convert(attributes_.find(name)->second);
-  if (value.ok()) return value;
-  return WithContext(value.status(), absl::StrCat("attribute ", Quote(name)));
-}
-
-bool AttributeReader::Has(std::string_view name) {
-  if (std::ranges::count(asked_, name) == 0) asked_.push_back(name);
-  return attributes_.contains(name);
-}
-
-absl::StatusOr<DType> AttributeReader::ReadDType(std::string_view name,
-                                                 std::optional<DType> fallback) {
-  return Read<DType>(name, fallback, [](const Attribute& attribute) -> absl::StatusOr<DType> {
-    const auto* text = std::get_if<std::string>(&attribute.value);
-    if (text == nullptr) return Expected(R"(a name such as "float32")", attribute);
-    return ParseDType(*text);
-  });
-}
-
-absl::StatusOr<double> AttributeReader::ReadNumber(std::string_view name, double fallback) {
-  return Read<double>(name, fallback, ToNumber);
-}
-
-absl::StatusOr<int64_t> AttributeReader::ReadInteger(std::string_view name, int64_t fallback) {
-  return Read<int64_t>(name, fallback, ToInteger);
-}
-
-absl::StatusOr<std::optional<std::vector<int64_t>>> AttributeReader::ReadOptionalIntegers(
-    std::string_view name) {
-  if (!Has(name)) return std::nullopt;
-  return ReadIntegers(name);
-}
-
-absl::StatusOr<std::vector<int64_t>> AttributeReader::ReadIntegers(std::string_view name) {
-  return Read<Shape>(name, {}, [](const Attribute& list) { return ToIntegers(list, false); });
-}
-
-absl::StatusOr<Shape> AttributeReader::ReadPartialShape(std::string_view name) {
-  return Read<Shape>(name, {}, [](const Attribute& list) { return ToIntegers(list, true); });
-}
-
-absl::StatusOr<Tensor> AttributeReader::ReadTensor(std::string_view name, DType dtype) {
-  return Read<Tensor>(name, {}, [=](const Attribute& value) { return ToTensor(value, dtype); });
-}
-
-absl::Status AttributeReader::CheckAllRead() const {
-  for (const auto& [name, value] : attributes_) {
-    if (std::ranges::count(asked_, name) > 0) continue;
-    return Invalid("unknown attribute ", Quote(name), "; it takes ",
-                   asked_.empty() ? "none" : absl::StrJoin(asked_, ", "));
+  for (const AttributeSpec& spec : specs) {
+    if (spec.required && !given.contains(spec.name)) {
+      return Invalid("it needs the attribute ", Quote(spec.name));
+    }
   }
   return absl::OkStatus();
+}
+
+const Attribute& Attributes::Find(std::string_view name) const {
+  const auto found = given_.find(name);
+  if (found != given_.end()) return found->second;
+  return std::ranges::find(specs_, name, &AttributeSpec::name)->fallback;
+}
+
+int64_t Attributes::Integer(std::string_view name) const { return *ToInteger(Find(name)); }
+
+double Attributes::Real(std::string_view name) const { return *ToNumber(Find(name)); }
+
+DType Attributes::Type(std::string_view name) const { return *ToDType(Find(name)); }
+
+const std::string& Attributes::Text(std::string_view name) const {
+  return std::get<std::string>(Find(name).value);
+}
+
+std::optional<Integers> Attributes::List(std::string_view name) const {
+  if (!Has(name)) return std::nullopt;
+  return *ToIntegers(Find(name), true);
+}
+
+absl::StatusOr<Tensor> Attributes::Elements(std::string_view name, DType dtype) const {
+  absl::StatusOr<Tensor> tensor = ToTensor(Find(name), dtype);
+  RETURN_IF_ERROR(InAttribute(name, tensor.status()));
+  return tensor;
 }
 
 }  // namespace gpuyard::server

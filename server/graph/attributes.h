@@ -1,42 +1,74 @@
+// What attributes an op takes, and a node's values for them.
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <absl/strings/str_cat.h>
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "common/shape_rules.h"
+#include "gpuyard/errors.h"
 #include "server/graph/definition.h"
 
 namespace gpuyard::server {
 
-// Reads a node's attributes by type. One without a fallback is required. Errors name the attribute.
-class AttributeReader {
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return InvalidArgument("INVALID_GRAPH", absl::StrCat(parts...));
+}
+
+template <typename... Parts>
+absl::Status WrongShape(const Parts&... parts) {
+  return InvalidArgument("SHAPE_MISMATCH", absl::StrCat(parts...));
+}
+
+struct AttributeSpec {
+  enum class Kind : uint8_t {
+    kInteger,
+    kNumber,
+    kIntegers,
+    kPartialShape,  // Null and -1 become kUnknownSize.
+    kDType,
+    kText,
+    kElements,  // A number, a bool or nested lists of them.
+  };
+
+  std::string_view name;
+  Kind kind = Kind::kInteger;
+  Attribute fallback;  // Null if it has none.
+  bool required = false;
+  std::vector<std::string_view> choices;  // For text. Empty if any will do.
+};
+
+// Errors name the attribute. An unknown one is refused, since it is usually a typing mistake.
+absl::Status CheckAttributes(const AttributeMap& given, std::span<const AttributeSpec> specs);
+
+// Reads attributes that have passed their check. Each must be given or have a fallback.
+class Attributes {
  public:
-  explicit AttributeReader(const AttributeMap& attributes) : attributes_(attributes) {}
+  Attributes(const AttributeMap& given, std::span<const AttributeSpec> specs)
+      : given_(given), specs_(specs) {}
 
-  bool Has(std::string_view name);
+  bool Has(std::string_view name) const { return given_.contains(name); }
 
-  absl::StatusOr<DType> ReadDType(std::string_view name, std::optional<DType> fallback = {});
-  absl::StatusOr<double> ReadNumber(std::string_view name, double fallback);
-  absl::StatusOr<int64_t> ReadInteger(std::string_view name, int64_t fallback);
-  // Empty if absent.
-  absl::StatusOr<std::optional<std::vector<int64_t>>> ReadOptionalIntegers(std::string_view name);
-  absl::StatusOr<std::vector<int64_t>> ReadIntegers(std::string_view name);
-  // Null and -1 become kUnknownSize.
-  absl::StatusOr<Shape> ReadPartialShape(std::string_view name);
-  // A number or nested lists.
-  absl::StatusOr<Tensor> ReadTensor(std::string_view name, DType dtype);
-
-  // Fails if the node has an attribute that nothing asked for, which is usually a typing mistake.
-  absl::Status CheckAllRead() const;
+  int64_t Integer(std::string_view name) const;
+  bool Flag(std::string_view name) const { return Integer(name) != 0; }
+  double Real(std::string_view name) const;
+  DType Type(std::string_view name) const;
+  const std::string& Text(std::string_view name) const;
+  // Empty if it was not given.
+  std::optional<Integers> List(std::string_view name) const;
+  // Fails if the elements do not suit the dtype.
+  absl::StatusOr<Tensor> Elements(std::string_view name, DType dtype) const;
 
  private:
-  template <typename T, typename Convert>
-  absl::StatusOr<T> Read(std::string_view name, std::optional<T> fallback, const Convert& convert);
+  const Attribute& Find(std::string_view name) const;
 
-  const AttributeMap& attributes_;
-  std::vector<std::string_view> asked_;
+  const AttributeMap& given_;
+  std::span<const AttributeSpec> specs_;
 };
 
 }  // namespace gpuyard::server

@@ -11,6 +11,9 @@
 
 namespace gpuyard::server {
 
+// Stands for an index that is absent.
+inline constexpr int32_t kNone = -1;
+
 // A JSON value other than an object.
 struct Attribute {
   using List = std::vector<Attribute>;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -15,32 +16,13 @@
 namespace gpuyard::server {
 namespace {
 
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return InvalidArgument("INVALID_GRAPH", absl::StrCat(parts...));
-}
-
-constexpr OpDefinition kInput{"Input"};
-constexpr OpDefinition kConstant{"Constant"};
-
-absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
-  static const auto& ops = *[] {
-    auto* all = new absl::flat_hash_map<std::string_view, const OpDefinition*>{
-        {kInput.name, &kInput}, {kConstant.name, &kConstant}};
-    for (const std::span<const OpDefinition> family : {MathOps(), ShapeOps()}) {
-      for (const OpDefinition& op : family) all->emplace(op.name, &op);
-    }
-    return all;
-  }();
-  if (const auto found = ops.find(name); found != ops.end()) return found->second;
-  std::vector<std::string_view> names;
-  for (const auto& [known, op] : ops) names.push_back(known);
-  std::ranges::sort(names);
-  const std::string nearest(Nearest(name, names));
-  return InvalidArgument(
-      "UNKNOWN_OP",
-      absl::StrCat("unknown op ", Quote(name), "; did you mean ", Quote(nearest), "?"),
-      {{"op", std::string(name)}, {"suggestion", nearest}});
+int64_t WeightOf(const Attribute& attribute) {
+  int64_t weight = sizeof(Attribute);
+  if (const auto* text = std::get_if<std::string>(&attribute.value)) weight += std::ssize(*text);
+  if (const auto* list = std::get_if<Attribute::List>(&attribute.value)) {
+    for (const Attribute& item : *list) weight += WeightOf(item);
+  }
+  return weight;
 }
 
 class GraphChecker {
@@ -55,12 +37,9 @@ class GraphChecker {
     }
     RETURN_IF_ERROR(ReadOutputs());
     RETURN_IF_ERROR(Sort());
-    for (const int32_t i : std::views::reverse(graph_.order)) {
-      Node& node = graph_.nodes[i];
-      node.group = GroupOf(i);
-      if (!node.needed) continue;
-      for (const int32_t input : node.inputs) graph_.nodes[input].needed = true;
-    }
+    FindReaders();
+    FindShapeFeeds();
+    ClassifyPins();
     return absl::OkStatus();
   }
 
@@ -77,48 +56,40 @@ class GraphChecker {
       const bool unique = graph_.node_by_name.emplace(written.name, index).second;
       graph_.nodes.push_back({.name = std::move(written.name), .group = index});
       if (!unique) return graph_.Blame(index, Invalid("another node has the same name"));
+      const absl::StatusOr<const OpDefinition*> op = FindOp(written.op);
+      RETURN_IF_ERROR(graph_.Blame(index, op.status()));
+      graph_.nodes.back().op = *op;
     }
     return absl::OkStatus();
   }
 
   absl::Status ReadNode(int32_t index) {
-    const NodeDefinition& written = definition_.nodes[index];
+    NodeDefinition& written = definition_.nodes[index];
     Node& node = graph_.nodes[index];
-    ASSIGN_OR_RETURN(const OpDefinition* op, FindOp(written.op));
-    node.op = op->name;
-    const bool any_number = op->inputs == OpDefinition::kAnyNumber;
-    if (any_number ? written.inputs.empty() : std::ssize(written.inputs) != op->inputs) {
-      return Invalid("it takes ", any_number ? "1 or more" : absl::StrCat(op->inputs),
-                     op->inputs == 1 ? " input" : " inputs", ", but has ", written.inputs.size());
-    }
-    node.inputs.reserve(written.inputs.size());
-    for (const std::string& input : written.inputs) {
-      ASSIGN_OR_RETURN(node.inputs.emplace_back(), Resolve("input", input));
+    RETURN_IF_ERROR(CheckAttributes(written.attributes, node.op->attributes));
+    RETURN_IF_ERROR(node.op->CheckInputs(written.inputs, written.attributes));
+    node.inputs.resize(written.inputs.size());
+    for (size_t i = 0; i < written.inputs.size(); ++i) {
+      if (written.inputs[i].empty()) continue;
+      ASSIGN_OR_RETURN(node.inputs[i], Resolve("input", written.inputs[i]));
     }
     for (const std::string& name : written.colocate_with) {
-      ASSIGN_OR_RETURN(const int32_t other, Resolve("colocate_with", name));
-      graph_.nodes[GroupOf(index)].group = GroupOf(other);
+      ASSIGN_OR_RETURN(const Port other, Resolve("colocate_with", name));
+      graph_.nodes[GroupOf(index)].group = GroupOf(other.node);
     }
     ASSIGN_OR_RETURN(node.hint, InternHint(written.device));
 
-    AttributeReader attributes(written.attributes);
-    if (written.value.has_value() && op != &kConstant)
-      return Invalid("only a Constant has a value");
-    if (op == &kInput) {
-      RETURN_IF_ERROR(ReadFeed(index, attributes, std::nullopt));
-    } else if (op == &kConstant) {
-      RETURN_IF_ERROR(ReadConstant(index, attributes));
-    } else {
-      ASSIGN_OR_RETURN(node.specialize, op->read(attributes));
-    }
-    return attributes.CheckAllRead();
+    const Attributes attributes(written.attributes, node.op->attributes);
+    if (node.op->name == "Constant") return ReadConstant(index, attributes);
+    if (written.value.has_value()) return Invalid("only a Constant has a value");
+    if (node.op->name == "Input") return ReadFeed(index, attributes);
+    node.attributes = std::move(written.attributes);
+    return absl::OkStatus();
   }
 
-  absl::Status ReadFeed(int32_t index, AttributeReader& attributes, std::optional<DType> fallback) {
-    Feed feed{.node = index};
-    ASSIGN_OR_RETURN(feed.dtype, attributes.ReadDType("dtype", fallback));
-    if (attributes.Has("shape")) {
-      ASSIGN_OR_RETURN(feed.shape, attributes.ReadPartialShape("shape"));
+  absl::Status ReadFeed(int32_t index, const Attributes& attributes) {
+    Feed feed{.node = index, .dtype = attributes.Type("dtype"), .shape = attributes.List("shape")};
+    if (feed.shape.has_value()) {
       TensorType smallest{feed.dtype, *feed.shape};
       std::ranges::replace(smallest.shape, kUnknownSize, 0);
       RETURN_IF_ERROR(ValidateType(smallest));
@@ -128,18 +99,20 @@ class GraphChecker {
     return absl::OkStatus();
   }
 
-  absl::Status ReadConstant(int32_t index, AttributeReader& attributes) {
+  absl::Status ReadConstant(int32_t index, const Attributes& attributes) {
     std::optional<Tensor> value = definition_.nodes[index].value;
     if (!value.has_value()) {
-      if (!attributes.Has("value") && attributes.Has("shape")) {
-        return ReadFeed(index, attributes, DType::kFloat32);
+      const std::optional<Shape> shape = attributes.List("shape");
+      if (!attributes.Has("value")) {
+        if (shape.has_value()) return ReadFeed(index, attributes);
+        return Invalid(R"(it needs the attribute "value")");
       }
-      ASSIGN_OR_RETURN(const DType dtype, attributes.ReadDType("dtype", DType::kFloat32));
-      ASSIGN_OR_RETURN(value, attributes.ReadTensor("value", dtype));
-      ASSIGN_OR_RETURN(const std::optional<Shape> shape, attributes.ReadOptionalIntegers("shape"));
+      ASSIGN_OR_RETURN(value, attributes.Elements("value", attributes.Type("dtype")));
       if (shape.has_value()) {
         ASSIGN_OR_RETURN(value, Reshaped(*value, *shape));
       }
+    } else if (!definition_.nodes[index].attributes.empty()) {
+      return Invalid("it takes its value as bytes or as attributes, but not both");
     }
     graph_.nodes[index].constant = static_cast<int32_t>(graph_.constants.size());
     graph_.constants.push_back(*std::move(value));
@@ -170,9 +143,9 @@ class GraphChecker {
   }
 
   // A whole name wins over "name:1", since imported models have names with colons.
-  absl::StatusOr<int32_t> Resolve(std::string_view role, std::string_view reference) const {
+  absl::StatusOr<Port> Resolve(std::string_view role, std::string_view reference) const {
     auto found = graph_.node_by_name.find(reference);
-    if (found != graph_.node_by_name.end()) return found->second;
+    if (found != graph_.node_by_name.end()) return Port{found->second};
     std::string advice;
     const size_t colon = reference.rfind(':');
     uint32_t output = 0;
@@ -180,8 +153,11 @@ class GraphChecker {
       found = graph_.node_by_name.find(reference.substr(0, colon));
     }
     if (found != graph_.node_by_name.end()) {
-      if (output == 0) return found->second;
-      advice = absl::StrCat(" does not exist: ", Quote(found->first), " has one output");
+      const size_t count = graph_.nodes[found->second].op->MostOutputs();
+      if (output < count) return Port{found->second, static_cast<int32_t>(output)};
+      advice =
+          absl::StrCat(" does not exist: ", Quote(found->first), " has ",
+                       count == 1 ? "one output" : absl::StrCat("at most ", count, " outputs"));
     } else {
       std::vector<std::string_view> names;
       for (const Node& node : graph_.nodes | std::views::take(10000)) names.push_back(node.name);
@@ -200,11 +176,54 @@ class GraphChecker {
     absl::flat_hash_set<std::string_view> seen;
     for (const std::string& name : definition_.outputs) {
       if (!seen.insert(name).second) continue;
-      ASSIGN_OR_RETURN(const int32_t node, Resolve("output", name));
-      graph_.outputs.push_back({name, node});
-      graph_.nodes[node].needed = true;
+      ASSIGN_OR_RETURN(const Port port, Resolve("output", name));
+      graph_.outputs.push_back({name, port});
+      graph_.nodes[port.node].needed = true;
     }
     return absl::OkStatus();
+  }
+
+  void FindReaders() {
+    for (const int32_t reader : std::views::reverse(graph_.order)) {
+      if (!graph_.nodes[reader].needed) continue;
+      for (const Port input : graph_.nodes[reader].inputs) {
+        if (input.node == kNone) continue;
+        Node& read = graph_.nodes[input.node];
+        read.sole_reader = std::exchange(read.needed, true) ? kNone : reader;
+      }
+    }
+  }
+
+  void FindShapeFeeds() {
+    std::vector<bool> decides(graph_.nodes.size());
+    for (const int32_t index : std::views::reverse(graph_.order)) {
+      const Node& node = graph_.nodes[index];
+      if (node.feed != kNone) graph_.feeds[node.feed].decides_shape = decides[index];
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const InputSpec::Use use = node.op->Input(i).use;
+        if (node.inputs[i].node == kNone || use == InputSpec::Use::kType) continue;
+        if (decides[index] || use == InputSpec::Use::kSetting) decides[node.inputs[i].node] = true;
+      }
+    }
+  }
+
+  // A colocated node's class is its group, and any other's is what its hint means.
+  void ClassifyPins() {
+    std::vector<int32_t> members(graph_.nodes.size());
+    for (int32_t i = 0; i < std::ssize(members); ++i) ++members[graph_.nodes[i].group = GroupOf(i)];
+    absl::flat_hash_map<std::string, int32_t> by_meaning;
+    std::vector<int32_t> of_hint;
+    for (const auto& [text, hint] : graph_.hints) {
+      const std::string meaning =
+          hint.IsLocal()
+              ? absl::StrCat(hint.type, ":", hint.index.value_or(kNone), hint.uuid_prefix)
+              : text;
+      of_hint.push_back(by_meaning.emplace(meaning, kNone - 1 - std::ssize(of_hint)).first->second);
+    }
+    for (Node& node : graph_.nodes) {
+      node.pin_class = node.hint == kNone ? kNone : of_hint[node.hint];
+      if (members[node.group] > 1) node.pin_class = node.group;
+    }
   }
 
   // Union-find, halving paths on the way.
@@ -231,7 +250,7 @@ class GraphChecker {
       if (marks[root] == Mark::kNew) path.push_back({root});
       while (!path.empty()) {
         Visit& visit = path.back();
-        const std::vector<int32_t>& inputs = graph_.nodes[visit.node].inputs;
+        const std::vector<Port>& inputs = graph_.nodes[visit.node].inputs;
         marks[visit.node] = Mark::kOnPath;
         if (visit.next_input == inputs.size()) {
           marks[visit.node] = Mark::kDone;
@@ -239,7 +258,8 @@ class GraphChecker {
           path.pop_back();
           continue;
         }
-        const int32_t input = inputs[visit.next_input++];
+        const int32_t input = inputs[visit.next_input++].node;
+        if (input == kNone) continue;
         if (marks[input] == Mark::kOnPath) return CycleError(path, input);
         if (marks[input] == Mark::kNew) path.push_back({input});
       }
@@ -270,7 +290,8 @@ class GraphChecker {
 int64_t Graph::Weight() const {
   size_t weight = sizeof(Graph);
   for (const Node& node : nodes) {
-    weight += 2 * (sizeof(Node) + node.name.size()) + node.inputs.size() * sizeof(int32_t);
+    weight += 2 * (sizeof(Node) + node.name.size()) + node.inputs.size() * sizeof(Port);
+    for (const auto& [name, attribute] : node.attributes) weight += 2 * WeightOf(attribute);
   }
   for (const Tensor& constant : constants) weight += constant.bytes().size();
   return static_cast<int64_t>(weight);
@@ -278,7 +299,7 @@ int64_t Graph::Weight() const {
 
 std::string Graph::Describe(int32_t node) const {
   std::string text = absl::StrCat("node ", Quote(nodes[node].name));
-  if (!nodes[node].op.empty()) absl::StrAppend(&text, " (", nodes[node].op, ")");
+  if (nodes[node].op != nullptr) absl::StrAppend(&text, " (", nodes[node].op->name, ")");
   return text;
 }
 
@@ -293,6 +314,18 @@ absl::StatusOr<std::shared_ptr<const Graph>> CheckGraph(GraphDefinition definiti
   graph->id = std::move(id);
   RETURN_IF_ERROR(GraphChecker(definition, *graph).Check());
   return graph;
+}
+
+absl::Status FaultError(const Graph& graph, const DataFault& fault) {
+  return graph.Blame(
+      fault.node,
+      fault.kind == DataFault::Kind::kDivisionByZero
+          ? InvalidArgument(
+                "DIVISION_BY_ZERO",
+                "it divided an integer by zero; guard the divisor with Where, or use floats")
+          : InvalidArgument(
+                "INDEX_OUT_OF_RANGE",
+                "an index is out of range; for an axis of size n, each must be from -n to n - 1"));
 }
 
 absl::Status CheckName(std::string_view name) {

@@ -12,28 +12,36 @@
 #include "common/device_hint.h"
 #include "server/graph/definition.h"
 #include "server/graph/ops.h"
+#include "server/protocol/kernel.h"
 
 namespace gpuyard::server {
 
-// Stands for an index that is absent.
-inline constexpr int32_t kNone = -1;
-
 inline constexpr size_t kMaxNameBytes = 1024;
+
+// One of a node's outputs.
+struct Port {
+  int32_t node = kNone;  // kNone for an optional input that was skipped.
+  int32_t output = 0;
+};
 
 struct Node {
   std::string name;
-  std::string_view op;
-  std::vector<int32_t> inputs;
+  const OpDefinition* op = nullptr;
+  std::vector<Port> inputs;
+  AttributeMap attributes;
   int32_t hint = kNone;
   // The same for all nodes that must share a device: the index of one of them.
   int32_t group = 0;
+  // The same for nodes that may use the same devices under any options, and so may share a kernel.
+  int32_t pin_class = 0;
   // Whether any output depends on it.
   bool needed = false;
+  // The one node that reads it, if only one does, once, and it is not an output.
+  int32_t sole_reader = kNone;
 
-  // One of these three says where its value comes from.
+  // For an Input or a Constant, one of these says where its value comes from.
   int32_t feed = kNone;
   int32_t constant = kNone;
-  Specializer specialize;
 };
 
 // A node whose tensor comes with each job.
@@ -42,6 +50,8 @@ struct Feed {
   DType dtype = DType::kFloat32;
   // May hold kUnknownSize. Empty if any shape will do.
   std::optional<Shape> shape;
+  // Whether its value may decide a shape, so that each value needs a plan of its own.
+  bool decides_shape = false;
 };
 
 struct Hint {
@@ -51,7 +61,7 @@ struct Hint {
 
 struct Output {
   std::string name;
-  int32_t node = 0;
+  Port port;
 };
 
 struct Graph {
@@ -74,6 +84,9 @@ struct Graph {
 };
 
 absl::StatusOr<std::shared_ptr<const Graph>> CheckGraph(GraphDefinition definition, std::string id);
+
+// The error for a fault in a job's data.
+absl::Status FaultError(const Graph& graph, const DataFault& fault);
 
 // For the names of nodes and of resident tensors, which reach terminals and logs.
 absl::Status CheckName(std::string_view name);

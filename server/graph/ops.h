@@ -1,45 +1,75 @@
-// The op table. An op's name, attributes, shape rule, kernel and cost stand together in one of the
-// *_ops.cc files; docs/architecture.md shows how to add one.
+// The op table. An op's name, inputs, attributes and meaning stand together in one of the *_ops.cc
+// files; docs/architecture.md shows how to add one.
 #pragma once
 
 #include <absl/status/statusor.h>
 
-#include <functional>
-#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "server/graph/attributes.h"
-#include "server/protocol/kernel.h"
 
 namespace gpuyard::server {
 
-// An op applied to inputs of known types.
-struct Operation {
-  TensorType type;
-  // Empty if the result is the input's bytes under another shape.
-  std::optional<Kernel> kernel;
-  double flops = 0;
-  // The bytes that it reads, where that is less than all its inputs.
-  std::optional<int64_t> read_bytes;
+class Call;
+class Value;
+
+struct DTypeSet {
+  std::string_view name;
+  uint32_t bits = 0;
+
+  bool Has(DType dtype) const { return (bits >> static_cast<int>(dtype) & 1) != 0; }
 };
 
-using Operands = std::span<const TensorType* const>;
+template <DType... kMembers>
+inline constexpr uint32_t kBitsOf = ((1U << static_cast<int>(kMembers)) | ...);
 
-// An op with its attributes read, waiting for a job's shapes.
-using Specializer = std::function<absl::StatusOr<Operation>(Operands)>;
+inline constexpr DTypeSet kBools{"bool", kBitsOf<DType::kBool>};
+inline constexpr DTypeSet kIndices{"int32 or int64", kBitsOf<DType::kInt32, DType::kInt64>};
+inline constexpr DTypeSet kFloats{
+    "floats", kBitsOf<DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16>};
+inline constexpr DTypeSet kFloatsAndBytes{"floats, uint8 or int8",
+                                          kFloats.bits | kBitsOf<DType::kUInt8, DType::kInt8>};
+inline constexpr DTypeSet kNumbers{"numbers", kFloatsAndBytes.bits | kIndices.bits};
+inline constexpr DTypeSet kAnyDType{"any dtype", kNumbers.bits | kBools.bits};
 
-struct OpDefinition {
-  // For ops whose inputs may be taken a few at a time, from the left.
-  static constexpr int kAnyNumber = -1;
+struct InputSpec {
+  enum class Use : uint8_t {
+    kElements,
+    kSetting,  // It decides a shape, and may be given as the attribute of its name instead.
+    kType,     // Only its dtype or shape matters.
+  };
+  enum class Count : uint8_t { kOne, kOptional, kOneOrMore };
 
   std::string_view name;
-  int inputs = 0;
-  absl::StatusOr<Specializer> (*read)(AttributeReader&) = nullptr;
+  Count count = Count::kOne;
+  Use use = Use::kElements;
+  // Null if it shares the op's dtype with the other such inputs.
+  const DTypeSet* dtypes = nullptr;
 };
 
-// Input and Constant are not here, since they compute nothing.
-std::span<const OpDefinition> MathOps();
-std::span<const OpDefinition> ShapeOps();
+struct OpDefinition {
+  std::string_view name;
+  std::vector<InputSpec> inputs;
+  DTypeSet dtypes;
+  // Builds its first output from simpler parts. Null for Input and Constant.
+  absl::StatusOr<Value> (*lower)(Call&) = nullptr;
+  std::vector<AttributeSpec> attributes;
+  // Their names, if it has several. One that ends in "..." stands for any number.
+  std::vector<std::string_view> outputs;
+
+  const InputSpec& Input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
+  size_t MostOutputs() const;
+  // Checks that a node names the right number of inputs, and skips only those that it may.
+  absl::Status CheckInputs(std::span<const std::string> given, const AttributeMap& settings) const;
+};
+
+// Fails with UNKNOWN_OP, suggesting the nearest.
+absl::StatusOr<const OpDefinition*> FindOp(std::string_view name);
+
+// Every op with its inputs, attributes and dtypes, as Markdown.
+std::string OpTable();
 
 }  // namespace gpuyard::server

@@ -3,9 +3,14 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/status_macros.h"
+#include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/graph/call.h"
+#include "server/graph/fusion.h"
+#include "server/graph/tasks.h"
 
 namespace gpuyard::server {
 namespace {
@@ -25,56 +30,77 @@ absl::Status CheckFeed(const Feed& feed, const TensorType& given) {
 
 class ProgramBuilder {
  public:
-  ProgramBuilder(Program& program, std::span<const std::optional<TensorType>> feeds)
-      : program_(program), graph_(*program.graph), feeds_(feeds) {}
+  ProgramBuilder(Program& program, const ProgramOptions& options)
+      : program_(program),
+        graph_(*program.graph),
+        options_(options),
+        store_(graph_, options.unfused),
+        folder_(store_),
+        outputs_of_(graph_.nodes.size()) {}
 
-  // Unneeded nodes come last, so that they can be checked like the others and then cut off.
   absl::Status Build() {
-    program_.tasks.reserve(graph_.nodes.size());
-    program_.task_of_node.assign(graph_.nodes.size(), kNone);
-    size_t needed_tasks = 0;
+    // Unneeded nodes are checked too, but last, so that no needed one is merged into them.
     for (const bool needed : {true, false}) {
-      needed_tasks = program_.tasks.size();
       for (const int32_t node : graph_.order) {
-        if (graph_.nodes[node].needed == needed) RETURN_IF_ERROR(graph_.Blame(node, AddNode(node)));
+        if (graph_.nodes[node].needed == needed) RETURN_IF_ERROR(graph_.Blame(node, Lower(node)));
       }
     }
-    program_.tasks.resize(needed_tasks);
-    for (size_t node = 0; node < graph_.nodes.size(); ++node) {
-      if (!graph_.nodes[node].needed) program_.task_of_node[node] = kNone;
-    }
     for (const Output& output : graph_.outputs) {
-      program_.outputs.push_back(program_.task_of_node[output.node]);
+      ASSIGN_OR_RETURN(const Value value, ValueAt(output.port));
+      program_.outputs.push_back(value.id());
     }
+    const Fusion fusion(store_, program_.outputs);
+    const std::vector<int32_t> task_of = MakeTasks(store_, fusion, options_.fast, program_.tasks);
+    for (int32_t& output : program_.outputs) output = task_of[output];
+    AccountForNodes(fusion, task_of);
     return absl::OkStatus();
   }
 
  private:
-  absl::Status AddNode(int32_t index) {
-    const Node& node = graph_.nodes[index];
-    if (node.constant != kNone) {
-      Add({.node = index, .type = graph_.constants[node.constant].type()});
-      return absl::OkStatus();
-    }
-    if (node.feed != kNone) return AddFeed(index);
-    const auto lacks_task = [&](int32_t input) { return program_.task_of_node[input] == kNone; };
-    if (std::ranges::any_of(node.inputs, lacks_task)) return absl::OkStatus();
-    std::vector<int32_t> inputs;
-    for (const int32_t input : node.inputs) {
-      if (inputs.size() == ElementwiseKernel::kMaxInputs) {
-        RETURN_IF_ERROR(AddOperation(index, std::move(inputs)));
-        inputs = {program_.task_of_node[index]};
-      }
-      inputs.push_back(program_.task_of_node[input]);
-    }
-    return AddOperation(index, std::move(inputs));
+  absl::StatusOr<Value> ValueAt(Port port) {
+    const auto& outputs = outputs_of_[port.node];
+    if (port.output < std::ssize(outputs)) return Value(store_, outputs[port.output]);
+    const std::string reference = absl::StrCat(graph_.nodes[port.node].name, ":", port.output);
+    return InvalidArgument(
+        "UNKNOWN_NODE",
+        absl::StrCat(Quote(reference), " does not exist: ", graph_.Describe(port.node), " has ",
+                     outputs.size(), " outputs"),
+        {{"reference", reference}});
   }
 
-  absl::Status AddFeed(int32_t index) {
+  // An unneeded node that lacks a feed gets no outputs.
+  absl::Status Lower(int32_t index) {
     const Node& node = graph_.nodes[index];
-    if (const std::optional<TensorType>& given = feeds_[node.feed]) {
-      RETURN_IF_ERROR(CheckFeed(graph_.feeds[node.feed], *given));
-      Add({.node = index, .type = *given});
+    store_.Begin(index);
+    if (node.constant != kNone) {
+      const Tensor& value = graph_.constants[node.constant];
+      outputs_of_[index] = {store_.Add({Expression::Source{.value = value}, value.type()})};
+      return absl::OkStatus();
+    }
+    if (node.feed != kNone) return LowerFeed(index);
+    inputs_.assign(node.inputs.size(), Value());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (node.inputs[i].node == kNone) continue;
+      if (outputs_of_[node.inputs[i].node].empty()) return absl::OkStatus();
+      ASSIGN_OR_RETURN(inputs_[i], ValueAt(node.inputs[i]));
+    }
+    Call call(node, inputs_, store_, folder_, options_.fast && !options_.unfused);
+    RETURN_IF_ERROR(call.CheckDTypes());
+    const absl::StatusOr<Value> first = node.op->lower(call);
+    RETURN_IF_ERROR(store_.status());
+    RETURN_IF_ERROR(first.status());
+    AddOutput(index, *first);
+    for (const Value output : call.later_outputs) AddOutput(index, output);
+    if (call.reordered_products && node.needed) program_.reordered.push_back(index);
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerFeed(int32_t index) {
+    const Node& node = graph_.nodes[index];
+    const ProgramOptions::Feed& given = options_.feeds[node.feed];
+    if (given.type.has_value()) {
+      RETURN_IF_ERROR(CheckFeed(graph_.feeds[node.feed], *given.type));
+      outputs_of_[index] = {store_.Add({Expression::Source{node.feed, given.value}, *given.type})};
     } else if (node.needed) {
       return InvalidArgument("MISSING_INPUT",
                              "no tensor was given for it; pass an input of that name");
@@ -82,50 +108,68 @@ class ProgramBuilder {
     return absl::OkStatus();
   }
 
-  absl::Status AddOperation(int32_t node, std::vector<int32_t> inputs) {
-    operands_.clear();
-    int64_t input_bytes = 0;
-    for (const int32_t input : inputs) {
-      operands_.push_back(&program_.tasks[input].type);
-      input_bytes += program_.tasks[input].bytes;
+  // A node that passes an input on still needs an expression of its own, to carry its pin.
+  void AddOutput(int32_t node, Value output) {
+    if (std::ranges::count(inputs_, output.id(), &Value::id) > 0) {
+      output = View(output, output.shape(), IdentityMap(output.shape()));
     }
-    ASSIGN_OR_RETURN(Operation operation, graph_.nodes[node].specialize(operands_));
-    Task task{.kind = Task::Kind::kView,
-              .node = node,
-              .inputs = std::move(inputs),
-              .type = std::move(operation.type)};
-    if (operation.kernel.has_value()) {
-      task.kind = Task::Kind::kKernel;
-      task.kernel = *std::move(operation.kernel);
-      task.flops = operation.flops;
-      task.traffic_bytes =
-          static_cast<double>(operation.read_bytes.value_or(input_bytes) + ByteSize(task.type));
-      // Unseeded nodes share the job's nonce, so each needs a key of its own.
-      auto* random = std::get_if<RandomUniformKernel>(&task.kernel);
-      if (random != nullptr && random->add_nonce) random->seed = node;
-    }
-    Add(std::move(task));
-    return absl::OkStatus();
+    outputs_of_[node].push_back(output.id());
   }
 
-  void Add(Task task) {
-    task.bytes = ByteSize(task.type);
-    program_.task_of_node[task.node] = static_cast<int32_t>(program_.tasks.size());
-    program_.tasks.push_back(std::move(task));
+  // What does an output's work, behind any views that its node put on it.
+  int32_t Principal(int32_t id) const {
+    for (;; id = store_[id].inputs[0]) {
+      const Expression& it = store_[id];
+      const bool is_view =
+          it.As<Expression::View>() != nullptr || it.As<Expression::Reshape>() != nullptr;
+      if (!is_view || store_[it.inputs[0]].node != it.node) return id;
+    }
+  }
+
+  Fate FateOf(int32_t node, const Fusion& fusion, std::span<const int32_t> task_of) const {
+    Fate fate{Fate::Kind::kFolded};
+    for (const int32_t output : outputs_of_[node]) {
+      if (fusion.RootOf(output) == kNone) continue;
+      const int32_t principal = Principal(output);
+      fate.task = task_of[fusion.RootOf(principal)];
+      if (program_.tasks[fate.task].node == node) return {Fate::Kind::kRun, fate.task};
+      fate.kind = store_[principal].node == node ? Fate::Kind::kFused : Fate::Kind::kMerged;
+    }
+    const int32_t absorber = store_.AbsorberOf(node);
+    if (fate.task != kNone || absorber == kNone || program_.fates[absorber].task == kNone)
+      return fate;
+    return {Fate::Kind::kFused, program_.fates[absorber].task};
+  }
+
+  // All a node's tasks go where its result is made, so that the log can name one device for it.
+  void AccountForNodes(const Fusion& fusion, std::span<const int32_t> task_of) {
+    program_.fates.resize(graph_.nodes.size());
+    std::vector<int32_t> groups;
+    for (const Node& node : graph_.nodes) groups.push_back(node.group);
+    for (const int32_t node : std::views::reverse(graph_.order)) {
+      if (!graph_.nodes[node].needed) continue;
+      const Fate fate = program_.fates[node] = FateOf(node, fusion, task_of);
+      if (fate.kind == Fate::Kind::kFused) groups[node] = groups[program_.tasks[fate.task].node];
+    }
+    for (Task& task : program_.tasks) task.group = groups[task.node];
   }
 
   Program& program_;
   const Graph& graph_;
-  std::span<const std::optional<TensorType>> feeds_;
-  std::vector<const TensorType*> operands_;
+  const ProgramOptions& options_;
+  Expressions store_;
+  Folder folder_;
+  std::vector<absl::InlinedVector<int32_t, 2>> outputs_of_;  // By node.
+  std::vector<Value> inputs_;
 };
 
 }  // namespace
 
 absl::StatusOr<Program> Specialize(std::shared_ptr<const Graph> graph,
-                                   std::span<const std::optional<TensorType>> feeds) {
+                                   const ProgramOptions& options) {
   Program program{.graph = std::move(graph)};
-  RETURN_IF_ERROR(ProgramBuilder(program, feeds).Build());
+  for (const ProgramOptions::Feed& feed : options.feeds) program.feed_types.push_back(feed.type);
+  RETURN_IF_ERROR(ProgramBuilder(program, options).Build());
   return program;
 }
 

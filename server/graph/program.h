@@ -10,7 +10,7 @@
 
 namespace gpuyard::server {
 
-// Makes one tensor. A node has one task, or several if it is too wide for one kernel.
+// Makes one tensor. It may do the work of several nodes, and a node may need several tasks.
 struct Task {
   enum class Kind : uint8_t {
     kSource,  // A feed or a constant.
@@ -20,25 +20,60 @@ struct Task {
 
   Kind kind = Kind::kSource;
   int32_t node = 0;
+  // Tasks of one group share a device. It is the group of a node with the same pins.
+  int32_t group = 0;
   std::vector<int32_t> inputs;
   TensorType type;
   int64_t bytes = 0;
+
+  // A source has one of these.
+  int32_t feed = kNone;
+  std::optional<Tensor> constant;
+
   Kernel kernel;
   double flops = 0;
   double traffic_bytes = 0;  // Read and written.
 };
 
+// What became of a node.
+struct Fate {
+  enum class Kind : uint8_t {
+    kUnused,
+    kFolded,  // All that is needed of it was known while planning.
+    kRun,
+    kFused,   // Another node's task does its work.
+    kMerged,  // Another node has the same result.
+  };
+
+  Kind kind = Kind::kUnused;
+  int32_t task = kNone;
+};
+
 struct Program {
   std::shared_ptr<const Graph> graph;
-  std::vector<Task> tasks;            // Each after its inputs.
-  std::vector<int32_t> task_of_node;  // kNone for a node that is not needed.
-  std::vector<int32_t> outputs;       // A task for each of the graph's outputs.
+  std::vector<std::optional<TensorType>> feed_types;
+  std::vector<Task> tasks;       // Each after its inputs.
+  std::vector<Fate> fates;       // For each node.
+  std::vector<int32_t> outputs;  // A task for each of the graph's outputs.
+  // The last nodes of the chains of products that were reordered.
+  std::vector<int32_t> reordered;
 
   const Node& NodeOf(int32_t task) const { return graph->nodes[tasks[task].node]; }
 };
 
-// `feeds` has an entry for each of the graph's, empty where the job gave no tensor.
+// All that decides a job's program, besides its graph.
+struct ProgramOptions {
+  struct Feed {
+    std::optional<TensorType> type;  // Empty if the job gave no tensor.
+    std::optional<Tensor> value;     // If it may decide a shape, and is small and at hand.
+  };
+
+  std::vector<Feed> feeds;  // For each of the graph's.
+  bool fast = false;
+  bool unfused = false;
+};
+
 absl::StatusOr<Program> Specialize(std::shared_ptr<const Graph> graph,
-                                   std::span<const std::optional<TensorType>> feeds);
+                                   const ProgramOptions& options);
 
 }  // namespace gpuyard::server

@@ -1,78 +1,211 @@
+#include <algorithm>
 #include <array>
 
-#include "common/shape_rules.h"
 #include "common/status_macros.h"
-#include "server/graph/ops.h"
-#include "server/protocol/strides.h"
+#include "server/graph/call.h"
+#include "server/graph/op_families.h"
+#include "server/graph/products.h"
 
 namespace gpuyard::server {
 namespace {
 
-// An op whose result is its input's bytes, under the shape that `rule` gives.
-Specializer View(std::function<absl::StatusOr<Shape>(const Shape&)> rule) {
-  return [rule = std::move(rule)](Operands operands) -> absl::StatusOr<Operation> {
-    TensorType type{operands[0]->dtype};
-    ASSIGN_OR_RETURN(type.shape, rule(operands[0]->shape));
-    RETURN_IF_ERROR(ValidateType(type));
-    return Operation{std::move(type)};
-  };
+using Reshaped = absl::StatusOr<Value>;
+
+Reshaped WithShape(Value x, absl::StatusOr<Shape> shape) {
+  RETURN_IF_ERROR(shape.status());
+  return Reshape(x, *std::move(shape));
 }
 
-absl::StatusOr<Specializer> ReadIdentity(AttributeReader& /*attributes*/) {
-  return [](Operands operands) { return Operation{*operands[0]}; };
+Reshaped ReshapeOp(Call& call) {
+  ASSIGN_OR_RETURN(const Integers wanted, call.Setting(1));
+  return WithShape(call[0], ReshapeShape(call[0].shape(), wanted, call.Flag("allowzero")));
 }
 
-absl::StatusOr<Specializer> ReadReshape(AttributeReader& attributes) {
-  ASSIGN_OR_RETURN(const Integers wanted, attributes.ReadIntegers("shape"));
-  ASSIGN_OR_RETURN(const int64_t allow_zero, attributes.ReadInteger("allowzero", 0));
-  return View([=](const Shape& input) { return ReshapeShape(input, wanted, allow_zero != 0); });
+Reshaped Flatten(Call& call) {
+  return WithShape(call[0], FlattenShape(call[0].shape(), call.Integer("axis")));
 }
 
-absl::StatusOr<Specializer> ReadSqueeze(AttributeReader& attributes) {
-  ASSIGN_OR_RETURN(const std::optional<Integers> axes, attributes.ReadOptionalIntegers("axes"));
-  return View([=](const Shape& input) { return SqueezeShape(input, axes); });
+Reshaped Squeeze(Call& call) {
+  ASSIGN_OR_RETURN(const std::optional<Integers> axes, call.OptionalSetting(1));
+  return WithShape(call[0], SqueezeShape(call[0].shape(), axes));
 }
 
-absl::StatusOr<Specializer> ReadUnsqueeze(AttributeReader& attributes) {
-  ASSIGN_OR_RETURN(const Integers axes, attributes.ReadIntegers("axes"));
-  return View([=](const Shape& input) { return UnsqueezeShape(input, axes); });
+Reshaped Unsqueeze(Call& call) {
+  ASSIGN_OR_RETURN(const Integers axes, call.Setting(1));
+  return WithShape(call[0], UnsqueezeShape(call[0].shape(), axes));
 }
 
-absl::StatusOr<Operation> Slice(const TensorType& input, const SliceBounds& bounds) {
-  ASSIGN_OR_RETURN(const std::vector<Range> ranges, SliceRanges(input.shape, bounds));
-  StridedCopyKernel kernel{.element_bytes = DTypeSize(input.dtype),
-                           .strides = BroadcastStrides(input.shape, input.shape)};
-  for (size_t axis = 0; axis < ranges.size(); ++axis) {
-    kernel.shape.push_back(ranges[axis].count);
-    kernel.offset += ranges[axis].start * kernel.strides[axis];
-    // A step that is never taken may be large enough to overflow.
-    if (ranges[axis].count > 1) kernel.strides[axis] *= ranges[axis].step;
+Reshaped TransposeOp(Call& call) {
+  const Value x = call[0];
+  ASSIGN_OR_RETURN(const Integers order, TransposeOrder(x.rank(), call.List("perm")));
+  const bool swaps_last_two = x.rank() >= 2 && std::is_sorted(order.begin(), order.end() - 1) &&
+                              order.back() == x.rank() - 2;
+  if (swaps_last_two && call.store().OnlyReadBy(x.id(), call.store().node())) {
+    if (const Value folded = TransposedProduct(x); folded.present()) return folded;
   }
-  const TensorType type{input.dtype, kernel.shape};
-  MergeDimensions(kernel.shape, {&kernel.strides, 1});
-  return Operation{.type = type, .kernel = std::move(kernel), .read_bytes = ByteSize(type)};
+  return Transpose(x, order);
 }
 
-absl::StatusOr<Specializer> ReadSlice(AttributeReader& attributes) {
+Reshaped SliceOp(Call& call) {
   SliceBounds bounds;
-  ASSIGN_OR_RETURN(bounds.starts, attributes.ReadIntegers("starts"));
-  ASSIGN_OR_RETURN(bounds.ends, attributes.ReadIntegers("ends"));
-  ASSIGN_OR_RETURN(bounds.axes, attributes.ReadOptionalIntegers("axes"));
-  ASSIGN_OR_RETURN(bounds.steps, attributes.ReadOptionalIntegers("steps"));
+  ASSIGN_OR_RETURN(bounds.starts, call.Setting(1));
+  ASSIGN_OR_RETURN(bounds.ends, call.Setting(2));
+  ASSIGN_OR_RETURN(bounds.axes, call.OptionalSetting(3));
+  ASSIGN_OR_RETURN(bounds.steps, call.OptionalSetting(4));
   RETURN_IF_ERROR(CheckSliceBounds(bounds));
-  return [=](Operands operands) { return Slice(*operands[0], bounds); };
+  ASSIGN_OR_RETURN(const std::vector<AxisRange> ranges, SliceRanges(call[0].shape(), bounds));
+  return Slice(call[0], ranges);
 }
 
-constexpr auto kOps = std::to_array<OpDefinition>({
-    {"Identity", 1, ReadIdentity},
-    {"Reshape", 1, ReadReshape},
-    {"Squeeze", 1, ReadSqueeze},
-    {"Unsqueeze", 1, ReadUnsqueeze},
-    {"Slice", 1, ReadSlice},
-});
+Reshaped Split(Call& call) {
+  const Value x = call[0];
+  ASSIGN_OR_RETURN(const int64_t axis, ResolveAxis(call.Integer("axis"), x.rank()));
+  ASSIGN_OR_RETURN(const std::optional<Integers> given, call.OptionalSetting(1));
+  std::optional<int64_t> count;
+  if (call.Has("num_outputs")) count = call.Integer("num_outputs");
+  ASSIGN_OR_RETURN(const Integers sizes, SplitSizes(x.shape()[axis], given, count));
+  int64_t start = sizes[0];
+  for (const int64_t size : std::span(sizes).subspan(1)) {
+    call.later_outputs.push_back(Slice(x, axis, {std::exchange(start, start + size), 1, size}));
+  }
+  return Slice(x, axis, {.count = sizes[0]});
+}
+
+Reshaped Expand(Call& call) {
+  ASSIGN_OR_RETURN(const Integers wanted, call.Setting(1));
+  RETURN_IF_ERROR(ValidateType({call[0].dtype(), wanted}));
+  ASSIGN_OR_RETURN(Shape shape, BroadcastShapes(call[0].shape(), wanted));
+  return Broadcast(call[0], std::move(shape));
+}
+
+int64_t SizeBefore(Value x, int64_t axis) {
+  return ElementCount({x.shape().begin(), x.shape().begin() + axis});
+}
+
+int64_t BytesFrom(Value x, int64_t axis) {
+  return ByteSize({x.dtype(), {x.shape().begin() + axis, x.shape().end()}});
+}
+
+Reshaped Concatenate(std::span<const Value> parts, int64_t axis) {
+  std::vector<Shape> shapes;
+  for (const Value part : parts) shapes.push_back(part.shape());
+  ASSIGN_OR_RETURN(Shape shape, ConcatShape(shapes, axis));
+  if (axis < 0) axis += std::ssize(shape);
+  ConcatKernel kernel{SizeBefore(parts[0], axis)};
+  std::vector<Value> filled;
+  for (const Value part : parts) {
+    if (part.count() == 0) continue;
+    filled.push_back(part);
+    kernel.row_bytes.push_back(BytesFrom(part, axis));
+  }
+  if (filled.size() == 1) return filled[0];
+  return Make(parts[0].store(), std::move(kernel), {parts[0].dtype(), std::move(shape)}, filled);
+}
+
+Reshaped Gather(Value data, Value indices, int64_t axis) {
+  ASSIGN_OR_RETURN(Shape shape, GatherShape(data.shape(), indices.shape(), axis));
+  if (axis < 0) axis += data.rank();
+  const int64_t length = data.shape()[axis];
+  const std::optional<Number> only = indices.expression().Scalar();
+  if (only.has_value() && only->integer >= -length && only->integer < length) {
+    return Reshape(Slice(data, axis, {(only->integer + length) % length, 1, 1}), std::move(shape));
+  }
+  return Make(data.store(),
+              GatherKernel{indices.dtype(), SizeBefore(data, axis), length, indices.count(),
+                           BytesFrom(data, axis + 1)},
+              {data.dtype(), std::move(shape)}, std::array{data, indices});
+}
+
+Reshaped PadWithValue(Value x, int64_t axis, int64_t before, int64_t after, Value fill) {
+  const auto margin = [&](int64_t size) {
+    Shape shape = x.shape();
+    shape[axis] = size;
+    return Broadcast(fill, std::move(shape));
+  };
+  return Concatenate(std::array{margin(before), x, margin(after)}, axis);
+}
+
+Reshaped PadFromItself(Value x, int64_t axis, int64_t before, int64_t after,
+                       std::string_view mode) {
+  const int64_t size = x.shape()[axis];
+  if (size == 0) {
+    return WrongShape("axis ", axis, " is empty, so mode ", mode, " has nothing to repeat");
+  }
+  const auto integer = [&](int64_t number) { return Literal(x.store(), DType::kInt64, {number}); };
+  const Value at = Positions(x.store(), before + size + after) - integer(before);
+  if (mode == "edge" || size == 1) return Gather(x, Min(Max(at, 0), integer(size - 1)), axis);
+  const Value period = integer(mode == "wrap" ? size : 2 * (size - 1));
+  const Value phase = Apply(ElementOp::kMod, at, period);
+  return Gather(x, mode == "wrap" ? phase : Min(phase, period - phase), axis);
+}
+
+Reshaped Pad(Call& call) {
+  Value x = call[0];
+  ASSIGN_OR_RETURN(const Integers given, call.Setting(1));
+  ASSIGN_OR_RETURN(const std::optional<Integers> axes, call.OptionalSetting(3));
+  ASSIGN_OR_RETURN(const Integers pads, PadsOfAllAxes(x.rank(), given, axes));
+  ASSIGN_OR_RETURN(const Shape shape, PadShape(x.shape(), pads));
+  RETURN_IF_ERROR(ValidateType({x.dtype(), shape}));
+  if (call[2].present() && call[2].count() != 1) {
+    return WrongShape("constant_value must have one element");
+  }
+  const Value fill = call[2].present() ? Reshape(call[2], {}) : Literal(x, 0);
+  const std::string& mode = call.Text("mode");
+  for (int64_t axis = x.rank(); axis-- > 0;) {
+    const int64_t before = std::max<int64_t>(pads[axis], 0);
+    const int64_t after = std::max<int64_t>(pads[x.rank() + axis], 0);
+    const int64_t kept = shape[axis] - before - after;
+    if (kept != x.shape()[axis]) x = Slice(x, axis, {before - pads[axis], 1, kept});
+    if (before + after == 0) continue;
+    ASSIGN_OR_RETURN(x, mode == "constant" ? PadWithValue(x, axis, before, after, fill)
+                                           : PadFromItself(x, axis, before, after, mode));
+  }
+  return x;
+}
 
 }  // namespace
 
-std::span<const OpDefinition> ShapeOps() { return kOps; }
+std::vector<OpDefinition> ShapeOps() {
+  const InputSpec data = Operand("data");
+  const InputSpec axes = Optional(Setting("axes"));
+  return {
+      {"Identity", {data}, kAnyDType, [](Call& call) -> Reshaped { return call[0]; }},
+      {"Reshape",
+       {data, Setting("shape")},
+       kAnyDType,
+       ReshapeOp,
+       {IntegerAttribute("allowzero", 0)}},
+      {"Flatten", {data}, kAnyDType, Flatten, {IntegerAttribute("axis", 1)}},
+      {"Squeeze", {data, axes}, kAnyDType, Squeeze},
+      {"Unsqueeze", {data, Setting("axes")}, kAnyDType, Unsqueeze},
+      {"Transpose", {data}, kAnyDType, TransposeOp, {ListAttribute("perm")}},
+      {"Expand", {data, Setting("shape")}, kAnyDType, Expand},
+      {"Slice",
+       {data, Setting("starts"), Setting("ends"), axes, Optional(Setting("steps"))},
+       kAnyDType,
+       SliceOp},
+      {"Split",
+       {data, Optional(Setting("split"))},
+       kAnyDType,
+       Split,
+       {IntegerAttribute("axis", 0), IntegerAttribute("num_outputs")},
+       {"parts..."}},
+      {"Concat",
+       {Operands("inputs")},
+       kAnyDType,
+       [](Call& call) { return Concatenate(call.inputs(), call.Integer("axis")); },
+       {Required(IntegerAttribute("axis"))}},
+      {"Gather",
+       {data, Operand("indices", &kIndices)},
+       kAnyDType,
+       [](Call& call) { return Gather(call[0], call[1], call.Integer("axis")); },
+       {IntegerAttribute("axis", 0)}},
+      {"Pad",
+       {data, Setting("pads"), Optional(Operand("constant_value")), axes},
+       kAnyDType,
+       Pad,
+       {ChoiceAttribute("mode", {"constant", "reflect", "edge", "wrap"})}},
+  };
+}
 
 }  // namespace gpuyard::server

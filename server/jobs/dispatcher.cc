@@ -3,8 +3,10 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 
 #include "gpuyard/errors.h"
+#include "server/graph/numbers.h"
 
 namespace gpuyard::server {
 namespace {
@@ -13,6 +15,32 @@ namespace {
 // since a stage that has been sent is ahead of every later job.
 bool HasRoom(int32_t sent, double sent_seconds) {
   return sent < 2 || (sent < 64 && sent_seconds < 1e-3);
+}
+
+double FractionDone(const Job& job) {
+  return job.seconds_total > 0 ? job.seconds_done / job.seconds_total : 0;
+}
+
+// Reports an iteration that has ended, and returns whether it was the last.
+bool EndIteration(Job& job) {
+  const Plan::Loop& loop = *job.plan().loop;
+  const Program& program = *job.plan().program;
+  const auto task_of = [&](int32_t output) -> const Task& {
+    return program.tasks[program.outputs[output]];
+  };
+  JobProgress progress{FractionDone(job), ++job.iterations, &program};
+  for (const auto& [output, address] : loop.scalars) {
+    progress.scalars.push_back({output, job.BytesAt(address, task_of(output).bytes)});
+  }
+  job.observer->OnProgress(progress);
+  if (loop.until.has_value()) {
+    const DType dtype = task_of(loop.until->output).type.dtype;
+    const Number until = ElementAt(job.BytesAt(loop.until->address, 0).bytes.data(), dtype, 0);
+    if (Convert(until, dtype, DType::kBool).integer != 0) return true;
+  }
+  // With no stages, every iteration is like the first.
+  if (loop.first == loop.end) job.iterations = job.request.repeat;
+  return job.iterations == job.request.repeat;
 }
 
 }  // namespace
@@ -30,17 +58,21 @@ void Dispatcher::Expect(Job& job) {
   job.seconds_total = 0;
   job.device_seconds.resize(backlog_.size());
   job.device_stages.resize(backlog_.size());
-  for (const Stage& stage : job.plan().stages) {
-    if (job.device_stages[stage.device]++ == 0) ++job_counts_[stage.device];
-    job.seconds_total += stage.seconds;
+  for (int32_t i = 0; i < std::ssize(job.plan().stages); ++i) {
+    const Stage& stage = job.plan().stages[i];
+    const int64_t runs = job.plan().Repeats(i) ? job.request.repeat : 1;
+    const double seconds = static_cast<double>(runs) * stage.seconds;
+    if (job.device_stages[stage.device] == 0) ++job_counts_[stage.device];
+    job.device_stages[stage.device] += runs;
+    job.seconds_total += seconds;
     // Copies overlap kernels, so they hold up no other job's.
     if (stage.lane != Lane::kCompute) continue;
-    job.device_seconds[stage.device] += stage.seconds;
-    backlog_[stage.device] += stage.seconds;
+    job.device_seconds[stage.device] += seconds;
+    backlog_[stage.device] += seconds;
   }
 }
 
-void Dispatcher::Discount(Job& job, int32_t device, double seconds, int32_t stages) {
+void Dispatcher::Discount(Job& job, int32_t device, double seconds, int64_t stages) {
   job.device_seconds[device] -= seconds;
   backlog_[device] -= seconds;
   if ((job.device_stages[device] -= stages) == 0 && --job_counts_[device] == 0) {
@@ -50,10 +82,7 @@ void Dispatcher::Discount(Job& job, int32_t device, double seconds, int32_t stag
 
 void Dispatcher::Start(const std::shared_ptr<Job>& job) {
   const std::vector<Stage>& stages = job->plan().stages;
-  job->stages_left = static_cast<int32_t>(stages.size());
-  job->stage_waits.reserve(stages.size());
-  // One more than the plan's, for the start itself.
-  for (const Stage& stage : stages) job->stage_waits.push_back(stage.waits + 1);
+  job->stage_waits.resize(stages.size());
   for (const std::vector<int32_t>* readers : job->feed_readers) {
     if (readers == nullptr) continue;
     ++job->feeds_left;
@@ -63,9 +92,24 @@ void Dispatcher::Start(const std::shared_ptr<Job>& job) {
       pool_.Warm(stages[reader].device);
     }
   }
-  for (int32_t i = 0; i < std::ssize(stages); ++i) Unblock(job, i);
+  StartPart(job, job->plan().loop.has_value() ? Job::Part::kBefore : Job::Part::kLast);
+  Advance(job);
+}
+
+void Dispatcher::StartPart(const std::shared_ptr<Job>& job, Job::Part part) {
+  const Plan& plan = job->plan();
+  const std::array<int32_t, 4> bounds = {0, plan.loop ? plan.loop->first : 0,
+                                         plan.loop ? plan.loop->end : 0,
+                                         static_cast<int32_t>(plan.stages.size())};
+  const int32_t first = bounds[static_cast<size_t>(part)];
+  const int32_t end = bounds[static_cast<size_t>(part) + 1];
+  job->part = part;
+  job->stages_left = end - first;
+  for (int32_t i = first; i < end; ++i) {
+    job->stage_waits[i] += plan.stages[i].waits + 1;
+    Unblock(job, i);
+  }
   SendReady();
-  EndIfComplete(job);
 }
 
 void Dispatcher::FeedArrived(const std::shared_ptr<Job>& job, int32_t feed) {
@@ -73,7 +117,7 @@ void Dispatcher::FeedArrived(const std::shared_ptr<Job>& job, int32_t feed) {
     Unblock(job, reader);
   --job->feeds_left;
   SendReady();
-  EndIfComplete(job);
+  Advance(job);
 }
 
 void Dispatcher::Withdraw(Job& job) {
@@ -114,6 +158,7 @@ void Dispatcher::Send(const std::shared_ptr<Job>& job, int32_t index) {
   // Jobs' nonces lie far apart, since a node adds its own index.
   StageOrder order{.job = job->id,
                    .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U,
+                   .iteration = static_cast<uint32_t>(job->iterations),
                    .key = first_key == 0 ? 0 : first_key + index,
                    .steps = {job->planned.plan, &stage.steps}};
   order.blocks.reserve(stage.slots.size());
@@ -147,13 +192,25 @@ void Dispatcher::OnDone(const std::shared_ptr<Job>& job, int32_t index, const St
     for (const int32_t dependent : stage.dependents) Unblock(job, dependent);
   }
   SendReady();
-  EndIfComplete(job);
+  Advance(job);
 }
 
-void Dispatcher::EndIfComplete(const std::shared_ptr<Job>& job) {
-  if (job->finished()) return;
-  if (job->stages_left == 0 && job->feeds_left == 0) return on_ended_(job, absl::OkStatus());
-  job->observer->OnProgress(job->seconds_total > 0 ? job->seconds_done / job->seconds_total : 0);
+void Dispatcher::Advance(const std::shared_ptr<Job>& job) {
+  while (!job->finished() && job->stages_left == 0 && job->feeds_left == 0) {
+    if (job->part == Job::Part::kLast) return on_ended_(job, absl::OkStatus());
+    if (job->part == Job::Part::kBefore) {
+      StartPart(job, Job::Part::kLoop);
+    } else if (EndIteration(*job)) {
+      StartPart(job, Job::Part::kLast);
+    } else {
+      for (const auto& [input, output] : job->plan().loop->swaps)
+        job->slots[input].swap(job->slots[output]);
+      StartPart(job, Job::Part::kLoop);
+    }
+  }
+  // A job that repeats reports whole iterations.
+  if (!job->finished() && !job->plan().loop.has_value())
+    job->observer->OnProgress({FractionDone(*job)});
 }
 
 absl::Status Dispatcher::ErrorFor(const Job& job, const Stage& stage, const StageDone& done) const {
@@ -171,6 +228,8 @@ absl::Status Dispatcher::ErrorFor(const Job& job, const Stage& stage, const Stag
                     {{"device", device},
                      {"needed_bytes",
                       absl::StrCat(job.plan().memory[machine_.MemoryOf(stage.device)].bytes)}}));
+    case StageDone::Outcome::kBadData:
+      return FaultError(*program.graph, done.fault);
     case StageDone::Outcome::kFatal:
       return MakeError(absl::StatusCode::kAborted, "WORKER_FAILED",
                        absl::StrCat(device, " failed at about ", program.graph->Describe(node),

@@ -43,8 +43,10 @@ class Dispatcher {
   void SendReady();
   void Send(const std::shared_ptr<Job>& job, int32_t index);
   void OnDone(const std::shared_ptr<Job>& job, int32_t index, const StageDone& done);
-  void EndIfComplete(const std::shared_ptr<Job>& job);
-  void Discount(Job& job, int32_t device, double seconds, int32_t stages);
+  void StartPart(const std::shared_ptr<Job>& job, Job::Part part);
+  // Goes on to the job's next part, or ends it, if it has nothing left to wait for.
+  void Advance(const std::shared_ptr<Job>& job);
+  void Discount(Job& job, int32_t device, double seconds, int64_t stages);
   absl::Status ErrorFor(const Job& job, const Stage& stage, const StageDone& done) const;
 
   Pool& pool_;

@@ -20,7 +20,7 @@ struct Job {
   PlannedJob planned;
   // The predicted seconds and the stages that it has left on each device.
   std::vector<double> device_seconds;
-  std::vector<int32_t> device_stages;
+  std::vector<int64_t> device_stages;
   bool replanned = false;
   int32_t waiting_for = kNone;  // A memory.
 
@@ -30,12 +30,20 @@ struct Job {
   // For each streamed feed that has yet to arrive, the stages that wait for it.
   std::vector<const std::vector<int32_t>*> feed_readers;
   int32_t feeds_left = 0;
-  int32_t stages_left = 0;
+  // Its stages run in parts: all at once, or those before a loop, in it and after it.
+  enum class Part : uint8_t { kBefore, kLoop, kLast } part = Part::kLast;
+  int32_t stages_left = 0;  // Of this part.
+  int64_t iterations = 0;   // Those that have ended.
   double seconds_done = 0;
   double seconds_total = 0;
 
   bool finished() const { return observer == nullptr; }
   const Plan& plan() const { return *planned.plan; }
+
+  HostBytes BytesAt(Address address, int64_t size) const {
+    const BlockRef& block = slots[address.slot];
+    return {block, {block->data() + address.offset, static_cast<size_t>(size)}};
+  }
 };
 
 }  // namespace gpuyard::server

@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/graph/folding.h"
 
 namespace gpuyard::server {
 namespace {
@@ -34,7 +35,7 @@ absl::Status BindResident(Job& job, size_t feed, const std::string& id, Resident
                      {{"tensor", id}, {"device", device}});
   }
   job.feed_blocks[feed] = resident->block;
-  question.feeds[feed] = resident->type;
+  question.program.feeds[feed].type = resident->type;
   question.options.feed_devices[feed] = resident->device;
   return absl::OkStatus();
 }
@@ -47,7 +48,7 @@ absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& mach
                            absl::StrCat("your local session holds no segment ", id));
   }
   const BlockRef& block = job.feed_blocks[feed] = session->segments.at(id);
-  const TensorType& type = *question.feeds[feed];
+  const TensorType& type = *question.program.feeds[feed].type;
   if (ByteSize(type) > block->bytes) {
     return InvalidArgument("INVALID_TENSOR", absl::StrCat(TypeText(type), " does not fit in the ",
                                                           block->bytes, " bytes of segment ", id));
@@ -75,9 +76,17 @@ absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
   return absl::OkStatus();
 }
 
-HostBytes BytesAt(const Job& job, Address address, int64_t size) {
-  const BlockRef& block = job.slots[address.slot];
-  return {block, {block->data() + address.offset, static_cast<size_t>(size)}};
+// Empty if the bytes are not in the request, or are too many to be shape arithmetic.
+std::optional<Tensor> ValueOf(const JobInput& input) {
+  const auto* content = std::get_if<JobInput::Inline>(&input.content);
+  if (content == nullptr || std::ssize(content->bytes) != ByteSize(input.type) ||
+      ElementCount(input.type.shape) > kMaxFoldedElements) {
+    return std::nullopt;
+  }
+  absl::StatusOr<Tensor> value = Tensor::Allocate(input.type);
+  if (!value.ok()) return std::nullopt;
+  std::ranges::copy(std::as_bytes(std::span(content->bytes)), value->mutable_bytes().begin());
+  return *std::move(value);
 }
 
 bool IsStreamed(const std::optional<JobInput>& input) {
@@ -97,20 +106,24 @@ absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
   RETURN_IF_ERROR(CheckKeptNames(request, residents));
   const bool shared = request.accept_shared_memory && request.caller.session != nullptr;
   Planner::Question question{.graph = request.graph,
-                             .options = {request.default_device, request.soft_placement}};
+                             .program = {.fast = request.fast, .unfused = request.unfused},
+                             .options = {.default_device = request.default_device,
+                                         .soft_placement = request.soft_placement,
+                                         .loop = request.loop}};
   question.options.deliveries.assign(graph.outputs.size(), shared
                                                                ? PlanOptions::Delivery::kShared
                                                                : PlanOptions::Delivery::kReturned);
   for (const KeepRequest& keep : request.keep) {
     question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
   }
-  question.feeds.resize(graph.feeds.size());
+  question.program.feeds.resize(graph.feeds.size());
   question.options.feed_devices.assign(graph.feeds.size(), kNone);
   job.feed_blocks.resize(graph.feeds.size());
   for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
     const std::optional<JobInput>& input = request.inputs[feed];
     if (!input.has_value()) continue;
-    question.feeds[feed] = input->type;
+    question.program.feeds[feed].type = input->type;
+    if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
     absl::Status bound;
     if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
       bound = BindResident(job, feed, resident->id, residents, machine, question);
@@ -142,16 +155,15 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
   }
   const Program& program = *plan.program;
   for (const Plan::Load& load : plan.loads) {
-    const Node& node = program.NodeOf(load.task);
-    HostBytes place = BytesAt(job, load.address, program.tasks[load.task].bytes);
-    if (node.feed != kNone && IsStreamed(inputs[node.feed])) {
-      job.feed_readers[node.feed] = &load.readers;
-      streamed[node.feed] = std::move(place);
+    const Task& task = program.tasks[load.task];
+    HostBytes place = job.BytesAt(load.address, task.bytes);
+    if (task.feed != kNone && IsStreamed(inputs[task.feed])) {
+      job.feed_readers[task.feed] = &load.readers;
+      streamed[task.feed] = std::move(place);
     } else if (!place.bytes.empty()) {
       const void* source =
-          node.feed == kNone
-              ? static_cast<const void*>(program.graph->constants[node.constant].bytes().data())
-              : std::get<JobInput::Inline>(inputs[node.feed]->content).bytes.data();
+          task.feed == kNone ? static_cast<const void*>(task.constant->bytes().data())
+                             : std::get<JobInput::Inline>(inputs[task.feed]->content).bytes.data();
       std::memcpy(place.bytes.data(), source, place.bytes.size());
     }
   }
@@ -164,7 +176,8 @@ absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents) {
   const Program& program = *plan.program;
   // Another job may have taken a name meanwhile.
   RETURN_IF_ERROR(CheckKeptNames(request, residents));
-  JobResult result{.planned = job.planned};
+  JobResult result{.planned = job.planned,
+                   .iterations = plan.loop.has_value() ? job.iterations : 1};
   std::vector<bool> kept(plan.outputs.size());
   for (const KeepRequest& keep : request.keep) {
     kept[keep.output] = true;
@@ -173,14 +186,14 @@ absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents) {
                                          .name = keep.name,
                                          .origin = OriginOf(request, keep),
                                          .type = task.type,
-                                         .device = plan.report.placement[task.node].device,
+                                         .device = plan.output_devices[keep.output],
                                          .block = job.slots[plan.outputs[keep.output].slot]},
                                         keep.lifetime));
   }
   for (int32_t i = 0; i < std::ssize(plan.outputs); ++i) {
     if (kept[i]) continue;
     JobResult::Output& output = result.outputs.emplace_back(
-        i, BytesAt(job, plan.outputs[i], program.tasks[program.outputs[i]].bytes));
+        i, job.BytesAt(plan.outputs[i], program.tasks[program.outputs[i]].bytes));
     if (plan.slots[plan.outputs[i].slot].kind != Slot::Kind::kShared) continue;
     Session& session = *request.caller.session;
     const uint64_t id = output.data.block->slab->id;

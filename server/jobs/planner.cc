@@ -8,8 +8,9 @@ namespace gpuyard::server {
 namespace {
 
 constexpr int64_t kCacheBytes = int64_t{256} << 20;
-// Roughly, with its step and its line of the report.
+// Roughly: a task with its step, and a node's instructions with its line of the report.
 constexpr int64_t kTaskBytes = 1024;
+constexpr int64_t kNodeBytes = 256;
 // Planning this many takes about a millisecond, which other jobs can wait for.
 constexpr size_t kMaxInlineNodes = 500;
 // Less queued work than this could not repay a new plan.
@@ -22,6 +23,7 @@ void EstimateCard(const DeviceInfo& info, DeviceModel& model) {
   const double multiprocessors = std::max(1.0, share * card.multiprocessors);
   // Data-centre chips have a minor version of 0, and far more float64 units.
   const bool fast_float64 = card.compute_minor == 0 && card.compute_major <= 10;
+  model.has_tf32 = card.compute_major >= 8;
   model.float32_flops = multiprocessors * 300e9;
   model.float64_flops = model.float32_flops / (fast_float64 ? 2 : 32);
   model.memory_bandwidth = multiprocessors * 12e9;
@@ -44,17 +46,27 @@ void AppendBytes(std::string& key, const T& value) {
 // The graph fixes the number of feeds and outputs, so the parts cannot run into each other.
 std::string KeyOf(const Planner::Question& question) {
   std::string key = question.graph->id;
-  for (const std::optional<TensorType>& type : question.feeds) {
+  for (const auto& [type, value] : question.program.feeds) {
     AppendBytes(key, static_cast<int8_t>(type.has_value() ? std::ssize(type->shape) : -1));
     if (!type.has_value()) continue;
     AppendBytes(key, type->dtype);
     for (const int64_t size : type->shape) AppendBytes(key, size);
+    AppendBytes(key, value.has_value());
+    if (value.has_value())
+      key.append(reinterpret_cast<const char*>(value->bytes().data()), value->bytes().size());
   }
+  AppendBytes(key, question.program.fast);
+  AppendBytes(key, question.program.unfused);
   const PlanOptions& options = question.options;
   for (const int32_t device : options.feed_devices) AppendBytes(key, device);
   for (const PlanOptions::Delivery delivery : options.deliveries) AppendBytes(key, delivery);
   AppendBytes(key, options.occupied.empty());
   for (const int64_t bytes : options.occupied) AppendBytes(key, bytes);
+  AppendBytes(key, options.loop.has_value() ? std::ssize(options.loop->carries) : -1);
+  if (options.loop.has_value()) {
+    for (const PlanOptions::Loop::Carry carry : options.loop->carries) AppendBytes(key, carry);
+    AppendBytes(key, options.loop->until);
+  }
   AppendBytes(key, options.soft_placement);
   return key += options.default_device;
 }
@@ -102,7 +114,7 @@ void Planner::Ask(Question question, Answer answer) {
     return Adapt({*cached, std::move(question.options), std::move(answer)});
   }
   const auto make = [this, question]() -> MaybePlan {
-    ASSIGN_OR_RETURN(Program program, Specialize(question.graph, question.feeds));
+    ASSIGN_OR_RETURN(Program program, Specialize(question.graph, question.program));
     return Share(
         MakePlan(std::make_shared<Program>(std::move(program)), question.options, machine_, {}));
   };
@@ -159,7 +171,9 @@ PlannedJob Planner::Remember(const std::string& key, const std::shared_ptr<const
   PlannedJob planned{idle, next_stage_key_, idle->predicted_seconds};
   next_stage_key_ += idle->stages.size();
   const Program& program = *idle->program;
-  cache_.Insert(key, planned, program.graph->Weight() + kTaskBytes * std::ssize(program.tasks));
+  cache_.Insert(key, planned,
+                program.graph->Weight() + std::ssize(key) + kTaskBytes * std::ssize(program.tasks) +
+                    kNodeBytes * std::ssize(program.fates));
   return planned;
 }
 

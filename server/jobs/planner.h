@@ -19,7 +19,7 @@ class Planner {
  public:
   struct Question {
     std::shared_ptr<const Graph> graph;
-    std::vector<std::optional<TensorType>> feeds;
+    ProgramOptions program;
     PlanOptions options;
   };
   using Answer = absl::AnyInvocable<void(absl::StatusOr<PlannedJob>)>;

@@ -47,6 +47,10 @@ struct JobRequest {
   std::vector<std::optional<JobInput>> inputs;  // For each of the graph's feeds.
   std::string default_device;
   bool soft_placement = false;
+  bool fast = false;
+  bool unfused = false;
+  std::optional<PlanOptions::Loop> loop;
+  int64_t repeat = 1;
   std::vector<KeepRequest> keep;
   bool accept_shared_memory = false;
 
@@ -81,6 +85,15 @@ struct JobResult {
   std::vector<Resident> kept;
   double wait_seconds = 0;
   double run_seconds = 0;
+  int64_t iterations = 1;
+};
+
+struct JobProgress {
+  double fraction = 0;
+  // For a job that repeats. The bytes of its scalars last only for the call.
+  int64_t iterations = 0;
+  const Program* program = nullptr;
+  std::vector<JobResult::Output> scalars;
 };
 
 // Follows one job. It is called from the executor's actions, and must not block.
@@ -92,7 +105,7 @@ class JobObserver {
   // Where to write each streamed feed, by the graph's numbering. One that no output needs has no
   // block. Tell the scheduler as each arrives.
   virtual void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) {}
-  virtual void OnProgress(double /*fraction*/) {}
+  virtual void OnProgress(const JobProgress& /*progress*/) {}
   // Exactly once, and last.
   virtual void OnFinished(absl::StatusOr<JobResult> result) = 0;
 };

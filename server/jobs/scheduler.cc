@@ -98,6 +98,10 @@ void Scheduler::Shutdown() {
 
 void Scheduler::OnPlanned(const std::shared_ptr<Job>& job, absl::StatusOr<PlannedJob> planned) {
   if (job->finished()) return;
+  if (planned.ok()) {
+    planned->predicted_seconds += static_cast<double>(job->request.repeat - 1) *
+                                  (planned->plan->predicted_seconds + kHandOverSeconds);
+  }
   const absl::Status status =
       planned.ok() ? CheckFitsOneCall(job->request, *planned) : planned.status();
   if (!status.ok()) return Finish(job, status);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "server/protocol/strides.h"
+
 namespace gpuyard::server {
 namespace {
 
@@ -16,6 +18,17 @@ constexpr int64_t kDiscardBytes = int64_t{128} << 20;
 int64_t Grow(int64_t total, int64_t bytes) { return std::min(total + bytes, int64_t{1} << 61); }
 
 int64_t Aligned(int64_t bytes) { return RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment); }
+
+// Whether each element of the buffer is read only just before it is written.
+bool MayOverwrite(const Draft::Step& step, int32_t buffer) {
+  const auto* map = std::get_if<MapKernel>(&step.kernel);
+  if (map == nullptr || map->reduction.has_value()) return false;
+  return std::ranges::all_of(map->inputs, [&](const MapInput& input) {
+    return input.buffer == kNone || step.inputs[input.buffer] != buffer ||
+           (input.offset == 0 && DTypeSize(input.dtype) == DTypeSize(map->OutputDType()) &&
+            AccessOf(map->shape, input.strides) == Access::kDense);
+  });
+}
 
 class BufferAssigner {
  public:
@@ -41,7 +54,11 @@ class BufferAssigner {
       }
     }
     for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) AssignStep(i);
-    AddDiscards();
+    if (draft_.loop.has_value()) {
+      AssignLoop(*draft_.loop);
+    } else {
+      AddDiscards();
+    }
     for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
       Draft::Buffer& buffer = draft_.buffers[i];
       NoteSize(buffer);
@@ -96,19 +113,16 @@ class BufferAssigner {
 
   bool DiesAt(int32_t buffer, int32_t step) const {
     const Draft::Buffer& it = draft_.buffers[buffer];
-    return last_step_[buffer] == step && it.slot.kind == Slot::Kind::kArena && !it.is_output;
+    return last_step_[buffer] == step && it.slot.kind == Slot::Kind::kArena && !it.persists;
   }
 
   int32_t FindPlace(int32_t index) {
     const Draft::Step& step = draft_.steps[index];
     const Draft::Buffer& output = draft_.buffers[step.output];
-    if (std::holds_alternative<ElementwiseKernel>(step.kernel)) {
-      // An input of the output's size is dense, so each element is read before it is written.
-      for (const int32_t input : step.inputs) {
-        if (DiesAt(input, index) && draft_.buffers[input].slot.bytes == output.slot.bytes &&
-            IsIdleBy(place_of_[input], step.stage)) {
-          return place_of_[input];
-        }
+    for (const int32_t input : step.inputs) {
+      if (DiesAt(input, index) && draft_.buffers[input].slot.bytes == output.slot.bytes &&
+          MayOverwrite(step, input) && IsIdleBy(place_of_[input], step.stage)) {
+        return place_of_[input];
       }
     }
     const int64_t bytes = Aligned(output.slot.bytes);
@@ -159,6 +173,19 @@ class BufferAssigner {
   void Append(int32_t stage, Step step, int32_t task) {
     draft_.stages[stage].steps.push_back(std::move(step));
     draft_.stages[stage].step_nodes.push_back(plan_.program->tasks[task].node);
+  }
+
+  void AssignLoop(const Draft::Loop& drafted) {
+    Plan::Loop& loop = plan_.loop.emplace(Plan::Loop{drafted.first, drafted.end});
+    for (const auto& [input, output] : drafted.swaps) {
+      loop.swaps.emplace_back(AddressOf(input).slot, AddressOf(output).slot);
+    }
+    for (const auto& [output, buffer] : drafted.scalars) {
+      const Plan::Loop::Scalar scalar{output, AddressOf(buffer)};
+      if (output == drafted.until) loop.until = scalar;
+      const Program& program = *plan_.program;
+      if (program.tasks[program.outputs[output]].type.shape.empty()) loop.scalars.push_back(scalar);
+    }
   }
 
   void AddDiscards() {

@@ -22,7 +22,7 @@ struct Constraints {
   // By a node's `group`.
   std::vector<int32_t> of_group;
 
-  const Constraint& Of(const Node& node) const { return all[of_group[node.group]]; }
+  const Constraint& Of(int32_t group) const { return all[of_group[group]]; }
 };
 
 // Fails, naming a node, if a pin cannot be kept.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "common/text.h"
 
@@ -28,12 +29,11 @@ std::string FinishText(const Decision& decision, const Machine& machine) {
   return absl::StrCat(text, " against ", SecondsText(decision.runner_up_seconds), " on ", other);
 }
 
-Reason ReasonFor(const Program& program, const Node& node, const Constraint& constraint,
-                 const Decision& decision, const Machine& machine) {
+Reason ReasonFor(const Program& program, const Constraint& constraint, const Decision& decision,
+                 const Machine& machine) {
   const auto related = [&] { return Quote(program.NodeOf(decision.related).name); };
   switch (decision.rule) {
     case Decision::Rule::kColocated:
-      if (&program.NodeOf(decision.related) == &node) break;
       return {"colocated", absl::StrCat("colocated with ", related())};
     case Decision::Rule::kEarliestFinish:
       return {"earliest_finish", FinishText(decision, machine)};
@@ -54,13 +54,22 @@ Reason ReasonFor(const Program& program, const Node& node, const Constraint& con
   return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
 }
 
-// The task whose decision speaks for each node: the first of a node that has several.
-std::vector<int32_t> FirstTasks(const Program& program) {
-  std::vector<int32_t> first = program.task_of_node;
-  for (auto task = static_cast<int32_t>(program.tasks.size()); task-- > 0;) {
-    first[program.tasks[task].node] = task;
-  }
-  return first;
+// Of a node's tasks, or of tasks that fusion has tied together, the first one's decision speaks.
+const Decision& DecisionFor(const Program& program, const Assignment& assignment, int32_t task) {
+  const Decision& own = assignment.decisions[task];
+  if (own.rule != Decision::Rule::kColocated) return own;
+  const Node& node = program.NodeOf(task);
+  const Node& leader = program.NodeOf(own.related);
+  return &leader == &node || leader.group != node.group ? assignment.decisions[own.related] : own;
+}
+
+// For a node that has no task of its own.
+Reason ReasonForPart(const Program& program, const Fate& fate, const Constraint& constraint) {
+  const bool merged = fate.kind == Fate::Kind::kMerged;
+  std::string text = absl::StrCat(merged ? "a duplicate, computed once in " : "fused into ",
+                                  Quote(program.NodeOf(fate.task).name));
+  if (constraint.devices.size() != 1) return {merged ? "merged" : "fused", std::move(text)};
+  return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint), "; ", text)};
 }
 
 std::string NodesText(const Graph& graph, int32_t first, int64_t count) {
@@ -76,7 +85,7 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
   const Task* heaviest = nullptr;
   for (const int32_t index : assignment.order) {
     const Task& task = program.tasks[index];
-    if (!constraints.Of(program.NodeOf(index)).devices.empty()) continue;
+    if (!constraints.Of(task.group).devices.empty()) continue;
     // Moving a byte takes as long as several operations.
     flops += std::max(task.flops, 2 * task.traffic_bytes);
     ++count;
@@ -86,6 +95,32 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
   report.warnings.push_back(absl::StrCat("heavy work is placed on the CPU, ",
                                          NodesText(*program.graph, heaviest->node, count),
                                          ": no GPU is usable, as ", machine.no_gpu_cause));
+}
+
+bool AllowsTf32(const Kernel& kernel) {
+  const auto* product = std::get_if<MatMulKernel>(&kernel);
+  const auto* conv = std::get_if<ConvKernel>(&kernel);
+  return (product != nullptr && product->allow_tf32) || (conv != nullptr && conv->allow_tf32);
+}
+
+void ListShortcuts(const Program& program, const Assignment& assignment, const Machine& machine,
+                   Report& report) {
+  const Graph& graph = *program.graph;
+  if (!program.reordered.empty()) {
+    report.shortcuts.push_back(
+        absl::StrCat("reordered the products that lead to ",
+                     NodesText(graph, program.reordered[0], std::ssize(program.reordered))));
+  }
+  std::set<int32_t> nodes;
+  for (const int32_t task : assignment.order) {
+    if (machine.devices[assignment.decisions[task].device].has_tf32 &&
+        AllowsTf32(program.tasks[task].kernel)) {
+      nodes.insert(program.tasks[task].node);
+    }
+  }
+  if (nodes.empty()) return;
+  report.shortcuts.push_back(
+      absl::StrCat("allowed TF32 in ", NodesText(graph, *nodes.begin(), std::ssize(nodes))));
 }
 
 }  // namespace
@@ -98,16 +133,23 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
   };
   std::map<std::string_view, Moved> moved_by_cause;
   const Graph& graph = *program.graph;
-  const std::vector<int32_t> tasks = FirstTasks(program);
   report.placement.reserve(graph.nodes.size());
   for (int32_t i = 0; i < std::ssize(graph.nodes); ++i) {
-    if (tasks[i] == kNone) {
+    const Fate& fate = program.fates[i];
+    if (fate.kind == Fate::Kind::kUnused) {
       report.placement.push_back({kNone, "unused", "not run: no output needs it"});
       continue;
     }
-    const Decision& decision = assignment.decisions[tasks[i]];
-    const Constraint& constraint = constraints.Of(graph.nodes[i]);
-    Reason reason = ReasonFor(program, graph.nodes[i], constraint, decision, machine);
+    if (fate.kind == Fate::Kind::kFolded) {
+      report.placement.push_back(
+          {kNone, "folded", "not run: all that is needed of it was known while planning"});
+      continue;
+    }
+    const bool own_task = fate.kind == Fate::Kind::kRun;
+    const Decision& decision = DecisionFor(program, assignment, fate.task);
+    const Constraint& constraint = constraints.Of(graph.nodes[i].group);
+    Reason reason = own_task ? ReasonFor(program, constraint, decision, machine)
+                             : ReasonForPart(program, fate, constraint);
     if (!constraint.moved_cause.empty()) {
       reason = {"soft_placement",
                 absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};
@@ -115,7 +157,8 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     } else if (constraint.devices.size() > 1) {
       reason.text = absl::StrCat("within ", Quote(constraint.hint), ", ", reason.text);
     }
-    report.placement.push_back({decision.device, reason.rule, std::move(reason.text)});
+    report.placement.push_back({decision.device, reason.rule, std::move(reason.text),
+                                own_task ? kNone : program.tasks[fate.task].node});
   }
   for (const auto& [cause, moved] : moved_by_cause) {
     report.warnings.push_back(absl::StrCat(
@@ -124,6 +167,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
         ", as ", cause));
   }
   WarnOfHeavyCpuWork(program, assignment, machine, constraints, report);
+  ListShortcuts(program, assignment, machine, report);
 }
 
 }  // namespace gpuyard::server

@@ -4,7 +4,7 @@
 
 namespace gpuyard::server {
 
-// Writes the report's reason for each node, and its warnings.
+// Writes the report's reason for each node, its warnings and its shortcuts.
 void Explain(const Program& program, const Constraints& constraints, const Assignment& assignment,
              const Machine& machine, Report& report);
 

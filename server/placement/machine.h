@@ -19,6 +19,7 @@ struct DeviceModel {
   int32_t index = 0;  // Among devices of its type.
   bool emulated = false;
   std::string fault;  // Why it can run nothing; empty if it can.
+  bool has_tf32 = false;
 
   double float32_flops = 0;  // All three are per second.
   double float64_flops = 0;

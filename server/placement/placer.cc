@@ -7,6 +7,8 @@
 namespace gpuyard::server {
 namespace {
 
+// A job that repeats brings its inputs to a device once. Plans do not know how often it repeats.
+constexpr double kTypicalIterations = 16;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 class Placer {
@@ -21,7 +23,7 @@ class Placer {
         device_free_(backlog.begin(), backlog.end()),
         upload_free_(machine.capacity.size()),
         ready_(tasks_.size() * machine.capacity.size(), kNever),
-        home_(tasks_.size()),
+        home_(tasks_.size(), kNone),
         returned_(tasks_.size()),
         group_leader_(program.graph->nodes.size(), kNone) {
     device_free_.resize(machine.devices.size());
@@ -30,8 +32,9 @@ class Placer {
         (machine.devices[i].is_gpu ? gpus_ : cpus_).push_back(i);
     }
     for (size_t i = 0; i < program.outputs.size(); ++i) {
-      if (options.deliveries[i] != PlanOptions::Delivery::kKept)
+      if (options.deliveries[i] != PlanOptions::Delivery::kKept && !options.loop.has_value()) {
         returned_[program.outputs[i]] = true;
+      }
     }
   }
 
@@ -42,7 +45,7 @@ class Placer {
         result_.order.push_back(task);
         continue;
       }
-      home_[task] = HomeOf(program_.NodeOf(task), options_, machine_);
+      home_[task] = HomeOf(tasks_[task], options_, machine_);
       Ready(task, machine_.MemoryOf(home_[task])) = 0;
     }
     MeasureRemainingWork();
@@ -64,14 +67,25 @@ class Placer {
   void MeasureRemainingWork() {
     remaining_seconds_.assign(tasks_.size(), 0);
     group_seconds_.assign(group_leader_.size(), 0);
+    group_largest_.assign(group_leader_.size(), kNone);
     for (auto task = static_cast<int32_t>(tasks_.size()); task-- > 0;) {
       const double seconds = TaskSeconds(tasks_[task], machine_.devices[machine_.first_cpu()]);
       remaining_seconds_[task] += seconds;
-      group_seconds_[program_.NodeOf(task).group] += seconds;
+      group_seconds_[tasks_[task].group] += seconds;
+      int32_t& largest = group_largest_[tasks_[task].group];
+      if (largest == kNone || tasks_[task].traffic_bytes >= tasks_[largest].traffic_bytes)
+        largest = task;
       for (const int32_t input : tasks_[task].inputs) {
         remaining_seconds_[input] = std::max(remaining_seconds_[input], remaining_seconds_[task]);
       }
     }
+  }
+
+  // The share of a copy of this result that one run of the graph pays for.
+  double CopyShare(int32_t task) const {
+    const bool once = options_.loop.has_value() && tasks_[task].kind == Task::Kind::kSource &&
+                      machine_.MemoryOf(home_[task]) == kHostMemory;
+    return once ? 1 / kTypicalIterations : 1;
   }
 
   // Whether the CPU could finish all that follows from this task, or is colocated with it, in the
@@ -80,18 +94,19 @@ class Placer {
     int64_t input_bytes = 0;
     for (const int32_t input : tasks_[task].inputs) {
       if (machine_.MemoryOf(home_[input]) != kHostMemory) return false;
-      input_bytes += tasks_[input].bytes;
+      input_bytes +=
+          static_cast<int64_t>(CopyShare(input) * static_cast<double>(tasks_[input].bytes));
     }
-    return std::max(remaining_seconds_[task], group_seconds_[program_.NodeOf(task).group]) <=
+    return std::max(remaining_seconds_[task], group_seconds_[tasks_[task].group]) <=
            CopySeconds(input_bytes) + CopySeconds(tasks_[task].bytes);
   }
 
   // Fills `candidates_`, and returns the rule to cite if one of them is a CPU, or the only one.
   Decision::Rule FindCandidates(int32_t task) {
-    const Node& node = program_.NodeOf(task);
-    candidates_ = constraints_.Of(node).devices;
-    if (group_leader_[node.group] != kNone && candidates_.size() != 1) {
-      candidates_ = {result_.decisions[group_leader_[node.group]].device};
+    const int32_t group = tasks_[task].group;
+    candidates_ = constraints_.Of(group).devices;
+    if (group_leader_[group] != kNone && candidates_.size() != 1) {
+      candidates_ = {result_.decisions[group_leader_[group]].device};
       return Decision::Rule::kColocated;
     }
     if (!candidates_.empty()) return Decision::Rule::kOnlyCandidate;
@@ -128,7 +143,7 @@ class Placer {
     for (const int32_t input : tasks_[task].inputs) {
       double arrival = Ready(input, memory);
       if (arrival == kNever) {
-        const double copy = CopySeconds(tasks_[input].bytes);
+        const double copy = CopyShare(input) * CopySeconds(tasks_[input].bytes);
         const double on_host = std::min(Ready(input, kHostMemory),
                                         Ready(input, machine_.MemoryOf(home_[input])) + copy);
         arrival = on_host;
@@ -151,6 +166,20 @@ class Placer {
     return returned_[task] && machine_.devices[device].is_gpu ? CopySeconds(tasks_[task].bytes) : 0;
   }
 
+  // A group's first task chooses for all, so it counts the copies that the largest would need.
+  double GroupCopySeconds(int32_t task, int32_t device) {
+    const int32_t largest = group_largest_[tasks_[task].group];
+    if (largest == task || candidates_.size() == 1) return 0;
+    double seconds = 0;
+    for (const int32_t input : tasks_[largest].inputs) {
+      if (home_[input] != kNone && Ready(input, machine_.MemoryOf(device)) == kNever &&
+          std::ranges::count(tasks_[task].inputs, input) == 0) {
+        seconds += CopyShare(input) * CopySeconds(tasks_[input].bytes);
+      }
+    }
+    return seconds;
+  }
+
   void PlaceTask(int32_t task) {
     Decision& decision = result_.decisions[task];
     const Decision::Rule rule = FindCandidates(task);
@@ -158,7 +187,8 @@ class Placer {
     result_.had_choices = result_.had_choices || candidates_.size() > 1;
     decision.finish_seconds = decision.runner_up_seconds = kNever;
     for (const int32_t device : candidates_) {
-      const double finish = FinishOn(task, device, false) + ReturnSeconds(task, device);
+      const double finish = FinishOn(task, device, false) + ReturnSeconds(task, device) +
+                            GroupCopySeconds(task, device);
       if (finish < decision.finish_seconds) {
         decision.runner_up = std::exchange(decision.device, device);
         decision.runner_up_seconds = std::exchange(decision.finish_seconds, finish);
@@ -175,7 +205,7 @@ class Placer {
       decision.rule = Decision::Rule::kEarliestFinish;
     }
 
-    int32_t& leader = group_leader_[program_.NodeOf(task).group];
+    int32_t& leader = group_leader_[tasks_[task].group];
     decision.related = leader;
     if (leader == kNone) leader = task;
     home_[task] = device;
@@ -194,12 +224,12 @@ class Placer {
   void PlaceSource(int32_t source, int32_t consumer) {
     Decision& decision = result_.decisions[source];
     if (decision.device != kNone) return;
-    const Node& node = program_.NodeOf(source);
-    const std::vector<int32_t>& allowed = constraints_.Of(node).devices;
+    const int32_t group = tasks_[source].group;
+    const std::vector<int32_t>& allowed = constraints_.Of(group).devices;
     const auto allows = [&](int32_t device) {
       return allowed.empty() || std::ranges::binary_search(allowed, device);
     };
-    int32_t& leader = group_leader_[node.group];
+    int32_t& leader = group_leader_[group];
     if (allowed.size() == 1) {
       decision = {allowed[0]};
     } else if (leader != kNone) {
@@ -236,6 +266,7 @@ class Placer {
   std::vector<double> remaining_seconds_;
   std::vector<double> group_seconds_;
   std::vector<int32_t> group_leader_;  // The first task placed of each colocation group.
+  std::vector<int32_t> group_largest_;
   std::vector<int32_t> candidates_;
   Assignment result_;
 };
@@ -247,7 +278,7 @@ Assignment Place(const Program& program, const Constraints& constraints, const P
   return Placer(program, constraints, options, machine, backlog).PlaceAll();
 }
 
-int32_t HomeOf(const Node& source, const PlanOptions& options, const Machine& machine) {
+int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine) {
   const int32_t device = source.feed == kNone ? kNone : options.feed_devices[source.feed];
   return device == kNone ? machine.first_cpu() : device;
 }

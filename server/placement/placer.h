@@ -41,6 +41,6 @@ Assignment Place(const Program& program, const Constraints& constraints, const P
                  const Machine& machine, std::span<const double> backlog);
 
 // The device that holds a source before the job starts. One that the job loads counts as CPU:0's.
-int32_t HomeOf(const Node& source, const PlanOptions& options, const Machine& machine);
+int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine);
 
 }  // namespace gpuyard::server

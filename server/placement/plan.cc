@@ -12,9 +12,35 @@
 #include "server/placement/stages.h"
 
 namespace gpuyard::server {
+namespace {
+
+absl::Status CheckLoop(const Program& program, const PlanOptions::Loop& loop) {
+  const Graph& graph = *program.graph;
+  for (const auto& [output, feed] : loop.carries) {
+    const TensorType& made = program.tasks[program.outputs[output]].type;
+    const std::optional<TensorType>& taken = program.feed_types[feed];
+    if (!taken.has_value() || *taken == made) continue;
+    return graph.Blame(
+        graph.feeds[feed].node,
+        InvalidArgument(made.dtype == taken->dtype ? "SHAPE_MISMATCH" : "DTYPE_MISMATCH",
+                        absl::StrCat("it was given ", TypeText(*taken), ", but the output ",
+                                     Quote(graph.outputs[output].name),
+                                     " that is carried into it is ", TypeText(made))));
+  }
+  if (loop.until == kNone) return absl::OkStatus();
+  const TensorType& until = program.tasks[program.outputs[loop.until]].type;
+  if (ElementCount(until.shape) == 1) return absl::OkStatus();
+  return graph.Blame(
+      graph.outputs[loop.until].port.node,
+      InvalidArgument("SHAPE_MISMATCH", absl::StrCat("`until` needs one element, but it is ",
+                                                     TypeText(until), "; reduce it first")));
+}
+
+}  // namespace
 
 absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const PlanOptions& options,
                               const Machine& machine, std::span<const double> backlog) {
+  if (options.loop.has_value()) RETURN_IF_ERROR(CheckLoop(*program, *options.loop));
   ASSIGN_OR_RETURN(const Constraints constraints,
                    ResolveConstraints(*program->graph, options, machine));
   const Assignment assignment = Place(*program, constraints, options, machine, backlog);
@@ -29,6 +55,9 @@ absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const Plan
     return OutOfMemory(*plan.program, machine, memory, plan.memory[memory],
                        machine.capacity[memory],
                        "in all; use smaller tensors, or spread them over more devices");
+  }
+  for (const int32_t output : plan.program->outputs) {
+    plan.output_devices.push_back(assignment.decisions[output].device);
   }
   Explain(*plan.program, constraints, assignment, machine, plan.report);
   return plan;

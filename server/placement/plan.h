@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +24,17 @@ struct PlanOptions {
     kKept,    // Left on its device, in a block of its own.
   };
 
+  // For a job that repeats.
+  struct Loop {
+    struct Carry {
+      int32_t output;
+      int32_t feed;
+    };
+
+    std::vector<Carry> carries;
+    int32_t until = kNone;  // An output.
+  };
+
   std::string default_device;
   bool soft_placement = false;
   // For each feed: the device that already holds it, or kNone if the job must make room for it.
@@ -31,11 +43,12 @@ struct PlanOptions {
   std::vector<Delivery> deliveries;
   // For each memory, the bytes that the job should not count on. May be empty.
   std::vector<int64_t> occupied;
+  std::optional<Loop> loop;
 };
 
 // A block of memory that each job supplies.
 struct Slot {
-  enum class Kind : uint8_t { kArena, kFeed, kKept, kShared };
+  enum class Kind : uint8_t { kArena, kFeed, kKept, kShared, kCarried };
 
   Kind kind = Kind::kArena;
   int32_t memory = kHostMemory;
@@ -65,6 +78,7 @@ struct Report {
     int32_t device = kNone;
     std::string_view rule;
     std::string reason;
+    int32_t part_of = kNone;  // A node.
   };
   struct Copy {
     int32_t node;
@@ -75,6 +89,7 @@ struct Report {
 
   std::vector<Placement> placement;  // For each node.
   std::vector<std::string> warnings;
+  std::vector<std::string> shortcuts;
   std::vector<Copy> copies;
 };
 
@@ -90,16 +105,36 @@ struct Plan {
     int32_t largest_task = kNone;
   };
 
+  // The stages from `first` up to `end` repeat. Those before, each iteration, and those after run
+  // one after another, so no stage waits for one in another part.
+  struct Loop {
+    struct Scalar {
+      int32_t output;
+      Address address;  // On the host.
+    };
+
+    int32_t first = 0;
+    int32_t end = 0;
+    // Between iterations, a carried output's slot trades its memory with the input's.
+    std::vector<std::pair<int32_t, int32_t>> swaps;
+    std::vector<Scalar> scalars;
+    std::optional<Scalar> until;
+  };
+
   std::shared_ptr<const Program> program;
   std::vector<Slot> slots;
   std::vector<Stage> stages;
   std::vector<Load> loads;
   std::vector<Address> outputs;
+  std::vector<int32_t> output_devices;
+  std::optional<Loop> loop;
   std::vector<MemoryUse> memory;  // What each job reserves.
   Report report;
-  double predicted_seconds = 0;
+  double predicted_seconds = 0;  // With one iteration.
   // False if pins leave nothing to decide, so that the plan is right under any load.
   bool has_choices = false;
+
+  bool Repeats(int32_t stage) const { return loop && stage >= loop->first && stage < loop->end; }
 };
 
 // `backlog` is the seconds of work already queued on each device, or empty for an idle machine.

@@ -24,19 +24,19 @@ class StageFormer {
         copies_(copies),
         buffer_of_(tasks_.size() * machine.capacity.size(), kNone),
         first_memory_(tasks_.size()),
-        lanes_(machine.devices.size() * kLaneCount) {}
+        lanes_(machine.devices.size() * kLaneCount),
+        ended_at_barrier_(lanes_.size(), kNone) {}
 
   Draft Form() && {
     for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
       if (tasks_[task].kind == Task::Kind::kSource) AddSource(task);
     }
-    const std::vector<bool> leaves_device = FindResultsThatLeave();
-    for (const int32_t task : assignment_.order) {
-      AddTask(task);
-      // At once, rather than behind the device's later tasks.
-      if (leaves_device[task]) Bring(task, kHostMemory);
+    if (options_.loop.has_value()) {
+      AddLoop(*options_.loop);
+    } else {
+      AddTasks();
+      PlaceSources();
     }
-    for (int32_t task = 0; task < std::ssize(tasks_); ++task) Bring(task, MemoryOf(task));
     for (size_t i = 0; i < program_.outputs.size(); ++i) {
       AddOutput(program_.outputs[i], options_.deliveries[i]);
     }
@@ -69,22 +69,111 @@ class StageFormer {
         if (MemoryOf(input) != MemoryOf(task)) leaves[input] = true;
       }
     }
-    for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    for (size_t i = 0; i < program_.outputs.size() && !options_.loop.has_value(); ++i) {
       if (options_.deliveries[i] != PlanOptions::Delivery::kKept)
         leaves[program_.outputs[i]] = true;
     }
     return leaves;
   }
 
+  void AddTasks() {
+    const std::vector<bool> leaves_device = FindResultsThatLeave();
+    for (const int32_t task : assignment_.order) {
+      AddTask(task);
+      // At once, rather than behind the device's later tasks.
+      if (leaves_device[task]) Bring(task, kHostMemory);
+    }
+  }
+
+  // A source goes to its device even if nothing reads it there.
+  void PlaceSources() {
+    for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
+      if (tasks_[task].kind == Task::Kind::kSource) Bring(task, MemoryOf(task));
+    }
+  }
+
+  // Sources reach their readers before the first iteration. A carried one then lives where its next
+  // value is made, so that carrying it moves nothing.
+  void AddLoop(const PlanOptions::Loop& loop) {
+    std::vector<std::pair<int32_t, int32_t>> carried;  // A source, and the task carried into it.
+    std::vector<bool> is_carried(tasks_.size());
+    for (const auto& [output, feed] : loop.carries) {
+      const Fate& source = program_.fates[program_.graph->feeds[feed].node];
+      if (source.task == kNone) continue;
+      carried.emplace_back(source.task, program_.outputs[output]);
+      is_carried[source.task] = true;
+    }
+    PlaceSources();
+    for (const int32_t task : assignment_.order) {
+      for (const int32_t input : tasks_[task].inputs) {
+        if (tasks_[input].kind == Task::Kind::kSource && !is_carried[input])
+          Bring(input, MemoryOf(task));
+      }
+    }
+    Draft::Loop made{.until = loop.until};
+    for (const auto& [source, next] : carried) {
+      const int32_t memory = MemoryOf(next);
+      const int32_t buffer = InOwnSlot(source, Bring(source, memory), Slot::Kind::kCarried);
+      std::fill_n(&BufferOf(source, 0), machine_.capacity.size(), kNone);
+      BufferOf(source, first_memory_[source] = memory) = buffer;
+      made.swaps.emplace_back(buffer, kNone);
+    }
+
+    made.first = Barrier();
+    AddTasks();
+    for (size_t i = 0; i < carried.size(); ++i) {
+      const int32_t next = carried[i].second;
+      made.swaps[i].second = InOwnSlot(next, Bring(next, MemoryOf(next)), Slot::Kind::kCarried);
+    }
+    for (int32_t i = 0; i < std::ssize(program_.outputs); ++i) {
+      if (i != loop.until && !tasks_[program_.outputs[i]].type.shape.empty()) continue;
+      made.scalars.emplace_back(i, Bring(program_.outputs[i], kHostMemory));
+      draft_.buffers[made.scalars.back().second].persists = true;
+    }
+    made.end = Barrier();
+    draft_.loop = std::move(made);
+  }
+
+  // Every stage so far ends before any later one starts. Returns the next stage.
+  int32_t Barrier() {
+    for (size_t lane = 0; lane < lanes_.size(); ++lane) {
+      ended_at_barrier_[lane] = std::max(ended_at_barrier_[lane], lanes_[lane].last_stage);
+      lanes_[lane] = {};
+    }
+    buffers_before_barrier_ = static_cast<int32_t>(draft_.buffers.size());
+    return static_cast<int32_t>(draft_.stages.size());
+  }
+
+  bool InLoop() const { return buffers_before_barrier_ > 0 && !draft_.loop.has_value(); }
+
+  // A result is made right in its slot, unless its bytes already belong to another or to all
+  // iterations.
+  int32_t InOwnSlot(int32_t task, int32_t buffer, Slot::Kind kind) {
+    const Slot slot = draft_.buffers[buffer].slot;
+    if (slot.kind != Slot::Kind::kArena || (InLoop() && buffer < buffers_before_barrier_)) {
+      const int32_t on_host = MemoryOf(task) == kHostMemory ? DeviceOf(task) : machine_.first_cpu();
+      const int32_t device = slot.memory == kHostMemory ? on_host : Machine::GpuOf(slot.memory);
+      const int32_t source = std::exchange(buffer, NewBuffer(task, slot.memory));
+      AddStep(device, Lane::kCompute,
+              2 * static_cast<double>(slot.bytes) / machine_.devices[device].memory_bandwidth,
+              {.task = task,
+               .kernel = CopyKernel{.bytes = slot.bytes},
+               .inputs = {source},
+               .output = buffer});
+    }
+    draft_.buffers[buffer].slot.kind = kind;
+    return buffer;
+  }
+
   void AddSource(int32_t task) {
-    const Node& node = program_.NodeOf(task);
+    const int32_t feed = tasks_[task].feed;
     const int32_t memory = first_memory_[task] =
-        machine_.MemoryOf(HomeOf(node, options_, machine_));
+        machine_.MemoryOf(HomeOf(tasks_[task], options_, machine_));
     Draft::Buffer& buffer = draft_.buffers[BufferOf(task, memory) = NewBuffer(task, memory)];
-    buffer.loaded = node.feed == kNone || options_.feed_devices[node.feed] == kNone;
+    buffer.loaded = feed == kNone || options_.feed_devices[feed] == kNone;
     if (!buffer.loaded) {
       buffer.slot.kind = Slot::Kind::kFeed;
-      buffer.slot.feed = node.feed;
+      buffer.slot.feed = feed;
     }
   }
 
@@ -132,22 +221,15 @@ class StageFormer {
     int32_t buffer = Bring(task, memory);
     const bool shared = delivery == PlanOptions::Delivery::kShared && bytes >= kLargeBytes &&
                         shared_outputs_++ < kMaxSharedOutputs;
-    if (kept || shared) {
-      // It is made right in its block, unless its bytes already belong to another.
-      if (draft_.buffers[buffer].slot.kind != Slot::Kind::kArena) {
-        const int32_t device = MemoryOf(task) == memory ? DeviceOf(task) : machine_.first_cpu();
-        const int32_t source = std::exchange(buffer, NewBuffer(task, memory));
-        AddStep(device, Lane::kCompute,
-                2 * static_cast<double>(bytes) / machine_.devices[device].memory_bandwidth,
-                {.task = task,
-                 .kernel = CopyKernel{.bytes = bytes},
-                 .inputs = {source},
-                 .output = buffer});
-      }
-      draft_.buffers[buffer].slot.kind = kept ? Slot::Kind::kKept : Slot::Kind::kShared;
-    }
-    draft_.buffers[buffer].is_output = true;
+    if (kept || shared)
+      buffer = InOwnSlot(task, buffer, kept ? Slot::Kind::kKept : Slot::Kind::kShared);
+    draft_.buffers[buffer].persists = true;
     draft_.outputs.push_back(buffer);
+  }
+
+  // Every feed has arrived before a loop starts.
+  bool MayBeOnItsWay(const Draft::Buffer& buffer) const {
+    return buffer.loaded && buffers_before_barrier_ == 0;
   }
 
   void AddStep(int32_t device, Lane lane, double seconds, Draft::Step step) {
@@ -158,7 +240,8 @@ class StageFormer {
     for (const int32_t input : step.inputs) {
       if (writer_[input] != kNone) Depend(stage, writer_[input]);
       Draft::Buffer& buffer = draft_.buffers[input];
-      if (buffer.loaded &&
+      if (InLoop() && input < buffers_before_barrier_) buffer.persists = true;
+      if (MayBeOnItsWay(buffer) &&
           (buffer.waiting_readers.empty() || buffer.waiting_readers.back() != stage)) {
         buffer.waiting_readers.push_back(stage);
       }
@@ -179,7 +262,7 @@ class StageFormer {
     const bool may_wait = so_far < kHandOverSeconds;
     return std::ranges::all_of(step.inputs, [&](int32_t input) {
       const Draft::Buffer& buffer = draft_.buffers[input];
-      if (buffer.loaded) {
+      if (MayBeOnItsWay(buffer)) {
         return may_wait || buffer.slot.bytes < kLargeBytes || !buffer.waiting_readers.empty();
       }
       const int32_t writer = writer_[input];
@@ -190,7 +273,7 @@ class StageFormer {
   void OpenStage(int32_t device, Lane lane, LaneState& state) {
     const auto stage = static_cast<int32_t>(draft_.stages.size());
     draft_.stages.push_back({.device = device, .lane = lane});
-    std::vector<int32_t> ended(lanes_.size(), kNone);
+    std::vector<int32_t> ended = ended_at_barrier_;
     if (state.last_stage != kNone) {
       ended = draft_.ended_before[state.last_stage];
       draft_.stages[state.last_stage].next_in_lane = stage;
@@ -224,6 +307,8 @@ class StageFormer {
   std::vector<int32_t> first_memory_;  // Where each result was made, or held at the start.
   std::vector<int32_t> writer_;        // The stage that fills each buffer.
   std::vector<LaneState> lanes_;
+  std::vector<int32_t> ended_at_barrier_;  // By lane.
+  int32_t buffers_before_barrier_ = 0;
   int shared_outputs_ = 0;
   Draft draft_;
 };

@@ -14,7 +14,8 @@ struct Draft {
     Slot slot;
     int32_t task = 0;  // The one whose result it holds.
     bool loaded = false;
-    bool is_output = false;
+    bool persists =
+        false;  // Its place is never reused: it is an output, or each iteration reads it.
     std::vector<int32_t> waiting_readers;  // The stages that read a loaded buffer.
   };
 
@@ -26,10 +27,20 @@ struct Draft {
     int32_t output = 0;
   };
 
+  // Like the plan's, but with buffers in place of slots and addresses.
+  struct Loop {
+    int32_t first = 0;
+    int32_t end = 0;
+    std::vector<std::pair<int32_t, int32_t>> swaps;
+    std::vector<std::pair<int32_t, int32_t>> scalars;  // An output, and its buffer.
+    int32_t until = kNone;                             // An output, which is among those.
+  };
+
   std::vector<Buffer> buffers;
   std::vector<Step> steps;       // In an order that respects every dependency.
   std::vector<Stage> stages;     // Without their steps.
   std::vector<int32_t> outputs;  // A buffer for each of the program's.
+  std::optional<Loop> loop;
   // For each stage and lane: that lane's last stage that has ended when this one starts.
   std::vector<std::vector<int32_t>> ended_before;
 

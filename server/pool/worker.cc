@@ -14,12 +14,17 @@ int64_t WeightOf(const std::vector<Step>& steps) {
   constexpr int64_t kStageWeight = 16;
   constexpr int64_t kProductWeight = 512;  // oneDNN generates code for each shape.
   std::set<std::array<int64_t, 4>> products;
+  int64_t weight = kStageWeight;
   for (const Step& step : steps) {
     if (const auto* product = std::get_if<MatMulKernel>(&step.kernel)) {
       products.insert({product->m, product->n, product->k, product->batch.back()});
     }
+    const auto* map = std::get_if<MapKernel>(&step.kernel);
+    const bool window = std::holds_alternative<ConvKernel>(step.kernel) ||
+                        std::holds_alternative<PoolKernel>(step.kernel);
+    weight += window ? kProductWeight : 1 + (map == nullptr ? 0 : std::ssize(map->program) / 8);
   }
-  return kStageWeight + std::ssize(steps) + kProductWeight * std::ssize(products);
+  return weight + kProductWeight * std::ssize(products);
 }
 
 }  // namespace
@@ -39,7 +44,8 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(
 
 void Worker::Run(Lane lane, StageOrder order) {
   LaneState& state = lanes_[static_cast<size_t>(lane)];
-  RunStage run{.job = order.job, .nonce = order.nonce, .key = order.key};
+  RunStage run{
+      .job = order.job, .nonce = order.nonce, .iteration = order.iteration, .key = order.key};
   run.bindings.reserve(order.blocks.size());
   for (const Block* block : order.blocks) {
     const Slab& slab = *block->slab;

@@ -15,6 +15,7 @@ namespace gpuyard::server {
 struct StageOrder {
   uint64_t job = 0;
   uint64_t nonce = 0;
+  uint32_t iteration = 0;
   uint64_t key = 0;  // The same for equal steps, or 0 if they will not come again.
   std::shared_ptr<const std::vector<Step>> steps;
   std::vector<const Block*> blocks;  // For its slots. They must stay reserved until it is done.

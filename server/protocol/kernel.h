@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/window_rules.h"
 #include "server/protocol/map_kernel.h"
 
 namespace gpuyard::server {
@@ -55,18 +56,6 @@ struct MatMulKernel {
   bool allow_tf32 = false;
 };
 
-// How a window slides along one axis. Tap t of output o is at o * stride + t * dilation - pad_begin
-// of the input. In a pool, the last window may reach past the padding.
-struct WindowAxis {
-  int64_t input = 1;
-  int64_t output = 1;
-  int64_t taps = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad_begin = 0;
-  int64_t pad_end = 0;
-};
-
 // Depth, height and width. With fewer dimensions the first ones keep their defaults.
 using Window = std::array<WindowAxis, 3>;
 
@@ -81,15 +70,17 @@ struct ConvKernel {
   Window window;
   bool has_bias = false;
   bool allow_tf32 = false;
+
+  bool operator==(const ConvKernel&) const = default;
 };
 
 // x[planes, input...] gives y[planes, output...]. A window with no tap inside the input gives the
 // dtype's lowest value (-infinity if it has one), the index -1, or 0 / its count.
 struct PoolKernel {
   enum class Op : uint8_t {
-    kMax,       // Floating and 8-bit dtypes. NaN if the window has one.
-    kMaxIndex,  // As int64: the position in all of x of the window's first maximum.
-    kAverage,   // Floating dtypes. It counts the taps inside the input,
+    kMax,                 // Floating and 8-bit dtypes. NaN if the window has one.
+    kMaxIndex,            // As int64: the position in all of x of the window's first maximum.
+    kAverage,             // Floating dtypes. It counts the taps inside the input,
     kAverageWithPadding,  // and this one those in the padding too.
   };
 
@@ -98,6 +89,8 @@ struct PoolKernel {
   int64_t planes = 0;
   Window window;
   bool column_major = false;  // For kMaxIndex: within a plane, the first axis counts fastest.
+
+  bool operator==(const PoolKernel&) const = default;
 };
 
 // data[outer, length, row] and indices[count] give [outer, count, row]. A negative index counts
@@ -109,6 +102,8 @@ struct GatherKernel {
   int64_t count = 0;
   int64_t row_bytes = 0;
   int32_t node = 0;
+
+  bool operator==(const GatherKernel&) const = default;
 };
 
 // Each of the output's `outer` rows is that row of each input in turn. No input is empty, and there
@@ -116,6 +111,8 @@ struct GatherKernel {
 struct ConcatKernel {
   int64_t outer = 0;
   std::vector<int64_t> row_bytes;
+
+  bool operator==(const ConcatKernel&) const = default;
 };
 
 // Philox4x32-10. Block i, with the counter (low word of i, high word of i, the launch's iteration,
@@ -130,6 +127,8 @@ struct RandomUniformKernel {
   uint64_t seed = 0;
   bool add_nonce = false;  // The key is seed + the job's nonce.
   uint32_t stream = 0;
+
+  bool operator==(const RandomUniformKernel&) const = default;
 };
 
 struct CopyKernel {

@@ -94,7 +94,7 @@ struct Reduction {
   };
 
   Op op = Op::kSum;
-  int64_t length = 1;       // At least 1.
+  int64_t length = 1;  // At least 1.
   int64_t inner = 1;
   bool last_index = false;  // Which of equal elements kArgMin and kArgMax choose.
 };

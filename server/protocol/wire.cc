@@ -10,7 +10,7 @@
 #include <cstring>
 #include <sstream>
 
-namespace gpuyard::server {
+namespace gpuyard {
 
 // Cereal finds these by argument-dependent lookup.
 #define GPUYARD_FIELDS(Type, ...)              \
@@ -20,6 +20,13 @@ namespace gpuyard::server {
   }
 #define GPUYARD_NAMED(field) cereal::make_nvp(#field, it.field)
 
+GPUYARD_FIELDS(WindowAxis, it.input, it.output, it.taps, it.stride, it.dilation, it.pad_begin,
+               it.pad_end)
+
+}  // namespace gpuyard
+
+namespace gpuyard::server {
+
 GPUYARD_FIELDS(Instruction, it.op, it.dtype, it.a, it.b, it.c, it.node, it.integer, it.real)
 GPUYARD_FIELDS(MapInput, it.dtype, it.buffer, it.offset, it.strides)
 GPUYARD_FIELDS(Reduction, it.op, it.length, it.inner, it.last_index)
@@ -27,8 +34,6 @@ GPUYARD_FIELDS(MapKernel, it.shape, it.inputs, it.program, it.reduction)
 GPUYARD_FIELDS(MatrixView, it.offset, it.transposed, it.leading, it.batch_strides)
 GPUYARD_FIELDS(MatMulKernel, it.dtype, it.m, it.n, it.k, it.batch, it.a, it.b, it.alpha,
                it.has_bias, it.allow_tf32)
-GPUYARD_FIELDS(WindowAxis, it.input, it.output, it.taps, it.stride, it.dilation, it.pad_begin,
-               it.pad_end)
 GPUYARD_FIELDS(ConvKernel, it.dtype, it.batch, it.in_channels, it.out_channels, it.groups,
                it.window, it.has_bias, it.allow_tf32)
 GPUYARD_FIELDS(PoolKernel, it.op, it.dtype, it.planes, it.window, it.column_major)

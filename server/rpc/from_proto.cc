@@ -97,14 +97,14 @@ absl::StatusOr<int32_t> FindFeed(const Graph& graph, const std::string& name) {
                          {{"node", name}});
 }
 
-enum class Content : uint8_t { kRequired, kIgnored };
+enum class Content : uint8_t { kRequired, kOptional };
 
 absl::StatusOr<JobInput> ReadInput(const v1::Tensor& message, Content content) {
   if (message.has_resident_id())
     return JobInput{.content = JobInput::InResident{message.resident_id()}};
   JobInput input;
   ASSIGN_OR_RETURN(input.type, ReadType(message));
-  if (content == Content::kIgnored) return input;
+  if (content == Content::kOptional && !message.has_data()) return input;
   if (message.streamed()) {
     input.content = JobInput::Streamed{};
   } else if (message.has_segment_id()) {
@@ -123,9 +123,15 @@ absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller caller, GraphS
   if (!message.has_graph() && !message.has_prepared_id()) {
     return InvalidRequest("the request needs a graph or a prepared_id");
   }
+  const std::string& precision = message.options().precision();
+  if (!precision.empty() && precision != "strict" && precision != "fast") {
+    return InvalidRequest("precision is ", Quote(precision), R"(; use "strict" or "fast")");
+  }
   JobRequest request{.caller = std::move(caller),
                      .default_device = message.options().default_device(),
-                     .soft_placement = message.options().soft_placement()};
+                     .soft_placement = message.options().soft_placement(),
+                     .fast = precision == "fast",
+                     .unfused = message.options().unfused()};
   ASSIGN_OR_RETURN(request.graph, message.has_graph()
                                       ? graphs.Add(request.caller.user, message.graph())
                                       : graphs.Find(request.caller.user, message.prepared_id()));
@@ -141,11 +147,49 @@ absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller caller, GraphS
   return request;
 }
 
-absl::Status ReadKeep(const v1::RunRequest& message, JobRequest& request) {
-  absl::flat_hash_map<std::string_view, int32_t> unkept;
-  for (int32_t i = 0; i < std::ssize(request.graph->outputs); ++i) {
-    unkept.emplace(request.graph->outputs[i].name, i);
+absl::flat_hash_map<std::string_view, int32_t> OutputsByName(const Graph& graph) {
+  absl::flat_hash_map<std::string_view, int32_t> outputs;
+  for (int32_t i = 0; i < std::ssize(graph.outputs); ++i) outputs.emplace(graph.outputs[i].name, i);
+  return outputs;
+}
+
+absl::Status ReadIteration(const v1::Iteration& message, JobRequest& request) {
+  constexpr int64_t kMostRepeats = std::numeric_limits<int32_t>::max();
+  request.repeat = message.repeat();
+  if (request.repeat < 1 || request.repeat > kMostRepeats) {
+    return InvalidRequest("repeat must be from 1 to ", kMostRepeats, ", not ", request.repeat);
   }
+  const Graph& graph = *request.graph;
+  const auto outputs = OutputsByName(graph);
+  const auto find = [&](std::string_view role, const std::string& name) -> absl::StatusOr<int32_t> {
+    if (const auto found = outputs.find(name); found != outputs.end()) return found->second;
+    return InvalidRequest(role, " names ", Quote(name),
+                          ", which is not one of the graph's outputs");
+  };
+  PlanOptions::Loop& loop = request.loop.emplace();
+  std::vector<bool> carried(graph.feeds.size());
+  for (const v1::Carry& carry : message.carry()) {
+    ASSIGN_OR_RETURN(const int32_t output, find("carry", carry.output()));
+    const absl::StatusOr<int32_t> feed = FindFeed(graph, carry.input());
+    if (!feed.ok())
+      return InvalidRequest("cannot carry ", Quote(carry.output()), ": ", feed.status().message());
+    if (carried[*feed] || graph.feeds[*feed].decides_shape) {
+      return graph.Blame(
+          graph.feeds[*feed].node,
+          InvalidRequest(carried[*feed] ? "two outputs are carried into it"
+                                        : "it decides a shape, so nothing can be carried into it"));
+    }
+    carried[*feed] = true;
+    loop.carries.push_back({output, *feed});
+  }
+  if (!message.until().empty()) {
+    ASSIGN_OR_RETURN(loop.until, find("until", message.until()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadKeep(const v1::RunRequest& message, JobRequest& request) {
+  auto unkept = OutputsByName(*request.graph);
   absl::flat_hash_set<std::string_view> names;
   for (const v1::Keep& keep : message.keep()) {
     const auto output = unkept.extract(keep.output());
@@ -193,6 +237,7 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
   ASSIGN_OR_RETURN(JobRequest request,
                    ReadJob(message, std::move(caller), graphs, Content::kRequired));
   request.accept_shared_memory = message.accept_shared_memory();
+  if (message.has_iteration()) RETURN_IF_ERROR(ReadIteration(message.iteration(), request));
   if (!message.keep().empty()) {
     request.request_id = message.request_id();
     RETURN_IF_ERROR(ReadKeep(message, request));
@@ -203,7 +248,7 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
 absl::StatusOr<JobRequest> ReadPlanRequest(const v1::PlanRequest& message, Caller caller,
                                            GraphStore& graphs) {
   ASSIGN_OR_RETURN(JobRequest request,
-                   ReadJob(message, std::move(caller), graphs, Content::kIgnored));
+                   ReadJob(message, std::move(caller), graphs, Content::kOptional));
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const Feed& feed = request.graph->feeds[i];
     if (!request.inputs[i].has_value() && feed.shape.has_value() &&

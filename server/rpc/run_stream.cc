@@ -61,7 +61,12 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
 
   void OnDone() override { self_.reset(); }
 
-  void OnWaiting(const std::string& detail) override { Report("waiting", detail, 0); }
+  void OnWaiting(const std::string& detail) override {
+    v1::Progress message;
+    message.set_state("waiting");
+    message.set_detail(detail);
+    Report(std::move(message));
+  }
 
   void OnAdmitted(const std::vector<HostBytes>& feeds) override {
     if (uploads_.empty()) return;
@@ -69,11 +74,13 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     ReadNext();
   }
 
-  void OnProgress(double fraction) override {
+  void OnProgress(const JobProgress& progress) override {
     const Clock::time_point now = Clock::now();
     if (now - last_progress_ < kProgressPeriod) return;
     last_progress_ = now;
-    Report("running", "", fraction);
+    v1::Progress message;
+    WriteProgress(progress, message);
+    Report(std::move(message));
   }
 
   void OnFinished(absl::StatusOr<JobResult> result) override {
@@ -168,12 +175,9 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   }
 
   // A newer report replaces one that has yet to be sent.
-  void Report(std::string_view state, std::string_view detail, double fraction) {
+  void Report(v1::Progress progress) {
     std::unique_lock lock(mutex_);
-    v1::Progress& progress = *next_.emplace().mutable_progress();
-    progress.set_state(state);
-    progress.set_detail(detail);
-    progress.set_fraction(fraction);
+    *next_.emplace().mutable_progress() = std::move(progress);
     WriteNext(std::move(lock));
   }
 

@@ -24,6 +24,10 @@ void WriteOutputType(const Program& program, int32_t index, v1::Tensor& message)
   WriteType(program.tasks[program.outputs[index]].type, message);
 }
 
+void WriteData(std::span<const std::byte> bytes, v1::Tensor& message) {
+  message.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+}
+
 void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& message) {
   const Plan& plan = *planned.plan;
   const std::vector<Node>& nodes = plan.program->graph->nodes;
@@ -32,14 +36,16 @@ void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& 
     const Report::Placement& placement = plan.report.placement[i];
     v1::Placement& entry = *message.add_placement();
     entry.set_node(nodes[i].name);
-    entry.set_op(nodes[i].op);
+    entry.set_op(nodes[i].op->name);
     entry.set_reason(placement.reason);
     entry.set_rule(placement.rule);
     if (placement.device == kNone) continue;
+    if (placement.part_of != kNone) entry.set_part_of(nodes[placement.part_of].name);
     entry.set_device(machine.devices[placement.device].name);
     entry.set_emulated(machine.devices[placement.device].emulated);
   }
   for (const std::string& warning : plan.report.warnings) message.add_warnings(warning);
+  for (const std::string& shortcut : plan.report.shortcuts) message.add_shortcuts(shortcut);
   for (const Report::Copy& copy : plan.report.copies) {
     v1::Copy& entry = *message.add_copies();
     entry.set_node(nodes[copy.node].name);
@@ -91,7 +97,7 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
       tensor.set_segment_id(output.segment);
     } else if (std::ssize(bytes) <= inline_budget) {
       inline_budget -= std::ssize(bytes);
-      tensor.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      WriteData(bytes, tensor);
     } else {
       tensor.set_streamed(true);
       streamed.push_back(output.data);
@@ -101,7 +107,19 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
   WriteReport(result.planned, machine, *message.mutable_report());
   message.set_wait_seconds(result.wait_seconds);
   message.set_run_seconds(result.run_seconds);
+  message.set_iterations(result.iterations);
   return streamed;
+}
+
+void WriteProgress(const JobProgress& progress, v1::Progress& message) {
+  message.set_state("running");
+  message.set_fraction(progress.fraction);
+  message.set_iterations(progress.iterations);
+  for (const JobResult::Output& scalar : progress.scalars) {
+    v1::Tensor& tensor = *message.add_scalars();
+    WriteOutputType(*progress.program, scalar.index, tensor);
+    WriteData(scalar.data.bytes, tensor);
+  }
 }
 
 void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message) {

@@ -12,6 +12,7 @@ namespace gpuyard::server {
 std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machine,
                                    int64_t inline_budget, v1::RunResponse& message);
 
+void WriteProgress(const JobProgress& progress, v1::Progress& message);
 void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message);
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message);
 

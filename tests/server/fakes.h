@@ -9,6 +9,8 @@
 
 namespace gpuyard::server {
 
+inline constexpr int64_t kMiB = 1 << 20;
+
 class FakeExecutor final : public Executor {
  public:
   Clock::time_point Now() const override { return now_; }

@@ -26,7 +26,7 @@ inline Attribute List(const std::vector<int64_t>& integers) {
 class TestGraph {
  public:
   std::string Input(const TensorType& type, std::string device = "") {
-    feeds_.emplace_back(type);
+    options_.feeds.push_back({type});
     return Add("Input", {}, std::move(device), {{"dtype", {std::string(DTypeName(type.dtype))}}});
   }
 
@@ -51,13 +51,14 @@ class TestGraph {
     return Must(CheckGraph(definition_, absl::StrCat("graph", ++count)));
   }
 
-  std::shared_ptr<const Program> Build(std::vector<std::string> outputs) {
-    return std::make_shared<Program>(Must(Specialize(Check(std::move(outputs)), feeds_)));
+  std::shared_ptr<const Program> Build(std::vector<std::string> outputs, bool fast = false) {
+    options_.fast = fast;
+    return std::make_shared<Program>(Must(Specialize(Check(std::move(outputs)), options_)));
   }
 
  private:
   GraphDefinition definition_;
-  std::vector<std::optional<TensorType>> feeds_;
+  ProgramOptions options_;
 };
 
 inline TensorType Matrix(int64_t size) { return {DType::kFloat32, {size, size}}; }

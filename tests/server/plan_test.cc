@@ -142,7 +142,7 @@ class SymbolicRun {
       expected_.push_back(task.kind == Task::Kind::kView ? inputs[0] : Mix(task.node, inputs));
       for (int32_t slot = 0; slot < std::ssize(plan.slots); ++slot) {
         if (plan.slots[slot].kind == Slot::Kind::kFeed &&
-            plan.slots[slot].feed == program.NodeOf(i).feed) {
+            plan.slots[slot].feed == task.feed) {
           contents_[{slot, 0}] = expected_[i];
         }
       }

@@ -12,8 +12,6 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr int64_t kMiB = 1 << 20;
-
 class LedgerTest : public testing::Test {
  protected:
   BlockRef Allocate(int64_t bytes, uint64_t session = kNoSession) {

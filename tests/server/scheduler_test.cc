@@ -13,8 +13,6 @@ namespace {
 
 using std::chrono::minutes;
 
-constexpr int64_t kMiB = 1 << 20;
-
 struct Outcome final : JobObserver {
   void OnWaiting(const std::string& detail) override { waiting_for = detail; }
   void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) override { admitted = true; }

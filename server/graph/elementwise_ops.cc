@@ -1,0 +1,198 @@
+#include <cmath>
+#include <numbers>
+
+#include "server/graph/call.h"
+#include "server/graph/op_families.h"
+#include "server/graph/products.h"
+
+namespace gpuyard::server {
+namespace {
+
+using Lowered = absl::StatusOr<Value>;
+
+template <ElementOp kOp>
+Lowered Unary(Call& call) {
+  return Apply(kOp, call[0]);
+}
+
+// Between each two inputs, from the left.
+template <ElementOp kOp>
+Lowered Between(Call& call) {
+  Value result = call[0];
+  for (const Value next : call.inputs().subspan(1)) result = Apply(kOp, result, next);
+  return result;
+}
+
+template <ElementOp kOp>
+Lowered Swapped(Call& call) {
+  return Apply(kOp, call[1], call[0]);
+}
+
+// Half types round once, at the end.
+template <Value (*kFormula)(Value, const Call&)>
+Lowered Formula(Call& call) {
+  return Cast(kFormula(Widen(call[0]), call), call[0].dtype());
+}
+
+Lowered Add(Call& call) {
+  for (const int side : {0, 1}) {
+    if (call.store().OnlyReadBy(call[side].id(), call.store().node())) {
+      if (const Value biased = WithBias(call[side], call[1 - side]); biased.present())
+        return biased;
+    }
+  }
+  return call[0] + call[1];
+}
+
+Value WideSum(const Call& call) {
+  Value sum = Widen(call[0]);
+  for (const Value next : call.inputs().subspan(1)) sum = sum + Widen(next);
+  return sum;
+}
+
+Lowered SumOfInputs(Call& call) { return Cast(WideSum(call), call[0].dtype()); }
+
+Lowered MeanOfInputs(Call& call) {
+  return Cast(WideSum(call) / static_cast<double>(call.inputs().size()), call[0].dtype());
+}
+
+Lowered Mod(Call& call) {
+  const Value divisor = call[1];
+  if (call.Flag("fmod")) return Apply(ElementOp::kFMod, call[0], divisor);
+  if (!IsFloating(divisor.dtype())) return Apply(ElementOp::kMod, call[0], divisor);
+  const Value rest = Apply(ElementOp::kFMod, call[0], divisor);
+  return Where(Where(divisor < 0, 0 < rest, rest < 0), rest + divisor, rest);
+}
+
+Lowered Pow(Call& call) {
+  const Value base = call[0];
+  const Value exponent = call[1];
+  const std::optional<Number> known = exponent.expression().Scalar();
+  if (known.has_value() && exponent.rank() == 0 &&
+      Convert(*known, exponent.dtype(), DType::kFloat64).real == 2) {
+    return base * base;
+  }
+  DType common = base.dtype();
+  if (exponent.dtype() != common) {
+    common = IsFloating(common) || IsFloating(exponent.dtype()) ? DType::kFloat64 : DType::kInt64;
+  }
+  return Cast(Apply(ElementOp::kPow, Cast(base, common), Cast(exponent, common)), base.dtype());
+}
+
+Lowered Clip(Call& call) {
+  Value result = call[0];
+  if (call[1].present()) result = Max(result, call[1]);
+  if (call[2].present()) result = Min(result, call[2]);
+  return result;
+}
+
+Lowered IsInf(Call& call) {
+  const Value x = call[0];
+  const bool negative = call.Flag("detect_negative");
+  const bool positive = call.Flag("detect_positive");
+  if (negative && positive) return Equal(Apply(ElementOp::kAbs, x), INFINITY);
+  if (negative || positive) return Equal(x, positive ? INFINITY : -INFINITY);
+  return Broadcast(Literal(call.store(), DType::kBool, {}), x.shape());
+}
+
+Lowered Sign(Call& call) {
+  const Value x = call[0];
+  return Where(0 < x, Literal(x, 1), Where(x < 0, Literal(x, -1), x));
+}
+
+Value Sigmoid(Value x, const Call& /*call*/) { return 1 / (1 + Exp(-x)); }
+
+Value Softplus(Value x, const Call& /*call*/) {
+  return Max(x, 0) + Apply(ElementOp::kLog1p, Exp(-Apply(ElementOp::kAbs, x)));
+}
+
+Value LeakyRelu(Value x, const Call& call) { return Where(x < 0, x * call.Real("alpha"), x); }
+
+Value Elu(Value x, const Call& call) {
+  return Where(x < 0, Apply(ElementOp::kExpm1, x) * call.Real("alpha"), x);
+}
+
+Value Gelu(Value x, const Call& call) {
+  const Value step =
+      call.Text("approximate") == "none"
+          ? Apply(ElementOp::kErf, x * (1 / std::numbers::sqrt2))
+          : Apply(ElementOp::kTanh, std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  return 0.5 * x * (1 + step);
+}
+
+}  // namespace
+
+std::vector<OpDefinition> ElementwiseOps() {
+  using enum ElementOp;
+  const std::vector one = {Operand("X")};
+  const std::vector two = {Operand("A"), Operand("B")};
+  const std::vector many = {Operands("data")};
+  return {
+      {"Add", two, kNumbers, Add},
+      {"Sub", two, kNumbers, Between<kSub>},
+      {"Mul", two, kNumbers, Between<kMul>},
+      {"Div", two, kNumbers, Between<kDiv>},
+      {"Less", two, kNumbers, Between<kLess>},
+      {"LessOrEqual", two, kNumbers, Between<kLessEqual>},
+      {"Greater", two, kNumbers, Swapped<kLess>},
+      {"GreaterOrEqual", two, kNumbers, Swapped<kLessEqual>},
+      {"Equal", two, kAnyDType, Between<kEqual>},
+      {"Mod", two, kNumbers, Mod, {IntegerAttribute("fmod", 0)}},
+      {"Pow", {Operand("X"), Operand("Y", &kNumbers)}, kNumbers, Pow},
+      {"Sum", many, kNumbers, SumOfInputs},
+      {"Min", many, kNumbers, Between<kMin>},
+      {"Max", many, kNumbers, Between<kMax>},
+      {"Mean", many, kFloats, MeanOfInputs},
+      {"Clip",
+       {Operand("input"), Optional(Operand("min")), Optional(Operand("max"))},
+       kNumbers,
+       Clip},
+      {"Neg", one, kNumbers, Unary<kNeg>},
+      {"Abs", one, kNumbers, Unary<kAbs>},
+      {"Sign", one, kNumbers, Sign},
+      {"Relu", one, kNumbers, [](Call& call) -> Lowered { return Max(call[0], 0); }},
+      {"Sqrt", one, kFloats, Unary<kSqrt>},
+      {"Reciprocal", one, kFloats, [](Call& call) -> Lowered { return 1 / call[0]; }},
+      {"Exp", one, kFloats, Unary<kExp>},
+      {"Log", one, kFloats, Unary<kLog>},
+      {"Sin", one, kFloats, Unary<kSin>},
+      {"Cos", one, kFloats, Unary<kCos>},
+      {"Tanh", one, kFloats, Unary<kTanh>},
+      {"Erf", one, kFloats, Unary<kErf>},
+      {"Floor", one, kFloats, Unary<kFloor>},
+      {"Ceil", one, kFloats, Unary<kCeil>},
+      {"Round", one, kFloats, Unary<kRound>},
+      {"Sigmoid", one, kFloats, Formula<Sigmoid>},
+      {"Softplus", one, kFloats, Formula<Softplus>},
+      {"IsNaN", one, kFloats, [](Call& call) -> Lowered { return Not(Equal(call[0], call[0])); }},
+      {"IsInf",
+       one,
+       kFloats,
+       IsInf,
+       {IntegerAttribute("detect_negative", 1), IntegerAttribute("detect_positive", 1)}},
+      {"LeakyRelu", one, kFloats, Formula<LeakyRelu>, {NumberAttribute("alpha", 0.01)}},
+      {"Elu", one, kFloats, Formula<Elu>, {NumberAttribute("alpha", 1)}},
+      {"Gelu", one, kFloats, Formula<Gelu>, {ChoiceAttribute("approximate", {"none", "tanh"})}},
+      {"And", two, kBools, Between<kMin>},
+      {"Or", two, kBools, Between<kMax>},
+      {"Xor", two, kBools, [](Call& call) -> Lowered { return Not(Equal(call[0], call[1])); }},
+      {"Not", one, kBools, [](Call& call) -> Lowered { return Not(call[0]); }},
+      {"Where",
+       {Operand("condition", &kBools), Operand("X"), Operand("Y")},
+       kAnyDType,
+       [](Call& call) -> Lowered { return Where(call[0], call[1], call[2]); }},
+      // ONNX's `saturate` concerns only 8-bit floats.
+      {"Cast",
+       {Operand("input")},
+       kAnyDType,
+       [](Call& call) -> Lowered { return Cast(call[0], call.Type("to")); },
+       {Required(DTypeAttribute("to")), IntegerAttribute("saturate")}},
+      {"CastLike",
+       {Operand("input"), TypeOnly("target_type")},
+       kAnyDType,
+       [](Call& call) -> Lowered { return Cast(call[0], call[1].dtype()); },
+       {IntegerAttribute("saturate")}},
+  };
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,138 @@
+#include "server/graph/ops.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "common/text.h"
+#include "gpuyard/errors.h"
+#include "server/graph/op_families.h"
+
+namespace gpuyard::server {
+namespace {
+
+using Count = InputSpec::Count;
+
+// The attribute that can stand for a setting is a list of integers, unless the op says otherwise.
+void AddSettingAttributes(OpDefinition& op) {
+  for (const InputSpec& input : op.inputs) {
+    if (input.use == InputSpec::Use::kSetting &&
+        std::ranges::count(op.attributes, input.name, &AttributeSpec::name) == 0) {
+      op.attributes.push_back(ListAttribute(input.name));
+    }
+  }
+}
+
+const std::vector<OpDefinition>& AllOps() {
+  static const auto& ops = *[] {
+    auto* all = new std::vector<OpDefinition>;
+    for (const auto family :
+         {SourceOps, ElementwiseOps, ReductionOps, ProductOps, WindowOps, ShapeOps}) {
+      for (OpDefinition& op : family()) AddSettingAttributes(all->emplace_back(std::move(op)));
+    }
+    return all;
+  }();
+  return ops;
+}
+
+void AppendInput(std::string* out, const InputSpec& input) {
+  absl::StrAppend(out, "`", input.name, input.count == Count::kOneOrMore ? "...`" : "`",
+                  input.use == InputSpec::Use::kSetting ? "\\*" : "",
+                  input.count == Count::kOptional ? "?" : "");
+  if (input.use == InputSpec::Use::kElements && input.dtypes != nullptr) {
+    absl::StrAppend(out, " (", input.dtypes->name, ")");
+  }
+}
+
+std::string AttributeText(const AttributeSpec& spec) {
+  std::string text = absl::StrCat("`", spec.name, "`");
+  if (!spec.choices.empty()) return absl::StrCat(text, " = ", absl::StrJoin(spec.choices, " or "));
+  if (const auto* number = std::get_if<double>(&spec.fallback.value)) {
+    return absl::StrCat(text, " = ", *number);
+  }
+  if (const auto* name = std::get_if<std::string>(&spec.fallback.value)) {
+    return absl::StrCat(text, " = ", *name);
+  }
+  return spec.required ? text : text + "?";
+}
+
+// All its columns but the name.
+std::string RowText(const OpDefinition& op) {
+  std::vector<std::string> attributes;
+  for (const AttributeSpec& spec : op.attributes) {
+    if (std::ranges::count(op.inputs, spec.name, &InputSpec::name) > 0) continue;
+    attributes.push_back(AttributeText(spec));
+  }
+  std::string inputs = absl::StrJoin(op.inputs, ", ", AppendInput);
+  if (!op.outputs.empty()) absl::StrAppend(&inputs, " → `", absl::StrJoin(op.outputs, "`, `"), "`");
+  return absl::StrCat(inputs, " | ", absl::StrJoin(attributes, ", "), " | ", op.dtypes.name);
+}
+
+}  // namespace
+
+size_t OpDefinition::MostOutputs() const {
+  if (outputs.empty()) return 1;
+  return outputs.back().ends_with("...") ? std::numeric_limits<int32_t>::max() : outputs.size();
+}
+
+absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
+                                       const AttributeMap& settings) const {
+  const bool any_number = !inputs.empty() && inputs.back().count == Count::kOneOrMore;
+  const auto least = static_cast<size_t>(std::ranges::count_if(inputs, [](const InputSpec& it) {
+    return it.count != Count::kOptional && it.use != InputSpec::Use::kSetting;
+  }));
+  if (given.size() < least || (given.size() > inputs.size() && !any_number)) {
+    const std::string range = any_number              ? " or more"
+                              : least < inputs.size() ? absl::StrCat(" to ", inputs.size())
+                                                      : "";
+    return Invalid("it takes ", least, range, least == 1 && range.empty() ? " input" : " inputs",
+                   ", but has ", given.size());
+  }
+  for (size_t i = 0; i < std::max(given.size(), inputs.size()); ++i) {
+    const InputSpec& input = Input(i);
+    const bool setting = input.use == InputSpec::Use::kSetting;
+    const bool as_input = i < given.size() && !given[i].empty();
+    const bool as_attribute = setting && settings.contains(input.name);
+    if (as_input && as_attribute) {
+      return Invalid("it takes ", Quote(input.name), " as an input or an attribute, but not both");
+    }
+    if (!as_input && !as_attribute && input.count != Count::kOptional) {
+      return Invalid("it needs the ", setting ? "attribute or " : "", "input ", Quote(input.name));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
+  static const auto& by_name = *[] {
+    auto* index = new absl::flat_hash_map<std::string_view, const OpDefinition*>;
+    for (const OpDefinition& op : AllOps()) index->emplace(op.name, &op);
+    return index;
+  }();
+  if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
+  std::vector<std::string_view> names;
+  for (const OpDefinition& op : AllOps()) names.push_back(op.name);
+  const std::string nearest(Nearest(name, names));
+  return InvalidArgument(
+      "UNKNOWN_OP",
+      absl::StrCat("unknown op ", Quote(name), "; did you mean ", Quote(nearest), "?"),
+      {{"op", std::string(name)}, {"suggestion", nearest}});
+}
+
+std::string OpTable() {
+  std::string table = "| Op | Inputs | Attributes | Dtypes |\n|---|---|---|---|";
+  const std::vector<OpDefinition>& ops = AllOps();
+  // Neighbours that differ only in name share a row.
+  for (auto op = ops.begin(); op != ops.end();) {
+    const std::string row = RowText(*op);
+    absl::StrAppend(&table, "\n| `", op->name, "`");
+    while (++op != ops.end() && RowText(*op) == row) absl::StrAppend(&table, ", `", op->name, "`");
+    absl::StrAppend(&table, " | ", row, " |");
+  }
+  return table;
+}
+
+}  // namespace gpuyard::server

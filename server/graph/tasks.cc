@@ -1,0 +1,229 @@
+#include "server/graph/tasks.h"
+
+#include <algorithm>
+#include <array>
+
+#include "server/protocol/strides.h"
+
+namespace gpuyard::server {
+namespace {
+
+// What one element takes, in the time of a product's operations.
+constexpr double kSimpleFlops = 2;
+constexpr double kCostlyFlops = 40;
+constexpr double kRandomFlops = 60;
+
+double FlopsOf(ElementOp op) {
+  if (op == ElementOp::kConstant) return 0;
+  const bool costly = op >= ElementOp::kExp || (op >= ElementOp::kFMod && op <= ElementOp::kPow);
+  return costly ? kCostlyFlops : kSimpleFlops;
+}
+
+double TapsOf(const Window& window) {
+  double taps = 1;
+  for (const WindowAxis& axis : window) taps *= static_cast<double>(axis.taps);
+  return taps;
+}
+
+bool CopiesAll(const MapKernel& kernel, const Task& task, const std::vector<Task>& tasks) {
+  if (!kernel.program.empty() || kernel.reduction.has_value() || task.inputs.empty()) return false;
+  const MapInput& input = kernel.inputs[0];
+  return tasks[task.inputs[0]].bytes == task.bytes && input.offset == 0 &&
+         AccessOf(kernel.shape, input.strides) == Access::kDense;
+}
+
+// Many matrices times one are one tall product, which libraries run much faster.
+void MergeBatch(MatMulKernel& kernel) {
+  std::array strides = {std::move(kernel.a.batch_strides), std::move(kernel.b.batch_strides)};
+  MergeDimensions(kernel.batch, strides);
+  if (strides[1].back() == 0 && !kernel.a.transposed &&
+      strides[0].back() == kernel.m * kernel.a.leading) {
+    kernel.m *= std::exchange(kernel.batch.back(), 1);
+    MergeDimensions(kernel.batch, strides);
+  }
+  kernel.a.batch_strides = std::move(strides[0]);
+  kernel.b.batch_strides = std::move(strides[1]);
+}
+
+class TaskMaker {
+ public:
+  TaskMaker(const Expressions& expressions, const Fusion& fusion, bool allow_tf32,
+            std::vector<Task>& tasks)
+      : expressions_(expressions),
+        fusion_(fusion),
+        allow_tf32_(allow_tf32),
+        tasks_(tasks),
+        task_of_(expressions.size(), kNone),
+        register_of_(expressions.size()) {}
+
+  std::vector<int32_t> MakeAll() && {
+    int32_t count = 0;
+    for (int32_t id = 0; id < expressions_.size(); ++id) {
+      if (fusion_.RootOf(id) == id) task_of_[id] = count++;
+    }
+    tasks_.reserve(count);
+    for (root_ = 0; root_ < expressions_.size(); ++root_) {
+      if (task_of_[root_] != kNone) Make(expressions_[root_], tasks_.emplace_back());
+    }
+    return std::move(task_of_);
+  }
+
+ private:
+  void Make(const Expression& it, Task& task) {
+    task.kind = Task::Kind::kKernel;
+    task.node = it.node;
+    task.type = it.type;
+    task.bytes = ByteSize(it.type);
+    task.traffic_bytes = static_cast<double>(task.bytes);
+    if (Fusion::IsMap(it)) return MakeMap(it, task);
+    for (const int32_t input : it.inputs) {
+      task.inputs.push_back(task_of_[input]);
+      task.traffic_bytes += static_cast<double>(ByteSize(expressions_[input].type));
+    }
+    const auto count = static_cast<double>(ElementCount(it.type.shape));
+    const bool allow_tf32 = allow_tf32_ && it.type.dtype == DType::kFloat32;
+    if (const auto* source = it.As<Expression::Source>()) {
+      task.kind = Task::Kind::kSource;
+      task.feed = source->feed;
+      if (task.feed == kNone) task.constant = source->value;
+    } else if (it.As<Expression::Product>() != nullptr) {
+      MakeProduct(it, allow_tf32, task);
+    } else if (const auto* conv = it.As<ConvKernel>()) {
+      task.kernel.emplace<ConvKernel>(*conv).allow_tf32 = allow_tf32;
+      const int64_t channels = conv->in_channels / conv->groups;
+      task.flops = 2 * count * TapsOf(conv->window) * static_cast<double>(channels);
+    } else if (const auto* pool = it.As<PoolKernel>()) {
+      task.kernel = *pool;
+      task.flops = kSimpleFlops * count * TapsOf(pool->window);
+    } else if (const auto* gather = it.As<GatherKernel>()) {
+      task.kernel.emplace<GatherKernel>(*gather).node = it.node;
+      task.traffic_bytes = 2 * static_cast<double>(task.bytes);
+    } else if (const auto* concat = it.As<ConcatKernel>()) {
+      task.kernel = *concat;
+    } else if (const auto* random = it.As<RandomUniformKernel>()) {
+      task.kernel = *random;
+      task.flops = kRandomFlops * count;
+    } else {
+      task.kind = Task::Kind::kView;
+    }
+  }
+
+  void MakeProduct(const Expression& it, bool allow_tf32, Task& task) const {
+    const Shape& shape = it.type.shape;
+    MatMulKernel kernel{.dtype = it.type.dtype,
+                        .m = shape.end()[-2],
+                        .n = shape.back(),
+                        .k = expressions_[it.inputs[0]].type.shape.back(),
+                        .batch = {shape.begin(), shape.end() - 2},
+                        .alpha = it.As<Expression::Product>()->alpha,
+                        .has_bias = it.inputs.size() == 3,
+                        .allow_tf32 = allow_tf32};
+    for (const size_t operand : {0, 1}) {
+      auto [id, view] = fusion_.MatrixOf(root_, operand);
+      task.inputs[operand] = task_of_[id];
+      (operand == 0 ? kernel.a : kernel.b) = std::move(view);
+    }
+    MergeBatch(kernel);
+    task.flops = 2 * static_cast<double>(ElementCount(shape)) * static_cast<double>(kernel.k);
+    task.kernel = std::move(kernel);
+  }
+
+  void MakeMap(const Expression& it, Task& task) {
+    Pass pass = fusion_.PassOf(root_);
+    MapKernel kernel{.shape = std::move(pass.shape), .reduction = pass.reduction};
+    for (const Reading& member : fusion_.MembersOf(root_)) {
+      const Expression& element = expressions_[member.id];
+      std::array<int32_t, 3> operands = {kNone, kNone, kNone};
+      for (size_t i = 0; i < element.inputs.size(); ++i) {
+        operands[i] = RegisterFor(fusion_.InputOf(member, i), kernel, task);
+      }
+      register_of_[member.id] = Append({element.As<Expression::Element>()->op, element.type.dtype,
+                                        operands[0], operands[1], operands[2], element.node},
+                                       kernel);
+    }
+    if (it.As<Expression::Element>() == nullptr) {
+      RegisterFor({pass.reduction.has_value() ? it.inputs[0] : root_, pass.map}, kernel, task);
+    }
+    Finish(kernel, task);
+    if (CopiesAll(kernel, task, tasks_)) task.kind = Task::Kind::kView;
+    task.kernel = std::move(kernel);
+  }
+
+  // Until the number of inputs is known, instructions are numbered after the most there can be.
+  static int32_t Append(const Instruction& instruction, MapKernel& kernel) {
+    kernel.program.push_back(instruction);
+    return static_cast<int32_t>(MapKernel::kMaxInputs + kernel.program.size()) - 1;
+  }
+
+  int32_t RegisterFor(Reading named, MapKernel& kernel, Task& task) {
+    const auto [id, map] = fusion_.LookThrough(std::move(named), root_);
+    const Expression& it = expressions_[id];
+    const bool immediate = fusion_.IsImmediate(id, root_);
+    if (!immediate && task_of_[id] == kNone) return register_of_[id];
+    if (const std::optional<Number> scalar = immediate ? it.Scalar() : std::nullopt) {
+      const auto made = std::ranges::find_if(kernel.program, [&](const Instruction& other) {
+        return other.op == ElementOp::kConstant && other.dtype == it.type.dtype &&
+               Number{other.integer, other.real} == *scalar;
+      });
+      if (made != kernel.program.end())
+        return MapKernel::kMaxInputs + (made - kernel.program.begin());
+      return Append({.dtype = it.type.dtype, .integer = scalar->integer, .real = scalar->real},
+                    kernel);
+    }
+    StridedView view = Locate(map, it.type.shape, kernel.shape.size());
+    MapInput input{it.type.dtype, kNone, view.offset, std::move(view.strides)};
+    if (!immediate) {
+      input.buffer = std::ranges::find(task.inputs, task_of_[id]) - task.inputs.begin();
+      if (input.buffer == std::ssize(task.inputs)) task.inputs.push_back(task_of_[id]);
+    }
+    const auto index = std::ranges::find_if(kernel.inputs,
+                                            [&](const MapInput& other) {
+                                              return other.buffer == input.buffer &&
+                                                     other.offset == input.offset &&
+                                                     other.strides == input.strides;
+                                            }) -
+                       kernel.inputs.begin();
+    if (index == std::ssize(kernel.inputs)) kernel.inputs.push_back(std::move(input));
+    return static_cast<int32_t>(index);
+  }
+
+  void Finish(MapKernel& kernel, Task& task) {
+    const int64_t count = ElementCount(kernel.shape);
+    const auto gap = static_cast<int32_t>(MapKernel::kMaxInputs - kernel.inputs.size());
+    double flops = kernel.reduction.has_value() ? kSimpleFlops : 0;
+    for (Instruction& instruction : kernel.program) {
+      for (int32_t* operand : {&instruction.a, &instruction.b, &instruction.c}) {
+        if (*operand >= std::ssize(kernel.inputs)) *operand -= gap;
+      }
+      flops += FlopsOf(instruction.op);
+    }
+    task.flops = flops * static_cast<double>(count);
+    strides_.clear();
+    for (MapInput& input : kernel.inputs) {
+      strides_.push_back(std::move(input.strides));
+      if (input.buffer == kNone) continue;
+      task.traffic_bytes += static_cast<double>(
+          std::min(tasks_[task.inputs[input.buffer]].bytes, count * DTypeSize(input.dtype)));
+    }
+    MergeDimensions(kernel.shape, strides_);
+    for (size_t i = 0; i < strides_.size(); ++i) kernel.inputs[i].strides = std::move(strides_[i]);
+  }
+
+  const Expressions& expressions_;
+  const Fusion& fusion_;
+  const bool allow_tf32_;
+  std::vector<Task>& tasks_;
+  std::vector<int32_t> task_of_;
+  std::vector<int32_t> register_of_;
+  int32_t root_ = 0;  // The one whose task is being made.
+  std::vector<Strides> strides_;
+};
+
+}  // namespace
+
+std::vector<int32_t> MakeTasks(const Expressions& expressions, const Fusion& fusion,
+                               bool allow_tf32, std::vector<Task>& tasks) {
+  return TaskMaker(expressions, fusion, allow_tf32, tasks).MakeAll();
+}
+
+}  // namespace gpuyard::server

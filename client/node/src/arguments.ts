@@ -21,6 +21,10 @@ export function isList(value: unknown): value is readonly unknown[] {
   return Array.isArray(value);
 }
 
+export function isIntegerList(value: unknown): value is readonly number[] {
+  return isList(value) && [...value].every(Number.isSafeInteger);
+}
+
 export function expect(
   holds: boolean,
   name: string,
@@ -28,6 +32,11 @@ export function expect(
   value: unknown,
 ): asserts holds {
   if (!holds) throw invalid("INVALID_REQUEST", `${name} must be ${wanted}, not ${show(value)}`);
+}
+
+export function checkAxis(axis: number): number {
+  expect(Number.isSafeInteger(axis), "axis", "a whole number", axis);
+  return axis;
 }
 
 /** Timers treat a longer delay as 1 ms. */
@@ -42,6 +51,8 @@ const KINDS = {
     (value) => typeof value === "bigint" || Number.isInteger(value),
   ],
   count: ["a whole number", (value) => Number.isSafeInteger(value) && Number(value) >= 0],
+  index: ["a whole number", Number.isSafeInteger],
+  integers: ["a list of whole numbers", isIntegerList],
   size: ['bytes, or a size such as "2GiB"', (value) => ["number", "string"].includes(typeof value)],
   milliseconds: ["milliseconds, 0 or more", (value) => typeof value === "number" && value >= 0],
   callback: ["a function", (value) => typeof value === "function"],

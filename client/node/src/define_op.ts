@@ -1,10 +1,10 @@
 // What every op function does: wrap its operands, check them, and note its scope and its caller.
-import { checkOptions, type OptionKinds } from "./arguments";
+import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import type { Attributes } from "./attributes";
 import { CallSite } from "./call_site";
-import type { DType } from "./dtype";
+import type { DType, DTypes } from "./dtype";
 import { invalid, reword } from "./errors";
-import { Node } from "./node";
+import { Node, type OutputType } from "./node";
 import { ResidentTensor } from "./resident";
 import { currentScope } from "./scopes";
 import { checkRank, type NodeShape } from "./shape";
@@ -18,15 +18,35 @@ export interface NodeOptions {
   name?: string;
 }
 
+/** In place of an optional operand that is not given. */
+export const SKIPPED = Symbol("skipped");
+
+/** An operand whose dtype need not be that of the others. */
+export class Apart {
+  constructor(
+    readonly role: string,
+    readonly operand: Operand,
+    readonly takes: DTypes,
+    /** The dtype of plain numbers, if not that of the other operands. */
+    readonly untypedAs?: DType,
+  ) {}
+}
+
+export type Slot = Operand | Apart | typeof SKIPPED;
+
 /** One use of an op. */
 interface OpCall {
-  operands?: readonly Operand[];
+  operands?: readonly Slot[];
+  /** The dtypes that the operands may share. The default is all. */
+  takes?: DTypes;
   options: NodeOptions;
   attributes?: Attributes;
   value?: Tensor;
   /** The operands' dtype, unless given. */
   dtype?: DType;
+  /** A skipped operand has a shape of null. */
   shape: (operands: NodeShape[]) => NodeShape;
+  laterOutputs?: (first: OutputType, operands: NodeShape[]) => OutputType[];
 }
 
 /** Checks an op's options, of which `name` is always one. */
@@ -40,62 +60,102 @@ export function nodeOptions<Options extends NodeOptions>(
   return options;
 }
 
+export function operandList(operands: readonly Operand[]): readonly Operand[] {
+  expect(isList(operands), "the operands", "in one list", operands);
+  return operands;
+}
+
+/** ONNX's switches are integers. */
+export function flag(value: boolean | undefined): number | undefined {
+  return value === undefined ? undefined : Number(value);
+}
+
+export const firstShape = ([shape = null]: NodeShape[]) => shape;
+
 /** The value is copied, since a graph may be sent long after it is built, and more than once. */
 export function constantCall(value: Tensor, options: NodeOptions = {}): OpCall {
   return { options, value: copyTensor(value), dtype: value.dtype, shape: () => value.shape };
 }
 
-function toNodes(operands: readonly Operand[], site: CallSite): Node[] {
-  if (operands.some((operand) => operand instanceof ResidentTensor)) {
+export function checkTakes(role: string, dtype: DType, takes: DTypes | undefined): void {
+  if (takes === undefined || takes.includes(dtype)) return;
+  throw invalid("DTYPE_MISMATCH", `${role} must be one of ${takes.join(", ")}, not ${dtype}`);
+}
+
+function toNode(operand: Operand, site: CallSite, untypedAs?: DType): Node {
+  if (operand instanceof Node) return operand;
+  if (operand instanceof ResidentTensor) {
     throw invalid(
       "INVALID_GRAPH",
       "a resident tensor is not a node; feed it to an input() when the job runs",
     );
   }
-  const toNode = (operand: Operand, dtype?: DType) =>
-    operand instanceof Node
-      ? operand
-      : makeNode("Constant", constantCall(tensor(operand, undefined, dtype)), site);
-  const typed = operands.map((operand) => (isUntyped(operand) ? undefined : toNode(operand)));
-  const dtype = typed.find((node) => node !== undefined)?.dtype;
-  return Array.from(operands, (operand, index) => typed[index] ?? toNode(operand, dtype));
+  const value = tensor(operand, undefined, isUntyped(operand) ? untypedAs : undefined);
+  return makeNode("Constant", constantCall(value), site);
 }
 
-function sharedDType(inputs: readonly Node[]): DType {
-  const dtype = inputs[0]?.dtype;
-  if (dtype === undefined) throw invalid("INVALID_GRAPH", "it needs at least one operand");
-  const other = inputs.find((input) => input.dtype !== dtype)?.dtype;
-  if (other === undefined) return dtype;
-  throw invalid(
-    "DTYPE_MISMATCH",
-    `the operands are ${dtype} and ${other}, and nothing is converted silently`,
+/** The inputs, and the dtype that those which are not apart share. */
+function readOperands(
+  { operands = [], takes }: OpCall,
+  site: CallSite,
+): [inputs: (Node | null)[], shared: DType | undefined] {
+  const shares = (slot: Slot): slot is Operand => slot !== SKIPPED && !(slot instanceof Apart);
+  const inputs = Array.from(operands, (slot) =>
+    shares(slot) && !isUntyped(slot) ? toNode(slot, site) : null,
   );
+  let shared = inputs.find((input) => input !== null)?.dtype;
+  for (const [index, slot] of operands.entries()) {
+    if (slot instanceof Apart) {
+      const input = (inputs[index] = toNode(slot.operand, site, slot.untypedAs ?? shared));
+      checkTakes(slot.role, input.dtype, slot.takes);
+    } else if (shares(slot)) {
+      const { dtype } = (inputs[index] ??= toNode(slot, site, shared));
+      shared ??= dtype;
+      if (dtype === shared) continue;
+      throw invalid(
+        "DTYPE_MISMATCH",
+        `the operands are ${shared} and ${dtype}, and nothing is converted silently`,
+      );
+    }
+  }
+  if (shared !== undefined) checkTakes("its dtype", shared, takes);
+  return [inputs, shared];
 }
 
 function makeNode(op: string, call: OpCall, site: CallSite): Node {
   const { device, colocateWith } = currentScope();
-  const inputs = toNodes(call.operands ?? [], site);
-  const dtype = call.dtype ?? sharedDType(inputs);
-  const shape = call.shape(inputs.map((input) => input.shape));
-  checkRank(shape?.length ?? 0);
-  return new Node(
-    { op, name: call.options.name, inputs, dtype, shape, device },
-    { attributes: call.attributes, value: call.value, colocateWith, site },
-  );
+  const [inputs, shared] = readOperands(call, site);
+  const dtype = call.dtype ?? shared;
+  if (dtype === undefined) throw invalid("INVALID_GRAPH", "it needs at least one operand");
+  const shapes = inputs.map((input) => input?.shape ?? null);
+  const first = { dtype, shape: call.shape(shapes) };
+  checkRank(first.shape?.length ?? 0);
+  while (inputs.at(-1) === null) inputs.pop();
+
+  const outputs: Node[] = [];
+  const details = { attributes: call.attributes, value: call.value, colocateWith, site, outputs };
+  for (const { dtype, shape } of [first, ...(call.laterOutputs?.(first, shapes) ?? [])]) {
+    const outputIndex = outputs.length;
+    outputs.push(
+      new Node({ op, name: call.options.name, inputs, outputIndex, dtype, shape, device }, details),
+    );
+  }
+  return outputs[0]!;
 }
 
-/** Makes the function for `op`, given what its arguments mean. */
-export function defineOp<Args extends unknown[]>(
+/** Like `defineOp`, for a function that gives something other than the first output. */
+export function defineOpGiving<Args extends unknown[], Given>(
   op: string,
+  give: (first: Node) => Given,
   describe: (...args: Args) => OpCall,
-): (...args: Args) => Node {
+): (...args: Args) => Given {
   return function opFunction(...args) {
     const site = new CallSite(opFunction);
     let name: string | undefined;
     try {
       const call = describe(...args);
       name = call.options.name;
-      return makeNode(op, call, site);
+      return give(makeNode(op, call, site));
     } catch (error) {
       const label = name === undefined ? op : `${op} "${name}"`;
       throw reword(error, (message) => `${label}: ${message}`, {
@@ -104,4 +164,12 @@ export function defineOp<Args extends unknown[]>(
       });
     }
   };
+}
+
+/** Makes the function for `op`, given what its arguments mean. */
+export function defineOp<Args extends unknown[]>(
+  op: string,
+  describe: (...args: Args) => OpCall,
+): (...args: Args) => Node {
+  return defineOpGiving(op, (first) => first, describe);
 }

@@ -82,6 +82,13 @@ export const FORMATS: Readonly<Record<DType, ElementFormat>> = {
   bool: { array: Uint8Array, store: storeInteger("bool", 0, 1), load: Boolean },
 };
 
+/** The dtypes that an op takes. */
+export type DTypes = readonly DType[];
+
+export const FLOATS: DTypes = ["float32", "float64", "float16", "bfloat16"];
+export const NUMBERS: DTypes = [...FLOATS, "int32", "int64", "uint8", "int8"];
+export const INDICES: DTypes = ["int32", "int64"];
+
 export function isDType(name: unknown): name is DType {
   return typeof name === "string" && Object.hasOwn(FORMATS, name);
 }

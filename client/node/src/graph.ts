@@ -8,12 +8,11 @@ import type { Graph as GraphMessage } from "./generated/gpuyard/v1/Graph";
 import type { Node as NodeMessage } from "./generated/gpuyard/v1/Node";
 import { Node } from "./node";
 import type { Tensor } from "./tensor";
-import { inlineTensor } from "./tensor_bytes";
+import { inlineTensor, isSmall } from "./tensor_bytes";
 
 const LARGE_CONSTANT_BYTES = 256 * 1024;
 // A graph is one message, so past this total even middling constants travel as tensors.
 const INLINE_BUDGET_BYTES = 64 * 1024 * 1024;
-const TINY_CONSTANT_BYTES = 1024;
 
 /** @internal A constant that travels beside the graph, as if it were an input. */
 export interface LargeConstant {
@@ -54,6 +53,12 @@ export class Graph {
 /** What to compute: nodes under the names that their results will have, or a loaded graph. */
 export type Outputs<Name extends string = string> = Readonly<Record<Name, Node>> | Graph;
 
+/** In a graph, an op is its first output. */
+const producers = (nodes: readonly (Node | null)[]) =>
+  nodes
+    .filter((node) => node !== null)
+    .map((node) => (node.outputIndex === 0 ? node : node.output(0)));
+
 /** Each node comes after those that it follows. There is no recursion, since graphs can be deep. */
 function reachable(roots: readonly Node[], follows: (node: Node) => readonly Node[]): Node[] {
   const order: Node[] = [];
@@ -82,7 +87,7 @@ class Names {
     for (const node of nodes) if (node.name !== undefined) this.#give(node, node.name);
     for (const [key, node] of outputs) {
       const usable = /^[\w./-]{1,200}$/.test(key) && !this.#owners.has(key);
-      if (usable && !this.#names.has(node)) this.#give(node, key);
+      if (usable && node.outputIndex === 0 && !this.#names.has(node)) this.#give(node, key);
     }
     for (const node of nodes)
       if (!this.#names.has(node)) this.#names.set(node, this.fresh(node.op));
@@ -90,6 +95,12 @@ class Names {
 
   of(node: Node): string {
     return this.#names.get(node)!;
+  }
+
+  reference(node: Node): string {
+    return node.outputIndex === 0
+      ? this.of(node)
+      : `${this.of(node.output(0))}:${node.outputIndex}`;
   }
 
   fresh(op: string): string {
@@ -122,9 +133,10 @@ function pinOf(node: Node): string | undefined {
 /** Takes the constants that are too large for the graph's message. */
 function pickLargeConstants(nodes: readonly Node[]): Set<Node> {
   let inlineBytes = 0;
-  const isLarge = (node: Node) => {
-    const bytes = node.details.value?.data.byteLength ?? 0;
-    if (bytes >= (inlineBytes < INLINE_BUDGET_BYTES ? LARGE_CONSTANT_BYTES : TINY_CONSTANT_BYTES))
+  const isLarge = ({ details: { value } }: Node) => {
+    if (value === undefined) return false;
+    const bytes = value.data.byteLength;
+    if (inlineBytes < INLINE_BUDGET_BYTES ? bytes >= LARGE_CONSTANT_BYTES : !isSmall(value))
       return true;
     inlineBytes += bytes;
     return false;
@@ -140,8 +152,8 @@ function neededConstants(
 ): LargeConstant[] {
   if (large.size === 0) return [];
   const devices = new Map<Node, string | undefined>();
-  for (const node of reachable(roots, (each) => each.inputs)) {
-    for (const used of [node, ...node.inputs]) {
+  for (const node of reachable(roots, (each) => producers(each.inputs))) {
+    for (const used of producers([node, ...node.inputs])) {
       if (large.has(used)) devices.set(used, devices.get(used) ?? pinOf(node));
     }
   }
@@ -158,9 +170,9 @@ function encodeNode(node: Node, names: Names, isLarge: boolean): NodeMessage {
   return {
     name: names.of(node),
     op: node.op,
-    inputs: node.inputs.map((input) => names.of(input)),
+    inputs: node.inputs.map((input) => (input === null ? "" : names.reference(input))),
     device: node.device,
-    colocateWith: colocateWith.map((other) => names.of(other)),
+    colocateWith: producers(colocateWith).map((other) => names.of(other)),
     attributes: attributes && encodeAttributes(attributes),
     value: value && !isLarge ? inlineTensor("", value) : undefined,
   };
@@ -176,8 +188,10 @@ export function compile(outputs: Outputs): GraphParts {
   for (const [key, node] of entries)
     expect(node instanceof Node, `output "${key}"`, "a node", node);
 
-  const roots = entries.map(([, node]) => node);
-  const nodes = reachable(roots, (node) => [...node.inputs, ...node.details.colocateWith]);
+  const roots = producers(entries.map(([, node]) => node));
+  const nodes = reachable(roots, (node) =>
+    producers([...node.inputs, ...node.details.colocateWith]),
+  );
   const names = new Names(nodes, entries);
   const large = pickLargeConstants(nodes);
   const messages = nodes.map((node) => encodeNode(node, names, large.has(node)));
@@ -185,12 +199,12 @@ export function compile(outputs: Outputs): GraphParts {
   const references = new Map<string, string>();
   const returned = new Set<Node>();
   for (const [key, node] of entries) {
-    let name = names.of(node);
+    let name = names.reference(node);
     // A node under two keys gets a twin, so that one can be kept and the other returned.
     if (returned.has(node)) {
-      const original = [name];
+      const inputs = [name];
       name = names.fresh("Identity");
-      messages.push({ name, op: "Identity", inputs: original, colocateWith: original });
+      messages.push({ name, op: "Identity", inputs, colocateWith: [names.of(node.output(0))] });
     }
     returned.add(node);
     references.set(key, name);

@@ -29,8 +29,11 @@ export {
 } from "./errors";
 export { Graph, type Outputs } from "./graph";
 export { loadGraph } from "./graph_file";
+export type { Integers } from "./integers";
 export type {
+  ComputeOptions,
   Inputs,
+  IterationOptions,
   JobOptions,
   KeepOptions,
   PlacementOptions,
@@ -41,7 +44,12 @@ export type {
   TransferOptions,
 } from "./job_options";
 export { Node } from "./node";
-export * from "./ops";
+export * from "./ops/elementwise";
+export * from "./ops/products";
+export * from "./ops/reductions";
+export * from "./ops/shapes";
+export * from "./ops/sources";
+export * from "./ops/windows";
 export {
   connect,
   type ConnectOptions,

@@ -1,29 +1,32 @@
 // Turns a caller's graph, inputs and options into requests, and the answers into results.
 import { randomUUID } from "node:crypto";
 import { checkOptions, expect, isList, isRecord, show } from "./arguments";
-import { checkDType } from "./dtype";
+import { checkDType, type Scalar } from "./dtype";
 import { invalid, reword } from "./errors";
+import type { Iteration } from "./generated/gpuyard/v1/Iteration";
 import type { JobOptions as JobOptionsMessage } from "./generated/gpuyard/v1/JobOptions";
 import type { Keep } from "./generated/gpuyard/v1/Keep";
 import type { PlanRequest } from "./generated/gpuyard/v1/PlanRequest";
 import type { PlanResponse__Output } from "./generated/gpuyard/v1/PlanResponse";
+import type { Progress__Output } from "./generated/gpuyard/v1/Progress";
 import type { Report__Output } from "./generated/gpuyard/v1/Report";
 import type { Tensor as TensorMessage } from "./generated/gpuyard/v1/Tensor";
 import type { GraphParts } from "./graph";
 import {
+  type ComputeOptions,
   type Inputs,
+  type IterationOptions,
   type JobOptions,
   KEEP_OPTIONS,
   type KeepOptions,
-  type PlacementOptions,
   type PlanInputs,
 } from "./job_options";
 import type { JobAnswer, JobMessage } from "./job_transport";
 import { ResidentTensor } from "./resident";
-import type { Plan, Report, Result } from "./results";
+import type { Plan, Progress, Report, Result } from "./results";
 import { checkShape } from "./shape";
 import { readTensor, type Tensor, type TensorLike, type TensorType } from "./tensor";
-import { badResponse } from "./tensor_bytes";
+import { badResponse, Download, inlineTensor, isSmall } from "./tensor_bytes";
 import { toDuration } from "./wire";
 
 /** How the server gets a graph and its large constants: sent with the job, or prepared before. */
@@ -64,20 +67,57 @@ export function readInputs(
   );
 }
 
-export function readInputTypes(
+/** Reads the elements of small inputs only. */
+export function readPlanInputs(
   graph: GraphParts,
   inputs: PlanInputs,
-): Promise<Map<string, TensorType>> {
-  return readEach<PlanInputs[string], TensorType>(inputs, (value, name) => {
+): Promise<Map<string, Tensor | TensorType>> {
+  return readEach<PlanInputs[string], Tensor | TensorType>(inputs, (value, name) => {
     if (value instanceof ResidentTensor) return value;
-    if (!isRecord(value) || (value.dtype === undefined && "data" in value)) {
-      return readTensor(value as TensorLike, graph.inputDTypes.get(name));
-    }
-    return {
+    const read = () => readTensor(value as TensorLike, graph.inputDTypes.get(name));
+    if (!isRecord(value) || (value.dtype === undefined && "data" in value)) return read();
+    const type = {
       dtype: checkDType(value.dtype ?? graph.inputDTypes.get(name)),
       shape: checkShape(value.shape),
     };
+    return "data" in value && isSmall(type) ? read() : type;
   });
+}
+
+/** The server's name for the output `key`, which the caller wants to `use`. */
+function outputNamed(graph: GraphParts, key: string, use: string): string {
+  const output = graph.outputs.get(key);
+  if (output !== undefined) return output;
+  const known = [...graph.outputs.keys()].join(", ");
+  throw invalid("INVALID_REQUEST", `cannot ${use} ${show(key)}: the outputs are ${known}`);
+}
+
+function encodeIteration(
+  graph: GraphParts,
+  { repeat, carry, until }: IterationOptions,
+): Iteration | undefined {
+  if (repeat === undefined) {
+    if (carry === undefined && until === undefined) return undefined;
+    throw invalid("INVALID_REQUEST", "carry and until need repeat, the most times to run");
+  }
+  expect(repeat > 0, "repeat", "1 or more", repeat);
+  return {
+    repeat,
+    carry: Object.entries(carry ?? {}).map(([key, input]) => {
+      expect(typeof input === "string", `carry[${show(key)}]`, "an input's name", input);
+      return { output: outputNamed(graph, key, "carry"), input };
+    }),
+    until: until === undefined ? undefined : outputNamed(graph, until, "repeat until"),
+  };
+}
+
+function readProgress(graph: GraphParts, progress: Progress__Output): Progress {
+  const { tensors } = new Download(progress.scalars);
+  const scalars = [...graph.outputs].flatMap(([key, output]) => {
+    const value = tensors.get(output);
+    return value === undefined ? [] : [[key, value.toArray() as Scalar] as const];
+  });
+  return { ...progress, scalars: Object.fromEntries(scalars) };
 }
 
 function encodeKeep(graph: GraphParts, keep: JobOptions<string>["keep"] = []): Keep[] {
@@ -86,11 +126,7 @@ function encodeKeep(graph: GraphParts, keep: JobOptions<string>["keep"] = []): K
     ? [...new Set(keep as string[])].map((key) => [key, {}])
     : Object.entries(keep as Record<string, KeepOptions>);
   return entries.map(([key, options]) => {
-    const output = graph.outputs.get(key);
-    if (output === undefined) {
-      const known = [...graph.outputs.keys()].join(", ");
-      throw invalid("INVALID_REQUEST", `cannot keep ${show(key)}: the outputs are ${known}`);
-    }
+    const output = outputNamed(graph, key, "keep");
     checkOptions(options, KEEP_OPTIONS);
     const { name, lifetimeMs } = options;
     if ((name === undefined) !== (lifetimeMs === undefined)) {
@@ -107,8 +143,13 @@ function encodeKeep(graph: GraphParts, keep: JobOptions<string>["keep"] = []): K
   });
 }
 
-function encodePlacement({ device, softPlacement }: PlacementOptions): JobOptionsMessage {
-  return { defaultDevice: device, softPlacement };
+function encodeOptions({
+  device,
+  softPlacement,
+  precision,
+  unfused,
+}: ComputeOptions): JobOptionsMessage {
+  return { defaultDevice: device, softPlacement, precision, unfused };
 }
 
 function readReport(report: Report__Output | null): Report {
@@ -126,6 +167,7 @@ function byKey<T>(keys: readonly string[], values: readonly T[]): [string, T][] 
 export class Job {
   readonly #requestId = randomUUID();
   readonly #keep: Keep[];
+  readonly #iteration: Iteration | undefined;
 
   constructor(
     private readonly graph: GraphParts,
@@ -133,6 +175,7 @@ export class Job {
     private readonly options: JobOptions<string>,
   ) {
     this.#keep = encodeKeep(graph, options.keep);
+    this.#iteration = encodeIteration(graph, options);
   }
 
   message(program: Program): JobMessage {
@@ -146,10 +189,16 @@ export class Job {
       ...program.source,
       requestId: this.#requestId,
       inputs: residents,
-      options: encodePlacement(this.options),
+      options: encodeOptions(this.options),
       keep: this.#keep,
+      iteration: this.#iteration,
     };
-    return { request, uploads, onProgress: this.options.onProgress };
+    const { onProgress } = this.options;
+    return {
+      request,
+      uploads,
+      onProgress: onProgress && ((progress) => onProgress(readProgress(this.graph, progress))),
+    };
   }
 
   result({ response, download }: JobAnswer, kept: readonly ResidentTensor[]): Result {
@@ -164,28 +213,29 @@ export class Job {
       if (value === undefined) throw badResponse(`output "${output}" is missing`);
       return [key, value] as const;
     });
-    const { jobId, waitSeconds, runSeconds } = response;
+    const { jobId, waitSeconds, runSeconds, iterations } = response;
     return {
       jobId,
       outputs: Object.fromEntries(outputs) as Result["outputs"],
       ...readReport(response.report),
       waitSeconds,
       runSeconds,
+      iterations,
     };
   }
 }
 
 export function planRequest(
   program: Program,
-  inputs: ReadonlyMap<string, TensorType>,
-  options: PlacementOptions,
+  inputs: ReadonlyMap<string, Tensor | TensorType>,
+  options: ComputeOptions,
 ): PlanRequest {
-  const described = [...program.constants, ...inputs].map(([name, value]) =>
-    value instanceof ResidentTensor
-      ? { name, residentId: value.id }
-      : { name, dtype: value.dtype, shape: [...value.shape] },
-  );
-  return { ...program.source, inputs: described, options: encodePlacement(options) };
+  const described = [...program.constants, ...inputs].map(([name, value]) => {
+    if (value instanceof ResidentTensor) return { name, residentId: value.id };
+    if ("data" in value && isSmall(value)) return inlineTensor(name, value);
+    return { name, dtype: value.dtype, shape: [...value.shape] };
+  });
+  return { ...program.source, inputs: described, options: encodeOptions(options) };
 }
 
 export function readPlan(graph: GraphParts, response: PlanResponse__Output): Plan {

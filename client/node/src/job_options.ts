@@ -7,7 +7,7 @@ import type { TensorLike, TensorType } from "./tensor";
 /** A value for each input node, by name. Scalars and lists take the node's dtype. */
 export type Inputs = Readonly<Record<string, TensorLike | ResidentTensor>>;
 
-/** A plan reads no elements, so `{ dtype, shape }` will do for an input. */
+/** `{ dtype, shape }` will do for an input whose value decides no shape. */
 export type PlanInputs = Readonly<Record<string, TensorLike | ResidentTensor | TensorType>>;
 
 export interface PlacementOptions {
@@ -15,6 +15,23 @@ export interface PlacementOptions {
   device?: string;
   /** Moves a node whose pin cannot be met, with a warning, instead of failing. */
   softPlacement?: boolean;
+}
+
+export interface ComputeOptions extends PlacementOptions {
+  /** "fast" allows TF32 and reordered chains of products. The result's `shortcuts` say if it did. */
+  precision?: "strict" | "fast";
+  /** Runs each node by itself, which is slower and helps to find a fault. */
+  unfused?: boolean;
+}
+
+/** Runs a graph many times on the server. The outputs are those of the last iteration. */
+export interface IterationOptions {
+  /** The most times to run it. */
+  repeat?: number;
+  /** From an output to the input that takes its value in the next iteration. */
+  carry?: Readonly<Record<string, string>>;
+  /** An output of one element. The first iteration that makes it true, or not zero, is the last. */
+  until?: string;
 }
 
 export interface TransferOptions extends CallOptions {
@@ -28,7 +45,8 @@ export interface KeepOptions {
   lifetimeMs?: number;
 }
 
-export interface JobOptions<Kept extends string = never> extends PlacementOptions, TransferOptions {
+export interface JobOptions<Kept extends string = never>
+  extends ComputeOptions, IterationOptions, TransferOptions {
   /** Outputs that stay on the server, as resident tensors. */
   keep?: readonly Kept[] | Readonly<Record<Kept, KeepOptions>>;
 }
@@ -37,17 +55,25 @@ export interface RunOptions<Kept extends string = never> extends JobOptions<Kept
   inputs?: Inputs;
 }
 
-export interface PlanOptions extends PlacementOptions, CallOptions {
+export interface PlanOptions extends ComputeOptions, CallOptions {
   inputs?: PlanInputs;
 }
 
 export interface PutOptions extends PlacementOptions, TransferOptions, KeepOptions {}
 
 export const PLACEMENT_OPTIONS = { device: "text", softPlacement: "flag" } as const;
+export const COMPUTE_OPTIONS = {
+  ...PLACEMENT_OPTIONS,
+  precision: "text",
+  unfused: "flag",
+} as const;
 export const TRANSFER_OPTIONS = { ...CALL_OPTIONS, onProgress: "callback" } as const;
 export const KEEP_OPTIONS = { name: "text", lifetimeMs: "milliseconds" } as const;
 export const JOB_OPTIONS = {
-  ...PLACEMENT_OPTIONS,
+  ...COMPUTE_OPTIONS,
   ...TRANSFER_OPTIONS,
   keep: "checkedLater",
+  repeat: "count",
+  carry: "record",
+  until: "text",
 } as const;

@@ -4,17 +4,18 @@ import { status, type StatusObject } from "@grpc/grpc-js";
 import type { CallLimits, Work } from "./call_limits";
 import type { Attempt, Connection } from "./connection";
 import { hasReason } from "./errors";
+import type { Progress__Output } from "./generated/gpuyard/v1/Progress";
 import type { RunRequest } from "./generated/gpuyard/v1/RunRequest";
 import type { RunResponse__Output } from "./generated/gpuyard/v1/RunResponse";
 import type { RunStreamRequest } from "./generated/gpuyard/v1/RunStreamRequest";
 import type { RunStreamResponse__Output } from "./generated/gpuyard/v1/RunStreamResponse";
-import type { Progress } from "./results";
 import type { Tensor } from "./tensor";
 import {
   badResponse,
   chunksOf,
   Download,
   inlineTensor,
+  isSmall,
   streamedTensor,
   totalBytes,
 } from "./tensor_bytes";
@@ -26,7 +27,7 @@ export interface JobMessage {
   /** Its inputs are only the resident ones. */
   readonly request: RunRequest;
   readonly uploads: ReadonlyMap<string, Tensor>;
-  readonly onProgress?: (progress: Progress) => void;
+  readonly onProgress?: (progress: Progress__Output) => void;
 }
 
 export interface JobAnswer {
@@ -39,14 +40,23 @@ function withUploads({ request, uploads }: JobMessage, encode: typeof inlineTens
   return { ...request, inputs: [...(request.inputs ?? []), ...encoded] };
 }
 
+function transferring(state: string, fraction: number): Progress__Output {
+  return { state, detail: "", fraction, iterations: 0, scalars: [] };
+}
+
 function* streamParts(job: JobMessage): Generator<RunStreamRequest> {
-  yield { start: withUploads(job, streamedTensor) };
-  const total = totalBytes(job.uploads.values());
+  yield {
+    start: withUploads(job, (name, tensor) =>
+      (isSmall(tensor) ? inlineTensor : streamedTensor)(name, tensor),
+    ),
+  };
+  const streamed = [...job.uploads.values()].filter((tensor) => !isSmall(tensor));
+  const total = totalBytes(streamed);
   let sent = 0;
-  for (const data of chunksOf(job.uploads.values())) {
+  for (const data of chunksOf(streamed)) {
     yield { chunk: { data } };
     sent += data.length;
-    job.onProgress?.({ state: "uploading", detail: "", fraction: sent / total });
+    job.onProgress?.(transferring("uploading", sent / total));
   }
 }
 
@@ -80,7 +90,7 @@ function stream({ client, metadata, options }: Attempt, job: JobMessage): Work<J
       if (!chunk) return;
       if (!answer) throw badResponse("a chunk came before the result");
       answer.download.add(chunk.data);
-      job.onProgress?.({ state: "downloading", detail: "", fraction: answer.download.fraction });
+      job.onProgress?.(transferring("downloading", answer.download.fraction));
     };
 
     call.on("data", (part: RunStreamResponse__Output) => {

@@ -1,8 +1,14 @@
 import type { Attributes } from "./attributes";
 import type { CallSite } from "./call_site";
 import type { DType } from "./dtype";
+import { invalid } from "./errors";
 import type { NodeShape } from "./shape";
 import type { Tensor } from "./tensor";
+
+export interface OutputType {
+  readonly dtype: DType;
+  readonly shape: NodeShape;
+}
 
 /** @internal */
 export interface NodeDetails {
@@ -11,6 +17,8 @@ export interface NodeDetails {
   readonly value?: Tensor;
   readonly colocateWith: readonly Node[];
   readonly site: CallSite;
+  /** The op's outputs, from the first. */
+  readonly outputs: readonly Node[];
 }
 
 /** An op applied to other nodes. Nodes never change, and may be used in any number of graphs. */
@@ -19,7 +27,10 @@ export class Node {
   readonly op: string;
   /** As given. A node without one is named in each graph, after its output's key or its op. */
   readonly name: string | undefined;
-  readonly inputs: readonly Node[];
+  /** Null stands for an optional input that is skipped. */
+  readonly inputs: readonly (Node | null)[];
+  /** Which of the op's outputs this is, from 0. */
+  readonly outputIndex: number;
   readonly dtype: DType;
   readonly shape: NodeShape;
   /** The hint of the `device` scope that the node was made in. */
@@ -27,14 +38,26 @@ export class Node {
   readonly #details: NodeDetails;
 
   /** @internal */
-  constructor(facts: Omit<Node, "details">, details: NodeDetails) {
+  constructor(facts: Omit<Node, "details" | "output">, details: NodeDetails) {
     this.op = facts.op;
     this.name = facts.name;
     this.inputs = facts.inputs;
+    this.outputIndex = facts.outputIndex;
     this.dtype = facts.dtype;
     this.shape = facts.shape;
     this.device = facts.device;
     this.#details = details;
+  }
+
+  /** Another output of the same op, such as the indices of a `maxPool`. */
+  output(index: number): Node {
+    const { outputs } = this.#details;
+    const found = Number.isInteger(index) ? outputs[index] : undefined;
+    if (found !== undefined) return found;
+    throw invalid(
+      "INVALID_GRAPH",
+      `this ${this.op} has no output ${index}; its last is ${outputs.length - 1}`,
+    );
   }
 
   /** @internal */

@@ -6,6 +6,7 @@ import { watchDevices } from "./device_watch";
 import { type DeviceList, deviceList, type DeviceType } from "./devices";
 import { compile, type Outputs } from "./graph";
 import {
+  COMPUTE_OPTIONS,
   JOB_OPTIONS,
   KEEP_OPTIONS,
   PLACEMENT_OPTIONS,
@@ -123,7 +124,7 @@ export class Pool {
     outputs: Outputs<Name>,
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
-    checkOptions(options, { inputs: "record", ...PLACEMENT_OPTIONS, ...CALL_OPTIONS });
+    checkOptions(options, { inputs: "record", ...COMPUTE_OPTIONS, ...CALL_OPTIONS });
     return this.#runner.plan(compile(outputs), options.inputs ?? {}, options);
   }
 
@@ -132,7 +133,7 @@ export class Pool {
     outputs: Outputs<Name>,
     options: PrepareOptions = {},
   ): Promise<PreparedGraph<Name>> {
-    checkOptions(options, { ...PLACEMENT_OPTIONS, ...TRANSFER_OPTIONS });
+    checkOptions(options, { ...COMPUTE_OPTIONS, ...TRANSFER_OPTIONS });
     return prepare(this.#runner, compile(outputs), options);
   }
 

@@ -3,11 +3,11 @@ import { CALL_OPTIONS, type CallOptions } from "./call_limits";
 import { hasReason, makeError } from "./errors";
 import { type GraphParts, pointAtNode } from "./graph";
 import {
+  COMPUTE_OPTIONS,
+  type ComputeOptions,
   type Inputs,
   JOB_OPTIONS,
   type JobOptions,
-  PLACEMENT_OPTIONS,
-  type PlacementOptions,
   type PlanInputs,
   type TransferOptions,
 } from "./job_options";
@@ -16,8 +16,8 @@ import type { Plan, Result } from "./results";
 import type { ProgramSource, Runner } from "./runner";
 import { jobService } from "./wire";
 
-/** `device` and `softPlacement` become the defaults of every call. */
-export interface PrepareOptions extends PlacementOptions, TransferOptions {}
+/** `device`, `softPlacement`, `precision` and `unfused` become the defaults of every call. */
+export interface PrepareOptions extends ComputeOptions, TransferOptions {}
 
 /**
  * A graph that the server holds, to be called with new inputs. It is sent again, with its large
@@ -28,7 +28,7 @@ export interface PreparedGraph<Name extends string = string> {
     inputs?: Inputs,
     options?: JobOptions<Kept>,
   ): Promise<Result<Name, Kept>>;
-  plan(inputs?: PlanInputs, options?: PlacementOptions & CallOptions): Promise<Plan<Name>>;
+  plan(inputs?: PlanInputs, options?: ComputeOptions & CallOptions): Promise<Plan<Name>>;
   /** Frees its large constants on the server. It cannot be called afterwards. */
   free(): Promise<void>;
   [Symbol.asyncDispose](): Promise<void>;
@@ -145,11 +145,13 @@ export async function prepare(
   } catch (error) {
     throw pointAtNode(error, graph);
   }
-  const { device, softPlacement } = options;
-  const withDefaults = <Options extends PlacementOptions>(given: Options): Options => ({
+  const { device, softPlacement, precision, unfused } = options;
+  const withDefaults = <Options extends ComputeOptions>(given: Options): Options => ({
     ...given,
     device: given.device ?? device,
     softPlacement: given.softPlacement ?? softPlacement,
+    precision: given.precision ?? precision,
+    unfused: given.unfused ?? unfused,
   });
 
   const call = async (inputs: Inputs = {}, given: JobOptions<string> = {}) => {
@@ -158,8 +160,8 @@ export async function prepare(
     runner.warn(result.warnings);
     return result;
   };
-  const plan = async (inputs: PlanInputs = {}, given: PlacementOptions & CallOptions = {}) => {
-    checkOptions(given, { ...PLACEMENT_OPTIONS, ...CALL_OPTIONS });
+  const plan = async (inputs: PlanInputs = {}, given: ComputeOptions & CallOptions = {}) => {
+    checkOptions(given, { ...COMPUTE_OPTIONS, ...CALL_OPTIONS });
     return runner.plan(graph, inputs, withDefaults(given), installation.use);
   };
   const free = () => installation.free();

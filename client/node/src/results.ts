@@ -1,4 +1,5 @@
 // What jobs and plans give back.
+import type { Scalar } from "./dtype";
 import type { ResidentTensor } from "./resident";
 import type { Tensor, TensorType } from "./tensor";
 
@@ -6,7 +7,7 @@ import type { Tensor, TensorType } from "./tensor";
 export interface Placement {
   readonly node: string;
   readonly op: string;
-  /** Such as "/device:GPU:1". Empty for a node that no output needs. */
+  /** Such as "/device:GPU:1". Empty if `rule` is "unused" or "folded". */
   readonly device: string;
   /** A sentence for people. */
   readonly reason: string;
@@ -14,6 +15,8 @@ export interface Placement {
   readonly rule: string;
   /** True if the device is an emulated GPU. */
   readonly emulated: boolean;
+  /** If the node had no kernel of its own, the node whose kernel did its work. Otherwise empty. */
+  readonly partOf: string;
 }
 
 /** A tensor's move between two memories, each a GPU's name or "host". */
@@ -41,6 +44,8 @@ export interface Report {
   readonly memory: MemoryUse[];
   /** An estimate, counting the work queued ahead of the job. */
   readonly predictedSeconds: number;
+  /** A sentence for each liberty that `precision: "fast"` took. */
+  readonly shortcuts: string[];
 }
 
 export interface Plan<Name extends string = string> extends Report {
@@ -55,6 +60,8 @@ export interface Result<Name extends string = string, Kept extends string = neve
   readonly waitSeconds: number;
   /** From then until its last stage ended, including any upload. */
   readonly runSeconds: number;
+  /** How many times the graph ran. */
+  readonly iterations: number;
 }
 
 /** How far a job has come. Uploading may overlap waiting and running. */
@@ -65,4 +72,8 @@ export interface Progress {
   readonly detail: string;
   /** How much of that state's work is done, from 0 to 1. */
   readonly fraction: number;
+  /** While a job that repeats is running, how many iterations have ended. Otherwise 0. */
+  readonly iterations: number;
+  /** The last of those iterations' outputs of rank 0, by name. */
+  readonly scalars: Record<string, Scalar>;
 }

@@ -9,14 +9,14 @@ import {
   planRequest,
   type Program,
   readInputs,
-  readInputTypes,
   readPlan,
+  readPlanInputs,
   sentProgram,
 } from "./job";
 import type {
+  ComputeOptions,
   Inputs,
   JobOptions,
-  PlacementOptions,
   PlanInputs,
   PutOptions,
   TransferOptions,
@@ -78,14 +78,14 @@ export class Runner implements ResidentHome {
   async plan(
     graph: GraphParts,
     inputs: PlanInputs,
-    options: PlacementOptions & CallOptions,
+    options: ComputeOptions & CallOptions,
     source?: ProgramSource,
   ): Promise<Plan> {
     const limits = this.connection.limits(options);
     try {
-      const types = await readInputTypes(graph, inputs);
+      const described = await readPlanInputs(graph, inputs);
       const send = (program: Program) =>
-        this.connection.call(jobService.Plan, planRequest(program, types, options), limits);
+        this.connection.call(jobService.Plan, planRequest(program, described, options), limits);
       return readPlan(graph, await (source ? source(limits, send) : send(sentProgram(graph))));
     } catch (error) {
       throw pointAtNode(error, graph);

@@ -1,11 +1,20 @@
 // Tensors to and from the wire. Views are made piece by piece, since Node 20 has none over 4 GiB.
 import { endianness } from "node:os";
-import { checkDType } from "./dtype";
+import { checkDType, INDICES } from "./dtype";
 import { makeError } from "./errors";
 import type { Tensor as TensorMessage, Tensor__Output } from "./generated/gpuyard/v1/Tensor";
-import { allocateTensor, type Tensor } from "./tensor";
+import { elementCount } from "./shape";
+import { allocateTensor, type Tensor, type TensorType } from "./tensor";
 
 const CHUNK_BYTES = 1024 * 1024;
+
+/**
+ * Such a tensor always travels in the request, since its value may decide a shape. The server folds
+ * up to 4,096 elements, but only lists of indices come near that.
+ */
+export function isSmall({ dtype, shape }: TensorType): boolean {
+  return elementCount(shape) <= (INDICES.includes(dtype) ? 4096 : 1024);
+}
 
 export function checkByteOrder(): void {
   if (endianness() === "LE") return;

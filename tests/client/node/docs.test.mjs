@@ -44,6 +44,11 @@ test("the matrix powers example", async () => {
   for (const [, corner] of forms) assert.ok(Math.abs(corner / 128 ** 10 - 1) < 0.5);
 });
 
+test("the power iteration example", async () => {
+  const { stdout } = await run(process.execPath, ["examples/node/power_iteration.mjs"], options());
+  assert.match(stdout, /^3\.6180 after 1\d iterations\n$/);
+});
+
 codeBlocks("docs/node.md").forEach((block, index, blocks) => {
   if (block.language === "text" && blocks[index - 1]?.language === "js") return;
   test(block.place, async () => {

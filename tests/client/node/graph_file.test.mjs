@@ -62,6 +62,17 @@ test("values arrive exactly", async () => {
   }
 });
 
+test("a file may use and return an op's later outputs", async () => {
+  const nodes = [
+    { name: "x", op: "Input", attributes: { dtype: "int32" } },
+    { name: "s", op: "Split", inputs: ["x"], attributes: { num_outputs: 2 } },
+    { name: "c", op: "Clip", inputs: ["x", "", "s:1"] },
+  ];
+  const graph = await load(JSON.stringify({ nodes, outputs: ["s:1", "c"] }));
+  const { outputs } = await the.pool.run(graph, { inputs: { x: [5, 3] } });
+  assert.deepEqual([outputs["s:1"].toArray(), outputs.c.toArray()], [[3], [3, 3]]);
+});
+
 test("a bad file is refused by name", async () => {
   for (const [content, message] of [
     ["", /not valid JSON/],

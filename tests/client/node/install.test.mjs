@@ -22,6 +22,8 @@ const TYPED_PROGRAM = `
     const y = gy.device("/gpu:0", () => gy.mul(gy.input("x", "float32", [null]), 2));
     const step = await pool.prepare({ y, z: y });
     const { outputs, placement } = await step({ x: new Float32Array(2) }, { keep: ["z"] });
+    const [part]: gy.Node[] = gy.split(gy.randomNormal(gy.shape(y), { scale: 2 }), 2);
+    await pool.run({ part }, { precision: "fast", repeat: 2, carry: { part: "x" } });
     // @ts-expect-error There is no such output.
     void outputs.w;
     const loaded = await pool.run(await gy.loadGraph("graph.json"), { keep: ["sum"] });

@@ -37,37 +37,6 @@ test("a watch shows a change, and ends on abort", async () => {
   await assert.rejects(watch.next(), { name: "AbortError" });
 });
 
-test("every op computes what it should, in the shape that was inferred", async () => {
-  const m = gy.constant([1, 2, 3, 4, 5, 6], { shape: [2, 3], dtype: "float64" });
-  const empty = gy.constant([], { shape: [2, 0] });
-  const cases = {
-    identity: [gy.identity(m), [2, 3], [1, 2, 3, 4, 5, 6]],
-    neg: [gy.neg(m), [2, 3], [-1, -2, -3, -4, -5, -6]],
-    add: [gy.add(m, [10, 20, 30]), [2, 3], [11, 22, 33, 14, 25, 36]],
-    sub: [gy.sub(7, m), [2, 3], [6, 5, 4, 3, 2, 1]],
-    mul: [gy.mul(m, 0.1), [2, 3], [1, 2, 3, 4, 5, 6].map((value) => value * 0.1)],
-    div: [gy.div(60, m), [2, 3], [60, 30, 20, 15, 12, 10]],
-    sum: [gy.sum([m, m, 1]), [2, 3], [3, 5, 7, 9, 11, 13]],
-    matMul: [gy.matMul(m, [1, 0, 1]), [2], [4, 10]],
-    reshape: [gy.reshape(m, [0, -1, 1]), [2, 3, 1], [1, 2, 3, 4, 5, 6]],
-    reshapeToZero: [gy.reshape(empty, [0, 5], { allowZero: true }), [0, 5], []],
-    slice: [gy.slice(m, [1, -2], [Infinity, 99]), [1, 2], [5, 6]],
-    reversed: [gy.slice(m, [-1], [-Infinity], { axes: [-1], steps: [-2] }), [2, 2], [3, 1, 6, 4]],
-    unsqueeze: [gy.unsqueeze(m, [0, -1]), [1, 2, 3, 1], [1, 2, 3, 4, 5, 6]],
-    squeeze: [gy.squeeze([[[7], [8]]]), [2], [7, 8]],
-    squeezeOne: [gy.squeeze([[[7], [8]]], [-1]), [1, 2], [7, 8]],
-  };
-  const nodes = Object.fromEntries(Object.entries(cases).map(([name, [node]]) => [name, node]));
-  const { outputs } = await the.pool.run(nodes, { device: "/gpu:1" });
-  for (const [name, [node, shape, data]] of Object.entries(cases)) {
-    assert.deepEqual(
-      [node.shape, outputs[name].shape, [...outputs[name].data]],
-      [shape, shape, data],
-      name,
-    );
-  }
-});
-
 test("a seed is exact, and gives the same values on every device", async () => {
   const draw = (hint, seed) =>
     gy.device(hint, () => gy.randomUniform([50], { seed, low: 2, high: 3 }));

@@ -1,11 +1,12 @@
 set(graph_sources
-  elements.cc graph.cc graph_file.cc graph_outline.cc messages.cc node.cc print.cc terminal_text.cc)
+  elements.cc graph.cc graph_file.cc graph_outline.cc messages.cc node.cc print.cc terminal_text.cc
+  elementwise_ops.cc math_ops.cc op_call.cc shape_ops.cc source_ops.cc)
 set(call_sources
   address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
   private_server.cc residents.cc tensor_keeper.cc transfer.cc)
 add_library(gpuyard_client STATIC ${graph_sources} ${call_sources})
-# Most of each file's compile time goes on the same headers, so they are compiled in two batches.
-set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# Two batches, which compile side by side.
+set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${graph_sources} PROPERTIES UNITY_GROUP graphs)
 set_source_files_properties(${call_sources} PROPERTIES UNITY_GROUP calls)
 add_library(gpuyard::client ALIAS gpuyard_client)

@@ -9,6 +9,7 @@
 #include "client/cpp/graph_state.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/node_state.h"
+#include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -25,10 +26,10 @@ using internal::NodeState;
 constexpr size_t kLargeConstantBytes = 256 << 10;
 // Once a graph holds this much, middling constants are fed too, so that it fits in a message.
 constexpr size_t kGraphConstantBudget = 32 << 20;
-constexpr size_t kSmallConstantBytes = 4 << 10;
 constexpr size_t kMaxNameBytes = 1024;
 
 void SetValue(Value* value, std::string_view text) { value->set_string_value(text); }
+void SetValue(Value* value, bool truth) { value->set_bool_value(truth); }
 
 void SetValue(Value* value, double number) {
   if (std::isfinite(number)) {
@@ -92,7 +93,8 @@ class GraphWriter {
   void Collect(const NodeState* root) {
     std::vector<std::pair<const NodeState*, size_t>> stack;
     const auto visit = [&](const NodeState* node) {
-      if (names_.emplace(node, "").second) stack.emplace_back(node, 0);
+      if (node != nullptr && names_.emplace(&node->Op(), "").second)
+        stack.emplace_back(&node->Op(), 0);
     };
     visit(root);
     while (!stack.empty()) {
@@ -125,7 +127,8 @@ class GraphWriter {
       if (!node->name.empty()) NameIfUnnamed(*node, node->name);
     }
     for (const auto& [name, node] : outputs) {
-      if (CanNameNode(name)) NameIfUnnamed(*Access::State(node), name);
+      const NodeState& state = *Access::State(node);
+      if (state.output_index == 0 && CanNameNode(name)) NameIfUnnamed(state, name);
     }
     for (const NodeState* node : order_) NameIfUnnamed(*node, std::string(node->op));
     return absl::OkStatus();
@@ -142,20 +145,25 @@ class GraphWriter {
     return name;
   }
 
+  std::string Reference(const NodeState& node) {
+    const std::string& name = names_[&node.Op()];
+    return node.output_index == 0 ? name : absl::StrCat(name, ":", node.output_index);
+  }
+
   void WriteNode(const NodeState& node, bool needed) {
     v1::Node* message = graph_.message.add_nodes();
     message->set_name(names_[&node]);
     message->set_op(node.op);
     message->set_device(node.device);
     for (const internal::NodePtr& input : node.inputs) {
-      message->add_inputs(names_[input.get()]);
+      message->add_inputs(input ? Reference(*input) : "");
       if (const auto fed = fed_.find(input.get()); fed != fed_.end()) {
         std::string& device = graph_.constants[fed->second].device;
         if (device.empty()) device = PinOf(node);
       }
     }
     for (const internal::NodePtr& other : node.colocate_with) {
-      message->add_colocate_with(names_[other.get()]);
+      message->add_colocate_with(names_[&other->Op()]);
     }
     for (const auto& attribute : node.attributes) {
       std::visit([&](const auto& value) { SetAttribute(message, attribute.first, value); },
@@ -167,14 +175,15 @@ class GraphWriter {
   static std::string PinOf(const NodeState& node) {
     const NodeState* pinned = &node;
     while (pinned->device.empty() && !pinned->colocate_with.empty()) {
-      pinned = pinned->colocate_with.back().get();
+      pinned = &pinned->colocate_with.back()->Op();
     }
     return pinned->device;
   }
 
   void WriteConstant(const NodeState& node, bool needed, v1::Node* message) {
     const size_t size = node.value->bytes().size();
-    if (size < (inline_bytes_ < kGraphConstantBudget ? kLargeConstantBytes : kSmallConstantBytes)) {
+    if (inline_bytes_ < kGraphConstantBudget ? size < kLargeConstantBytes
+                                             : internal::IsSmall(node.value->type())) {
       inline_bytes_ += size;
       internal::SetType(node.value->type(), message->mutable_value());
       message->mutable_value()->set_data(internal::AsText(node.value->bytes()));
@@ -188,16 +197,16 @@ class GraphWriter {
   }
 
   void WriteOutputs(const std::vector<Graph::Output>& outputs) {
-    std::unordered_set<const NodeState*> written;
+    std::unordered_set<std::string> written;
     for (const auto& [name, handle] : outputs) {
       const NodeState* node = Access::State(handle).get();
-      std::string reference = names_[node];
-      if (!written.insert(node).second) {
+      std::string reference = Reference(*node);
+      if (!written.insert(reference).second) {
         // A second name gets a node of its own, so that one can be kept and the other returned.
         v1::Node* twin = graph_.message.add_nodes();
         twin->set_op("Identity");
         twin->add_inputs(reference);
-        twin->add_colocate_with(reference);
+        twin->add_colocate_with(names_[&node->Op()]);
         reference = ClaimName(CanNameNode(name) ? name : "Identity", node->where);
         twin->set_name(reference);
       }

@@ -4,9 +4,11 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "client/cpp/messages.h"
 #include "client/cpp/residents.h"
+#include "client/cpp/small_input.h"
 #include "client/cpp/transfer.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -32,6 +34,8 @@ absl::StatusOr<std::vector<Upload>> WriteRequest(const Job& job, Request* reques
     request->mutable_options()->set_default_device(job.options.default_device);
   }
   if (job.options.soft_placement) request->mutable_options()->set_soft_placement(true);
+  if (job.options.precision == Precision::kFast) request->mutable_options()->set_precision("fast");
+  if (job.options.unfused) request->mutable_options()->set_unfused(true);
 
   std::vector<Upload> uploads;
   const auto add = [&]<typename Value>(const std::string& name, const Value& value) {
@@ -73,16 +77,53 @@ absl::Status RequireElements(const Job& job) {
   return absl::OkStatus();
 }
 
-absl::Status WriteKeep(const GraphState& graph, const Keep& keep, v1::Keep* message) {
-  const auto output = std::ranges::find(graph.output_names, keep.output);
-  if (output == graph.output_names.end()) {
-    return InvalidArgument(
-        "INVALID_REQUEST",
-        absl::StrCat("cannot keep ", Quote(keep.output), ", since the graph's outputs are ",
-                     Abbreviate(absl::StrJoin(graph.output_names, ", "), 200)));
+// The server's name for an output, which the caller wants to `use`.
+absl::StatusOr<std::string> ReferenceTo(const GraphState& graph, const std::string& name,
+                                        std::string_view use) {
+  const auto output = std::ranges::find(graph.output_names, name);
+  if (output != graph.output_names.end())
+    return graph.message.outputs(output - graph.output_names.begin());
+  return InvalidArgument(
+      "INVALID_REQUEST",
+      absl::StrCat("cannot ", use, " ", Quote(name), ", since the graph's outputs are ",
+                   Abbreviate(absl::StrJoin(graph.output_names, ", "), 200)));
+}
+
+absl::Status WriteIteration(const Job& job, v1::RunRequest* request) {
+  const RunOptions& options = job.options;
+  if (!options.repeat) {
+    if (options.carry.empty() && !options.until) return absl::OkStatus();
+    return InvalidArgument("INVALID_REQUEST", "carry and until need repeat, the most times to run");
   }
+  v1::Iteration* iteration = request->mutable_iteration();
+  iteration->set_repeat(*options.repeat);
+  for (const auto& [output, input] : options.carry) {
+    RETURN_IF_ERROR(RequireUtf8(input, "an input's name"));
+    v1::Carry* carry = iteration->add_carry();
+    ASSIGN_OR_RETURN(*carry->mutable_output(), ReferenceTo(job.graph, output, "carry"));
+    carry->set_input(input);
+  }
+  if (options.until) {
+    ASSIGN_OR_RETURN(*iteration->mutable_until(),
+                     ReferenceTo(job.graph, *options.until, "repeat until"));
+  }
+  return absl::OkStatus();
+}
+
+// Passes progress to the caller, with the scalars under the caller's names.
+std::function<void(const Progress&)> ProgressHandler(const Job& job) {
+  if (!job.options.on_progress) return nullptr;
+  return [&job](Progress progress) {
+    for (auto& [reference, value] : std::exchange(progress.scalars, {})) {
+      progress.scalars.emplace(job.graph.OutputName(reference), std::move(value));
+    }
+    job.options.on_progress(progress);
+  };
+}
+
+absl::Status WriteKeep(const GraphState& graph, const Keep& keep, v1::Keep* message) {
+  ASSIGN_OR_RETURN(*message->mutable_output(), ReferenceTo(graph, keep.output, "keep"));
   RETURN_IF_ERROR(RequireUtf8(keep.name, "a tensor's name"));
-  message->set_output(graph.message.outputs(output - graph.output_names.begin()));
   message->set_name(keep.name);
   if (keep.lifetime) SetDuration(*keep.lifetime, message->mutable_lifetime());
   return absl::OkStatus();
@@ -96,10 +137,12 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   start->set_request_id(connection.NewRequestId());
   const std::vector<Keep>& keep = job.options.keep;
   for (const Keep& entry : keep) RETURN_IF_ERROR(WriteKeep(job.graph, entry, start->add_keep()));
+  RETURN_IF_ERROR(WriteIteration(job, start));
 
   Reply reply;
+  const std::function<void(const Progress&)> on_progress = ProgressHandler(job);
   const absl::Status status = connection.Retry(job.call, [&](const Attempt& attempt) {
-    return TransferJob(connection, attempt, request, uploads, job.options.on_progress, &reply);
+    return TransferJob(connection, attempt, request, uploads, on_progress, &reply);
   });
   // The handles come first, so that a failed download frees what the job kept.
   Result result;
@@ -122,6 +165,7 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   result.job_id = std::move(*reply.message.mutable_job_id());
   result.wait_seconds = reply.message.wait_seconds();
   result.run_seconds = reply.message.run_seconds();
+  result.iterations = reply.message.iterations();
   return result;
 }
 
@@ -146,7 +190,10 @@ absl::StatusOr<Result> RunJob(Connection& connection, const Job& job) {
 
 absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
   v1::PlanRequest request;
-  RETURN_IF_ERROR(WriteRequest(job, &request).status());
+  ASSIGN_OR_RETURN(const std::vector<Upload> uploads, WriteRequest(job, &request));
+  for (const auto& [message, tensor] : uploads) {
+    if (IsSmall(tensor->type())) message->set_data(AsText(tensor->bytes()));
+  }
   v1::PlanResponse response;
   RETURN_IF_ERROR(job.graph.Locate(connection.Send(job.call, request, &response)));
   Plan plan;

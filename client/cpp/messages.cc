@@ -64,7 +64,8 @@ void MoveReport(v1::Report* message, Report* report) {
                                  .device = entry.device(),
                                  .reason = std::move(*entry.mutable_reason()),
                                  .rule = entry.rule(),
-                                 .emulated = entry.emulated()});
+                                 .emulated = entry.emulated(),
+                                 .part_of = entry.part_of()});
   }
   report->warnings.assign(message->warnings().begin(), message->warnings().end());
   for (const v1::Copy& copy : message->copies()) {
@@ -73,6 +74,7 @@ void MoveReport(v1::Report* message, Report* report) {
   for (const v1::MemoryUse& use : message->memory()) {
     report->memory.push_back({use.device(), use.peak_bytes()});
   }
+  report->shortcuts.assign(message->shortcuts().begin(), message->shortcuts().end());
   report->predicted_seconds = message->predicted_seconds();
 }
 

@@ -15,25 +15,36 @@
 namespace gpuyard::internal {
 
 using NodePtr = std::shared_ptr<const NodeState>;
-using Attribute = std::variant<double, int64_t, std::string_view, Shape>;
+using Attribute = std::variant<double, int64_t, bool, std::string, Shape>;
 
+struct OutputType {
+  DType dtype = DType::kFloat32;
+  std::optional<Shape> shape;
+};
+
+// An op with its first output, or else a later output, whose one input is its op.
 struct NodeState {
   NodeState() = default;
   NodeState(const NodeState&) = delete;
   NodeState& operator=(const NodeState&) = delete;
   ~NodeState();
 
+  const NodeState& Op() const { return output_index == 0 ? *this : *inputs[0]; }
+
   absl::Status status;
   std::string_view op;
   std::string name;  // Empty unless the user chose one.
   std::source_location where;
-  std::vector<NodePtr> inputs;
+  std::vector<NodePtr> inputs;  // Null for one that is skipped.
   std::vector<std::pair<std::string_view, Attribute>> attributes;
   std::optional<Tensor> value;
+  std::optional<Shape> measured;  // What a Shape op gives, if the rank of its input is known.
   std::string device;
   std::vector<NodePtr> colocate_with;
   DType dtype = DType::kFloat32;
   std::optional<Shape> shape;
+  size_t output_index = 0;
+  std::vector<OutputType> later_outputs;
 };
 
 // Such as "main.cc:12".

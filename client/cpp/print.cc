@@ -169,12 +169,12 @@ std::ostream& operator<<(std::ostream& out, const DeviceList& list) {
 }
 
 std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement) {
-  Table table({"NODE", "OP", "DEVICE", "REASON"});
+  Table table({"NODE", "OP", "DEVICE", "PART OF", "REASON"});
   for (const Placement& entry : placement) {
     table.AddRow({entry.node, entry.op,
                   absl::StrCat(entry.device.empty() ? "-" : entry.device,
                                entry.emulated ? " (emulated)" : ""),
-                  entry.reason});
+                  entry.part_of, entry.reason});
   }
   return out << table;
 }

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "client/cpp/messages.h"
+#include "client/cpp/small_input.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -15,14 +16,18 @@ namespace {
 
 constexpr size_t kSharedMemoryBytes = 256 << 10;
 constexpr size_t kInlineBudgetBytes = 1 << 20;
-// Below this a tensor is not worth a chunk of its own.
-constexpr size_t kTinyBytes = 4 << 10;
 constexpr size_t kChunkBytes = 1 << 20;
 // Long copies pause this often to report progress and notice cancellation.
 constexpr size_t kCopyStepBytes = 32 << 20;
 
 absl::Status BadReply(std::string_view cause) {
   return absl::InternalError(absl::StrCat("the server's reply is malformed: ", cause));
+}
+
+absl::Status ReadInline(const v1::Tensor& message, std::span<std::byte> bytes) {
+  if (message.data().size() != bytes.size()) return BadReply("an output does not fit its shape");
+  std::memcpy(bytes.data(), message.data().data(), bytes.size());
+  return absl::OkStatus();
 }
 
 // Reports the share of some bytes that has been moved.
@@ -91,10 +96,8 @@ class Transfer {
     size_t inline_bytes = 0;
     for (const auto& [message, tensor] : uploads) {
       if (message->has_segment_id()) continue;
-      const size_t size = tensor->bytes().size();
-      if (unshared_bytes <= kInlineBudgetBytes || size == 0 ||
-          (size <= kTinyBytes && inline_bytes + size <= kInlineBudgetBytes)) {
-        inline_bytes += size;
+      if (unshared_bytes <= kInlineBudgetBytes || IsSmall(tensor->type())) {
+        inline_bytes += tensor->bytes().size();
         message->set_data(AsText(tensor->bytes()));
       } else {
         message->set_streamed(true);
@@ -155,9 +158,21 @@ class Transfer {
       const v1::Progress& progress = response.progress();
       // A job counts as running while its inputs arrive, and the two should not alternate.
       if (progress.state() != "running" || sent_ == to_send_.size()) {
-        on_progress_({progress.state(), progress.detail(), progress.fraction()});
+        return ShowProgress(progress);
       }
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status ShowProgress(const v1::Progress& message) const {
+    Progress progress{message.state(), message.detail(), message.fraction(), message.iterations()};
+    for (const v1::Tensor& scalar : message.scalars()) {
+      ASSIGN_OR_RETURN(const DType dtype, ParseDType(scalar.dtype()));
+      ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate({dtype, {}}));
+      RETURN_IF_ERROR(ReadInline(scalar, value.mutable_bytes()));
+      progress.scalars.emplace(scalar.name(), std::move(value));
+    }
+    on_progress_(progress);
     return absl::OkStatus();
   }
 
@@ -193,9 +208,7 @@ class Transfer {
                        session_->OpenSegment(message.segment_id(), bytes.size(), attempt_.call));
       return CopyBytes(segment->bytes().first(bytes.size()), bytes.data(), download_meter_);
     }
-    if (message.data().size() != bytes.size()) return BadReply("an output does not fit its shape");
-    std::memcpy(bytes.data(), message.data().data(), bytes.size());
-    return absl::OkStatus();
+    return ReadInline(message, bytes);
   }
 
   absl::Status FillOutput(const absl::Cord& chunk) {

@@ -21,8 +21,8 @@ struct Reply {
   std::vector<Tensor> outputs;  // One for each of `message.outputs()`.
 };
 
-// `request` holds a `start`. If the job ran but its download failed, `reply->message` still lists
-// the tensors that it kept.
+// `request` holds a `start`, and `on_progress` gets scalars by the server's names. If the job ran
+// but its download failed, `reply->message` still lists the tensors that it kept.
 absl::Status TransferJob(Connection& connection, const Attempt& attempt,
                          v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
                          const std::function<void(const Progress&)>& on_progress, Reply* reply);

@@ -6,7 +6,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(gpuyard 0.1 REQUIRED)
 endif()
 
-foreach(example two_towers matrix_powers)
+foreach(example two_towers matrix_powers power_iteration)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE gpuyard::client)
 endforeach()

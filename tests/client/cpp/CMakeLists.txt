@@ -1,8 +1,8 @@
 add_executable(client_tests
-  graph_test.cc npy_test.cc pool_test.cc resident_test.cc support.cc transfer_test.cc)
+  graph_test.cc iteration_test.cc npy_test.cc ops_test.cc pool_test.cc resident_test.cc support.cc
+  transfer_test.cc)
 target_link_libraries(client_tests PRIVATE gpuyard::client GTest::gmock_main)
 # The tests mostly wait on servers, so they are built for a short compile.
-set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
 target_compile_options(client_tests PRIVATE -O0)
 
 # test_install.py builds and runs these. They are here for clang-tidy and editors.

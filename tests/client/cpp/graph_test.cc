@@ -28,10 +28,9 @@ TEST(Building, InfersShapesThroughUnknownSizes) {
 TEST(Building, ArithmeticAndRearrangingAgreeWithTheServer) {
   constexpr int64_t kStart = std::numeric_limits<int64_t>::min();
   const Node x = Input("x", DType::kFloat32, Shape{kUnknownSize, 3});
-  const Node reversed =
-      Slice(x, {.starts = {-1}, .ends = {kStart}, .axes = {{1}}, .steps = {{-2}}});
+  const Node reversed = Slice(x, {.starts = {-1}, .ends = {kStart}, .axes = {1}, .steps = {-2}});
   EXPECT_EQ(reversed.shape(), (Shape{kUnknownSize, 2}));
-  const Node y = Squeeze(Unsqueeze(Reshape(-(reversed - 1) / 2, {-1}), {0, 2}), {{-1}});
+  const Node y = Squeeze(Unsqueeze(Reshape(-(reversed - 1) / 2, {-1}), {0, 2}), {-1});
   EXPECT_EQ(y.shape(), (Shape{1, kUnknownSize}));
   EXPECT_EQ(Squeeze(y).shape(), std::nullopt);
   const Result result =

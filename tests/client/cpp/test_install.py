@@ -79,6 +79,13 @@ def test_program_b_is_right_in_its_three_forms(installed):
     np.testing.assert_allclose(np.array(sums, float), [expected.ravel()] * 3, rtol=1e-5)
 
 
+def test_power_iteration_stops_at_the_eigenvalue(installed):
+    home, env, _ = installed
+    value, _, count, _ = run("build/examples/power_iteration", cwd=home, env=env).split()
+    assert float(value) == pytest.approx((5 + 5**0.5) / 2)
+    assert 10 < int(count) < 20
+
+
 def test_the_manual_prints_what_its_comments_say(installed):
     home, env, _ = installed
     lines = run("build/examples/app", cwd=home, env=env).splitlines()

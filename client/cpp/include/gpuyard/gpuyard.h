@@ -1,4 +1,4 @@
-// The whole C++ client. Start reading at pool.h and graph.h.
+// The whole C++ client. Start reading at pool.h, graph.h and ops.h.
 #pragma once
 
 #include "gpuyard/call_options.h"
@@ -6,6 +6,7 @@
 #include "gpuyard/errors.h"
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
+#include "gpuyard/ops.h"
 #include "gpuyard/pool.h"
 #include "gpuyard/print.h"
 #include "gpuyard/resident_tensor.h"

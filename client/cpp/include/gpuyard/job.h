@@ -19,8 +19,8 @@
 
 namespace gpuyard {
 
-// By the names of Input nodes. A TensorType is enough to plan, but not to run. Do not write to a
-// Tensor until the call that it was passed to returns.
+// By the names of Input nodes. A TensorType is enough to plan, unless the input's value decides a
+// shape. Do not write to a Tensor until the call that it was passed to returns.
 using Inputs = std::map<std::string, std::variant<Tensor, ResidentTensor, TensorType>>;
 
 // How far a job has come. Updates may be skipped, and a quick job has none.
@@ -28,6 +28,10 @@ struct Progress {
   std::string state;    // "waiting", "uploading", "running" or "downloading".
   std::string detail;   // What a waiting job waits for.
   double fraction = 0;  // Of this state's work, from 0 to 1.
+  // While a job that repeats is running: how many iterations have ended, and the last one's
+  // outputs of rank 0.
+  int64_t iterations = 0;
+  std::map<std::string, Tensor> scalars = {};
 };
 
 // Asks for an output to stay on the server instead of being returned.
@@ -38,11 +42,23 @@ struct Keep {
   std::optional<Seconds> lifetime = {};
 };
 
+// kFast allows TF32 and reordered chains of products. Report::shortcuts says if it did either.
+enum class Precision : uint8_t { kStrict, kFast };
+
 struct RunOptions {
   // The device hint for nodes that have none.
   std::string default_device = {};
   // Move a node whose pin cannot be met, with a warning, instead of failing.
   bool soft_placement = false;
+  Precision precision = Precision::kStrict;
+  // Run each node by itself, which is slower and helps to find a fault.
+  bool unfused = false;
+  // Run the graph up to this many times on the server. The outputs are the last iteration's.
+  std::optional<int64_t> repeat = {};
+  // From an output to the input that takes its value in the next iteration.
+  std::map<std::string, std::string> carry = {};
+  // An output of one element. The first iteration that makes it true, or not zero, is the last.
+  std::optional<std::string> until = {};
   std::vector<Keep> keep = {};
   // As in CallOptions. Either stops the job on the server too.
   std::optional<Seconds> timeout = {};
@@ -55,10 +71,12 @@ struct RunOptions {
 struct Placement {
   std::string node;
   std::string op;
-  std::string device;  // Such as "/device:GPU:1". Empty for a node that no output needs.
+  std::string device;  // Such as "/device:GPU:1". Empty if `rule` is "unused" or "folded".
   std::string reason;  // A sentence for people.
   std::string rule;    // The same for programs, such as "pinned".
   bool emulated = false;
+  // If the node had no kernel of its own, the node whose kernel did its work.
+  std::string part_of = {};
 };
 
 // A tensor's move between two memories, each a GPU's name or "host".
@@ -81,7 +99,8 @@ struct Report {
   std::vector<std::string> warnings;
   std::vector<Copy> copies;
   std::vector<MemoryUse> memory;
-  double predicted_seconds = 0;  // Counts the work queued ahead of the job.
+  double predicted_seconds = 0;        // Counts the work queued ahead of the job.
+  std::vector<std::string> shortcuts;  // A sentence for each liberty that Precision::kFast took.
 };
 
 struct Plan : Report {
@@ -94,6 +113,7 @@ struct Result : Report {
   std::string job_id;
   double wait_seconds = 0;  // On the server, until the job's memory was reserved.
   double run_seconds = 0;   // From then until its last stage ended, including any upload.
+  int64_t iterations = 0;   // How many times the graph ran.
 };
 
 }  // namespace gpuyard

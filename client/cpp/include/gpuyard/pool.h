@@ -106,8 +106,9 @@ class Pool {
 
   absl::StatusOr<Result> Run(const Graph& graph, const Inputs& inputs = {},
                              const RunOptions& options = {}) const;
-  // Says where each node would run now, and why. It sends no input's elements, and ignores
-  // `keep` and `on_progress`. An Input node that states its whole shape needs no entry.
+  // Says where each node would run now, and why. It sends the elements of small inputs only, and
+  // ignores iteration, `keep` and `on_progress`. An Input that states its whole shape needs no
+  // entry.
   absl::StatusOr<gpuyard::Plan> Plan(const Graph& graph, const Inputs& inputs = {},
                                      const RunOptions& options = {}) const;
   absl::StatusOr<PreparedGraph> Prepare(const Graph& graph, const CallOptions& options = {}) const;

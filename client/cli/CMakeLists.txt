@@ -4,7 +4,6 @@ set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client absl::time CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The heavy loops are in the libraries, so this is built for a short compile.
-set_target_properties(gpuyard_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpuyard_cli PRIVATE -O0)
 
 install(TARGETS gpuyard_cli COMPONENT cli)

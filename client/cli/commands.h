@@ -31,7 +31,12 @@ struct JobFlags {
   std::map<std::string, std::string> inputs;  // From a node's name to a .npy file.
   std::string device;
   bool soft = false;
+  std::string precision = "strict";
+  bool unfused = false;
   // For `run` only.
+  std::optional<int64_t> repeat;
+  std::map<std::string, std::string> carry;  // From an output to an input.
+  std::optional<std::string> until;
   std::string output_dir;
   bool log_placement = false;
 };

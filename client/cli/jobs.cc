@@ -11,6 +11,7 @@
 #include "client/cli/progress_bar.h"
 #include "client/cli/session.h"
 #include "client/cpp/elements.h"
+#include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
 #include "common/npy.h"
 #include "common/status_macros.h"
@@ -24,10 +25,9 @@ namespace {
 using internal::Printable;
 using internal::Table;
 
-// `read` gives a Tensor or a TensorType.
-template <typename Value>
-absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags,
-                                  absl::StatusOr<Value> (*read)(const std::filesystem::path&)) {
+// `read` gives a Tensor, or for a plan it may give a TensorType.
+template <typename Read>
+absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags, const Read& read) {
   Inputs inputs;
   for (const auto& [name, file] : flags.inputs) {
     ASSIGN_OR_RETURN(inputs[name], read(file));
@@ -35,9 +35,24 @@ absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags,
   return inputs;
 }
 
+// A small input may decide a shape, so a plan needs its elements.
+absl::StatusOr<Inputs::mapped_type> ReadForPlan(const std::filesystem::path& path) {
+  // A pipe cannot be read a second time.
+  if (std::error_code error; std::filesystem::is_regular_file(path, error)) {
+    ASSIGN_OR_RETURN(const TensorType type, ReadNpyType(path));
+    if (!internal::IsSmall(type)) return type;
+  }
+  return ReadNpy(path);
+}
+
 RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
   return {.default_device = flags.device,
           .soft_placement = flags.soft,
+          .precision = flags.precision == "fast" ? Precision::kFast : Precision::kStrict,
+          .unfused = flags.unfused,
+          .repeat = flags.repeat,
+          .carry = flags.carry,
+          .until = flags.until,
           .timeout = common.timeout,
           .stop = StopOnInterrupt()};
 }
@@ -85,6 +100,11 @@ void PrintPlacement(const Report& report) {
   std::cout << copies << '\n';
 }
 
+void PrintShortcuts(const Report& report) {
+  for (const std::string& shortcut : report.shortcuts)
+    std::cout << "shortcut: " << Printable(shortcut) << '\n';
+}
+
 void PrintResult(const Result& result, const std::vector<std::string>& names,
                  const std::map<std::string, std::string>& files) {
   constexpr int64_t kMaxValuesBesideFile = 64;
@@ -98,7 +118,10 @@ void PrintResult(const Result& result, const std::vector<std::string>& names,
       std::cout << tensor << '\n';
     }
   }
-  std::cout << "Ran in " << SecondsText(result.run_seconds);
+  PrintShortcuts(result);
+  std::cout << "Ran ";
+  if (result.iterations > 1) std::cout << result.iterations << " iterations ";
+  std::cout << "in " << SecondsText(result.run_seconds);
   if (result.wait_seconds >= 0.1)
     std::cout << ", after waiting " << SecondsText(result.wait_seconds);
   std::cout << ".\n";
@@ -114,6 +137,7 @@ void PrintPlan(const Plan& plan, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     std::cout << Printable(name) << ": " << TypeText(plan.outputs.at(name)) << '\n';
   }
+  PrintShortcuts(plan);
   std::cout << "Predicted to take " << SecondsText(plan.predicted_seconds) << ".\n";
 }
 
@@ -145,7 +169,7 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
 
 absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
-  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpyType));
+  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   const absl::StatusOr<Plan> plan = pool.Plan(graph, inputs, Options(common, flags));
   if (!plan.ok()) return Advise(plan.status(), flags);

@@ -50,7 +50,8 @@ Json ReportJson(Json outputs, const Report& report) {
                          {"device", entry.device},
                          {"reason", entry.reason},
                          {"rule", entry.rule},
-                         {"emulated", entry.emulated}});
+                         {"emulated", entry.emulated},
+                         {"part_of", entry.part_of}});
   }
   Json copies = Json::array();
   for (const Copy& copy : report.copies) {
@@ -65,7 +66,8 @@ Json ReportJson(Json outputs, const Report& report) {
   }
   return {{"outputs", std::move(outputs)}, {"placement", std::move(placement)},
           {"warnings", report.warnings},   {"copies", std::move(copies)},
-          {"memory", std::move(memory)},   {"predicted_seconds", report.predicted_seconds}};
+          {"memory", std::move(memory)},   {"predicted_seconds", report.predicted_seconds},
+          {"shortcuts", report.shortcuts}};
 }
 
 }  // namespace
@@ -111,6 +113,7 @@ std::string ResultJson(const Result& result, const std::vector<std::string>& nam
   json["job_id"] = result.job_id;
   json["wait_seconds"] = result.wait_seconds;
   json["run_seconds"] = result.run_seconds;
+  json["iterations"] = result.iterations;
   return Dump(json);
 }
 

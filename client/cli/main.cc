@@ -32,6 +32,32 @@ Seconds ParseTimeout(const std::string& text) {
       "--timeout", Quote(text) + " is not a time above zero; write it like 30, 500ms, 5m or 2h");
 }
 
+int64_t ParseRepeat(const std::string& text) {
+  if (int32_t count = 0; absl::SimpleAtoi(text, &count) && count > 0) return count;
+  throw CLI::ValidationError("--repeat",
+                             Quote(text) + " is not a whole number from 1 to 2147483647");
+}
+
+// A flag that may be given many times, each with a new key. `form` is such as "NAME=FILE.npy".
+CLI::Option* AddPairs(CLI::App* command, const char* flag, const char* form,
+                      std::map<std::string, std::string>& pairs, const char* help) {
+  const auto add = [flag, form, &pairs](const std::vector<std::string>& words) {
+    for (const std::string& word : words) {
+      const size_t equals = word.find('=');
+      if (equals == std::string::npos || equals == 0 || equals + 1 == word.size()) {
+        throw CLI::ValidationError(flag, Quote(word) + " is not " + form);
+      }
+      const std::string key = word.substr(0, equals);
+      if (!pairs.emplace(key, word.substr(equals + 1)).second) {
+        throw CLI::ValidationError(flag, Quote(key) + " is given twice");
+      }
+    }
+  };
+  return command->add_option_function<std::vector<std::string>>(flag, add, help)
+      ->allow_extra_args(false)
+      ->type_name(form);
+}
+
 std::string CheckSize(const std::string& text) {
   return std::string(ParseBytes(text).status().message());
 }
@@ -64,6 +90,7 @@ class CommandLine {
         ->check(CheckNotEmpty)
         ->type_name("DIR");
     run->add_flag("--log-placement", job_.log_placement, "Show where each node ran, and why");
+    AddIterationFlags(run);
 
     AddJobFlags(AddCommand(&app_, "plan", "Show placement, time and memory, without running",
                            [this] { return PlanGraph(common_, job_); }));
@@ -157,29 +184,36 @@ class CommandLine {
 
   void AddJobFlags(CLI::App* command) {
     command->add_option("FILE", job_.file, "A graph, in JSON")->type_name("")->required();
-    command
-        ->add_option_function<std::vector<std::string>>(
-            "--input", [this](const std::vector<std::string>& pairs) { AddInputs(pairs); },
-            "Feed an Input node; give it once for each")
-        ->allow_extra_args(false)
-        ->type_name("NAME=FILE.npy");
+    AddPairs(command, "--input", "NAME=FILE.npy", job_.inputs,
+             "Feed an Input node; give it once for each");
     command->add_option("--device", job_.device, "The device hint for nodes that have none")
         ->type_name("HINT");
     command->add_flag("--soft", job_.soft,
                       "Move a node whose pin cannot be met, instead of failing");
+    command
+        ->add_option("--precision", job_.precision,
+                     "fast allows TF32 and reordered products (default: strict)")
+        ->check(CLI::IsMember({"strict", "fast"}).description(""))
+        ->type_name("strict|fast");
+    command->add_flag("--unfused", job_.unfused, "Run each node by itself, to find a fault");
   }
 
-  void AddInputs(const std::vector<std::string>& pairs) {
-    for (const std::string& pair : pairs) {
-      const size_t equals = pair.find('=');
-      if (equals == std::string::npos || equals == 0 || equals + 1 == pair.size()) {
-        throw CLI::ValidationError("--input", Quote(pair) + " is not NAME=FILE.npy");
-      }
-      const std::string name = pair.substr(0, equals);
-      if (!job_.inputs.emplace(name, pair.substr(equals + 1)).second) {
-        throw CLI::ValidationError("--input", Quote(name) + " is given twice");
-      }
-    }
+  void AddIterationFlags(CLI::App* command) {
+    CLI::Option* repeat =
+        command
+            ->add_option_function<std::string>(
+                "--repeat", [this](const std::string& text) { job_.repeat = ParseRepeat(text); },
+                "Run the graph up to N times on the server")
+            ->type_name("N");
+    AddPairs(command, "--carry", "OUTPUT=INPUT", job_.carry,
+             "Make an output the next iteration's input; give it once for each")
+        ->needs(repeat);
+    command
+        ->add_option_function<std::string>(
+            "--until", [this](const std::string& output) { job_.until = output; },
+            "Stop once this output is true, or not zero")
+        ->type_name("OUTPUT")
+        ->needs(repeat);
   }
 
   // CLI11's own rules cannot span a command and its parent.

@@ -21,8 +21,10 @@ namespace {
 // Leaves room for a number and ".npy" in the 255 bytes that file systems allow.
 constexpr size_t kMaxStemBytes = 240;
 
-// No two names give the same text, since '%' is escaped too.
-std::string EscapeName(std::string_view name) {
+// Turns "split:1" into "split.1". Other names stay apart, since '%' is escaped too.
+std::string EscapeName(std::string name) {
+  const size_t last = name.find_last_not_of("0123456789");
+  if (last != std::string::npos && last + 1 < name.size() && name[last] == ':') name[last] = '.';
   const bool printable = internal::IsPrintable(name);
   std::string stem;
   for (const unsigned char byte : name) {
@@ -76,7 +78,7 @@ absl::StatusOr<std::map<std::string, std::string>> SaveOutputs(
       return absl::CancelledError("cancelled before all outputs were saved");
     const std::string stem = EscapeName(name);
     std::filesystem::path path = folder / (stem + ".npy");
-    // Some file systems take "a" and "A" for one name.
+    // Two outputs may have one stem, and some file systems take "a" and "A" for one name.
     if (stem.size() > kMaxStemBytes || written.contains(Inode(path))) {
       path = folder / (Numbered(stem, paths.size()) + ".npy");
     }

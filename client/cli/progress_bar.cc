@@ -7,9 +7,11 @@
 #include <algorithm>
 #include <condition_variable>
 #include <iostream>
+#include <sstream>
 #include <string>
 
 #include "client/cli/session.h"
+#include "client/cpp/elements.h"
 #include "client/cpp/terminal_text.h"
 #include "common/text.h"
 
@@ -26,17 +28,31 @@ int UsableWidth() {
   return (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80) - 1;
 }
 
+// Such as "  #120 loss=0.0312 done=false".
+std::string IterationText(const Progress& progress) {
+  if (progress.iterations == 0) return "";
+  std::ostringstream text;
+  text << "  #" << progress.iterations << std::boolalpha;
+  for (const auto& [name, scalar] : progress.scalars) {
+    text << ' ' << name << '=';
+    std::visit([&](auto value) { text << value; }, internal::ElementAt(scalar, 0));
+  }
+  return text.str();
+}
+
 std::string Line(const Progress& progress, Seconds elapsed, int width) {
   if (progress.state == "waiting") {
     return absl::StrFormat("waiting %.0f s: %s", elapsed.count(), progress.detail);
   }
   constexpr int kTextWidth = 29;
-  const int length = std::clamp(width - kTextWidth, 0, 40);
+  // The bar of a job that repeats is short, to leave room for its scalars.
+  const int length = std::clamp(width - kTextWidth, 0, progress.iterations > 0 ? 10 : 40);
   const double fraction = progress.fraction > 0 ? std::min(progress.fraction, 1.0) : 0;
   std::string bar(static_cast<size_t>(fraction * length), '#');
   bar.resize(length, '-');
-  return absl::StrFormat("%-11s [%s] %3d%%  %.1f s", progress.state, bar,
-                         static_cast<int>(100 * fraction), elapsed.count());
+  return absl::StrFormat("%-11s [%s] %3d%%  %.1f s%s", progress.state, bar,
+                         static_cast<int>(100 * fraction), elapsed.count(),
+                         IterationText(progress));
 }
 
 }  // namespace

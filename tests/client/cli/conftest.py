@@ -1,6 +1,13 @@
+import contextlib
+import fcntl
 import json
 import os
+import pty
+import re
+import signal
+import struct
 import subprocess
+import termios
 import time
 
 import numpy as np
@@ -44,6 +51,25 @@ class Cli:
         assert not done.stdout
         assert done.stderr.startswith("error: ")
         return done.stderr
+
+    def interrupt_at(self, pattern, *words, columns):
+        """Presses Ctrl-C once the terminal shows `pattern`, and gives all that it showed."""
+        screen, terminal = pty.openpty()
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+        with (
+            self.start(*words, "--timeout", 60, stderr=terminal, process_group=0) as job,
+            open(screen, "rb", buffering=0) as reader,
+        ):
+            os.close(terminal)
+            shown = b""
+            while not re.search(pattern, shown):
+                shown += reader.read(4096)
+            os.killpg(job.pid, signal.SIGINT)
+            assert job.wait() == 1
+            with contextlib.suppress(OSError):
+                while more := reader.read(4096):
+                    shown += more
+        return shown.decode()
 
     def graph(self, *nodes, outputs=None):
         """Each node is (name, op, inputs, attributes, device), or a start of that.

@@ -1,13 +1,6 @@
 """`run` and `plan`: graph files, what is printed and saved, and the terminal."""
 
-import contextlib
-import fcntl
-import os
-import pty
 import re
-import signal
-import struct
-import termios
 
 import numpy as np
 import pytest
@@ -186,23 +179,9 @@ def test_a_timeout_stops_the_job(cli):
 
 @pytest.mark.parametrize("flags", [[], ["--local", "--emulate-gpus", 1]])
 def test_a_terminal_gets_a_bar_and_ctrl_c_cancels(cli, flags):
-    screen, terminal = pty.openpty()
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 50, 0, 0))
-    graph = cli.endless_graph()
-    with (
-        cli.start("run", graph, "--timeout", 60, *flags, stderr=terminal, process_group=0) as job,
-        open(screen, "rb", buffering=0) as reader,
-    ):
-        os.close(terminal)
-        shown = b""
-        while not re.search(rb"running +\[[#-]+\] +\d+%", shown):
-            shown += reader.read(4096)
-        os.killpg(job.pid, signal.SIGINT)
-        assert job.wait() == 1
-        with contextlib.suppress(OSError):
-            while more := reader.read(4096):
-                shown += more
-    *frames, last = shown.decode().split("\x1b[K")
+    bar = rb"running +\[[#-]+\] +\d+%"
+    shown = cli.interrupt_at(bar, "run", cli.endless_graph(), *flags, columns=50)
+    *frames, last = shown.split("\x1b[K")
     assert max(len(frame.strip("\r")) for frame in frames) < 50
     assert last == "error: the call was cancelled\r\n"
     cli.wait_until_busy(False)

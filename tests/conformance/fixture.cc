@@ -1,8 +1,11 @@
 #include "tests/conformance/fixture.h"
 
+#include <hwy/targets.h>
+
 #include <algorithm>
 
 #include "server/worker/cpu/cpu_backend.h"
+#include "server/worker/cpu/vector_math.h"
 #include "server/worker/cuda/cuda_backend.h"
 
 namespace gpuyard::server {
@@ -12,10 +15,20 @@ namespace {
 constexpr int64_t kGuardBytes = 3 * kBufferAlignment;
 constexpr std::byte kGuard{0xA5};
 
+// GPUYARD_TEST_VECTORS may name an older x86 instruction set than the processor's best.
+void LimitVectorInstructions() {
+  const char* name = std::getenv("GPUYARD_TEST_VECTORS");
+  if (name == nullptr) return;
+  // Better targets have lower bits.
+  hwy::DisableTargets((std::string_view(name) == "AVX2" ? HWY_AVX2 : HWY_SSE2) - 1);
+  if (VectorInstructions() != name) GTEST_SKIP() << "this processor has no " << name;
+}
+
 }  // namespace
 
 void Conformance::SetUp() {
   if (GetParam() == "cpu") {
+    LimitVectorInstructions();
     backend_ = CreateCpuBackend();
     return;
   }

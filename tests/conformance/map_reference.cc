@@ -53,6 +53,8 @@ double ExactResult(ElementOp op, double a, double b) {
 }
 
 Number InexactResult(ElementOp op, Number a, Number b) {
+  // For long double, glibc is wrong about -infinity to the power -2^63.
+  if (op == kPow && std::isinf(a)) return std::pow(static_cast<double>(a), static_cast<double>(b));
   if (op == kPow) return std::pow(a, b);
   if (op == kExp) return std::exp(a);
   if (op == kExpm1) return std::expm1(a);

@@ -20,6 +20,16 @@ def test_cpu():
     run_gtest("conformance_tests", "*/cpu-*Large*")
 
 
+@pytest.mark.parametrize("vectors", ["AVX2", "SSE2"])
+def test_cpu_with_narrower_vectors(vectors):
+    run_gtest(
+        "conformance_tests",
+        "*/cpu-*Large*",
+        GPUYARD_TEST_VECTORS=vectors,
+        ONEDNN_MAX_CPU_ISA={"AVX2": "AVX2", "SSE2": "SSE41"}[vectors],
+    )
+
+
 @pytest.mark.large
 def test_cpu_with_large_tensors():
     run_gtest("conformance_tests", "*Large*/cpu")

@@ -153,24 +153,25 @@ TEST_P(Conformance, Pools) {
       {kAverageWithPadding, DType::kFloat32},
       {kAverageWithPadding, DType::kFloat64}};
   for (PoolKernel kernel : kernels) {
-    for (size_t i = 0; i < windows.size(); ++i) {
-      kernel.planes = 3;
-      kernel.window = windows[i];
+    for (size_t i = 0; i < 2 * windows.size(); ++i) {
+      const bool finite = i % 2 == 0 || !IsFloating(kernel.dtype);
+      kernel.planes = i % 2 == 0 ? 19 : 8;
+      kernel.window = windows[i / 2];
       const int64_t plane = Volume(kernel.window, &WindowAxis::input);
       // Whole numbers, so that maxima have ties and sums are exact.
-      Numbers x =
-          RandomArray(IsFloating(kernel.dtype) ? DType::kInt8 : kernel.dtype, 3 * plane, i, -9, 9)
-              .Values();
-      if (IsFloating(kernel.dtype)) {
+      Numbers x = RandomArray(IsFloating(kernel.dtype) ? DType::kInt8 : kernel.dtype,
+                              kernel.planes * plane, i, -9, 9)
+                      .Values();
+      if (!finite) {
         x[plane / 2] = x[plane / 3] = NAN;
         std::fill_n(&x[plane], plane / 2, -INFINITY);
       }
-      Numbers expected(3 * Volume(kernel.window, &WindowAxis::output));
+      Numbers expected(kernel.planes * Volume(kernel.window, &WindowAxis::output));
       for (size_t j = 0; j < expected.size(); ++j) expected[j] = PoolOne(kernel, x, j);
       const DType dtype = kernel.op == kMaxIndex ? DType::kInt64 : kernel.dtype;
       EXPECT_TRUE(Matches(Run(kernel, {{kernel.dtype, x}}, dtype, std::ssize(expected)), expected,
                           {.ulps = kernel.op >= kAverage ? 1.5 : 0}))
-          << "op " << static_cast<int>(kernel.op) << ", window " << i;
+          << "op " << static_cast<int>(kernel.op) << ", window " << i / 2;
     }
   }
 }

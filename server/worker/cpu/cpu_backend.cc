@@ -13,14 +13,14 @@
 namespace gpuyard::server {
 namespace {
 
-absl::StatusOr<CompiledKernel> CompileForCpu(const CopyKernel& kernel) {
+CompiledKernel CompileForCpu(const CopyKernel& kernel) {
   return [bytes = kernel.bytes](const Launch& launch) {
     std::memcpy(launch.output, launch.inputs[0], bytes);
     return absl::OkStatus();
   };
 }
 
-absl::StatusOr<CompiledKernel> CompileForCpu(const DiscardKernel& kernel) {
+CompiledKernel CompileForCpu(const DiscardKernel& kernel) {
   return [bytes = kernel.bytes](const Launch& launch) {
     // Only whole pages inside the buffer, of any size that Linux uses.
     constexpr int64_t kPage = int64_t{2} << 20;
@@ -48,10 +48,22 @@ class CpuBackend final : public Backend {
   void Free(std::byte* memory, int64_t bytes) override { munmap(memory, bytes); }
 
   absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) override {
-    return std::visit([](const auto& known) { return CompileForCpu(known); }, kernel);
+    const auto compile = [this](const auto& known) {
+      if constexpr (requires { CompileForCpu(known, faults_); }) {
+        return CompileForCpu(known, faults_);
+      } else {
+        return CompileForCpu(known);
+      }
+    };
+    return std::visit(compile, kernel);
   }
 
   absl::Status Wait(Lane /*lane*/) override { return absl::OkStatus(); }
+
+  std::optional<DataFault> TakeDataFault() override { return faults_.Take(); }
+
+ private:
+  FaultLog faults_;
 };
 
 }  // namespace

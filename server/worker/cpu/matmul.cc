@@ -1,141 +1,190 @@
-// Products: oneDNN for float32, OpenBLAS for float64, and a plain loop for tiny ones.
+// MatMulKernel: batches, biases and half types on top of gemm.h, or oneDNN's primitive.
 
-#include <absl/strings/str_cat.h>
-#include <cblas.h>
+#include <algorithm>
 
-#include <limits>
-#include <oneapi/dnnl/dnnl.hpp>
-
+#include "common/status_macros.h"
 #include "server/protocol/strides.h"
+#include "server/worker/cpu/gemm.h"
 #include "server/worker/cpu/kernels.h"
+#include "server/worker/cpu/onednn.h"
+#include "server/worker/cpu/parallel.h"
+#include "server/worker/cpu/scratch.h"
 
 namespace gpuyard::server {
 namespace {
 
-// Below this many multiplications, calling a library costs more than it saves.
-constexpr double kTinyProduct = 512;
 // From this size in every dimension, oneDNN's packing GEMM is about a sixth faster than its
 // primitive.
 constexpr int64_t kLargeSide = 1024;
-// About ten microseconds of a library's multiplications.
-constexpr double kThreadWork = 1 << 19;
+// Half types are widened in blocks with at most as many elements as a square of this side.
+constexpr int64_t kHalfBlockSide = 1024;
 
-double Multiplications(const MatMulKernel& kernel) {
-  return static_cast<double>(kernel.m * kernel.n) * static_cast<double>(kernel.k);
-}
+// Where one product of the batch finds its matrices.
+struct Matrices {
+  Matrices(const MatMulKernel& kernel, const Launch& launch, int64_t index) {
+    const int64_t size = DTypeSize(kernel.dtype);
+    const auto start = [&](const MatrixView& view) {
+      return size * (view.offset + ViewOffset(kernel.batch, view.batch_strides, index));
+    };
+    a = launch.inputs[0] + start(kernel.a);
+    b = launch.inputs[1] + start(kernel.b);
+    bias = kernel.has_bias ? launch.inputs[2] : nullptr;
+    c = launch.output + size * index * kernel.m * kernel.n;
+  }
 
-// Calls multiply(a, b, c) for each matrix of the batch. Small matrices are shared out among the
-// threads; large ones are left for the library to divide.
-template <typename T, typename Multiply>
-CompiledKernel ForEachMatrix(const MatMulKernel& kernel, Multiply multiply) {
+  const std::byte* a;
+  const std::byte* b;
+  const std::byte* bias;
+  std::byte* c;
+};
+
+using MultiplyOne = absl::Status (*)(const MatMulKernel&, const Matrices&);
+
+CompiledKernel ForEachProduct(const MatMulKernel& kernel, MultiplyOne multiply) {
   const int64_t count = ElementCount(kernel.batch);
-  const double work = std::max(Multiplications(kernel), 8 * kTinyProduct);
-  const int64_t grain = work > kThreadWork ? count : static_cast<int64_t>(kThreadWork / work);
+  const int64_t grain = ProductGrain(count, Multiplications(kernel.m, kernel.n, kernel.k));
   return [=](const Launch& launch) {
-    const auto* a = reinterpret_cast<const T*>(launch.inputs[0]);
-    const auto* b = reinterpret_cast<const T*>(launch.inputs[1]);
-    auto* c = reinterpret_cast<T*>(launch.output);
-    ParallelFor(count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        multiply(a + ViewOffset(kernel.batch, kernel.a_strides, i),
-                 b + ViewOffset(kernel.batch, kernel.b_strides, i), c + i * kernel.m * kernel.n);
-      }
+    return ParallelTry(count, grain, [&](int64_t begin, int64_t end) -> absl::Status {
+      for (int64_t i = begin; i < end; ++i) RETURN_IF_ERROR(multiply(kernel, {kernel, launch, i}));
+      return absl::OkStatus();
     });
-    return absl::OkStatus();
   };
 }
 
-template <typename T>
-CompiledKernel PlainLoop(const MatMulKernel& kernel) {
-  return ForEachMatrix<T>(kernel,
-                          [m = kernel.m, n = kernel.n, k = kernel.k](const T* a, const T* b, T* c) {
-                            std::fill_n(c, m * n, T{0});
-                            for (int64_t row = 0; row < m; ++row) {
-                              for (int64_t i = 0; i < k; ++i) {
-                                for (int64_t column = 0; column < n; ++column) {
-                                  c[row * n + column] += a[row * k + i] * b[i * n + column];
-                                }
-                              }
-                            }
-                          });
-}
-
-CompiledKernel OpenBlas(const MatMulKernel& kernel) {
-  const auto m = static_cast<int>(kernel.m);
-  const auto n = static_cast<int>(kernel.n);
-  const auto k = static_cast<int>(kernel.k);
-  return ForEachMatrix<double>(kernel, [=](const double* a, const double* b, double* c) {
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, m, n, k, 1, a, k, b, n, 0, c, n);
+// Calls body(row) for rows of `width` elements.
+template <typename Body>
+void ForEachRow(int64_t rows, int64_t width, const Body& body) {
+  ParallelFor(rows, DivideUp(kThreadBytes / 4, width), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row);
   });
 }
 
-absl::Status StatusOf(const dnnl::error& error) {
-  return {error.status == dnnl_out_of_memory ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kInternal,
-          absl::StrCat("oneDNN: ", error.what())};
+template <typename T>
+absl::Status MultiplyInPlace(const MatMulKernel& kernel, const Matrices& at) {
+  T* const c = reinterpret_cast<T*>(at.c);
+  if (kernel.has_bias) {
+    ForEachRow(kernel.m, kernel.n, [&](int64_t row) {
+      std::copy_n(reinterpret_cast<const T*>(at.bias), kernel.n, c + row * kernel.n);
+    });
+  }
+  return Multiply(Gemm<T>{kernel.m,
+                          kernel.n,
+                          kernel.k,
+                          static_cast<T>(kernel.alpha),
+                          {reinterpret_cast<const T*>(at.a), kernel.a.transposed, kernel.a.leading},
+                          {reinterpret_cast<const T*>(at.b), kernel.b.transposed, kernel.b.leading},
+                          kernel.has_bias,
+                          c,
+                          kernel.n});
 }
 
-CompiledKernel OneDnnGemm(const MatMulKernel& kernel) {
-  return [kernel](const Launch& launch) {
-    const auto& [dtype, m, n, k, batch, a_strides, b_strides] = kernel;
-    for (int64_t i = 0; i < ElementCount(batch); ++i) {
-      const float* a = reinterpret_cast<float*>(launch.inputs[0]) + ViewOffset(batch, a_strides, i);
-      const float* b = reinterpret_cast<float*>(launch.inputs[1]) + ViewOffset(batch, b_strides, i);
-      float* c = reinterpret_cast<float*>(launch.output) + i * m * n;
-      const dnnl_status_t status = dnnl_sgemm('N', 'N', m, n, k, 1, a, k, b, n, 0, c, n);
-      if (status != dnnl_success) return StatusOf(dnnl::error(status, "sgemm failed"));
-    }
-    return absl::OkStatus();
-  };
+struct Span {
+  int64_t first;
+  int64_t size;
+};
+
+Gemm<float>::Operand WidenBlock(DType dtype, const std::byte* matrix, const MatrixView& view,
+                                Span rows, Span columns, float* block) {
+  if (view.transposed) std::swap(rows, columns);
+  const std::byte* first = matrix + 2 * (rows.first * view.leading + columns.first);
+  if (columns.size == view.leading) {
+    WidenHalves(dtype, first, block, rows.size * columns.size);
+  } else {
+    ForEachRow(rows.size, columns.size, [&](int64_t row) {
+      WidenHalves(dtype, first + 2 * row * view.leading, block + row * columns.size, columns.size);
+    });
+  }
+  return {block, view.transposed, columns.size};
 }
 
-// oneDNN takes the innermost batch dimension, and a loop takes any others.
-absl::StatusOr<CompiledKernel> OneDnnPrimitive(const MatMulKernel& kernel) try {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const int64_t inner = kernel.batch.back();
-  const auto describe = [&](int64_t rows, int64_t columns, bool shared) {
-    return dnnl::memory::desc({shared ? 1 : inner, rows, columns}, dnnl::memory::data_type::f32,
-                              dnnl::memory::format_tag::abc);
-  };
-  const dnnl::memory a(describe(kernel.m, kernel.k, kernel.a_strides.back() == 0), engine, nullptr);
-  const dnnl::memory b(describe(kernel.k, kernel.n, kernel.b_strides.back() == 0), engine, nullptr);
-  const dnnl::memory c(describe(kernel.m, kernel.n, false), engine, nullptr);
-  // Otherwise an environment variable could lower the precision.
-  dnnl::primitive_attr attributes;
-  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
-  const dnnl::matmul product(
-      dnnl::matmul::primitive_desc(engine, a.get_desc(), b.get_desc(), c.get_desc(), attributes));
-  const std::unordered_map<int, dnnl::memory> operands = {
-      {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}};
-  return [=](const Launch& launch) {
-    thread_local dnnl::stream stream(engine);
-    try {
-      for (int64_t i = 0; i < ElementCount(kernel.batch); i += inner) {
-        a.set_data_handle(launch.inputs[0] + 4 * ViewOffset(kernel.batch, kernel.a_strides, i));
-        b.set_data_handle(launch.inputs[1] + 4 * ViewOffset(kernel.batch, kernel.b_strides, i));
-        c.set_data_handle(launch.output + 4 * i * kernel.m * kernel.n);
-        product.execute(stream, operands);
-        stream.wait();
+absl::Status MultiplyHalves(const MatMulKernel& kernel, const Matrices& at) {
+  const int64_t height = std::min(kernel.m, kHalfBlockSide);
+  const int64_t width = std::min(kernel.n, kHalfBlockSide);
+  const int64_t depth =
+      std::min(kernel.k, kHalfBlockSide * kHalfBlockSide / std::max(height, width));
+  ASSIGN_OR_RETURN(const Scratch scratch,
+                   AllocateScratch(4 * (height * width + (height + width) * depth)));
+  float* const c = reinterpret_cast<float*>(scratch.get());
+  float* const a = c + height * width;
+  float* const b = a + height * depth;
+  for (int64_t i = 0; i < kernel.m; i += height) {
+    const Span rows{i, std::min(height, kernel.m - i)};
+    for (int64_t j = 0; j < kernel.n; j += width) {
+      const Span columns{j, std::min(width, kernel.n - j)};
+      if (kernel.has_bias) WidenBlock(kernel.dtype, at.bias, {}, rows, columns, c);
+      for (int64_t t = 0; t < kernel.k; t += depth) {
+        const Span terms{t, std::min(depth, kernel.k - t)};
+        RETURN_IF_ERROR(Multiply(
+            Gemm<float>{rows.size, columns.size, terms.size, static_cast<float>(kernel.alpha),
+                        WidenBlock(kernel.dtype, at.a, kernel.a, rows, terms, a),
+                        WidenBlock(kernel.dtype, at.b, kernel.b, terms, columns, b),
+                        kernel.has_bias || t > 0, c, columns.size}));
       }
-    } catch (const dnnl::error& error) {
-      return StatusOf(error);
+      ForEachRow(rows.size, columns.size, [&](int64_t row) {
+        NarrowToHalves(kernel.dtype, c + row * columns.size, at.c + 2 * ((i + row) * kernel.n + j),
+                       columns.size);
+      });
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Nothing, unless the matrices along the last batch dimension are one and the same, or follow one
+// another.
+std::optional<dnnl::memory::desc> DescribeMatrices(const MatrixView& view, int64_t count,
+                                                   int64_t rows, int64_t columns) {
+  const int64_t pitch = view.leading * (view.transposed ? columns : rows);
+  if (view.batch_strides.back() == 0) count = 1;
+  if (count > 1 && view.batch_strides.back() != pitch) return std::nullopt;
+  return dnnl::memory::desc(
+      {count, rows, columns}, dnnl::memory::data_type::f32,
+      view.transposed ? Strides{pitch, 1, view.leading} : Strides{pitch, view.leading, 1});
+}
+
+// oneDNN takes the last batch dimension, and a loop takes any others. It gives nothing for a
+// product that the primitive refuses or would be slow at.
+CompiledKernel OneDnnProduct(const MatMulKernel& kernel) try {
+  const int64_t inner = kernel.batch.back();
+  const auto a = DescribeMatrices(kernel.a, inner, kernel.m, kernel.k);
+  const auto b = DescribeMatrices(kernel.b, inner, kernel.k, kernel.n);
+  if (!a.has_value() || !b.has_value()) return nullptr;
+  const dnnl::memory::desc c = DenseFloats({inner, kernel.m, kernel.n});
+  const auto bias = kernel.has_bias ? DenseFloats({1, 1, kernel.n}) : dnnl::memory::desc();
+  const auto scale = kernel.alpha != 1 ? DenseFloats({1}) : dnnl::memory::desc();
+  dnnl::primitive_attr attributes = StrictAttributes();
+  if (kernel.alpha != 1) attributes.set_scales_mask(DNNL_ARG_SRC, 0);
+  const dnnl::matmul::primitive_desc description(OneDnnEngine(), *a, *b, bias, c, attributes);
+  if (!IsOptimised(description)) return nullptr;
+  const OneDnnCall product(dnnl::matmul(description),
+                           {{DNNL_ARG_SRC, *a},
+                            {DNNL_ARG_WEIGHTS, *b},
+                            {DNNL_ARG_BIAS, bias},
+                            {DNNL_ARG_DST, c},
+                            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_SRC, scale}});
+  return [=](const Launch& launch) -> absl::Status {
+    const auto alpha = static_cast<float>(kernel.alpha);
+    for (int64_t i = 0; i < ElementCount(kernel.batch); i += inner) {
+      const Matrices at(kernel, launch, i);
+      RETURN_IF_ERROR(product({at.a, at.b, at.bias, at.c, &alpha}));
     }
     return absl::OkStatus();
   };
-} catch (const dnnl::error& error) {
-  return StatusOf(error);
+} catch (const dnnl::error&) {
+  return nullptr;
 }
 
 }  // namespace
 
-absl::StatusOr<CompiledKernel> CompileForCpu(const MatMulKernel& kernel) {
-  // The libraries index a matrix with 32 bits.
-  const bool plain = Multiplications(kernel) <= kTinyProduct ||
-                     std::max({kernel.m, kernel.n, kernel.k}) > std::numeric_limits<int>::max();
-  if (kernel.dtype == DType::kFloat64) return plain ? PlainLoop<double>(kernel) : OpenBlas(kernel);
-  if (plain) return PlainLoop<float>(kernel);
-  if (std::min({kernel.m, kernel.n, kernel.k}) >= kLargeSide) return OneDnnGemm(kernel);
-  return OneDnnPrimitive(kernel);
+CompiledKernel CompileForCpu(const MatMulKernel& kernel) {
+  if (IsHalf(kernel.dtype)) return ForEachProduct(kernel, MultiplyHalves);
+  if (kernel.dtype == DType::kFloat64) return ForEachProduct(kernel, MultiplyInPlace<double>);
+  if (Multiplications(kernel.m, kernel.n, kernel.k) > kTinyProduct &&
+      std::min({kernel.m, kernel.n, kernel.k}) < kLargeSide &&
+      std::in_range<int>(
+          std::max({kernel.m, kernel.n, kernel.k, kernel.a.leading, kernel.b.leading}))) {
+    if (CompiledKernel primitive = OneDnnProduct(kernel)) return primitive;
+  }
+  return ForEachProduct(kernel, MultiplyInPlace<float>);
 }
 
 }  // namespace gpuyard::server

@@ -1,5 +1,12 @@
 #include "server/worker/cpu/vector_math.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "server/worker/cpu/scalar_steps.h"
+
 // Highway compiles this file once for each instruction set. These variants would add nothing.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS \
@@ -16,70 +23,59 @@ namespace gpuyard::server::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <typename T, typename Function>
-HWY_INLINE void Map(const T* a, const T* b, size_t count, T* result, Function function) {
-  const hn::ScalableTag<T> tag;
-  const size_t lanes = hn::Lanes(tag);
-  size_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    hn::StoreU(function(hn::LoadU(tag, a + i), hn::LoadU(tag, b + i)), tag, result + i);
-  }
-  if (const size_t rest = count - i; rest > 0) {
-    hn::StoreN(function(hn::LoadN(tag, a + i, rest), hn::LoadN(tag, b + i, rest)), tag, result + i,
-               rest);
-  }
-}
+template <typename T>
+using Tag = hn::ScalableTag<T>;
+template <typename T>
+using Vector = hn::Vec<Tag<T>>;
+
+}  // namespace gpuyard::server::HWY_NAMESPACE
+
+// These too are compiled once for each instruction set, so they have no include guards. Each may
+// use those above it.
+// clang-format off
+#include "server/worker/cpu/vector/functions.h"
+#include "server/worker/cpu/vector/casts.h"
+#include "server/worker/cpu/vector/steps.h"
+#include "server/worker/cpu/vector/folds.h"
+#include "server/worker/cpu/vector/views.h"
+#include "server/worker/cpu/vector/philox.h"
+// clang-format on
+
+namespace gpuyard::server::HWY_NAMESPACE {
 
 template <typename T>
-HWY_INLINE void ApplyTo(ElementOp op, const T* a, const T* b, size_t count, T* result) {
-  using Vector = hn::Vec<hn::ScalableTag<T>>;
-  switch (op) {
-    case ElementOp::kAdd:
-      return Map(a, b, count, result, [](Vector x, Vector y) HWY_ATTR { return hn::Add(x, y); });
-    case ElementOp::kSub:
-      return Map(a, b, count, result, [](Vector x, Vector y) HWY_ATTR { return hn::Sub(x, y); });
-    case ElementOp::kMul:
-      return Map(a, b, count, result, [](Vector x, Vector y) HWY_ATTR { return hn::Mul(x, y); });
-    case ElementOp::kDiv:
-      return Map(a, b, count, result, [](Vector x, Vector y) HWY_ATTR { return hn::Div(x, y); });
-    case ElementOp::kNeg:
-      return Map(a, b, count, result, [](Vector x, Vector) HWY_ATTR { return hn::Neg(x); });
-  }
+void AddLaneLoops(DTypeLoops& loops) {
+  AddCasts<T>(loops);
+  AddSteps<T>(loops);
+  AddFolds<T>(loops);
+  loops.gather = GatherView<hwy::MakeUnsigned<T>>;
+  if constexpr (std::is_integral_v<T>) loops.positions = ViewPositions<T>;
 }
 
-void ApplyFloat(ElementOp op, const float* a, const float* b, size_t count, float* result) {
-  ApplyTo(op, a, b, count, result);
+template <typename Stored, typename Lane>
+void AddNarrowLoops(DTypeLoops& loops) {
+  AddWidening<Stored, Lane>(loops);
+  loops.gather = GatherView<hwy::UnsignedFromSize<sizeof(Stored)>>;
 }
 
-void ApplyDouble(ElementOp op, const double* a, const double* b, size_t count, double* result) {
-  ApplyTo(op, a, b, count, result);
+VectorLoops ChooseLoops() {
+  VectorLoops loops;
+  AddLaneLoops<float>(loops[DType::kFloat32]);
+  AddLaneLoops<double>(loops[DType::kFloat64]);
+  AddLaneLoops<int32_t>(loops[DType::kInt32]);
+  AddLaneLoops<int64_t>(loops[DType::kInt64]);
+  AddNarrowLoops<hwy::float16_t, float>(loops[DType::kFloat16]);
+  AddNarrowLoops<hwy::bfloat16_t, float>(loops[DType::kBFloat16]);
+  AddNarrowLoops<uint8_t, int32_t>(loops[DType::kUInt8]);
+  AddNarrowLoops<int8_t, int32_t>(loops[DType::kInt8]);
+  loops[DType::kBool] = loops[DType::kUInt8];
+  loops[DType::kBool].widen = WidenBools;
+  AddScalarSteps(loops);
+  loops.constant = RunConstant;
+  loops.philox = Philox;
+  loops.target = HWY_TARGET;
+  return loops;
 }
-
-// The constants are those of Salmon and others, "Parallel random numbers: as easy as 1, 2, 3".
-void Philox(uint64_t key, uint64_t first_block, uint32_t* words) {
-  const hn::CappedTag<uint32_t, kPhiloxBatch> tag;
-  const auto first_multiplier = hn::Set(tag, 0xD2511F53U);
-  const auto second_multiplier = hn::Set(tag, 0xCD9E8D57U);
-  for (size_t block = 0; block < kPhiloxBatch; block += hn::Lanes(tag)) {
-    auto c0 = hn::Iota(tag, static_cast<uint32_t>(first_block + block));
-    auto c1 = hn::Set(tag, static_cast<uint32_t>(first_block >> 32));
-    auto c2 = hn::Zero(tag);
-    auto c3 = hn::Zero(tag);
-    auto k0 = static_cast<uint32_t>(key);
-    auto k1 = static_cast<uint32_t>(key >> 32);
-    for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9U, k1 += 0xBB67AE85U) {
-      const auto next0 = hn::Xor3(hn::MulHigh(c2, second_multiplier), c1, hn::Set(tag, k0));
-      const auto next2 = hn::Xor3(hn::MulHigh(c0, first_multiplier), c3, hn::Set(tag, k1));
-      c1 = hn::Mul(c2, second_multiplier);
-      c3 = hn::Mul(c0, first_multiplier);
-      c0 = next0;
-      c2 = next2;
-    }
-    hn::StoreInterleaved4(c0, c1, c2, c3, tag, words + 4 * block);
-  }
-}
-
-int64_t Target() { return HWY_TARGET; }
 
 }  // namespace gpuyard::server::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -87,26 +83,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace gpuyard::server {
 
-HWY_EXPORT(ApplyFloat);
-HWY_EXPORT(ApplyDouble);
-HWY_EXPORT(Philox);
-HWY_EXPORT(Target);
+HWY_EXPORT(ChooseLoops);
+
+const VectorLoops& Loops() {
+  static const VectorLoops loops = HWY_DYNAMIC_DISPATCH(ChooseLoops)();
+  return loops;
+}
 
 std::string VectorInstructions() {
-  const int64_t target = HWY_DYNAMIC_DISPATCH(Target)();
-  return target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(target);
-}
-
-void Apply(ElementOp op, const float* a, const float* b, int64_t count, float* result) {
-  HWY_DYNAMIC_DISPATCH(ApplyFloat)(op, a, b, count, result);
-}
-
-void Apply(ElementOp op, const double* a, const double* b, int64_t count, double* result) {
-  HWY_DYNAMIC_DISPATCH(ApplyDouble)(op, a, b, count, result);
-}
-
-void PhiloxBatch(uint64_t key, uint64_t first_block, uint32_t* words) {
-  HWY_DYNAMIC_DISPATCH(Philox)(key, first_block, words);
+  return Loops().target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(Loops().target);
 }
 
 }  // namespace gpuyard::server

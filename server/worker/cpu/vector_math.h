@@ -4,19 +4,60 @@
 #include <cstdint>
 #include <string>
 
-#include "server/protocol/kernel.h"
+#include "server/worker/cpu/tile.h"
 
 namespace gpuyard::server {
 
 // The ones in use, such as "AVX-512".
 std::string VectorInstructions();
 
-// `result` may be `a` or `b`.
-void Apply(ElementOp op, const float* a, const float* b, int64_t count, float* result);
-void Apply(ElementOp op, const double* a, const double* b, int64_t count, double* result);
+// Combines values[blocks, length, inner] along the middle into totals[blocks, inner], which are
+// float64 for floating values and int64 for others.
+using FoldLoop = void (*)(const std::byte* values, size_t blocks, size_t length, size_t inner,
+                          std::byte* totals);
 
-// Writes kPhiloxBatch blocks of four words. `first_block` is a multiple of that.
+// Writes exactly `count` elements of a view, from the one with the row-major index `start`.
+using ViewLoop = void (*)(const std::byte* buffer, int64_t offset, const StridedLayout& layout,
+                          int64_t start, int64_t count, std::byte* output);
+
+// Writes kPhiloxBatch blocks of four words, from a block whose number is a multiple of that.
 inline constexpr int64_t kPhiloxBatch = 64;
-void PhiloxBatch(uint64_t key, uint64_t first_block, uint32_t* words);
+using PhiloxLoop = void (*)(uint64_t key, uint64_t first_block, uint32_t iteration, uint32_t stream,
+                            uint32_t* words);
+
+// An array that is indexed by an enum, up to its value `kLast`.
+template <auto kLast, typename T>
+struct EnumTable {
+  T& operator[](decltype(kLast) key) { return entries[static_cast<size_t>(key)]; }
+  const T& operator[](decltype(kLast) key) const { return entries[static_cast<size_t>(key)]; }
+
+  std::array<T, static_cast<size_t>(kLast) + 1> entries{};
+};
+
+// The loops on elements of one dtype.
+struct DTypeLoops {
+  ViewLoop gather = nullptr;
+
+  // For dtypes that are narrower than their lanes. `round` is `narrow` and then `widen`.
+  UnaryLoop widen = nullptr;
+  UnaryLoop narrow = nullptr;
+  UnaryLoop round = nullptr;
+
+  // For the four dtypes of lanes. An op with no entry in either table is a link of a chain.
+  TileFunction chain = nullptr;
+  EnumTable<ElementOp::kErf, UnaryLoop> unary;
+  EnumTable<ElementOp::kErf, TileFunction> steps;
+  EnumTable<DType::kBool, UnaryLoop> cast;        // To bool, and to each other dtype of lanes.
+  EnumTable<Reduction::Op::kMax, FoldLoop> fold;  // Not kMean.
+  ViewLoop positions = nullptr;                   // Integers only. It reads no buffer.
+};
+
+struct VectorLoops : EnumTable<DType::kBool, DTypeLoops> {
+  TileFunction constant = nullptr;
+  PhiloxLoop philox = nullptr;
+  int64_t target = 0;
+};
+
+const VectorLoops& Loops();
 
 }  // namespace gpuyard::server

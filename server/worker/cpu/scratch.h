@@ -1,0 +1,40 @@
+// Temporary memory, and the float32 copies of half types that go in it.
+#pragma once
+
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "server/worker/backend.h"
+
+namespace gpuyard::server {
+
+// About the most that a kernel takes for the part of a batch that it is working on.
+inline constexpr int64_t kScratchBytes = 16 << 20;
+
+struct FreeScratch {
+  void operator()(std::byte* memory) const { std::free(memory); }
+};
+using Scratch = std::unique_ptr<std::byte, FreeScratch>;
+
+// Aligned like a buffer, and not cleared.
+absl::StatusOr<Scratch> AllocateScratch(int64_t bytes);
+
+// The greatest divisor of `count` whose items fit in kScratchBytes, or 1.
+int64_t ItemsPerChunk(int64_t count, int64_t item_bytes);
+
+// Between `count` elements of a half type and as many floats.
+void WidenHalves(DType dtype, const std::byte* halves, float* floats, int64_t count);
+void NarrowToHalves(DType dtype, const float* floats, std::byte* halves, int64_t count);
+
+// The first input and the output are cut into equal chunks. Other inputs are passed whole.
+struct Chunks {
+  int64_t count = 1;
+  std::vector<int64_t> input_elements;
+  int64_t output_elements = 0;
+};
+
+// Makes a kernel on a half type from one that does a chunk of its work in float32.
+CompiledKernel ThroughFloat32(DType dtype, Chunks chunks, CompiledKernel chunk_kernel);
+
+}  // namespace gpuyard::server

@@ -9,10 +9,11 @@ CMAKE := $(ENVIRONMENT)/bin/cmake
 PYTHON := $(ENVIRONMENT)/bin/python
 NPM := $(ENVIRONMENT)/bin/npm
 PYTHON_CLIENT := $(ENVIRONMENT)/conda-meta/gpuyard-python-client
+PEERS := $(CURDIR)/.conda-peers
 NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-versions lint format bench bench-full-size \
+.PHONY: build demo test test-sanitize test-versions lint format peers bench bench-full-size \
 	gpu-check-bundle environment server programs clean
 
 build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
@@ -40,19 +41,25 @@ lint: build
 format: $(NODE_PACKAGES)
 	scripts/lint --format
 
-# Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
-BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests $(PYTHON)
+peers:
+	@scripts/setup-env tests/bench/peers/environment.yml $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps \
+		--no-build-isolation --editable client/python
 
-bench: server $(PYTHON_CLIENT)
+# Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
+BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
+
+bench: server $(PYTHON_CLIENT) peers
 	$(CMAKE) --build --preset release --target latency_bench
-	@$(BENCH) tests/bench/reference_programs.py
-	@$(BENCH) tests/bench/python_client.py
+	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
+	@$(BENCH) $(PYTHON) tests/bench/python_client.py
+	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/graphs.py
 
 bench-full-size: server $(PYTHON_CLIENT)
-	@$(BENCH) tests/bench/full_size.py
+	@$(BENCH) $(PYTHON) tests/bench/full_size.py
 
 gpu-check-bundle: programs
-	$(CMAKE) --build --preset release --target gpu_check server_tests
+	$(CMAKE) --build --preset release --target gpu_check conformance_tests
 	tests/gpu_check/make-bundle build/release/bin build/gpuyard-gpu-check.tar.xz
 
 clean:

@@ -135,12 +135,14 @@ class Placer {
     if (!std::ranges::all_of(candidates_, too_small)) std::erase_if(candidates_, too_small);
   }
 
-  // When the task would end on `device`. With `commit`, its copies are booked.
+  // When the task would end on `device`, counting the inputs that have been placed. With `commit`,
+  // its copies are booked.
   double FinishOn(int32_t task, int32_t device, bool commit) {
     const int32_t memory = machine_.MemoryOf(device);
     double link_free = upload_free_[memory];
     double start = device_free_[device];
     for (const int32_t input : tasks_[task].inputs) {
+      if (home_[input] == kNone) continue;
       double arrival = Ready(input, memory);
       if (arrival == kNever) {
         const double copy = CopyShare(input) * CopySeconds(tasks_[input].bytes);
@@ -166,18 +168,12 @@ class Placer {
     return returned_[task] && machine_.devices[device].is_gpu ? CopySeconds(tasks_[task].bytes) : 0;
   }
 
-  // A group's first task chooses for all, so it counts the copies that the largest would need.
-  double GroupCopySeconds(int32_t task, int32_t device) {
+  // A group's first task chooses for all, so it also asks when the largest could end.
+  double GroupFinishOn(int32_t task, int32_t device) {
+    const double own = FinishOn(task, device, false) + ReturnSeconds(task, device);
     const int32_t largest = group_largest_[tasks_[task].group];
-    if (largest == task || candidates_.size() == 1) return 0;
-    double seconds = 0;
-    for (const int32_t input : tasks_[largest].inputs) {
-      if (home_[input] != kNone && Ready(input, machine_.MemoryOf(device)) == kNever &&
-          std::ranges::count(tasks_[task].inputs, input) == 0) {
-        seconds += CopyShare(input) * CopySeconds(tasks_[input].bytes);
-      }
-    }
-    return seconds;
+    if (largest == task || candidates_.size() == 1) return own;
+    return std::max(own, FinishOn(largest, device, false));
   }
 
   void PlaceTask(int32_t task) {
@@ -187,8 +183,7 @@ class Placer {
     result_.had_choices = result_.had_choices || candidates_.size() > 1;
     decision.finish_seconds = decision.runner_up_seconds = kNever;
     for (const int32_t device : candidates_) {
-      const double finish = FinishOn(task, device, false) + ReturnSeconds(task, device) +
-                            GroupCopySeconds(task, device);
+      const double finish = GroupFinishOn(task, device);
       if (finish < decision.finish_seconds) {
         decision.runner_up = std::exchange(decision.device, device);
         decision.runner_up_seconds = std::exchange(decision.finish_seconds, finish);

@@ -56,9 +56,8 @@ def main():
     print(
         f"  time            {seconds:.1f} s, {40 * arguments.size**3 / seconds / 1e9:.0f} GFLOP/s"
     )
-    print(
-        f"  peak memory     {peak / 1e9:.2f} GB, under 3.5: {'met' if peak < LIMIT_BYTES else 'MISSED'}"
-    )
+    verdict = "met" if peak < LIMIT_BYTES else "MISSED"
+    print(f"  peak memory     {peak / 1e9:.2f} GB, under 3.5: {verdict}")
     print(f"  relative error  {error:.1e}")
     if not error < 1e-4:
         sys.exit("wrong answer")

@@ -63,4 +63,30 @@ class TestGraph {
 
 inline TensorType Matrix(int64_t size) { return {DType::kFloat32, {size, size}}; }
 
+inline Machine MachineWith(int gpus, int cpus = 1, int64_t gpu_bytes = int64_t{16} << 30) {
+  Machine machine{.capacity = {int64_t{64} << 30},
+                  .no_gpu_cause = gpus == 0 ? "there is none" : ""};
+  for (int i = 0; i < gpus; ++i) {
+    machine.devices.push_back(
+        {absl::StrCat("gpu", i), "", true, i, false, "", false, 4e12, 1e11, 2e11});
+    machine.capacity.push_back(gpu_bytes);
+  }
+  for (int i = 0; i < cpus; ++i) {
+    machine.devices.push_back(
+        {absl::StrCat("cpu", i), "", false, i, false, "", false, 2e11, 1e11, 3e10});
+  }
+  return machine;
+}
+
+inline PlanOptions PlainOptions(const Program& program) {
+  return {.feed_devices = std::vector(program.graph->feeds.size(), kNone),
+          .deliveries = std::vector(program.outputs.size(), PlanOptions::Delivery::kReturned)};
+}
+
+inline absl::StatusOr<Plan> PlanOn(const Machine& machine,
+                                   const std::shared_ptr<const Program>& program,
+                                   const std::vector<double>& backlog = {}) {
+  return MakePlan(program, PlainOptions(*program), machine, backlog);
+}
+
 }  // namespace gpuyard::server

@@ -14,13 +14,14 @@ find_library(STANDIN_REAL_NVRTC nvrtc
 
 # The four libraries share one model of the machine, which stays loaded as it handles signals.
 add_library(standin_model SHARED
-  model/cubin.cc model/driver.cc model/kernel_runner.cc model/machine.cc model/memory.cc
-  model/report.cc model/streams.cc model/usage.cc)
+  model/cubin.cc model/driver.cc model/kernel_cache.cc model/kernel_runner.cc model/machine.cc
+  model/memory.cc model/report.cc model/streams.cc model/usage.cc)
 target_include_directories(standin_model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(standin_model PUBLIC gpuyard_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(standin_model PRIVATE LINKER:-z,nodelete)
+set_property(SOURCE model/kernel_cache.cc PROPERTY COMPILE_DEFINITIONS
+  STANDIN_DEFAULT_CACHE_DIR="${PROJECT_SOURCE_DIR}/build/standin-kernels")
 set_property(SOURCE model/cubin.cc PROPERTY COMPILE_DEFINITIONS
-  STANDIN_CACHE_DIR="${standin_dir}/kernels"
   STANDIN_COMPILER="${CMAKE_CXX_COMPILER}"
   STANDIN_MODEL_DIR="${CMAKE_CURRENT_SOURCE_DIR}/model")
 # It switches stacks, which neither sanitizers nor shadow stacks can follow.
@@ -45,7 +46,7 @@ add_standin_library(cuda 1
 add_standin_library(nvidia-ml 1 api/nvml.cc)
 add_standin_library(nvrtc 12 api/nvrtc.cc)
 target_compile_definitions(standin_nvrtc PRIVATE STANDIN_REAL_NVRTC="${STANDIN_REAL_NVRTC}")
-add_standin_library(cublas 12 api/cublas.cc)
+add_standin_library(cublas 12 api/cublas.cc api/cublas_lt.cc api/product.cc)
 target_include_directories(standin_cublas SYSTEM PRIVATE ${STANDIN_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(standin_cublas PRIVATE ${STANDIN_OPENBLAS} OpenMP::OpenMP_CXX)
 

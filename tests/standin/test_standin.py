@@ -29,10 +29,12 @@ BUGS = {
     "polling": (["lazy"], "wrong result"),
     "row-major": (BOTH, "the leading dimension of A is 3, but it has 4 rows"),
     "row-major-square": (BOTH, "wrong result"),
-    "gemm-in-place": (BOTH, "C overlaps A or B"),
+    "gemm-in-place": (BOTH, "C overlaps A"),
     "gemm-empty-sum": (BOTH, "the leading dimension of B is 0"),
     "gemm-batch": (BOTH, "B is out of bounds"),
     "gemm-precision": (BOTH, "wrong result: 1.000000"),
+    "gemm-half-sum": (BOTH, "wrong result: 0.000000"),
+    "gemm-bias-alignment": (BOTH, "A is less aligned than the algorithm expects"),
     "kernel-overrun": (BOTH, "CUDA_ERROR_ILLEGAL_ADDRESS"),
     "kernel-overrun-into-padding": (BOTH, "a kernel wrote out of bounds"),
     "kernel-alignment": (BOTH, "CUDA_ERROR_MISALIGNED_ADDRESS"),
@@ -123,6 +125,18 @@ def test_cubin_runs_in_another_process_unless_damaged_or_for_another_card():
     assert lines("run-cubin", stdin=cubin, STANDIN_COMPUTE_CAPABILITY=120) == [
         "CUDA_ERROR_NO_BINARY_FOR_GPU"
     ]
+
+
+def test_kernels_are_compiled_once_and_a_damaged_cubin_again(tmp_path):
+    def compile_and_run():
+        assert lines("kernel-alignment", STANDIN_CACHE_DIR=tmp_path) == []
+        return [next(tmp_path.glob(kind)).stat().st_ino for kind in ("*.cubin", "*.so")]
+
+    cubin, library = compile_and_run()
+    assert compile_and_run() == [cubin, library]
+    os.truncate(next(tmp_path.glob("*.cubin")), 100)
+    new_cubin, same_library = compile_and_run()
+    assert (new_cubin != cubin, same_library) == (True, library)
 
 
 def test_default_order_is_not_pci_order():

@@ -2,23 +2,14 @@
 
 #include <absl/strings/str_cat.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
 
 #include "common/status_macros.h"
 #include "common/text.h"
-#include "server/worker/cuda/blas.h"
-#include "server/worker/cuda/kernel_compiler.h"
-#include "server/worker/cuda/kernel_source.h"
-#include "server/worker/cuda/stream.h"
+#include "server/worker/cuda/kernels.h"
 
 namespace gpuyard::server {
 namespace {
-
-constexpr int64_t kBlockThreads = 256;
-// Past this, threads take more than one item each.
-constexpr int64_t kMaxBlocks = int64_t{1} << 20;
 
 class CudaBackend final : public Backend {
  public:
@@ -31,25 +22,19 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDeviceGet, &device_, 0));
     ASSIGN_OR_RETURN(const int architecture, driver_.Architecture(device_));
     ASSIGN_OR_RETURN(toolkit_, LoadToolkit(driver_, architecture));
-    std::array<char, 256> model{};
-    RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDeviceGetName, model.data(), model.size(), device_));
     CUcontext context = nullptr;
     RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuDevicePrimaryCtxRetain, &context, device_));
     context_ = context;  // Only now is there one to release.
     RETURN_IF_ERROR(AttachThread());
-    for (std::unique_ptr<Stream>& stream : streams_) {
-      ASSIGN_OR_RETURN(stream, Stream::Create(driver_));
-    }
-    ASSIGN_OR_RETURN(blas_, Blas::Create(driver_, toolkit_, StreamOf(Lane::kCompute).handle()));
-    compiler_ = std::make_unique<KernelCompiler>(driver_, toolkit_, model.data(), cache_folder);
+    ASSIGN_OR_RETURN(gpu_, Gpu::Create(driver_, toolkit_, device_, cache_folder));
+    ASSIGN_OR_RETURN(blas_, Blas::Create(*gpu_, toolkit_));
     return absl::OkStatus();
   }
 
   ~CudaBackend() override {
     // Everything goes before the context that it belongs to.
-    compiler_.reset();
     blas_.reset();
-    streams_ = {};
+    gpu_.reset();
     if (context_ != nullptr) driver_.cuDevicePrimaryCtxRelease(device_);
   }
 
@@ -77,14 +62,19 @@ class CudaBackend final : public Backend {
     return std::visit([this](const auto& known) { return CompileKnown(known); }, kernel);
   }
 
-  absl::Status Wait(Lane lane) override { return StreamOf(lane).Wait(); }
+  absl::Status Wait(Lane lane) override {
+    const absl::Status read =
+        lane == Lane::kCompute ? gpu_->faults().QueueRead() : absl::OkStatus();
+    RETURN_IF_ERROR(gpu_->StreamOf(lane).Wait());
+    return read;
+  }
+
+  std::optional<DataFault> TakeDataFault() override { return gpu_->faults().Take(); }
 
  private:
-  Stream& StreamOf(Lane lane) { return *streams_[static_cast<size_t>(lane)]; }
-
   absl::StatusOr<CompiledKernel> CompileKnown(const CopyKernel& kernel) {
     return [this, kernel](const Launch& launch) {
-      Stream& stream = StreamOf(launch.lane);
+      Stream& stream = gpu_->StreamOf(launch.lane);
       if (kernel.direction == CopyKernel::Direction::kUpload) {
         return stream.Upload(launch.inputs[0], launch.output, kernel.bytes);
       }
@@ -101,39 +91,34 @@ class CudaBackend final : public Backend {
     return [](const Launch&) { return absl::OkStatus(); };
   }
 
-  // Plans put products on the compute lane only.
+  absl::StatusOr<CompiledKernel> CompileKnown(const MapKernel& kernel) {
+    return CompileMap(*gpu_, kernel);
+  }
   absl::StatusOr<CompiledKernel> CompileKnown(const MatMulKernel& kernel) {
-    return [this, kernel](const Launch& launch) { return blas_->Multiply(kernel, launch); };
+    return CompileMatMul(*gpu_, *blas_, kernel);
   }
-
-  template <typename Generable>
-  absl::StatusOr<CompiledKernel> CompileKnown(const Generable& kernel) {
-    return LoadGenerated(Generate(kernel));
+  absl::StatusOr<CompiledKernel> CompileKnown(const ConvKernel& kernel) {
+    return CompileConv(*gpu_, *blas_, kernel);
   }
-
-  absl::StatusOr<CompiledKernel> LoadGenerated(GeneratedKernel generated) {
-    ASSIGN_OR_RETURN(CUfunction function, compiler_->Load(generated.source));
-    const auto blocks = static_cast<unsigned>(
-        std::min(RoundUp(generated.threads, kBlockThreads) / kBlockThreads, kMaxBlocks));
-    return [this, function, blocks, arguments = std::move(generated.arguments),
-            words = std::vector<int64_t>()](const Launch& launch) mutable {
-      words = {reinterpret_cast<int64_t>(launch.output), static_cast<int64_t>(launch.nonce)};
-      for (const std::byte* input : launch.inputs)
-        words.push_back(reinterpret_cast<int64_t>(input));
-      words.insert(words.end(), arguments.begin(), arguments.end());
-      void* parameter = words.data();
-      return GPUYARD_CALL(driver_, cuLaunchKernel, function, blocks, 1, 1, kBlockThreads, 1, 1, 0,
-                          StreamOf(launch.lane).handle(), &parameter, nullptr);
-    };
+  absl::StatusOr<CompiledKernel> CompileKnown(const PoolKernel& kernel) {
+    return CompilePool(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const GatherKernel& kernel) {
+    return CompileGather(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const ConcatKernel& kernel) {
+    return CompileConcat(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const RandomUniformKernel& kernel) {
+    return CompileRandomUniform(*gpu_, kernel);
   }
 
   Driver driver_;
   Toolkit toolkit_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
-  std::array<std::unique_ptr<Stream>, kLaneCount> streams_;
+  std::unique_ptr<Gpu> gpu_;
   std::unique_ptr<Blas> blas_;
-  std::unique_ptr<KernelCompiler> compiler_;
 };
 
 }  // namespace

@@ -40,9 +40,11 @@ KernelCompiler::KernelCompiler(const Driver& driver, const Toolkit& toolkit, std
     : driver_(driver), nvrtc_(toolkit.nvrtc), cache_folder_(std::move(cache_folder)) {
   // Without fused multiply-adds, results match the CPU's bit for bit.
   options_ = {absl::StrCat("--gpu-architecture=sm_", toolkit.target_architecture), "--fmad=false"};
-  // From 12.9 NVRTC has a cache of its own, for which it calls into the driver.
-  if (std::pair(nvrtc_.major, nvrtc_.minor) >= std::pair(12, 9))
-    options_.emplace_back("--no-cache");
+  if (std::pair(nvrtc_.major, nvrtc_.minor) >= std::pair(12, 9)) {
+    // NVRTC's own cache calls into the driver, and its built-in headers have much that we never
+    // use.
+    options_.insert(options_.end(), {"--no-cache", "--minimal"});
+  }
   identity_ = absl::StrCat(model, nvrtc_.major, ".", nvrtc_.minor, absl::StrJoin(options_, " "));
 }
 

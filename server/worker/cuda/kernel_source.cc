@@ -1,215 +1,218 @@
 #include "server/worker/cuda/kernel_source.h"
 
+#include <absl/numeric/int128.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/substitute.h>
 
 #include <bit>
-
-#include "server/protocol/strides.h"
+#include <limits>
 
 namespace gpuyard::server {
 namespace {
 
-// The widest load that a thread can make.
-constexpr int64_t kVectorBytes = 16;
-
-// $0 is the element type, and $1 the rank of strided views.
-constexpr std::string_view kPrelude = R"(typedef $0 T;
-typedef long long Index;
-constexpr int kRank = $1;
-constexpr int kWidth = 16 / sizeof(T);
-struct alignas(16) Vector { T at[kWidth]; };
-struct Indices { Index at[kRank]; };
-
-__device__ __forceinline__ Indices coordinates_of(Index index, const Indices& shape) {
-  Indices coordinates;
-#pragma unroll
-  for (int i = kRank - 1; i > 0; --i) {
-    const Index rest = index / shape.at[i];
-    coordinates.at[i] = index - rest * shape.at[i];
-    index = rest;
-  }
-  coordinates.at[0] = index;
-  return coordinates;
-}
-__device__ __forceinline__ Index offset_of(const Indices& coordinates, const Indices& strides) {
-  Index offset = 0;
-#pragma unroll
-  for (int i = 0; i < kRank; ++i) offset += coordinates.at[i] * strides.at[i];
-  return offset;
-}
-// A thread usually has one item, and unrolling would add a division to count them.
-#define FOR_EACH(i, count) \
-  _Pragma("unroll 1") \
-  for (Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
-       i += (Index)gridDim.x * blockDim.x)
+constexpr std::string_view kCommonSource = R"(
+#define INLINE __device__ __forceinline__
+#define KERNEL extern "C" __global__ void __launch_bounds__(kThreads) run(const Params p)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+template <typename T, int N>
+struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
+INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+INLINE Index thread_index(int items) { return (Index)blockIdx.x * (items * kThreads) + threadIdx.x; }
 )";
 
-// $0 inputs; $1 declares strides; $2 loads vectors; $3 and $4 compute `result` for one element,
-// from lane `j` of the vectors and from memory. Nothing is __restrict__: `out` may be an input.
-constexpr std::string_view kElementwise = R"(
-struct Params { T* out; Index nonce; const T* in[$0]; Index count; Indices shape; $1};
-extern "C" __global__ void run(Params p) {
-  const Index vectors = p.count / kWidth;
-  FOR_EACH(v, vectors) {
-    $2Vector results;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      const Indices where = coordinates_of(v * kWidth + j, p.shape);
-      $3results.at[j] = result;
-    }
-    ((Vector*)p.out)[v] = results;
-  }
-  FOR_EACH(tail, p.count - vectors * kWidth) {
-    const Index i = vectors * kWidth + tail;
-    const Indices where = coordinates_of(i, p.shape);
-    $4p.out[i] = result;
-  }
+// Division by multiplication, after Granlund and Montgomery. The top bit of `rest` must be clear.
+constexpr std::string_view kDivisorSource = R"(
+struct Divisor { alignas(8) Index size; alignas(8) Index magic; alignas(8) unsigned shift; };
+INLINE Index take(Index& rest, const Divisor& by) {
+  const Index whole = rest;
+  rest = ($0(whole, by.magic) + whole) >> by.shift;
+  return whole - rest * by.size;
 }
 )";
 
-// $0 is fraction `j` of the block `c`.
-constexpr std::string_view kRandomUniform = R"(
-typedef unsigned long long Word;
-struct Params { T* out; Word nonce; Index count; Word seed, nonce_mask; double low, scale, highest; };
-extern "C" __global__ void run(Params p) {
-  const Word key = p.seed + (p.nonce & p.nonce_mask);
-  FOR_EACH(block, (p.count + kWidth - 1) / kWidth) {
-    unsigned c[4] = {(unsigned)block, (unsigned)(block >> 32), 0u, 0u};
-    unsigned k0 = (unsigned)key, k1 = (unsigned)(key >> 32);
-#pragma unroll
-    for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
-      const unsigned next0 = __umulhi(c[2], 0xCD9E8D57u) ^ c[1] ^ k0;
-      const unsigned next2 = __umulhi(c[0], 0xD2511F53u) ^ c[3] ^ k1;
-      c[1] = c[2] * 0xCD9E8D57u;
-      c[3] = c[0] * 0xD2511F53u;
-      c[0] = next0;
-      c[2] = next2;
-    }
-    Vector results;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      const T value = (T)p.low + (T)p.scale * ($0);
-      results.at[j] = value < (T)p.highest ? value : (T)p.highest;
-    }
-    if ((block + 1) * kWidth <= p.count) {
-      ((Vector*)p.out)[block] = results;
-    } else {
-#pragma unroll
-      for (int j = 0; j < kWidth; ++j) {
-        if (block * kWidth + j < p.count) p.out[block * kWidth + j] = results.at[j];
-      }
+// `volatile` keeps the compiler from merging the branches, which would split the wide store.
+constexpr std::string_view kStoreSource = R"(
+template <typename T, int N>
+INLINE void store(T* out, Index pack, Index count, const Pack<T, N>& values) {
+  if (pack < count / N) {
+    ((Pack<T, N>*)out)[pack] = values;
+  } else {
+    UNROLLED for (int j = 0; j < N - 1; ++j) {
+      if (j < count % N) ((volatile T*)out)[pack * N + j] = values.at[j];
     }
   }
 }
 )";
 
-constexpr std::string_view kStridedCopy = R"(
-struct Params { T* out; Index nonce; const T* in; Index count, offset; Indices shape, strides; };
-extern "C" __global__ void run(Params p) {
-  FOR_EACH(i, p.count) p.out[i] = p.in[p.offset + offset_of(coordinates_of(i, p.shape), p.strides)];
+// The plain read spares the atomic when every element is at fault.
+constexpr std::string_view kReportSource = R"(
+INLINE void report(unsigned long long* fault, unsigned long long code) {
+  if (*(volatile unsigned long long*)fault == 0) atomicCAS(fault, 0ull, code);
 }
 )";
 
-std::string_view FloatType(DType dtype) { return dtype == DType::kFloat32 ? "float" : "double"; }
-
-std::string_view UnsignedType(int64_t bytes) {
-  if (bytes == 1) return "unsigned char";
-  if (bytes == 2) return "unsigned short";
-  return bytes == 4 ? "unsigned" : "unsigned long long";
+constexpr std::string_view kFloat16Source = R"(
+INLINE float from_float16(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
 }
+INLINE unsigned short to_float16(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+)";
 
-// In terms of the operands $0 and $1.
-std::string_view Formula(ElementOp op) {
-  switch (op) {
-    case ElementOp::kAdd:
-      return "r$0 + r$1";
-    case ElementOp::kSub:
-      return "r$0 - r$1";
-    case ElementOp::kMul:
-      return "r$0 * r$1";
-    case ElementOp::kDiv:
-      return "r$0 / r$1";
-    case ElementOp::kNeg:
-      return "-r$0";
+constexpr std::string_view kBFloat16Source = R"(
+INLINE float from_bfloat16(unsigned short bits) { return __uint_as_float((unsigned)bits << 16); }
+INLINE unsigned short to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
+  const unsigned bits = __float_as_uint(value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+)";
+
+struct TypeSource {
+  std::string_view stored, value, lowest, highest;
+};
+
+TypeSource SourceOf(DType dtype) {
+  constexpr std::string_view kLow = "__uint_as_float(0xff800000u)";
+  constexpr std::string_view kHigh = "__uint_as_float(0x7f800000u)";
+  switch (dtype) {
+    case DType::kFloat32:
+      return {"float", "float", kLow, kHigh};
+    case DType::kFloat64:
+      return {"double", "double", kLow, kHigh};
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return {"unsigned short", "float", kLow, kHigh};
+    case DType::kInt32:
+      return {"int", "int", "(-0x7fffffff - 1)", "0x7fffffff"};
+    case DType::kInt64:
+      return {"long long", "long long", "(-0x7fffffffffffffff - 1)", "0x7fffffffffffffff"};
+    case DType::kUInt8:
+      return {"unsigned char", "int", "0", "255"};
+    case DType::kInt8:
+      return {"signed char", "int", "-128", "127"};
+    case DType::kBool:
+      return {"unsigned char", "int", "0", "1"};
   }
   return {};
 }
 
-void Append(const std::vector<int64_t>& indices, GeneratedKernel& generated) {
-  generated.arguments.insert(generated.arguments.end(), indices.begin(), indices.end());
-}
-
-int64_t VectorCount(int64_t count, DType dtype) {
-  return RoundUp(count * DTypeSize(dtype), kVectorBytes) / kVectorBytes;
-}
-
 }  // namespace
 
-GeneratedKernel Generate(const ElementwiseKernel& kernel) {
-  const int64_t count = ElementCount(kernel.shape);
-  GeneratedKernel generated{.arguments = {count}, .threads = VectorCount(count, kernel.dtype)};
-  Append(kernel.shape, generated);
-  std::string views;
-  std::string vector_loads;
-  std::string from_vectors;
-  std::string from_memory;
-  size_t next = 0;
-  for (const Strides& strides : kernel.strides) {
-    const Access access = AccessOf(kernel.shape, strides);
-    std::string index = access == Access::kDense ? "i" : "0";
-    if (access == Access::kStrided) {
-      absl::SubstituteAndAppend(&views, "Indices strides$0; ", next);
-      Append(strides, generated);
-      index = absl::Substitute("offset_of(where, p.strides$0)", next);
-    }
-    const std::string load = absl::Substitute("const T r$0 = p.in[$0][$1]; ", next, index);
-    from_memory += load;
-    if (access == Access::kDense) {
-      absl::SubstituteAndAppend(&vector_loads, "const Vector v$0 = ((const Vector*)p.in[$0])[v]; ",
-                                next);
-      absl::SubstituteAndAppend(&from_vectors, "const T r$0 = v$0.at[j]; ", next);
-    } else {
-      from_vectors += load;
-    }
-    ++next;
-  }
-  std::string program;
-  for (const Instruction& step : kernel.program) {
-    absl::StrAppend(&program, "const T r", next++, " = ",
-                    absl::Substitute(Formula(step.op), step.a, step.b), "; ");
-  }
-  absl::StrAppend(&program, "const T result = r", next - 1, "; ");
-  generated.source = absl::Substitute(kPrelude, FloatType(kernel.dtype), kernel.shape.size()) +
-                     absl::Substitute(kElementwise, kernel.strides.size(), views, vector_loads,
-                                      from_vectors + program, from_memory + program);
-  return generated;
+std::string_view StoredType(DType dtype) { return SourceOf(dtype).stored; }
+std::string_view ValueType(DType dtype) { return SourceOf(dtype).value; }
+std::string_view LowestValue(DType dtype) { return SourceOf(dtype).lowest; }
+std::string_view HighestValue(DType dtype) { return SourceOf(dtype).highest; }
+
+int64_t ValueBits(DType dtype, double value) {
+  if (dtype == DType::kFloat64) return std::bit_cast<int64_t>(value);
+  return std::bit_cast<uint32_t>(static_cast<float>(value));
 }
 
-GeneratedKernel Generate(const RandomUniformKernel& kernel) {
-  const std::string_view fraction =
-      kernel.dtype == DType::kFloat32
-          ? "(T)(c[j] >> 8) * (T)(1.0 / (1 << 24))"
-          : "(T)(((Word)c[2 * j] << 32 | c[2 * j + 1]) >> 11) * (1.0 / (1ull << 53))";
-  return {
-      .source = absl::Substitute(kPrelude, FloatType(kernel.dtype), 1) +
-                absl::Substitute(kRandomUniform, fraction),
-      .arguments = {kernel.count, std::bit_cast<int64_t>(kernel.seed), kernel.add_nonce ? -1 : 0,
-                    std::bit_cast<int64_t>(kernel.low), std::bit_cast<int64_t>(kernel.scale),
-                    std::bit_cast<int64_t>(kernel.highest)},
-      .threads = VectorCount(kernel.count, kernel.dtype)};
+SourceBuilder::SourceBuilder(int64_t largest_index)
+    : index_bits_(largest_index <= std::numeric_limits<int32_t>::max() ? 32 : 64) {
+  Type("Index", index_bits_ == 32 ? "unsigned" : "unsigned long long");
+  Constant("kThreads", kBlockThreads);
+  Helper(kCommonSource);
 }
 
-GeneratedKernel Generate(const StridedCopyKernel& kernel) {
-  const int64_t count = ElementCount(kernel.shape);
+// A narrower type reads the low end of its word.
+void SourceBuilder::LaunchParameter(std::string_view type, std::string_view name) {
+  absl::StrAppend(&launch_fields_, "  alignas(8) ", type, " ", name, ";\n");
+  ++launch_words_;
+}
+
+void SourceBuilder::LaunchArray(std::string_view pointer_type, std::string_view name,
+                                size_t count) {
+  absl::StrAppend(&launch_fields_, "  ", pointer_type, " ", name, "[", count, "];\n");
+  launch_words_ += count;
+}
+
+void SourceBuilder::Parameter(std::string_view type, std::string_view name, int64_t bits) {
+  absl::StrAppend(&fields_, "  alignas(8) ", type, " ", name, ";\n");
+  words_.push_back(bits);
+}
+
+void SourceBuilder::Divisor(std::string_view name, int64_t divisor) {
+  absl::StrAppend(&fields_, "  Divisor ", name, ";\n");
+  AddDivisorWords(divisor);
+}
+
+void SourceBuilder::Divisors(std::string_view name, const std::vector<int64_t>& divisors) {
+  absl::StrAppend(&fields_, "  Divisor ", name, "[", divisors.size(), "];\n");
+  for (const int64_t divisor : divisors) AddDivisorWords(divisor);
+}
+
+void SourceBuilder::AddDivisorWords(int64_t divisor) {
+  Helper(absl::Substitute(kDivisorSource, index_bits_ == 32 ? "__umulhi" : "__umul64hi"));
+  const auto size = static_cast<uint64_t>(divisor);
+  const int shift = std::bit_width(size - 1);
+  const absl::uint128 magic = (absl::uint128((uint64_t{1} << shift) - size) << index_bits_) / size;
+  words_.insert(words_.end(), {divisor, static_cast<int64_t>(magic + 1), shift});
+}
+
+void SourceBuilder::IndexArray(std::string_view name, const std::vector<int64_t>& values) {
+  absl::StrAppend(&fields_, "  unsigned long long ", name, "[", values.size(), "];\n");
+  words_.insert(words_.end(), values.begin(), values.end());
+}
+
+void SourceBuilder::Constant(std::string_view name, int64_t value) {
+  absl::StrAppend(&helpers_, "constexpr int ", name, " = ", value, ";\n");
+}
+
+void SourceBuilder::Type(std::string_view name, std::string_view type) {
+  absl::StrAppend(&helpers_, "typedef ", type, " ", name, ";\n");
+}
+
+void SourceBuilder::ElementType(DType dtype) {
+  Type("T", StoredType(dtype));
+  Type("Value", ValueType(dtype));
+  Helper(absl::StrCat("INLINE Value widen(T x) { return ", Widen(dtype, "x"), "; }\n",
+                      "INLINE T narrow(Value x) { return ", Narrow(dtype, "x"), "; }\n"));
+}
+
+void SourceBuilder::Helper(std::string_view text) {
+  if (!absl::StrContains(helpers_, text)) helpers_ += text;
+}
+
+void SourceBuilder::StoreHelper() { Helper(kStoreSource); }
+
+void SourceBuilder::FaultParameter() {
+  Helper(kReportSource);
+  LaunchParameter("unsigned long long*", "fault");
+}
+
+std::string SourceBuilder::Widen(DType dtype, std::string_view stored) {
+  if (dtype == DType::kBool) return absl::StrCat("(int)(", stored, " != 0)");
+  if (!IsHalf(dtype)) return std::string(stored);
+  Helper(dtype == DType::kFloat16 ? kFloat16Source : kBFloat16Source);
+  return absl::StrCat("from_", DTypeName(dtype), "(", stored, ")");
+}
+
+std::string SourceBuilder::Narrow(DType dtype, std::string_view value) {
+  if (dtype == DType::kBool) return absl::StrCat("(unsigned char)((", value, ") != 0)");
+  if (!IsHalf(dtype)) return absl::StrCat("(", StoredType(dtype), ")(", value, ")");
+  Helper(dtype == DType::kFloat16 ? kFloat16Source : kBFloat16Source);
+  return absl::StrCat("to_", DTypeName(dtype), "(", value, ")");
+}
+
+GeneratedKernel SourceBuilder::Finish() const {
   GeneratedKernel generated{
-      .source = absl::StrCat(
-          absl::Substitute(kPrelude, UnsignedType(kernel.element_bytes), kernel.shape.size()),
-          kStridedCopy),
-      .arguments = {count, kernel.offset},
-      .threads = count};
-  Append(kernel.shape, generated);
-  Append(kernel.strides, generated);
+      .source = absl::StrCat(helpers_, "struct Params {\n", launch_fields_, fields_, "};\n", body_),
+      .words = std::vector<int64_t>(launch_words_)};
+  generated.words.insert(generated.words.end(), words_.begin(), words_.end());
   return generated;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <absl/status/statusor.h>
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <nvrtc.h>
@@ -26,8 +27,11 @@ namespace gpuyard::server {
   F(cuModuleLoadData) F(cuModuleGetFunction) F(cuModuleUnload) F(cuLaunchKernel)
 #define GPUYARD_CUBLAS_FUNCTIONS(F) \
   F(cublasCreate) F(cublasDestroy) F(cublasSetStream) F(cublasSetWorkspace) F(cublasSetMathMode) \
-  F(cublasGetStatusString) F(cublasSgemm_64) F(cublasDgemm_64) \
-  F(cublasSgemmStridedBatched_64) F(cublasDgemmStridedBatched_64)
+  F(cublasGetStatusString) F(cublasGemmEx_64) F(cublasGemmStridedBatchedEx_64) \
+  F(cublasLtMatmul) F(cublasLtMatmulAlgoGetHeuristic) \
+  F(cublasLtMatmulDescCreate) F(cublasLtMatmulDescSetAttribute) F(cublasLtMatmulDescDestroy) \
+  F(cublasLtMatrixLayoutCreate) F(cublasLtMatrixLayoutDestroy) F(cublasLtMatmulPreferenceCreate) \
+  F(cublasLtMatmulPreferenceSetAttribute) F(cublasLtMatmulPreferenceDestroy)
 #define GPUYARD_NVRTC_FUNCTIONS(F) \
   F(nvrtcVersion) F(nvrtcGetErrorString) F(nvrtcGetNumSupportedArchs) F(nvrtcGetSupportedArchs) \
   F(nvrtcCreateProgram) F(nvrtcCompileProgram) F(nvrtcDestroyProgram) \
@@ -48,6 +52,7 @@ struct Driver {
   absl::StatusOr<int> Architecture(CUdevice device) const;
 };
 
+// cuBLASLt's functions are found through cuBLAS, which is linked to it.
 struct Cublas {
   GPUYARD_CUBLAS_FUNCTIONS(GPUYARD_DECLARE_FUNCTION)
 

@@ -1,184 +1,24 @@
-// libcublas: handles and matrix products, computed by OpenBLAS as work on the handle's stream.
-#include <cblas.h>
-#include <cublas_v2.h>
-#include <omp.h>
-
-#include <algorithm>
-#include <bit>
-#include <climits>
-#include <cmath>
-#include <cstring>
-
-#include "model/machine.h"
-#include "model/streams.h"
+// libcublas: handles and matrix products.
+#include "api/product.h"
 
 using namespace standin;
 
 namespace {
 
-struct Handle : Resource {
-  static constexpr char kKind[] = "cuBLAS handle";
-  std::string Describe() const override { return "a cuBLAS handle"; }
-
-  CUstream stream = nullptr;
-  cublasMath_t math_mode = CUBLAS_DEFAULT_MATH;
-  uintptr_t workspace = 0;
-  size_t workspace_bytes = 0;
-};
-
-cublasStatus_t BlasCall(const char* name, const std::function<void()>& body) {
-  switch (Call(name, body)) {
-    case CUDA_SUCCESS:
-      return CUBLAS_STATUS_SUCCESS;
-    case CUDA_ERROR_INVALID_VALUE:
-      return CUBLAS_STATUS_INVALID_VALUE;
-    case CUDA_ERROR_NOT_SUPPORTED:
-      return CUBLAS_STATUS_NOT_SUPPORTED;
-    case CUDA_ERROR_NOT_INITIALIZED:
-    case CUDA_ERROR_INVALID_HANDLE:
-      return CUBLAS_STATUS_NOT_INITIALIZED;
-    default:
-      return CUBLAS_STATUS_EXECUTION_FAILED;
-  }
-}
-
-// A batch of column-major matrices, as stored.
-template <typename T>
-struct Operand {
-  const char* name;
-  const T* address;
-  int64_t leading, stride;
-  cublasOperation_t operation = CUBLAS_OP_N;
-  int64_t rows = 0, columns = 0;
-  Access access;
-
-  void SetShape(int64_t used_rows, int64_t used_columns) {
-    Require(operation == CUBLAS_OP_N || operation == CUBLAS_OP_T || operation == CUBLAS_OP_C,
-            Format("%s has an unknown operation", name));
-    rows = operation == CUBLAS_OP_N ? used_rows : used_columns;
-    columns = operation == CUBLAS_OP_N ? used_columns : used_rows;
-    Require(leading >= std::max<int64_t>(1, rows),
-            Format("the leading dimension of %s is %ld, but it has %ld rows (cuBLAS is "
-                   "column-major)",
-                   name, leading, rows));
-    if (std::max(leading, columns) > INT_MAX || stride < 0) {
-      Violation(CUDA_ERROR_NOT_SUPPORTED, "dimensions from 2^31 and negative strides");
-    }
-  }
-
-  int64_t Span() const { return rows == 0 || columns == 0 ? 0 : (columns - 1) * leading + rows; }
-
-  void Locate(int64_t batch, Access::Mode mode) {
-    if (Span() == 0) return;
-    const auto start = reinterpret_cast<uintptr_t>(address);
-    Require(start % sizeof(T) == 0, Format("%s is misaligned", name));
-    const bool has_gaps = Span() != rows * columns || (batch > 1 && stride > Span());
-    access = DeviceAccess(name, start, ((batch - 1) * stride + Span()) * sizeof(T),
-                          has_gaps ? Access::Mode::kSome : mode);
-    RequireCurrent(*access.block);
-  }
-
-  T* Matrix(int64_t index) const {
-    return access.block ? reinterpret_cast<T*>(access.Bytes()) + index * stride : nullptr;
-  }
-
-  CBLAS_TRANSPOSE Transpose() const { return operation == CUBLAS_OP_N ? CblasNoTrans : CblasTrans; }
-};
-
-// TF32 keeps ten bits of the mantissa.
-std::vector<float> RoundToTf32(const float* values, int64_t count) {
-  std::vector<float> rounded(values, values + count);
-  for (float& value : rounded) {
-    if (!std::isfinite(value)) continue;
-    value = std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU);
-  }
-  return rounded;
-}
-
-bool UsesTf32(const Handle& handle) {
-  const char* allowed = std::getenv("NVIDIA_TF32_OVERRIDE");
-  return (handle.math_mode & 0xf) == CUBLAS_TF32_TENSOR_OP_MATH &&
-         ComputeCapability(handle.context->gpu) >= 80 &&
-         (allowed == nullptr || std::strcmp(allowed, "0") != 0);
-}
-
-template <typename T>
-struct Product {
-  int64_t m, n, k, batch;
-  Operand<T> a, b, c;
-  T alpha = 0, beta = 0;
-  bool tf32 = false;
-
-  void Multiply(const T* left, const T* right, T* result) const {
-    const auto gemm = [] {
-      if constexpr (std::is_same_v<T, float>) {
-        return cblas_sgemm;
-      } else {
-        return cblas_dgemm;
-      }
-    }();
-    gemm(CblasColMajor, a.Transpose(), b.Transpose(), m, n, k, alpha, left, a.leading, right,
-         b.leading, beta, result, c.leading);
-  }
-
-  void Run() const {
-    const int threads = omp_get_max_threads();
-    omp_set_num_threads(1);  // For this thread only.
-    for (int64_t i = 0; i < batch; ++i) {
-      if constexpr (std::is_same_v<T, float>) {
-        if (tf32) {
-          Multiply(RoundToTf32(a.Matrix(i), a.Span()).data(),
-                   RoundToTf32(b.Matrix(i), b.Span()).data(), c.Matrix(i));
-          continue;
-        }
-      }
-      Multiply(a.Matrix(i), b.Matrix(i), c.Matrix(i));
-    }
-    omp_set_num_threads(threads);
-  }
-};
-
-template <typename T>
-T Scalar(const char* name, const T* pointer) {
-  HostAccess(name, pointer, sizeof(T), Access::Mode::kRead);
-  return *pointer;
-}
-
-template <typename T>
-cublasStatus_t Gemm(const char* name, cublasHandle_t id, const T* alpha, const T* beta,
-                    Product<T> product) {
+cublasStatus_t Gemm(const char* name, cublasHandle_t id, cublasGemmAlgo_t algorithm,
+                    Product product) {
   return BlasCall(name, [&] {
-    const auto handle = Find<Handle>(id);
-    const auto stream = FindStream(handle->stream);
-    auto& [m, n, k, batch, a, b, c, scale, kept, tf32] = product;
-    Require(std::min({m, n, k, batch}) >= 0, "a size is negative");
-    a.SetShape(m, k);
-    b.SetShape(k, n);
-    c.SetShape(m, n);
-    if (m == 0 || n == 0 || batch == 0) return;
-    scale = Scalar("alpha", alpha);
-    kept = Scalar("beta", beta);
-    tf32 = UsesTf32(*handle);
-    a.Locate(batch, Access::Mode::kRead);
-    b.Locate(batch, Access::Mode::kRead);
-    c.Locate(batch, Access::Mode::kWrite);
-    Require(!c.access.ConflictsWith(a.access) && !c.access.ConflictsWith(b.access),
-            "C overlaps A or B");
-    Require(batch == 1 || c.stride >= (c.leading == m ? m * n : m), "the batch's results overlap");
-
-    Access workspace;
-    if (handle->workspace_bytes > 0) {
-      workspace = DeviceAccess("the workspace", handle->workspace, handle->workspace_bytes,
-                               Access::Mode::kWrite);
-      for (const Operand<T>* operand : {&a, &b, &c}) {
-        Require(!workspace.ConflictsWith(operand->access),
-                Format("the workspace overlaps %s", operand->name));
-      }
+    const auto handle = Find<BlasHandle>(id);
+    Require(algorithm == CUBLAS_GEMM_DEFAULT, "only the default algorithm is modelled");
+    constexpr int kWideSums = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+    if ((handle->math_mode & ~kWideSums) == CUBLAS_TF32_TENSOR_OP_MATH &&
+        product.c.type == CUDA_R_32F && product.compute == CUBLAS_COMPUTE_32F) {
+      product.compute = CUBLAS_COMPUTE_32F_FAST_TF32;
     }
-    Launch(stream, &Totals::gemms,
-           {.name = "a GEMM",
-            .accesses = {a.access, b.access, c.access, workspace},
-            .run = [product] { product.Run(); }});
+    product.rounds_partial_sums = (handle->math_mode & kWideSums) == 0;
+    product.workspace = handle->workspace;
+    product.workspace_bytes = handle->workspace_bytes;
+    QueueProduct(product, handle->stream);
   });
 }
 
@@ -186,12 +26,12 @@ cublasStatus_t Gemm(const char* name, cublasHandle_t id, const T* alpha, const T
 
 cublasStatus_t cublasCreate(cublasHandle_t* id) {
   return BlasCall(__func__,
-                  [&] { Output(id) = Register<cublasHandle_t>(std::make_shared<Handle>()); });
+                  [&] { Output(id) = Register<cublasHandle_t>(std::make_shared<BlasHandle>()); });
 }
 
 cublasStatus_t cublasDestroy(cublasHandle_t id) {
   return BlasCall(__func__, [&] {
-    AwaitContext(*Find<Handle>(id)->context);  // As the real one does.
+    AwaitContext(*Find<BlasHandle>(id)->context);  // As the real one does.
     Unregister(id);
   });
 }
@@ -204,7 +44,7 @@ cublasStatus_t cublasGetVersion(cublasHandle_t /*id*/, int* version) {
 
 cublasStatus_t cublasSetStream(cublasHandle_t id, cudaStream_t stream) {
   return BlasCall(__func__, [&] {
-    const auto handle = Find<Handle>(id);
+    const auto handle = Find<BlasHandle>(id);
     FindStream(stream);
     handle->stream = stream;
     handle->workspace_bytes = 0;
@@ -213,19 +53,19 @@ cublasStatus_t cublasSetStream(cublasHandle_t id, cudaStream_t stream) {
 
 cublasStatus_t cublasSetWorkspace(cublasHandle_t id, void* workspace, size_t size) {
   return BlasCall(__func__, [&] {
-    const auto handle = Find<Handle>(id);
+    const auto handle = Find<BlasHandle>(id);
     const auto address = reinterpret_cast<uintptr_t>(workspace);
     Require(address % 256 == 0, "the workspace is not aligned to 256 bytes");
     if (size > 0) {
       RequireCurrent(*DeviceAccess("the workspace", address, size, Access::Mode::kWrite).block);
     }
-    handle->workspace = address;
+    handle->workspace = workspace;
     handle->workspace_bytes = size;
   });
 }
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t id, cublasMath_t mode) {
-  return BlasCall(__func__, [&] { Find<Handle>(id)->math_mode = mode; });
+  return BlasCall(__func__, [&] { Find<BlasHandle>(id)->math_mode = mode; });
 }
 
 const char* cublasGetStatusString(cublasStatus_t status) {
@@ -245,25 +85,35 @@ const char* cublasGetStatusString(cublasStatus_t status) {
   }
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
-#define DEFINE_GEMMS(T, single, batched)                                                           \
-  cublasStatus_t single(cublasHandle_t id, cublasOperation_t op_a, cublasOperation_t op_b,         \
-                        int64_t m, int64_t n, int64_t k, const T* alpha, const T* a, int64_t lda,  \
-                        const T* b, int64_t ldb, const T* beta, T* c, int64_t ldc) {               \
-    return Gemm<T>(                                                                                \
-        __func__, id, alpha, beta,                                                                 \
-        {m, n, k, 1, {"A", a, lda, 0, op_a}, {"B", b, ldb, 0, op_b}, {"C", c, ldc, 0}});           \
-  }                                                                                                \
-  cublasStatus_t batched(cublasHandle_t id, cublasOperation_t op_a, cublasOperation_t op_b,        \
-                         int64_t m, int64_t n, int64_t k, const T* alpha, const T* a, int64_t lda, \
-                         long long stride_a, const T* b, int64_t ldb, long long stride_b,          \
-                         const T* beta, T* c, int64_t ldc, long long stride_c, int64_t batch) {    \
-    const Operand<T> left{"A", a, lda, stride_a, op_a};                                            \
-    const Operand<T> right{"B", b, ldb, stride_b, op_b};                                           \
-    return Gemm<T>(__func__, id, alpha, beta,                                                      \
-                   {m, n, k, batch, left, right, {"C", c, ldc, stride_c}});                        \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
+cublasStatus_t cublasGemmEx_64(cublasHandle_t id, cublasOperation_t on_a, cublasOperation_t on_b,
+                               int64_t m, int64_t n, int64_t k, const void* alpha, const void* a,
+                               cudaDataType a_type, int64_t lda, const void* b, cudaDataType b_type,
+                               int64_t ldb, const void* beta, void* c, cudaDataType c_type,
+                               int64_t ldc, cublasComputeType_t compute,
+                               cublasGemmAlgo_t algorithm) {
+  return Gemm(__func__, id, algorithm,
+              {m,
+               n,
+               k,
+               1,
+               {a, a_type, lda, 0, on_a},
+               {b, b_type, ldb, 0, on_b},
+               {c, c_type, ldc},
+               alpha,
+               beta,
+               nullptr,
+               compute});
+}
 
-DEFINE_GEMMS(float, cublasSgemm_64, cublasSgemmStridedBatched_64)
-DEFINE_GEMMS(double, cublasDgemm_64, cublasDgemmStridedBatched_64)
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t id, cublasOperation_t on_a, cublasOperation_t on_b, int64_t m, int64_t n,
+    int64_t k, const void* alpha, const void* a, cudaDataType a_type, int64_t lda,
+    long long a_stride, const void* b, cudaDataType b_type, int64_t ldb, long long b_stride,
+    const void* beta, void* c, cudaDataType c_type, int64_t ldc, long long c_stride, int64_t batch,
+    cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  const Operand left = {a, a_type, lda, a_stride, on_a};
+  const Operand right = {b, b_type, ldb, b_stride, on_b};
+  const Operand result = {c, c_type, ldc, c_stride};
+  return Gemm(__func__, id, algorithm,
+              {m, n, k, batch, left, right, result, alpha, beta, nullptr, compute});
+}

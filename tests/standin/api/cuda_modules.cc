@@ -18,6 +18,7 @@ struct Module : Resource {
   static constexpr char kKind[] = "module";
   std::string Describe() const override { return "a module"; }
 
+  Cubin cubin;
   void* library = nullptr;
   bool has_barriers = false;
   std::map<std::string, CUfunction> functions;
@@ -37,6 +38,10 @@ struct alignas(64) Line {
   uintptr_t words[8];
 };
 using Parameter = std::vector<Line>;
+
+const KernelEntry* FindEntry(void* library, const std::string& name) {
+  return static_cast<const KernelEntry*>(dlsym(library, ("standin_kernel_" + name).c_str()));
+}
 
 // Code runs on later minor versions of its architecture, and on no other major one.
 bool CanRun(int architecture, int capability) {
@@ -95,7 +100,8 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
     if (!cubin) throw Failure{CUDA_ERROR_INVALID_IMAGE};
     if (!CanRun(cubin->architecture, capability)) throw Failure{CUDA_ERROR_NO_BINARY_FOR_GPU};
     auto module = std::make_shared<Module>();
-    module->library = LoadOnHost(*cubin);
+    module->cubin = *cubin;
+    module->library = LoadOnHost(*cubin, Effort::kQuickToCompile);
     module->has_barriers = cubin->source.find("_sync") != std::string::npos;
     Output(handle) = Register<CUmodule>(module);
   });
@@ -107,8 +113,7 @@ CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module_handle, const c
     auto function = std::make_shared<Function>();
     function->name = name;
     function->module = Find<Module>(module_handle);
-    function->entry = static_cast<const KernelEntry*>(
-        dlsym(function->module->library, ("standin_kernel_" + function->name).c_str()));
+    function->entry = FindEntry(function->module->library, name);
     if (function->entry == nullptr) throw Failure{CUDA_ERROR_NOT_FOUND};
     CUfunction& known = function->module->functions[name];
     if (known == nullptr) known = Register<CUfunction>(function);
@@ -132,7 +137,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     const auto function = Find<Function>(handle);
     const auto stream = FindStream(stream_handle);
     const KernelEntry& entry = *function->entry;
+    const auto optimize = [function] {
+      return FindEntry(LoadOnHost(function->module->cubin, Effort::kQuickToRun), function->name);
+    };
     const KernelLaunch launch = {.entry = &entry,
+                                 .optimize = optimize,
                                  .has_barriers = function->module->has_barriers,
                                  .grid_size = {grid_x, grid_y, grid_z},
                                  .block_size = {block_x, block_y, block_z},

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "model/cubin.h"
-#include "model/report.h"
+#include "model/files.h"
+#include "model/kernel_cache.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -87,6 +88,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
                                int header_count, const char* const* headers,
                                const char* const* header_names) {
   if (program == nullptr) return NVRTC_ERROR_INVALID_PROGRAM;
+  if (header_count != 0) standin::Die("a kernel's headers are not modelled");
   nvrtcProgram real = nullptr;
   const nvrtcResult result =
       REAL(nvrtcCreateProgram, &real, source, name, header_count, headers, header_names);
@@ -106,19 +108,28 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   if (program == nullptr) return NVRTC_ERROR_INVALID_PROGRAM;
   if (count < 0 || (count > 0 && options == nullptr)) return NVRTC_ERROR_INVALID_INPUT;
   std::vector<const char*> passed(options, options + count);
-  // NVRTC's cache lives in the driver, behind private entry points that the stand-in lacks.
   int major = 0;
   int minor = 0;
   nvrtcVersion(&major, &minor);
-  if (major * 100 + minor >= 1209) passed.push_back("--no-cache");
+  // NVRTC's cache lives in the driver, behind private entry points that the stand-in lacks. Its
+  // machine code is thrown away, so it need not be good.
+  if (major * 100 + minor >= 1209)
+    passed.insert(passed.end(), {"--no-cache", "--Ofast-compile=max"});
+  std::string key = standin::Format("%d.%d\n", major, minor);
+  for (const char* option : passed) key += std::string(option) + "\n";
+  const std::string stem = standin::CacheStem(key + program->source);
+  const standin::LockedFile lock(stem + ".lock");
+  program->image = standin::ReadFile(stem + ".cubin");
+  if (standin::Cubin::Parse(program->image.c_str())) return NVRTC_SUCCESS;
+
   const nvrtcResult result =
       REAL(nvrtcCompileProgram, program->real, static_cast<int>(passed.size()), passed.data());
   if (result != NVRTC_SUCCESS) return result;
-
   standin::Cubin cubin{.kernels = KernelNames(program->real), .source = program->source};
   for (int i = 0; i < count; ++i) ApplyOption(options[i], cubin);
   // A virtual architecture gives no cubin.
   program->image = cubin.architecture == 0 ? "" : cubin.Serialize();
+  standin::WriteWhole(stem + ".cubin", program->image);
   return NVRTC_SUCCESS;
 }
 

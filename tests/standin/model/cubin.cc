@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <spawn.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -11,7 +10,7 @@
 
 #include "model/driver.h"
 #include "model/files.h"
-#include "model/machine.h"
+#include "model/kernel_cache.h"
 
 namespace standin {
 namespace {
@@ -19,41 +18,52 @@ namespace {
 // An image is text with a final zero byte: this, a checksum, a line of facts, and the source.
 constexpr std::string_view kMagic = "stand-in cubin\n";
 
-std::string Checksum(const std::string& text) {
-  return Format("%016zx", std::hash<std::string>()(text));
+// Regular expressions are slow, so only sources that have `clue` meet them.
+void Rewrite(std::string& source, const char* clue, const char* pattern, const char* replacement) {
+  if (source.find(clue) == std::string::npos) return;
+  source = std::regex_replace(source, std::regex(pattern), replacement);
 }
 
-std::string ReadFile(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
+const std::string& Prelude() {
+  static const std::string prelude =
+      ReadFile(STANDIN_MODEL_DIR "/kernel_abi.h") + ReadFile(STANDIN_MODEL_DIR "/kernel_prelude.h");
+  return prelude;
 }
 
 std::string HostSource(const Cubin& cubin) {
-  static const std::regex dynamic_shared(
-      R"(extern\s+__shared__\s+(?:(?:__align__|alignas)\([^;]*\)\s*)?([^;]*?)(\w+)\s*\[\s*\]\s*;)");
-  static const std::regex static_shared(R"(\bstatic\s+__shared__\b|\b__shared__\s+static\b)");
-  std::string source = std::regex_replace(cubin.source, dynamic_shared,
-                                          "$1* const $2 = ($1*)::standin::state.dynamic_shared;");
-  source = std::regex_replace(source, static_shared, "__shared__");
-  source = ReadFile(STANDIN_MODEL_DIR "/kernel_abi.h") +
-           ReadFile(STANDIN_MODEL_DIR "/kernel_prelude.h") + "#line 1 \"kernel\"\n" + source;
+  std::string source = cubin.source;
+  Rewrite(
+      source, "extern __shared__",
+      R"(extern __shared__\s+(?:(?:__align__|alignas)\([^;]*\)\s*)?([^;]*?)(\w+)\s*\[\s*\]\s*;)",
+      "$1* const $2 = ($1*)::standin::state.dynamic_shared;");
+  Rewrite(source, "static", R"(\bstatic\s+__shared__\b|\b__shared__\s+static\b)", "__shared__");
+  Rewrite(source, "asm(",
+          R"re(asm\("cvt\.(?:(rn)\.)?(\w+)\.(\w+) %0, %1;" : "=\w"\((\w+)\) : "\w"\((\w+)\)\))re",
+          "$4 = ::standin::cvt$1_$2_$3($5)");
+  source = Prelude() + "#line 1 \"kernel\"\n" + source;
   for (const std::string& kernel : cubin.kernels) source += "\nSTANDIN_EXPORT(" + kernel + ")";
   return source + "\n";
 }
 
-std::vector<std::string> CompilerCommand(const Cubin& cubin) {
+// It links no C library, which is slow to do. The process has one.
+std::vector<std::string> CompilerCommand(const Cubin& cubin, Effort effort) {
   std::vector<std::string> command = {
-      STANDIN_COMPILER, "-std=c++20", "-O2", "-w", "-shared", "-fPIC", "-fvisibility=hidden",
-      "-fno-exceptions", "-fno-strict-aliasing", "-fno-math-errno", "-fsigned-char",
+      STANDIN_COMPILER, "-std=c++20", effort == Effort::kQuickToRun ? "-O3" : "-Og", "-pipe", "-w",
+      "-shared", "-nostdlib", "-nostdinc", "-fPIC", "-fvisibility=hidden", "-fno-exceptions",
+      "-fno-asynchronous-unwind-tables", "-fno-strict-aliasing", "-fno-math-errno", "-fsigned-char",
       // Lets the shared memory of templates and of plain functions be in one section.
       "-fno-weak",
       // A GPU faults on a misaligned access. The prelude has the handler.
-      "-fsanitize=alignment", "-fno-sanitize-recover=alignment", "-nodefaultlibs",
-      "-D__CUDACC_RTC__", Format("-D__CUDA_ARCH__=%d", cubin.architecture * 10),
+      "-fsanitize=alignment", "-fno-sanitize-recover=alignment", "-D__CUDACC_RTC__",
       cubin.fuses_multiply_add ? "-ffp-contract=fast" : "-ffp-contract=off"};
+  // Other sources are built once for all architectures.
+  if (cubin.source.find("__CUDA_ARCH__") != std::string::npos) {
+    command.push_back(Format("-D__CUDA_ARCH__=%d", cubin.architecture * 10));
+  }
 #ifdef __x86_64__
-  if (cubin.fuses_multiply_add && __builtin_cpu_supports("fma")) command.emplace_back("-mfma");
+  if (__builtin_cpu_supports("avx2")) command.emplace_back("-mavx2");
+  if (__builtin_cpu_supports("fma")) command.emplace_back("-mfma");
+  if (__builtin_cpu_supports("f16c")) command.emplace_back("-mf16c");
 #endif
   return command;
 }
@@ -80,12 +90,6 @@ void RunCompiler(std::vector<std::string> command, const std::string& log) {
   }
 }
 
-// A user who cannot write to the build folder gets a cache that lasts for one run.
-std::string CacheFolder() {
-  mkdir(STANDIN_CACHE_DIR, 0777);
-  return access(STANDIN_CACHE_DIR, W_OK) == 0 ? STANDIN_CACHE_DIR : StateFolder();
-}
-
 }  // namespace
 
 std::string Cubin::Serialize() const {
@@ -110,20 +114,19 @@ std::optional<Cubin> Cubin::Parse(const void* image) {
   return cubin;
 }
 
-void* LoadOnHost(const Cubin& cubin) {
-  const std::string source = HostSource(cubin);
-  std::vector<std::string> command = CompilerCommand(cubin);
-  std::string key = source;
+void* LoadOnHost(const Cubin& cubin, Effort effort) {
+  std::vector<std::string> command = CompilerCommand(cubin, effort);
+  std::string key = __VERSION__ + Prelude() + cubin.source;
   for (const std::string& word : command) key += word;
-  const std::string stem = CacheFolder() + "/" + Checksum(key);
+  const std::string stem = CacheStem(key);
   const std::string library = stem + ".so";
 
   // The lock saves work. The rename keeps a process that was killed from leaving half a library.
   const LockedFile lock(stem + ".lock");
   if (access(library.c_str(), F_OK) != 0) {
     const std::string partial = Format("%s.%d", library.c_str(), getpid());
-    std::ofstream(stem + ".cc") << source;
-    command.insert(command.end(), {stem + ".cc", "-o", partial, "-lm", "-lc", "-lgcc"});
+    std::ofstream(stem + ".cc") << HostSource(cubin);
+    command.insert(command.end(), {stem + ".cc", "-o", partial, "-lgcc"});
     RunCompiler(command, stem + ".log");
     if (std::rename(partial.c_str(), library.c_str()) != 0) {
       Violation(CUDA_ERROR_NOT_SUPPORTED,

@@ -19,7 +19,10 @@ struct Cubin {
   std::string source;
 };
 
+// Most kernels run for less time than it would take to optimise them.
+enum class Effort { kQuickToCompile, kQuickToRun };
+
 // Compiles for the host, unless the cache has it, and returns a handle for dlsym.
-void* LoadOnHost(const Cubin& cubin);
+void* LoadOnHost(const Cubin& cubin, Effort effort);
 
 }  // namespace standin

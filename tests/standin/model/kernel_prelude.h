@@ -46,6 +46,25 @@ T Shuffle(unsigned mask, T value, unsigned source) {
   return Bits<T>(warp.lanes >> source & 1 ? warp.values[source] : ~0ULL);
 }
 
+// PTX's conversions, which take the place of inline assembly. Every NaN comes out as the same one.
+inline float cvt_f32_f16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
+inline unsigned short cvtrn_f16_f32(float x) {
+  return x != x ? 0x7fff : __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+}
+inline unsigned short cvtrn_bf16_f32(float x) {
+  const unsigned kept = __builtin_bit_cast(unsigned, x) >> 16;
+  const unsigned lost = __builtin_bit_cast(unsigned, x) & 0xffff;
+  return x != x ? 0x7fff : kept + (lost > 0x8000 || (lost == 0x8000 && kept % 2 == 1));
+}
+
+// It saturates. NaN gives the least integer, except from float to int.
+template <typename To>
+To Truncate(double x, bool nan_is_zero = false) {
+  constexpr To kLeast = To{1} << (8 * sizeof(To) - 1);
+  if (x != x) return nan_is_zero ? 0 : kLeast;
+  return x <= kLeast ? kLeast : x >= -static_cast<double>(kLeast) ? ~kLeast : static_cast<To>(x);
+}
+
 template <typename... Parameters>
 struct Signature {
   static constexpr int kCount = sizeof...(Parameters);
@@ -181,12 +200,16 @@ inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
 inline int __clzll(long long x) { return x == 0 ? 64 : __builtin_clzll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
-inline float __int_as_float(int x) { return standin::Bits<float>(x); }
-inline float __uint_as_float(unsigned x) { return standin::Bits<float>(x); }
-inline int __float_as_int(float x) { return standin::Bits<int>(x); }
-inline unsigned __float_as_uint(float x) { return standin::Bits<unsigned>(x); }
-inline double __longlong_as_double(long long x) { return standin::Bits<double>(x); }
-inline long long __double_as_longlong(double x) { return standin::Bits<long long>(x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline int __float2int_rz(float x) { return standin::Truncate<int>(x, /*nan_is_zero=*/true); }
+inline int __double2int_rz(double x) { return standin::Truncate<int>(x); }
+inline long long __float2ll_rz(float x) { return standin::Truncate<long long>(x); }
+inline long long __double2ll_rz(double x) { return standin::Truncate<long long>(x); }
 inline int abs(int x) { return __builtin_abs(x); }
 inline long long abs(long long x) { return __builtin_llabs(x); }
 inline long long llabs(long long x) { return __builtin_llabs(x); }

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <span>
 #include <string_view>
@@ -28,6 +29,8 @@ constexpr size_t kStackBytes = 256 << 10;
 constexpr size_t kGuardBytes = 64 << 10;
 constexpr size_t kMaxThreads = 1024;
 constexpr size_t kWarpSize = 32;
+// About what it costs to optimise a kernel.
+constexpr std::chrono::milliseconds kPatience{400};
 
 using JumpBuffer = void* [5];
 
@@ -47,7 +50,10 @@ struct {
   std::mutex mutex;
   std::atomic<pthread_t> host_thread;
   const KernelLaunch* launch;
+  const KernelEntry* entry;
   void** parameters;
+  uint64_t next_block;
+  std::chrono::steady_clock::time_point deadline;
   JumpBuffer scheduler, escape;
   CUresult result;
   const char* fault;
@@ -99,7 +105,7 @@ const WarpValues* MeetWarp(unsigned mask, unsigned long long value) {
 
 void FibreMain() {
   while (true) {
-    run.launch->entry->run_thread(run.parameters);
+    run.entry->run_thread(run.parameters);
     Yield(Fibre::State::kDone);
   }
 }
@@ -121,7 +127,7 @@ void FibreMain() {
 [[OPAQUE]] void Resume(size_t index) {
   Fibre& fibre = run.fibres[index];
   run.current = index;
-  run.launch->entry->state->thread = fibre.thread;
+  run.entry->state->thread = fibre.thread;
   if (__builtin_setjmp(run.scheduler) != 0) return;
   if (fibre.started) Jump(fibre.resume);
   fibre.started = true;
@@ -180,19 +186,24 @@ void RunBlockOnFibres() {
   }
 }
 
+uint64_t BlockCount() {
+  const Index3 grid = run.launch->grid_size;
+  return uint64_t{grid.x} * grid.y * grid.z;
+}
+
 [[OPAQUE]] void RunBlocks() {
   const KernelLaunch& launch = *run.launch;
-  const KernelEntry& entry = *launch.entry;
-  for (unsigned z = 0; z < launch.grid_size.z; ++z) {
-    for (unsigned y = 0; y < launch.grid_size.y; ++y) {
-      for (unsigned x = 0; x < launch.grid_size.x; ++x) {
-        entry.state->block = {x, y, z};
-        std::fill(entry.shared_begin, entry.shared_end, '\xff');
-        std::fill_n(run.dynamic_shared.begin(), launch.dynamic_shared_bytes, '\xff');
-        launch.has_barriers ? RunBlockOnFibres() : entry.run_block(run.parameters);
-      }
-    }
-  }
+  const KernelEntry& entry = *run.entry;
+  const Index3 grid = launch.grid_size;
+  do {
+    const uint64_t i = run.next_block++;
+    entry.state->block = {static_cast<unsigned>(i % grid.x),
+                          static_cast<unsigned>(i / grid.x % grid.y),
+                          static_cast<unsigned>(i / grid.x / grid.y)};
+    std::fill(entry.shared_begin, entry.shared_end, '\xff');
+    std::fill_n(run.dynamic_shared.begin(), launch.dynamic_shared_bytes, '\xff');
+    launch.has_barriers ? RunBlockOnFibres() : entry.run_block(run.parameters);
+  } while (run.next_block < BlockCount() && std::chrono::steady_clock::now() < run.deadline);
 }
 
 [[OPAQUE]] void RunBlocksUntilFault() {
@@ -217,26 +228,36 @@ void OnSegmentationFault(int signal, siginfo_t* info, void* context) {
   raise(signal);
 }
 
+void RunUntil(std::chrono::steady_clock::time_point deadline, const KernelEntry* entry) {
+  *entry->state = {.grid_size = run.launch->grid_size,
+                   .block_size = run.launch->block_size,
+                   .dynamic_shared = run.dynamic_shared.data(),
+                   .meet_block = MeetBlock,
+                   .meet_warp = MeetWarp,
+                   .fail = Fail};
+  run.entry = entry;
+  run.deadline = deadline;
+  run.host_thread = pthread_self();
+  RunBlocksUntilFault();
+  run.host_thread = pthread_t{};
+}
+
 }  // namespace
 
 void RunKernel(const KernelLaunch& launch, void** parameters) {
   const std::lock_guard lock(run.mutex);
-  *launch.entry->state = {.grid_size = launch.grid_size,
-                          .block_size = launch.block_size,
-                          .dynamic_shared = run.dynamic_shared.data(),
-                          .meet_block = MeetBlock,
-                          .meet_warp = MeetWarp,
-                          .fail = Fail};
   run.launch = &launch;
   run.parameters = parameters;
+  run.next_block = 0;
   run.result = CUDA_SUCCESS;
-  run.host_thread = pthread_self();
-  RunBlocksUntilFault();
-  run.host_thread = pthread_t{};
+  RunUntil(std::chrono::steady_clock::now() + kPatience, launch.entry);
+  if (run.result == CUDA_SUCCESS && run.next_block < BlockCount()) {
+    RunUntil(std::chrono::steady_clock::time_point::max(), launch.optimize());
+  }
   if (run.result == CUDA_SUCCESS) return;
 
   for (Fibre& fibre : run.fibres) fibre.started = false;
-  const KernelState& state = *launch.entry->state;
+  const KernelState& state = *run.entry->state;
   Violation(run.result,
             Format("%s, in thread (%u, %u, %u) of block (%u, %u, %u)", run.fault, state.thread.x,
                    state.thread.y, state.thread.z, state.block.x, state.block.y, state.block.z));

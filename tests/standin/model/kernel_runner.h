@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "model/kernel_abi.h"
 
@@ -10,6 +11,8 @@ namespace standin {
 
 struct KernelLaunch {
   const KernelEntry* entry;
+  // Gives a faster build of it, which takes over the rest of a launch that proves to be long.
+  std::function<const KernelEntry*()> optimize;
   bool has_barriers;
   Index3 grid_size, block_size;
   unsigned dynamic_shared_bytes;

@@ -77,8 +77,9 @@ void ThreeLaunches(bool /*bug*/) {
   auto* data = reinterpret_cast<float*>(gpu.Upload({1, 1}));
   const float one = 1;
   for (int launch = 0; launch < 3; ++launch) {
-    cublasSgemm_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, data, 1, data, 1, &one,
-                   data + 1, 1);
+    cublasGemmEx_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, data, CUDA_R_32F, 1, data,
+                    CUDA_R_32F, 1, &one, data + 1, CUDA_R_32F, 1, CUBLAS_COMPUTE_32F,
+                    CUBLAS_GEMM_DEFAULT);
     CUresult result = CUDA_ERROR_NOT_READY;
     for (int poll = 0; poll < 100 && result == CUDA_ERROR_NOT_READY; ++poll) {
       result = cuStreamQuery(gpu.stream);

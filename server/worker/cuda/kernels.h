@@ -1,0 +1,20 @@
+// Turns each kind of kernel into launches on a GPU.
+#pragma once
+
+#include "server/worker/cuda/blas.h"
+#include "server/worker/cuda/gpu.h"
+
+namespace gpuyard::server {
+
+absl::StatusOr<CompiledKernel> CompileMap(Gpu& gpu, const MapKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileMatMul(Gpu& gpu, Blas& blas, const MatMulKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileConv(Gpu& gpu, Blas& blas, const ConvKernel& kernel);
+absl::StatusOr<CompiledKernel> CompilePool(Gpu& gpu, const PoolKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileGather(Gpu& gpu, const GatherKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileConcat(Gpu& gpu, const ConcatKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileRandomUniform(Gpu& gpu, const RandomUniformKernel& kernel);
+
+// Fills an output of [outer, length, inner] with the third input, a bias of [length].
+absl::StatusOr<CompiledKernel> CompileBiasFill(Gpu& gpu, DType dtype, const Shape& output);
+
+}  // namespace gpuyard::server

@@ -18,12 +18,16 @@ done = gy.reduce_min(new_centres == centres)
 
 random = np.random.default_rng(0)
 blobs = [random.normal(middle, 1, (2000, 2)) for middle in ([-4, 0], [1, 5], [6, -2])]
-cloud = random.permutation(np.concatenate(blobs)).astype(np.float32)
+cloud = np.concatenate(blobs).astype(np.float32)
+start = cloud[:1]
+while len(start) < K:  # Each starts as far from the others as it can.
+    gaps = np.linalg.norm(cloud[:, None] - start, axis=-1).min(axis=1)
+    start = np.vstack([start, cloud[gaps.argmax()]])
 
 with gy.connect() as pool:
     step = pool.prepare({"new_centres": new_centres, "done": done}, device="gpu")
     result = step(
-        {"points": cloud, "centres": cloud[:K]},
+        {"points": cloud, "centres": start},
         repeat=100,
         carry={"new_centres": "centres"},
         until="done",

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 
 import gpuyard as gy
 import numpy as np
@@ -21,13 +20,6 @@ def need_network_namespace():
         subprocess.run([*NEW_NETWORK, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
         pytest.skip("this user cannot make a network namespace")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
 
 
 def random_array(*shape, seed=0):

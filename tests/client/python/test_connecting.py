@@ -8,8 +8,8 @@ from pathlib import Path
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import Forwarder, doubling, eventually, random_array
-from harness import BIN, ROOT, Server
+from client.python.support import Forwarder, doubling, random_array
+from harness import BIN, ROOT, Server, eventually
 
 from client.python import support
 

@@ -18,7 +18,8 @@ import time
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import cpu, doubling, echo, eventually, frozen_cpu, python, random_array
+from client.python.support import cpu, doubling, echo, frozen_cpu, python, random_array
+from harness import eventually
 
 SIZES = pytest.mark.parametrize("size", [1, 1 << 20], ids=["small", "large"])
 

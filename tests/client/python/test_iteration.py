@@ -6,7 +6,8 @@ import concurrent.futures
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import eventually, random_array
+from client.python.support import random_array
+from harness import eventually
 
 FOR_EVER = {"repeat": 2**31 - 1, "carry": {"next": "n"}}
 

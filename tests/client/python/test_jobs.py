@@ -7,8 +7,8 @@ import sys
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import Forwarder, eventually, random_array
-from harness import ROOT
+from client.python.support import Forwarder, random_array
+from harness import ROOT, eventually
 
 
 def devices_by_node(report):

@@ -36,12 +36,12 @@ def test_operators_either_way_round(pool, name, dtype):
     x = gy.input("x", dtype, [None, 3])
 
     def forms(x):
-        pairs = [(x, x), (x, b), (b, x), (x, other), (other, x), (-x, +x)]
+        pairs = [(x, x), (x, b), (b, x), (x, other), (other, x), (+x, -x)]
         return {str(place): apply(*pair) for place, pair in enumerate(pairs)}
 
     result = pool.run(forms(x), {"x": a})
     for label, expected in forms(a).items():
-        assert result[label].dtype == expected.dtype
+        assert result[label].dtype == (bool if expected.dtype == bool else dtype)
         np.testing.assert_allclose(result[label], expected, rtol=1e-6)
 
 

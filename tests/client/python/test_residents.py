@@ -7,8 +7,8 @@ from datetime import datetime, timedelta, timezone
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import Forwarder, doubling, eventually, random_array
-from harness import Server
+from client.python.support import Forwarder, doubling, random_array
+from harness import Server, eventually
 
 
 def ids(pool):

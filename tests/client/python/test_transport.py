@@ -11,7 +11,7 @@ import pytest
 from client.python.support import Forwarder, echo, random_array
 from gpuyard import _connection
 from gpuyard._api import messages
-from harness import Server
+from harness import Server, eventually
 
 from client.python import support
 
@@ -231,9 +231,9 @@ def test_quiet_calls_outlast_many_keepalive_pings(own_server, monkeypatch):
     ):
         with support.frozen_cpu(pool):
             futures = [pool.run_future(support.doubling(), {"x": x}) for x in (unary, streamed)]
-            support.eventually(lambda: support.cpu(pool).jobs == 2 and link.sent > streamed.nbytes)
+            eventually(lambda: support.cpu(pool).jobs == 2 and link.sent > streamed.nbytes)
             # A server with gRPC's defaults hangs up at the third.
             for _ in range(7):
-                support.eventually(lambda before=link.sent: link.sent > before)
+                eventually(lambda before=link.sent: link.sent > before)
         assert all((future.result()["y"] == 2).all() for future in futures)
         assert link.connections == 1

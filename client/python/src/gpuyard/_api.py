@@ -26,7 +26,16 @@ Message: TypeAlias = Any
 _FILES = descriptor_pb2.FileDescriptorSet.FromString(pkgutil.get_data("gpuyard", "api.binpb")).file
 
 
+def _defer_placement() -> None:
+    """Leaves a report's entries as bytes, since parsing them slows each run of a large graph."""
+    report = next(m for file in _FILES for m in file.message_type if m.name == "Report")
+    placement = next(field for field in report.field if field.name == "placement")
+    placement.type = placement.TYPE_BYTES
+    placement.ClearField("type_name")
+
+
 def _load_pool() -> Any:
+    _defer_placement()
     pool = descriptor_pool.DescriptorPool()
     for module in (duration_pb2, struct_pb2, timestamp_pb2):
         pool.AddSerializedFile(module.DESCRIPTOR.serialized_pb)

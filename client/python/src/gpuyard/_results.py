@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _shapes
-from ._api import Message
+from ._api import Message, messages
 from ._arrays import wire_dtype
 from ._graph import Graph
 from ._tables import Table, size_text
@@ -88,7 +88,7 @@ class _Report:
                 p.part_of,
                 locations.get(p.node),
             )
-            for p in self._response.report.placement
+            for p in map(messages.Placement.FromString, self._response.report.placement)
         )
 
     @property

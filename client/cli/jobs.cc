@@ -39,7 +39,7 @@ absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags, const Read& read) {
 absl::StatusOr<Inputs::mapped_type> ReadForPlan(const std::filesystem::path& path) {
   // A pipe cannot be read a second time.
   if (std::error_code error; std::filesystem::is_regular_file(path, error)) {
-    ASSIGN_OR_RETURN(const TensorType type, ReadNpyType(path));
+    ASSIGN_OR_RETURN(TensorType type, ReadNpyType(path));
     if (!internal::IsSmall(type)) return type;
   }
   return ReadNpy(path);

@@ -93,7 +93,7 @@ absl::Status BindList(const Argument& argument, NodeState& node) {
 }  // namespace
 
 Argument::Argument(std::string_view role, const IntegerList& integers)
-    : role(role), own_dtype(Takes::kIndices), list(&integers) {
+    : role(role), own_dtype(Takes::kIndices), list(integers) {
   if (const Node* node = std::get_if<Node>(&integers.value)) operand = *node;
 }
 
@@ -101,9 +101,8 @@ std::vector<Argument> ArgumentsOf(const Operands& operands) {
   return {operands.list.begin(), operands.list.end()};
 }
 
-const IntegerList& Required(const IntegerList& list) {
-  static const IntegerList kEmpty = Integers();
-  return std::holds_alternative<std::monostate>(list.value) ? kEmpty : list;
+IntegerList Required(const IntegerList& list) {
+  return std::holds_alternative<std::monostate>(list.value) ? IntegerList(Integers()) : list;
 }
 
 absl::Status BindArguments(const OpCall& call, NodeState& node) {
@@ -111,7 +110,7 @@ absl::Status BindArguments(const OpCall& call, NodeState& node) {
   ASSIGN_OR_RETURN(node.dtype, SharedDType(call));
   for (const Argument& argument : call.arguments) {
     NodePtr& input = node.inputs.emplace_back();
-    if (argument.list != nullptr) RETURN_IF_ERROR(BindList(argument, node));
+    if (argument.list) RETURN_IF_ERROR(BindList(argument, node));
     if (!argument.operand) continue;
     const DType for_number =
         argument.own_dtype ? DTypesOf(*argument.own_dtype).front() : node.dtype;

@@ -34,12 +34,12 @@ struct Argument {
   std::string_view role;
   std::optional<Operand> operand;
   std::optional<Takes> own_dtype;
-  const IntegerList* list = nullptr;
+  std::optional<IntegerList> list;
 };
 
 std::vector<Argument> ArgumentsOf(const Operands& operands);
 // For a list that cannot be left out, where {} is an empty one.
-const IntegerList& Required(const IntegerList& list);
+IntegerList Required(const IntegerList& list);
 
 using Attributes = decltype(NodeState::attributes);
 

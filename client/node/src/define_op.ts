@@ -103,22 +103,26 @@ function readOperands(
   const inputs = Array.from(operands, (slot) =>
     shares(slot) && !isUntyped(slot) ? toNode(slot, site) : null,
   );
-  let shared = inputs.find((input) => input !== null)?.dtype;
-  for (const [index, slot] of operands.entries()) {
+  // If all are plain values, the first decides.
+  const first = operands.findIndex(shares);
+  const decider =
+    inputs.find((input) => input !== null) ??
+    (first < 0 ? undefined : (inputs[first] = toNode(operands[first] as Operand, site)));
+  const shared = decider?.dtype;
+  if (shared !== undefined) checkTakes("its dtype", shared, takes);
+  operands.forEach((slot, index) => {
     if (slot instanceof Apart) {
       const input = (inputs[index] = toNode(slot.operand, site, slot.untypedAs ?? shared));
       checkTakes(slot.role, input.dtype, slot.takes);
     } else if (shares(slot)) {
       const { dtype } = (inputs[index] ??= toNode(slot, site, shared));
-      shared ??= dtype;
-      if (dtype === shared) continue;
+      if (dtype === shared) return;
       throw invalid(
         "DTYPE_MISMATCH",
         `the operands are ${shared} and ${dtype}, and nothing is converted silently`,
       );
     }
-  }
-  if (shared !== undefined) checkTakes("its dtype", shared, takes);
+  });
   return [inputs, shared];
 }
 

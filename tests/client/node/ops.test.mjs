@@ -1,10 +1,8 @@
 // Every op, through a real server.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 import * as gy from "gpuyard";
-import { ROOT, shared } from "./harness.mjs";
+import { run, shared } from "./harness.mjs";
 import { opCases } from "./op_cases.mjs";
 
 const the = shared();
@@ -33,9 +31,9 @@ function build(dtype, declare = (shape) => shape) {
   return { cases, inputs, outputs: Object.fromEntries(cases.map(({ key, node }) => [key, node])) };
 }
 
-test("each op in docs/ops.md has a function, and a case here", () => {
-  const page = readFileSync(join(ROOT, "docs/ops.md"), "utf8");
-  const listed = page.match(/^\| `[A-Z][^|]*/gm).flatMap((cell) => cell.match(/\w+/g));
+test("each of the server's ops has a function, and a case here", async () => {
+  const { stdout } = await run(process.env.GPUYARD_SERVER, ["--list-ops"]);
+  const listed = stdout.match(/^\| `[A-Z][^|]*/gm).flatMap((cell) => cell.match(/\w+/g));
   const tried = new Set(["Input", ...build("float32").cases.map(({ node }) => node.op)]);
   assert.deepEqual(new Set(listed), tried);
   for (const op of tried)

@@ -8,8 +8,6 @@ add_library(gpuyard_cpu STATIC
   cpu/conv.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/map.cc cpu/matmul.cc cpu/onednn.cc cpu/parallel.cc
   cpu/pool.cc cpu/random.cc cpu/reduce.cc cpu/rows.cc cpu/scalar_steps.cc cpu/scratch.cc
   cpu/tile_program.cc cpu/tile_runner.cc cpu/vector_math.cc)
-set_target_properties(gpuyard_cpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(cpu/vector_math.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Highway includes such a file once for each instruction set.
 set_source_files_properties(cpu/vector_math.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(gpuyard_cpu SYSTEM PRIVATE ${GPUYARD_OPENBLAS_INCLUDE_DIR})

@@ -4,7 +4,6 @@ add_executable(conformance_tests
   data_fault_test.cc element_ops_test.cc fixture.cc large_test.cc map_reference.cc map_test.cc
   memory_test.cc numbers.cc product_test.cc random_test.cc reduction_test.cc window_test.cc)
 target_link_libraries(conformance_tests PRIVATE gpuyard_cpu gpuyard_cuda hwy::hwy GTest::gtest_main)
-set_target_properties(conformance_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Their loops are short, so optimising harder costs more time than it saves.
 if(NOT GPUYARD_SANITIZE)
   target_compile_options(conformance_tests PRIVATE -O1)

@@ -86,6 +86,7 @@ TEST_P(Conformance, ProductsOfEveryLayout) {
     for (const auto [m, n, k] : std::vector<std::array<int64_t, 3>>{{1, 1, 1},
                                                                     {2, 5, 3},
                                                                     {19, 35, 21},
+                                                                    {24, 40, 16},
                                                                     {1, 1, 700},
                                                                     {1, 40, 50},
                                                                     {40, 1, 50},
@@ -166,17 +167,13 @@ TEST_P(Conformance, Float32ProductsUseTf32OnlyIfAllowed) {
   }
 }
 
-TEST_P(Conformance, ProductsCarryNan) {
+TEST_P(Conformance, ProductsDoNotSkipZeros) {
   for (const DType dtype : kFloats) {
-    for (const double alpha : {1, 0}) {
-      const Product product(dtype, {2, 1, 300, {}, {}, alpha});
-      Numbers a(600, 1);
-      a[7] = INFINITY;
-      const Array zeros(dtype, Numbers(300, 0));
-      // With no product to add, a library may skip its operands.
-      const Array c = Run(product.kernel, {{dtype, a}, zeros}, dtype, 2);
-      EXPECT_TRUE((alpha == 0 || std::isnan(c[0])) && c[1] == 0) << DTypeName(dtype) << alpha;
-    }
+    const Product product(dtype, {2, 1, 300});
+    Numbers a(600, 1);
+    a[7] = INFINITY;
+    const Array zeros(dtype, Numbers(300, 0));
+    EXPECT_TRUE(Matches(Run(product.kernel, {{dtype, a}, zeros}, dtype, 2), {NAN, 0}));
   }
 }
 

@@ -20,6 +20,7 @@ def test_cpu():
     run_gtest("conformance_tests", "*/cpu-*Large*")
 
 
+@pytest.mark.release_only
 @pytest.mark.parametrize("vectors", ["AVX2", "SSE2"])
 def test_cpu_with_narrower_vectors(vectors):
     run_gtest(

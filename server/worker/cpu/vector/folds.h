@@ -1,4 +1,4 @@
-// The inner loops of reductions. Float32 values are combined in float64, which costs little beside
+// The inner loops of reductions. Float32 values have totals in float64, which costs little beside
 // reading them and is more accurate than pairwise summation. Part of vector_math.cc.
 
 namespace gpuyard::server::HWY_NAMESPACE {
@@ -21,24 +21,35 @@ HWY_INLINE Total CombineScalars(Total a, Total b) {
   return std::isnan(b) ? b : extreme;
 }
 
+// A vector of totals that has taken in all the lanes of `values`.
+template <Reduction::Op kOp, typename Total, typename V>
+HWY_INLINE Vector<Total> AsTotals(V values) {
+  const Tag<Total> tag;
+  if constexpr (std::is_same_v<hn::TFromV<V>, Total>) {
+    return values;
+  } else {
+    return CombineVectors<kOp>(hn::PromoteLowerTo(tag, values), hn::PromoteUpperTo(tag, values));
+  }
+}
+
 template <Reduction::Op kOp, typename T, typename Total>
 HWY_INLINE Total FoldRow(const T* row, size_t length, Total total) {
-  const Tag<Total> tag;
-  constexpr size_t kLanes = hn::MaxLanes(tag);
-  const auto at = [&](size_t i)
-                      HWY_ATTR { return Cast<Total>(hn::LoadU(TagBeside<T, Total>(), row + i)); };
+  constexpr size_t kLanes = hn::MaxLanes(Tag<T>());
+  const auto at = [&](size_t i) HWY_ATTR { return hn::LoadU(Tag<T>(), row + i); };
   size_t i = 0;
-  if (length >= 2 * kLanes) {
-    auto totals = at(0);
-    // Only one in four of these combinations waits for the one before.
+  if (length >= kLanes) {
+    auto totals = AsTotals<kOp, Total>(at(0));
+    // Four vectors are first combined pairwise, in their own type.
     for (i = kLanes; i + 4 * kLanes <= length; i += 4 * kLanes) {
       const auto first = CombineVectors<kOp>(at(i), at(i + kLanes));
       const auto second = CombineVectors<kOp>(at(i + 2 * kLanes), at(i + 3 * kLanes));
-      totals = CombineVectors<kOp>(totals, CombineVectors<kOp>(first, second));
+      totals =
+          CombineVectors<kOp>(totals, AsTotals<kOp, Total>(CombineVectors<kOp>(first, second)));
     }
-    for (; i + kLanes <= length; i += kLanes) totals = CombineVectors<kOp>(totals, at(i));
-    std::array<Total, kLanes> lanes;
-    hn::StoreU(totals, tag, lanes.data());
+    for (; i + kLanes <= length; i += kLanes)
+      totals = CombineVectors<kOp>(totals, AsTotals<kOp, Total>(at(i)));
+    std::array<Total, hn::MaxLanes(Tag<Total>())> lanes;
+    hn::StoreU(totals, Tag<Total>(), lanes.data());
     for (const Total lane : lanes) total = CombineScalars<kOp>(total, lane);
   }
   for (; i < length; ++i) total = CombineScalars<kOp, Total>(total, row[i]);

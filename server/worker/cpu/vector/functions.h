@@ -48,33 +48,41 @@ HWY_INLINE V PowerOfTwo(V n) {
   return hn::BitCast(tag, hn::ShiftLeft<hwy::MantissaBits<hn::TFromV<V>>()>(bits));
 }
 
-// x + n ln 2. The first part of the constant is short enough for its product to be exact.
+// ln 2 in two parts. The first is short enough for its product with an exponent to be exact.
 template <typename V>
-HWY_INLINE V AddMultipleOfLn2(V x, V n, bool high_part_first) {
-  const V high = Splat<V>(kIsSingle<V> ? 0x1.62e4p-1 : 0x1.62e42fefa2p-1);
-  const V low = Splat<V>(kIsSingle<V> ? 0x1.7f7d1cf79abcap-20 : 0x1.9ef35793c7673p-41);
-  if (high_part_first) return hn::MulAdd(n, low, hn::MulAdd(n, high, x));
-  return hn::MulAdd(n, high, hn::MulAdd(n, low, x));
+HWY_INLINE V Ln2High() {
+  return Splat<V>(kIsSingle<V> ? 0x1.62e4p-1 : 0x1.62e42fefa2p-1);
+}
+
+template <typename V>
+HWY_INLINE V Ln2Low() {
+  return Splat<V>(kIsSingle<V> ? 0x1.7f7d1cf79abcap-20 : 0x1.9ef35793c7673p-41);
 }
 
 // Returns p and sets the whole number n, such that e^x = 2^n (1 + p).
 template <typename V>
 HWY_INLINE V SplitExp(V x, V& n) {
-  static constexpr auto kSeries = InverseFactorials(2, 1, 1);
+  // (e^r - 1 - r) / r^2: a minimax fit for float32, and its series for float64.
+  static constexpr auto kSeries =
+      kIsSingle<V> ? std::array<double, 12>{0.49999997, 0.166665435, 0.0416672006, 0.00836653821,
+                                            0.00138825178}
+                   : InverseFactorials(2, 1, 1);
   const V shifted = hn::MulAdd(x, Splat<V>(std::numbers::log2e), RoundingShift<V>());
   n = hn::Sub(shifted, RoundingShift<V>());
-  const V r = AddMultipleOfLn2(x, hn::Neg(n), /*high_part_first=*/true);
-  return hn::MulAdd(hn::Mul(r, r), Polynomial<(kIsSingle<V> ? 6 : 12)>(r, kSeries), r);
+  const V r = hn::NegMulAdd(n, Ln2Low<V>(), hn::NegMulAdd(n, Ln2High<V>(), x));
+  return hn::MulAdd(hn::Mul(r, r), Polynomial<(kIsSingle<V> ? 5 : 12)>(r, kSeries), r);
 }
 
-// Unlike hn::Min and hn::Max, these keep a NaN on every processor.
+// These keep a NaN. Only on x86 do hn::Min and hn::Max, and only as their second operand.
 template <typename V>
 HWY_INLINE V AtMost(V x, double limit) {
+  if constexpr (HWY_TARGET <= HWY_SSE2) return hn::Min(Splat<V>(limit), x);
   return hn::IfThenElse(hn::Gt(x, Splat<V>(limit)), Splat<V>(limit), x);
 }
 
 template <typename V>
 HWY_INLINE V AtLeast(V x, double limit) {
+  if constexpr (HWY_TARGET <= HWY_SSE2) return hn::Max(Splat<V>(limit), x);
   return hn::IfThenElse(hn::Lt(x, Splat<V>(limit)), Splat<V>(limit), x);
 }
 
@@ -146,7 +154,7 @@ HWY_INLINE V Log(V x) {
   const V s = hn::Div(f, hn::Add(f, Splat<V>(2)));
   const V z = hn::Mul(s, s);
   const V rest = hn::NegMulAdd(z, Polynomial<(kIsSingle<V> ? 4 : 10)>(z, kSeries), f);
-  V result = AddMultipleOfLn2(hn::NegMulAdd(s, rest, f), n, /*high_part_first=*/false);
+  V result = hn::MulAdd(n, Ln2High<V>(), hn::MulAdd(n, Ln2Low<V>(), hn::NegMulAdd(s, rest, f)));
 
   result = hn::IfThenElse(hn::Lt(x, hn::Inf(tag)), result, x);
   result = hn::IfThenElse(hn::Eq(x, hn::Zero(tag)), hn::Neg(hn::Inf(tag)), result);

@@ -2,73 +2,85 @@
 
 namespace gpuyard::server::HWY_NAMESPACE {
 
-// NOLINTBEGIN(bugprone-macro-parentheses): its argument is a statement.
-#define GPUYARD_FOR_EACH_VECTOR(statement)                                                   \
-  _Pragma("GCC unroll 8") for (size_t k = 0; k < kVectors; ++k, at += stride) { statement; } \
-  break
-// NOLINTEND(bugprone-macro-parentheses)
-
-// Runs a chain on kVectors vectors, from the element `first`. They repay choosing each link's code.
+// The running values of a chain, for consecutive vectors. Many repay choosing each link's code.
 template <typename T, size_t kVectors>
-HWY_INLINE void RunLinks(const ChainLink* link, const ChainLink* end, const TileFrame& frame,
-                         size_t first) {
-  using enum ChainLink::Op;
-  const Tag<T> tag;
-  Vector<T> v[kVectors] = {};
-  for (; link != end; ++link) {
-    const size_t mask = IndexMask(link->operand);
-    const size_t stride = hn::MaxLanes(tag) & mask;
-    T* at = frame.At<T>(link->operand.place) + (first & mask);
-    switch (link->op) {
-      case kLoad:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::LoadU(tag, at));
-      case kStore:
-        GPUYARD_FOR_EACH_VECTOR(hn::StoreU(v[k], tag, at));
-      case kNeg:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Neg(v[k]));
-      case kAbs:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Abs(v[k]));
-      case kSquare:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Mul(v[k], v[k]));
-      case kAdd:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Add(v[k], hn::LoadU(tag, at)));
-      case kSub:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Sub(v[k], hn::LoadU(tag, at)));
-      case kSubFrom:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Sub(hn::LoadU(tag, at), v[k]));
-      case kMul:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Mul(v[k], hn::LoadU(tag, at)));
-      case kMin:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = Least(v[k], hn::LoadU(tag, at)));
-      case kMax:
-        GPUYARD_FOR_EACH_VECTOR(v[k] = Greatest(v[k], hn::LoadU(tag, at)));
-      default:
-        if constexpr (hwy::IsFloat<T>()) {
-          if (link->op == kSqrt) {
-            GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Sqrt(v[k]));
-          }
-          if (link->op == kDiv) {
-            GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Div(v[k], hn::LoadU(tag, at)));
-          }
-          GPUYARD_FOR_EACH_VECTOR(v[k] = hn::Div(hn::LoadU(tag, at), v[k]));
-        }
+class ChainValues {
+ public:
+  HWY_INLINE void Run(const ChainLink* link, const ChainLink* end, const TileFrame& frame,
+                      size_t first) {
+    for (; link != end; ++link) {
+      T* const operand = frame.At<T>(link->operand.place);
+      if (link->op == ChainLink::Op::kStore) {
+        Update([&](auto v, size_t at) HWY_ATTR {
+          hn::StoreU(v, Tag<T>(), operand + first + at);
+          return v;
+        });
+      } else if (kVectors > 1 && link->operand.uniform) {
+        const Vector<T> value = hn::LoadU(Tag<T>(), operand);
+        Apply(link->op, [&](size_t) HWY_ATTR { return value; });
+      } else {
+        const T* values = operand + (first & IndexMask(link->operand));
+        Apply(link->op, [&](size_t at) HWY_ATTR { return hn::LoadU(Tag<T>(), values + at); });
+      }
     }
   }
-}
 
-#undef GPUYARD_FOR_EACH_VECTOR
+ private:
+  template <typename Function>
+  HWY_INLINE void Update(const Function& function) {
+#pragma GCC unroll 16
+    for (size_t k = 0; k < kVectors; ++k)
+      values_[k] = function(values_[k], k * hn::MaxLanes(Tag<T>()));
+  }
+
+  template <typename Read>
+  HWY_INLINE void Apply(ChainLink::Op op, const Read& operand) {
+    using enum ChainLink::Op;
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define GPUYARD_LINK(name, result)                                         \
+  case name:                                                               \
+    return Update([&]([[maybe_unused]] auto v, [[maybe_unused]] size_t at) \
+                      HWY_ATTR { return result; })
+    switch (op) {
+      GPUYARD_LINK(kLoad, operand(at));
+      GPUYARD_LINK(kNeg, hn::Neg(v));
+      GPUYARD_LINK(kAbs, hn::Abs(v));
+      GPUYARD_LINK(kSquare, hn::Mul(v, v));
+      GPUYARD_LINK(kAdd, hn::Add(v, operand(at)));
+      GPUYARD_LINK(kSub, hn::Sub(v, operand(at)));
+      GPUYARD_LINK(kSubFrom, hn::Sub(operand(at), v));
+      GPUYARD_LINK(kMul, hn::Mul(v, operand(at)));
+      GPUYARD_LINK(kMin, Least(v, operand(at)));
+      GPUYARD_LINK(kMax, Greatest(v, operand(at)));
+      default:
+        break;
+    }
+    if constexpr (hwy::IsFloat<T>()) {
+      switch (op) {
+        GPUYARD_LINK(kSqrt, hn::Sqrt(v));
+        GPUYARD_LINK(kDiv, hn::Div(v, operand(at)));
+        GPUYARD_LINK(kDivInto, hn::Div(operand(at), v));
+        default:
+          break;
+      }
+    }
+#undef GPUYARD_LINK
+  }
+
+  Vector<T> values_[kVectors] = {};
+};
 
 template <typename T>
-void RunChain(const TileStep& step, const TileFrame& frame, size_t count) {
+HWY_FLATTEN void RunChain(const TileStep& step, const TileFrame& frame, size_t count) {
   constexpr size_t kLanes = hn::MaxLanes(Tag<T>());
-  constexpr size_t kBlock = 8;
+  constexpr size_t kBlock = hwy::IsFloat<T>() ? 8 : 4;
   const ChainLink* begin = frame.links + step.links.begin;
   const ChainLink* end = frame.links + step.links.end;
   size_t i = 0;
   for (; i + kBlock * kLanes <= count; i += kBlock * kLanes) {
-    RunLinks<T, kBlock>(begin, end, frame, i);
+    ChainValues<T, kBlock>().Run(begin, end, frame, i);
   }
-  for (; i < count; i += kLanes) RunLinks<T, 1>(begin, end, frame, i);
+  for (; i < count; i += kLanes) ChainValues<T, 1>().Run(begin, end, frame, i);
 }
 
 inline void RunConstant(const TileStep& step, const TileFrame& frame, size_t count) {

@@ -55,11 +55,11 @@ std::string BytesText(int64_t bytes) {
 
 std::string SecondsText(double seconds) {
   if (seconds >= 1) return absl::StrFormat("%.2f s", seconds);
-  return absl::StrFormat(seconds >= 0.01 ? "%.1f ms" : "%.2f ms", seconds * 1e3);
+  return absl::StrFormat("%.*f ms", seconds >= 0.01 ? 1 : 2, seconds * 1e3);
 }
 
 absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
-  const absl::Status invalid = absl::InvalidArgumentError(
+  absl::Status invalid = absl::InvalidArgumentError(
       absl::StrCat(Quote(text), " is not a size; write it like 512MiB or 4GiB"));
   const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
   double value = 0;

@@ -7,6 +7,10 @@
 namespace gpuyard::server {
 namespace {
 
+// One short node can ask for thousands, so that a small request could otherwise fill the memory.
+constexpr size_t kSpareExpressions = size_t{1} << 20;
+constexpr size_t kExpressionsPerNode = 16;
+
 std::string_view BytesOf(const std::optional<Tensor>& tensor) {
   if (!tensor.has_value()) return {};
   return {reinterpret_cast<const char*>(tensor->bytes().data()), tensor->bytes().size()};
@@ -71,6 +75,12 @@ void Expressions::Begin(int32_t node) {
 
 int32_t Expressions::Add(Expression expression) {
   Fail(ValidateType(expression.type));
+  if (all_.size() == kSpareExpressions + kExpressionsPerNode * graph_.nodes.size()) {
+    Fail(InvalidArgument("LIMIT_EXCEEDED",
+                         absl::StrCat("the graph's ops come to more than ", all_.size(),
+                                      " simple steps; split it into several jobs"),
+                         {{"limit", "steps"}}));
+  }
   if (!status_.ok()) std::ranges::fill(expression.type.shape, 1);
   expression.node = node_;
   expression.pin_class = pin_class_;

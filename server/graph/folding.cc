@@ -112,6 +112,7 @@ int64_t PositionOf(const IndexMap& map, const Shape& read, const Shape& shape, i
   return view.offset + ViewOffset(shape, view.strides, index);
 }
 
+constexpr int64_t kMaxElementsInAll = int64_t{1} << 22;
 constexpr std::string_view kNotArithmetic = "is more than shape arithmetic";
 
 }  // namespace
@@ -131,6 +132,8 @@ absl::StatusOr<std::vector<Number>> Folder::Evaluate(int32_t id) {
     if (pending.size() > before) continue;
     pending.pop_back();
     if (known_.contains(next)) continue;
+    elements_ += ElementCount(it.type.shape);
+    if (elements_ > kMaxElementsInAll) return Refuse(it, "comes after too much shape arithmetic");
     ASSIGN_OR_RETURN(known_[next], Compute(it));
   }
   return known_.at(id);

@@ -26,6 +26,7 @@ class Folder {
 
   const Expressions& expressions_;
   absl::node_hash_map<int32_t, std::vector<Number>> known_;
+  int64_t elements_ = 0;
 };
 
 }  // namespace gpuyard::server

@@ -18,7 +18,8 @@ std::optional<MatrixView> AsMatrices(const StridedView& view, const Shape& shape
   MatrixView matrices{.offset = view.offset, .batch_strides = Strides(batch_rank)};
   std::copy_backward(view.strides.begin(), view.strides.end() - 2, matrices.batch_strides.end());
   if (std::ranges::min(view.strides) < 0) return std::nullopt;
-  if ((columns <= 1 || across == 1) && (rows <= 1 || down >= columns)) {
+  if (ElementCount(shape) == 0 ||
+      ((columns <= 1 || across == 1) && (rows <= 1 || down >= columns))) {
     matrices.leading = rows <= 1 ? columns : down;
   } else if ((rows <= 1 || down == 1) && (columns <= 1 || across >= rows)) {
     matrices.transposed = true;
@@ -100,24 +101,24 @@ Reading Fusion::LookThrough(Reading reading, int32_t root) const {
 }
 
 Reading Fusion::InputOf(const Reading& member, size_t index) const {
-  const int32_t input = expressions_[member.id].inputs[index];
-  return {input,
-          Compose(BroadcastMap(expressions_[input].type.shape, member.map.size()), member.map)};
+  const Expression& element = expressions_[member.id];
+  const int32_t input = element.inputs[index];
+  const Shape& shape = expressions_[input].type.shape;
+  if (shape == element.type.shape) return {input, member.map};
+  return {input, Compose(BroadcastMap(shape, member.map.size()), member.map)};
 }
 
 std::pair<int32_t, MatrixView> Fusion::MatrixOf(int32_t product, size_t operand) const {
-  const Reading direct{expressions_[product].inputs[operand],
-                       IdentityMap(expressions_[expressions_[product].inputs[operand]].type.shape)};
-  const Shape& shape = expressions_[direct.id].type.shape;
+  const int32_t input = expressions_[product].inputs[operand];
+  const Shape& shape = expressions_[input].type.shape;
   const auto matrices = [&](const Reading& reading) {
     return AsMatrices(Locate(reading.map, expressions_[reading.id].type.shape, shape.size()), shape,
                       expressions_[product].type.shape.size() - 2);
   };
+  const Reading direct{input, IdentityMap(shape)};
   const Reading behind = LookThrough(direct, product);
   if (const std::optional<MatrixView> view = matrices(behind)) return {behind.id, *view};
-  // Only an empty operand has no such view of itself, and then the product is not run.
-  return {direct.id, matrices(direct).value_or(MatrixView{
-                         .batch_strides = Strides(expressions_[product].type.shape.size() - 2)})};
+  return {input, *matrices(direct)};
 }
 
 bool Fusion::FitsIn(int32_t id, int32_t root) const {

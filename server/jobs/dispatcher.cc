@@ -75,7 +75,8 @@ void Dispatcher::Expect(Job& job) {
 void Dispatcher::Discount(Job& job, int32_t device, double seconds, int64_t stages) {
   job.device_seconds[device] -= seconds;
   backlog_[device] -= seconds;
-  if ((job.device_stages[device] -= stages) == 0 && --job_counts_[device] == 0) {
+  job.device_stages[device] -= stages;
+  if (job.device_stages[device] == 0 && --job_counts_[device] == 0) {
     backlog_[device] = 0;  // Clears rounding errors.
   }
 }

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kCacheBytes = int64_t{256} << 20;
 // Roughly: a task with its step, and a node's instructions with its line of the report.
 constexpr int64_t kTaskBytes = 1024;
-constexpr int64_t kNodeBytes = 256;
+constexpr int64_t kNodeBytes = 384;
 // Planning this many takes about a millisecond, which other jobs can wait for.
 constexpr size_t kMaxInlineNodes = 500;
 // Less queued work than this could not repay a new plan.

@@ -71,6 +71,9 @@ struct PlannedJob {
   uint64_t first_stage_key = 0;
   // Counting the work queued ahead.
   double predicted_seconds = 0;
+  // The report as it travels, once a reply has needed it. A large graph takes longer to describe
+  // than to run again. Touch it only from the executor's actions.
+  std::shared_ptr<std::string> encoded_report = std::make_shared<std::string>();
 };
 
 struct JobResult {

@@ -1,6 +1,5 @@
 #include "server/protocol/wire.h"
 
-#include <cereal/archives/binary.hpp>
 #include <cereal/archives/json.hpp>
 #include <cereal/types/array.hpp>
 #include <cereal/types/optional.hpp>
@@ -9,6 +8,8 @@
 #include <cereal/types/vector.hpp>
 #include <cstring>
 #include <sstream>
+
+#include "server/protocol/archives.h"
 
 namespace gpuyard {
 
@@ -78,18 +79,10 @@ namespace {
 
 using FrameLength = uint64_t;
 
-// Streams are slow to construct, so each thread keeps one.
-std::stringstream& ThreadStream(std::string contents) {
-  thread_local std::stringstream stream;
-  stream.str(std::move(contents));
-  return stream;
-}
-
 template <typename Message>
 std::string Encode(const Message& message) {
-  std::stringstream& stream = ThreadStream({});
-  cereal::BinaryOutputArchive{stream}(FrameLength{0}, message);
-  std::string frame = std::move(stream).str();
+  std::string frame;
+  ByteWriter{frame}(FrameLength{0}, message);
   const FrameLength length = frame.size() - sizeof(FrameLength);
   std::memcpy(frame.data(), &length, sizeof(length));
   return frame;
@@ -98,7 +91,7 @@ std::string Encode(const Message& message) {
 template <typename Message>
 absl::StatusOr<Message> Decode(std::string_view body) try {
   Message message;
-  cereal::BinaryInputArchive{ThreadStream(std::string(body))}(message);
+  ByteReader{body}(message);
   return message;
 } catch (const std::exception& error) {
   return absl::InternalError(error.what());

@@ -118,7 +118,7 @@ absl::StatusOr<JobInput> ReadInput(const v1::Tensor& message, Content content) {
 
 // The fields that running and planning share.
 template <typename Message>
-absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller caller, GraphStore& graphs,
+absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller&& caller, GraphStore& graphs,
                                    Content content) {
   if (!message.has_graph() && !message.has_prepared_id()) {
     return InvalidRequest("the request needs a graph or a prepared_id");

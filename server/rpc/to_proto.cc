@@ -28,10 +28,12 @@ void WriteData(std::span<const std::byte> bytes, v1::Tensor& message) {
   message.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
 }
 
-void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& message) {
-  const Plan& plan = *planned.plan;
+// All but the predicted time. Messages that are joined read as one, so each entry is written by
+// itself, through the same strings.
+std::string EncodeReport(const Plan& plan, const Machine& machine) {
   const std::vector<Node>& nodes = plan.program->graph->nodes;
-  message.mutable_placement()->Reserve(static_cast<int>(nodes.size()));
+  std::string bytes;
+  v1::Report message;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const Report::Placement& placement = plan.report.placement[i];
     v1::Placement& entry = *message.add_placement();
@@ -39,10 +41,13 @@ void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& 
     entry.set_op(nodes[i].op->name);
     entry.set_reason(placement.reason);
     entry.set_rule(placement.rule);
-    if (placement.device == kNone) continue;
     if (placement.part_of != kNone) entry.set_part_of(nodes[placement.part_of].name);
-    entry.set_device(machine.devices[placement.device].name);
-    entry.set_emulated(machine.devices[placement.device].emulated);
+    if (placement.device != kNone) {
+      entry.set_device(machine.devices[placement.device].name);
+      entry.set_emulated(machine.devices[placement.device].emulated);
+    }
+    message.AppendToString(&bytes);
+    message.Clear();
   }
   for (const std::string& warning : plan.report.warnings) message.add_warnings(warning);
   for (const std::string& shortcut : plan.report.shortcuts) message.add_shortcuts(shortcut);
@@ -59,7 +64,19 @@ void WriteReport(const PlannedJob& planned, const Machine& machine, v1::Report& 
     entry.set_device(machine.MemoryName(memory));
     entry.set_peak_bytes(plan.memory[memory].bytes);
   }
-  message.set_predicted_seconds(planned.predicted_seconds);
+  message.AppendToString(&bytes);
+  return bytes;
+}
+
+// As an unknown field, which is sent as it is. Its reader finds an ordinary one.
+template <typename Response>
+void WriteReport(const PlannedJob& planned, const Machine& machine, Response& response) {
+  std::string& encoded = *planned.encoded_report;
+  if (encoded.empty()) encoded = EncodeReport(*planned.plan, machine);
+  v1::Report prediction;
+  prediction.set_predicted_seconds(planned.predicted_seconds);
+  response.mutable_unknown_fields()->AddLengthDelimited(Response::kReportFieldNumber,
+                                                        encoded + prediction.SerializeAsString());
 }
 
 // The facts that never change.
@@ -104,7 +121,7 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
     }
   }
   for (const Resident& kept : result.kept) WriteResident(kept, machine, *message.add_kept());
-  WriteReport(result.planned, machine, *message.mutable_report());
+  WriteReport(result.planned, machine, message);
   message.set_wait_seconds(result.wait_seconds);
   message.set_run_seconds(result.run_seconds);
   message.set_iterations(result.iterations);
@@ -127,7 +144,7 @@ void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanRespon
   for (int32_t i = 0; i < std::ssize(program.outputs); ++i) {
     WriteOutputType(program, i, *message.add_outputs());
   }
-  WriteReport(planned, machine, *message.mutable_report());
+  WriteReport(planned, machine, message);
 }
 
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message) {

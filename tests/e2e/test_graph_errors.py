@@ -31,7 +31,7 @@ MISTAKES = [
     ([node("MatMul", "x", "x")], "SHAPE_MISMATCH", "3 columns, the second 2 rows"),
     ([constant("w", [1, 2]), node("Add", "x", "w")], "SHAPE_MISMATCH", "[2, 3] and [2]"),
     ([constant("w", 1, "float64"), node("Mul", "x", "w")], "DTYPE_MISMATCH", "float64[]"),
-    ([constant("w", 1, "int32"), node("Neg", "w")], "DTYPE_MISMATCH", "not int32"),
+    ([constant("w", 1, "int32"), node("Exp", "w")], "DTYPE_MISMATCH", "not int32"),
     ([node("Input", attributes={"dtype": "float32"})], "MISSING_INPUT", "no tensor"),
     ([node("Input", attributes={"dtype": "float"})], "DTYPE_MISMATCH", "float32, float64"),
     ([node("Neg", "x", device="/gpu:one")], "INVALID_DEVICE", "malformed"),
@@ -100,3 +100,22 @@ def test_a_tensor_too_large_for_any_device_is_refused_and_the_next_job_runs(pool
 def test_a_very_long_chain_written_backwards(pool):
     chain = [node("Add", f"n{i}", "n0", name=f"n{i + 1}") for i in reversed(range(30_000))]
     assert pool.run(graph(*chain, constant("n0", 1), outputs=["n30000"]))["n30000"] == 30_001
+
+
+@pytest.mark.release_only
+def test_a_small_graph_cannot_ask_for_endless_steps(pool):
+    nodes = [{"name": "x0", "op": "Input", "attributes": {"dtype": "float32"}}]
+    for i in range(18):
+        nodes += [
+            {"name": f"x{i + 1}", "op": "Neg", "inputs": [f"x{i}"]},
+            {
+                "name": f"s{i}",
+                "op": "Split",
+                "inputs": [f"x{i}"],
+                "attributes": {"num_outputs": 65536},
+            },
+        ]
+    graph = gy.load_graph({"nodes": nodes, "outputs": ["x18"]})
+    with pytest.raises(gy.Error) as caught:
+        pool.plan(graph, {"x0": gy.TensorType("float32", (65536,))})
+    assert caught.value.fields["limit"] == "steps"

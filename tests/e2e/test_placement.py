@@ -95,10 +95,11 @@ def test_colocation_follows_a_pin_even_on_an_unused_node(pool):
 
 
 def test_colocation_holds_against_balance(pool):
-    apart = place(pool, product(), product("z"), size=1024, outputs="yz")
+    other = {"name": "z", "op": "Gemm", "inputs": ["x", "x"], "attributes": {"transB": 1}}
+    apart = place(pool, product(), other, size=1024, outputs="yz")
     assert apart["y"].device != apart["z"].device
     assert "finishes first here" in apart["z"].reason
-    together = place(pool, product(), product("z", colocate_with=["y"]), size=1024, outputs="yz")
+    together = place(pool, product(), {**other, "colocate_with": ["y"]}, size=1024, outputs="yz")
     assert (together["z"].device, together["z"].rule) == (together["y"].device, "colocated")
 
 

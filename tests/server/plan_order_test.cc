@@ -61,6 +61,7 @@ class SymbolicRun {
       const Task& task = program_.tasks[i];
       if (task.kind == Task::Kind::kSource) continue;
       std::vector<uint64_t> inputs;
+      inputs.reserve(task.inputs.size());
       for (const int32_t input : task.inputs) inputs.push_back(expected_[input]);
       expected_[i] = task.kind == Task::Kind::kView ? inputs[0] : Mix(task.node, inputs);
     }
@@ -124,6 +125,7 @@ class SymbolicRun {
         return At({stage.slots[address.slot], address.offset});
       };
       std::vector<uint64_t> inputs;
+      inputs.reserve(step.inputs.size());
       for (const Address& input : step.inputs)
         inputs.push_back(at(input, CopyKernel::Direction::kUpload));
       at(step.output, CopyKernel::Direction::kDownload) =

@@ -25,7 +25,7 @@ class LedgerTest : public testing::Test {
 };
 
 TEST_F(LedgerTest, BlocksNeverOverlapAndAllMemoryComesBack) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): tests must repeat.
   std::vector<BlockRef> held;
   for (int i = 0; i < 3000; ++i) {
     const int64_t bytes = kBufferAlignment * (1 + random() % (i % 10 == 0 ? 40000 : 4000));

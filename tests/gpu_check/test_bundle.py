@@ -5,6 +5,7 @@ import pytest
 from harness import BIN, ROOT, WITH_GPUS
 
 pytestmark = pytest.mark.release_only
+ROWS = 31
 
 
 @pytest.fixture(scope="module")
@@ -18,9 +19,11 @@ def bundle(tmp_path_factory):
 
 
 def check(bundle, **settings):
+    # The whole conformance suite has a test of its own. This shard of it has both back ends.
+    shard = {"GTEST_TOTAL_SHARDS": "39", "GTEST_SHARD_INDEX": "1"}
     return subprocess.run(
         [WITH_GPUS, "1", bundle / "run", "300"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": "0", **settings},
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": "0", **shard, **settings},
         capture_output=True,
         text=True,
     )
@@ -37,10 +40,10 @@ def test_it_passes_on_one_stand_in_gpu_and_shows_no_figures(bundle):
     done = check(bundle)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "stand-in violation" not in done.stderr
-    assert [row.split()[-1] for row in done.stdout.splitlines()[-8:]] == ["ok"] * 8
+    assert [row.split()[-1] for row in done.stdout.splitlines()[-ROWS:]] == ["ok"] * ROWS
 
 
 def test_it_fails_on_a_faulty_gpu(bundle):
     done = check(bundle, STANDIN_CONTEXT_RESULT="46")
     assert done.returncode == 1
-    assert all("FAILED" in row for row in done.stdout.splitlines()[-8:])
+    assert all("FAILED" in row for row in done.stdout.splitlines()[-ROWS:])

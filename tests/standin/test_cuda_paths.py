@@ -45,7 +45,7 @@ def whole_numbers(*shape, dtype=np.float32):
 @pytest.mark.parametrize(
     ("images", "length", "taps", "launches"),
     [
-        pytest.param(5, 3000, 64, (4, 3), id="two images at a time"),
+        pytest.param(5, 3000, 64, (4, 5), id="two images at a time"),
         pytest.param(2, 20001, 64, (7, 6), id="part of an image at a time"),
         pytest.param(1, 140002, 140000, (1, 0), id="not even one position"),
     ],

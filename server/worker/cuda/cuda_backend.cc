@@ -42,7 +42,7 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<std::byte*> Allocate(int64_t bytes) override {
     CUdeviceptr memory = 0;
-    const absl::Status status = GPUYARD_CALL(driver_, cuMemAlloc, &memory, bytes);
+    absl::Status status = GPUYARD_CALL(driver_, cuMemAlloc, &memory, bytes);
     if (status.ok()) return reinterpret_cast<std::byte*>(memory);
     size_t free = 0;
     size_t total = 0;
@@ -59,12 +59,11 @@ class CudaBackend final : public Backend {
   }
 
   absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) override {
-    return std::visit([this](const auto& known) { return CompileKnown(known); }, kernel);
+    return std::visit([this](const auto& known) { return this->CompileKnown(known); }, kernel);
   }
 
   absl::Status Wait(Lane lane) override {
-    const absl::Status read =
-        lane == Lane::kCompute ? gpu_->faults().QueueRead() : absl::OkStatus();
+    absl::Status read = lane == Lane::kCompute ? gpu_->faults().QueueRead() : absl::OkStatus();
     RETURN_IF_ERROR(gpu_->StreamOf(lane).Wait());
     return read;
   }

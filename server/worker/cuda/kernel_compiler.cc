@@ -94,7 +94,7 @@ absl::StatusOr<std::string> KernelCompiler::CompileCubin(const std::string& sour
 absl::StatusOr<KernelCompiler::Loaded> KernelCompiler::LoadCubin(const std::string& cubin) const {
   Loaded loaded{};
   RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuModuleLoadData, &loaded.module, cubin.data()));
-  const absl::Status found =
+  absl::Status found =
       GPUYARD_CALL(driver_, cuModuleGetFunction, &loaded.function, loaded.module, "run");
   if (found.ok()) return loaded;
   driver_.cuModuleUnload(loaded.module);

@@ -14,7 +14,7 @@ def test_the_page_is_current():
 def test_its_graphs_run(cpu):
     blocks = re.findall(r"```json\n(.*?)```", write_doc.DOC.read_text(), re.DOTALL)
     results = [cpu.pool.run(gy.load_graph(json.loads(text)), {"x": [[1, 2, 3]]}) for text in blocks]
-    assert [result["y"].tolist() for result in results] == [[[22, 28]], [[[1], [2], [3]]]]
+    assert [result["y"].tolist() for result in results] == [[[22, 28]], [[1], [2], [3]]]
 
 
 def test_every_op_has_a_python_function():

@@ -145,6 +145,23 @@ def test_a_prepared_graph_recovers_from_a_restart(tmp_path, local, rows):
                 step({"x": lost})
 
 
+def test_a_large_graph_is_sent_once_and_again_after_a_restart(tmp_path):
+    weights = random_array(200, 200)
+    outputs = {"y": gy.input("x") * weights}
+    with (
+        Server(listen=f"unix:{tmp_path}/s") as first,
+        Forwarder(first.address) as link,
+        gy.connect(link.address, connect_timeout=60) as pool,
+    ):
+        for scale in range(3):
+            assert np.array_equal(pool.run(outputs, {"x": scale})["y"], scale * weights)
+        assert weights.nbytes < link.sent < 1.5 * weights.nbytes
+        first.kill()
+        with Server(listen=first.address):
+            for scale in range(3):
+                assert np.array_equal(pool.run(outputs, {"x": scale})["y"], scale * weights)
+
+
 def test_a_job_and_a_watch_carry_on_over_a_restart():
     with Server() as first, gy.connect(first.address, connect_timeout=60) as pool:
         watch = pool.watch_devices("GPU")

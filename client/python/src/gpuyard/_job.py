@@ -59,7 +59,6 @@ _SHARED_FROM_BYTES = 256 << 10
 _MOST_INLINE_BYTES = 1 << 20
 _COPY_STEP_BYTES = 64 << 20
 
-GRAPH = _api.tag("RunRequest", "graph")
 _INPUTS = _api.tag("RunRequest", "inputs")
 _ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
 _QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
@@ -122,7 +121,6 @@ class Job:
     __slots__ = (
         "_bulk",
         "_caller",
-        "_graph",
         "_inline_bytes",
         "_kept",
         "_listener",
@@ -133,6 +131,7 @@ class Job:
         "_repeats",
         "_residents",
         "control",
+        "graph",
     )
 
     def __init__(
@@ -148,7 +147,7 @@ class Job:
         until: str | None = None,
     ) -> None:
         self._pool = pool
-        self._graph = graph
+        self.graph = graph
         self.control = control
         self._caller = _errors.user_location() if control.cancellable else None
         # Many futures at once would bury the terminal in bars.
@@ -178,7 +177,7 @@ class Job:
                 self._residents.append(value)
                 self._parts.append(resident_input(name, value))
                 return
-            value = input_array(self._graph, name, value)
+            value = input_array(self.graph, name, value)
         size = value.nbytes
         fits = size < _SHARED_FROM_BYTES and self._inline_bytes + size <= _MOST_INLINE_BYTES
         if fits or _arrays.is_small(value):
@@ -191,7 +190,7 @@ class Job:
         request = messages.RunRequest()
         for entry in entries:
             keep = entry if isinstance(entry, Keep) else Keep(entry)
-            output = self._graph._reference(keep.output, "keep")
+            output = self.graph._reference(keep.output, "keep")
             if bool(keep.name) != (keep.lifetime is not None):
                 raise invalid_request(
                     "give a resident tensor both a name and a lifetime, or neither"
@@ -213,7 +212,7 @@ class Job:
         try:
             response, values = self._pool._connection.retry(self._attempt, self.control)
         except Error as error:
-            self._graph._locate(error)
+            self.graph._locate(error)
             raise
         finally:
             if bar is not None:
@@ -224,8 +223,8 @@ class Job:
         if warn and response.report.warnings:
             for text in response.report.warnings:
                 _errors.warn_user(text, self._caller)
-        outputs = {label: values[name] for label, name in self._graph._outputs.items()}
-        return Result(self._graph, response, outputs)
+        outputs = {label: values[name] for label, name in self.graph._outputs.items()}
+        return Result(self.graph, response, outputs)
 
     def _attempt(self, session: Session) -> tuple[Message, dict[str, Any]]:
         parts = [self._program, *self._parts]
@@ -284,7 +283,7 @@ class Job:
             except grpc.RpcError as failure:
                 if _errors.from_rpc(failure).reason != "USE_STREAM":
                     raise
-        stream = Stream(request, uploads, self._listener, self._graph._outputs)
+        stream = Stream(request, uploads, self._listener, self.graph._outputs)
         return stream.run(connection, session, self.control)
 
     def _receive(

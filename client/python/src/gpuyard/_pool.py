@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from . import _api, _arrays, _job, _planning, _watch
+from . import _arrays, _job, _planning, _watch
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
@@ -26,6 +26,7 @@ from ._private_server import PrivateServer
 from ._progress import Listener, stderr_is_terminal
 from ._residents import Keep, Keeper, ResidentTensor, set_duration
 from ._results import Plan, Result
+from ._sending import GraphSender
 from ._tables import Table
 
 if TYPE_CHECKING:
@@ -94,6 +95,7 @@ class Pool:
         self._connection = connection
         self._server = server
         self._keeper = Keeper(connection)
+        self._sender = GraphSender(connection)
         self._on_terminal = stderr_is_terminal()
         self._closing = threading.Lock()
         _open_pools.add(self)
@@ -161,10 +163,9 @@ class Pool:
                 there is a bar if stderr is a terminal.
         """
         options = _job.job_options(device, soft_placement, precision, unfused)
-        job, program = self._new_job(
+        job = self._new_job(
             as_graph(outputs),
             inputs,
-            options,
             Control(timeout),
             keep=keep,
             progress=progress,
@@ -172,14 +173,14 @@ class Pool:
             carry=carry,
             until=until,
         )
-        return job.run(program)
+        return self._sender.run(job, options)
 
     def run_future(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
     ) -> Future[Result]:
         """Starts `run`. Leave the inputs unchanged until it is done. `cancel()` stops the job."""
-        job, program = self._background_job(outputs, inputs, **options)
-        return start_future(lambda: job.run(program), job.control)
+        job, placing = self._background_job(outputs, inputs, **options)
+        return start_future(lambda: self._sender.run(job, placing), job.control)
 
     async def run_async(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
@@ -277,15 +278,13 @@ class Pool:
         self,
         graph: Graph,
         inputs: Inputs | None,
-        options: Message,
         control: Control,
         **settings: Unpack[JobSettings],
-    ) -> tuple[Job, bytes]:
+    ) -> Job:
         job = Job(self, graph, inputs, control, **settings)
         for name, constant in graph._constants.items():
             job.feed(name, constant.value)
-        encoded = messages.RunRequest(options=options).SerializeToString()
-        return job, _api.field(_job.GRAPH, graph._encoded) + encoded
+        return job
 
     def _background_job(
         self,
@@ -298,10 +297,10 @@ class Pool:
         unfused: bool = False,
         timeout: float | None = None,
         **settings: Unpack[JobSettings],
-    ) -> tuple[Job, bytes]:
+    ) -> tuple[Job, Message]:
         options = _job.job_options(device, soft_placement, precision, unfused)
         control = Control(timeout, cancellable=True)
-        return self._new_job(as_graph(outputs), inputs, options, control, **settings)
+        return self._new_job(as_graph(outputs), inputs, control, **settings), options
 
     def _upload(
         self,
@@ -313,10 +312,8 @@ class Pool:
         warn: bool,
     ) -> ResidentTensor:
         graph = _lone_input(keep.output, _arrays.dtype_of(array))
-        job, program = self._new_job(
-            graph, {keep.output: array}, options, control, keep=keep, progress=progress
-        )
-        tensor: ResidentTensor = job.run(program, warn)[keep.output]
+        job = self._new_job(graph, {keep.output: array}, control, keep=keep, progress=progress)
+        tensor: ResidentTensor = self._sender.run(job, options, warn)[keep.output]
         return tensor
 
     def _download(

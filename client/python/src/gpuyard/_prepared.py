@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import _api, _job
+from . import _job, _sending
 from ._api import Message, messages
 from ._control import Control, start_future
 from ._errors import Error
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
     from ._pool import Pool
 
-_GRAPH = _api.tag("PrepareRequest", "graph")
 # A restart loses the graph and then, as the next try shows, its constants.
 _MOST_RECOVERIES = 4
 _LOCK_POLL_SECONDS = 0.05
@@ -123,12 +122,7 @@ class PreparedGraph:
             self._lock.release()
 
     def _prepare(self, control: Control) -> str:
-        request = _api.field(_GRAPH, self._graph._encoded)
-        try:
-            return str(self._pool._connection.call("Prepare", request, control).prepared_id)
-        except Error as error:
-            self._graph._locate(error)
-            raise
+        return _sending.prepare(self._pool._connection, self._graph, control)
 
     def _put_constants(self, control: Control) -> dict[str, ResidentTensor]:
         residents = {}

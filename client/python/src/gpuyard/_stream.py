@@ -50,7 +50,7 @@ class Stream:
         self, connection: Connection, session: Session, control: Control
     ) -> tuple[Message, dict[str, Array]]:
         """Gives the RunResponse, and its streamed outputs by name."""
-        _keep_freed_buffers()
+        keep_freed_buffers()
         self._rpc = rpc = connection.stream("RunStream", self._send(), session, control)
         try:
             if self._upload_failure is not None:
@@ -144,7 +144,7 @@ class Stream:
 
 
 @functools.cache
-def _keep_freed_buffers() -> None:
+def keep_freed_buffers() -> None:
     """Saves a page fault for each page of each chunk, which can double a transfer's time.
 
     glibc gives free memory back to the kernel once it has twice the largest block that was ever

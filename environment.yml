@@ -40,7 +40,7 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
-  - onnx >=1.19,<1.23  # For its node tests.
+  - onnx =1.21  # For its node tests, which docs/ops.md counts.
   # Node.js client
   - nodejs >=22,<27
   # Checks

@@ -2,6 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -142,7 +143,17 @@ absl::Status Serve(ServerOptions options) {
   return server.status();
 }
 
+// Planning a large graph makes and frees a great many small blocks. By default glibc then grows its
+// heaps a page at a time, gives them back at once, and stalls to merge its fast bins.
+void TuneMalloc() {
+  mallopt(M_MXFAST, 0);
+  mallopt(M_TOP_PAD, 4 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
 int Main(int argc, char** argv) {
+  TuneMalloc();
   std::variant<ServerOptions, int> options = ParseOptions(argc, argv);
   if (const int* exit_status = std::get_if<int>(&options)) return *exit_status;
   const absl::Status status = Serve(std::get<ServerOptions>(std::move(options)));

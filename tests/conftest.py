@@ -5,6 +5,7 @@ from harness import BIN, Server
 
 # Private servers that tests start use this build, and leave real GPUs alone.
 os.environ["GPUYARD_SERVER"] = str(BIN / "gpuyard-server")
+os.environ["GPUYARD_BIN_DIR"] = str(BIN)  # Absolute, for programs that start in another folder.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("GPUYARD_ADDRESS", None)
 

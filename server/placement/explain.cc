@@ -14,6 +14,9 @@ namespace {
 // Work that anyone would want a GPU for: about a product of two 400 by 400 matrices.
 constexpr double kHeavyFlops = 1e8;
 
+// Why there is no GPU takes a long sentence, so a large graph's later nodes do not repeat it.
+constexpr int kTimesToGiveCause = 100;
+
 struct Reason {
   std::string_view rule;
   std::string text;
@@ -133,6 +136,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
   };
   std::map<std::string_view, Moved> moved_by_cause;
   const Graph& graph = *program.graph;
+  int64_t without_gpu = 0;
   report.placement.reserve(graph.nodes.size());
   for (int32_t i = 0; i < std::ssize(graph.nodes); ++i) {
     const Fate& fate = program.fates[i];
@@ -150,6 +154,8 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     const Constraint& constraint = constraints.Of(graph.nodes[i].group);
     Reason reason = own_task ? ReasonFor(program, constraint, decision, machine)
                              : ReasonForPart(program, fate, constraint);
+    if (reason.rule == "no_gpu" && ++without_gpu > kTimesToGiveCause)
+      reason.text = "on the CPU: no GPU is usable";
     if (!constraint.moved_cause.empty()) {
       reason = {"soft_placement",
                 absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};

@@ -16,19 +16,18 @@ namespace {
 constexpr int64_t kMaxUnaryOutputBytes = int64_t{3} << 20;
 constexpr double kQuickSeconds = 0.25;
 
-// A small job's messages have dozens of fields, which then take one allocation between them.
-class ArenaAllocator final : public grpc::MessageAllocator<v1::RunRequest, v1::RunResponse> {
+// A message's many fields then take a few allocations between them, and a small job's just one.
+template <typename Request, typename Response>
+class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
  public:
-  grpc::MessageHolder<v1::RunRequest, v1::RunResponse>* AllocateMessages() override {
-    return new Holder;
-  }
+  grpc::MessageHolder<Request, Response>* AllocateMessages() override { return new Holder; }
 
  private:
-  class Holder final : public grpc::MessageHolder<v1::RunRequest, v1::RunResponse> {
+  class Holder final : public grpc::MessageHolder<Request, Response> {
    public:
     Holder() {
-      set_request(google::protobuf::Arena::Create<v1::RunRequest>(&arena_));
-      set_response(google::protobuf::Arena::Create<v1::RunResponse>(&arena_));
+      this->set_request(google::protobuf::Arena::Create<Request>(&arena_));
+      this->set_response(google::protobuf::Arena::Create<Response>(&arena_));
     }
     void Release() override { delete this; }
 
@@ -85,7 +84,10 @@ grpc::ServerUnaryReactor* FinishNow(grpc::CallbackServerContext& context,
 
 class JobService final : public v1::JobService::CallbackService {
  public:
-  explicit JobService(Core& core) : core_(core) { SetMessageAllocatorFor_Run(&allocator_); }
+  explicit JobService(Core& core) : core_(core) {
+    SetMessageAllocatorFor_Run(&run_allocator_);
+    SetMessageAllocatorFor_Prepare(&prepare_allocator_);
+  }
 
   grpc::ServerUnaryReactor* Run(grpc::CallbackServerContext* context, const v1::RunRequest* message,
                                 v1::RunResponse* response) override {
@@ -143,7 +145,8 @@ class JobService final : public v1::JobService::CallbackService {
   }
 
   Core& core_;
-  ArenaAllocator allocator_;
+  ArenaAllocator<v1::RunRequest, v1::RunResponse> run_allocator_;
+  ArenaAllocator<v1::PrepareRequest, v1::PrepareResponse> prepare_allocator_;
 };
 
 }  // namespace

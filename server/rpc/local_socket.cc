@@ -118,7 +118,7 @@ bool LocalSocket::Handle(Client& client, std::string_view line) {
       absl::StrSplit(line, absl::MaxSplits(' ', 1));
   uint64_t number = 0;
   const std::string_view verb = absl::SimpleAtoi(words.second, &number) ? words.first : "";
-  absl::StatusOr<BlockRef> segment = absl::NotFoundError("this session holds no such segment");
+  absl::StatusOr<BlockRef> segment = absl::NotFoundError("the session holds no such segment");
   if (verb == "release") {
     session.segments.erase(number);
     return true;

@@ -66,6 +66,8 @@ def test_cancelling_a_future_stops_its_job(own_server, size):
             assert future.cancel()
             # This returns only once the call itself has ended.
             assert concurrent.futures.wait([future], 60).done
+            # The server hears of it a moment later, and the worker must not finish first.
+            eventually(lambda: not cpu(pool).jobs)
         assert_idle(pool)
 
 
@@ -82,6 +84,7 @@ def test_asyncio(own_pool):
                     break
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(step.run_async(ones(1), keep="y"), 0.1)
+            eventually(lambda: cpu(own_pool).jobs == 2)
         return await asyncio.gather(*tasks)
 
     assert all((result["y"] == 2).all() for result in asyncio.run(main()))

@@ -72,6 +72,7 @@ class Connection:
                 session = self._session
                 return attempt(session)
             except (grpc.RpcError, grpc.FutureCancelledError) as failure:
+                _errors.drop_frames(failure)
                 control.check()
                 error = self._typed(failure)
             except Error as failure:

@@ -152,10 +152,14 @@ for _public in (Error, InvalidIndexError, PlacementWarning, *_CLASS_BY_CODE.valu
     _public.__module__ = "gpuyard"
 
 
+def drop_frames(failure: BaseException) -> None:
+    """A failed future raises itself. That cycle would keep its callers' tensors alive."""
+    failure.__traceback__ = None
+
+
 def from_rpc(failure: Any) -> Error:
     """The typed form of a failed call."""
-    # A failed future raises itself. That cycle would keep its callers' frames and tensors alive.
-    failure.__traceback__ = None
+    drop_frames(failure)
     reason, fields = "", dict[str, str]()
     for key, value in failure.trailing_metadata() or ():
         if key == "grpc-status-details-bin":

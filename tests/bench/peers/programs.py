@@ -8,7 +8,8 @@ LATTICE_DEPTH = 100
 
 def chain(math, x):
     """Ten elementwise ops."""
-    return math.exp(-(math.tanh(math.sqrt((x * 1.5 + 0.25) ** 2 + 1.0)) * x)) - 0.25
+    line = x * 1.5 + 0.25
+    return math.exp(-(math.tanh(math.sqrt(line * line + 1.0)) * x)) - 0.25
 
 
 def chain_sum(begin, end, step):

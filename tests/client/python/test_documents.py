@@ -45,13 +45,13 @@ def test_data_parallel_training(server):
     assert output.endswith("after 1000 steps on /device:GPU:0, /device:GPU:1\n")
 
 
-@pytest.mark.parametrize("document", ["docs/python.md", "README.md"])
+@pytest.mark.parametrize("document", ["docs/python.md", "docs/execution.md", "README.md"])
 def test_a_documents_python_blocks_run_in_order(own_server, tmp_path, document):
     lines, language = [], None
     for line in (ROOT / document).read_text().splitlines():
         if line.startswith("```"):
             language = line.removeprefix("```") if language is None else None
-            assert language in (None, "python") or document == "README.md", "an untested block"
+            assert language in (None, "python") or document != "docs/python.md", "an untested block"
         # Blank lines keep a traceback's numbers those of the document.
         lines.append(line if language == "python" and not line.startswith("```") else "")
     assert any(lines)

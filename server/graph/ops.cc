@@ -129,7 +129,9 @@ std::string OpTable() {
   for (auto op = ops.begin(); op != ops.end();) {
     const std::string row = RowText(*op);
     absl::StrAppend(&table, "\n| `", op->name, "`");
-    while (++op != ops.end() && RowText(*op) == row) absl::StrAppend(&table, ", `", op->name, "`");
+    for (++op; op != ops.end() && RowText(*op) == row; ++op) {
+      absl::StrAppend(&table, ", `", op->name, "`");
+    }
     absl::StrAppend(&table, " | ", row, " |");
   }
   return table;

@@ -145,6 +145,7 @@ class ProgramBuilder {
   void AccountForNodes(const Fusion& fusion, std::span<const int32_t> task_of) {
     program_.fates.resize(graph_.nodes.size());
     std::vector<int32_t> groups;
+    groups.reserve(graph_.nodes.size());
     for (const Node& node : graph_.nodes) groups.push_back(node.group);
     for (const int32_t node : std::views::reverse(graph_.order)) {
       if (!graph_.nodes[node].needed) continue;

@@ -15,8 +15,7 @@ class Placer {
  public:
   Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
          const Machine& machine, std::span<const double> backlog)
-      : program_(program),
-        tasks_(program.tasks),
+      : tasks_(program.tasks),
         constraints_(constraints),
         options_(options),
         machine_(machine),
@@ -245,7 +244,6 @@ class Placer {
     if (leader == kNone) leader = source;
   }
 
-  const Program& program_;
   const std::vector<Task>& tasks_;
   const Constraints& constraints_;
   const PlanOptions& options_;

@@ -166,7 +166,7 @@ absl::Status ReadIteration(const v1::Iteration& message, JobRequest& request) {
     return InvalidRequest(role, " names ", Quote(name),
                           ", which is not one of the graph's outputs");
   };
-  PlanOptions::Loop& loop = request.loop.emplace();
+  PlanOptions::Loop& loop = request.loop.emplace(PlanOptions::Loop());
   std::vector<bool> carried(graph.feeds.size());
   for (const v1::Carry& carry : message.carry()) {
     ASSIGN_OR_RETURN(const int32_t output, find("carry", carry.output()));

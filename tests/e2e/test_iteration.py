@@ -96,8 +96,8 @@ def test_other_jobs_run_beside_a_loop_and_cancelling_frees_it(start):
 
 
 def test_a_carried_output_must_fit_its_input(pool):
+    inputs = {"x": np.ones(4, np.float32)}
     with pytest.raises(gy.Error, match=r'"x".*float32\[4\].*"next".*float32\[3\]'):
-        inputs = {"x": np.ones(4, np.float32)}
         pool.run({"next": vector("x")[1:]}, inputs, repeat=2, carry={"next": "x"})
 
 

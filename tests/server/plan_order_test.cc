@@ -176,7 +176,7 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
     for (auto& delivery : options.deliveries)
       delivery = static_cast<PlanOptions::Delivery>(random() % 3);
     if (seed % 3 == 0) {
-      options.loop.emplace();
+      options.loop = PlanOptions::Loop();
       for (int32_t feed = 0; feed < 3; ++feed) {
         const auto output = static_cast<int32_t>(random() % (program->outputs.size() + 1));
         if (output < std::ssize(program->outputs)) options.loop->carries.push_back({output, feed});

@@ -1,7 +1,7 @@
 """gpuyard and its peers, each with a server in other processes, behind one interface.
 
-`fused(step)` gives a call for each way that the system has to run the case. `nodes(x)` builds a graph
-that the server has not seen, and gives a call that runs it.
+`fused(step)` gives a call for each way that the system has to run the case. `nodes(x)` builds a
+graph that the server has not seen, and gives a call that runs it.
 """
 
 import contextlib

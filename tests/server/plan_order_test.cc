@@ -80,6 +80,7 @@ class SymbolicRun {
   // Numbers from `end` up stand for the arrival of each load.
   void RunPart(int32_t first, int32_t end, const std::vector<Plan::Load>& loads) {
     std::vector<int32_t> waits;
+    waits.reserve(plan_.stages.size());
     for (const Stage& stage : plan_.stages) waits.push_back(stage.waits);
     for (const Plan::Load& load : loads) {
       for (const int32_t reader : load.readers) ++waits[reader];

@@ -72,8 +72,8 @@ TEST(Fusion, ASmallOperandIsNotComputedForEachElementOfALargeOne) {
 
 TEST(Fusion, KernelsStayWithinTheirLimits) {
   TestGraph graph;
-  std::vector<std::string> terms;
-  for (int i = 0; i < 100; ++i) terms.push_back(graph.Add("Gelu", {graph.Input(Floats({9}))}));
+  std::vector<std::string> terms(100);
+  for (std::string& term : terms) term = graph.Add("Gelu", {graph.Input(Floats({9}))});
   std::string last = graph.Add("Sum", terms);
   for (int i = 0; i < 500; ++i) {
     last = graph.Add("Add", {last, graph.Add("Constant", {}, "", {{"value", {1.0 * i}}})});

@@ -64,7 +64,9 @@ void CheckShape(const KernelLaunch& launch) {
 bool IsPageableMemory(uintptr_t word) {
   static const uintptr_t page = sysconf(_SC_PAGESIZE);
   unsigned char resident = 0;
-  return word >> 32 != 0 && word - DeviceAddressBase() >= kDeviceAddressBytes &&
+  // Programs' memory lies above this. Below, a large integer may match ASan's shadow memory.
+  constexpr int kLowestAddressBit = 45;
+  return word >> kLowestAddressBit != 0 && word - DeviceAddressBase() >= kDeviceAddressBytes &&
          mincore(reinterpret_cast<void*>(word / page * page), page, &resident) == 0;
 }
 

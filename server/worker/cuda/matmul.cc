@@ -1,5 +1,3 @@
-#include <array>
-
 #include "common/status_macros.h"
 #include "server/protocol/strides.h"
 #include "server/worker/cuda/biased_product.h"
@@ -8,17 +6,7 @@
 namespace gpuyard::server {
 namespace {
 
-// With as few and as large matrices as the views allow.
 Product ProductOf(MatMulKernel kernel) {
-  std::array views = {kernel.a.batch_strides, kernel.b.batch_strides};
-  MergeDimensions(kernel.batch, views);
-  kernel.a.batch_strides = views[0];
-  kernel.b.batch_strides = views[1];
-  // Matrices that follow one another and meet the same B are one taller matrix.
-  if (!kernel.a.transposed && views[0].back() == kernel.m * kernel.a.leading &&
-      views[1].back() == 0) {
-    kernel.m *= std::exchange(kernel.batch.back(), 1);
-  }
   MatrixView c = {.leading = kernel.n,
                   .batch_strides = BroadcastStrides(kernel.batch, kernel.batch)};
   for (int64_t& stride : c.batch_strides) stride *= kernel.m * kernel.n;

@@ -1,6 +1,7 @@
 #include "server/base/digest.h"
 
 #include <absl/strings/escaping.h>
+#include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <unistd.h>
 
@@ -8,6 +9,14 @@
 #include <cstdlib>
 
 namespace gpuyard::server {
+namespace {
+
+// gRPC's threads outlive main. OpenSSL's own tidying at exit would pull its state from under one
+// that is hashing, and lose the state of one that is ending. Only the first call can turn it off.
+[[maybe_unused]] const int kOpenSslStaysAtExit =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
+}  // namespace
 
 std::string Digest(std::string_view bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};

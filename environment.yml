@@ -21,6 +21,9 @@ dependencies:
   - libhwy >=1.3,<1.5
   - onednn >=3.11,<4 omp*
   - openblas >=0.3.30,<0.4 openmp*  # Shares oneDNN's threads instead of competing with them.
+  - libsqlite >=3.50,<4
+  - prometheus-cpp =1.3
+  - ftxui =6
   - gtest =1.17
   - gmock =1.17
   # CUDA: 12.9 still compiles for old cards. Workers load 12 or 13 at run time.
@@ -46,6 +49,9 @@ dependencies:
   # Checks
   - buf >=1.60,<2
   - grpcurl =1.9
+  - prometheus >=2.34,<4
+  - pyte =0.8  # A terminal, to test what is drawn in one.
+  - zsh =5.9
   - clang =22
   - clang-tools =22
   - mypy >=1.18,<2

@@ -217,8 +217,8 @@ void Dispatcher::Advance(const std::shared_ptr<Job>& job) {
 absl::Status Dispatcher::ErrorFor(const Job& job, const Stage& stage, const StageDone& done) const {
   const Program& program = *job.plan().program;
   const std::string& device = machine_.devices[stage.device].name;
-  const int32_t node =
-      stage.step_nodes[std::clamp<int64_t>(done.step, 0, std::ssize(stage.steps) - 1)];
+  const int64_t step = std::clamp<int64_t>(done.step, 0, std::ssize(stage.steps) - 1);
+  const int32_t node = program.tasks[stage.step_tasks[step]].node;
   switch (done.outcome) {
     case StageDone::Outcome::kOutOfMemory:
       return program.graph->Blame(

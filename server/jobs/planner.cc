@@ -16,28 +16,6 @@ constexpr size_t kMaxInlineNodes = 500;
 // Less queued work than this could not repay a new plan.
 constexpr double kNegligibleBacklog = 2 * kHandOverSeconds;
 
-void EstimateCard(const DeviceInfo& info, DeviceModel& model) {
-  const ProbedGpu& card = *info.card;
-  const double share = static_cast<double>(info.memory_bytes) /
-                       static_cast<double>(std::max<int64_t>(card.memory_bytes, 1));
-  const double multiprocessors = std::max(1.0, share * card.multiprocessors);
-  // Data-centre chips have a minor version of 0, and far more float64 units.
-  const bool fast_float64 = card.compute_minor == 0 && card.compute_major <= 10;
-  model.has_tf32 = card.compute_major >= 8;
-  model.float32_flops = multiprocessors * 300e9;
-  model.float64_flops = model.float32_flops / (fast_float64 ? 2 : 32);
-  model.memory_bandwidth = multiprocessors * 12e9;
-}
-
-void EstimateCores(const DeviceInfo& info, std::string_view instructions, DeviceModel& model) {
-  double core_flops = 25e9;
-  if (instructions == "AVX2") core_flops = 70e9;
-  if (instructions == "AVX-512") core_flops = 130e9;
-  model.float32_flops = info.cores.threads * core_flops;
-  model.float64_flops = model.float32_flops / 2;
-  model.memory_bandwidth = std::min(info.cores.threads * 16e9, 100e9);
-}
-
 template <typename T>
 void AppendBytes(std::string& key, const T& value) {
   key.append(reinterpret_cast<const char*>(&value), sizeof(value));
@@ -60,8 +38,6 @@ std::string KeyOf(const Planner::Question& question) {
   const PlanOptions& options = question.options;
   for (const int32_t device : options.feed_devices) AppendBytes(key, device);
   for (const PlanOptions::Delivery delivery : options.deliveries) AppendBytes(key, delivery);
-  AppendBytes(key, options.occupied.empty());
-  for (const int64_t bytes : options.occupied) AppendBytes(key, bytes);
   AppendBytes(key, options.loop.has_value() ? std::ssize(options.loop->carries) : -1);
   if (options.loop.has_value()) {
     for (const PlanOptions::Loop::Carry carry : options.loop->carries) AppendBytes(key, carry);
@@ -88,22 +64,6 @@ PlannedJob Behind(const std::vector<double>& backlog, PlannedJob idle) {
 }
 
 }  // namespace
-
-Machine ModelMachine(const Inventory& inventory) {
-  Machine machine{.capacity = {inventory.devices.back().usable_bytes},
-                  .no_gpu_cause = inventory.no_gpu_cause};
-  for (const DeviceInfo& info : inventory.devices) {
-    DeviceModel& model = machine.devices.emplace_back(info.name, info.uuid, info.is_gpu, info.index,
-                                                      info.emulated, info.fault);
-    if (info.card.has_value()) {
-      EstimateCard(info, model);
-    } else {
-      EstimateCores(info, inventory.vector_instructions, model);
-    }
-    if (info.is_gpu) machine.capacity.push_back(info.usable_bytes);
-  }
-  return machine;
-}
 
 Planner::Planner(Executor& executor, const Machine& machine, const std::vector<double>& backlog)
     : executor_(executor), machine_(machine), backlog_(backlog), cache_(kCacheBytes) {}
@@ -147,7 +107,7 @@ void Planner::Adapt(Pending pending) {
 void Planner::PlaceUnderLoad(Pending pending, Action then) {
   const std::shared_ptr<const Program> program = pending.idle.plan->program;
   auto make = [this, program, options = std::move(pending.options), backlog = backlog_] {
-    return Share(MakePlan(program, options, machine_, backlog));
+    return Share(MakePlan(program, options, machine_, {backlog}));
   };
   Compute(*program->graph, std::move(make),
           [this, idle = std::move(pending.idle), answer = std::move(pending.answer),

@@ -10,9 +10,6 @@
 
 namespace gpuyard::server {
 
-// Estimates each device's speed from its kind and size.
-Machine ModelMachine(const Inventory& inventory);
-
 // Plans jobs, and remembers the plans for an idle machine. Large graphs are planned off the
 // executor. Use it only from the executor's actions.
 class Planner {

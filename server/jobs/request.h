@@ -40,6 +40,8 @@ struct KeepRequest {
   std::optional<Clock::duration> lifetime;
 };
 
+inline constexpr int32_t kMaxPriority = 10;  // The least is its negative.
+
 struct JobRequest {
   Caller caller;
   std::string request_id;
@@ -53,6 +55,8 @@ struct JobRequest {
   int64_t repeat = 1;
   std::vector<KeepRequest> keep;
   bool accept_shared_memory = false;
+  int32_t priority = 0;
+  bool trace = false;
 
   // A job past either of these is refused with USE_STREAM.
   int64_t max_returned_bytes = std::numeric_limits<int64_t>::max();
@@ -83,12 +87,24 @@ struct JobResult {
     uint64_t segment = 0;  // If it now belongs to the caller's session.
   };
 
+  // One run of a stage.
+  struct Span {
+    int32_t stage = 0;
+    int64_t iteration = 0;
+    double start_seconds = 0;  // Since the job arrived.
+    double seconds = 0;
+  };
+  static constexpr size_t kMaxSpans = 10'000;
+
   PlannedJob planned;
   std::vector<Output> outputs;
   std::vector<Resident> kept;
   double wait_seconds = 0;
   double run_seconds = 0;
   int64_t iterations = 1;
+  std::vector<double> kernel_seconds;  // As measured, on each device.
+  std::vector<Span> spans;             // The first ones, if the job asked for a trace.
+  std::vector<std::string> warnings;   // About this run, beyond those of its plan.
 };
 
 struct JobProgress {
@@ -104,7 +120,7 @@ class JobObserver {
  public:
   virtual ~JobObserver() = default;
 
-  virtual void OnWaiting(const std::string& /*detail*/) {}
+  virtual void OnWaiting(int32_t /*position*/, const std::string& /*detail*/) {}
   // Where to write each streamed feed, by the graph's numbering. One that no output needs has no
   // block. Tell the scheduler as each arrives.
   virtual void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) {}

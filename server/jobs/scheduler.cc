@@ -47,7 +47,8 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
     : executor_(executor),
       pool_(pool),
       residents_(executor, options.id_prefix, options.tensor_grace),
-      machine_(ModelMachine(pool.inventory())),
+      costs_(executor, pool, options.costs_folder),
+      machine_(*costs_.machine()),
       dispatcher_(pool, machine_, options.nonce_seed,
                   [this](const auto& job, const absl::Status& status) { Finish(job, status); }),
       planner_(executor, machine_, dispatcher_.backlog()) {
@@ -66,7 +67,7 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
 void Scheduler::PlanJob(const std::shared_ptr<Job>& job, std::vector<int64_t> occupied) {
   absl::StatusOr<Planner::Question> question = BindInputs(*job, residents_, machine());
   if (!question.ok()) return Finish(job, question.status());
-  question->options.occupied = std::move(occupied);
+  (void)occupied;
   planner_.Ask(*std::move(question), [this, job](absl::StatusOr<PlannedJob> planned) {
     OnPlanned(job, std::move(planned));
   });
@@ -133,8 +134,8 @@ void Scheduler::AdmitWaiting() {
       promised[memory] = jobs_.size() > waiting_.size();
     }
     if (std::exchange(job->waiting_for, memory) != memory) {
-      job->observer->OnWaiting(absl::StrCat("waiting for ", BytesText(use.bytes), " of ",
-                                            machine().MemoryName(memory), " memory"));
+      job->observer->OnWaiting(1, absl::StrCat("waiting for ", BytesText(use.bytes), " of ",
+                                               machine().MemoryName(memory), " memory"));
     }
   }
 }

@@ -3,7 +3,10 @@
 #include <list>
 #include <unordered_map>
 
+#include "server/costs/cost_model.h"
 #include "server/jobs/dispatcher.h"
+#include "server/jobs/gpu_sharing.h"
+#include "server/jobs/job_record.h"
 #include "server/jobs/planner.h"
 
 namespace gpuyard::server {
@@ -19,6 +22,8 @@ class Scheduler {
     Clock::duration tensor_grace = std::chrono::minutes(10);
     // For unseeded random ops.
     uint64_t nonce_seed = 0;
+    // Where measured costs are kept; empty for nowhere.
+    std::filesystem::path costs_folder;
   };
 
   Scheduler(Executor& executor, Pool& pool, const Options& options);
@@ -35,6 +40,14 @@ class Scheduler {
 
   // Plans a job as Submit would now, without running it.
   void PlanOnly(JobRequest request, Planner::Answer answer);
+
+  GpuSharing& sharing();
+  // The jobs that have yet to end, in no order.
+  std::vector<JobRecord> ActiveJobs() const;
+  // `on_ended` is on the path of every small job, so it must be quick.
+  void Subscribe(std::function<void(const JobRecord&)> on_ended) {
+    on_job_ended_.push_back(std::move(on_ended));
+  }
 
   // Fails every job, and all that come later.
   void Shutdown();
@@ -65,7 +78,9 @@ class Scheduler {
   Executor& executor_;
   Pool& pool_;
   Residents residents_;
+  CostModel costs_;
   const Machine machine_;
+  std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
   Dispatcher dispatcher_;
   Planner planner_;
   std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_;

@@ -172,7 +172,7 @@ class BufferAssigner {
 
   void Append(int32_t stage, Step step, int32_t task) {
     draft_.stages[stage].steps.push_back(std::move(step));
-    draft_.stages[stage].step_nodes.push_back(plan_.program->tasks[task].node);
+    draft_.stages[stage].step_tasks.push_back(task);
   }
 
   void AssignLoop(const Draft::Loop& drafted) {
@@ -198,7 +198,7 @@ class BufferAssigner {
         if (!IsIdleBy(entry->second, last)) continue;
         Stage& stage = draft_.stages[last];
         stage.steps.push_back({DiscardKernel{place.bytes}, {}, WithinStage(last, place.address)});
-        stage.step_nodes.push_back(stage.step_nodes.back());
+        stage.step_tasks.push_back(stage.step_tasks.back());
       }
     }
   }

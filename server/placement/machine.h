@@ -24,6 +24,13 @@ struct DeviceModel {
   double float32_flops = 0;  // All three are per second.
   double float64_flops = 0;
   double memory_bandwidth = 0;
+
+  // Why it takes no jobs for now, such as "leased to ann"; empty if it does.
+  std::string withheld;
+  // The outside programs that compute on it, such as "python (pid 71, ann)"; empty if none does.
+  std::string outside_users;
+  // The GPUs from whose memory this one can copy directly.
+  std::vector<int32_t> direct_sources;
 };
 
 struct Machine {

@@ -14,12 +14,13 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
 class Placer {
  public:
   Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
-         const Machine& machine, std::span<const double> backlog)
+         const Machine& machine, const Situation& situation)
       : tasks_(program.tasks),
         constraints_(constraints),
         options_(options),
         machine_(machine),
-        device_free_(backlog.begin(), backlog.end()),
+        occupied_(situation.occupied),
+        device_free_(situation.backlog),
         upload_free_(machine.capacity.size()),
         ready_(tasks_.size() * machine.capacity.size(), kNever),
         home_(tasks_.size(), kNone),
@@ -127,9 +128,7 @@ class Placer {
     }
     const auto too_small = [&](int32_t device) {
       const int32_t memory = machine_.MemoryOf(device);
-      return machine_.capacity[memory] -
-                 (options_.occupied.empty() ? 0 : options_.occupied[memory]) <
-             bytes;
+      return machine_.capacity[memory] - (occupied_.empty() ? 0 : occupied_[memory]) < bytes;
     };
     if (!std::ranges::all_of(candidates_, too_small)) std::erase_if(candidates_, too_small);
   }
@@ -248,6 +247,7 @@ class Placer {
   const Constraints& constraints_;
   const PlanOptions& options_;
   const Machine& machine_;
+  const std::vector<int64_t>& occupied_;
   std::vector<int32_t> gpus_;  // The usable ones.
   std::vector<int32_t> cpus_;
 
@@ -267,8 +267,8 @@ class Placer {
 }  // namespace
 
 Assignment Place(const Program& program, const Constraints& constraints, const PlanOptions& options,
-                 const Machine& machine, std::span<const double> backlog) {
-  return Placer(program, constraints, options, machine, backlog).PlaceAll();
+                 const Machine& machine, const Situation& situation) {
+  return Placer(program, constraints, options, machine, situation).PlaceAll();
 }
 
 int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine) {

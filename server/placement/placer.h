@@ -38,7 +38,7 @@ struct Assignment {
 };
 
 Assignment Place(const Program& program, const Constraints& constraints, const PlanOptions& options,
-                 const Machine& machine, std::span<const double> backlog);
+                 const Machine& machine, const Situation& situation);
 
 // The device that holds a source before the job starts. One that the job loads counts as CPU:0's.
 int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine);

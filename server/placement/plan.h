@@ -41,9 +41,17 @@ struct PlanOptions {
   std::vector<int32_t> feed_devices;
   // For each output.
   std::vector<Delivery> deliveries;
-  // For each memory, the bytes that the job should not count on. May be empty.
-  std::vector<int64_t> occupied;
   std::optional<Loop> loop;
+};
+
+// What else is going on, and how hard to think. The default is an idle machine.
+struct Situation {
+  // For each device, the seconds of work queued on it. May be empty.
+  std::vector<double> backlog;
+  // For each memory, the bytes that the job cannot count on. May be empty.
+  std::vector<int64_t> occupied;
+  // About how long to search for a better plan, beyond what a waiting job can afford.
+  double refine_seconds = 0;
 };
 
 // A block of memory that each job supplies.
@@ -62,7 +70,7 @@ struct Stage {
   Lane lane = Lane::kCompute;
   // Their addresses index `slots`, which indexes the plan's.
   std::vector<Step> steps;
-  std::vector<int32_t> step_nodes;
+  std::vector<int32_t> step_tasks;
   std::vector<int32_t> slots;
   double seconds = 0;
 
@@ -78,7 +86,8 @@ struct Report {
     int32_t device = kNone;
     std::string_view rule;
     std::string reason;
-    int32_t part_of = kNone;  // A node.
+    int32_t part_of = kNone;          // A node.
+    std::vector<int32_t> split_over;  // The device of each part, if it was split.
   };
   struct Copy {
     int32_t node;
@@ -91,6 +100,8 @@ struct Report {
   std::vector<std::string> warnings;
   std::vector<std::string> shortcuts;
   std::vector<Copy> copies;
+  // Why heavy work fell to the CPU; empty if none did.
+  std::string fallback_cause;
 };
 
 struct Plan {
@@ -99,6 +110,7 @@ struct Plan {
     int32_t task;
     Address address;
     std::vector<int32_t> readers;  // The stages that wait for a feed.
+    int32_t overwriter = kNone;    // The first stage that puts something else in its place.
   };
   struct MemoryUse {
     int64_t bytes = 0;
@@ -137,9 +149,8 @@ struct Plan {
   bool Repeats(int32_t stage) const { return loop && stage >= loop->first && stage < loop->end; }
 };
 
-// `backlog` is the seconds of work already queued on each device, or empty for an idle machine.
 absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const PlanOptions& options,
-                              const Machine& machine, std::span<const double> backlog);
+                              const Machine& machine, const Situation& situation);
 
 // The error for a plan that needs more of `memory` than `available`. `cause` ends a sentence.
 absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t memory,

@@ -79,6 +79,7 @@ struct StageDone {
     kOk,
     kOutOfMemory,
     kBadData,
+    kNoPeerAccess,  // The driver would not open another GPU's memory.
     kFailed,
     kFatal,  // Only a new process can use the device again.
   };
@@ -87,6 +88,12 @@ struct StageDone {
   std::string message;
   int32_t step = 0;  // The one at fault, as far as is known.
   DataFault fault;   // For kBadData.
+
+  // When it began, on the steady clock, which all processes of a machine share.
+  int64_t start_nanoseconds = 0;
+  double seconds = 0;
+  // It had to compile kernels or allocate memory, so its time says little about the next run's.
+  bool cold = false;
 };
 
 struct ProbedGpu {

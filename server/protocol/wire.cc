@@ -51,7 +51,8 @@ GPUYARD_FIELDS(MapSlab, it.slab, it.bytes)
 GPUYARD_FIELDS(ReleaseSlab, it.slab)
 GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
-GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node)
+GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node,
+               it.start_nanoseconds, it.seconds, it.cold)
 GPUYARD_FIELDS(ProbedGpu, GPUYARD_NAMED(uuid), GPUYARD_NAMED(model), GPUYARD_NAMED(pci_id),
                GPUYARD_NAMED(compute_major), GPUYARD_NAMED(compute_minor),
                GPUYARD_NAMED(multiprocessors), GPUYARD_NAMED(memory_bytes),

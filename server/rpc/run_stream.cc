@@ -61,10 +61,11 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
 
   void OnDone() override { self_.reset(); }
 
-  void OnWaiting(const std::string& detail) override {
+  void OnWaiting(int32_t position, const std::string& detail) override {
     v1::Progress message;
     message.set_state("waiting");
     message.set_detail(detail);
+    message.set_queue_position(position);
     Report(std::move(message));
   }
 

@@ -1,5 +1,6 @@
 #include "server/worker/lane_runner.h"
 
+#include <chrono>
 #include <unordered_map>
 
 #include "common/status_macros.h"
@@ -53,6 +54,9 @@ class LaneRunner {
     if (run.steps != nullptr) stage = {.steps = run.steps};
     StageDone done;
     if (cancelled) return done;
+    const auto start = std::chrono::steady_clock::now();
+    done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
+    done.cold = stage.kernels.empty();
     absl::Status status = broken_;
     if (status.ok()) {
       status = LaunchSteps(run, stage, done.step);
@@ -60,6 +64,7 @@ class LaneRunner {
       const absl::Status waited = backend_.Wait(lane_);
       if (status.ok() || absl::IsAborted(waited)) status = waited;
     }
+    done.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     done.outcome = OutcomeOf(status);
     done.message = status.message();
     const std::optional<DataFault> fault =

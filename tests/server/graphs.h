@@ -86,7 +86,7 @@ inline PlanOptions PlainOptions(const Program& program) {
 inline absl::StatusOr<Plan> PlanOn(const Machine& machine,
                                    const std::shared_ptr<const Program>& program,
                                    const std::vector<double>& backlog = {}) {
-  return MakePlan(program, PlainOptions(*program), machine, backlog);
+  return MakePlan(program, PlainOptions(*program), machine, {backlog});
 }
 
 }  // namespace gpuyard::server

@@ -14,7 +14,7 @@ namespace {
 using std::chrono::minutes;
 
 struct Outcome final : JobObserver {
-  void OnWaiting(const std::string& detail) override { waiting_for = detail; }
+  void OnWaiting(int32_t /*position*/, const std::string& detail) override { waiting_for = detail; }
   void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) override { admitted = true; }
   void OnFinished(absl::StatusOr<JobResult> result) override {
     status = result.status();

@@ -1,0 +1,2 @@
+add_library(gpuyard_costs STATIC cost_model.cc)
+target_link_libraries(gpuyard_costs PUBLIC gpuyard_placement gpuyard_pool)

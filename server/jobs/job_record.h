@@ -1,0 +1,34 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <string>
+#include <vector>
+
+#include "server/base/executor.h"
+
+namespace gpuyard::server {
+
+// A job as listings and metrics see it.
+struct JobRecord {
+  enum class State : uint8_t { kWaiting, kRunning, kEnded };
+
+  uint64_t id = 0;
+  std::string owner;
+  State state = State::kWaiting;
+  absl::Status status;  // Once it has ended.
+  std::string waiting_for;
+  int32_t queue_position = 0;  // From 1, while it waits.
+  int32_t priority = 0;
+  std::vector<int32_t> devices;
+  int64_t nodes = 0;
+  double fraction = 0;
+  Clock::time_point arrival;
+  double wait_seconds = 0;
+  double run_seconds = 0;
+  double predicted_seconds = 0;
+  double gpu_seconds = 0;  // Of its kernels, as measured.
+  std::string fallback_cause;
+};
+
+}  // namespace gpuyard::server

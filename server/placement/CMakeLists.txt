@@ -1,3 +1,4 @@
 add_library(gpuyard_placement STATIC
-  buffers.cc constraints.cc explain.cc fitting.cc placer.cc plan.cc stages.cc)
+  buffers.cc constraints.cc cost_terms.cc explain.cc fitting.cc machine.cc placer.cc
+  plan.cc stages.cc)
 target_link_libraries(gpuyard_placement PUBLIC gpuyard_graph)

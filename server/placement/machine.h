@@ -21,7 +21,7 @@ struct DeviceModel {
   std::string fault;  // Why it can run nothing; empty if it can.
   bool has_tf32 = false;
 
-  double float32_flops = 0;  // All three are per second.
+  double float32_flops = 0;  // All three are nominal, and per second.
   double float64_flops = 0;
   double memory_bandwidth = 0;
 
@@ -31,6 +31,14 @@ struct DeviceModel {
   std::string outside_users;
   // The GPUs from whose memory this one can copy directly.
   std::vector<int32_t> direct_sources;
+
+  // A GPU's links, in bytes per second. The default is about that of PCIe 3.
+  double upload_bandwidth = 12e9;
+  double download_bandwidth = 12e9;
+  // From each GPU, if it is a direct source. If empty, the slower of their links to the host.
+  std::vector<double> direct_bandwidths;
+  // Measured over nominal time, for each factor of cost_terms.h. If empty, all are 1.
+  std::vector<double> factors;
 };
 
 struct Machine {
@@ -44,22 +52,24 @@ struct Machine {
   std::string_view MemoryName(int32_t memory) const {
     return memory == kHostMemory ? std::string_view("host") : devices[GpuOf(memory)].name;
   }
+  // Whether a copy between these memories is one step, and not two through the host.
+  bool CopiesDirectly(int32_t from_memory, int32_t to_memory) const {
+    if (from_memory == kHostMemory || to_memory == kHostMemory) return true;
+    const std::vector<int32_t>& sources = devices[GpuOf(to_memory)].direct_sources;
+    return std::ranges::find(sources, GpuOf(from_memory)) != sources.end();
+  }
 };
 
 // What it takes for one device to learn that another has finished.
 inline constexpr double kHandOverSeconds = 50e-6;
 
-// Between the host and a GPU, on a link like PCIe 3.
-inline double CopySeconds(int64_t bytes) {
-  return kHandOverSeconds + static_cast<double>(bytes) / 12e9;
-}
+// The bytes per second of the link between two different memories that copy directly.
+double LinkBandwidth(const Machine& machine, int32_t from_memory, int32_t to_memory);
 
-inline double TaskSeconds(const Task& task, const DeviceModel& device) {
-  if (task.kind != Task::Kind::kKernel) return 0;
-  const double flops =
-      task.type.dtype == DType::kFloat64 ? device.float64_flops : device.float32_flops;
-  const double launch = device.is_gpu ? 5e-6 : 0.2e-6;
-  return launch + std::max(task.flops / flops, task.traffic_bytes / device.memory_bandwidth);
-}
+// On idle links, with a hand-over for each step. It is 0 from a memory to itself.
+double CopySeconds(const Machine& machine, int32_t from_memory, int32_t to_memory, int64_t bytes);
+
+// Goes by the task's kind, kernel, dtype, flops and traffic.
+double TaskSeconds(const Task& task, const DeviceModel& device);
 
 }  // namespace gpuyard::server

@@ -97,8 +97,10 @@ class Placer {
       input_bytes +=
           static_cast<int64_t>(CopyShare(input) * static_cast<double>(tasks_[input].bytes));
     }
+    const int32_t gpu = machine_.MemoryOf(gpus_.front());
     return std::max(remaining_seconds_[task], group_seconds_[tasks_[task].group]) <=
-           CopySeconds(input_bytes) + CopySeconds(tasks_[task].bytes);
+           CopySeconds(machine_, kHostMemory, gpu, input_bytes) +
+               CopySeconds(machine_, gpu, kHostMemory, tasks_[task].bytes);
   }
 
   // Fills `candidates_`, and returns the rule to cite if one of them is a CPU, or the only one.
@@ -143,11 +145,15 @@ class Placer {
       if (home_[input] == kNone) continue;
       double arrival = Ready(input, memory);
       if (arrival == kNever) {
-        const double copy = CopyShare(input) * CopySeconds(tasks_[input].bytes);
-        const double on_host = std::min(Ready(input, kHostMemory),
-                                        Ready(input, machine_.MemoryOf(home_[input])) + copy);
+        const auto copy = [&](int32_t from, int32_t to) {
+          return CopyShare(input) * CopySeconds(machine_, from, to, tasks_[input].bytes);
+        };
+        const int32_t home = machine_.MemoryOf(home_[input]);
+        const double on_host =
+            std::min(Ready(input, kHostMemory), Ready(input, home) + copy(home, kHostMemory));
         arrival = on_host;
-        if (memory != kHostMemory) arrival = link_free = std::max(on_host, link_free) + copy;
+        if (memory != kHostMemory)
+          arrival = link_free = std::max(on_host, link_free) + copy(kHostMemory, memory);
         if (commit) {
           Ready(input, kHostMemory) = on_host;
           Ready(input, memory) = arrival;
@@ -163,7 +169,8 @@ class Placer {
   }
 
   double ReturnSeconds(int32_t task, int32_t device) const {
-    return returned_[task] && machine_.devices[device].is_gpu ? CopySeconds(tasks_[task].bytes) : 0;
+    if (!returned_[task]) return 0;
+    return CopySeconds(machine_, machine_.MemoryOf(device), kHostMemory, tasks_[task].bytes);
   }
 
   // A group's first task chooses for all, so it also asks when the largest could end.
@@ -237,7 +244,9 @@ class Placer {
       const int32_t idlest =
           std::ranges::min(candidates_, {}, [&](int32_t device) { return device_free_[device]; });
       decision = {idlest, Decision::Rule::kEarliestFinish};
-      decision.finish_seconds = device_free_[idlest] += CopySeconds(tasks_[source].bytes);
+      decision.finish_seconds = device_free_[idlest] +=
+          kHandOverSeconds + CopySeconds(machine_, machine_.MemoryOf(home_[source]),
+                                         machine_.MemoryOf(idlest), tasks_[source].bytes);
       result_.had_choices = true;
     }
     if (leader == kNone) leader = source;

@@ -205,7 +205,7 @@ class StageFormer {
     const auto direction =
         upload ? CopyKernel::Direction::kUpload : CopyKernel::Direction::kDownload;
     AddStep(Machine::GpuOf(upload ? memory : from), large ? copy_lane : Lane::kCompute,
-            CopySeconds(bytes) - (large ? 0 : kHandOverSeconds),
+            CopySeconds(machine_, from, memory, bytes) - (large ? 0 : kHandOverSeconds),
             {.task = task,
              .kernel = CopyKernel{direction, bytes},
              .inputs = {source},

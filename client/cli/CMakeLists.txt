@@ -1,9 +1,22 @@
 add_executable(gpuyard_cli
-  devices.cc jobs.cc json_output.cc main.cc output_files.cc progress_bar.cc session.cc tensors.cc)
+  command_line.cc
+  devices.cc
+  jobs.cc
+  json_output.cc
+  main.cc
+  output_files.cc
+  progress_bar.cc
+  session.cc
+  tensors.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client absl::time CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(gpuyard_cli PRIVATE -O0)
+# CLI11 has a unit of its own, so that a change to a command does not compile it again.
+set_target_properties(gpuyard_cli PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(cli_sources gpuyard_cli SOURCES)
+set_source_files_properties(${cli_sources} PROPERTIES UNITY_GROUP commands)
+set_source_files_properties(command_line.cc PROPERTIES UNITY_GROUP parser)
 
 install(TARGETS gpuyard_cli COMPONENT cli)

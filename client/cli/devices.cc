@@ -13,6 +13,11 @@
 namespace gpuyard::cli {
 namespace {
 
+struct DevicesFlags {
+  std::string type;
+  bool watch = false;
+};
+
 void Print(const CommonFlags& common, const DeviceList& list) {
   if (common.json) {
     std::cout << DevicesJson(list) << '\n';
@@ -42,8 +47,6 @@ absl::Status Watch(const Pool& pool, const CommonFlags& common, const DevicesFla
   return status;
 }
 
-}  // namespace
-
 absl::Status ShowDevices(const CommonFlags& common, const DevicesFlags& flags) {
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   if (flags.watch) return Watch(pool, common, flags);
@@ -51,6 +54,18 @@ absl::Status ShowDevices(const CommonFlags& common, const DevicesFlags& flags) {
                    pool.Devices(flags.type, {common.timeout, StopOnInterrupt()}));
   Print(common, list);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddDeviceCommands(Command program) {
+  auto& flags = program.Keep<DevicesFlags>();
+  const Command devices =
+      program.Add("devices", "List the server's GPUs and CPUs",
+                  [&flags](const CommonFlags& common) { return ShowDevices(common, flags); });
+  devices.Text("--type", "GPU|CPU", flags.type, "List only GPUs, or only CPUs")
+      .OneOf({"GPU", "CPU"});
+  devices.Switch("--watch", flags.watch, "List them again at each change, until Ctrl-C");
 }
 
 }  // namespace gpuyard::cli

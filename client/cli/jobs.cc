@@ -25,6 +25,21 @@ namespace {
 using internal::Printable;
 using internal::Table;
 
+struct JobFlags {
+  std::string file;
+  std::map<std::string, std::string> inputs;  // From a node's name to a .npy file.
+  std::string device;
+  bool soft = false;
+  std::string precision = "strict";
+  bool unfused = false;
+  // For `run` only.
+  std::optional<int64_t> repeat;
+  std::map<std::string, std::string> carry;  // From an output to an input.
+  std::optional<std::string> until;
+  std::string output_dir;
+  bool log_placement = false;
+};
+
 // `read` gives a Tensor, or for a plan it may give a TensorType.
 template <typename Read>
 absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags, const Read& read) {
@@ -141,8 +156,6 @@ void PrintPlan(const Plan& plan, const std::vector<std::string>& names) {
   std::cout << "Predicted to take " << SecondsText(plan.predicted_seconds) << ".\n";
 }
 
-}  // namespace
-
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
@@ -180,6 +193,52 @@ absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
     PrintPlan(*plan, graph.output_names());
   }
   return absl::OkStatus();
+}
+
+void AddJobFlags(Command command, JobFlags& flags) {
+  command.Text("FILE", "", flags.file, "A graph, in JSON").Required();
+  command.Pairs("--input", "NAME=FILE.npy", flags.inputs,
+                "Feed an Input node; give it once for each");
+  command.Text("--device", "HINT", flags.device, "The device hint for nodes that have none");
+  command.Switch("--soft", flags.soft, "Move a node whose pin cannot be met, instead of failing");
+  command
+      .Text("--precision", "strict|fast", flags.precision,
+            "fast allows TF32 and reordered products (default: strict)")
+      .OneOf({"strict", "fast"});
+  command.Switch("--unfused", flags.unfused, "Run each node by itself, to find a fault");
+}
+
+void AddIterationFlags(Command command, JobFlags& flags) {
+  const Flag repeat =
+      command.Count("--repeat", flags.repeat, "Run the graph up to N times on the server");
+  command
+      .Pairs("--carry", "OUTPUT=INPUT", flags.carry,
+             "Make an output the next iteration's input; give it once for each")
+      .Needs(repeat);
+  const auto set_until = [&flags](const std::string& output) {
+    flags.until = output;
+    return absl::OkStatus();
+  };
+  command.Parsed("--until", "OUTPUT", set_until, "Stop once this output is true, or not zero")
+      .Needs(repeat);
+}
+
+}  // namespace
+
+void AddJobCommands(Command program) {
+  auto& flags = program.Keep<JobFlags>();
+  const Command run = program.Add("run", "Run a graph file", [&flags](const CommonFlags& common) {
+    return RunGraph(common, flags);
+  });
+  AddJobFlags(run, flags);
+  run.Text("--output-dir", "DIR", flags.output_dir, "Save each output as DIR/NAME.npy").NotEmpty();
+  run.Switch("--log-placement", flags.log_placement, "Show where each node ran, and why");
+  AddIterationFlags(run, flags);
+
+  const Command plan =
+      program.Add("plan", "Show placement, time and memory, without running",
+                  [&flags](const CommonFlags& common) { return PlanGraph(common, flags); });
+  AddJobFlags(plan, flags);
 }
 
 }  // namespace gpuyard::cli

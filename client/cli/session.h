@@ -4,7 +4,7 @@
 #include <stop_token>
 #include <string_view>
 
-#include "client/cli/commands.h"
+#include "client/cli/command_line.h"
 
 namespace gpuyard::cli {
 

@@ -37,8 +37,6 @@ void PrintTable(const std::vector<ResidentTensor>& tensors, const std::set<std::
   std::cout << (tensors.empty() ? "You have no resident tensors.\n" : "") << table;
 }
 
-}  // namespace
-
 absl::Status ListTensors(const CommonFlags& common) {
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   const CallOptions options{common.timeout, StopOnInterrupt()};
@@ -85,6 +83,19 @@ absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::strin
   }
   if (common.json) std::cout << FreedJson(freed) << '\n';
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddTensorCommands(Command program) {
+  auto& names = program.Keep<std::vector<std::string>>();
+  const Command tensors = program.Add("tensors", "List or free your resident tensors", ListTensors);
+  tensors.Add("list", "List them, which is the default", ListTensors);
+  tensors
+      .Add("free", "Free them now",
+           [&names](const CommonFlags& common) { return FreeTensors(common, names); })
+      .List("TENSOR", "", names, "A name or an id")
+      .Required();
 }
 
 }  // namespace gpuyard::cli

@@ -150,16 +150,20 @@ bool MayFillSocket(const google::protobuf::Message& request) {
 
 using Devices = v1::DeviceService::Stub;
 using Jobs = v1::JobService::Stub;
+using Leases = v1::LeaseService::Stub;
+using Statuses = v1::StatusService::Stub;
 using Tensors = v1::TensorService::Stub;
 
 }  // namespace
 
 struct Channel::Stubs {
   explicit Stubs(const std::shared_ptr<grpc::Channel>& channel)
-      : devices(channel), jobs(channel), tensors(channel) {}
+      : devices(channel), jobs(channel), leases(channel), status(channel), tensors(channel) {}
 
   Devices devices;
   Jobs jobs;
+  Leases leases;
+  Statuses status;
   Tensors tensors;
 };
 
@@ -217,6 +221,55 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::RenewTensorsRequest
 absl::Status Channel::Send(const Attempt& attempt, const v1::FreeTensorsRequest& request,
                            v1::FreeTensorsResponse* response) {
   return Unary(stubs_->tensors, &Tensors::FreeTensors, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListJobsRequest& request,
+                           v1::ListJobsResponse* response) {
+  return Unary(stubs_->status, &Statuses::ListJobs, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListUsageRequest& request,
+                           v1::ListUsageResponse* response) {
+  return Unary(stubs_->status, &Statuses::ListUsage, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::DiagnoseRequest& request,
+                           v1::DiagnoseResponse* response) {
+  return Unary(stubs_->status, &Statuses::Diagnose, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::RenewLeaseRequest& request,
+                           v1::RenewLeaseResponse* response) {
+  return Unary(stubs_->leases, &Leases::RenewLease, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ReleaseLeaseRequest& request,
+                           v1::ReleaseLeaseResponse* response) {
+  return Unary(stubs_->leases, &Leases::ReleaseLease, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListLeasesRequest& request,
+                           v1::ListLeasesResponse* response) {
+  return Unary(stubs_->leases, &Leases::ListLeases, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::DrainDeviceRequest& request,
+                           v1::DrainDeviceResponse* response) {
+  return Unary(stubs_->leases, &Leases::DrainDevice, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::UndrainDeviceRequest& request,
+                           v1::UndrainDeviceResponse* response) {
+  return Unary(stubs_->leases, &Leases::UndrainDevice, attempt, request, response);
+}
+
+absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,
+                                   absl::FunctionRef<void(const v1::Lease&)> receive) {
+  grpc::ClientContext context;
+  const Binding binding(attempt, &context);
+  const auto stream = stubs_->leases.AcquireLease(&context, request);
+  for (v1::AcquireLeaseResponse response; stream->Read(&response);) receive(response.lease());
+  return binding.Outcome(stream->Finish());
 }
 
 absl::Status Channel::WatchDevices(

@@ -11,6 +11,8 @@
 #include "client/cpp/call.h"
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
+#include "gpuyard/v1/leases.pb.h"
+#include "gpuyard/v1/status.pb.h"
 #include "gpuyard/v1/tensors.pb.h"
 
 namespace gpuyard::internal {
@@ -37,6 +39,18 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListTensorsRequest&, v1::ListTensorsResponse*);
   absl::Status Send(const Attempt&, const v1::RenewTensorsRequest&, v1::RenewTensorsResponse*);
   absl::Status Send(const Attempt&, const v1::FreeTensorsRequest&, v1::FreeTensorsResponse*);
+  absl::Status Send(const Attempt&, const v1::ListJobsRequest&, v1::ListJobsResponse*);
+  absl::Status Send(const Attempt&, const v1::ListUsageRequest&, v1::ListUsageResponse*);
+  absl::Status Send(const Attempt&, const v1::DiagnoseRequest&, v1::DiagnoseResponse*);
+  absl::Status Send(const Attempt&, const v1::RenewLeaseRequest&, v1::RenewLeaseResponse*);
+  absl::Status Send(const Attempt&, const v1::ReleaseLeaseRequest&, v1::ReleaseLeaseResponse*);
+  absl::Status Send(const Attempt&, const v1::ListLeasesRequest&, v1::ListLeasesResponse*);
+  absl::Status Send(const Attempt&, const v1::DrainDeviceRequest&, v1::DrainDeviceResponse*);
+  absl::Status Send(const Attempt&, const v1::UndrainDeviceRequest&, v1::UndrainDeviceResponse*);
+
+  // Gives `receive` each state of the lease, and ends with the call.
+  absl::Status AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,
+                            absl::FunctionRef<void(const v1::Lease&)> receive);
 
   // Ends with OK when `receive` returns false.
   absl::Status WatchDevices(const Attempt& attempt, const v1::WatchDevicesRequest& request,

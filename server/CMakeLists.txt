@@ -1,4 +1,5 @@
 add_subdirectory(base)
+add_subdirectory(store)
 add_subdirectory(protocol)
 add_subdirectory(graph)
 add_subdirectory(placement)

@@ -1,0 +1,78 @@
+// Leases as others see them. leases.proto says more about each field.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/process_identity.h"
+
+namespace gpuyard::server {
+
+using WallTime = std::chrono::system_clock::time_point;
+
+struct GpuWish {
+  int32_t count = 0;
+  int64_t min_memory_bytes = 0;
+  std::string model;
+  std::vector<std::string> devices;
+  int64_t memory_bytes = 0;  // The share of each GPU, or 0 for whole ones.
+
+  bool exclusive() const { return memory_bytes == 0; }
+};
+
+struct LeaseNotice {
+  static constexpr std::string_view kIntruder = "intruder";
+  static constexpr std::string_view kIdleGpu = "idle_gpu";
+  static constexpr std::string_view kEnding = "ending";
+
+  std::string_view kind;
+  int32_t gpu = -1;  // -1 if it concerns no one GPU.
+  std::string message;
+};
+
+struct Lease {
+  enum class State : uint8_t { kWaiting, kHeld, kEnding, kEnded };
+
+  std::string id;
+  State state = State::kWaiting;
+  std::string cause;  // What it waits for, or why it ends.
+  std::string owner;
+  std::string purpose;
+  GpuWish wish;
+  // In granted order, numbered as in the inventory. A split card goes by its first part.
+  std::vector<int32_t> gpus;
+  int32_t queue_position = 0;
+  std::optional<ProcessIdentity> holder;
+  WallTime create_time;
+  std::optional<WallTime> grant_time;
+  std::optional<WallTime> expire_time;
+  bool by_heartbeat = false;
+  std::vector<LeaseNotice> notices;
+};
+
+// Use it only from the executor's actions, and keep no pointer beyond one. `gpu` is numbered as in
+// the inventory, and all the parts of a split card give the same answers.
+class LeaseView {
+ public:
+  virtual ~LeaseView() = default;
+
+  // Those that are held or ending, oldest first, and then the queue.
+  virtual std::vector<const Lease*> List() const = 0;
+  // Those that are held or ending.
+  virtual std::vector<const Lease*> LeasesOn(int32_t gpu) const = 0;
+  // How many waiting leases could use it.
+  virtual int32_t WaitingFor(int32_t gpu) const = 0;
+  // The lease under which a process of the latest readings uses the GPU. Null if it has none.
+  virtual const Lease* LeaseOf(int32_t gpu, int32_t pid) const = 0;
+  // Such as "drained by ann: new fan". Empty while it is in service.
+  virtual std::string DrainCause(int32_t gpu) const = 0;
+
+  // `on_change` gets a lease when it becomes kHeld, and when it becomes kEnded. One that left the
+  // queue has no grant_time. Those that outlived a restart are in List() from the start.
+  virtual void Subscribe(std::function<void(const Lease&)> on_change) = 0;
+};
+
+}  // namespace gpuyard::server

@@ -1,0 +1,58 @@
+#include "server/store/store.h"
+
+#include "server/base/log.h"
+
+namespace gpuyard::server {
+
+Store::Store(Executor& executor, Database& database, Thread thread)
+    : executor_(executor), database_(database) {
+  if (thread == Thread::kOffloaded) return;
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (has_work_.wait(lock, stop, [this] { return !work_.empty(); })) RunNext(lock);
+  });
+}
+
+void Store::Write(std::vector<Statement> statements, OnWritten on_written) {
+  Enqueue([this, statements = std::move(statements), on_written = std::move(on_written)]() mutable {
+    absl::Status status = database_.Commit(statements);
+    if (on_written != nullptr) {
+      executor_.Post([on_written = std::move(on_written), status = std::move(status)]() mutable {
+        on_written(std::move(status));
+      });
+    } else if (!status.ok()) {
+      LogWarning(status.message());
+    }
+  });
+}
+
+void Store::Read(Statement query, OnRead on_read) {
+  Enqueue([this, query = std::move(query), on_read = std::move(on_read)]() mutable {
+    executor_.Post([on_read = std::move(on_read), rows = database_.Query(query)]() mutable {
+      on_read(std::move(rows));
+    });
+  });
+}
+
+void Store::Enqueue(Action work) {
+  {
+    const std::lock_guard lock(mutex_);
+    work_.push_back(std::move(work));
+  }
+  if (thread_.joinable()) return has_work_.notify_one();
+  executor_.Offload([this] {
+    std::unique_lock lock(mutex_);
+    RunNext(lock);
+  });
+}
+
+void Store::RunNext(std::unique_lock<std::mutex>& lock) {
+  Action work = std::move(work_.front());
+  work_.pop_front();
+  lock.unlock();
+  work();
+  work = nullptr;
+  lock.lock();
+}
+
+}  // namespace gpuyard::server

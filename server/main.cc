@@ -18,6 +18,7 @@
 #include "server/base/log.h"
 #include "server/options.h"
 #include "server/rpc/rpc_server.h"
+#include "server/store/schema.h"
 
 namespace gpuyard::server {
 namespace {
@@ -81,6 +82,33 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
   return addresses;
 }
 
+struct State {
+  std::unique_ptr<Database> database;
+  std::string why_not_kept;  // Empty if it outlives the server, or need not.
+};
+
+// A default folder that cannot be had costs only the leases. One that is damaged may hold some.
+absl::StatusOr<State> OpenState(const ServerOptions& options) {
+  State state;
+  if (!options.is_private && options.state_dir.empty()) {
+    state.why_not_kept = "the server has no state folder";
+  } else if (!options.is_private) {
+    absl::StatusOr<std::unique_ptr<Database>> kept =
+        Database::Open(options.state_dir, Migrations());
+    if (kept.ok()) return State{*std::move(kept)};
+    if (options.state_dir_given || absl::IsDataLoss(kept.status()) ||
+        absl::IsOutOfRange(kept.status())) {
+      return kept.status();
+    }
+    state.why_not_kept = kept.status().message();
+  }
+  if (!state.why_not_kept.empty()) {
+    LogWarning(absl::StrCat("leases are off, since ", state.why_not_kept, "; pass --state-dir"));
+  }
+  ASSIGN_OR_RETURN(state.database, Database::Open({}, Migrations()));
+  return state;
+}
+
 void LogInventory(const Inventory& inventory) {
   for (const DeviceInfo& device : inventory.devices) {
     LogInfo(absl::StrCat(
@@ -97,6 +125,12 @@ void StopWorkers(Core& core) {
   core.loop->Post([&core, stopped] { core.pool.Shutdown([stopped] { stopped->set_value(); }); });
   // One that is stuck in the driver may never end.
   stopped->get_future().wait_for(std::chrono::seconds(10));
+}
+
+void FlushStore(Core& core) {
+  const auto written = std::make_shared<std::promise<void>>();
+  core.store.Write({}, [written](const absl::Status& /*status*/) { written->set_value(); });
+  written->get_future().wait_for(std::chrono::seconds(10));
 }
 
 absl::Status Serve(ServerOptions options) {
@@ -116,6 +150,8 @@ absl::Status Serve(ServerOptions options) {
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
   ASSIGN_OR_RETURN(const std::vector<ListenAddress> addresses, CheckAddresses(options));
 
+  ASSIGN_OR_RETURN(State state, OpenState(options));
+
   const WorkerProgram worker{
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-worker"),
       options.state_dir.empty() ? "" : options.state_dir / "kernels"};
@@ -123,8 +159,9 @@ absl::Status Serve(ServerOptions options) {
   LogInventory(inventory);
   ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
   // Never destroyed: gRPC's threads may let go of a block of memory at any time.
-  static Core& core = *new Core(std::move(loop), std::move(inventory), worker,
-                                FromSeconds(options.tensor_grace_seconds));
+  static Core& core =
+      *new Core(std::move(loop), std::move(inventory), worker,
+                FromSeconds(options.tensor_grace_seconds), std::move(state.database));
   RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
@@ -140,6 +177,7 @@ absl::Status Serve(ServerOptions options) {
     (*server)->Stop();
   }
   StopWorkers(core);
+  FlushStore(core);
   return server.status();
 }
 

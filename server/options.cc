@@ -50,7 +50,8 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
                "Allow an address that other machines can reach, with no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
-  app.add_option("--state-dir", state_dir, "Where to keep compiled kernels")
+  app.add_option("--state-dir", state_dir,
+                 "Where to keep leases, drains, usage and compiled kernels")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option_function<std::string>(
@@ -78,6 +79,7 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
   options.state_dir = state_dir;
+  options.state_dir_given = app.count("--state-dir") > 0;
   return options;
 }
 

@@ -14,6 +14,7 @@ struct ServerOptions {
   bool insecure = false;
   bool is_private = false;
   std::filesystem::path state_dir;  // Empty if the user has no home to put it in.
+  bool state_dir_given = false;
   DeviceOptions devices;
   double tensor_grace_seconds = 600;
 };

@@ -16,6 +16,7 @@ inline constexpr std::string_view kAnonymous = "anonymous";
 struct Session {
   const uint64_t id;
   const std::string user;
+  const bool is_admin = false;
 
   // Touch these only from the executor's actions.
   bool open = true;

@@ -9,9 +9,11 @@
 namespace gpuyard::server {
 
 Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-           Clock::duration tensor_grace)
+           Clock::duration tensor_grace, std::unique_ptr<Database> state)
     : instance_id(RandomHex(8)),
       loop(std::move(event_loop)),
+      database(std::move(state)),
+      store(*loop, *database),
       pool(*loop, std::move(inventory), ProcessLauncher(*loop, worker)),
       scheduler(*loop, pool,
                 {.id_prefix = absl::StrCat(instance_id, "-t"),

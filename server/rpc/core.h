@@ -8,6 +8,7 @@
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
 #include "server/rpc/local_socket.h"
+#include "server/store/store.h"
 
 namespace gpuyard::server {
 
@@ -15,7 +16,7 @@ namespace gpuyard::server {
 // the loop.
 struct Core {
   Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-       Clock::duration tensor_grace);
+       Clock::duration tensor_grace, std::unique_ptr<Database> state);
 
   // From a call's `authorization` header, which may be empty.
   absl::StatusOr<Caller> Identify(std::string_view authorization);
@@ -24,6 +25,8 @@ struct Core {
 
   const std::string instance_id;
   const std::unique_ptr<EventLoop> loop;
+  const std::unique_ptr<Database> database;
+  Store store;
   Pool pool;
   Scheduler scheduler;
   GraphStore graphs;

@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
+#include <grp.h>
 #include <pwd.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -31,6 +32,20 @@ std::string UserName(uid_t uid) {
   // No account may pass for the callers who have proved nothing.
   if (found != nullptr && found->pw_name != kAnonymous) return found->pw_name;
   return absl::StrCat("uid:", uid);
+}
+
+// As slow as UserName.
+bool IsAdmin(const ucred& peer, std::string_view user) {
+  if (peer.uid == 0 || peer.uid == geteuid()) return true;
+  std::vector<char> buffer(1 << 18);
+  group entry{};
+  group* found = nullptr;
+  getgrnam_r("gpuyard-admin", &entry, buffer.data(), buffer.size(), &found);
+  if (found == nullptr) return false;
+  for (char** member = found->gr_mem; *member != nullptr; ++member) {
+    if (user == *member) return true;
+  }
+  return peer.gid == found->gr_gid;
 }
 
 }  // namespace
@@ -68,17 +83,19 @@ void LocalSocket::AcceptAll(int listener) {
     ucred peer{};
     socklen_t size = sizeof(peer);
     if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;
-    loop_.Offload([this, socket = std::move(socket), uid = peer.uid]() mutable {
-      loop_.Post([this, socket = std::move(socket), user = UserName(uid)]() mutable {
-        Open(std::move(socket), std::move(user));
+    loop_.Offload([this, socket = std::move(socket), peer]() mutable {
+      std::string user = UserName(peer.uid);
+      const bool is_admin = IsAdmin(peer, user);
+      loop_.Post([this, socket = std::move(socket), user = std::move(user), is_admin]() mutable {
+        Open(std::move(socket), std::move(user), is_admin);
       });
     });
   }
 }
 
-void LocalSocket::Open(UniqueFd socket, std::string user) {
+void LocalSocket::Open(UniqueFd socket, std::string user, bool is_admin) {
   Client& client = clients_[++last_session_];
-  client.session = std::make_shared<Session>(last_session_, std::move(user));
+  client.session = std::make_shared<Session>(last_session_, std::move(user), is_admin);
   client.token = RandomHex(16);
   client.connection = std::make_unique<Connection>(
       loop_, std::move(socket),

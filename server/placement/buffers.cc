@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "server/protocol/strides.h"
 
@@ -38,6 +39,7 @@ class BufferAssigner {
         plan_(plan),
         place_of_(draft_.buffers.size(), kNone),
         last_step_(draft_.buffers.size(), kNone),
+        overwriter_(draft_.buffers.size(), kNone),
         arenas_(machine.capacity.size()) {}
 
   void Assign() && {
@@ -48,10 +50,13 @@ class BufferAssigner {
     }
     // What no step writes is there from the start.
     for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
-      const Draft::Buffer& buffer = draft_.buffers[i];
+      Draft::Buffer& buffer = draft_.buffers[i];
       if (buffer.loaded || buffer.slot.kind != Slot::Kind::kArena || buffer.slot.bytes == 0) {
         place_of_[i] = NewPlace(buffer);
       }
+      if (!buffer.loaded) continue;
+      places_.back().loaded = i;
+      buffer.persists = buffer.persists || draft_.copies_directly;
     }
     for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) AssignStep(i);
     if (draft_.loop.has_value()) {
@@ -63,7 +68,8 @@ class BufferAssigner {
       Draft::Buffer& buffer = draft_.buffers[i];
       NoteSize(buffer);
       if (buffer.loaded) {
-        plan_.loads.push_back({buffer.task, AddressOf(i), std::move(buffer.waiting_readers)});
+        plan_.loads.push_back(
+            {buffer.task, AddressOf(i), std::move(buffer.waiting_readers), overwriter_[i]});
       }
     }
     for (const int32_t output : draft_.outputs) plan_.outputs.push_back(AddressOf(output));
@@ -79,6 +85,7 @@ class BufferAssigner {
     Address address;
     int64_t bytes;
     int32_t holder = kNone;      // The buffer that it holds now.
+    int32_t loaded = kNone;      // The loaded buffer whose bytes it still has.
     std::vector<int32_t> users;  // The last stage of each lane that touched it.
   };
 
@@ -138,7 +145,9 @@ class BufferAssigner {
   void AssignStep(int32_t index) {
     Draft::Step& step = draft_.steps[index];
     if (place_of_[step.output] == kNone) place_of_[step.output] = FindPlace(index);
-    places_[place_of_[step.output]].holder = step.output;
+    Place& place = places_[place_of_[step.output]];
+    place.holder = step.output;
+    if (place.loaded != kNone) overwriter_[std::exchange(place.loaded, kNone)] = step.stage;
     Step made{.kernel = std::move(step.kernel), .output = Use(step.output, index)};
     made.inputs.reserve(step.inputs.size());
     for (const int32_t input : step.inputs) made.inputs.push_back(Use(input, index));
@@ -179,6 +188,10 @@ class BufferAssigner {
     Plan::Loop& loop = plan_.loop.emplace(Plan::Loop{drafted.first, drafted.end});
     for (const auto& [input, output] : drafted.swaps) {
       loop.swaps.emplace_back(AddressOf(input).slot, AddressOf(output).slot);
+      // The stage that makes the next value writes here in the second iteration.
+      if (!draft_.buffers[input].loaded) continue;
+      const auto maker = std::ranges::find(draft_.steps, output, &Draft::Step::output);
+      if (maker != draft_.steps.end()) overwriter_[input] = maker->stage;
     }
     for (const auto& [output, buffer] : drafted.scalars) {
       const Plan::Loop::Scalar scalar{output, AddressOf(buffer)};
@@ -195,7 +208,7 @@ class BufferAssigner {
       for (auto entry = free.lower_bound(kDiscardBytes); entry != free.end(); ++entry) {
         const Place& place = places_[entry->second];
         const int32_t last = place.users.back();
-        if (!IsIdleBy(entry->second, last)) continue;
+        if (draft_.stages[last].device != gpu || !IsIdleBy(entry->second, last)) continue;
         Stage& stage = draft_.stages[last];
         stage.steps.push_back({DiscardKernel{place.bytes}, {}, WithinStage(last, place.address)});
         stage.step_tasks.push_back(stage.step_tasks.back());
@@ -218,9 +231,10 @@ class BufferAssigner {
   const Machine& machine_;
   Plan& plan_;
   std::vector<Place> places_;
-  std::vector<int32_t> place_of_;   // By buffer.
-  std::vector<int32_t> last_step_;  // By buffer.
-  std::vector<Arena> arenas_;       // By memory.
+  std::vector<int32_t> place_of_;    // By buffer.
+  std::vector<int32_t> last_step_;   // By buffer.
+  std::vector<int32_t> overwriter_;  // By buffer: a stage.
+  std::vector<Arena> arenas_;        // By memory.
   absl::flat_hash_map<std::pair<int32_t, int32_t>, int32_t> stage_slots_;
 };
 

@@ -49,6 +49,12 @@ class StageFormer {
     bool open = false;  // Whether steps may still join that stage.
   };
 
+  // Where a result goes from the memory that it was made in.
+  struct Departure {
+    bool to_host = false;
+    bool to_peer = false;
+  };
+
   int32_t DeviceOf(int32_t task) const { return assignment_.decisions[task].device; }
   int32_t MemoryOf(int32_t task) const { return machine_.MemoryOf(DeviceOf(task)); }
   int32_t& BufferOf(int32_t task, int32_t memory) {
@@ -62,26 +68,34 @@ class StageFormer {
     return static_cast<int32_t>(draft_.buffers.size()) - 1;
   }
 
-  std::vector<bool> FindResultsThatLeave() const {
-    std::vector<bool> leaves(tasks_.size());
+  bool IsDirect(int32_t from, int32_t to) const {
+    return from != kHostMemory && to != kHostMemory && machine_.CopiesDirectly(from, to);
+  }
+
+  std::vector<Departure> FindDepartures() const {
+    std::vector<Departure> departures(tasks_.size());
     for (const int32_t task : assignment_.order) {
       for (const int32_t input : tasks_[task].inputs) {
-        if (MemoryOf(input) != MemoryOf(task)) leaves[input] = true;
+        if (MemoryOf(input) == MemoryOf(task)) continue;
+        Departure& departure = departures[input];
+        (IsDirect(MemoryOf(input), MemoryOf(task)) ? departure.to_peer : departure.to_host) = true;
       }
     }
     for (size_t i = 0; i < program_.outputs.size() && !options_.loop.has_value(); ++i) {
       if (options_.deliveries[i] != PlanOptions::Delivery::kKept)
-        leaves[program_.outputs[i]] = true;
+        departures[program_.outputs[i]].to_host = true;
     }
-    return leaves;
+    return departures;
   }
 
   void AddTasks() {
-    const std::vector<bool> leaves_device = FindResultsThatLeave();
+    const std::vector<Departure> departures = FindDepartures();
     for (const int32_t task : assignment_.order) {
       AddTask(task);
       // At once, rather than behind the device's later tasks.
-      if (leaves_device[task]) Bring(task, kHostMemory);
+      if (departures[task].to_host) Bring(task, kHostMemory);
+      if (departures[task].to_peer && tasks_[task].bytes >= kLargeBytes)
+        lanes_[Draft::LaneIndex(DeviceOf(task), Lane::kCompute)].open = false;
     }
   }
 
@@ -146,11 +160,20 @@ class StageFormer {
 
   bool InLoop() const { return buffers_before_barrier_ > 0 && !draft_.loop.has_value(); }
 
+  // Whether this is a feed that a refused direct copy, drafted or yet to be, would need again.
+  bool MayHaveToRunAgain(const Draft::Buffer& buffer) const {
+    return buffer.loaded && std::ranges::any_of(machine_.devices, [](const DeviceModel& device) {
+             return !device.direct_sources.empty();
+           });
+  }
+
   // A result is made right in its slot, unless its bytes already belong to another or to all
   // iterations.
   int32_t InOwnSlot(int32_t task, int32_t buffer, Slot::Kind kind) {
     const Slot slot = draft_.buffers[buffer].slot;
-    if (slot.kind != Slot::Kind::kArena || (InLoop() && buffer < buffers_before_barrier_)) {
+    const bool spared = kind == Slot::Kind::kCarried && MayHaveToRunAgain(draft_.buffers[buffer]);
+    if (slot.kind != Slot::Kind::kArena || spared ||
+        (InLoop() && buffer < buffers_before_barrier_)) {
       const int32_t on_host = MemoryOf(task) == kHostMemory ? DeviceOf(task) : machine_.first_cpu();
       const int32_t device = slot.memory == kHostMemory ? on_host : Machine::GpuOf(slot.memory);
       const int32_t source = std::exchange(buffer, NewBuffer(task, slot.memory));
@@ -196,20 +219,23 @@ class StageFormer {
   int32_t Bring(int32_t task, int32_t memory) {
     if (BufferOf(task, memory) != kNone) return BufferOf(task, memory);
     const bool upload = memory != kHostMemory;
-    const int32_t from = upload ? kHostMemory : first_memory_[task];
+    const bool direct = IsDirect(first_memory_[task], memory);
+    const int32_t from = upload && !direct ? kHostMemory : first_memory_[task];
     const int32_t source = Bring(task, from);
     const int32_t destination = BufferOf(task, memory) = NewBuffer(task, memory);
     const int64_t bytes = tasks_[task].bytes;
     const Lane copy_lane = upload ? Lane::kUpload : Lane::kDownload;
     const bool large = bytes >= kLargeBytes;
-    const auto direction =
-        upload ? CopyKernel::Direction::kUpload : CopyKernel::Direction::kDownload;
+    using enum CopyKernel::Direction;
+    const CopyKernel::Direction inward = direct ? kPeer : kUpload;
+    // A peer's slab exists by then: the step waits for the stage that filled it, if this job's did.
     AddStep(Machine::GpuOf(upload ? memory : from), large ? copy_lane : Lane::kCompute,
             CopySeconds(machine_, from, memory, bytes) - (large ? 0 : kHandOverSeconds),
             {.task = task,
-             .kernel = CopyKernel{direction, bytes},
+             .kernel = CopyKernel{upload ? inward : kDownload, bytes},
              .inputs = {source},
              .output = destination});
+    draft_.copies_directly = draft_.copies_directly || (direct && bytes > 0);
     if (bytes > 0) copies_.push_back({tasks_[task].node, from, memory, bytes});
     return destination;
   }

@@ -41,6 +41,8 @@ struct Draft {
   std::vector<Stage> stages;     // Without their steps.
   std::vector<int32_t> outputs;  // A buffer for each of the program's.
   std::optional<Loop> loop;
+  // The driver may refuse such a copy, and the job then runs again from the feeds that it loaded.
+  bool copies_directly = false;
   // For each stage and lane: that lane's last stage that has ended when this one starts.
   std::vector<std::vector<int32_t>> ended_before;
 

@@ -132,7 +132,8 @@ struct RandomUniformKernel {
 };
 
 struct CopyKernel {
-  enum class Direction : uint8_t { kUpload, kDownload, kWithin };
+  // A kPeer copy runs on the GPU that receives it, and its input is in another GPU's memory.
+  enum class Direction : uint8_t { kUpload, kDownload, kWithin, kPeer };
 
   Direction direction = Direction::kWithin;
   int64_t bytes = 0;

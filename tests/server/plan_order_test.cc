@@ -3,6 +3,7 @@
 #include <map>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "tests/server/graphs.h"
 
@@ -29,6 +30,7 @@ class SymbolicRun {
         if (plan.slots[slot].kind == Slot::Kind::kFeed &&
             plan.slots[slot].feed == program_.tasks[i].feed) {
           residents_[slot] = At({slot, 0}) = expected_[i];
+          allocated_.insert(slot);
         }
       }
     }
@@ -49,7 +51,12 @@ class SymbolicRun {
       ASSERT_EQ(At(plan_.outputs[i]), expected_[program_.outputs[i]]);
     }
     for (const auto& [slot, value] : residents_) ASSERT_EQ(At({slot, 0}), value);
+    for (const Plan::Load& load : plan_.loads) {
+      ASSERT_TRUE(direct_copies_ == 0 || load.overwriter == kNone);
+    }
   }
+
+  int direct_copies() const { return direct_copies_; }
 
  private:
   uint64_t& At(Address address) {
@@ -95,7 +102,7 @@ class SymbolicRun {
       const int32_t next = ready.back();
       ready.pop_back();
       ran += next < end ? 1 : 0;
-      for (const int32_t stage : next < end ? Run(plan_.stages[next]) : Load(loads[next - end])) {
+      for (const int32_t stage : next < end ? Run(next) : Load(loads[next - end])) {
         ASSERT_LT(stage, end);
         if (stage != kNone && --waits[stage] == 0) ready.push_back(stage);
       }
@@ -112,10 +119,20 @@ class SymbolicRun {
 
   std::vector<int32_t> Load(const Plan::Load& load) {
     At(load.address) = expected_[load.task];
+    intact_[&At(load.address)] = &load;
     return load.readers;
   }
 
-  std::vector<int32_t> Run(const Stage& stage) {
+  void CheckDirectCopy(const Stage& stage, int32_t slot) {
+    ++direct_copies_;
+    EXPECT_EQ(std::ranges::count(machine_.devices[stage.device].direct_sources,
+                                 Machine::GpuOf(plan_.slots[slot].memory)),
+              1);
+    EXPECT_TRUE(allocated_.contains(memory_of_slot_[slot]));
+  }
+
+  std::vector<int32_t> Run(int32_t index) {
+    const Stage& stage = plan_.stages[index];
     for (size_t i = 0; i < stage.steps.size(); ++i) {
       const Step& step = stage.steps[i];
       const auto* copy = std::get_if<CopyKernel>(&step.kernel);
@@ -123,14 +140,24 @@ class SymbolicRun {
         const bool on_host = copy != nullptr && copy->direction == on_host_if;
         EXPECT_EQ(plan_.slots[stage.slots[address.slot]].memory,
                   on_host ? kHostMemory : machine_.MemoryOf(stage.device));
+        allocated_.insert(memory_of_slot_[stage.slots[address.slot]]);
         return At({stage.slots[address.slot], address.offset});
       };
       std::vector<uint64_t> inputs;
       inputs.reserve(step.inputs.size());
-      for (const Address& input : step.inputs)
-        inputs.push_back(at(input, CopyKernel::Direction::kUpload));
-      at(step.output, CopyKernel::Direction::kDownload) =
-          copy != nullptr ? inputs[0] : Mix(stage.step_nodes[i], inputs);
+      for (const Address& input : step.inputs) {
+        if (copy != nullptr && copy->direction == CopyKernel::Direction::kPeer) {
+          CheckDirectCopy(stage, stage.slots[input.slot]);
+          inputs.push_back(At({stage.slots[input.slot], input.offset}));
+        } else {
+          inputs.push_back(at(input, CopyKernel::Direction::kUpload));
+        }
+      }
+      uint64_t& output = at(step.output, CopyKernel::Direction::kDownload);
+      output = copy != nullptr ? inputs[0] : Mix(program_.tasks[stage.step_tasks[i]].node, inputs);
+      if (const auto load = intact_.extract(&output)) {
+        EXPECT_EQ(load.mapped()->overwriter, index);
+      }
     }
     std::vector<int32_t> freed = stage.dependents;
     freed.push_back(stage.next_in_lane);
@@ -146,6 +173,9 @@ class SymbolicRun {
   std::vector<int32_t> memory_of_slot_;
   std::map<int32_t, uint64_t> residents_;
   std::map<std::pair<int32_t, int64_t>, uint64_t> contents_;
+  std::set<int32_t> allocated_;  // The slots' memories that their own device has met.
+  std::map<const uint64_t*, const Plan::Load*> intact_;
+  int direct_copies_ = 0;
 };
 
 TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
@@ -153,12 +183,17 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
                                           "/cpu:1", "gpu",    "",       ""};
   const std::vector<std::string> ops = {"MatMul",   "Add",       "Sum",    "Neg",
                                         "Identity", "Transpose", "Softmax"};
+  int direct_copies = 0;
   for (unsigned seed = 0; seed < 600; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto pick = [&](const auto& items) { return items[random() % items.size()]; };
     Machine machine = MachineWith(3, 2);
     for (DeviceModel& device : machine.devices) device.emulated = device.is_gpu && seed % 2 == 0;
+    for (int32_t pair = 0; pair < 9 && seed % 5 < 3; ++pair) {
+      if (pair / 3 != pair % 3 && random() % 3 > 0)
+        machine.devices[pair / 3].direct_sources.push_back(pair % 3);
+    }
     const TensorType type = Matrix(pick(std::vector<int64_t>{4, 200, 600, 6000}));
     TestGraph graph;
     std::vector<std::string> nodes;
@@ -189,9 +224,13 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
       if (device == kNone || hints[pins[i]].empty()) continue;
       ASSERT_TRUE(hints[pins[i]] == "gpu" ? device < 3 : device == static_cast<int32_t>(pins[i]));
     }
-    for (int order = 0; order < 5; ++order)
-      ASSERT_NO_FATAL_FAILURE(SymbolicRun(plan, options, machine, random).Check());
+    for (int order = 0; order < 5; ++order) {
+      SymbolicRun run(plan, options, machine, random);
+      ASSERT_NO_FATAL_FAILURE(run.Check());
+      direct_copies += run.direct_copies();
+    }
   }
+  EXPECT_GT(direct_copies, 1000);
 }
 
 }  // namespace

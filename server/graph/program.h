@@ -33,6 +33,18 @@ struct Task {
   Kernel kernel;
   double flops = 0;
   double traffic_bytes = 0;  // Read and written.
+
+  // The rest is set when products are split.
+  enum class Role : uint8_t {
+    kPlain,
+    kSlice,  // A piece of its input. If it is a view, its bytes start at `offset`.
+    kJoin,   // Its inputs' bytes end to end, so they can be made or copied right into place.
+  };
+
+  Role role = Role::kPlain;
+  int64_t offset = 0;
+  // The device that it must use, whatever its group does.
+  int32_t device = kNone;
 };
 
 // What became of a node.

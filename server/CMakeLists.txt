@@ -6,6 +6,7 @@ add_subdirectory(placement)
 add_subdirectory(pool)
 add_subdirectory(costs)
 add_subdirectory(jobs)
+add_subdirectory(monitor)
 add_subdirectory(rpc)
 add_subdirectory(worker)
 

@@ -120,6 +120,13 @@ void LogInventory(const Inventory& inventory) {
   for (const std::string& note : inventory.notes) LogInfo(note);
 }
 
+// So that the first caller sees readings.
+void StartReadings(Core& core) {
+  const auto read = std::make_shared<std::promise<void>>();
+  core.loop->Post([&core, read] { core.readings.Start([read] { read->set_value(); }); });
+  read->get_future().wait();
+}
+
 void StopWorkers(Core& core) {
   const auto stopped = std::make_shared<std::promise<void>>();
   core.loop->Post([&core, stopped] { core.pool.Shutdown([stopped] { stopped->set_value(); }); });
@@ -134,7 +141,9 @@ void FlushStore(Core& core) {
 }
 
 absl::Status Serve(ServerOptions options) {
-  if (options.is_private) LogOnlyWarnings();
+  ConfigureLog(
+      options.log_level.value_or(options.is_private ? LogLevel::kWarning : LogLevel::kInfo),
+      options.log_format);
   const UniqueFd signals = CatchStopSignals(options.is_private);
   RaiseFileLimit();
 
@@ -165,6 +174,7 @@ absl::Status Serve(ServerOptions options) {
   RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
+  StartReadings(core);
 
   const absl::StatusOr<std::unique_ptr<RpcServer>> server = RpcServer::Start(core, addresses);
   if (server.ok()) {

@@ -29,6 +29,14 @@ void AddSize(CLI::App& app, const std::string& flag, std::optional<int64_t>& byt
   app.add_option_function<std::string>(flag, read, help)->type_name("SIZE");
 }
 
+template <typename Value, typename Target>
+void AddChoice(CLI::App& app, const std::string& flag, Target& target,
+               const std::map<std::string, Value>& choices, const std::string& help) {
+  app.add_option_function<std::string>(
+         flag, [&target, choices](const std::string& word) { target = choices.at(word); }, help)
+      ->check(CLI::IsMember(choices));
+}
+
 }  // namespace
 
 std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
@@ -73,6 +81,13 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
                  "Seconds that an unnamed resident tensor outlives its client")
       ->check(CLI::Range(0.01, 1e7))
       ->capture_default_str();
+  AddChoice<LogFormat>(app, "--log-format", options.log_format,
+                       {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
+                       "How to write the log [text]");
+  AddChoice<LogLevel>(
+      app, "--log-level", options.log_level,
+      {{"debug", LogLevel::kDebug}, {"info", LogLevel::kInfo}, {"warning", LogLevel::kWarning}},
+      "The least that is logged; debug has every job [info]");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

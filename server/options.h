@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "server/base/log.h"
 #include "server/pool/inventory.h"
 
 namespace gpuyard::server {
@@ -15,6 +16,8 @@ struct ServerOptions {
   bool is_private = false;
   std::filesystem::path state_dir;  // Empty if the user has no home to put it in.
   bool state_dir_given = false;
+  std::optional<LogLevel> log_level;
+  LogFormat log_format = LogFormat::kText;
   DeviceOptions devices;
   double tensor_grace_seconds = 600;
 };

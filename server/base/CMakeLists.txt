@@ -1,6 +1,7 @@
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
-add_library(gpuyard_base STATIC connection.cc digest.cc event_loop.cc log.cc)
+add_library(gpuyard_base STATIC connection.cc digest.cc event_loop.cc log.cc user_name.cc)
 target_link_libraries(gpuyard_base
   PUBLIC gpuyard_common absl::any_invocable Threads::Threads
-  PRIVATE absl::time OpenSSL::Crypto)
+  PRIVATE absl::time nlohmann_json::nlohmann_json OpenSSL::Crypto)

@@ -1,14 +1,38 @@
-// The server's log, on standard error. Thread-safe.
+// The server's log, on standard error: one line for each event, as text or JSON. Thread-safe.
+//
+//   LogInfo("lease granted", {{"lease", id}, {"user", owner}, {"gpus", count}});
 #pragma once
 
+#include <cstdint>
+#include <initializer_list>
 #include <string_view>
+#include <variant>
 
 namespace gpuyard::server {
 
-void LogInfo(std::string_view message);
-void LogWarning(std::string_view message);
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning };
+enum class LogFormat : uint8_t { kText, kJson };
+
+// One whose value is empty text is left out.
+struct LogField {
+  std::string_view name;
+  std::variant<std::string_view, int64_t, double> value;
+};
+using LogFields = std::initializer_list<LogField>;
 
 // Call it before any thread starts.
-void LogOnlyWarnings();
+void ConfigureLog(LogLevel least, LogFormat format);
+bool IsLogged(LogLevel level);
+
+// Any text is safe to pass: it cannot end the line, or reach a terminal as a control sequence.
+void Log(LogLevel level, std::string_view message, LogFields fields = {});
+
+inline void LogInfo(std::string_view message, LogFields fields = {}) {
+  Log(LogLevel::kInfo, message, fields);
+}
+
+inline void LogWarning(std::string_view message, LogFields fields = {}) {
+  Log(LogLevel::kWarning, message, fields);
+}
 
 }  // namespace gpuyard::server

@@ -9,6 +9,8 @@
 
 #include <csignal>
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "common/unique_fd.h"
 
@@ -66,6 +68,22 @@ absl::StatusOr<pid_t> Spawn(const ProcessSpec& spec) {
                                 Pointers(arguments).data(), Pointers(environment).data());
   if (error != 0) return absl::ErrnoToStatus(error, absl::StrCat("cannot start ", arguments[0]));
   return pid;
+}
+
+absl::StatusOr<pid_t> SpawnWatched(const std::function<absl::StatusOr<pid_t>()>& spawn,
+                                   std::function<void(pid_t)> on_exit) {
+  std::promise<absl::StatusOr<pid_t>> spawned;
+  std::future<absl::StatusOr<pid_t>> result = spawned.get_future();
+  std::thread([&spawn, on_exit = std::move(on_exit), spawned = std::move(spawned)]() mutable {
+    const absl::StatusOr<pid_t> pid = spawn();
+    spawned.set_value(pid);
+    if (!pid.ok()) return;
+    siginfo_t info{};
+    while (waitid(P_PID, *pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+    }
+    on_exit(*pid);
+  }).detach();
+  return result.get();
 }
 
 std::string Reap(pid_t pid) {

@@ -3,6 +3,7 @@
 #include <absl/status/statusor.h>
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -21,6 +22,11 @@ struct ProcessSpec {
 // The child gets a process group of its own, so that a terminal's Ctrl-C reaches only the server.
 // It inherits the calling thread's affinity, and a worker dies when that thread ends.
 absl::StatusOr<pid_t> Spawn(const ProcessSpec& spec);
+
+// Calls `spawn` on a thread that lasts as long as the child, and then `on_exit` there. The child is
+// left for Reap, so that until then a signal to its id can reach no other process.
+absl::StatusOr<pid_t> SpawnWatched(const std::function<absl::StatusOr<pid_t>()>& spawn,
+                                   std::function<void(pid_t)> on_exit);
 
 // Waits for a child, and says how it ended, such as "was killed by signal 9 (Killed)".
 std::string Reap(pid_t pid);

@@ -4,12 +4,9 @@
 #include <absl/strings/str_join.h>
 #include <sched.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
-#include <future>
-#include <thread>
 
 #include "common/status_macros.h"
 #include "server/base/connection.h"
@@ -83,16 +80,8 @@ class WorkerProcess final : public WorkerLink {
           [this, lane](std::string_view& bytes) { return Read(static_cast<Lane>(lane), bytes); },
           [this] { Kill(); }));
     }
-    // The parent-death signal follows the thread that spawned, so each worker has one that lasts as
-    // long as it does.
-    std::promise<absl::StatusOr<pid_t>> spawned;
-    std::future<absl::StatusOr<pid_t>> result = spawned.get_future();
-    std::thread([this, &spec, &device, spawned = std::move(spawned)]() mutable {
-      const absl::StatusOr<pid_t> pid = SpawnOn(device.cores, spec);
-      spawned.set_value(pid);
-      if (pid.ok()) AwaitExit(*pid);
-    }).detach();
-    ASSIGN_OR_RETURN(pid_, result.get());
+    ASSIGN_OR_RETURN(pid_, SpawnWatched([&] { return SpawnOn(device.cores, spec); },
+                                        [this](pid_t pid) { OnExit(pid); }));
     return absl::OkStatus();
   }
 
@@ -116,10 +105,7 @@ class WorkerProcess final : public WorkerLink {
   }
 
   // Only the loop reaps, so that Kill can never reach a process that has taken over the id.
-  void AwaitExit(pid_t pid) {
-    siginfo_t info{};
-    while (waitid(P_PID, pid, &info, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
-    }
+  void OnExit(pid_t pid) {
     loop_.Post([this, pid] {
       lanes_.clear();
       std::exchange(events_.on_exit, nullptr)(Reap(pid));

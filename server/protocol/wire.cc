@@ -2,23 +2,14 @@
 
 #include <cereal/archives/json.hpp>
 #include <cereal/types/array.hpp>
-#include <cereal/types/optional.hpp>
-#include <cereal/types/string.hpp>
 #include <cereal/types/variant.hpp>
-#include <cereal/types/vector.hpp>
 #include <cstring>
 #include <sstream>
 
-#include "server/protocol/archives.h"
+#include "server/protocol/frames.h"
 
 namespace gpuyard {
 
-// Cereal finds these by argument-dependent lookup.
-#define GPUYARD_FIELDS(Type, ...)              \
-  template <class Archive>                     \
-  void serialize(Archive& archive, Type& it) { \
-    archive(__VA_ARGS__);                      \
-  }
 #define GPUYARD_NAMED(field) cereal::make_nvp(#field, it.field)
 
 GPUYARD_FIELDS(WindowAxis, it.input, it.output, it.taps, it.stride, it.dilation, it.pad_begin,
@@ -75,30 +66,6 @@ void load(Archive& archive, RunStage& it) {
   archive(*steps);
   it.steps = std::move(steps);
 }
-
-namespace {
-
-using FrameLength = uint64_t;
-
-template <typename Message>
-std::string Encode(const Message& message) {
-  std::string frame;
-  ByteWriter{frame}(FrameLength{0}, message);
-  const FrameLength length = frame.size() - sizeof(FrameLength);
-  std::memcpy(frame.data(), &length, sizeof(length));
-  return frame;
-}
-
-template <typename Message>
-absl::StatusOr<Message> Decode(std::string_view body) try {
-  Message message;
-  ByteReader{body}(message);
-  return message;
-} catch (const std::exception& error) {
-  return absl::InternalError(error.what());
-}
-
-}  // namespace
 
 std::string EncodeFrame(const WorkerRequest& request) { return Encode(request); }
 std::string EncodeFrame(const StageDone& done) { return Encode(done); }

@@ -5,6 +5,7 @@
 
 #include "server/base/event_loop.h"
 #include "server/jobs/scheduler.h"
+#include "server/monitor/driver_readings.h"
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
 #include "server/rpc/local_socket.h"
@@ -27,7 +28,9 @@ struct Core {
   const std::unique_ptr<EventLoop> loop;
   const std::unique_ptr<Database> database;
   Store store;
+  WorkerCensus census;
   Pool pool;
+  DriverReadings readings;
   Scheduler scheduler;
   GraphStore graphs;
   LocalSocket local_socket;

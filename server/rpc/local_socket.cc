@@ -4,7 +4,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <grp.h>
-#include <pwd.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -13,6 +12,7 @@
 #include "common/text.h"
 #include "common/unix_socket.h"
 #include "server/base/digest.h"
+#include "server/base/user_name.h"
 #include "server/protocol/kernel.h"
 
 namespace gpuyard::server {
@@ -22,17 +22,6 @@ constexpr size_t kMaxSegments = 256;
 constexpr size_t kMaxLineBytes = 100;
 // Each may hold a descriptor open, so a client that never reads is dropped.
 constexpr size_t kMaxUnreadAnswers = 16;
-
-// It may ask a directory server, and so be slow.
-std::string UserName(uid_t uid) {
-  std::vector<char> buffer(16384);
-  passwd entry{};
-  passwd* found = nullptr;
-  getpwuid_r(uid, &entry, buffer.data(), buffer.size(), &found);
-  // No account may pass for the callers who have proved nothing.
-  if (found != nullptr && found->pw_name != kAnonymous) return found->pw_name;
-  return absl::StrCat("uid:", uid);
-}
 
 // As slow as UserName.
 bool IsAdmin(const ucred& peer, std::string_view user) {
@@ -84,7 +73,8 @@ void LocalSocket::AcceptAll(int listener) {
     socklen_t size = sizeof(peer);
     if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;
     loop_.Offload([this, socket = std::move(socket), peer]() mutable {
-      std::string user = UserName(peer.uid);
+      // No account may pass for the callers who have proved nothing.
+      std::string user = UserName(peer.uid, kAnonymous);
       const bool is_admin = IsAdmin(peer, user);
       loop_.Post([this, socket = std::move(socket), user = std::move(user), is_admin]() mutable {
         Open(std::move(socket), std::move(user), is_admin);

@@ -1,12 +1,12 @@
 // The services that show what the pool holds: its devices, and the caller's resident tensors.
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/rpc/devices_to_proto.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"
 #include "server/rpc/to_proto.h"
@@ -17,27 +17,11 @@ namespace {
 using grpc::CallbackServerContext;
 using grpc::ServerUnaryReactor;
 
-absl::StatusOr<size_t> ReadPageSize(int32_t requested) {
-  constexpr int32_t kLargest = 1000;
-  if (requested < 0) return InvalidArgument("INVALID_REQUEST", "page_size must not be negative");
-  return requested == 0 ? kLargest : std::min(requested, kLargest);
-}
-
 absl::StatusOr<std::string> ReadDeviceType(const std::string& text) {
   std::string type = absl::AsciiStrToUpper(text);
   if (type.empty() || type == "GPU" || type == "CPU") return type;
   return InvalidArgument("INVALID_REQUEST",
                          absl::StrCat("unknown device type ", Quote(text), "; use GPU or CPU"));
-}
-
-// Answers a call with `answer(caller)`, which runs as one of the loop's actions.
-ServerUnaryReactor* AnswerOnLoop(Core& core, CallbackServerContext* context,
-                                 std::function<absl::Status(const Caller&)> answer) {
-  ServerUnaryReactor* reactor = context->DefaultReactor();
-  core.loop->Post([reactor, answer = std::move(answer), caller = IdentifyCaller(core, *context)] {
-    reactor->Finish(ToGrpcStatus(caller.ok() ? answer(*caller) : caller.status()));
-  });
-  return reactor;
 }
 
 // All its state is touched only by the loop's actions.
@@ -82,7 +66,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
     });
     if (writing_) return;
     v1::WatchDevicesResponse now;
-    for (v1::Device& device : DescribeDevices(core_.pool, core_.scheduler, type_)) {
+    for (v1::Device& device : DescribeDevices(core_, type_)) {
       *now.add_devices() = std::move(device);
     }
     for (const std::string& note : core_.pool.inventory().notes) now.add_notes(note);
@@ -124,17 +108,9 @@ class DeviceService final : public v1::DeviceService::CallbackService {
                                   v1::ListDevicesResponse* response) override {
     return AnswerOnLoop(core_, context, [=, this](const Caller&) -> absl::Status {
       ASSIGN_OR_RETURN(const std::string type, ReadDeviceType(request->type()));
-      ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
-      std::vector<v1::Device> devices = DescribeDevices(core_.pool, core_.scheduler, type);
-      uint32_t first = 0;
-      if (!request->page_token().empty() && !absl::SimpleAtoi(request->page_token(), &first)) {
-        return InvalidArgument("INVALID_REQUEST", "page_token did not come from ListDevices");
-      }
-      const size_t end = std::min(first + page_size, devices.size());
-      for (size_t i = first; i < end; ++i) *response->add_devices() = std::move(devices[i]);
-      if (end < devices.size()) response->set_next_page_token(absl::StrCat(end));
       for (const std::string& note : core_.pool.inventory().notes) response->add_notes(note);
-      return absl::OkStatus();
+      return WritePage(*request, DescribeDevices(core_, type), *response->mutable_devices(),
+                       *response);
     });
   }
 

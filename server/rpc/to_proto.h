@@ -1,7 +1,6 @@
 // Turns the scheduler's answers into the API's messages.
 #pragma once
 
-#include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
 #include "server/jobs/scheduler.h"
 
@@ -15,10 +14,6 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
 void WriteProgress(const JobProgress& progress, v1::Progress& message);
 void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message);
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message);
-
-// Those of one type ("GPU" or "CPU"), or all if it is empty. Call it from an action.
-std::vector<v1::Device> DescribeDevices(Pool& pool, const Scheduler& scheduler,
-                                        std::string_view type);
 
 google::protobuf::Duration ToDuration(Clock::duration duration);
 

@@ -24,5 +24,6 @@ target_link_libraries(gpuyard_cuda
   PUBLIC gpuyard_protocol gpuyard_cuda_headers
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})
 
-add_executable(gpuyard-worker lane_runner.cc lane_socket.cc main.cc slab_table.cc)
+add_executable(gpuyard-worker lane_runner.cc lane_socket.cc main.cc slab_table.cc
+  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda)

@@ -1,4 +1,4 @@
-// gpuyard-worker: runs one device's stages for gpuyard-server, or finds the GPUs for it.
+// gpuyard-worker: runs one device's stages for gpuyard-server, or finds or watches the GPUs.
 
 #include <absl/strings/numbers.h>
 #include <sys/prctl.h>
@@ -16,12 +16,14 @@
 #include "server/worker/cuda/cuda_backend.h"
 #include "server/worker/cuda/probe.h"
 #include "server/worker/lane_runner.h"
+#include "server/worker/monitor/monitor.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of these forms:
   gpuyard-worker --probe              Print the GPUs and vector instructions as JSON
+  gpuyard-worker --monitor UUID...    Read these GPUs through NVML
   gpuyard-worker --cpu LANES          Serve a CPU device or an emulated GPU
   gpuyard-worker --cuda CACHE_FOLDER  Serve the one visible GPU
 )";
@@ -56,6 +58,9 @@ int Main(const std::vector<std::string_view>& arguments) {
 
   int lanes = 0;
   if (arguments.size() == 1 && arguments[0] == "--probe") return Probe();
+  if (arguments.size() > 1 && arguments[0] == "--monitor") {
+    ServeMonitor(std::span(arguments).subspan(1));
+  }
   if (arguments.size() == 2 && arguments[0] == "--cpu" && absl::SimpleAtoi(arguments[1], &lanes)) {
     return Serve(CreateCpuBackend(), lanes);
   }

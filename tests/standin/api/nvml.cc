@@ -6,7 +6,9 @@
 #include <cstdio>
 #include <fstream>
 #include <functional>
+#include <map>
 #include <string>
+#include <thread>
 
 #include "model/machine.h"
 #include "model/report.h"
@@ -14,7 +16,14 @@
 
 using namespace standin;
 
+// For each GPU that is registered, how many of its Xids have been delivered or came too early.
+struct nvmlEventSet_st {
+  std::map<int, size_t> seen;
+};
+
 namespace {
+
+constexpr std::chrono::milliseconds kPollTime{10};
 
 std::atomic<int> users = 0;
 
@@ -44,6 +53,7 @@ nvmlReturn_t Read(nvmlDevice_t device, const char* reading,
   if (users == 0) return NVML_ERROR_UNINITIALIZED;
   const uintptr_t gpu = reinterpret_cast<uintptr_t>(device) - 1;
   if (gpu >= static_cast<uintptr_t>(GpuCount())) return NVML_ERROR_INVALID_ARGUMENT;
+  while (GpuNumber("STANDIN_NVML_HANG", gpu, 0) != 0) std::this_thread::sleep_for(kPollTime);
   if (const int64_t result = GpuNumber("STANDIN_NVML_RESULT", gpu, 0)) {
     return static_cast<nvmlReturn_t>(result);
   }
@@ -52,6 +62,36 @@ nvmlReturn_t Read(nvmlDevice_t device, const char* reading,
 
 nvmlReturn_t GiveHandle(int gpu, nvmlDevice_t* device) {
   return Read(HandleOf(gpu), "handle", [&](int) { return Give(device, HandleOf(gpu)); });
+}
+
+nvmlReturn_t ReadPair(nvmlDevice_t device, nvmlDevice_t other,
+                      const std::function<nvmlReturn_t(int gpu, int other)>& read) {
+  return Read(device, "topology", [&](int gpu) {
+    return Read(other, "topology", [&](int peer) { return read(gpu, peer); });
+  });
+}
+
+nvmlReturn_t ListProcesses(nvmlDevice_t device, bool graphics, unsigned* count,
+                           nvmlProcessInfo_t* processes) {
+  return Read(device, "processes", [&](int gpu) {
+    if (count == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+    std::vector<Holder> holders = ReadUsage(gpu).holders;
+    const bool hidden = IsMissing("process-ids", gpu);
+    std::erase_if(holders, [&](const Holder& it) { return hidden || it.graphics != graphics; });
+    const unsigned capacity = *count;
+    *count = holders.size();
+    if (holders.size() > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (!holders.empty() && processes == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+    const bool sizes_are_missing = IsMissing("process-memory", gpu);
+    for (const Holder& holder : holders) {
+      *processes++ = {
+          .pid = static_cast<unsigned>(holder.pid + Number("STANDIN_NVML_PID_OFFSET", 0)),
+          .usedGpuMemory = sizes_are_missing ? ~0ULL : holder.bytes,
+          .gpuInstanceId = ~0U,
+          .computeInstanceId = ~0U};
+    }
+    return NVML_SUCCESS;
+  });
 }
 
 }  // namespace
@@ -171,6 +211,16 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) 
   });
 }
 
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* memory) {
+  if (memory == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
+  if (memory->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+  nvmlMemory_t plain{};
+  const nvmlReturn_t result = nvmlDeviceGetMemoryInfo(device, &plain);
+  *memory = {
+      .version = nvmlMemory_v2, .total = plain.total, .free = plain.free, .used = plain.used};
+  return result;
+}
+
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
   return Read(device, "utilization", [&](int gpu) {
     const auto percent = static_cast<unsigned>(GpuNumber("STANDIN_UTILIZATION", gpu, 0));
@@ -193,20 +243,78 @@ nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* mill
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
                                                   nvmlProcessInfo_t* processes) {
-  return Read(device, "processes", [&](int gpu) {
-    if (count == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-    const std::vector<Holder> holders = ReadUsage(gpu).holders;
-    const unsigned capacity = *count;
-    *count = holders.size();
-    if (holders.size() > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
-    if (!holders.empty() && processes == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-    const bool sizes_are_missing = IsMissing("process-memory", gpu);
-    for (const Holder& holder : holders) {
-      *processes++ = {.pid = static_cast<unsigned>(holder.pid),
-                      .usedGpuMemory = sizes_are_missing ? ~0ULL : holder.bytes,
-                      .gpuInstanceId = ~0U,
-                      .computeInstanceId = ~0U};
-    }
+  return ListProcesses(device, /*graphics=*/false, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned* count,
+                                                   nvmlProcessInfo_t* processes) {
+  return ListProcesses(device, /*graphics=*/true, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
+                                         nvmlEccCounterType_t /*counter*/,
+                                         unsigned long long* count) {
+  return Read(device, "ecc", [&](int gpu) {
+    const bool corrected = type == NVML_MEMORY_ERROR_TYPE_CORRECTED;
+    return Give(count,
+                GpuNumber(corrected ? "STANDIN_ECC_CORRECTED" : "STANDIN_ECC_UNCORRECTED", gpu, 0));
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device, nvmlDevice_t other,
+                                                 nvmlGpuTopologyLevel_t* level) {
+  return ReadPair(device, other, [&](int gpu, int peer) {
+    if (ArePeers(gpu, peer)) return Give(level, NVML_TOPOLOGY_SINGLE);
+    return Give(level, gpu / 4 == peer / 4 ? NVML_TOPOLOGY_NODE : NVML_TOPOLOGY_SYSTEM);
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other,
+                                    nvmlGpuP2PCapsIndex_t capability, nvmlGpuP2PStatus_t* status) {
+  return ReadPair(device, other, [&](int gpu, int peer) {
+    const int64_t group = GpuNumber("STANDIN_NVLINK", gpu, 0);
+    const bool linked = capability == NVML_P2P_CAPS_INDEX_NVLINK
+                            ? group != 0 && group == GpuNumber("STANDIN_NVLINK", peer, 0)
+                            : ArePeers(gpu, peer);
+    return Give(status, linked ? NVML_P2P_STATUS_OK : NVML_P2P_STATUS_NOT_SUPPORTED);
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long* types) {
+  return Read(device, "events", [&](int) { return Give(types, nvmlEventTypeXidCriticalError); });
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  if (users == 0) return NVML_ERROR_UNINITIALIZED;
+  return set == nullptr ? NVML_ERROR_INVALID_ARGUMENT : Give(set, new nvmlEventSet_st);
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+  delete set;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
+                                      nvmlEventSet_t set) {
+  return Read(device, "events", [&](int gpu) {
+    if (types != nvmlEventTypeXidCriticalError) return NVML_ERROR_NOT_SUPPORTED;
+    set->seen[gpu] = GpuSettings("STANDIN_XIDS", gpu).size();
     return NVML_SUCCESS;
   });
+}
+
+nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t* event, unsigned milliseconds) {
+  for (std::chrono::milliseconds left(milliseconds);; left -= kPollTime) {
+    for (auto& [gpu, seen] : set->seen) {
+      const std::vector<std::string> xids = GpuSettings("STANDIN_XIDS", gpu);
+      if (seen >= xids.size()) continue;
+      return Give(event, nvmlEventData_t{.device = HandleOf(gpu),
+                                         .eventType = nvmlEventTypeXidCriticalError,
+                                         .eventData = std::stoull(xids[seen++]),
+                                         .gpuInstanceId = ~0U,
+                                         .computeInstanceId = ~0U});
+    }
+    if (left.count() <= 0) return NVML_ERROR_TIMEOUT;
+    std::this_thread::sleep_for(kPollTime);
+  }
 }

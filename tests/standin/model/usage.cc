@@ -17,7 +17,10 @@ std::string ContextPath(int gpu, int64_t serial) {
 Usage ReadUsage(int gpu, const LockedFile& gpu_file) {
   Usage usage{.totals = gpu_file.Read<Totals>()};
   if (const uint64_t outside = GpuNumber("STANDIN_OUTSIDE_MIB", gpu, 0) * kMiB; outside > 0) {
-    usage.holders.push_back({.pid = Number("STANDIN_OUTSIDE_PID", 1), .bytes = outside});
+    usage.holders.push_back({.pid = GpuNumber("STANDIN_OUTSIDE_PID", gpu, 1), .bytes = outside});
+  }
+  if (const uint64_t display = GpuNumber("STANDIN_DISPLAY_MIB", gpu, 0) * kMiB; display > 0) {
+    usage.holders.push_back({Number("STANDIN_DISPLAY_PID", 2), display, /*graphics=*/true});
   }
   for (int64_t serial = 0; serial < usage.totals.contexts; ++serial) {
     const int fd = open(ContextPath(gpu, serial).c_str(), O_RDONLY | O_CLOEXEC);

@@ -19,6 +19,7 @@ struct Totals {
 struct Holder {
   int64_t pid = 0;
   uint64_t bytes = 0;
+  bool graphics = false;
 };
 
 struct Usage {

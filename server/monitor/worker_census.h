@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <set>
+
+#include "server/monitor/readings.h"
+#include "server/pool/worker_link.h"
+#include "server/protocol/samples.h"
+
+namespace gpuyard::server {
+
+// Tells this server's workers from the other processes on a GPU. In a container the driver may list
+// them under the host's ids, or not at all. Use it only from the executor's actions.
+class WorkerCensus {
+ public:
+  explicit WorkerCensus(Executor& executor);
+
+  // A launcher whose workers are known here from their start until after their exit.
+  WorkerLauncher Watch(WorkerLauncher launcher);
+
+  // Sets a reading's processes and outside bytes, from a sample that was taken after `asked`.
+  void Sort(const std::string& card, const GpuSample& sample, Clock::time_point asked,
+            GpuReading& reading);
+
+ private:
+  struct Life {
+    int32_t pid = 0;
+    std::string card;
+    std::optional<Clock::time_point> first_answer;  // By then it has its context.
+    std::optional<Clock::time_point> exit;
+    std::set<int32_t> earlier_pids;  // Those on the card when it started.
+    std::set<int32_t> aliases;       // Those that may be its id outside this namespace.
+    bool aliases_final = false;
+  };
+
+  void LearnAliases(const std::string& card, const std::vector<SampledProcess>& processes,
+                    Clock::time_point asked);
+  bool IsWorker(int32_t pid, Clock::time_point asked) const;
+
+  Executor& executor_;
+  std::list<Life> lives_;
+  std::map<std::string, std::set<int32_t>> last_pids_;  // By card.
+  bool driver_uses_our_pids_;
+};
+
+}  // namespace gpuyard::server

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "server/protocol/samples.h"
+#include "server/worker/monitor/nvml.h"
+
+namespace gpuyard::server {
+
+// Reads one GPU. Any of its calls may hang.
+class CardReader {
+ public:
+  CardReader(const Nvml& nvml, std::string uuid) : nvml_(nvml), uuid_(std::move(uuid)) {}
+
+  GpuSample Read();
+
+  // These two need a Read that gave no error.
+  nvmlDevice_t device() const { return device_; }
+  // 0 for the worst link or an unknown one, and more for better.
+  int32_t ClosenessTo(nvmlDevice_t other) const;
+
+ private:
+  // Whether the call gave its reading. Notes a failure that is more than a missing feature.
+  bool Gave(nvmlReturn_t result);
+  void ReadSensors(GpuSample& sample);
+  std::optional<std::vector<nvmlProcessInfo_t>> List(
+      decltype(Nvml::nvmlDeviceGetComputeRunningProcesses) call);
+  std::optional<std::vector<SampledProcess>> ReadProcesses();
+  SampledProcess Identify(const nvmlProcessInfo_t& info);
+  std::optional<std::vector<int32_t>> TakeXids();
+
+  const Nvml& nvml_;
+  const std::string uuid_;
+  nvmlDevice_t device_ = nullptr;
+  nvmlEventSet_t events_ = nullptr;
+  std::map<uid_t, std::string> user_names_;
+  // Of the Read in progress.
+  nvmlReturn_t failure_ = NVML_SUCCESS;
+  bool gave_any_ = false;
+};
+
+}  // namespace gpuyard::server

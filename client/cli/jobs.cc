@@ -1,8 +1,9 @@
 // gpuyard run, and gpuyard plan
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
-#include <algorithm>
 #include <iostream>
 
 #include "client/cli/commands.h"
@@ -23,7 +24,6 @@ namespace gpuyard::cli {
 namespace {
 
 using internal::Printable;
-using internal::Table;
 
 struct JobFlags {
   std::string file;
@@ -32,12 +32,16 @@ struct JobFlags {
   bool soft = false;
   std::string precision = "strict";
   bool unfused = false;
+  bool detail = false;
+  bool dot = false;  // For `plan` only.
   // For `run` only.
   std::optional<int64_t> repeat;
   std::map<std::string, std::string> carry;  // From an output to an input.
   std::optional<std::string> until;
   std::string output_dir;
   bool log_placement = false;
+  int32_t priority = 0;
+  std::string trace_file;
 };
 
 // `read` gives a Tensor, or for a plan it may give a TensorType.
@@ -65,6 +69,10 @@ RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
           .soft_placement = flags.soft,
           .precision = flags.precision == "fast" ? Precision::kFast : Precision::kStrict,
           .unfused = flags.unfused,
+          .priority = flags.priority,
+          .detail = flags.detail || common.json,
+          .trace = !flags.trace_file.empty(),
+          .dot = flags.dot,
           .repeat = flags.repeat,
           .carry = flags.carry,
           .until = flags.until,
@@ -98,23 +106,6 @@ absl::StatusOr<Result> RunWithProgress(const Pool& pool, const Graph& graph, con
   return pool.Run(graph, inputs, options);
 }
 
-// Copies and memory name a device without saying if it is emulated.
-std::string DeviceLabel(const Report& report, const std::string& device) {
-  const auto entry = std::ranges::find(report.placement, device, &Placement::device);
-  return entry != report.placement.end() && entry->emulated ? device + " (emulated)" : device;
-}
-
-void PrintPlacement(const Report& report) {
-  std::cout << report.placement << '\n';
-  if (report.copies.empty()) return;
-  Table copies({"COPY OF", "FROM", "TO", "SIZE"});
-  for (const Copy& copy : report.copies) {
-    copies.AddRow({copy.node, DeviceLabel(report, copy.source),
-                   DeviceLabel(report, copy.destination), BytesText(copy.size_bytes)});
-  }
-  std::cout << copies << '\n';
-}
-
 void PrintShortcuts(const Report& report) {
   for (const std::string& shortcut : report.shortcuts)
     std::cout << "shortcut: " << Printable(shortcut) << '\n';
@@ -142,18 +133,18 @@ void PrintResult(const Result& result, const std::vector<std::string>& names,
   std::cout << ".\n";
 }
 
-void PrintPlan(const Plan& plan, const std::vector<std::string>& names) {
-  PrintPlacement(plan);
-  Table memory({"MEMORY", "PEAK"});
-  for (const MemoryUse& use : plan.memory) {
-    memory.AddRow({DeviceLabel(plan, use.device), BytesText(use.peak_bytes)});
-  }
-  if (!plan.memory.empty()) std::cout << memory << '\n';
+void PrintPlan(const Plan& plan, const std::vector<std::string>& names, bool detail) {
+  std::cout << PlacementLog(plan, {.detail = detail}) << '\n';
   for (const std::string& name : names) {
     std::cout << Printable(name) << ": " << TypeText(plan.outputs.at(name)) << '\n';
   }
   PrintShortcuts(plan);
-  std::cout << "Predicted to take " << SecondsText(plan.predicted_seconds) << ".\n";
+}
+
+// Line by line, since Printable would escape the newlines too.
+void PrintDot(std::string_view dot) {
+  for (const std::string_view line : absl::StrSplit(dot, '\n', absl::SkipEmpty()))
+    std::cout << Printable(line) << '\n';
 }
 
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
@@ -161,6 +152,7 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   if (!flags.output_dir.empty()) RETURN_IF_ERROR(PrepareOutputFolder(flags.output_dir));
+  if (!flags.trace_file.empty()) RETURN_IF_ERROR(CheckTraceFile(flags.trace_file));
 
   const absl::StatusOr<Result> result =
       RunWithProgress(pool, graph, inputs, Options(common, flags));
@@ -171,10 +163,12 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   if (!flags.output_dir.empty()) {
     ASSIGN_OR_RETURN(files, SaveOutputs(flags.output_dir, result->outputs, StopOnInterrupt()));
   }
+  if (!flags.trace_file.empty()) RETURN_IF_ERROR(SaveTrace(flags.trace_file, result->trace));
   if (common.json) {
     std::cout << ResultJson(*result, graph.output_names(), files) << '\n';
   } else {
-    if (flags.log_placement) PrintPlacement(*result);
+    if (flags.log_placement || flags.detail)
+      std::cout << PlacementLog(*result, {.detail = flags.detail}) << '\n';
     PrintResult(*result, graph.output_names(), files);
   }
   return absl::OkStatus();
@@ -189,8 +183,10 @@ absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
   for (const std::string& warning : plan->warnings) Say("warning", warning);
   if (common.json) {
     std::cout << PlanJson(*plan, graph.output_names()) << '\n';
+  } else if (flags.dot) {
+    PrintDot(plan->dot);
   } else {
-    PrintPlan(*plan, graph.output_names());
+    PrintPlan(*plan, graph.output_names(), flags.detail);
   }
   return absl::OkStatus();
 }
@@ -206,6 +202,13 @@ void AddJobFlags(Command command, JobFlags& flags) {
             "fast allows TF32 and reordered products (default: strict)")
       .OneOf({"strict", "fast"});
   command.Switch("--unfused", flags.unfused, "Run each node by itself, to find a fault");
+  command.Switch("--detail", flags.detail, "Show each node and copy, however large the graph is");
+}
+
+absl::Status ParsePriority(const std::string& text, int32_t& priority) {
+  if (absl::SimpleAtoi(text, &priority) && priority >= -10 && priority <= 10)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(Quote(text) + " is not a whole number from -10 to 10");
 }
 
 void AddIterationFlags(Command command, JobFlags& flags) {
@@ -233,12 +236,18 @@ void AddJobCommands(Command program) {
   AddJobFlags(run, flags);
   run.Text("--output-dir", "DIR", flags.output_dir, "Save each output as DIR/NAME.npy").NotEmpty();
   run.Switch("--log-placement", flags.log_placement, "Show where each node ran, and why");
+  run.Text("--trace", "FILE", flags.trace_file, "Write a timeline that Perfetto opens").NotEmpty();
+  run.Parsed(
+      "--priority", "N",
+      [&flags](const std::string& text) { return ParsePriority(text, flags.priority); },
+      "From -10 to 10; higher goes first (default: 0)");
   AddIterationFlags(run, flags);
 
   const Command plan =
       program.Add("plan", "Show placement, time and memory, without running",
                   [&flags](const CommonFlags& common) { return PlanGraph(common, flags); });
   AddJobFlags(plan, flags);
+  plan.Switch("--dot", flags.dot, "Print the graph for Graphviz, coloured by device");
 }
 
 }  // namespace gpuyard::cli

@@ -51,7 +51,8 @@ Json ReportJson(Json outputs, const Report& report) {
                          {"reason", entry.reason},
                          {"rule", entry.rule},
                          {"emulated", entry.emulated},
-                         {"part_of", entry.part_of}});
+                         {"part_of", entry.part_of},
+                         {"split_over", entry.split_over}});
   }
   Json copies = Json::array();
   for (const Copy& copy : report.copies) {
@@ -64,10 +65,20 @@ Json ReportJson(Json outputs, const Report& report) {
   for (const MemoryUse& use : report.memory) {
     memory.push_back({{"device", use.device}, {"peak_bytes", use.peak_bytes}});
   }
+  Json devices = Json::array();
+  for (const DeviceSummary& entry : report.devices) {
+    devices.push_back({{"device", entry.device},
+                       {"emulated", entry.emulated},
+                       {"nodes", entry.nodes},
+                       {"predicted_seconds", entry.predicted_seconds},
+                       {"measured_seconds", entry.measured_seconds},
+                       {"bytes_in", entry.bytes_in},
+                       {"bytes_out", entry.bytes_out}});
+  }
   return {{"outputs", std::move(outputs)}, {"placement", std::move(placement)},
           {"warnings", report.warnings},   {"copies", std::move(copies)},
           {"memory", std::move(memory)},   {"predicted_seconds", report.predicted_seconds},
-          {"shortcuts", report.shortcuts}};
+          {"shortcuts", report.shortcuts}, {"devices", std::move(devices)}};
 }
 
 }  // namespace
@@ -120,7 +131,9 @@ std::string ResultJson(const Result& result, const std::vector<std::string>& nam
 std::string PlanJson(const Plan& plan, const std::vector<std::string>& names) {
   Json outputs = Json::array();
   for (const std::string& name : names) outputs.push_back(TypeJson(name, plan.outputs.at(name)));
-  return Dump(ReportJson(std::move(outputs), plan));
+  Json json = ReportJson(std::move(outputs), plan);
+  if (!plan.dot.empty()) json["dot"] = plan.dot;
+  return Dump(json);
 }
 
 std::string TensorsJson(const std::vector<ResidentTensor>& tensors,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
 #include <set>
 
 #include "client/cli/session.h"
@@ -58,6 +59,10 @@ absl::StatusOr<Tensor> WidenToFloat32(const Tensor& tensor) {
   return wide;
 }
 
+absl::Status TraceFileError(int error, const std::filesystem::path& path) {
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot write --trace ", path.string()));
+}
+
 }  // namespace
 
 absl::Status PrepareOutputFolder(const std::filesystem::path& folder) {
@@ -92,6 +97,22 @@ absl::StatusOr<std::map<std::string, std::string>> SaveOutputs(
     paths[name] = path.string();
   }
   return paths;
+}
+
+absl::Status CheckTraceFile(const std::filesystem::path& path) {
+  if (std::error_code error; std::filesystem::is_directory(path, error))
+    return TraceFileError(EISDIR, path);
+  if (access(path.c_str(), W_OK) == 0) return absl::OkStatus();
+  const std::filesystem::path folder = path.parent_path() / ".";
+  if (errno == ENOENT && access(folder.c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
+  return TraceFileError(errno, path);
+}
+
+absl::Status SaveTrace(const std::filesystem::path& path, std::string_view trace) {
+  std::ofstream file(path, std::ios::binary);
+  file << trace;
+  file.close();
+  return file ? absl::OkStatus() : TraceFileError(errno, path);
 }
 
 }  // namespace gpuyard::cli

@@ -20,4 +20,8 @@ absl::StatusOr<std::map<std::string, std::string>> SaveOutputs(
     const std::filesystem::path& folder, const std::map<std::string, Tensor>& outputs,
     const std::stop_token& stop);
 
+// Finds a bad path before the job runs, and leaves any file there as it is.
+absl::Status CheckTraceFile(const std::filesystem::path& path);
+absl::Status SaveTrace(const std::filesystem::path& path, std::string_view trace);
+
 }  // namespace gpuyard::cli

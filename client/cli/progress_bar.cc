@@ -40,9 +40,14 @@ std::string IterationText(const Progress& progress) {
   return text.str();
 }
 
+std::string WaitText(const Progress& progress) {
+  if (progress.queue_position == 0) return progress.detail;
+  return absl::StrFormat("number %d in the queue; %s", progress.queue_position, progress.detail);
+}
+
 std::string Line(const Progress& progress, Seconds elapsed, int width) {
   if (progress.state == "waiting") {
-    return absl::StrFormat("waiting %.0f s: %s", elapsed.count(), progress.detail);
+    return absl::StrFormat("waiting %.0f s: %s", elapsed.count(), WaitText(progress));
   }
   constexpr int kTextWidth = 29;
   // The bar of a job that repeats is short, to leave room for its scalars.
@@ -81,8 +86,8 @@ void ProgressBar::Animate(const std::stop_token& stop) {
       const std::string line = internal::Printable(Line(progress, elapsed, width));
       std::cerr << absl::StrFormat("\r%s\x1b[K", Abbreviate(line, width));
       drawn = true;
-    } else if (progress.state == "waiting" && progress.detail != explained) {
-      explained = progress.detail;
+    } else if (progress.state == "waiting" && WaitText(progress) != explained) {
+      explained = WaitText(progress);
       Say("waiting", explained);
     }
   }

@@ -36,6 +36,8 @@ absl::StatusOr<std::vector<Upload>> WriteRequest(const Job& job, Request* reques
   if (job.options.soft_placement) request->mutable_options()->set_soft_placement(true);
   if (job.options.precision == Precision::kFast) request->mutable_options()->set_precision("fast");
   if (job.options.unfused) request->mutable_options()->set_unfused(true);
+  if (job.options.priority != 0) request->mutable_options()->set_priority(job.options.priority);
+  if (job.options.detail) request->mutable_options()->set_detail(true);
 
   std::vector<Upload> uploads;
   const auto add = [&]<typename Value>(const std::string& name, const Value& value) {
@@ -135,6 +137,7 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   v1::RunRequest* start = request.mutable_start();
   ASSIGN_OR_RETURN(const std::vector<Upload> uploads, WriteRequest(job, start));
   start->set_request_id(connection.NewRequestId());
+  start->set_trace(job.options.trace);
   const std::vector<Keep>& keep = job.options.keep;
   for (const Keep& entry : keep) RETURN_IF_ERROR(WriteKeep(job.graph, entry, start->add_keep()));
   RETURN_IF_ERROR(WriteIteration(job, start));
@@ -166,6 +169,7 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   result.wait_seconds = reply.message.wait_seconds();
   result.run_seconds = reply.message.run_seconds();
   result.iterations = reply.message.iterations();
+  result.trace = std::move(*reply.message.mutable_trace());
   return result;
 }
 
@@ -194,6 +198,7 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
   for (const auto& [message, tensor] : uploads) {
     if (IsSmall(tensor->type())) message->set_data(AsText(tensor->bytes()));
   }
+  request.set_dot(job.options.dot);
   v1::PlanResponse response;
   RETURN_IF_ERROR(job.graph.Locate(connection.Send(job.call, request, &response)));
   Plan plan;
@@ -201,6 +206,7 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
     ASSIGN_OR_RETURN(plan.outputs[job.graph.OutputName(output.name())], ToType(output));
   }
   MoveReport(response.mutable_report(), &plan);
+  plan.dot = std::move(*response.mutable_dot());
   connection.ShowWarnings(plan.warnings);
   return plan;
 }

@@ -59,13 +59,15 @@ Device ToDevice(const v1::Device& message) {
 void MoveReport(v1::Report* message, Report* report) {
   report->placement.reserve(message->placement_size());
   for (v1::Placement& entry : *message->mutable_placement()) {
-    report->placement.push_back({.node = entry.node(),
-                                 .op = entry.op(),
-                                 .device = entry.device(),
-                                 .reason = std::move(*entry.mutable_reason()),
-                                 .rule = entry.rule(),
-                                 .emulated = entry.emulated(),
-                                 .part_of = entry.part_of()});
+    report->placement.push_back(
+        {.node = entry.node(),
+         .op = entry.op(),
+         .device = entry.device(),
+         .reason = std::move(*entry.mutable_reason()),
+         .rule = entry.rule(),
+         .emulated = entry.emulated(),
+         .part_of = entry.part_of(),
+         .split_over = {entry.split_over().begin(), entry.split_over().end()}});
   }
   report->warnings.assign(message->warnings().begin(), message->warnings().end());
   for (const v1::Copy& copy : message->copies()) {
@@ -76,6 +78,17 @@ void MoveReport(v1::Report* message, Report* report) {
   }
   report->shortcuts.assign(message->shortcuts().begin(), message->shortcuts().end());
   report->predicted_seconds = message->predicted_seconds();
+  report->devices.reserve(message->devices_size());
+  for (const v1::DeviceSummary& entry : message->devices()) {
+    report->devices.push_back({.device = entry.device(),
+                               .emulated = entry.emulated(),
+                               .nodes = entry.nodes(),
+                               .predicted_seconds = entry.predicted_seconds(),
+                               .measured_seconds = entry.measured_seconds(),
+                               .bytes_in = entry.bytes_in(),
+                               .bytes_out = entry.bytes_out()});
+  }
+  report->summarized = message->summarized();
 }
 
 }  // namespace gpuyard::internal

@@ -168,15 +168,4 @@ std::ostream& operator<<(std::ostream& out, const DeviceList& list) {
   return out;
 }
 
-std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement) {
-  Table table({"NODE", "OP", "DEVICE", "PART OF", "REASON"});
-  for (const Placement& entry : placement) {
-    table.AddRow({entry.node, entry.op,
-                  absl::StrCat(entry.device.empty() ? "-" : entry.device,
-                               entry.emulated ? " (emulated)" : ""),
-                  entry.part_of, entry.reason});
-  }
-  return out << table;
-}
-
 }  // namespace gpuyard

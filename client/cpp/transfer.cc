@@ -166,6 +166,7 @@ class Transfer {
 
   absl::Status ShowProgress(const v1::Progress& message) const {
     Progress progress{message.state(), message.detail(), message.fraction(), message.iterations()};
+    progress.queue_position = message.queue_position();
     for (const v1::Tensor& scalar : message.scalars()) {
       ASSIGN_OR_RETURN(const DType dtype, ParseDType(scalar.dtype()));
       ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate({dtype, {}}));

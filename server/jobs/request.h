@@ -69,15 +69,21 @@ struct HostBytes {
   std::span<std::byte> bytes;
 };
 
+// A report's two parts as they travel. Each is empty until a reply has needed it.
+struct EncodedReport {
+  std::string summary;
+  std::string entries;
+};
+
 struct PlannedJob {
   std::shared_ptr<const Plan> plan;
   // Names its stages to the workers, counting up; 0 if the plan will not be used again.
   uint64_t first_stage_key = 0;
   // Counting the work queued ahead.
   double predicted_seconds = 0;
-  // The report as it travels, once a reply has needed it. A large graph takes longer to describe
-  // than to run again. Touch it only from the executor's actions.
-  std::shared_ptr<std::string> encoded_report = std::make_shared<std::string>();
+  // A large graph takes longer to describe than to run again. Touch it only from the executor's
+  // actions.
+  std::shared_ptr<EncodedReport> encoded_report = std::make_shared<EncodedReport>();
 };
 
 struct JobResult {

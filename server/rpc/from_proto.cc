@@ -127,11 +127,17 @@ absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller&& caller, Grap
   if (!precision.empty() && precision != "strict" && precision != "fast") {
     return InvalidRequest("precision is ", Quote(precision), R"(; use "strict" or "fast")");
   }
+  const int32_t priority = message.options().priority();
+  if (priority < -kMaxPriority || priority > kMaxPriority) {
+    return InvalidRequest("priority must be from ", -kMaxPriority, " to ", kMaxPriority, ", not ",
+                          priority);
+  }
   JobRequest request{.caller = std::move(caller),
                      .default_device = message.options().default_device(),
                      .soft_placement = message.options().soft_placement(),
                      .fast = precision == "fast",
-                     .unfused = message.options().unfused()};
+                     .unfused = message.options().unfused(),
+                     .priority = priority};
   ASSIGN_OR_RETURN(request.graph, message.has_graph()
                                       ? graphs.Add(request.caller.user, message.graph())
                                       : graphs.Find(request.caller.user, message.prepared_id()));
@@ -237,6 +243,7 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
   ASSIGN_OR_RETURN(JobRequest request,
                    ReadJob(message, std::move(caller), graphs, Content::kRequired));
   request.accept_shared_memory = message.accept_shared_memory();
+  request.trace = message.trace();
   if (message.has_iteration()) RETURN_IF_ERROR(ReadIteration(message.iteration(), request));
   if (!message.keep().empty()) {
     request.request_id = message.request_id();

@@ -12,8 +12,6 @@
 namespace gpuyard::server {
 namespace {
 
-// Under the 4 MiB that gRPC clients accept by default.
-constexpr int64_t kMaxUnaryOutputBytes = int64_t{3} << 20;
 constexpr double kQuickSeconds = 0.25;
 
 // A message's many fields then take a few allocations between them, and a small job's just one.
@@ -40,8 +38,9 @@ class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
 // gRPC and the job each hold it, and it goes when both have done with it.
 class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
  public:
-  static UnaryRun* Start(Core& core, JobRequest request, v1::RunResponse& response) {
-    const auto run = std::make_shared<UnaryRun>(core, response);
+  static UnaryRun* Start(Core& core, JobRequest request, const ReplyOptions& options,
+                         v1::RunResponse& response) {
+    const auto run = std::make_shared<UnaryRun>(core, options, response);
     run->self_ = run;
     core.loop->Post([run, request = std::move(request)]() mutable {
       run->core_.scheduler.Submit(run->id_, std::move(request), run);
@@ -49,14 +48,13 @@ class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
     return run.get();
   }
 
-  UnaryRun(Core& core, v1::RunResponse& response)
-      : core_(core), response_(response), id_(core.next_job_id++) {}
+  UnaryRun(Core& core, const ReplyOptions& options, v1::RunResponse& response)
+      : core_(core), options_(options), response_(response), id_(core.next_job_id++) {}
 
   void OnFinished(absl::StatusOr<JobResult> result) override {
     if (result.ok()) {
       response_.set_job_id(core_.JobName(id_));
-      WriteResult(*result, core_.scheduler.machine(), std::numeric_limits<int64_t>::max(),
-                  response_);
+      WriteResult(*result, core_.scheduler.machine(), options_, response_);
     }
     Finish(ToGrpcStatus(result.status()));
   }
@@ -70,6 +68,7 @@ class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
 
  private:
   Core& core_;
+  const ReplyOptions options_;
   v1::RunResponse& response_;
   const uint64_t id_;
   std::shared_ptr<UnaryRun> self_;
@@ -93,7 +92,8 @@ class JobService final : public v1::JobService::CallbackService {
                                 v1::RunResponse* response) override {
     absl::StatusOr<JobRequest> request = ReadUnaryRun(*context, *message);
     if (!request.ok()) return FinishNow(*context, request.status());
-    return UnaryRun::Start(core_, *std::move(request), *response);
+    const ReplyOptions options{.detail = message->options().detail(), .trace = message->trace()};
+    return UnaryRun::Start(core_, *std::move(request), options, *response);
   }
 
   grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>* RunStream(
@@ -110,13 +110,12 @@ class JobService final : public v1::JobService::CallbackService {
         ReadPlanRequest(*message, *std::move(caller), core_.graphs);
     if (!request.ok()) return FinishNow(*context, request.status());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    core_.loop->Post([this, reactor, response, request = *std::move(request)]() mutable {
-      core_.scheduler.PlanOnly(std::move(request),
-                               [=, this](const absl::StatusOr<PlannedJob>& planned) {
-                                 if (planned.ok())
-                                   WritePlan(*planned, core_.scheduler.machine(), *response);
-                                 reactor->Finish(ToGrpcStatus(planned.status()));
-                               });
+    core_.loop->Post([this, reactor, message, response, request = *std::move(request)]() mutable {
+      core_.scheduler.PlanOnly(
+          std::move(request), [=, this](const absl::StatusOr<PlannedJob>& planned) {
+            if (planned.ok()) WritePlan(*planned, core_.scheduler.machine(), *message, *response);
+            reactor->Finish(ToGrpcStatus(planned.status()));
+          });
     });
     return reactor;
   }
@@ -139,7 +138,7 @@ class JobService final : public v1::JobService::CallbackService {
       return InvalidArgument("INVALID_REQUEST", "only RunStream takes streamed inputs");
     }
     ASSIGN_OR_RETURN(JobRequest request, ReadRunRequest(message, std::move(caller), core_.graphs));
-    request.max_returned_bytes = kMaxUnaryOutputBytes;
+    request.max_returned_bytes = MaxUnaryOutputBytes(request);
     if (message.quick_only()) request.max_seconds = kQuickSeconds;
     return request;
   }

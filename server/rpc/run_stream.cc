@@ -19,7 +19,6 @@ namespace {
 
 // Small enough to stay in the cache between the socket and its place.
 constexpr size_t kChunkBytes = size_t{1} << 20;
-constexpr int64_t kInlineOutputBytes = int64_t{256} << 10;
 constexpr std::chrono::milliseconds kProgressPeriod{50};
 
 class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>,
@@ -91,8 +90,11 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     if (result.ok()) {
       v1::RunResponse& response = *next_.emplace().mutable_result();
       response.set_job_id(core_.JobName(id_));
+      const ReplyOptions options{.inline_budget = kInlineOutputBytes,
+                                 .detail = start_.start().options().detail(),
+                                 .trace = start_.start().trace()};
       const std::vector<HostBytes> streamed =
-          WriteResult(*result, core_.scheduler.machine(), kInlineOutputBytes, response);
+          WriteResult(*result, core_.scheduler.machine(), options, response);
       downloads_.assign(streamed.begin(), streamed.end());
     }
     WriteNext(std::move(lock));

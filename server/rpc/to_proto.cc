@@ -4,8 +4,14 @@
 
 #include <algorithm>
 
+#include "server/rpc/job_trace.h"
+#include "server/rpc/plan_drawing.h"
+#include "server/rpc/report.h"
+
 namespace gpuyard::server {
 namespace {
+
+constexpr int64_t kLeastTraceBytes = int64_t{1} << 20;
 
 template <typename Message>
 void WriteType(const TensorType& type, Message& message) {
@@ -28,62 +34,53 @@ void WriteData(std::span<const std::byte> bytes, v1::Tensor& message) {
   message.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
 }
 
-// All but the predicted time. Messages that are joined read as one, so each entry is written by
-// itself, through the same strings.
-std::string EncodeReport(const Plan& plan, const Machine& machine) {
-  const std::vector<Node>& nodes = plan.program->graph->nodes;
-  std::string bytes;
-  v1::Report message;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    const Report::Placement& placement = plan.report.placement[i];
-    v1::Placement& entry = *message.add_placement();
-    entry.set_node(nodes[i].name);
-    entry.set_op(nodes[i].op->name);
-    entry.set_reason(placement.reason);
-    entry.set_rule(placement.rule);
-    if (placement.part_of != kNone) entry.set_part_of(nodes[placement.part_of].name);
-    if (placement.device != kNone) {
-      entry.set_device(machine.devices[placement.device].name);
-      entry.set_emulated(machine.devices[placement.device].emulated);
-    }
-    message.AppendToString(&bytes);
-    message.Clear();
-  }
-  for (const std::string& warning : plan.report.warnings) message.add_warnings(warning);
-  for (const std::string& shortcut : plan.report.shortcuts) message.add_shortcuts(shortcut);
-  for (const Report::Copy& copy : plan.report.copies) {
-    v1::Copy& entry = *message.add_copies();
-    entry.set_node(nodes[copy.node].name);
-    entry.set_source(machine.MemoryName(copy.source_memory));
-    entry.set_destination(machine.MemoryName(copy.destination_memory));
-    entry.set_size_bytes(copy.bytes);
-  }
-  for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
-    if (plan.memory[memory].bytes == 0) continue;
-    v1::MemoryUse& entry = *message.add_memory();
-    entry.set_device(machine.MemoryName(memory));
-    entry.set_peak_bytes(plan.memory[memory].bytes);
-  }
-  message.AppendToString(&bytes);
-  return bytes;
+// What a reply can still take, less some for the words that are added last.
+int64_t RoomIn(const google::protobuf::MessageLite& response, const v1::Report& summary) {
+  constexpr int64_t kSpareBytes = 16 << 10;
+  return kMaxReplyBytes - kSpareBytes -
+         static_cast<int64_t>(response.ByteSizeLong() + summary.ByteSizeLong());
 }
 
 // As an unknown field, which is sent as it is. Its reader finds an ordinary one.
 template <typename Response>
-void WriteReport(const PlannedJob& planned, const Machine& machine, Response& response) {
-  std::string& encoded = *planned.encoded_report;
-  if (encoded.empty()) encoded = EncodeReport(*planned.plan, machine);
-  v1::Report prediction;
-  prediction.set_predicted_seconds(planned.predicted_seconds);
+void WriteReport(std::string_view entries, v1::Report& summary, Response& response) {
+  summary.set_summarized(entries.empty());
+  std::string encoded = absl::StrCat(entries, summary.SerializeAsString());
   response.mutable_unknown_fields()->AddLengthDelimited(Response::kReportFieldNumber,
-                                                        encoded + prediction.SerializeAsString());
+                                                        std::move(encoded));
+}
+
+void WriteAccount(const JobResult& result, const Machine& machine, const ReplyOptions& options,
+                  v1::RunResponse& message) {
+  v1::Report summary = SummarizeRun(result, machine);
+  const int64_t room = RoomIn(message, summary);
+  const std::string_view entries = ReportEntries(result.planned, machine, options.detail,
+                                                 room - (options.trace ? kLeastTraceBytes : 0));
+  if (options.trace) {
+    JobTrace trace = TraceJob(result, machine, message.job_id(),
+                              std::max(room - std::ssize(entries), kLeastTraceBytes));
+    message.set_trace(std::move(trace.json));
+    if (!trace.warning.empty()) summary.add_warnings(std::move(trace.warning));
+  }
+  WriteReport(entries, summary, message);
 }
 
 }  // namespace
 
+int64_t MaxUnaryOutputBytes(const JobRequest& request) {
+  // Generous, since a report that does not fit loses its entries.
+  constexpr int64_t kEntryBytes = 400;
+  constexpr int64_t kMost = int64_t{3} << 20;
+  const int64_t nodes = std::ssize(request.graph->nodes);
+  const int64_t account = (nodes > kMaxListedNodes ? 0 : nodes * kEntryBytes) +
+                          (request.trace ? 3 * kLeastTraceBytes : 0);
+  return std::clamp(kMaxReplyBytes - account, kInlineOutputBytes, kMost);
+}
+
 std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machine,
-                                   int64_t inline_budget, v1::RunResponse& message) {
+                                   const ReplyOptions& options, v1::RunResponse& message) {
   std::vector<HostBytes> streamed;
+  int64_t inline_budget = options.inline_budget;
   for (const JobResult::Output& output : result.outputs) {
     v1::Tensor& tensor = *message.add_outputs();
     WriteOutputType(*result.planned.plan->program, output.index, tensor);
@@ -99,10 +96,10 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
     }
   }
   for (const Resident& kept : result.kept) WriteResident(kept, machine, *message.add_kept());
-  WriteReport(result.planned, machine, message);
   message.set_wait_seconds(result.wait_seconds);
   message.set_run_seconds(result.run_seconds);
   message.set_iterations(result.iterations);
+  WriteAccount(result, machine, options, message);
   return streamed;
 }
 
@@ -117,12 +114,16 @@ void WriteProgress(const JobProgress& progress, v1::Progress& message) {
   }
 }
 
-void WritePlan(const PlannedJob& planned, const Machine& machine, v1::PlanResponse& message) {
+void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::PlanRequest& request,
+               v1::PlanResponse& message) {
   const Program& program = *planned.plan->program;
   for (int32_t i = 0; i < std::ssize(program.outputs); ++i) {
     WriteOutputType(program, i, *message.add_outputs());
   }
-  WriteReport(planned, machine, message);
+  const bool detail = request.options().detail();
+  if (request.dot()) message.set_dot(DrawPlan(planned, machine, detail));
+  v1::Report summary = SummarizePlan(planned, machine);
+  WriteReport(ReportEntries(planned, machine, detail, RoomIn(message, summary)), summary, message);
 }
 
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message) {

@@ -32,6 +32,7 @@ struct Progress {
   // outputs of rank 0.
   int64_t iterations = 0;
   std::map<std::string, Tensor> scalars = {};
+  int32_t queue_position = 0;  // From 1, while it waits.
 };
 
 // Asks for an output to stay on the server instead of being returned.
@@ -53,6 +54,12 @@ struct RunOptions {
   Precision precision = Precision::kStrict;
   // Run each node by itself, which is slower and helps to find a fault.
   bool unfused = false;
+  // From -10 to 10. Higher goes first, but a job that is kept waiting rises.
+  int32_t priority = 0;
+  // List each node and copy in the report, and draw each node, however large the graph is.
+  bool detail = false;
+  bool trace = false;  // Fill in Result::trace.
+  bool dot = false;    // Fill in Plan::dot.
   // Run the graph up to this many times on the server. The outputs are the last iteration's.
   std::optional<int64_t> repeat = {};
   // From an output to the input that takes its value in the next iteration.
@@ -77,6 +84,8 @@ struct Placement {
   bool emulated = false;
   // If the node had no kernel of its own, the node whose kernel did its work.
   std::string part_of = {};
+  // If the node was split, the device of each part. `device` is the first.
+  std::vector<std::string> split_over = {};
 };
 
 // A tensor's move between two memories, each a GPU's name or "host".
@@ -93,6 +102,19 @@ struct MemoryUse {
   int64_t peak_bytes = 0;
 };
 
+// One device's part in a job.
+struct DeviceSummary {
+  std::string device;
+  bool emulated = false;
+  int64_t nodes = 0;  // Those that run there, whole or in part.
+  // The time of its kernels. A plan has measured none.
+  double predicted_seconds = 0;
+  double measured_seconds = 0;
+  // Copied to and from its memory, in one iteration.
+  int64_t bytes_in = 0;
+  int64_t bytes_out = 0;
+};
+
 // The scheduler's account of a job.
 struct Report {
   std::vector<Placement> placement;
@@ -101,10 +123,14 @@ struct Report {
   std::vector<MemoryUse> memory;
   double predicted_seconds = 0;        // Counts the work queued ahead of the job.
   std::vector<std::string> shortcuts;  // A sentence for each liberty that Precision::kFast took.
+  std::vector<DeviceSummary> devices;
+  // True if `placement` and `copies` were left out for the graph's size. See RunOptions::detail.
+  bool summarized = false;
 };
 
 struct Plan : Report {
   std::map<std::string, TensorType> outputs;
+  std::string dot;  // The graph in Graphviz's language, coloured by device.
 };
 
 struct Result : Report {
@@ -114,6 +140,7 @@ struct Result : Report {
   double wait_seconds = 0;  // On the server, until the job's memory was reserved.
   double run_seconds = 0;   // From then until its last stage ended, including any upload.
   int64_t iterations = 0;   // How many times the graph ran.
+  std::string trace;        // A timeline in JSON, which Perfetto opens.
 };
 
 }  // namespace gpuyard

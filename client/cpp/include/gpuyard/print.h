@@ -4,6 +4,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <string>
 #include <vector>
 
 #include "gpuyard/device.h"
@@ -18,5 +19,14 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 // Tables, each of which ends in a newline.
 std::ostream& operator<<(std::ostream& out, const DeviceList& list);
 std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement);
+
+struct LogOptions {
+  // List each node and copy, even if there are over 200 nodes.
+  bool detail = false;
+};
+
+// Tables of the nodes, copies, devices and memory, and then the predicted and measured time.
+std::string PlacementLog(const Plan& plan, const LogOptions& options = {});
+std::string PlacementLog(const Result& result, const LogOptions& options = {});
 
 }  // namespace gpuyard

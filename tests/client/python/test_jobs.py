@@ -152,7 +152,7 @@ def test_a_plan_needs_only_types(pool):
     assert plan.outputs == {"y": (np.float32, (50_000, 2))}
     assert devices_by_node(plan)["y"] == "/device:GPU:1"
     assert plan.predicted_seconds > 0
-    assert "Predicted time" in str(plan)
+    assert "Predicted to take" in str(plan)
     assert "<table>" in plan._repr_html_()
 
 

@@ -9,7 +9,7 @@ with gy.connect() as pool:
     print(pool.run({"square": square}, inputs={"a": [[1, 2], [3, 4]]})["square"])
 """
 
-from ._devices import Device, DeviceList
+from ._devices import Device, DeviceList, GpuHolder, GpuProcess
 from ._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -21,6 +21,7 @@ from ._errors import (
     InternalError,
     InvalidArgumentError,
     InvalidIndexError,
+    LeaseWarning,
     NotFoundError,
     PermissionDeniedError,
     PlacementWarning,
@@ -30,6 +31,8 @@ from ._errors import (
     UnimplementedError,
 )
 from ._graph import Graph, load_graph
+from ._lease import Lease
+from ._lease_info import GpuWish, LeasedGpu, LeaseInfo, LeaseNotice
 from ._node import Node
 from ._ops.building import constant
 from ._ops.elementwise import (
@@ -117,8 +120,9 @@ from ._pool import Pool, connect, local
 from ._prepared import PreparedGraph
 from ._progress import Progress
 from ._residents import Keep, ResidentTensor
-from ._results import Copy, MemoryUse, Placement, Plan, Result, TensorType
+from ._results import Copy, DeviceSummary, MemoryUse, Placement, Plan, Result, TensorType
 from ._scopes import colocate_with, device
+from ._status import Finding, JobInfo, Usage
 
 __version__ = "0.1.0"
 
@@ -131,13 +135,24 @@ __all__ = [
     "DeadlineExceededError",
     "Device",
     "DeviceList",
+    "DeviceSummary",
     "Error",
     "FailedPreconditionError",
+    "Finding",
+    "GpuHolder",
+    "GpuProcess",
+    "GpuWish",
     "Graph",
     "InternalError",
     "InvalidArgumentError",
     "InvalidIndexError",
+    "JobInfo",
     "Keep",
+    "Lease",
+    "LeaseInfo",
+    "LeaseNotice",
+    "LeaseWarning",
+    "LeasedGpu",
     "MemoryUse",
     "Node",
     "NotFoundError",
@@ -155,6 +170,7 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
+    "Usage",
     "abs",
     "add",
     "add_n",

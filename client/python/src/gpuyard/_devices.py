@@ -3,16 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ._api import Message
 from ._errors import InvalidArgumentError
-from ._tables import Table, size_text
+from ._records import record
+from ._tables import Table, size_text, state_text
+
+
+@dataclasses.dataclass(frozen=True)
+class GpuProcess:
+    """A process with memory on a GPU. `kind` is "worker", "leased", "unleased" or "display"."""
+
+    pid: int
+    user: str
+    command: str
+    memory_bytes: int | None
+    kind: str
+
+
+@dataclasses.dataclass(frozen=True)
+class GpuHolder:
+    """A lease on a GPU. `memory_bytes` is its share, or 0 if it has the whole GPU."""
+
+    lease_id: str
+    user: str
+    purpose: str
+    memory_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Device:
-    """A device at one moment. The fields are those of `Device` in devices.proto."""
+    """A device at one moment, with the fields in devices.proto. What is unknown is None."""
 
     name: str
     type: str
@@ -32,6 +54,19 @@ class Device:
     peers: tuple[str, ...]
     cores: int
     vector_instructions: str
+    memory_outside_bytes: int | None
+    utilization_percent: int | None
+    temperature_celsius: int | None
+    power_watts: float | None
+    power_limit_watts: float | None
+    ecc_corrected_errors: int | None
+    ecc_uncorrected_errors: int | None
+    xid_errors: int | None
+    last_xid: int
+    processes: tuple[GpuProcess, ...] | None
+    holders: tuple[GpuHolder, ...]
+    queued_leases: int
+    reading_error: str
 
     def _cells(self) -> dict[str, str]:
         unmarked = self.emulated and "emulated" not in self.model.lower()
@@ -39,11 +74,18 @@ class Device:
         return {
             "DEVICE": self.name,
             "MODEL": f"{self.model} (emulated)" if unmarked else self.model,
-            "STATE": f"{self.state}: {self.state_cause}" if self.state_cause else self.state,
+            "STATE": state_text(self.state, self.state_cause),
             "MEMORY": f"{live} of {total}",
+            "OUTSIDE": self._reading(self.memory_outside_bytes, size_text),
+            "LOAD": self._reading(self.utilization_percent, "{}%".format),
             "JOBS": str(self.jobs),
             "UUID": self.uuid,
         }
+
+    def _reading(self, value: int | None, text: Callable[[int], str]) -> str:
+        if value is not None:
+            return text(value)
+        return "unknown" if self.type == "GPU" and not self.emulated else ""
 
 
 class DeviceList(Table[Device]):
@@ -52,14 +94,19 @@ class DeviceList(Table[Device]):
     _note_label = "Note: "
 
 
+def read_device(message: Message) -> Device:
+    processes = tuple(record(GpuProcess, process) for process in message.processes)
+    return record(
+        Device,
+        message,
+        processes=processes if message.processes_known else None,
+        holders=tuple(record(GpuHolder, holder) for holder in message.holders),
+    )
+
+
 def device_list(pages: Sequence[Message]) -> DeviceList:
-    names = [field.name for field in dataclasses.fields(Device) if field.name != "peers"]
     return DeviceList(
-        (
-            Device(peers=tuple(message.peers), **{name: getattr(message, name) for name in names})
-            for page in pages
-            for message in page.devices
-        ),
+        (read_device(message) for page in pages for message in page.devices),
         dict.fromkeys(note for page in pages for note in page.notes),
     )
 

@@ -73,7 +73,7 @@ class ResourceExhaustedError(Error):
 
 
 class NotFoundError(Error):
-    """A resident tensor, a file or the server program is missing."""
+    """A resident tensor, a lease, a file or the server program is missing."""
 
     code = "NOT_FOUND"
 
@@ -142,13 +142,17 @@ class PlacementWarning(UserWarning):
     """Something about where a job ran that its author should see, such as a fall to the CPU."""
 
 
+class LeaseWarning(UserWarning):
+    """Something that a lease's holder should know, such as another program on its GPU."""
+
+
 # For each file, what `warnings` remembers so as not to repeat itself.
 _shown: dict[str, dict[Any, Any]] = {}
 
 _CLASS_BY_CODE = {subclass.code: subclass for subclass in Error.__subclasses__()}
 
 # Tracebacks show the name to catch them by.
-for _public in (Error, InvalidIndexError, PlacementWarning, *_CLASS_BY_CODE.values()):
+for _public in (Error, InvalidIndexError, LeaseWarning, PlacementWarning, *_CLASS_BY_CODE.values()):
     _public.__module__ = "gpuyard"
 
 
@@ -193,7 +197,7 @@ def user_location() -> Location:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def warn_user(text: str, location: Location | None) -> None:
+def warn_user(text: str, location: Location | None, kind: type[Warning] = PlacementWarning) -> None:
     """`location` is where the job was started, if that was on another thread."""
     file, line = location or user_location()
-    warnings.warn_explicit(text, PlacementWarning, file, line, registry=_shown.setdefault(file, {}))
+    warnings.warn_explicit(text, kind, file, line, registry=_shown.setdefault(file, {}))

@@ -7,6 +7,7 @@ pieces: encodings that follow one another merge into one message.
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
@@ -22,7 +23,8 @@ from ._errors import Error, InvalidArgumentError, invalid_request
 from ._graph import Graph
 from ._ops.building import Value
 from ._progress import Bar, Listener, moved
-from ._residents import Keep, ResidentTensor, set_duration
+from ._records import set_duration
+from ._residents import Keep, ResidentTensor
 from ._results import Result, TensorType
 from ._session import Session
 from ._stream import Stream
@@ -42,6 +44,9 @@ class JobSettings(TypedDict, total=False):
     repeat: int | None
     carry: Mapping[str, str] | None
     until: str | None
+    priority: int
+    detail: bool
+    trace: bool
 
 
 class CallOptions(JobSettings, total=False):
@@ -78,6 +83,14 @@ def job_options(
         precision=None if precision == "strict" else precision,
         unfused=bool(unfused),
     )
+
+
+def _call_settings(priority: int, detail: bool, trace: bool) -> bytes:
+    """The options that may differ between the calls of a prepared graph."""
+    if not (isinstance(priority, numbers.Integral) and -10 <= priority <= 10):
+        raise invalid_request(f"priority must be a whole number from -10 to 10, not {priority!r}")
+    options = messages.JobOptions(priority=int(priority), detail=bool(detail))
+    return bytes(messages.RunRequest(options=options, trace=bool(trace)).SerializeToString())
 
 
 def input_array(graph: Graph, name: str, value: Any) -> Array:
@@ -145,6 +158,9 @@ class Job:
         repeat: int | None = None,
         carry: Mapping[str, str] | None = None,
         until: str | None = None,
+        priority: int = 0,
+        detail: bool = False,
+        trace: bool = False,
     ) -> None:
         self._pool = pool
         self.graph = graph
@@ -166,6 +182,8 @@ class Job:
         self._repeats = repeat is not None or bool(carry) or until is not None
         if self._repeats:
             self._parts.append(_iteration.encode(graph, repeat, carry or {}, until))
+        if priority or detail or trace:
+            self._parts.append(_call_settings(priority, detail, trace))
 
     def feed(self, name: str, value: Any) -> None:
         if (

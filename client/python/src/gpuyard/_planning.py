@@ -23,11 +23,11 @@ def plan(
     connection: Connection,
     graph: Graph,
     inputs: Mapping[str, Any],
-    options: Message,
+    settings: Message,
     control: Control,
 ) -> Plan:
     tensors = [_described(graph, name, value) for name, value in inputs.items()]
-    request = messages.PlanRequest(options=options).SerializeToString() + b"".join(tensors)
+    request = settings.SerializeToString() + b"".join(tensors)
     try:
         response = connection.call("Plan", request + _api.field(_GRAPH, graph._encoded), control)
     except Error as error:

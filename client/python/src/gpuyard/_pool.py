@@ -7,24 +7,25 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from . import _arrays, _job, _planning, _watch
+from . import _arrays, _job, _planning
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
-from ._devices import Device, DeviceList, device_list
+from ._devices import Device
 from ._graph import Graph, Outputs, as_graph, load_graph
 from ._job import Inputs, Job, JobSettings, Keeps, PlanInputs, Precision, RunOptions
+from ._machine import MachineCalls
 from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
-from ._progress import Listener, stderr_is_terminal
-from ._residents import Keep, Keeper, ResidentTensor, set_duration
+from ._progress import Listener
+from ._residents import Keep, Keeper, ResidentTensor
 from ._results import Plan, Result
 from ._sending import GraphSender
 from ._tables import Table
@@ -85,18 +86,17 @@ def local(
         raise
 
 
-class Pool:
+class Pool(MachineCalls):
     """A server's devices, from `connect` or `local`. Any number of threads may share one.
 
     Every `timeout` is in seconds, covers retries, and stops the work when it passes.
     """
 
     def __init__(self, connection: Connection, server: PrivateServer | None = None) -> None:
-        self._connection = connection
+        super().__init__(connection)
         self._server = server
         self._keeper = Keeper(connection)
         self._sender = GraphSender(connection)
-        self._on_terminal = stderr_is_terminal()
         self._closing = threading.Lock()
         _open_pools.add(self)
 
@@ -113,23 +113,6 @@ class Pool:
     def server_version(self) -> str:
         return str(self._connection.server_version)
 
-    def devices(self, type: str | None = None, *, timeout: float | None = None) -> DeviceList:
-        """The GPUs and then the CPUs, or only those of `type`, "GPU" or "CPU"."""
-        request = messages.ListDevicesRequest(type=type)
-        return device_list(self._connection.pages("ListDevices", request, Control(timeout)))
-
-    def watch_devices(
-        self, type: str | None = None, *, interval: float | timedelta = 1.0
-    ) -> Generator[DeviceList, None, None]:
-        """Yields the list at once, and again after each change, until the pool is closed."""
-        return _watch.watch(self._connection, _watch_request(type, interval), Control(None))
-
-    def watch_devices_async(
-        self, type: str | None = None, *, interval: float | timedelta = 1.0
-    ) -> AsyncGenerator[DeviceList, None]:
-        """`watch_devices`, for `async for`."""
-        return _watch.watch_async(self._connection, _watch_request(type, interval))
-
     def run(
         self,
         outputs: Outputs,
@@ -143,6 +126,9 @@ class Pool:
         carry: Mapping[str, str] | None = None,
         until: str | None = None,
         keep: Keeps = (),
+        priority: int = 0,
+        detail: bool = False,
+        trace: bool = False,
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> Result:
@@ -159,6 +145,9 @@ class Pool:
             carry: For each output named here, the input that it becomes in the next iteration.
             until: An output of one element. The iteration that makes it true is the last.
             keep: Outputs to leave on the server, as resident tensors.
+            priority: From -10 to 10. Higher goes first, but a job that is kept waiting rises.
+            detail: Report each node and copy, even of a graph with over 20,000 nodes.
+            trace: Give the result a `trace`, which is a timeline that Perfetto opens.
             progress: A function to call with each Progress, or whether to draw a bar. By default
                 there is a bar if stderr is a terminal.
         """
@@ -172,6 +161,9 @@ class Pool:
             repeat=repeat,
             carry=carry,
             until=until,
+            priority=priority,
+            detail=detail,
+            trace=trace,
         )
         return self._sender.run(job, options)
 
@@ -199,14 +191,21 @@ class Pool:
         soft_placement: bool = False,
         precision: Precision = "strict",
         unfused: bool = False,
+        detail: bool = False,
+        dot: bool = False,
         timeout: float | None = None,
     ) -> Plan:
-        """Says where each node would run now, and why. An input may be just a TensorType."""
+        """Says where each node would run now, and why. An input may be just a TensorType.
+
+        `dot` asks for a drawing, and `detail` for each node, however large the graph is.
+        """
         graph = as_graph(outputs)
         constants = {name: constant.value for name, constant in graph._constants.items()}
         tensors = {**_job.checked_inputs(inputs), **constants}
         options = _job.job_options(device, soft_placement, precision, unfused)
-        return _planning.plan(self._connection, graph, tensors, options, Control(timeout))
+        options.detail = bool(detail)
+        settings = messages.PlanRequest(options=options, dot=bool(dot))
+        return _planning.plan(self._connection, graph, tensors, settings, Control(timeout))
 
     def prepare(
         self,
@@ -252,13 +251,15 @@ class Pool:
         return ResidentTensor(self, response.tensor, owning=False)
 
     def close(self) -> None:
-        """Cancels its calls, frees its unnamed tensors, and stops any private server."""
+        """Ends its calls, unnamed tensors and untimed leases, and stops any private server."""
         if self._connection.inherited:
             return
         with self._closing:
             if self._connection.closed:
                 return
             try:
+                for lease in list(self._leases):
+                    lease._on_pool_closing()
                 self._keeper.close()
             finally:
                 self._connection.close()
@@ -335,12 +336,6 @@ def _lone_input(name: str, dtype: str) -> Graph:
     """Uploads and downloads are both jobs of this graph."""
     node = {"name": name, "op": "Input", "attributes": {"dtype": dtype}}
     return load_graph({"nodes": [node], "outputs": [name]})
-
-
-def _watch_request(type: str | None, interval: float | timedelta) -> bytes:
-    request = messages.WatchDevicesRequest(type=type)
-    set_duration(request.interval, interval, "interval")
-    return bytes(request.SerializeToString())
 
 
 @atexit.register

@@ -57,13 +57,16 @@ class PreparedGraph:
         carry: Mapping[str, str] | None = None,
         until: str | None = None,
         keep: Keeps = (),
+        priority: int = 0,
+        detail: bool = False,
+        trace: bool = False,
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> Result:
         """Runs it and waits. The arguments are those of `Pool.run`."""
         control = Control(timeout)
-        job = Job(self._pool, self._graph, inputs, control, keep, progress, repeat, carry, until)
-        return self._run(job)
+        settings = (keep, progress, repeat, carry, until, priority, detail, trace)
+        return self._run(Job(self._pool, self._graph, inputs, control, *settings))
 
     def run_future(
         self, inputs: Inputs | None = None, **options: Unpack[CallOptions]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ._tables import size_text
+from ._tables import printable, size_text
 
 _BAR_DELAY_SECONDS = 0.5
 _BAR_REFRESH_SECONDS = 0.1
@@ -24,6 +24,7 @@ class Progress:
         fraction: How much of this state's work is done, from 0 to 1.
         iterations: How many have ended, in a job that repeats.
         scalars: The last iteration's outputs of rank 0, as Python numbers by name.
+        queue_position: The place of a waiting job or lease, from 1.
     """
 
     state: str
@@ -31,6 +32,7 @@ class Progress:
     fraction: float
     iterations: int = 0
     scalars: Mapping[str, float] = field(default_factory=dict, hash=False)
+    queue_position: int = 0
 
 
 Listener: TypeAlias = Callable[[Progress], object]
@@ -48,6 +50,8 @@ def stderr_is_terminal() -> bool:
 
 
 def _caption(progress: Progress) -> str:
+    if progress.queue_position:
+        return f"number {progress.queue_position} in the queue; {progress.detail}"
     if not progress.iterations:
         return progress.detail
     scalars = [
@@ -90,5 +94,5 @@ class Bar:
                 progress = self._latest
                 bar.n = min(max(progress.fraction, 0.0), 1.0)
                 bar.set_description_str(progress.state, refresh=False)
-                bar.set_postfix_str(_caption(progress))
+                bar.set_postfix_str(printable(_caption(progress)))
                 done.wait(_BAR_REFRESH_SECONDS)

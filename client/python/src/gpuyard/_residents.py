@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +18,9 @@ from ._api import Message, messages
 from ._arrays import Array, wire_dtype
 from ._connection import Connection
 from ._control import Control
-from ._errors import Error, invalid_request
+from ._errors import Error
 from ._progress import Listener
+from ._records import read_seconds, read_time, time_text
 from ._tables import size_text
 
 if TYPE_CHECKING:
@@ -37,13 +38,6 @@ class Keep:
     output: str
     name: str | None = None
     lifetime: float | timedelta | None = None
-
-
-def set_duration(duration: Message, value: float | timedelta, what: str) -> None:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if not 0 < seconds < 1e11:
-        raise invalid_request(f"{what} must be a positive, finite number of seconds, not {value}")
-    duration.seconds, duration.nanos = divmod(round(seconds * 1e9), 10**9)
 
 
 class ResidentTensor:
@@ -92,9 +86,7 @@ class ResidentTensor:
     @property
     def expire_time(self) -> datetime:
         """As of when this handle was made. Use and renewal postpone it for an unnamed tensor."""
-        stamp = self._message.expire_time
-        since_epoch = timedelta(seconds=stamp.seconds, microseconds=stamp.nanos // 1000)
-        return datetime.fromtimestamp(0, timezone.utc) + since_epoch
+        return read_time(self._message.expire_time)
 
     def numpy(
         self, *, timeout: float | None = None, progress: bool | Listener | None = None
@@ -124,7 +116,7 @@ class ResidentTensor:
             "TYPE": self._type_text(),
             "DEVICE": self.device,
             "SIZE": size_text(self.size_bytes),
-            "EXPIRES": f"{self.expire_time:%Y-%m-%d %H:%M:%S} UTC",
+            "EXPIRES": time_text(self.expire_time),
         }
 
 
@@ -190,7 +182,7 @@ class Keeper:
             after = self._call("RenewTensors", request.SerializeToString()).renew_after
         except Error:
             return _UPKEEP_RETRY_SECONDS
-        return max(float(after.seconds + after.nanos / 1e9), 0.01)
+        return max(read_seconds(after), 0.01)
 
     def _call(self, method: str, request: bytes) -> Message:
         return self._connection.call(method, request, Control(_UPKEEP_TIMEOUT_SECONDS))

@@ -13,7 +13,11 @@ from . import _shapes
 from ._api import Message, messages
 from ._arrays import wire_dtype
 from ._graph import Graph
-from ._tables import Table, size_text
+from ._records import record
+from ._tables import Log, Table, seconds_text, short_names, size_text
+
+_MOST_LOGGED_NODES = 200
+_LEFT_OUT = "Nodes and copies were left out for the graph's size; run or plan it with detail=True."
 
 
 class TensorType(NamedTuple):
@@ -37,11 +41,46 @@ class Placement:
     part_of: str
     # The file and line that made the node, unless it came from a graph file.
     location: tuple[str, int] | None
+    # If it was split, the device of each part. `device` is the first.
+    split_over: tuple[str, ...] = ()
 
     def _cells(self) -> dict[str, str]:
-        device = f"{self.device} (emulated)" if self.emulated else self.device
-        cells = {"NODE": self.node, "OP": self.op, "DEVICE": device, "PART OF": self.part_of}
-        return {**cells, "REASON": self.reason}
+        return {
+            "NODE": self.node,
+            "OP": self.op,
+            "DEVICE": _device_label(self.device, self.emulated),
+            "SPLIT OVER": short_names(self.split_over),
+            "PART OF": self.part_of,
+            "REASON": self.reason,
+        }
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    """One device's part in a job: its kernels' time, and what one iteration copies."""
+
+    device: str
+    emulated: bool
+    nodes: int
+    predicted_seconds: float
+    measured_seconds: float | None  # None in a plan.
+    bytes_in: int
+    bytes_out: int
+
+    def _cells(self) -> dict[str, str]:
+        measured = self.measured_seconds
+        return {
+            "DEVICE": _device_label(self.device, self.emulated),
+            "NODES": str(self.nodes),
+            "PREDICTED": seconds_text(self.predicted_seconds),
+            "MEASURED": "" if measured is None else seconds_text(measured),
+            "COPIED IN": size_text(self.bytes_in),
+            "COPIED OUT": size_text(self.bytes_out),
+        }
+
+
+def _device_label(device: str, emulated: bool) -> str:
+    return f"{device} (emulated)" if emulated else device
 
 
 @dataclass(frozen=True)
@@ -55,7 +94,7 @@ class Copy:
 
     def _cells(self) -> dict[str, str]:
         size = size_text(self.size_bytes)
-        return {"NODE": self.node, "FROM": self.source, "TO": self.destination, "SIZE": size}
+        return {"COPY OF": self.node, "FROM": self.source, "TO": self.destination, "SIZE": size}
 
 
 @dataclass(frozen=True)
@@ -75,9 +114,9 @@ class _Report:
 
     @cached_property
     def placement(self) -> list[Placement]:
-        """One entry for each node."""
+        """One entry for each node, unless the report is `summarized`."""
         locations = self._graph._locations
-        return Table(
+        entries = (
             Placement(
                 p.node,
                 p.op,
@@ -87,9 +126,21 @@ class _Report:
                 p.emulated,
                 p.part_of,
                 locations.get(p.node),
+                tuple(p.split_over),
             )
             for p in map(messages.Placement.FromString, self._response.report.placement)
         )
+        return Table(entries, [_LEFT_OUT] if self.summarized else [])
+
+    @property
+    def summarized(self) -> bool:
+        """True if `placement` and `copies` were left out for the graph's size. See `detail`."""
+        return bool(self._response.report.summarized)
+
+    @cached_property
+    def devices(self) -> list[DeviceSummary]:
+        unknown = {} if isinstance(self, Result) else {"measured_seconds": None}
+        return Table(record(DeviceSummary, d, **unknown) for d in self._response.report.devices)
 
     @property
     def warnings(self) -> list[str]:
@@ -113,6 +164,21 @@ class _Report:
     def predicted_seconds(self) -> float:
         """An estimate, counting the work that was queued ahead."""
         return float(self._response.report.predicted_seconds)
+
+    def log(self, *, detail: bool = False) -> Log:
+        """The whole account, to print. Over 200 nodes are summarised by device, unless `detail`."""
+        parts: list[Any]
+        if self.summarized:
+            parts = [_LEFT_OUT]
+        elif detail or len(self._response.report.placement) <= _MOST_LOGGED_NODES:
+            parts = [self.placement, self.copies]
+        else:
+            parts = ["Summarised by device; log(detail=True) lists each node and copy."]
+        took = f"; took {seconds_text(self.run_seconds)}" if isinstance(self, Result) else ""
+        parts += [self.devices, self.memory]
+        parts += [f"Shortcut: {text}" for text in self.shortcuts]
+        parts += [f"Warning: {text}" for text in self.warnings]
+        return Log([*parts, f"Predicted to take {seconds_text(self.predicted_seconds)}{took}."])
 
 
 class Result(_Report, Mapping[str, Any]):
@@ -158,6 +224,11 @@ class Result(_Report, Mapping[str, Any]):
         """From then until it ended, including a streamed upload."""
         return float(self._response.run_seconds)
 
+    @property
+    def trace(self) -> str | None:
+        """With `trace=True`, a timeline in JSON. Perfetto opens a file that holds it."""
+        return self._response.trace or None
+
 
 class Plan(_Report):
     """What the server would do with a job now."""
@@ -174,14 +245,13 @@ class Plan(_Report):
             for label, name in self._graph._outputs.items()
         }
 
+    @property
+    def dot(self) -> str | None:
+        """With `dot=True`, the graph in Graphviz's language, coloured by device."""
+        return self._response.dot or None
+
     def __repr__(self) -> str:
-        return repr(self._table())
+        return repr(self.log())
 
     def _repr_html_(self) -> str:
-        return self._table()._repr_html_()
-
-    def _table(self) -> Table[Placement]:
-        peaks = ", ".join(f"{size_text(use.peak_bytes)} on {use.device}" for use in self.memory)
-        notes = [f"Predicted time: {self.predicted_seconds:.3g} s. Peak memory: {peaks or 'none'}."]
-        notes += [f"Shortcut: {text}" for text in self.shortcuts]
-        return Table(self.placement, notes + [f"Warning: {text}" for text in self.warnings])
+        return self.log()._repr_html_()

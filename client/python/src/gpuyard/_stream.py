@@ -16,6 +16,7 @@ from ._connection import Connection
 from ._control import Control
 from ._errors import InternalError
 from ._progress import Listener, Progress, moved
+from ._records import record
 from ._session import Session
 
 _CHUNK_BYTES = 1 << 20
@@ -121,7 +122,7 @@ class Stream:
     def _decode(self, update: Message) -> Progress:
         sent = {tensor.name: _arrays.from_inline(tensor).item() for tensor in update.scalars}
         scalars = {label: sent[name] for label, name in self._outputs.items() if name in sent}
-        return Progress(update.state, update.detail, update.fraction, update.iterations, scalars)
+        return record(Progress, update, scalars=scalars)
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
         outputs = {t.name: np.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype)) for t in tensors}

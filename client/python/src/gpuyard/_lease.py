@@ -1,0 +1,182 @@
+"""Lease: GPUs that this process holds, for programs outside the server."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, TypeAlias
+
+from ._api import Message, messages
+from ._control import Control
+from ._errors import Error, NotFoundError, UnavailableError
+from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
+from ._lease_queue import give_back, process_identity
+from ._records import read_seconds, set_duration
+
+if TYPE_CHECKING:
+    from ._machine import MachineCalls
+
+NoticeListener: TypeAlias = Callable[[LeaseNotice], object]
+
+# How often to ask for notices, unless the server wants heartbeats sooner.
+_NOTICE_SECONDS = 2.0
+_RENEWAL_TIMEOUT_SECONDS = 10.0
+
+
+def renewal(id: str, key: str | None, duration: float | timedelta | None) -> Message:
+    request = messages.RenewLeaseRequest(id=id, key=key)
+    if duration is not None:
+        set_duration(request.duration, duration, "duration")
+    return request
+
+
+class Lease:
+    """GPUs from `Pool.lease`. They are held until `release()`, or the end of a `with` block.
+
+    One with no duration also ends with its pool or this process, but not with this handle.
+
+    Attributes:
+        key: A secret, with which another process can renew or release the lease.
+        gpus: In granted order.
+        info: The server's latest description of it.
+    """
+
+    def __init__(
+        self, pool: MachineCalls, message: Message, timed: bool, on_notice: NoticeListener
+    ) -> None:
+        self._pool = pool
+        self._message = message
+        self._on_notice = on_notice
+        self._over = threading.Event()
+        self.key: str = message.key
+        self.info: LeaseInfo = lease_info(message)
+        self.gpus: tuple[LeasedGpu, ...] = self.info.gpus
+        self._outlives_pool = timed
+        self._heartbeat = read_seconds(message.heartbeat)
+        self._lock = threading.Lock()
+        pool._leases.add(self)
+        threading.Thread(target=self._keep, name="gpuyard-lease", daemon=True).start()
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def uuids(self) -> list[str]:
+        return [gpu.uuid for gpu in self.gpus]
+
+    @property
+    def held(self) -> bool:
+        """False once it is released, or the server has said that it is ending."""
+        return self.info.state == "held"
+
+    def environ(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
+        """A copy of `base`, by default os.environ, in which CUDA sees only these GPUs."""
+        ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.uuids), "GPUYARD_LEASE_ID": self.id}
+        return {**(os.environ if base is None else base), **ours}
+
+    def renew(
+        self, duration: float | timedelta | None = None, *, timeout: float | None = None
+    ) -> LeaseInfo:
+        """Makes a timed lease end `duration` from now. Without one, it only updates `info`."""
+        return self._renew(renewal(self.id, self.key, duration), timeout)
+
+    def follow(self, pid: int, *, timeout: float | None = None) -> None:
+        """Makes it last while that process or its descendants live, even if this one dies."""
+        command = process_identity(pid)
+        if command is None:
+            raise NotFoundError(f"/proc shows no process {pid!r}", "PROCESS_NOT_FOUND")
+        request = renewal(self.id, self.key, None)
+        request.command.CopyFrom(command)
+        self._renew(request, timeout)
+        self._outlives_pool = True
+
+    def release(self, *, timeout: float | None = None) -> None:
+        """Others get the GPUs once its processes have left them. A second call does no harm."""
+        connection = self._pool._connection
+        if self.info.state == "ended" or connection.inherited:
+            return
+        self._stop_keeping()
+        with contextlib.suppress(NotFoundError):
+            self._pool.release_lease(self.id, key=self.key, timeout=timeout)
+        self._mark_ended("released")
+
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.release()
+        except UnavailableError as error:
+            # Raising would lose the block's work, or hide its own error.
+            self._tell(LeaseNotice("unreleased", f"lease {self.id} was not released: {error}"))
+
+    async def __aenter__(self) -> Lease:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio  # Slow to import, and already loaded wherever this runs.
+
+        await asyncio.to_thread(self.__exit__)
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.id} of {', '.join(gpu.name for gpu in self.gpus)}, {self.info.state}>"
+
+    def _on_pool_closing(self) -> None:
+        self._stop_keeping()
+        if not self._outlives_pool:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        self._stop_keeping()
+        give_back(self._pool._connection, self._message)
+        self._mark_ended("released")
+
+    def _stop_keeping(self) -> None:
+        self._over.set()
+        self._pool._leases.discard(self)
+
+    def _mark_ended(self, cause: str) -> None:
+        with self._lock:
+            self.info = dataclasses.replace(self.info, state="ended", state_cause=cause, notices=())
+
+    def _renew(self, request: Message, timeout: float | None) -> LeaseInfo:
+        connection = self._pool._connection
+        answer = connection.call("RenewLease", request.SerializeToString(), Control(timeout)).lease
+        self._heartbeat = read_seconds(answer.heartbeat)
+        with self._lock:
+            # An answer that crossed the release must not undo it.
+            if self.info.state != "ended":
+                self.info = lease_info(answer)
+            return self.info
+
+    def _keep(self) -> None:
+        """Sends heartbeats, and passes on notices. It carries on while the server is away."""
+        told: tuple[LeaseNotice, ...] = ()
+        while True:
+            notices = self.info.notices
+            for notice in notices:
+                if notice not in told:
+                    self._tell(notice)
+            told = notices
+            if self._over.wait(min(self._heartbeat / 2 or _NOTICE_SECONDS, _NOTICE_SECONDS)):
+                return
+            try:
+                self.renew(timeout=_RENEWAL_TIMEOUT_SECONDS)
+            except Error as error:
+                if error.reason == "LEASE_NOT_FOUND" and not self._over.is_set():
+                    self._stop_keeping()
+                    self._mark_ended(error.message)
+                    text = f"lease {self.id} has ended, and others may be given its GPUs"
+                    self._tell(LeaseNotice("ended", text))
+
+    def _tell(self, notice: LeaseNotice) -> None:
+        try:
+            self._on_notice(notice)
+        except Exception:
+            traceback.print_exc()  # The heartbeats must go on.

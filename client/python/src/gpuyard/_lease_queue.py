@@ -1,0 +1,148 @@
+"""Asking for a lease, and waiting in the queue for it (docs/leases.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+import os
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeAlias
+
+from ._api import Message, messages
+from ._connection import Connection
+from ._control import Control
+from ._devices import Device, hint_text
+from ._errors import Error, InternalError, UnavailableError, invalid_request
+from ._progress import Listener, Progress
+from ._records import set_duration, to_seconds
+from ._session import Session
+from ._watch import follow_stream
+
+Hints: TypeAlias = str | Device | Iterable[str | Device]
+
+_FAREWELL_SECONDS = 2.0
+_MOST_PURPOSE_CHARACTERS = 200
+# The server refuses a wait of over a century.
+_ENDLESS_SECONDS = 1e9
+
+
+def gpu_wish(
+    count: int | None,
+    devices: Hints,
+    min_memory: int | str | None,
+    model: str | None,
+    memory: int | str | None,
+) -> Message:
+    if count is not None and not (isinstance(count, numbers.Integral) and 0 < count < 2**31):
+        raise invalid_request(f"count must be a whole number above 0, not {count!r}")
+    hints = devices if isinstance(devices, Iterable) and not isinstance(devices, str) else [devices]
+    return messages.GpuWish(
+        count=count,
+        devices=[hint_text(hint) for hint in hints],
+        min_memory_bytes=_size_bytes(min_memory, "min_memory"),
+        model=model,
+        memory_bytes=_size_bytes(memory, "memory"),
+    )
+
+
+def _size_bytes(size: int | str | None, what: str) -> int | None:
+    """Reads sizes as the server's flags do."""
+    if size is None:
+        return None
+    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *(?:([KMGT])(I?B?)|B?)", str(size).upper())
+    count = float(match[1]) if match else 0
+    if match and match[2]:
+        count *= (1000 if match[3] == "B" else 1024) ** ("KMGT".index(match[2]) + 1)
+    if not 1 <= count < 2**62:
+        raise invalid_request(f'{what} must be bytes, or a size such as "4GiB", not {size!r}')
+    return int(count)
+
+
+def process_identity(pid: int) -> Message | None:
+    """None if there is no such process, or no /proc that shows it."""
+    try:
+        # The name, which comes before the 3rd field, may itself hold spaces and brackets.
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        return messages.ProcessIdentity(
+            boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            pid_namespace=os.stat("/proc/self/ns/pid").st_ino,
+            pid=pid,
+            start_time=int(fields[22 - 3]),
+        )
+    except OSError:
+        return None
+
+
+def give_back(connection: Connection, lease: Message) -> None:
+    """Releases a lease if that is quickly done. Otherwise it ends with its holder."""
+    request = messages.ReleaseLeaseRequest(id=lease.id, key=lease.key).SerializeToString()
+    with contextlib.suppress(Error):
+        connection.call("ReleaseLease", request, Control(_FAREWELL_SECONDS))
+
+
+class LeaseRequest:
+    """Making one checks the arguments. All its tries share one id, and so get one lease."""
+
+    def __init__(
+        self,
+        wish: Message,
+        wait: float | timedelta | None,
+        duration: float | timedelta | None,
+        purpose: str | None,
+    ) -> None:
+        if purpose is None:
+            purpose = shlex.join(sys.orig_argv)[:_MOST_PURPOSE_CHARACTERS]
+        self._message = messages.AcquireLeaseRequest(
+            request_id=os.urandom(16).hex(),
+            wish=wish,
+            purpose=purpose.encode(errors="replace").decode(),
+        )
+        if duration is not None:
+            set_duration(self._message.duration, duration, "duration")
+        seconds = math.inf if wait is None else to_seconds(wait, "wait")
+        if not seconds >= 0:
+            raise invalid_request(f"wait must be 0 or more seconds, or None, not {wait}")
+        self._give_up = time.monotonic() + seconds
+
+    def acquire(
+        self, connection: Connection, control: Control, listener: Listener | None
+    ) -> Message:
+        """Gives the lease once it is held and confirmed. On failure it leaves nothing behind."""
+        lease = None
+        try:
+            for answer in follow_stream(connection, "AcquireLease", self._encode, control):
+                lease = answer.lease
+                if lease.state == "waiting" and listener is not None:
+                    place = lease.queue_position
+                    listener(Progress("waiting", lease.state_cause, 0, queue_position=place))
+            if lease is None:
+                raise InternalError("the server's stream ended without a lease", "BROKEN_STREAM")
+            renewal = messages.RenewLeaseRequest(id=lease.id, key=lease.key)
+            confirmed = connection.call("RenewLease", renewal.SerializeToString(), control).lease
+            confirmed.key = lease.key
+            return confirmed
+        except BaseException as failure:
+            control.cancel()
+            # The grant may have crossed the cancellation.
+            if lease is not None and not isinstance(failure, UnavailableError):
+                give_back(connection, lease)
+            raise
+
+    def _encode(self, session: Session) -> bytes:
+        request = self._message
+        request.ClearField("holder")
+        # A pid means nothing to a server elsewhere, which asks for heartbeats instead.
+        held_by_process = session.is_local and not request.HasField("duration")
+        if held_by_process and (holder := process_identity(os.getpid())) is not None:
+            request.holder.CopyFrom(holder)
+        left = max(self._give_up - time.monotonic(), 0)
+        if left < _ENDLESS_SECONDS:
+            request.wait.seconds, request.wait.nanos = divmod(round(left * 1e9), 10**9)
+        return bytes(request.SerializeToString())

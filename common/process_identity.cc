@@ -48,11 +48,13 @@ std::optional<ProcessStatus> ReadProcessStatus(int32_t pid) {
   enum Field {
     kState = 3,
     kParent,
+    kFlags = 9,
     kUserTime = 14,
     kChildSystemTime = 17,
     kThreads = 20,
     kStart = 22
   };
+  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
   if (fields.size() <= kStart - kState) return std::nullopt;
   const auto number = [&](int field) {
     uint64_t value = 0;
@@ -67,7 +69,9 @@ std::optional<ProcessStatus> ReadProcessStatus(int32_t pid) {
       .parent = static_cast<int32_t>(number(kParent)),
       .start_time = number(kStart),
       .cpu_seconds = static_cast<double>(ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)),
-      .name = text.substr(name_start + 1, name_end - name_start - 1)};
+      .name = text.substr(name_start + 1, name_end - name_start - 1),
+      .state = text[name_end + 2],
+      .only_forked = (number(kFlags) & kForkedWithoutExec) != 0};
 }
 
 absl::StatusOr<ProcessIdentity> IdentifyProcess(int32_t pid) {

@@ -23,8 +23,10 @@ struct ProcessStatus {
   int32_t pid = 0;
   int32_t parent = 0;  // 0 if it is outside the namespace.
   uint64_t start_time = 0;
-  double cpu_seconds = 0;  // Its own, and that of the children that it has waited for.
-  std::string name;        // At most 15 bytes, which the process may choose.
+  double cpu_seconds = 0;    // Its own, and that of the children that it has waited for.
+  std::string name;          // At most 15 bytes, which the process may choose.
+  char state = 0;            // Such as 'R' (running), 'S' (asleep) or 'T' (stopped).
+  bool only_forked = false;  // It has run no program of its own, as a subshell has not.
 };
 
 // Empty and 0 if /proc does not say.

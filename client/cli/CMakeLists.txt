@@ -8,6 +8,9 @@ add_executable(gpuyard_cli
   progress_bar.cc
   session.cc
   tensors.cc)
+target_sources(gpuyard_cli PRIVATE
+  free_gpu.cc lease_heartbeat.cc lease_json.cc lease_request.cc lease_run.cc leases.cc
+  output_readers.cc processes.cc shells.cc signal_witness.cc wrapped_command.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client absl::time CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -8,5 +8,9 @@ namespace gpuyard::cli {
 void AddDeviceCommands(Command program);
 void AddJobCommands(Command program);
 void AddTensorCommands(Command program);
+void AddLeaseCommands(Command program);
+void AddLeaseRunCommand(Command lease);
+void AddFreeGpuCommand(Command program);
+void AddDrainCommands(Command program);
 
 }  // namespace gpuyard::cli

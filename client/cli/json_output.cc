@@ -1,23 +1,15 @@
 #include "client/cli/json_output.h"
 
-#include <absl/time/time.h>
-
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "client/cli/json.h"
 #include "client/cpp/elements.h"
 #include "gpuyard/errors.h"
 
 namespace gpuyard::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr int64_t kMaxListedValues = 1024;
-
-std::string Dump(const Json& json) {
-  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-}
 
 // What a JSON number cannot hold is a string, as in graph files.
 Json ElementJson(const internal::Element& element) {
@@ -146,8 +138,7 @@ std::string TensorsJson(const std::vector<ResidentTensor>& tensors,
     entry["emulated"] = emulated_devices.contains(tensor.device());
     entry["size_bytes"] = ByteSize(tensor.type());
     entry["owner"] = tensor.owner();
-    entry["expire_time"] = absl::FormatTime(
-        "%Y-%m-%dT%H:%M:%SZ", absl::FromChrono(tensor.expire_time()), absl::UTCTimeZone());
+    entry["expire_time"] = TimeJson(tensor.expire_time());
     list.push_back(std::move(entry));
   }
   return Dump({{"tensors", std::move(list)}});

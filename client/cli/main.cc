@@ -8,6 +8,9 @@ void AddAllCommands(Command program) {
   AddDeviceCommands(program);
   AddJobCommands(program);
   AddTensorCommands(program);
+  AddLeaseCommands(program);
+  AddFreeGpuCommand(program);
+  AddDrainCommands(program);
 }
 
 }  // namespace

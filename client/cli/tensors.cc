@@ -1,7 +1,6 @@
 // gpuyard tensors, and gpuyard tensors free
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <iostream>
@@ -18,21 +17,13 @@
 namespace gpuyard::cli {
 namespace {
 
-std::string TimeLeft(const ResidentTensor& tensor) {
-  const double seconds = Seconds(tensor.expire_time() - std::chrono::system_clock::now()).count();
-  if (seconds < 120) return absl::StrFormat("%.0f s", std::max(seconds, 0.0));
-  if (seconds < 2 * 3600) return absl::StrFormat("%.0f min", seconds / 60);
-  if (seconds < 48 * 3600) return absl::StrFormat("%.0f h", seconds / 3600);
-  return absl::StrFormat("%.0f days", seconds / (24 * 3600));
-}
-
 void PrintTable(const std::vector<ResidentTensor>& tensors, const std::set<std::string>& emulated) {
   internal::Table table({"ID", "NAME", "TYPE", "SIZE", "DEVICE", "EXPIRES IN"});
   for (const ResidentTensor& tensor : tensors) {
     table.AddRow({tensor.id(), tensor.name(), TypeText(tensor.type()),
                   BytesText(ByteSize(tensor.type())),
                   tensor.device() + (emulated.contains(tensor.device()) ? " (emulated)" : ""),
-                  TimeLeft(tensor)});
+                  internal::SpanText(tensor.expire_time() - std::chrono::system_clock::now())});
   }
   std::cout << (tensors.empty() ? "You have no resident tensors.\n" : "") << table;
 }

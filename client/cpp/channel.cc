@@ -269,7 +269,9 @@ absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeas
   const Binding binding(attempt, &context);
   const auto stream = stubs_->leases.AcquireLease(&context, request);
   for (v1::AcquireLeaseResponse response; stream->Read(&response);) receive(response.lease());
-  return binding.Outcome(stream->Finish());
+  const grpc::Status status = stream->Finish();
+  // The server's account of a wait that ran out says more than that of the call's own deadline.
+  return status.error_details().empty() ? binding.Outcome(status) : FromGrpcStatus(status);
 }
 
 absl::Status Channel::WatchDevices(

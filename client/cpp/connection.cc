@@ -95,7 +95,8 @@ absl::Status Connection::Handshake(const Call& call, const LocalSession* expired
   std::shared_ptr<LocalSession> session;
   v1::GetServerResponse server;
   RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &server));
-  if (auto opened = LocalSession::Open(server.instance_id(), call); opened.ok()) {
+  const std::string instance_id = server.instance_id();
+  if (auto opened = LocalSession::Open(instance_id, call); opened.ok()) {
     // Anyone can listen on an abstract socket, so the server must know the token.
     const absl::Status known =
         channel_.Send({call, opened->get()}, v1::GetServerRequest(), &server);
@@ -103,6 +104,12 @@ absl::Status Connection::Handshake(const Call& call, const LocalSession* expired
     if (known.ok()) session = *std::move(opened);
   } else {
     RETURN_IF_ERROR(call.Check());
+  }
+  if (session == nullptr) {
+    // A server that has just gone must not pass for one on another machine.
+    v1::GetServerResponse again;
+    RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &again));
+    if (again.instance_id() != instance_id) return absl::UnavailableError("it has just restarted");
   }
   const std::lock_guard lock(mutex_);
   session_ = std::move(session);

@@ -5,6 +5,7 @@
 #include "client/cpp/access.h"
 #include "client/cpp/jobs.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/timestamps.h"
 #include "common/status_macros.h"
 
 namespace gpuyard {
@@ -48,13 +49,7 @@ const std::string& ResidentTensor::device() const { return state_->message.devic
 const std::string& ResidentTensor::owner() const { return state_->message.owner(); }
 
 std::chrono::system_clock::time_point ResidentTensor::expire_time() const {
-  using std::chrono::system_clock;
-  const google::protobuf::Timestamp& time = state_->message.expire_time();
-  // A Timestamp reaches further than the clock does.
-  const auto latest = std::chrono::floor<std::chrono::seconds>(system_clock::duration::max());
-  if (time.seconds() >= latest.count()) return system_clock::time_point::max();
-  return system_clock::time_point(std::chrono::duration_cast<system_clock::duration>(
-      std::chrono::seconds(time.seconds()) + std::chrono::nanoseconds(time.nanos())));
+  return internal::ToTime(state_->message.expire_time());
 }
 
 absl::StatusOr<Tensor> ResidentTensor::Download(const CallOptions& options) const {

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <utf8_validity.h>
 
 #include <algorithm>
@@ -43,6 +44,14 @@ std::string Printable(std::string_view text) {
 }
 
 bool IsPrintable(std::string_view text) { return Printable(text).size() == text.size(); }
+
+std::string SpanText(std::chrono::duration<double> span) {
+  const double seconds = std::max(span.count(), 0.0);
+  if (seconds < 120) return absl::StrFormat("%.0f s", seconds);
+  if (seconds < 2 * 3600) return absl::StrFormat("%.0f min", seconds / 60);
+  if (seconds < 48 * 3600) return absl::StrFormat("%.0f h", seconds / 3600);
+  return absl::StrFormat("%.0f days", seconds / (24 * 3600));
+}
 
 void Table::AddRow(const std::vector<std::string>& cells) {
   std::vector<std::string>& row = rows_.emplace_back();

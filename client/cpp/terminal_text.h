@@ -1,6 +1,7 @@
 // Puts text that came from users, files and servers on a terminal.
 #pragma once
 
+#include <chrono>
 #include <iosfwd>
 #include <string>
 #include <string_view>
@@ -12,6 +13,9 @@ namespace gpuyard::internal {
 std::string Printable(std::string_view text);
 // True if Printable would change nothing.
 bool IsPrintable(std::string_view text);
+
+// Such as "45 s" or "3 h". One below zero is "0 s".
+std::string SpanText(std::chrono::duration<double> span);
 
 // Aligned columns. One with no text below its heading is left out.
 class Table {

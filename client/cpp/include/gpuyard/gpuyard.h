@@ -6,6 +6,7 @@
 #include "gpuyard/errors.h"
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
+#include "gpuyard/lease.h"
 #include "gpuyard/ops.h"
 #include "gpuyard/pool.h"
 #include "gpuyard/print.h"

@@ -6,7 +6,7 @@
 //   absl::StatusOr<Result> result = pool->Run({{"square", MatMul(a, a)}}, {{"a", matrix}});
 //
 // Every method may be called from many threads at once. Copies of a Pool share the connection,
-// which closes when the last Pool, PreparedGraph and ResidentTensor that use it have gone.
+// which closes when the last Pool, PreparedGraph, ResidentTensor and Lease that use it have gone.
 // errors.h reads the reason and the fields of a failure.
 #pragma once
 
@@ -25,6 +25,7 @@
 #include "gpuyard/device.h"
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
+#include "gpuyard/lease.h"
 #include "gpuyard/resident_tensor.h"
 
 namespace gpuyard {
@@ -119,6 +120,20 @@ class Pool {
   absl::StatusOr<std::vector<ResidentTensor>> Tensors(const CallOptions& options = {}) const;
   absl::StatusOr<ResidentTensor> GetTensor(std::string_view name,
                                            const CallOptions& options = {}) const;
+
+  // Waits for GPUs. It keeps asking through a restart of the server.
+  absl::StatusOr<Lease> AcquireLease(const LeaseOptions& options = {}) const;
+  // Every user's leases that are held or ending, and then the queue.
+  absl::StatusOr<std::vector<LeaseInfo>> Leases(const CallOptions& options = {}) const;
+  // Makes a timed lease end `duration` from now. With none it is only a heartbeat.
+  absl::StatusOr<LeaseInfo> RenewLease(std::string_view id, std::optional<Seconds> duration,
+                                       const LeaseCallOptions& options = {}) const;
+  absl::StatusOr<LeaseInfo> ReleaseLease(std::string_view id,
+                                         const LeaseCallOptions& options = {}) const;
+  // For admins. Stops new jobs and leases on a GPU until Undrain, also after a restart.
+  absl::StatusOr<Device> Drain(std::string_view device, std::string_view reason = "",
+                               const CallOptions& options = {}) const;
+  absl::StatusOr<Device> Undrain(std::string_view device, const CallOptions& options = {}) const;
 
  private:
   explicit Pool(std::shared_ptr<internal::Connection> connection)

@@ -1,0 +1,105 @@
+#include "client/cli/lease_request.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <cstdlib>
+
+#include "client/cli/session.h"
+#include "client/cpp/call.h"
+#include "client/cpp/terminal_text.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::cli {
+namespace {
+
+// A job that starts while the server restarts should not fail for that.
+constexpr Seconds kRestartPatience(3);
+constexpr Seconds kReconnectDelay(0.1);
+// The server ends a wait, and says why. This is only for a server that has fallen silent.
+constexpr Seconds kTimeoutSlack(10);
+constexpr size_t kMaxPurposeBytes = 200;
+
+absl::StatusOr<Pool> OpenPatiently(const CommonFlags& common, const LeaseOptions& options) {
+  const internal::Call patience(std::min(kRestartPatience, options.wait.value_or(kRestartPatience)),
+                                options.stop);
+  for (;;) {
+    absl::StatusOr<Pool> pool = OpenPool(common);
+    if (common.local || !absl::IsUnavailable(pool.status()) ||
+        !patience.Sleep(kReconnectDelay).ok()) {
+      return pool;
+    }
+  }
+}
+
+void WarnOfEmulation(const Granted& granted) {
+  // A warning is not worth a failure, or a long wait.
+  const absl::StatusOr<DeviceList> gpus =
+      granted.pool.Devices("GPU", {.timeout = kRestartPatience});
+  if (!gpus.ok()) return;
+  for (const Device& gpu : gpus->devices) {
+    if (gpu.emulated && std::ranges::count(granted.lease.gpus(), gpu.name, &LeasedGpu::name) > 0) {
+      Say("warning", absl::StrCat(gpu.name, " is emulated, so CUDA programs will not find it"));
+    }
+  }
+}
+
+}  // namespace
+
+void AddWishFlags(Command command, WishFlags& flags) {
+  command.Count("--count", flags.count,
+                "How many GPUs, all or none (default: 1, or one for each --device)");
+  command.Size("--min-memory", flags.min_memory, "Only GPUs with at least this much memory in all");
+  command.Text("--model", "TEXT", flags.model, "Only GPUs whose model contains this, such as H100")
+      .NotEmpty();
+  command.List("--device", "HINT", flags.devices, "Only this GPU; give it once for each")
+      .NotEmpty();
+  command.Size("--memory", flags.memory, "A share of this much of each GPU, instead of all of it");
+  command.Switch("--no-wait", flags.no_wait, "Fail if the GPUs are not free, instead of queueing");
+  command.Text("--purpose", "TEXT", flags.purpose, "What other users see that the lease is for");
+}
+
+absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags& flags,
+                                     LeaseOptions options) {
+  options.wish = {.count = static_cast<int>(flags.count.value_or(0)),
+                  .min_memory_bytes = flags.min_memory.value_or(0),
+                  .model = flags.model,
+                  .devices = flags.devices,
+                  .memory_bytes = flags.memory.value_or(0)};
+  options.purpose =
+      Abbreviate(internal::Printable(flags.purpose.empty() ? options.purpose : flags.purpose),
+                 kMaxPurposeBytes);
+  options.wait = flags.no_wait ? Seconds(0) : common.timeout;
+  if (common.timeout) options.timeout = *common.timeout + kTimeoutSlack;
+  options.on_wait = [shown = std::string()](const LeaseInfo& lease) mutable {
+    std::string line = absl::StrCat("number ", lease.queue_position, " in the queue",
+                                    lease.state_cause.empty() ? "" : ": ", lease.state_cause);
+    if (line != shown) Say("waiting", line);
+    shown = std::move(line);
+  };
+  if (!options.on_notice) {
+    options.on_notice = [](const LeaseNotice& notice) { Say("warning", notice.message); };
+  }
+
+  ASSIGN_OR_RETURN(Pool pool, OpenPatiently(common, options));
+  ASSIGN_OR_RETURN(Lease lease, pool.AcquireLease(options));
+  Granted granted{std::move(pool), std::move(lease)};
+  WarnOfEmulation(granted);
+  return granted;
+}
+
+absl::Status RefuseLocal(const CommonFlags& common, std::string_view command) {
+  if (!common.local) return absl::OkStatus();
+  return InvalidArgument(
+      "INVALID_REQUEST",
+      absl::StrCat("a private server ends with its command, and would undo `", command,
+                   "` at once; start gpuyard-server, and leave out --local"));
+}
+
+std::string LeaseKey(const std::string& flag) {
+  const char* variable = std::getenv(kLeaseKeyVariable);
+  return flag.empty() && variable != nullptr ? variable : flag;
+}
+
+}  // namespace gpuyard::cli

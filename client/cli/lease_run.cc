@@ -1,0 +1,97 @@
+// gpuyard lease run
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "client/cli/commands.h"
+#include "client/cli/lease_heartbeat.h"
+#include "client/cli/lease_request.h"
+#include "client/cli/processes.h"
+#include "client/cli/session.h"
+#include "client/cli/wrapped_command.h"
+#include "common/status_macros.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::cli {
+namespace {
+
+// A lease ends with its processes anyway. A release only passes the GPUs on sooner.
+constexpr Seconds kPartingTimeout(1);
+
+struct LeaseRunFlags {
+  WishFlags wish;
+  std::vector<std::string> command;
+};
+
+void ShowNotice(const LeaseNotice& notice) {
+  if (notice.kind != "lost") return Say("gpuyard: warning", notice.message);
+  Say("gpuyard: LEASE LOST",
+      absl::StrCat(notice.message, ". The command goes on, but its GPUs may be given to others."));
+}
+
+// Releases the lease, unless the command has left processes behind.
+void PartWithLease(const Lease& lease, const std::set<pid_t>& unrelated, bool is_private) {
+  int orphans = 0;
+  for (const ProcessStatus& child : LiveChildren(getpid())) {
+    if (unrelated.contains(child.pid)) continue;
+    ++orphans;
+    lease.AddProcess(child.pid, {.timeout = kPartingTimeout}).IgnoreError();
+  }
+  if (orphans == 0) {
+    lease.Release({.timeout = kPartingTimeout}).IgnoreError();
+  } else if (lease.status().ok()) {
+    Say("gpuyard: note",
+        absl::StrCat("the command has left processes running, ",
+                     is_private ? "but the lease ends now with its private server"
+                                : absl::StrCat("so lease ", lease.id(), " lasts until they end")));
+  }
+  lease.Detach();
+}
+
+absl::StatusOr<int> RunOnLeasedGpus(const CommonFlags& common, const LeaseRunFlags& flags,
+                                    WrappedCommand& command) {
+  ASSIGN_OR_RETURN(const Granted granted,
+                   WaitForLease(common, flags.wish,
+                                {.purpose = absl::StrJoin(flags.command, " "),
+                                 .same_machine = true,
+                                 .on_notice = ShowNotice}));
+  const Lease& lease = granted.lease;
+  // From here on the lease outlives this process, should that be killed.
+  RETURN_IF_ERROR(WithContext(lease.AddProcess(command.pid()), "the command was not started"));
+  if (lease.info().heartbeat) {
+    RETURN_IF_ERROR(StartHeartbeat(granted, {getpid(), command.pid()}));
+  }
+  std::set<pid_t> unrelated;
+  for (const ProcessStatus& child : LiveChildren(getpid())) unrelated.insert(child.pid);
+
+  command.Start({"CUDA_VISIBLE_DEVICES=" + lease.visible_devices(),
+                 absl::StrCat(kLeaseIdVariable, "=", lease.id())});
+  const int exit_status = command.Wait();
+  PartWithLease(lease, unrelated, common.local);
+  return exit_status;
+}
+
+Outcome RunWithLease(const CommonFlags& common, const LeaseRunFlags& flags) {
+  // A slip in its name should not cost a turn in the queue.
+  if (const std::optional<int> refusal = RefuseProgram(flags.command[0])) return Outcome(*refusal);
+  ASSIGN_OR_RETURN(const auto command, WrappedCommand::Prepare(flags.command));
+  ASSIGN_OR_RETURN(const int exit_status, RunOnLeasedGpus(common, flags, *command));
+  command->PassOnInterrupt();
+  return Outcome(exit_status);
+}
+
+}  // namespace
+
+void AddLeaseRunCommand(Command lease) {
+  auto& flags = lease.Keep<LeaseRunFlags>();
+  const Command run =
+      lease.Add("run", "Wait for GPUs, and run a command on them",
+                [&flags](const CommonFlags& common) { return RunWithLease(common, flags); });
+  AddWishFlags(run, flags.wish);
+  run.Rest(flags.command, "gpuyard lease run [OPTIONS] -- CMD [ARG...]");
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,224 @@
+// gpuyard lease acquire, renew, list and release; gpuyard drain and undrain
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/strip.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/json_output.h"
+#include "client/cli/lease_heartbeat.h"
+#include "client/cli/lease_json.h"
+#include "client/cli/lease_request.h"
+#include "client/cli/session.h"
+#include "client/cpp/terminal_text.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace gpuyard::cli {
+namespace {
+
+using internal::SpanText;
+
+constexpr Seconds kDefaultReservation = std::chrono::hours(1);
+constexpr size_t kListedPurposeBytes = 40;
+
+struct ReservationFlags {
+  WishFlags wish;
+  std::optional<Seconds> duration;
+  std::string id;
+  std::string key;
+};
+
+struct DrainFlags {
+  std::string device;
+  std::string reason;
+};
+
+// Such as "GPU:3, GPU:2", or "2 GPUs" for one that waits.
+std::string LeasedGpusText(const LeaseInfo& lease) {
+  std::string text = absl::StrJoin(lease.gpus, ", ", [](std::string* out, const LeasedGpu& gpu) {
+    absl::StrAppend(out, absl::StripPrefix(gpu.name, "/device:"));
+  });
+  if (lease.gpus.empty()) {
+    const int64_t count = lease.wish.count > 0
+                              ? lease.wish.count
+                              : std::max<int64_t>(1, std::ssize(lease.wish.devices));
+    text = absl::StrCat(count, count == 1 ? " GPU" : " GPUs");
+  }
+  if (lease.wish.memory_bytes > 0)
+    absl::StrAppend(&text, " (", BytesText(lease.wish.memory_bytes), ")");
+  return text;
+}
+
+std::string TermText(const LeaseInfo& lease) {
+  const std::string term =
+      lease.expire_time ? "for " + SpanText(*lease.expire_time - std::chrono::system_clock::now())
+                        : "while its holder lives";
+  return absl::StrCat("lease ", lease.id, " holds ", LeasedGpusText(lease), " ", term);
+}
+
+absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
+  RETURN_IF_ERROR(RefuseLocal(common, "lease acquire"));
+  signal(SIGPIPE, SIG_IGN);
+  ASSIGN_OR_RETURN(const Granted granted,
+                   WaitForLease(common, flags.wish,
+                                {.duration = flags.duration.value_or(kDefaultReservation),
+                                 .stop = StopOnInterrupt()}));
+  const Lease& lease = granted.lease;
+  const LeaseInfo info = lease.info();
+  if (common.json) {
+    std::cout << LeaseJson(info, lease.key()) << '\n';
+  } else {
+    Say("note", TermText(info));
+    std::cout << "CUDA_VISIBLE_DEVICES=" << internal::Printable(lease.visible_devices()) << '\n'
+              << kLeaseIdVariable << '=' << internal::Printable(lease.id()) << '\n';
+    // Only the key shows that a caller without a name owns the lease.
+    if (info.owner == "anonymous") {
+      std::cout << kLeaseKeyVariable << '=' << internal::Printable(lease.key()) << '\n';
+    }
+  }
+  // A grant that reached nobody is released.
+  if (std::cout.flush()) lease.Detach();
+  return absl::OkStatus();
+}
+
+absl::Status RenewReservation(const CommonFlags& common, const ReservationFlags& flags) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const LeaseInfo lease,
+                   pool.RenewLease(flags.id, flags.duration,
+                                   {LeaseKey(flags.key), common.timeout, StopOnInterrupt()}));
+  std::cout << (common.json ? LeaseJson(lease)
+                            : "Renewed: " + internal::Printable(TermText(lease)) + ".")
+            << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status ReleaseById(const CommonFlags& common, const ReservationFlags& flags) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(
+      const LeaseInfo lease,
+      pool.ReleaseLease(flags.id, {LeaseKey(flags.key), common.timeout, StopOnInterrupt()}));
+  if (common.json) {
+    std::cout << LeaseJson(lease) << '\n';
+  } else {
+    std::cout << "Lease " << internal::Printable(flags.id)
+              << (lease.state == "ending" ? " ends once its processes have left its GPUs.\n"
+                                          : " has ended.\n");
+  }
+  return absl::OkStatus();
+}
+
+void PrintLeases(const std::vector<LeaseInfo>& leases) {
+  if (leases.empty()) std::cout << "There are no leases.\n";
+  const auto now = std::chrono::system_clock::now();
+  internal::Table table({"ID", "STATE", "USER", "GPUS", "PID", "SINCE", "ENDS IN", "PURPOSE"});
+  std::vector<std::string> remarks;
+  for (const LeaseInfo& lease : leases) {
+    table.AddRow({lease.id,
+                  lease.queue_position > 0 ? absl::StrCat(lease.state, " #", lease.queue_position)
+                                           : lease.state,
+                  lease.owner, LeasedGpusText(lease),
+                  lease.holder_pid > 0 ? absl::StrCat(lease.holder_pid) : "",
+                  SpanText(now - lease.grant_time.value_or(lease.create_time)),
+                  lease.expire_time ? SpanText(*lease.expire_time - now) : "",
+                  Abbreviate(lease.purpose, kListedPurposeBytes)});
+    if (!lease.state_cause.empty()) remarks.push_back(lease.id + ": " + lease.state_cause);
+    for (const LeaseNotice& notice : lease.notices)
+      remarks.push_back(lease.id + ": " + notice.message);
+  }
+  std::cout << table << (remarks.empty() ? "" : "\n");
+  for (const std::string& remark : remarks) std::cout << internal::Printable(remark) << '\n';
+}
+
+absl::Status ListLeases(const CommonFlags& common) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const std::vector<LeaseInfo> leases,
+                   pool.Leases({common.timeout, StopOnInterrupt()}));
+  if (common.json) {
+    std::cout << LeasesJson(leases) << '\n';
+  } else {
+    PrintLeases(leases);
+  }
+  return absl::OkStatus();
+}
+
+void PrintDeviceState(const CommonFlags& common, const Device& device) {
+  if (common.json) {
+    std::cout << DevicesJson({.devices = {device}}) << '\n';
+    return;
+  }
+  const std::string cause = device.state_cause.empty() ? "" : " (" + device.state_cause + ")";
+  std::cout << internal::Printable(absl::StrCat(device.name, " is ", device.state, cause, "."))
+            << '\n';
+}
+
+absl::Status DrainGpu(const CommonFlags& common, const DrainFlags& flags) {
+  RETURN_IF_ERROR(RefuseLocal(common, "drain"));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const Device device,
+                   pool.Drain(flags.device, flags.reason, {common.timeout, StopOnInterrupt()}));
+  PrintDeviceState(common, device);
+  return absl::OkStatus();
+}
+
+absl::Status UndrainGpu(const CommonFlags& common, const DrainFlags& flags) {
+  RETURN_IF_ERROR(RefuseLocal(common, "undrain"));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const Device device,
+                   pool.Undrain(flags.device, {common.timeout, StopOnInterrupt()}));
+  PrintDeviceState(common, device);
+  return absl::OkStatus();
+}
+
+void AddLeaseIdFlags(Command command, ReservationFlags& flags) {
+  command.Text("ID", "", flags.id, "As `gpuyard lease list` shows it").Required().NotEmpty();
+  command.Text("--key", "KEY", flags.key,
+               "Needed only from another machine (default: $GPUYARD_LEASE_KEY)");
+}
+
+}  // namespace
+
+void AddLeaseCommands(Command program) {
+  auto& flags = program.Keep<ReservationFlags>();
+  const Command lease =
+      program.Add("lease", "Lease GPUs to programs, or list the leases", ListLeases);
+  AddLeaseRunCommand(lease);
+
+  const Command acquire =
+      lease.Add("acquire", "Reserve GPUs for a time",
+                [&flags](const CommonFlags& common) { return Reserve(common, flags); });
+  AddWishFlags(acquire, flags.wish);
+  acquire.Time("--for", flags.duration, "How long, such as 30m or 2h (default: 1h)");
+
+  const Command renew =
+      lease.Add("renew", "Extend a reservation",
+                [&flags](const CommonFlags& common) { return RenewReservation(common, flags); });
+  AddLeaseIdFlags(renew, flags);
+  renew.Time("--for", flags.duration, "Make it end this long from now").Required();
+
+  lease.Add("list", "List the leases and the queue, which is the default", ListLeases);
+  AddLeaseIdFlags(
+      lease.Add("release", "End a lease now",
+                [&flags](const CommonFlags& common) { return ReleaseById(common, flags); }),
+      flags);
+  AddLeaseHeartbeatCommand(lease);
+}
+
+void AddDrainCommands(Command program) {
+  auto& flags = program.Keep<DrainFlags>();
+  const Command drain =
+      program.Add("drain", "Stop new jobs and leases on a GPU",
+                  [&flags](const CommonFlags& common) { return DrainGpu(common, flags); });
+  drain.Text("--reason", "TEXT", flags.reason, "Shown as the cause of its state");
+  const Command undrain =
+      program.Add("undrain", "Put a drained GPU back into service",
+                  [&flags](const CommonFlags& common) { return UndrainGpu(common, flags); });
+  for (const Command command : {drain, undrain}) {
+    command.Text("DEVICE", "", flags.device, "A GPU, such as gpu:1 or its UUID").Required();
+  }
+}
+
+}  // namespace gpuyard::cli

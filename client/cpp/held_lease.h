@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "client/cpp/call.h"
+#include "gpuyard/lease.h"
+#include "gpuyard/v1/leases.pb.h"
+
+namespace gpuyard::internal {
+
+class Connection;
+
+// What the handles of a granted lease share. Thread-safe.
+class HeldLease {
+ public:
+  HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant);
+  // Releases the lease, unless it is detached or has ended.
+  ~HeldLease();
+
+  const LeaseInfo& grant() const { return grant_; }
+  const std::string& key() const { return key_; }
+  LeaseInfo info() const;
+  absl::Status status() const;
+
+  // Starts the thread that renews the lease and passes on its notices.
+  void Keep(std::function<void(const LeaseNotice&)> on_notice);
+  // Fills in the id and the key. Fails with LEASE_NOT_FOUND unless the lease is still held.
+  absl::Status Renew(const Call& call, v1::RenewLeaseRequest request = {});
+  absl::Status Release(const Call& call);
+  void Detach();
+
+ private:
+  void Work();
+  void Tell(const LeaseNotice& notice);
+
+  const std::shared_ptr<Connection> connection_;
+  const LeaseInfo grant_;
+  const std::string key_;
+  std::stop_source done_;  // Ends the thread.
+
+  mutable std::mutex mutex_;  // Guards the next three.
+  LeaseInfo latest_;
+  absl::Status status_;
+  bool must_release_ = true;
+
+  std::function<void(const LeaseNotice&)> on_notice_;
+  std::vector<LeaseNotice> told_;
+  std::jthread thread_;
+};
+
+}  // namespace gpuyard::internal

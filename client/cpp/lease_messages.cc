@@ -1,0 +1,59 @@
+#include "client/cpp/lease_messages.h"
+
+#include "client/cpp/messages.h"
+#include "client/cpp/timestamps.h"
+#include "common/process_identity.h"
+#include "common/status_macros.h"
+
+namespace gpuyard::internal {
+
+LeaseInfo ToLeaseInfo(const v1::Lease& message) {
+  const v1::GpuWish& wish = message.wish();
+  LeaseInfo info{.id = message.id(),
+                 .state = message.state(),
+                 .state_cause = message.state_cause(),
+                 .owner = message.owner(),
+                 .purpose = message.purpose(),
+                 .wish = {.count = wish.count(),
+                          .min_memory_bytes = wish.min_memory_bytes(),
+                          .model = wish.model(),
+                          .devices = {wish.devices().begin(), wish.devices().end()},
+                          .memory_bytes = wish.memory_bytes()},
+                 .queue_position = message.queue_position(),
+                 .holder_pid = message.holder_pid(),
+                 .create_time = ToTime(message.create_time())};
+  if (message.has_grant_time()) info.grant_time = ToTime(message.grant_time());
+  if (message.has_expire_time()) info.expire_time = ToTime(message.expire_time());
+  if (message.has_heartbeat()) info.heartbeat = ToSeconds(message.heartbeat());
+  for (const v1::LeasedGpu& gpu : message.gpus()) {
+    info.gpus.push_back({gpu.name(), gpu.uuid(), gpu.model()});
+  }
+  for (const v1::LeaseNotice& notice : message.notices()) {
+    info.notices.push_back({notice.kind(), notice.message()});
+  }
+  return info;
+}
+
+absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message) {
+  RETURN_IF_ERROR(RequireUtf8(wish.model, "a GPU model"));
+  for (const std::string& device : wish.devices) {
+    RETURN_IF_ERROR(RequireUtf8(device, "a device hint"));
+    message->add_devices(device);
+  }
+  message->set_count(wish.count);
+  message->set_min_memory_bytes(wish.min_memory_bytes);
+  message->set_model(wish.model);
+  message->set_memory_bytes(wish.memory_bytes);
+  return absl::OkStatus();
+}
+
+absl::Status SetProcess(int pid, v1::ProcessIdentity* message) {
+  ASSIGN_OR_RETURN(const ProcessIdentity process, IdentifyProcess(pid));
+  message->set_boot_id(process.boot_id);
+  message->set_pid_namespace(process.pid_namespace);
+  message->set_pid(process.pid);
+  message->set_start_time(process.start_time);
+  return absl::OkStatus();
+}
+
+}  // namespace gpuyard::internal

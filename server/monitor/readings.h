@@ -22,8 +22,9 @@ struct GpuProcess {
 };
 
 struct GpuReading {
-  std::string error;  // Why there are no readings; empty if there are.
-  std::string fault;  // Why the GPU is unfit for work; empty if nothing says so.
+  std::string error;             // Why there are no readings; empty if there are.
+  std::string fault;             // Why the GPU is unfit for work; empty if nothing says so.
+  bool driver_mismatch = false;  // The error is that NVML and the kernel's driver differ.
   std::optional<std::vector<GpuProcess>> processes;
   std::optional<int64_t> outside_bytes;  // Held by all but this server's workers.
   std::optional<int32_t> utilization_percent;

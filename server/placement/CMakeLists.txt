@@ -2,3 +2,5 @@ add_library(gpuyard_placement STATIC
   buffers.cc constraints.cc cost_terms.cc explain.cc fitting.cc machine.cc placer.cc
   plan.cc stages.cc)
 target_link_libraries(gpuyard_placement PUBLIC gpuyard_graph)
+target_sources(gpuyard_placement PRIVATE
+  draft.cc split/chains.cc split/cut.cc split/describe.cc split/rewrite.cc split/split.cc)

@@ -45,8 +45,8 @@ class BufferAssigner {
   void Assign() && {
     plan_.memory.resize(arenas_.size());
     for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) {
-      for (const int32_t input : draft_.steps[i].inputs) last_step_[input] = i;
-      last_step_[draft_.steps[i].output] = i;
+      for (const int32_t input : draft_.steps[i].inputs) last_step_[draft_.OwnerOf(input)] = i;
+      last_step_[draft_.OwnerOf(draft_.steps[i].output)] = i;
     }
     // What no step writes is there from the start.
     for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
@@ -94,7 +94,10 @@ class BufferAssigner {
     std::multimap<int64_t, int32_t> free_by_size;
   };
 
-  Address AddressOf(int32_t buffer) const { return places_[place_of_[buffer]].address; }
+  Address AddressOf(int32_t buffer) const {
+    const Address owner = places_[place_of_[draft_.OwnerOf(buffer)]].address;
+    return {owner.slot, owner.offset + draft_.buffers[buffer].offset};
+  }
 
   int32_t NewPlace(const Draft::Buffer& buffer) {
     const bool own_slot = buffer.slot.kind != Slot::Kind::kArena;
@@ -123,12 +126,26 @@ class BufferAssigner {
     return last_step_[buffer] == step && it.slot.kind == Slot::Kind::kArena && !it.persists;
   }
 
+  // Several stages may fill a buffer, in any order, and then none can be named as an overwriter.
+  bool MayTake(int32_t place, const Draft::Buffer& buffer) const {
+    if (buffer.written_windows.empty()) return IsIdleBy(place, buffer.writer);
+    return places_[place].loaded == kNone &&
+           std::ranges::all_of(buffer.written_windows, [&](int32_t window) {
+             return IsIdleBy(place, draft_.buffers[window].writer);
+           });
+  }
+
+  bool UsesWindows(const Draft::Step& step) const {
+    const auto is_window = [&](int32_t buffer) { return draft_.buffers[buffer].owner != kNone; };
+    return is_window(step.output) || std::ranges::any_of(step.inputs, is_window);
+  }
+
   int32_t FindPlace(int32_t index) {
     const Draft::Step& step = draft_.steps[index];
-    const Draft::Buffer& output = draft_.buffers[step.output];
+    const Draft::Buffer& output = draft_.buffers[draft_.OwnerOf(step.output)];
     for (const int32_t input : step.inputs) {
       if (DiesAt(input, index) && draft_.buffers[input].slot.bytes == output.slot.bytes &&
-          MayOverwrite(step, input) && IsIdleBy(place_of_[input], step.stage)) {
+          MayOverwrite(step, input) && !UsesWindows(step) && MayTake(place_of_[input], output)) {
         return place_of_[input];
       }
     }
@@ -137,16 +154,17 @@ class BufferAssigner {
     auto entry = free.lower_bound(bytes);
     for (int tries = 0; tries < kMaxTries && entry != free.end() && entry->first <= 2 * bytes;
          ++tries, ++entry) {
-      if (IsIdleBy(entry->second, step.stage)) return free.extract(entry).mapped();
+      if (MayTake(entry->second, output)) return free.extract(entry).mapped();
     }
     return NewPlace(output);
   }
 
   void AssignStep(int32_t index) {
     Draft::Step& step = draft_.steps[index];
-    if (place_of_[step.output] == kNone) place_of_[step.output] = FindPlace(index);
-    Place& place = places_[place_of_[step.output]];
-    place.holder = step.output;
+    const int32_t output = draft_.OwnerOf(step.output);
+    if (place_of_[output] == kNone) place_of_[output] = FindPlace(index);
+    Place& place = places_[place_of_[output]];
+    place.holder = output;
     if (place.loaded != kNone) overwriter_[std::exchange(place.loaded, kNone)] = step.stage;
     Step made{.kernel = std::move(step.kernel), .output = Use(step.output, index)};
     made.inputs.reserve(step.inputs.size());
@@ -156,7 +174,8 @@ class BufferAssigner {
 
   // Notes that a step touches a buffer, frees its place if that is the last time, and returns its
   // address within the step's stage.
-  Address Use(int32_t buffer, int32_t step) {
+  Address Use(int32_t touched, int32_t step) {
+    const int32_t buffer = draft_.OwnerOf(touched);
     const int32_t stage = draft_.steps[step].stage;
     Place& place = places_[place_of_[buffer]];
     std::erase_if(place.users,
@@ -168,7 +187,7 @@ class BufferAssigner {
       auto& free = arenas_[draft_.buffers[buffer].slot.memory].free_by_size;
       free.emplace_hint(free.lower_bound(place.bytes), place.bytes, place_of_[buffer]);
     }
-    return WithinStage(stage, place.address);
+    return WithinStage(stage, AddressOf(touched));
   }
 
   Address WithinStage(int32_t stage, Address address) {
@@ -188,10 +207,9 @@ class BufferAssigner {
     Plan::Loop& loop = plan_.loop.emplace(Plan::Loop{drafted.first, drafted.end});
     for (const auto& [input, output] : drafted.swaps) {
       loop.swaps.emplace_back(AddressOf(input).slot, AddressOf(output).slot);
-      // The stage that makes the next value writes here in the second iteration.
-      if (!draft_.buffers[input].loaded) continue;
-      const auto maker = std::ranges::find(draft_.steps, output, &Draft::Step::output);
-      if (maker != draft_.steps.end()) overwriter_[input] = maker->stage;
+      // The second iteration writes here, and it starts once the first's first stage has ended.
+      if (draft_.buffers[input].loaded && drafted.first < drafted.end)
+        overwriter_[input] = drafted.first;
     }
     for (const auto& [output, buffer] : drafted.scalars) {
       const Plan::Loop::Scalar scalar{output, AddressOf(buffer)};

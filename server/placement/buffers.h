@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/placement/stages.h"
+#include "server/placement/draft.h"
 
 namespace gpuyard::server {
 

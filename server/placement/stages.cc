@@ -1,33 +1,34 @@
 #include "server/placement/stages.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <utility>
 
 namespace gpuyard::server {
 namespace {
 
-// Cancellation and other jobs get their turn between stages.
-constexpr double kMaxStageSeconds = 0.02;
-// From this size a tensor repays a stage of its own to be copied in, or a segment to return in.
-constexpr int64_t kLargeBytes = int64_t{256} << 10;
 constexpr int kMaxSharedOutputs = 64;
 
 class StageFormer {
  public:
   StageFormer(const Program& program, const Assignment& assignment, const PlanOptions& options,
-              const Machine& machine, std::vector<Report::Copy>& copies)
+              const Machine& machine, std::vector<Report::Copy>& copies, CopyOrder copy_order)
       : program_(program),
         tasks_(program.tasks),
         assignment_(assignment),
         options_(options),
         machine_(machine),
         copies_(copies),
+        copy_order_(copy_order),
         buffer_of_(tasks_.size() * machine.capacity.size(), kNone),
         first_memory_(tasks_.size()),
-        lanes_(machine.devices.size() * kLaneCount),
-        ended_at_barrier_(lanes_.size(), kNone) {}
+        is_invariant_(tasks_.size()),
+        writer_(machine),
+        draft_(writer_.draft()) {}
 
   Draft Form() && {
+    FindPlacesInJoins();
     for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
       if (tasks_[task].kind == Task::Kind::kSource) AddSource(task);
     }
@@ -44,9 +45,9 @@ class StageFormer {
   }
 
  private:
-  struct LaneState {
-    int32_t last_stage = kNone;
-    bool open = false;  // Whether steps may still join that stage.
+  struct PlaceInJoin {
+    int32_t join;
+    int64_t offset;
   };
 
   // Where a result goes from the memory that it was made in.
@@ -61,11 +62,40 @@ class StageFormer {
     return buffer_of_[task * machine_.capacity.size() + memory];
   }
 
-  int32_t NewBuffer(int32_t task, int32_t memory) {
-    draft_.buffers.push_back(
-        {.slot = {.memory = memory, .bytes = tasks_[task].bytes}, .task = task});
-    writer_.push_back(kNone);
-    return static_cast<int32_t>(draft_.buffers.size()) - 1;
+  // A join's inputs go right to their places in it, unless a kernel would meet one out of
+  // alignment.
+  void FindPlacesInJoins() {
+    for (const int32_t task : assignment_.order) {
+      if (tasks_[task].role != Task::Role::kJoin) continue;
+      int64_t offset = 0;
+      for (const int32_t input : tasks_[task].inputs) {
+        places_in_joins_.try_emplace({input, MemoryOf(task)}, PlaceInJoin{task, offset});
+        offset += tasks_[input].bytes;
+      }
+    }
+    if (places_in_joins_.empty()) return;
+    const auto require_alignment = [&](int32_t task, int32_t memory) {
+      const auto place = places_in_joins_.find(std::pair(task, memory));
+      if (place != places_in_joins_.end() && place->second.offset % kBufferAlignment != 0)
+        places_in_joins_.erase(place);
+    };
+    for (const int32_t task : assignment_.order) {
+      require_alignment(task, MemoryOf(task));
+      if (tasks_[task].role == Task::Role::kJoin) continue;
+      for (const int32_t input : tasks_[task].inputs) require_alignment(input, MemoryOf(task));
+    }
+  }
+
+  // Where a result is to be made or copied to. A join may have it already, from its first input.
+  int32_t ProvideBuffer(int32_t task, int32_t memory) {
+    int32_t& buffer = BufferOf(task, memory);
+    if (buffer != kNone) return buffer;
+    const auto place = places_in_joins_.find(std::pair(task, memory));
+    if (place == places_in_joins_.end())
+      return buffer = writer_.AddBuffer(task, memory, tasks_[task].bytes);
+    const auto [join, offset] = place->second;
+    return buffer =
+               writer_.AddWindow(task, ProvideBuffer(join, memory), offset, tasks_[task].bytes);
   }
 
   bool IsDirect(int32_t from, int32_t to) const {
@@ -91,11 +121,12 @@ class StageFormer {
   void AddTasks() {
     const std::vector<Departure> departures = FindDepartures();
     for (const int32_t task : assignment_.order) {
+      if (is_invariant_[task]) continue;
       AddTask(task);
       // At once, rather than behind the device's later tasks.
       if (departures[task].to_host) Bring(task, kHostMemory);
       if (departures[task].to_peer && tasks_[task].bytes >= kLargeBytes)
-        lanes_[Draft::LaneIndex(DeviceOf(task), Lane::kCompute)].open = false;
+        writer_.EndStage(DeviceOf(task), Lane::kCompute);
     }
   }
 
@@ -106,23 +137,26 @@ class StageFormer {
     }
   }
 
-  // Sources reach their readers before the first iteration. A carried one then lives where its next
-  // value is made, so that carrying it moves nothing.
+  // Sources and their slices reach their readers before the first iteration. A carried one then
+  // lives where its next value is made, so that carrying it moves nothing.
   void AddLoop(const PlanOptions::Loop& loop) {
     std::vector<std::pair<int32_t, int32_t>> carried;  // A source, and the task carried into it.
-    std::vector<bool> is_carried(tasks_.size());
+    for (size_t i = 0; i < tasks_.size(); ++i)
+      is_invariant_[i] = tasks_[i].kind == Task::Kind::kSource;
     for (const auto& [output, feed] : loop.carries) {
       const Fate& source = program_.fates[program_.graph->feeds[feed].node];
       if (source.task == kNone) continue;
       carried.emplace_back(source.task, program_.outputs[output]);
-      is_carried[source.task] = true;
+      is_invariant_[source.task] = false;
     }
     PlaceSources();
     for (const int32_t task : assignment_.order) {
       for (const int32_t input : tasks_[task].inputs) {
-        if (tasks_[input].kind == Task::Kind::kSource && !is_carried[input])
-          Bring(input, MemoryOf(task));
+        if (is_invariant_[input]) Bring(input, MemoryOf(task));
       }
+      is_invariant_[task] =
+          tasks_[task].role == Task::Role::kSlice && is_invariant_[tasks_[task].inputs[0]];
+      if (is_invariant_[task]) AddTask(task);
     }
     Draft::Loop made{.until = loop.until};
     for (const auto& [source, next] : carried) {
@@ -133,7 +167,7 @@ class StageFormer {
       made.swaps.emplace_back(buffer, kNone);
     }
 
-    made.first = Barrier();
+    made.first = writer_.Barrier();
     AddTasks();
     for (size_t i = 0; i < carried.size(); ++i) {
       const int32_t next = carried[i].second;
@@ -144,21 +178,9 @@ class StageFormer {
       made.scalars.emplace_back(i, Bring(program_.outputs[i], kHostMemory));
       draft_.buffers[made.scalars.back().second].persists = true;
     }
-    made.end = Barrier();
+    made.end = writer_.Barrier();
     draft_.loop = std::move(made);
   }
-
-  // Every stage so far ends before any later one starts. Returns the next stage.
-  int32_t Barrier() {
-    for (size_t lane = 0; lane < lanes_.size(); ++lane) {
-      ended_at_barrier_[lane] = std::max(ended_at_barrier_[lane], lanes_[lane].last_stage);
-      lanes_[lane] = {};
-    }
-    buffers_before_barrier_ = static_cast<int32_t>(draft_.buffers.size());
-    return static_cast<int32_t>(draft_.stages.size());
-  }
-
-  bool InLoop() const { return buffers_before_barrier_ > 0 && !draft_.loop.has_value(); }
 
   // Whether this is a feed that a refused direct copy, drafted or yet to be, would need again.
   bool MayHaveToRunAgain(const Draft::Buffer& buffer) const {
@@ -172,27 +194,32 @@ class StageFormer {
   int32_t InOwnSlot(int32_t task, int32_t buffer, Slot::Kind kind) {
     const Slot slot = draft_.buffers[buffer].slot;
     const bool spared = kind == Slot::Kind::kCarried && MayHaveToRunAgain(draft_.buffers[buffer]);
-    if (slot.kind != Slot::Kind::kArena || spared ||
-        (InLoop() && buffer < buffers_before_barrier_)) {
-      const int32_t on_host = MemoryOf(task) == kHostMemory ? DeviceOf(task) : machine_.first_cpu();
-      const int32_t device = slot.memory == kHostMemory ? on_host : Machine::GpuOf(slot.memory);
-      const int32_t source = std::exchange(buffer, NewBuffer(task, slot.memory));
-      AddStep(device, Lane::kCompute,
-              2 * static_cast<double>(slot.bytes) / machine_.devices[device].memory_bandwidth,
-              {.task = task,
-               .kernel = CopyKernel{.bytes = slot.bytes},
-               .inputs = {source},
-               .output = buffer});
+    if (slot.kind != Slot::Kind::kArena || spared || writer_.IsFromBeforeLoop(buffer)) {
+      const int32_t source =
+          std::exchange(buffer, writer_.AddBuffer(task, slot.memory, slot.bytes));
+      CopyWithin(task, source, buffer);
     }
     draft_.buffers[buffer].slot.kind = kind;
     return buffer;
+  }
+
+  void CopyWithin(int32_t task, int32_t source, int32_t destination) {
+    const Slot slot = draft_.buffers[source].slot;
+    const int32_t on_host = MemoryOf(task) == kHostMemory ? DeviceOf(task) : machine_.first_cpu();
+    const int32_t device = slot.memory == kHostMemory ? on_host : Machine::GpuOf(slot.memory);
+    writer_.AddStep(device, Lane::kCompute,
+                    2 * static_cast<double>(slot.bytes) / machine_.devices[device].memory_bandwidth,
+                    {.task = task,
+                     .kernel = CopyKernel{.bytes = slot.bytes},
+                     .inputs = {source},
+                     .output = destination});
   }
 
   void AddSource(int32_t task) {
     const int32_t feed = tasks_[task].feed;
     const int32_t memory = first_memory_[task] =
         machine_.MemoryOf(HomeOf(tasks_[task], options_, machine_));
-    Draft::Buffer& buffer = draft_.buffers[BufferOf(task, memory) = NewBuffer(task, memory)];
+    Draft::Buffer& buffer = draft_.buffers[ProvideBuffer(task, memory)];
     buffer.loaded = feed == kNone || options_.feed_devices[feed] == kNone;
     if (!buffer.loaded) {
       buffer.slot.kind = Slot::Kind::kFeed;
@@ -207,12 +234,27 @@ class StageFormer {
     inputs.reserve(task.inputs.size());
     for (const int32_t input : task.inputs) inputs.push_back(Bring(input, memory));
     if (task.kind == Task::Kind::kView) {
-      BufferOf(index, memory) = inputs[0];
+      BufferOf(index, memory) = task.role == Task::Role::kSlice
+                                    ? writer_.AddWindow(index, inputs[0], task.offset, task.bytes)
+                                    : inputs[0];
       return;
     }
-    const int32_t output = BufferOf(index, memory) = NewBuffer(index, memory);
-    AddStep(DeviceOf(index), Lane::kCompute, TaskSeconds(task, machine_.devices[DeviceOf(index)]),
-            {.task = index, .kernel = task.kernel, .inputs = std::move(inputs), .output = output});
+    const int32_t output = ProvideBuffer(index, memory);
+    if (task.role == Task::Role::kJoin) return CompleteJoin(index, inputs, output);
+    writer_.AddStep(
+        DeviceOf(index), Lane::kCompute, TaskSeconds(task, machine_.devices[DeviceOf(index)]),
+        {.task = index, .kernel = task.kernel, .inputs = std::move(inputs), .output = output});
+  }
+
+  // Copies the inputs that are not in their places yet.
+  void CompleteJoin(int32_t task, const std::vector<int32_t>& inputs, int32_t output) {
+    int64_t offset = 0;
+    for (const int32_t input : inputs) {
+      const int64_t bytes = draft_.buffers[input].slot.bytes;
+      if (draft_.buffers[input].owner != draft_.OwnerOf(output))
+        CopyWithin(task, input, writer_.AddWindow(task, output, offset, bytes));
+      offset += bytes;
+    }
   }
 
   // The buffer that has the task's result in `memory`, which is copied there if need be.
@@ -222,19 +264,19 @@ class StageFormer {
     const bool direct = IsDirect(first_memory_[task], memory);
     const int32_t from = upload && !direct ? kHostMemory : first_memory_[task];
     const int32_t source = Bring(task, from);
-    const int32_t destination = BufferOf(task, memory) = NewBuffer(task, memory);
+    const int32_t destination = ProvideBuffer(task, memory);
     const int64_t bytes = tasks_[task].bytes;
     const Lane copy_lane = upload ? Lane::kUpload : Lane::kDownload;
-    const bool large = bytes >= kLargeBytes;
+    const bool ahead = bytes >= kLargeBytes && copy_order_ == CopyOrder::kAhead;
     using enum CopyKernel::Direction;
     const CopyKernel::Direction inward = direct ? kPeer : kUpload;
     // A peer's slab exists by then: the step waits for the stage that filled it, if this job's did.
-    AddStep(Machine::GpuOf(upload ? memory : from), large ? copy_lane : Lane::kCompute,
-            CopySeconds(machine_, from, memory, bytes) - (large ? 0 : kHandOverSeconds),
-            {.task = task,
-             .kernel = CopyKernel{upload ? inward : kDownload, bytes},
-             .inputs = {source},
-             .output = destination});
+    writer_.AddStep(Machine::GpuOf(upload ? memory : from), ahead ? copy_lane : Lane::kCompute,
+                    CopySeconds(machine_, from, memory, bytes) - (ahead ? 0 : kHandOverSeconds),
+                    {.task = task,
+                     .kernel = CopyKernel{upload ? inward : kDownload, bytes},
+                     .inputs = {source},
+                     .output = destination});
     draft_.copies_directly = draft_.copies_directly || (direct && bytes > 0);
     if (bytes > 0) copies_.push_back({tasks_[task].node, from, memory, bytes});
     return destination;
@@ -253,97 +295,29 @@ class StageFormer {
     draft_.outputs.push_back(buffer);
   }
 
-  // Every feed has arrived before a loop starts.
-  bool MayBeOnItsWay(const Draft::Buffer& buffer) const {
-    return buffer.loaded && buffers_before_barrier_ == 0;
-  }
-
-  void AddStep(int32_t device, Lane lane, double seconds, Draft::Step step) {
-    if (draft_.buffers[step.output].slot.bytes == 0) return;
-    LaneState& state = lanes_[Draft::LaneIndex(device, lane)];
-    if (!state.open || !CanJoin(state.last_stage, step, seconds)) OpenStage(device, lane, state);
-    const int32_t stage = step.stage = state.last_stage;
-    for (const int32_t input : step.inputs) {
-      if (writer_[input] != kNone) Depend(stage, writer_[input]);
-      Draft::Buffer& buffer = draft_.buffers[input];
-      if (InLoop() && input < buffers_before_barrier_) buffer.persists = true;
-      if (MayBeOnItsWay(buffer) &&
-          (buffer.waiting_readers.empty() || buffer.waiting_readers.back() != stage)) {
-        buffer.waiting_readers.push_back(stage);
-      }
-    }
-    draft_.stages[stage].seconds += seconds;
-    writer_[step.output] = stage;
-    draft_.steps.push_back(std::move(step));
-    // Each large copy is a stage, so that the work that needs it starts as soon as it can.
-    state.open = lane == Lane::kCompute;
-  }
-
-  // A stage waits at its start for all that its steps need, so a step that would make it wait for
-  // more may join it only while it has next to no work to hold up. Stages wait only for earlier
-  // ones, which rules out a cycle.
-  bool CanJoin(int32_t stage, const Draft::Step& step, double seconds) const {
-    const double so_far = draft_.stages[stage].seconds;
-    if (so_far > kHandOverSeconds && so_far + seconds > kMaxStageSeconds) return false;
-    const bool may_wait = so_far < kHandOverSeconds;
-    return std::ranges::all_of(step.inputs, [&](int32_t input) {
-      const Draft::Buffer& buffer = draft_.buffers[input];
-      if (MayBeOnItsWay(buffer)) {
-        return may_wait || buffer.slot.bytes < kLargeBytes || !buffer.waiting_readers.empty();
-      }
-      const int32_t writer = writer_[input];
-      return writer == kNone || draft_.Precedes(writer, stage) || (may_wait && writer < stage);
-    });
-  }
-
-  void OpenStage(int32_t device, Lane lane, LaneState& state) {
-    const auto stage = static_cast<int32_t>(draft_.stages.size());
-    draft_.stages.push_back({.device = device, .lane = lane});
-    std::vector<int32_t> ended = ended_at_barrier_;
-    if (state.last_stage != kNone) {
-      ended = draft_.ended_before[state.last_stage];
-      draft_.stages[state.last_stage].next_in_lane = stage;
-      ++draft_.stages[stage].waits;
-    }
-    draft_.ended_before.push_back(std::move(ended));
-    state.last_stage = stage;
-  }
-
-  void Depend(int32_t stage, int32_t needed) {
-    if (draft_.Precedes(needed, stage)) return;
-    LaneState& its_lane = lanes_[draft_.LaneOf(needed)];
-    if (its_lane.last_stage == needed) its_lane.open = false;
-    draft_.stages[needed].dependents.push_back(stage);
-    ++draft_.stages[stage].waits;
-    std::vector<int32_t>& ended = draft_.ended_before[stage];
-    for (size_t lane = 0; lane < ended.size(); ++lane) {
-      ended[lane] = std::max(ended[lane], draft_.ended_before[needed][lane]);
-    }
-    ended[draft_.LaneOf(needed)] = needed;
-  }
-
   const Program& program_;
   const std::vector<Task>& tasks_;
   const Assignment& assignment_;
   const PlanOptions& options_;
   const Machine& machine_;
   std::vector<Report::Copy>& copies_;
+  const CopyOrder copy_order_;
 
   std::vector<int32_t> buffer_of_;
   std::vector<int32_t> first_memory_;  // Where each result was made, or held at the start.
-  std::vector<int32_t> writer_;        // The stage that fills each buffer.
-  std::vector<LaneState> lanes_;
-  std::vector<int32_t> ended_at_barrier_;  // By lane.
-  int32_t buffers_before_barrier_ = 0;
+  std::vector<bool> is_invariant_;     // The same in each iteration of a loop.
+  // By task and memory.
+  absl::flat_hash_map<std::pair<int32_t, int32_t>, PlaceInJoin> places_in_joins_;
   int shared_outputs_ = 0;
-  Draft draft_;
+  DraftWriter writer_;
+  Draft& draft_;
 };
 
 }  // namespace
 
 Draft FormStages(const Program& program, const Assignment& assignment, const PlanOptions& options,
-                 const Machine& machine, std::vector<Report::Copy>& copies) {
-  return StageFormer(program, assignment, options, machine, copies).Form();
+                 const Machine& machine, std::vector<Report::Copy>& copies, CopyOrder copy_order) {
+  return StageFormer(program, assignment, options, machine, copies, copy_order).Form();
 }
 
 }  // namespace gpuyard::server

@@ -156,7 +156,9 @@ class SymbolicRun {
       uint64_t& output = at(step.output, CopyKernel::Direction::kDownload);
       output = copy != nullptr ? inputs[0] : Mix(program_.tasks[stage.step_tasks[i]].node, inputs);
       if (const auto load = intact_.extract(&output)) {
-        EXPECT_EQ(load.mapped()->overwriter, index);
+        // A carried feed is overwritten only in the second iteration.
+        const bool carried = plan_.slots[load.mapped()->address.slot].kind == Slot::Kind::kCarried;
+        EXPECT_EQ(load.mapped()->overwriter, carried ? plan_.loop->first : index);
       }
     }
     std::vector<int32_t> freed = stage.dependents;

@@ -1,0 +1,250 @@
+#include "server/placement/split/cut.h"
+
+#include <algorithm>
+
+#include "server/protocol/strides.h"
+
+namespace gpuyard::server {
+namespace {
+
+// Products and maps alike are loops over `shape` that read their inputs at strides.
+struct LoopNest {
+  struct Read {
+    int32_t input;  // kNone if it reads no buffer.
+    int64_t offset;
+    Strides strides;
+  };
+
+  Shape shape;
+  std::vector<Read> reads;
+  size_t axis = 0;   // The dimension that is divided,
+  int64_t step = 1;  // and how many of its indices each of the cut's stands for.
+
+  int64_t StrideAlongCut(const Read& read) const { return read.strides[axis] * step; }
+};
+
+// The dimensions are the batch's, and then m, n and k.
+LoopNest NestOf(const MatMulKernel& kernel) {
+  const size_t m = kernel.batch.size();
+  const size_t n = m + 1;
+  const size_t k = m + 2;
+  LoopNest nest{.shape = kernel.batch};
+  nest.shape.insert(nest.shape.end(), {kernel.m, kernel.n, kernel.k});
+  const auto add = [&](const MatrixView& view, size_t rows, size_t columns) {
+    Strides strides = view.batch_strides;
+    strides.resize(nest.shape.size());
+    strides[view.transposed ? columns : rows] = view.leading;
+    strides[view.transposed ? rows : columns] = 1;
+    nest.reads.push_back(
+        {static_cast<int32_t>(nest.reads.size()), view.offset, std::move(strides)});
+  };
+  add(kernel.a, m, k);
+  add(kernel.b, k, n);
+  if (kernel.has_bias) add({}, m, n);
+  return nest;
+}
+
+LoopNest NestOf(const MapKernel& kernel) {
+  LoopNest nest{.shape = kernel.shape};
+  nest.reads.reserve(kernel.inputs.size());
+  for (const MapInput& input : kernel.inputs)
+    nest.reads.push_back({input.buffer, input.offset, input.strides});
+  return nest;
+}
+
+void Restore(LoopNest nest, MatMulKernel& kernel) {
+  const size_t m = kernel.batch.size();
+  const size_t n = m + 1;
+  const size_t k = m + 2;
+  const auto restore = [&](MatrixView& view, LoopNest::Read& read, size_t rows, size_t columns) {
+    view.offset = read.offset;
+    view.leading = read.strides[view.transposed ? columns : rows];
+    read.strides.resize(m);
+    view.batch_strides = std::move(read.strides);
+  };
+  restore(kernel.a, nest.reads[0], m, k);
+  restore(kernel.b, nest.reads[1], k, n);
+  kernel.m = nest.shape[m];
+  kernel.n = nest.shape[n];
+  nest.shape.resize(m);
+  kernel.batch = std::move(nest.shape);
+}
+
+void Restore(LoopNest nest, MapKernel& kernel) {
+  std::vector<Strides> strides;
+  strides.reserve(nest.reads.size());
+  for (LoopNest::Read& read : nest.reads) strides.push_back(std::move(read.strides));
+  MergeDimensions(nest.shape, strides);
+  kernel.shape = std::move(nest.shape);
+  for (size_t i = 0; i < strides.size(); ++i) {
+    kernel.inputs[i].offset = nest.reads[i].offset;
+    kernel.inputs[i].strides = std::move(strides[i]);
+  }
+}
+
+// Finds the dimension with `outer` indices before it. A map's may first have to be made two.
+std::optional<LoopNest> WithAxis(LoopNest nest, int64_t outer, int64_t length, bool may_reshape) {
+  for (int64_t before = 1; nest.axis < nest.shape.size() && outer % before == 0;
+       before *= nest.shape[nest.axis++]) {
+    const int64_t lead = outer / before;
+    const int64_t size = nest.shape[nest.axis] / lead;
+    if (nest.shape[nest.axis] % (lead * length) != 0) continue;
+    nest.step = size / length;
+    if (lead == 1) return nest;
+    if (!may_reshape) break;
+    const auto axis = static_cast<int64_t>(nest.axis++);
+    nest.shape[axis] = size;
+    nest.shape.insert(nest.shape.begin() + axis, lead);
+    for (LoopNest::Read& read : nest.reads)
+      read.strides.insert(read.strides.begin() + axis, read.strides[axis] * size);
+    return nest;
+  }
+  return std::nullopt;
+}
+
+bool CutsAfterReducedAxis(const MapKernel& kernel, const Cut& cut) {
+  return kernel.reduction.has_value() && cut.inner % kernel.reduction->inner != 0;
+}
+
+std::optional<LoopNest> NestFor(const Task& task, const Cut& cut) {
+  if (const auto* product = std::get_if<MatMulKernel>(&task.kernel))
+    return WithAxis(NestOf(*product), cut.outer, cut.length, false);
+  const auto* map = std::get_if<MapKernel>(&task.kernel);
+  if (map == nullptr) return std::nullopt;
+  if (!CutsAfterReducedAxis(*map, cut)) return WithAxis(NestOf(*map), cut.outer, cut.length, true);
+  if (map->reduction->inner % (cut.length * cut.inner) != 0) return std::nullopt;
+  return WithAxis(NestOf(*map), cut.outer * map->reduction->length, cut.length, true);
+}
+
+// A read stays within one piece if each other dimension moves it either by whole blocks of
+// `length` times `inner` elements, or by less than `inner` in all.
+std::optional<Cut> CutOfRead(const LoopNest& nest, const LoopNest::Read& read, int64_t length,
+                             int64_t elements) {
+  const int64_t inner = nest.StrideAlongCut(read);
+  if (inner <= 0 || inner > elements / length || elements % (length * inner) != 0)
+    return std::nullopt;
+  const int64_t block = length * inner;
+  int64_t reach = read.offset % block + (nest.step - 1) * read.strides[nest.axis];
+  for (size_t i = 0; i < nest.shape.size(); ++i) {
+    if (read.strides[i] < 0) return std::nullopt;
+    if (i != nest.axis && read.strides[i] % block != 0)
+      reach += (nest.shape[i] - 1) * read.strides[i];
+  }
+  if (reach >= inner) return std::nullopt;
+  return Cut{elements / block, length, inner};
+}
+
+void AimAtPiece(const LoopNest& nest, int64_t length, Range range, LoopNest::Read& read) {
+  const int64_t block = length * nest.StrideAlongCut(read);
+  const int64_t piece_block = block / length * range.size();
+  read.offset = read.offset / block * piece_block + read.offset % block;
+  for (int64_t& stride : read.strides) {
+    if (stride % block == 0) stride = stride / block * piece_block;
+  }
+}
+
+// With the type and size of one piece.
+Task PieceOf(const Task& whole, const Cut& cut, Range range) {
+  Task piece{.kind = whole.kind, .node = whole.node, .group = whole.group, .type = whole.type};
+  piece.bytes = whole.bytes / cut.length * range.size();
+  int64_t before = 1;
+  for (int64_t& size : piece.type.shape) {
+    if (before == cut.outer && size == cut.length) {
+      size = range.size();
+      return piece;
+    }
+    before *= size;
+  }
+  piece.type.shape = {cut.outer, range.size(), cut.inner};
+  return piece;
+}
+
+}  // namespace
+
+std::optional<Division> Divide(const Task& task, const Cut& result,
+                               const std::vector<Task>& tasks) {
+  if (task.kind == Task::Kind::kSource || task.bytes == 0) return std::nullopt;
+  if (task.kind == Task::Kind::kView) return Division{result, {result}};
+  const std::optional<LoopNest> nest = NestFor(task, result);
+  if (!nest.has_value()) return std::nullopt;
+  Division division{result, std::vector<std::optional<Cut>>(task.inputs.size())};
+  std::vector<bool> seen(task.inputs.size());
+  for (const LoopNest::Read& read : nest->reads) {
+    if (read.input == kNone) continue;
+    const int64_t elements = ElementCount(tasks[task.inputs[read.input]].type.shape);
+    const std::optional<Cut> cut = CutOfRead(*nest, read, result.length, elements);
+    std::optional<Cut>& agreed = division.inputs[read.input];
+    agreed = !seen[read.input] || agreed == cut ? cut : std::nullopt;
+    seen[read.input] = true;
+  }
+  return division;
+}
+
+Task PartOf(const Task& task, const Cut& result, Range range, const std::vector<bool>& is_piece,
+            const std::vector<Task>& tasks) {
+  Task part = PieceOf(task, result, range);
+  if (task.kind == Task::Kind::kView) return part;
+  LoopNest nest = *NestFor(task, result);
+  double shared_bytes = 0;  // What every part reads.
+  for (LoopNest::Read& read : nest.reads) {
+    if (read.input != kNone && nest.StrideAlongCut(read) == 0)
+      shared_bytes += static_cast<double>(tasks[task.inputs[read.input]].bytes);
+    if (read.input != kNone && is_piece[read.input]) {
+      AimAtPiece(nest, result.length, range, read);
+    } else {
+      read.offset += range.begin * nest.StrideAlongCut(read);
+    }
+  }
+  nest.shape[nest.axis] = range.size() * nest.step;
+  part.kernel = task.kernel;
+  if (auto* map = std::get_if<MapKernel>(&part.kernel)) {
+    if (CutsAfterReducedAxis(*map, result))
+      map->reduction->inner = map->reduction->inner / result.length * range.size();
+    Restore(std::move(nest), *map);
+  } else {
+    Restore(std::move(nest), std::get<MatMulKernel>(part.kernel));
+  }
+  const double fraction = static_cast<double>(range.size()) / static_cast<double>(result.length);
+  shared_bytes = std::min(shared_bytes, task.traffic_bytes);
+  part.flops = task.flops * fraction;
+  part.traffic_bytes = shared_bytes + (task.traffic_bytes - shared_bytes) * fraction;
+  return part;
+}
+
+Task SliceOf(const Task& whole, const Cut& cut, Range range, bool as_view) {
+  Task slice = PieceOf(whole, cut, range);
+  slice.role = Task::Role::kSlice;
+  const int64_t first = range.begin * cut.inner;
+  if (as_view) {
+    slice.kind = Task::Kind::kView;
+    slice.offset = first * DTypeSize(whole.type.dtype);
+    return slice;
+  }
+  MapKernel kernel{.inputs = {{.dtype = whole.type.dtype, .buffer = 0}}};
+  Restore({.shape = {cut.outer, range.size() * cut.inner},
+           .reads = {{0, first, {cut.length * cut.inner, 1}}}},
+          kernel);
+  slice.kind = Task::Kind::kKernel;
+  slice.kernel = std::move(kernel);
+  slice.traffic_bytes = 2 * static_cast<double>(slice.bytes);
+  return slice;
+}
+
+Task JoinOf(const Task& whole, const Cut& cut, const std::vector<Range>& ranges) {
+  Task join = PieceOf(whole, cut, {0, cut.length});
+  join.type = whole.type;
+  ConcatKernel kernel{.outer = cut.outer};
+  kernel.row_bytes.reserve(ranges.size());
+  for (const Range range : ranges)
+    kernel.row_bytes.push_back(range.size() * cut.inner * DTypeSize(whole.type.dtype));
+  join.kind = Task::Kind::kKernel;
+  join.kernel = std::move(kernel);
+  if (cut.contiguous()) {
+    join.role = Task::Role::kJoin;
+  } else {
+    join.traffic_bytes = 2 * static_cast<double>(join.bytes);
+  }
+  return join;
+}
+
+}  // namespace gpuyard::server

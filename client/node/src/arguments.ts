@@ -51,6 +51,10 @@ const KINDS = {
     (value) => typeof value === "bigint" || Number.isInteger(value),
   ],
   count: ["a whole number", (value) => Number.isSafeInteger(value) && Number(value) >= 0],
+  priority: [
+    "a whole number from -10 to 10",
+    (value) => Number.isInteger(value) && Math.abs(Number(value)) <= 10,
+  ],
   index: ["a whole number", Number.isSafeInteger],
   integers: ["a list of whole numbers", isIntegerList],
   size: ['bytes, or a size such as "2GiB"', (value) => ["number", "string"].includes(typeof value)],

@@ -24,9 +24,11 @@ export interface Attempt {
   readonly client: Client;
   readonly metadata: Metadata;
   readonly options: GrpcOptions;
+  /** Whether the server is known to be on this machine. */
+  readonly isLocal: boolean;
 }
 
-interface Method<Request, Response> {
+export interface Method<Request, Response> {
   readonly path: string;
   readonly requestSerialize: (request: Request) => Buffer;
   readonly responseDeserialize: (bytes: Buffer) => Response;
@@ -171,7 +173,12 @@ export class Connection {
   #attempt({ deadline }: CallLimits, session?: LocalSession): Attempt {
     const metadata = new Metadata();
     if (session) metadata.set("authorization", `Bearer ${session.token}`);
-    return { client: this.#client, metadata, options: { deadline } };
+    return {
+      client: this.#client,
+      metadata,
+      options: { deadline },
+      isLocal: session !== undefined,
+    };
   }
 
   #knownIdentity(): Identity | undefined {

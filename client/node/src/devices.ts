@@ -1,4 +1,27 @@
-/** A GPU, or a set of CPU cores. */
+import { expect, isRecord } from "./arguments";
+import type { Device__Output } from "./generated/gpuyard/v1/Device";
+
+/** A process that has memory on a GPU. */
+export interface GpuProcess {
+  readonly pid: number;
+  /** These two are empty if the server cannot see the process. */
+  readonly user: string;
+  readonly command: string;
+  readonly memoryBytes: number | null;
+  /** "worker" (the server's own), "leased", "unleased" or "display". */
+  readonly kind: string;
+}
+
+/** A lease on a GPU. */
+export interface GpuHolder {
+  readonly leaseId: string;
+  readonly user: string;
+  readonly purpose: string;
+  /** The size of its share, or 0 if it has the whole GPU. */
+  readonly memoryBytes: number;
+}
+
+/** A GPU, or a set of CPU cores. A reading that is unknown is null. */
 export interface Device {
   /** Such as "/device:GPU:1". Empty for a GPU that another server owns. */
   readonly name: string;
@@ -7,7 +30,7 @@ export interface Device {
   /** A GPU's lasting identity, which is also a device hint. */
   readonly uuid: string;
   readonly model: string;
-  /** "idle", "busy", "faulty" or "owned_elsewhere". Expect more in later releases. */
+  /** "idle", "busy", "leased", "occupied", "draining", "faulty", "owned_elsewhere", or a later one. */
   readonly state: string;
   /** Why the device is in that state, where that needs saying. */
   readonly stateCause: string;
@@ -30,6 +53,24 @@ export interface Device {
   readonly peers: readonly string[];
   readonly cores: number;
   readonly vectorInstructions: string;
+  /** Held by other programs. */
+  readonly memoryOutsideBytes: number | null;
+  readonly utilizationPercent: number | null;
+  readonly temperatureCelsius: number | null;
+  readonly powerWatts: number | null;
+  readonly powerLimitWatts: number | null;
+  /** Since the driver was loaded. */
+  readonly eccCorrectedErrors: number | null;
+  readonly eccUncorrectedErrors: number | null;
+  /** Since the server started. */
+  readonly xidErrors: number | null;
+  readonly lastXid: number;
+  readonly processes: readonly GpuProcess[] | null;
+  readonly holders: readonly GpuHolder[];
+  /** The waiting leases that could use it. */
+  readonly queuedLeases: number;
+  /** Why there are no readings, if the driver gives none or does not answer. */
+  readonly readingError: string;
 }
 
 export type DeviceType = "GPU" | "CPU" | "gpu" | "cpu";
@@ -37,7 +78,45 @@ export type DeviceType = "GPU" | "CPU" | "gpu" | "cpu";
 /** The GPUs, then the CPUs. `notes` says why GPUs are hidden, missing or unusable, if any are. */
 export type DeviceList = Device[] & { readonly notes: readonly string[] };
 
-/** `notes` is not enumerable, so the list compares and prints as a plain array. */
-export function deviceList(devices: Device[], notes: readonly string[]): DeviceList {
+const READINGS = [
+  "memoryOutsideBytes",
+  "utilizationPercent",
+  "temperatureCelsius",
+  "powerWatts",
+  "powerLimitWatts",
+  "eccCorrectedErrors",
+  "eccUncorrectedErrors",
+  "xidErrors",
+] as const;
+
+/** The decoder leaves out an absent `optional` field, and puts `_name` beside a present one. */
+function withNulls<Message extends object, Name extends keyof Message & string>(
+  message: Message,
+  names: readonly Name[],
+) {
+  const fields = Object.entries(message).filter(([name]) => !name.startsWith("_"));
+  const optional = names.map((name) => [name, message[name] ?? null]);
+  return Object.fromEntries([...fields, ...optional]) as Omit<Message, Name> &
+    Record<Name, number | null>;
+}
+
+/** @internal */
+export function readDevice({ processes, processesKnown, ...message }: Device__Output): Device {
+  return {
+    ...withNulls(message, READINGS),
+    processes: processesKnown ? processes.map((each) => withNulls(each, ["memoryBytes"])) : null,
+  };
+}
+
+export function hintText(hint: string | Device): string {
+  // A GPU that another server owns has only a UUID, which this server then refuses.
+  const text = isRecord(hint) ? hint.name || hint.uuid : hint;
+  expect(typeof text === "string", "a device", 'a hint like "/gpu:1", or a Device', hint);
+  return text;
+}
+
+/** `notes` is not enumerable, so the list compares and prints as a plain array. @internal */
+export function deviceList(messages: Device__Output[], notes: readonly string[]): DeviceList {
+  const devices = messages.map(readDevice);
   return Object.defineProperty(devices, "notes", { value: notes }) as DeviceList;
 }

@@ -8,7 +8,7 @@
 
 export type { CallOptions } from "./call_limits";
 export type { NodeOptions, Operand } from "./define_op";
-export type { Device, DeviceList, DeviceType } from "./devices";
+export type { Device, DeviceList, DeviceType, GpuHolder, GpuProcess } from "./devices";
 export type { DType, Scalar, TensorData } from "./dtype";
 export {
   AbortedError,
@@ -38,11 +38,16 @@ export type {
   KeepOptions,
   PlacementOptions,
   PlanInputs,
+  PlanningOptions,
   PlanOptions,
   PutOptions,
   RunOptions,
   TransferOptions,
 } from "./job_options";
+export { Lease } from "./lease";
+export type { GpuWish, LeasedGpu, LeaseInfo, LeaseNotice } from "./lease_info";
+export type { LeaseOptions } from "./lease_queue";
+export type { LeaseKeyOptions, WatchOptions } from "./machine";
 export { Node } from "./node";
 export * from "./ops/elementwise";
 export * from "./ops/products";
@@ -50,17 +55,21 @@ export * from "./ops/reductions";
 export * from "./ops/shapes";
 export * from "./ops/sources";
 export * from "./ops/windows";
-export {
-  connect,
-  type ConnectOptions,
-  local,
-  type LocalOptions,
-  Pool,
-  type WatchOptions,
-} from "./pool";
+export { placementLog } from "./placement_log";
+export { connect, type ConnectOptions, local, type LocalOptions, Pool } from "./pool";
 export type { PreparedGraph, PrepareOptions } from "./prepared";
 export { ResidentTensor } from "./resident";
-export type { Copy, MemoryUse, Placement, Plan, Progress, Report, Result } from "./results";
+export type {
+  Copy,
+  DeviceSummary,
+  MemoryUse,
+  Placement,
+  Plan,
+  Progress,
+  Report,
+  Result,
+} from "./results";
 export { colocateWith, device } from "./scopes";
 export type { NodeShape } from "./shape";
+export type { Finding, JobInfo, Usage } from "./status";
 export { type NestedArray, type Tensor, tensor, type TensorLike, type TensorType } from "./tensor";

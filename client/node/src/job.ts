@@ -20,6 +20,7 @@ import {
   KEEP_OPTIONS,
   type KeepOptions,
   type PlanInputs,
+  type PlanningOptions,
 } from "./job_options";
 import type { JobAnswer, JobMessage } from "./job_transport";
 import { ResidentTensor } from "./resident";
@@ -148,8 +149,10 @@ function encodeOptions({
   softPlacement,
   precision,
   unfused,
+  priority,
+  detail,
 }: ComputeOptions): JobOptionsMessage {
-  return { defaultDevice: device, softPlacement, precision, unfused };
+  return { defaultDevice: device, softPlacement, precision, unfused, priority, detail };
 }
 
 function readReport(report: Report__Output | null): Report {
@@ -192,6 +195,7 @@ export class Job {
       options: encodeOptions(this.options),
       keep: this.#keep,
       iteration: this.#iteration,
+      trace: this.options.trace,
     };
     const { onProgress } = this.options;
     return {
@@ -221,6 +225,7 @@ export class Job {
       waitSeconds,
       runSeconds,
       iterations,
+      trace: response.trace || undefined,
     };
   }
 }
@@ -228,20 +233,28 @@ export class Job {
 export function planRequest(
   program: Program,
   inputs: ReadonlyMap<string, Tensor | TensorType>,
-  options: ComputeOptions,
+  options: PlanningOptions,
 ): PlanRequest {
   const described = [...program.constants, ...inputs].map(([name, value]) => {
     if (value instanceof ResidentTensor) return { name, residentId: value.id };
     if ("data" in value && isSmall(value)) return inlineTensor(name, value);
     return { name, dtype: value.dtype, shape: [...value.shape] };
   });
-  return { ...program.source, inputs: described, options: encodeOptions(options) };
+  return {
+    ...program.source,
+    inputs: described,
+    options: encodeOptions(options),
+    dot: options.dot,
+  };
 }
 
 export function readPlan(graph: GraphParts, response: PlanResponse__Output): Plan {
   const types = response.outputs.map(({ dtype, shape }) => ({ dtype: checkDType(dtype), shape }));
+  const report = readReport(response.report);
   return {
     outputs: Object.fromEntries(byKey([...graph.outputs.keys()], types)),
-    ...readReport(response.report),
+    ...report,
+    devices: report.devices.map((entry) => ({ ...entry, measuredSeconds: null })),
+    dot: response.dot || undefined,
   };
 }

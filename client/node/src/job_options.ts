@@ -22,6 +22,10 @@ export interface ComputeOptions extends PlacementOptions {
   precision?: "strict" | "fast";
   /** Runs each node by itself, which is slower and helps to find a fault. */
   unfused?: boolean;
+  /** From -10 to 10. Higher goes first, but a job that is kept waiting rises. */
+  priority?: number;
+  /** Reports and draws each node and copy, however large the graph is. */
+  detail?: boolean;
 }
 
 /** Runs a graph many times on the server. The outputs are those of the last iteration. */
@@ -49,13 +53,20 @@ export interface JobOptions<Kept extends string = never>
   extends ComputeOptions, IterationOptions, TransferOptions {
   /** Outputs that stay on the server, as resident tensors. */
   keep?: readonly Kept[] | Readonly<Record<Kept, KeepOptions>>;
+  /** Gives the result a `trace`. */
+  trace?: boolean;
 }
 
 export interface RunOptions<Kept extends string = never> extends JobOptions<Kept> {
   inputs?: Inputs;
 }
 
-export interface PlanOptions extends ComputeOptions, CallOptions {
+export interface PlanningOptions extends ComputeOptions, CallOptions {
+  /** Gives the plan a `dot`. */
+  dot?: boolean;
+}
+
+export interface PlanOptions extends PlanningOptions {
   inputs?: PlanInputs;
 }
 
@@ -66,7 +77,10 @@ export const COMPUTE_OPTIONS = {
   ...PLACEMENT_OPTIONS,
   precision: "text",
   unfused: "flag",
+  priority: "priority",
+  detail: "flag",
 } as const;
+export const PLANNING_OPTIONS = { ...COMPUTE_OPTIONS, ...CALL_OPTIONS, dot: "flag" } as const;
 export const TRANSFER_OPTIONS = { ...CALL_OPTIONS, onProgress: "callback" } as const;
 export const KEEP_OPTIONS = { name: "text", lifetimeMs: "milliseconds" } as const;
 export const JOB_OPTIONS = {
@@ -76,4 +90,5 @@ export const JOB_OPTIONS = {
   repeat: "count",
   carry: "record",
   until: "text",
+  trace: "flag",
 } as const;

@@ -41,7 +41,7 @@ function withUploads({ request, uploads }: JobMessage, encode: typeof inlineTens
 }
 
 function transferring(state: string, fraction: number): Progress__Output {
-  return { state, detail: "", fraction, iterations: 0, scalars: [] };
+  return { state, detail: "", fraction, iterations: 0, scalars: [], queuePosition: 0 };
 }
 
 function* streamParts(job: JobMessage): Generator<RunStreamRequest> {

@@ -2,19 +2,19 @@ import { defaultAddress } from "./address";
 import { checkOptions, expect } from "./arguments";
 import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
 import { Connection } from "./connection";
-import { watchDevices } from "./device_watch";
-import { type DeviceList, deviceList, type DeviceType } from "./devices";
 import { compile, type Outputs } from "./graph";
 import {
   COMPUTE_OPTIONS,
   JOB_OPTIONS,
   KEEP_OPTIONS,
   PLACEMENT_OPTIONS,
+  PLANNING_OPTIONS,
   type PlanOptions,
   type PutOptions,
   type RunOptions,
   TRANSFER_OPTIONS,
 } from "./job_options";
+import { MachineCalls } from "./machine";
 import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
 import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
 import { ResidentTensor } from "./resident";
@@ -23,11 +23,11 @@ import { Runner } from "./runner";
 import { readTensor, type TensorLike } from "./tensor";
 import { checkByteOrder } from "./tensor_bytes";
 import { warnOnce } from "./warnings";
-import { allPages, deviceService, tensorService, toDuration } from "./wire";
+import { allPages, tensorService } from "./wire";
 
 /** `signal` and `timeoutMs` apply to connecting alone. */
 export interface ConnectOptions extends CallOptions {
-  /** Gets each warning of each job. By default, each new one becomes a process warning. */
+  /** Gets each warning of each job and lease. By default, each new one becomes a process warning. */
   onWarning?: (warning: string) => void;
   /** How long a server may take to say who it is. The default is 5 seconds. */
   connectTimeoutMs?: number;
@@ -39,11 +39,6 @@ export interface ConnectOptions extends CallOptions {
 
 export interface LocalOptions extends ConnectOptions, ServerOptions {}
 
-export interface WatchOptions extends CallOptions {
-  /** How often the server looks for a change. The default is a second. */
-  intervalMs?: number;
-}
-
 const CONNECT_OPTIONS = {
   ...CALL_OPTIONS,
   onWarning: "callback",
@@ -52,15 +47,11 @@ const CONNECT_OPTIONS = {
   keepaliveMs: "milliseconds",
 } as const;
 
-function checkDeviceType(type: unknown): void {
-  expect(type === undefined || typeof type === "string", "a device type", '"GPU" or "CPU"', type);
-}
-
 /**
  * The devices of one server, from `connect` or `local`. Any number of calls may be in flight. An
  * idle pool does not keep the process alive.
  */
-export class Pool {
+export class Pool extends MachineCalls {
   readonly address: string;
   readonly #connection: Connection;
   readonly #runner: Runner;
@@ -70,6 +61,7 @@ export class Pool {
   /** @internal */
   constructor(connection: Connection, options: ConnectOptions, server?: PrivateServer) {
     const { onWarning = warnOnce() } = options;
+    super(connection, onWarning);
     this.address = connection.address;
     this.#connection = connection;
     this.#runner = new Runner(connection, (warnings) =>
@@ -85,27 +77,6 @@ export class Pool {
 
   get serverVersion(): string {
     return this.#connection.server.version;
-  }
-
-  async listDevices(type?: DeviceType, options: CallOptions = {}): Promise<DeviceList> {
-    checkDeviceType(type);
-    const limits = this.#limits(options);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(deviceService.ListDevices, { type, pageToken }, limits),
-    );
-    const notes = new Set(pages.flatMap((page) => page.notes));
-    return deviceList(
-      pages.flatMap((page) => page.devices),
-      [...notes],
-    );
-  }
-
-  /** Yields the list at once, and again whenever it has changed. Leave the loop to stop. */
-  watchDevices(type?: DeviceType, options: WatchOptions = {}): AsyncGenerator<DeviceList, void> {
-    checkDeviceType(type);
-    checkOptions(options, { ...CALL_OPTIONS, intervalMs: "milliseconds" });
-    const interval = options.intervalMs === undefined ? undefined : toDuration(options.intervalMs);
-    return watchDevices(this.#connection, { type, interval }, this.#connection.limits(options));
   }
 
   /** Computes `outputs`. The inputs are not copied, so leave them alone until the call settles. */
@@ -124,7 +95,7 @@ export class Pool {
     outputs: Outputs<Name>,
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
-    checkOptions(options, { inputs: "record", ...COMPUTE_OPTIONS, ...CALL_OPTIONS });
+    checkOptions(options, { inputs: "record", ...PLANNING_OPTIONS });
     return this.#runner.plan(compile(outputs), options.inputs ?? {}, options);
   }
 
@@ -151,7 +122,7 @@ export class Pool {
 
   /** Lists the caller's resident tensors. These handles do not keep unnamed ones alive. */
   async tensors(options: CallOptions = {}): Promise<ResidentTensor[]> {
-    const limits = this.#limits(options);
+    const limits = this.limits(options);
     const pages = await allPages((pageToken) =>
       this.#connection.call(tensorService.ListTensors, { pageToken }, limits),
     );
@@ -166,23 +137,20 @@ export class Pool {
     const { tensor } = await this.#connection.call(
       tensorService.GetTensor,
       { name },
-      this.#limits(options),
+      this.limits(options),
     );
     return new ResidentTensor(tensor!, this.#runner);
   }
 
-  /** Frees the pool's unnamed tensors, cancels its calls, and stops a server that `local` started. */
+  /** Ends its calls, unnamed tensors and untimed leases, and stops a server that `local` started. */
   close(): Promise<void> {
-    return (this.#closing ??= this.#runner.close().then(() => this.#server?.stop()));
+    return (this.#closing ??= this.closeLeases()
+      .then(() => this.#runner.close())
+      .then(() => this.#server?.stop()));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
-  }
-
-  #limits(options: CallOptions): CallLimits {
-    checkOptions(options, CALL_OPTIONS);
-    return this.#connection.limits(options);
   }
 }
 

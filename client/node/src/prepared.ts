@@ -1,14 +1,15 @@
 import { checkOptions } from "./arguments";
-import { CALL_OPTIONS, type CallOptions } from "./call_limits";
+import type { CallOptions } from "./call_limits";
 import { hasReason, makeError } from "./errors";
 import { type GraphParts, pointAtNode } from "./graph";
 import {
-  COMPUTE_OPTIONS,
   type ComputeOptions,
   type Inputs,
   JOB_OPTIONS,
   type JobOptions,
   type PlanInputs,
+  PLANNING_OPTIONS,
+  type PlanningOptions,
   type TransferOptions,
 } from "./job_options";
 import type { ResidentTensor } from "./resident";
@@ -16,7 +17,7 @@ import type { Plan, Result } from "./results";
 import type { ProgramSource, Runner } from "./runner";
 import { jobService } from "./wire";
 
-/** `device`, `softPlacement`, `precision` and `unfused` become the defaults of every call. */
+/** The ComputeOptions become the defaults of every call. */
 export interface PrepareOptions extends ComputeOptions, TransferOptions {}
 
 /**
@@ -28,7 +29,7 @@ export interface PreparedGraph<Name extends string = string> {
     inputs?: Inputs,
     options?: JobOptions<Kept>,
   ): Promise<Result<Name, Kept>>;
-  plan(inputs?: PlanInputs, options?: ComputeOptions & CallOptions): Promise<Plan<Name>>;
+  plan(inputs?: PlanInputs, options?: PlanningOptions): Promise<Plan<Name>>;
   /** Frees its large constants on the server. It cannot be called afterwards. */
   free(): Promise<void>;
   [Symbol.asyncDispose](): Promise<void>;
@@ -145,13 +146,15 @@ export async function prepare(
   } catch (error) {
     throw pointAtNode(error, graph);
   }
-  const { device, softPlacement, precision, unfused } = options;
+  const { device, softPlacement, precision, unfused, priority, detail } = options;
   const withDefaults = <Options extends ComputeOptions>(given: Options): Options => ({
     ...given,
     device: given.device ?? device,
     softPlacement: given.softPlacement ?? softPlacement,
     precision: given.precision ?? precision,
     unfused: given.unfused ?? unfused,
+    priority: given.priority ?? priority,
+    detail: given.detail ?? detail,
   });
 
   const call = async (inputs: Inputs = {}, given: JobOptions<string> = {}) => {
@@ -160,8 +163,8 @@ export async function prepare(
     runner.warn(result.warnings);
     return result;
   };
-  const plan = async (inputs: PlanInputs = {}, given: ComputeOptions & CallOptions = {}) => {
-    checkOptions(given, { ...COMPUTE_OPTIONS, ...CALL_OPTIONS });
+  const plan = async (inputs: PlanInputs = {}, given: PlanningOptions = {}) => {
+    checkOptions(given, PLANNING_OPTIONS);
     return runner.plan(graph, inputs, withDefaults(given), installation.use);
   };
   const free = () => installation.free();

@@ -4,7 +4,7 @@ import { checkDType, type DType } from "./dtype";
 import type { ResidentTensor__Output } from "./generated/gpuyard/v1/ResidentTensor";
 import { TRANSFER_OPTIONS, type TransferOptions } from "./job_options";
 import type { Tensor } from "./tensor";
-import { toMilliseconds } from "./wire";
+import { toDate } from "./wire";
 
 /** @internal */
 export interface ResidentHome {
@@ -39,7 +39,7 @@ export class ResidentTensor {
     this.device = message.device;
     this.sizeBytes = message.sizeBytes;
     this.owner = message.owner;
-    this.expireTime = new Date(toMilliseconds(message.expireTime));
+    this.expireTime = toDate(message.expireTime);
     this.#home = home;
   }
 

@@ -17,6 +17,8 @@ export interface Placement {
   readonly emulated: boolean;
   /** If the node had no kernel of its own, the node whose kernel did its work. Otherwise empty. */
   readonly partOf: string;
+  /** If the node was split, the device of each part. `device` is the first. */
+  readonly splitOver: readonly string[];
 }
 
 /** A tensor's move between two memories, each a GPU's name or "host". */
@@ -34,9 +36,23 @@ export interface MemoryUse {
   readonly peakBytes: number;
 }
 
+/** One device's part in a job. */
+export interface DeviceSummary {
+  readonly device: string;
+  readonly emulated: boolean;
+  /** The nodes that run there, whole or in part. */
+  readonly nodes: number;
+  /** The time of its kernels. A plan has measured none. */
+  readonly predictedSeconds: number;
+  readonly measuredSeconds: number | null;
+  /** Copied to and from its memory, in one iteration. */
+  readonly bytesIn: number;
+  readonly bytesOut: number;
+}
+
 /** The scheduler's account of a job. */
 export interface Report {
-  /** One entry for each node. */
+  /** One entry for each node, unless the report is `summarized`. */
   readonly placement: Placement[];
   /** Things the user should see, such as heavy work that fell to the CPU. */
   readonly warnings: string[];
@@ -46,10 +62,15 @@ export interface Report {
   readonly predictedSeconds: number;
   /** A sentence for each liberty that `precision: "fast"` took. */
   readonly shortcuts: string[];
+  readonly devices: DeviceSummary[];
+  /** True if `placement` and `copies` were left out for the graph's size. See `detail`. */
+  readonly summarized: boolean;
 }
 
 export interface Plan<Name extends string = string> extends Report {
   readonly outputs: Record<Name, TensorType>;
+  /** If asked for: the graph in Graphviz's language, coloured by device. */
+  readonly dot: string | undefined;
 }
 
 export interface Result<Name extends string = string, Kept extends string = never> extends Report {
@@ -62,6 +83,8 @@ export interface Result<Name extends string = string, Kept extends string = neve
   readonly runSeconds: number;
   /** How many times the graph ran. */
   readonly iterations: number;
+  /** If asked for: a timeline in JSON. Perfetto opens a file that holds it. */
+  readonly trace: string | undefined;
 }
 
 /** How far a job has come. Uploading may overlap waiting and running. */
@@ -76,4 +99,6 @@ export interface Progress {
   readonly iterations: number;
   /** The last of those iterations' outputs of rank 0, by name. */
   readonly scalars: Record<string, Scalar>;
+  /** The place of a waiting job or lease, from 1. Otherwise 0. */
+  readonly queuePosition: number;
 }

@@ -14,10 +14,10 @@ import {
   sentProgram,
 } from "./job";
 import type {
-  ComputeOptions,
   Inputs,
   JobOptions,
   PlanInputs,
+  PlanningOptions,
   PutOptions,
   TransferOptions,
 } from "./job_options";
@@ -78,7 +78,7 @@ export class Runner implements ResidentHome {
   async plan(
     graph: GraphParts,
     inputs: PlanInputs,
-    options: ComputeOptions & CallOptions,
+    options: PlanningOptions,
     source?: ProgramSource,
   ): Promise<Plan> {
     const limits = this.connection.limits(options);

@@ -1,7 +1,7 @@
 // Scopes follow the code that they call across `await`, and no other code sees them.
 import { AsyncLocalStorage } from "node:async_hooks";
-import { expect, isRecord } from "./arguments";
-import type { Device } from "./devices";
+import { expect } from "./arguments";
+import { type Device, hintText } from "./devices";
 import { Node } from "./node";
 
 interface Scope {
@@ -27,10 +27,7 @@ function within<T>(scope: Scope, build: () => T): T {
  */
 export function device<T>(where: string | Device | null, build: () => T): T {
   if (where === null) return within(NO_SCOPE, build);
-  // A GPU that another server owns has only a UUID, for which the job is then refused.
-  const hint: unknown = isRecord(where) ? where.name || where.uuid : where;
-  expect(typeof hint === "string", "a device", 'a hint like "/gpu:1", a Device or null', where);
-  return within({ ...currentScope(), device: hint || undefined }, build);
+  return within({ ...currentScope(), device: hintText(where) || undefined }, build);
 }
 
 /** Puts the nodes that `build` makes on the device of `node`, whatever `device` scope is outside. */

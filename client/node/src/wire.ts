@@ -7,6 +7,8 @@ import type { DeviceServiceDefinition } from "./generated/gpuyard/v1/DeviceServi
 import type { ErrorInfo__Output } from "./generated/gpuyard/v1/ErrorInfo";
 import type { ErrorStatus__Output } from "./generated/gpuyard/v1/ErrorStatus";
 import type { JobServiceDefinition } from "./generated/gpuyard/v1/JobService";
+import type { LeaseServiceDefinition } from "./generated/gpuyard/v1/LeaseService";
+import type { StatusServiceDefinition } from "./generated/gpuyard/v1/StatusService";
 import type { TensorServiceDefinition } from "./generated/gpuyard/v1/TensorService";
 import { schema } from "./generated/schema";
 
@@ -15,6 +17,8 @@ const definition = (name: string): unknown => definitions[`gpuyard.v1.${name}`];
 
 export const deviceService = definition("DeviceService") as DeviceServiceDefinition;
 export const jobService = definition("JobService") as JobServiceDefinition;
+export const leaseService = definition("LeaseService") as LeaseServiceDefinition;
+export const statusService = definition("StatusService") as StatusServiceDefinition;
 export const tensorService = definition("TensorService") as TensorServiceDefinition;
 const errorStatus = definition("ErrorStatus") as MessageTypeDefinition<never, ErrorStatus__Output>;
 const errorInfo = definition("ErrorInfo") as MessageTypeDefinition<never, ErrorInfo__Output>;
@@ -53,6 +57,10 @@ export function toDuration(milliseconds: number): Duration {
 /** Reads a Timestamp too. */
 export function toMilliseconds(time: Duration__Output | null): number {
   return time === null ? 0 : time.seconds * 1000 + time.nanos / 1e6;
+}
+
+export function toDate(timestamp: Duration__Output | null): Date {
+  return new Date(toMilliseconds(timestamp));
 }
 
 /** The pages of a list, given the call that fetches one. */

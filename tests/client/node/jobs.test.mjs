@@ -123,7 +123,8 @@ test("a chain of 100,000 nodes runs", async () => {
   for (let i = 0; i < 100_000; i++) out = gy.add(out, one);
   const result = await the.pool.run({ out }, { device: "/cpu:0" });
   assert.equal(result.outputs.out.toArray(), 100_001);
-  assert.equal(result.placement.length, 100_001);
+  assert.deepEqual([result.summarized, result.placement], [true, []]);
+  assert.equal(result.devices[0].nodes, 100_001);
 });
 
 test("outputs may have any keys, and share a node", async () => {

@@ -1,22 +1,22 @@
+// Calls whose answers each tell the latest state of something.
 import type { ClientReadableStream } from "@grpc/grpc-js";
 import type { CallLimits, Work } from "./call_limits";
-import { type Attempt, type Connection, isUnavailable, translate } from "./connection";
-import { type DeviceList, deviceList } from "./devices";
+import { type Attempt, type Connection, isUnavailable, type Method, translate } from "./connection";
 import { hasReason } from "./errors";
-import type { WatchDevicesRequest } from "./generated/gpuyard/v1/WatchDevicesRequest";
-import type { WatchDevicesResponse__Output as Update } from "./generated/gpuyard/v1/WatchDevicesResponse";
-import { deviceService } from "./wire";
 
-/** One WatchDevices call. A slow reader gets the latest list, not a backlog of stale ones. */
-class Watch {
+/** One call. A slow reader gets the latest answer, not a backlog of stale ones. */
+class Stream<Request, Update> {
   readonly #call: ClientReadableStream<Update>;
   #unread: Update | undefined;
   #failure: Error | undefined;
   #ended = false;
   #wake = () => {};
 
-  constructor({ client, metadata, options }: Attempt, request: WatchDevicesRequest) {
-    const { path, requestSerialize, responseDeserialize } = deviceService.WatchDevices;
+  constructor(
+    { client, metadata, options }: Attempt,
+    { path, requestSerialize, responseDeserialize }: Method<Request, Update>,
+    request: Request,
+  ) {
     this.#call = client.makeServerStreamRequest(
       path,
       requestSerialize,
@@ -29,11 +29,13 @@ class Watch {
       this.#unread = update;
       this.#wake();
     });
-    this.#call.on("error", (error) => (this.#failure = error));
-    this.#call.on("status", () => {
+    // Not "status", which may be told before the last answer.
+    const end = (failure?: Error) => {
+      this.#failure ??= failure;
       this.#ended = true;
       this.#wake();
-    });
+    };
+    this.#call.on("error", end).on("end", end);
   }
 
   /** Gives undefined once the server has ended the call. */
@@ -55,31 +57,32 @@ class Watch {
   }
 }
 
-const REOPEN_PAUSE_MS = 20;
+export const REOPEN_PAUSE_MS = 20;
 
-/** Carries on across a restart of the server. */
-export async function* watchDevices(
+/** Yields a call's answers until the server ends it. A call that breaks is made again. */
+export async function* followStream<Request, Update>(
   connection: Connection,
-  request: WatchDevicesRequest,
+  method: Method<Request, Update>,
+  requestFor: (attempt: Attempt) => NoInfer<Request>,
   limits: CallLimits,
-): AsyncGenerator<DeviceList, void> {
+): AsyncGenerator<Update, void> {
   for (;;) {
-    let watch!: Watch;
+    let stream!: Stream<Request, Update>;
     let update = await connection.retrying<Update | undefined>(
       limits,
       (attempt) => (resolve, reject) => {
-        watch = new Watch(attempt, request);
-        return watch.next(resolve, reject);
+        stream = new Stream(attempt, method, requestFor(attempt));
+        return stream.next(resolve, reject);
       },
     );
     try {
-      for (; update; update = await limits.guard(watch.next))
-        yield deviceList(update.devices, update.notes);
+      for (; update; update = await limits.guard(stream.next)) yield update;
+      return;
     } catch (thrown) {
       const error = translate(thrown, connection.address, limits);
       if (!isUnavailable(error) && !hasReason(error, "SESSION_EXPIRED")) throw error;
     } finally {
-      watch.cancel();
+      stream.cancel();
     }
     await limits.sleep(REOPEN_PAUSE_MS);
   }

@@ -1,0 +1,189 @@
+import { checkOptions, expect } from "./arguments";
+import { CALL_OPTIONS, type CallOptions } from "./call_limits";
+import { type Connection, isUnavailable } from "./connection";
+import { type GpuyardError, hasReason, makeError } from "./errors";
+import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
+import type { RenewLeaseRequest } from "./generated/gpuyard/v1/RenewLeaseRequest";
+import { type LeasedGpu, type LeaseInfo, type LeaseNotice, readLease } from "./lease_info";
+import { giveBack, processIdentity } from "./lease_queue";
+import { leaseService, toDuration, toMilliseconds } from "./wire";
+
+// How often to ask for notices, unless the server wants heartbeats sooner.
+const NOTICE_MS = 2000;
+const RENEWAL_TIMEOUT_MS = 5000;
+
+type Environment = Record<string, string | undefined>;
+
+/** @internal */
+export interface LeaseTerms {
+  readonly connection: Connection;
+  /** The pool's leases, which it must end or let go of when it closes. */
+  readonly open: Set<Lease>;
+  readonly timed: boolean;
+  readonly onNotice: (notice: LeaseNotice) => void;
+}
+
+export function checkDuration(durationMs: unknown): void {
+  const valid = typeof durationMs === "number" && durationMs > 0;
+  expect(valid, "a lease's duration", "milliseconds, above 0", durationMs);
+}
+
+/**
+ * GPUs from `Pool.lease`, held until `release()` or the end of `await using`. A lease with no
+ * duration also ends with its pool or this process. It does not keep the process alive.
+ */
+export class Lease {
+  readonly id: string;
+  /** In granted order. */
+  readonly gpus: readonly LeasedGpu[];
+  readonly uuids: readonly string[];
+  readonly #key: string;
+  readonly #terms: LeaseTerms;
+  readonly #over = new AbortController();
+  #info: LeaseInfo;
+  #intervalMs = NOTICE_MS;
+  #outlivesPool: boolean;
+  #timer: NodeJS.Timeout | undefined;
+
+  /** @internal */
+  constructor(message: Lease__Output, terms: LeaseTerms) {
+    this.id = message.id;
+    this.gpus = message.gpus;
+    this.uuids = message.gpus.map(({ uuid }) => uuid);
+    this.#key = message.key;
+    this.#terms = terms;
+    this.#outlivesPool = terms.timed;
+    this.#info = { ...readLease(message), notices: [] };
+    terms.open.add(this);
+    this.#update(message);
+    this.#scheduleRenewal();
+  }
+
+  /** A secret, with which another process can renew or release the lease. */
+  get key(): string {
+    return this.#key;
+  }
+
+  /** The server's latest description of it. */
+  get info(): LeaseInfo {
+    return this.#info;
+  }
+
+  /** Aborts once it is released, or the server has said that it is ending. */
+  get signal(): AbortSignal {
+    return this.#over.signal;
+  }
+
+  /** A copy of `base` in which CUDA sees only these GPUs, for a child process. */
+  env(base: Environment = process.env): Environment {
+    return { ...base, CUDA_VISIBLE_DEVICES: this.uuids.join(","), GPUYARD_LEASE_ID: this.id };
+  }
+
+  /** Makes a timed lease end `durationMs` from now. Without one, it only updates `info`. */
+  async renew(durationMs?: number, options: CallOptions = {}): Promise<LeaseInfo> {
+    checkOptions(options, CALL_OPTIONS);
+    if (durationMs === undefined) return this.#renew({}, options);
+    checkDuration(durationMs);
+    return this.#renew({ duration: toDuration(durationMs) }, options);
+  }
+
+  /** Makes it last while that process or its descendants live, even if this one dies. */
+  async follow(pid: number, options: CallOptions = {}): Promise<void> {
+    checkOptions(options, CALL_OPTIONS);
+    expect(Number.isSafeInteger(pid), "a pid", "a whole number", pid);
+    const command = processIdentity(pid);
+    if (command === undefined)
+      throw makeError("NOT_FOUND", "PROCESS_NOT_FOUND", `/proc shows no process ${pid}`);
+    await this.#renew({ command }, options);
+    this.#outlivesPool = true;
+  }
+
+  /** Others get the GPUs once its processes have left them. Safe to repeat. */
+  async release(options: CallOptions = {}): Promise<void> {
+    checkOptions(options, CALL_OPTIONS);
+    if (this.#info.state === "ended") return;
+    const { connection } = this.#terms;
+    this.#stopRenewing();
+    try {
+      const request = { id: this.id, key: this.#key };
+      await connection.call(leaseService.ReleaseLease, request, connection.limits(options));
+    } catch (error) {
+      if (!hasReason(error, "LEASE_NOT_FOUND")) throw error;
+    }
+    this.#end("released");
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    try {
+      await this.release();
+    } catch (error) {
+      // Throwing would lose the block's work, or hide its own error.
+      if (!isUnavailable(error)) throw error;
+      const cause = (error as GpuyardError).message;
+      this.#tell({ kind: "unreleased", message: `lease ${this.id} was not released: ${cause}` });
+    }
+  }
+
+  /** @internal */
+  async onPoolClosing(): Promise<void> {
+    this.#stopRenewing();
+    if (this.#outlivesPool) return;
+    await giveBack(this.#terms.connection, this.id, this.#key);
+    this.#end("released");
+  }
+
+  async #renew(change: RenewLeaseRequest, options: CallOptions, reconnectMs?: number) {
+    const { connection } = this.#terms;
+    const request = { id: this.id, key: this.#key, ...change };
+    const limits = connection.limits(options);
+    const { lease } = await connection.call(leaseService.RenewLease, request, limits, reconnectMs);
+    // An answer that crossed the release must not undo it.
+    if (this.#info.state !== "ended") this.#update(lease!);
+    return this.#info;
+  }
+
+  #update(message: Lease__Output): void {
+    const told = new Set(this.#info.notices.map((notice) => notice.message));
+    this.#info = readLease(message);
+    this.#intervalMs = Math.min(toMilliseconds(message.heartbeat) / 2 || NOTICE_MS, NOTICE_MS);
+    for (const notice of message.notices) if (!told.has(notice.message)) this.#tell(notice);
+    if (message.state !== "held") this.#abort(message.stateCause);
+  }
+
+  #scheduleRenewal(): void {
+    this.#timer = setTimeout(() => void this.#keep(), this.#intervalMs).unref();
+  }
+
+  /** A heartbeat. It never waits for an absent server, since that would hold the process open. */
+  async #keep(): Promise<void> {
+    try {
+      await this.#renew({}, { timeoutMs: RENEWAL_TIMEOUT_MS }, 0);
+    } catch (error) {
+      if (hasReason(error, "LEASE_NOT_FOUND") && this.#terms.open.has(this)) {
+        this.#stopRenewing();
+        this.#end(error.message);
+        this.#tell({ kind: "ended", message: `${error.message}; others may be given its GPUs` });
+      }
+    }
+    if (this.#terms.open.has(this)) this.#scheduleRenewal();
+  }
+
+  #stopRenewing(): void {
+    clearTimeout(this.#timer);
+    this.#terms.open.delete(this);
+  }
+
+  #end(stateCause: string): void {
+    this.#info = { ...this.#info, state: "ended", stateCause, notices: [] };
+    this.#abort(stateCause);
+  }
+
+  #abort(cause: string): void {
+    this.#over.abort(makeError("ABORTED", "LEASE_ENDED", `lease ${this.id} is over: ${cause}`));
+  }
+
+  /** Like an event's listener, one that throws is an uncaught error, and no failure of a call. */
+  #tell(notice: LeaseNotice): void {
+    queueMicrotask(() => this.#terms.onNotice(notice));
+  }
+}

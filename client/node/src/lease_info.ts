@@ -1,0 +1,69 @@
+// Leases as the server describes them.
+import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
+import { toDate } from "./wire";
+
+/** What a lease asks for. */
+export interface GpuWish {
+  readonly count: number;
+  readonly minMemoryBytes: number;
+  readonly model: string;
+  readonly devices: readonly string[];
+  /** Its share of each GPU, or 0 for whole ones. */
+  readonly memoryBytes: number;
+}
+
+export interface LeasedGpu {
+  /** Such as "/device:GPU:1". */
+  readonly name: string;
+  readonly uuid: string;
+  readonly model: string;
+}
+
+/** Something that a lease's holder should know. */
+export interface LeaseNotice {
+  /** "intruder", "idle_gpu", "ending", "ended" or "unreleased". Expect more in later releases. */
+  readonly kind: string;
+  readonly message: string;
+}
+
+/** A lease, or a place in the queue for one, at one moment. */
+export interface LeaseInfo {
+  readonly id: string;
+  /** "waiting", "held", "ending" (processes are still on its GPUs) or "ended". */
+  readonly state: string;
+  /** What it waits for, or why it ends. */
+  readonly stateCause: string;
+  readonly owner: string;
+  readonly purpose: string;
+  readonly wish: GpuWish;
+  /** In granted order. Empty while it waits. */
+  readonly gpus: readonly LeasedGpu[];
+  /** From 1, while it waits. */
+  readonly queuePosition: number;
+  /** 0 if no process holds it. */
+  readonly holderPid: number;
+  readonly createTime: Date;
+  readonly grantTime: Date | null;
+  /** Null if it lasts as long as its holder. */
+  readonly expireTime: Date | null;
+  readonly notices: readonly LeaseNotice[];
+}
+
+/** The key is left out, so that the result can be logged. @internal */
+export function readLease(message: Lease__Output): LeaseInfo {
+  return {
+    id: message.id,
+    state: message.state,
+    stateCause: message.stateCause,
+    owner: message.owner,
+    purpose: message.purpose,
+    wish: message.wish!,
+    gpus: message.gpus,
+    queuePosition: message.queuePosition,
+    holderPid: message.holderPid,
+    createTime: toDate(message.createTime),
+    grantTime: message.grantTime && toDate(message.grantTime),
+    expireTime: message.expireTime && toDate(message.expireTime),
+    notices: message.notices,
+  };
+}

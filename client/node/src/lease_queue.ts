@@ -1,0 +1,151 @@
+// Asking for a lease, and waiting in the queue for it (docs/leases.md).
+import { randomUUID } from "node:crypto";
+import { readFileSync, statSync } from "node:fs";
+import { expect, isList } from "./arguments";
+import { CALL_OPTIONS, type CallOptions } from "./call_limits";
+import type { Attempt, Connection } from "./connection";
+import { type Device, hintText } from "./devices";
+import type { AcquireLeaseRequest } from "./generated/gpuyard/v1/AcquireLeaseRequest";
+import type { GpuWish } from "./generated/gpuyard/v1/GpuWish";
+import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
+import type { ProcessIdentity } from "./generated/gpuyard/v1/ProcessIdentity";
+import type { LeaseNotice } from "./lease_info";
+import type { Progress } from "./results";
+import { followStream } from "./server_stream";
+import { badResponse } from "./tensor_bytes";
+import { leaseService, toDuration } from "./wire";
+
+/** `signal` and `timeoutMs` apply to the wait alone. */
+export interface LeaseOptions extends CallOptions {
+  /** How many GPUs. The default is one, or as many as `devices` names. */
+  count?: number;
+  /** Only these GPUs, as hints. */
+  devices?: readonly (string | Device)[];
+  /** Only GPUs with this much memory in all: bytes, or a size such as "16GiB". */
+  minMemory?: number | string;
+  /** Only GPUs whose model contains this text. */
+  model?: string;
+  /** Share each GPU with others, and use this much of it. */
+  memory?: number | string;
+  /** The longest to wait in the queue. The default is for ever, and 0 is not at all. */
+  waitMs?: number;
+  /** Hold the GPUs for this long, whatever becomes of this process. */
+  durationMs?: number;
+  /** What others see in listings. The default is this process's command line. */
+  purpose?: string;
+  /** Called when its place in the queue changes. If it throws, the wait ends with that error. */
+  onProgress?: (progress: Progress) => void;
+  /** Gets each new notice. By default its message goes to the pool's `onWarning`. */
+  onNotice?: (notice: LeaseNotice) => void;
+}
+
+export const LEASE_OPTIONS = {
+  ...CALL_OPTIONS,
+  count: "count",
+  devices: "checkedLater",
+  minMemory: "size",
+  model: "text",
+  memory: "size",
+  waitMs: "milliseconds",
+  durationMs: "milliseconds",
+  purpose: "text",
+  onProgress: "callback",
+  onNotice: "callback",
+} as const;
+
+const FAREWELL_MS = 2000;
+const MAX_PURPOSE_LENGTH = 200;
+// The server refuses a wait of over a century.
+const ENDLESS_MS = 1e12;
+const SIZE = /^(\d+\.?\d*|\.\d+) *(?:([KMGT])(I?B?)|B?)$/;
+
+/** Reads sizes as the server's flags do. */
+function sizeBytes(size: number | string | undefined, name: string): number | undefined {
+  if (size === undefined) return undefined;
+  const [, digits, prefix, suffix] = SIZE.exec(String(size).toUpperCase()) ?? [];
+  const unit = (suffix === "B" ? 1000 : 1024) ** (prefix ? "KMGT".indexOf(prefix) + 1 : 0);
+  const bytes = Math.floor(Number(digits) * unit);
+  expect(bytes > 0 && Number.isSafeInteger(bytes), name, 'bytes, or a size such as "4GiB"', size);
+  return bytes;
+}
+
+function encodeWish({ count, devices = [], minMemory, model, memory }: LeaseOptions): GpuWish {
+  expect(count === undefined || (count > 0 && count < 2 ** 31), "count", "1 or more", count);
+  expect(isList(devices), "devices", "a list of device hints", devices);
+  return {
+    count,
+    devices: devices.map(hintText),
+    minMemoryBytes: sizeBytes(minMemory, "minMemory"),
+    model,
+    memoryBytes: sizeBytes(memory, "memory"),
+  };
+}
+
+/** Undefined if there is no such process, or no /proc that shows it. @internal */
+export function processIdentity(pid: number): ProcessIdentity | undefined {
+  try {
+    const status = readFileSync(`/proc/${pid}/stat`, "latin1");
+    // The name, which comes before the 3rd field, may itself hold spaces and brackets.
+    const fields = status.slice(status.lastIndexOf(") ") + 2).split(" ");
+    return {
+      bootId: readFileSync("/proc/sys/kernel/random/boot_id", "latin1").trim(),
+      pidNamespace: statSync("/proc/self/ns/pid").ino,
+      pid,
+      startTime: Number(fields[22 - 3]),
+    };
+  } catch {
+    return undefined;
+  }
+}
+
+/** Releases a lease if that is quickly done. Otherwise it ends with its holder. @internal */
+export async function giveBack(connection: Connection, id: string, key: string): Promise<void> {
+  const limits = connection.limits({ timeoutMs: FAREWELL_MS });
+  await connection.call(leaseService.ReleaseLease, { id, key }, limits, 0).catch(() => {});
+}
+
+/** Gives the lease once it is held and confirmed. On failure it leaves nothing behind. @internal */
+export async function acquire(
+  connection: Connection,
+  options: LeaseOptions,
+): Promise<Lease__Output> {
+  const { waitMs = Infinity, durationMs, onProgress } = options;
+  const giveUp = performance.now() + waitMs;
+  // All tries share the id, and so get one lease.
+  const request = {
+    requestId: randomUUID(),
+    wish: encodeWish(options),
+    duration: durationMs === undefined ? undefined : toDuration(durationMs),
+    purpose: options.purpose ?? commandLine(),
+  };
+  const requestFor = ({ isLocal }: Attempt): AcquireLeaseRequest => ({
+    ...request,
+    wait: waitMs < ENDLESS_MS ? toDuration(Math.max(giveUp - performance.now(), 0)) : undefined,
+    // A pid means nothing to a server elsewhere, which asks for heartbeats instead.
+    holder: isLocal && durationMs === undefined ? processIdentity(process.pid) : undefined,
+  });
+
+  const limits = connection.limits(options);
+  let lease: Lease__Output | null = null;
+  try {
+    const answers = followStream(connection, leaseService.AcquireLease, requestFor, limits);
+    for await ({ lease } of answers) {
+      if (lease?.state !== "waiting") continue;
+      const { state, stateCause: detail, queuePosition } = lease;
+      onProgress?.({ state, detail, fraction: 0, iterations: 0, scalars: {}, queuePosition });
+    }
+    if (lease === null) throw badResponse("the stream ended without a lease");
+    const { id, key } = lease;
+    const confirmed = await connection.call(leaseService.RenewLease, { id, key }, limits);
+    return { ...confirmed.lease!, key };
+  } catch (error) {
+    // The grant may have crossed the cancellation.
+    if (lease !== null) await giveBack(connection, lease.id, lease.key);
+    throw error;
+  }
+}
+
+function commandLine(): string {
+  const letters = [...[process.argv0, ...process.argv.slice(1)].join(" ")];
+  return letters.slice(0, MAX_PURPOSE_LENGTH).join("");
+}

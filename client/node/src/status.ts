@@ -1,0 +1,47 @@
+// What the machine is used for, and what is wrong with it.
+
+/** A job that is waiting or running, or ended lately. */
+export interface JobInfo {
+  readonly id: string;
+  readonly owner: string;
+  /** "waiting", "running", "done", "failed" or "cancelled". */
+  readonly state: string;
+  /** What it waits for, or why it failed. */
+  readonly stateCause: string;
+  readonly priority: number;
+  /** From 1, while it waits. */
+  readonly queuePosition: number;
+  readonly devices: readonly string[];
+  readonly nodes: number;
+  /** How much of the predicted work is done, from 0 to 1. */
+  readonly fraction: number;
+  readonly createTime: Date;
+  readonly waitSeconds: number;
+  readonly runSeconds: number;
+  readonly predictedSeconds: number;
+  /** Why its heavy work fell to the CPU. Empty if none did. */
+  readonly fallbackCause: string;
+}
+
+/** One user's GPU time. */
+export interface Usage {
+  readonly user: string;
+  /** What graph jobs' kernels took. */
+  readonly jobGpuHours: number;
+  /** The length of leases. A share counts as its part of the GPU's memory. */
+  readonly leasedGpuHours: number;
+  /** How long their programs were on a GPU with no lease. */
+  readonly unleasedGpuHours: number;
+}
+
+/** A cause of idle GPUs, or of ill health. */
+export interface Finding {
+  /** Stable, such as "gpus_hidden". */
+  readonly code: string;
+  /** "error" (the machine is unfit for GPU work), "warning" or "note". */
+  readonly severity: string;
+  /** Empty if it concerns no one device. */
+  readonly device: string;
+  readonly message: string;
+  readonly fix: string;
+}

@@ -26,10 +26,7 @@ Pool::Pool(Executor& executor, Inventory inventory, WorkerLauncher launcher)
   for (int32_t device = 0; device <= first_cpu_; ++device) {
     const bool on_host = device == first_cpu_;
     const auto release = [this, device, on_host](const Slab& slab) {
-      for (int32_t i = 0; i < std::ssize(devices_); ++i) {
-        if (devices_[i].worker != nullptr && (on_host || i == device))
-          devices_[i].worker->Release(slab);
-      }
+      on_host ? ReleaseHostSlab(slab) : ReleaseGpuSlab(device, slab);
     };
     ledgers_.push_back(std::make_unique<Ledger>(
         executor_,
@@ -52,21 +49,110 @@ absl::StatusOr<Worker*> Pool::WorkerFor(int32_t device) {
   const auto on_exit = [this, device](Worker& worker, const std::string& cause) {
     OnExit(device, worker, cause);
   };
-  ASSIGN_OR_RETURN(std::unique_ptr<Worker> worker, Worker::Launch(launcher_, info, on_exit));
+  ASSIGN_OR_RETURN(std::unique_ptr<Worker> worker,
+                   Worker::Launch(launcher_, device, info, on_exit));
   LogInfo(absl::StrCat(info.name, ": started worker ", worker->link().pid()));
-  return state.worker = workers_.emplace_back(std::move(worker)).get();
+  state.worker = workers_.emplace_back(std::move(worker)).get();
+  on_worker_started_(device, *state.worker);
+  return state.worker;
 }
 
 void Pool::Run(int32_t device, Lane lane, StageOrder order) {
+  DeviceState& state = devices_[device];
+  std::deque<StageOrder>& held = state.held[static_cast<size_t>(lane)];
+  const auto is_new = [](const Block* block) {
+    return !block->slab->fd.valid() && !block->slab->gpu.has_value();
+  };
+  if (!held.empty() || (!state.Settled() && std::ranges::any_of(order.blocks, is_new))) {
+    return held.push_back(std::move(order));
+  }
+  Send(device, lane, std::move(order));
+}
+
+void Pool::Send(int32_t device, Lane lane, StageOrder order) {
+  if (std::ranges::any_of(order.blocks, [](const Block* block) { return block->slab->lost; })) {
+    return Answer(std::move(order), {StageDone::Outcome::kFatal, kLostDataCause});
+  }
   const absl::StatusOr<Worker*> worker = WorkerFor(device);
   if (worker.ok()) return (*worker)->Run(lane, std::move(order));
-  executor_.Post([on_done = std::move(order.on_done), status = worker.status()]() mutable {
-    on_done({StageDone::Outcome::kFatal, absl::StrCat("it has no worker: ", status.message())});
-  });
+  Answer(std::move(order), {StageDone::Outcome::kFatal,
+                            absl::StrCat("it has no worker: ", worker.status().message())});
+}
+
+void Pool::Answer(StageOrder order, StageDone done) {
+  executor_.Post(
+      [on_done = std::move(order.on_done), done = std::move(done)]() mutable { on_done(done); });
 }
 
 void Pool::Cancel(int32_t device, Lane lane, uint64_t job) {
-  if (devices_[device].worker != nullptr) devices_[device].worker->Cancel(lane, job);
+  DeviceState& state = devices_[device];
+  if (state.worker != nullptr) state.worker->Cancel(lane, job);
+  std::deque<StageOrder>& held = state.held[static_cast<size_t>(lane)];
+  for (auto order = held.begin(); order != held.end();) {
+    if (order->job != job) {
+      ++order;
+      continue;
+    }
+    Answer(std::move(*order), {});
+    order = held.erase(order);
+  }
+}
+
+void Pool::ReleaseHostSlab(const Slab& slab) {
+  for (const DeviceState& state : devices_) {
+    if (state.worker != nullptr) state.worker->Unmap(slab.id);
+  }
+}
+
+void Pool::ReleaseGpuSlab(int32_t gpu, const Slab& slab) {
+  DeviceState& state = devices_[gpu];
+  if (state.worker == nullptr) return;
+  const int32_t closing_before = state.closing;
+  for (const std::shared_ptr<Worker>& worker : workers_) {
+    if (worker->Imports(slab.id)) CloseImport(gpu, *worker, slab.id);
+  }
+  if (state.closing == closing_before) return state.worker->Free(slab.id);
+  state.to_free.push_back(slab.id);
+}
+
+void Pool::CloseImport(int32_t gpu, Worker& importer, uint64_t slab) {
+  ++devices_[gpu].closing;
+  importer.Close(slab, [this, gpu] {
+    --devices_[gpu].closing;
+    Proceed(gpu);
+  });
+}
+
+void Pool::Proceed(int32_t device) {
+  DeviceState& state = devices_[device];
+  if (state.closing > 0) return;
+  for (const uint64_t slab : std::exchange(state.to_free, {})) state.worker->Free(slab);
+  for (Worker* worker : state.retired) worker->link().HangUp();
+  if (!state.Settled()) return;
+  for (Action& action : std::exchange(state.on_settled, {})) action();
+  for (int lane = 0; lane < kLaneCount; ++lane) {
+    for (StageOrder& order : std::exchange(state.held[lane], {})) {
+      Send(device, static_cast<Lane>(lane), std::move(order));
+    }
+  }
+}
+
+void Pool::Vacate(int32_t gpu, Action on_gone) {
+  Retire(gpu);
+  devices_[gpu].on_settled.emplace_back(
+      [this, on_gone = std::move(on_gone)]() mutable { executor_.Post(std::move(on_gone)); });
+  Proceed(gpu);
+}
+
+void Pool::Flush(int32_t gpu, Action on_done) {
+  Action post = [this, on_done = std::move(on_done)]() mutable {
+    executor_.Post(std::move(on_done));
+  };
+  devices_[gpu].on_settled.emplace_back([this, gpu, post = std::move(post)]() mutable {
+    Worker* const worker = devices_[gpu].worker;
+    worker == nullptr ? post() : worker->AwaitFrees(std::move(post));
+  });
+  Proceed(gpu);
 }
 
 void Pool::ReleaseIdle() {
@@ -86,16 +172,23 @@ void Pool::Shutdown(Action on_done) {
   for (int32_t device = 0; device < std::ssize(devices_); ++device) Retire(device);
 }
 
-Worker* Pool::Detach(int32_t device) {
-  Worker* worker = std::exchange(devices_[device].worker, nullptr);
-  if (worker != nullptr && device < first_cpu_) LedgerOf(device).LoseAll();
-  return worker;
+void Pool::Detach(int32_t device) {
+  DeviceState& state = devices_[device];
+  state.worker = nullptr;
+  if (device >= first_cpu_) return;
+  state.to_free.clear();
+  for (const std::shared_ptr<Worker>& worker : workers_) {
+    for (const uint64_t slab : worker->ImportsFrom(device)) CloseImport(device, *worker, slab);
+  }
+  LedgerOf(device).LoseAll();
 }
 
 void Pool::Retire(int32_t device) {
-  Worker* worker = Detach(device);
+  Worker* const worker = devices_[device].worker;
   if (worker == nullptr) return;
-  worker->link().HangUp();
+  devices_[device].retired.push_back(worker);
+  Detach(device);
+  Proceed(device);
   const std::weak_ptr<Worker> weak =
       *std::ranges::find(workers_, worker, &std::shared_ptr<Worker>::get);
   executor_.PostAfter(kExitPatience, [weak] {
@@ -108,7 +201,9 @@ void Pool::OnExit(int32_t device, Worker& worker, const std::string& cause) {
     LogWarning(absl::StrCat(inventory_.devices[device].name, ": ", cause));
     Detach(device);
   }
+  std::erase(devices_[device].retired, &worker);
   std::erase_if(workers_, [&](const std::shared_ptr<Worker>& it) { return it.get() == &worker; });
+  Proceed(device);
   if (workers_.empty() && on_shut_down_ != nullptr) std::exchange(on_shut_down_, nullptr)();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -11,6 +13,8 @@ namespace gpuyard::server {
 
 // The devices, their memory and their workers. A worker starts on first use, and a GPU's exits when
 // long idle, so that nothing of ours stays on a GPU that we do not use.
+// A GPU's worker may have other GPUs' slabs open. It closes them before their own worker frees them
+// or is told to go, and stages that would allocate in their place are held back until then.
 // Use it only from the executor's actions; the inventory may be read from anywhere.
 class Pool {
  public:
@@ -27,10 +31,21 @@ class Pool {
   // Called whenever a ledger gains room.
   void SetOnMemoryFreed(std::function<void()> callback) { on_memory_freed_ = std::move(callback); }
 
+  // Called with each device whose worker has just been started.
+  void SetOnWorkerStarted(std::function<void(int32_t, Worker&)> callback) {
+    on_worker_started_ = std::move(callback);
+  }
+
   // Starts a device's worker ahead of its first stage.
   void Warm(int32_t device) { WorkerFor(device).IgnoreError(); }
   void Run(int32_t device, Lane lane, StageOrder order);
   void Cancel(int32_t device, Lane lane, uint64_t job);
+
+  // Retires a GPU's worker, which loses what is still in its memory. Posts `on_gone` once all the
+  // GPU's workers have exited, and no other has its memory open.
+  void Vacate(int32_t gpu, Action on_gone);
+  // Posts `on_done` once the slabs that the GPU's ledger has released so far are really free.
+  void Flush(int32_t gpu, Action on_done);
 
   // Call it about once a second.
   void ReleaseIdle();
@@ -41,12 +56,29 @@ class Pool {
   struct DeviceState {
     Worker* worker = nullptr;
     Clock::time_point last_used;
+
+    // Memory that a GPU's ledger counts as free lingers while other workers close it, and while
+    // retired workers exit.
+    int32_t closing = 0;
+    std::vector<uint64_t> to_free;
+    std::vector<Worker*> retired;
+    std::array<std::deque<StageOrder>, kLaneCount> held;
+    std::vector<Action> on_settled;
+
+    bool Settled() const { return closing == 0 && retired.empty(); }
   };
 
   absl::StatusOr<Worker*> WorkerFor(int32_t device);
+  void Send(int32_t device, Lane lane, StageOrder order);
+  void Answer(StageOrder order, StageDone done);
+  void ReleaseHostSlab(const Slab& slab);
+  void ReleaseGpuSlab(int32_t gpu, const Slab& slab);
+  void CloseImport(int32_t gpu, Worker& importer, uint64_t slab);
+  // Does whatever the device no longer has to wait with.
+  void Proceed(int32_t device);
   void OnExit(int32_t device, Worker& worker, const std::string& cause);
-  // Leaves the device without a worker, and returns the one that it had.
-  Worker* Detach(int32_t device);
+  // Leaves the device without the worker that it has.
+  void Detach(int32_t device);
   void Retire(int32_t device);
 
   Executor& executor_;
@@ -57,6 +89,7 @@ class Pool {
   std::vector<DeviceState> devices_;
   std::vector<std::shared_ptr<Worker>> workers_;  // All that have yet to exit.
   std::function<void()> on_memory_freed_ = [] {};
+  std::function<void(int32_t, Worker&)> on_worker_started_ = [](int32_t, Worker&) {};
   bool shutting_down_ = false;
   Action on_shut_down_;
 };

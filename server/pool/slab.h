@@ -6,6 +6,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "common/unique_fd.h"
 
@@ -39,6 +41,10 @@ class Slab {
   bool worth_caching = true;
   // Its client never released it and may still be reading, so the pages stay its own.
   bool left_to_client = false;
+  // For device memory: the GPU that was first sent a stage with it, and so holds it; and what
+  // other GPUs' workers open it with, which is empty if the driver gave nothing.
+  std::optional<int32_t> gpu;
+  std::optional<std::string> handle;
 };
 
 struct Block {

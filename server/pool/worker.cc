@@ -2,12 +2,16 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
 #include <set>
 
 #include "common/status_macros.h"
 
 namespace gpuyard::server {
 namespace {
+
+// The lane that is least often busy for long.
+constexpr Lane kFenceLane = Lane::kDownload;
 
 // What a compiled stage takes in a worker, in units of a plain step.
 int64_t WeightOf(const std::vector<Step>& steps) {
@@ -29,31 +33,35 @@ int64_t WeightOf(const std::vector<Step>& steps) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(
-    const WorkerLauncher& launcher, const DeviceInfo& device,
-    std::function<void(Worker&, const std::string& cause)> on_exit) {
+absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(const WorkerLauncher& launcher,
+                                                       int32_t device, const DeviceInfo& info,
+                                                       OnExited on_exit) {
   auto worker = std::make_unique<Worker>();
   Worker* self = worker.get();
+  self->device_ = device;
+  self->has_peers_ = !info.peers.empty();
   self->on_exit_ = std::move(on_exit);
-  ASSIGN_OR_RETURN(
-      self->link_,
-      launcher(device, {[self](Lane lane, const StageDone& done) { self->OnStageDone(lane, done); },
-                        [self](const std::string& ending) { self->OnExit(ending); }}));
+  WorkerLink::Events events{
+      .on_stage_done = [self](Lane lane,
+                              StageDone done) { self->OnStageDone(lane, std::move(done)); },
+      .on_exit = [self](const std::string& ending) { self->OnExit(ending); },
+      .on_fence = [self](Lane) { self->OnFence(); },
+      .on_calibrated =
+          [self](const Calibration& calibration) {
+            if (self->on_calibrated_ != nullptr)
+              std::exchange(self->on_calibrated_, nullptr)(calibration);
+          }};
+  ASSIGN_OR_RETURN(self->link_, launcher(info, std::move(events)));
   return worker;
 }
 
 void Worker::Run(Lane lane, StageOrder order) {
   LaneState& state = lanes_[static_cast<size_t>(lane)];
+  SentStage sent{.on_done = std::move(order.on_done)};
   RunStage run{
       .job = order.job, .nonce = order.nonce, .iteration = order.iteration, .key = order.key};
   run.bindings.reserve(order.blocks.size());
-  for (const Block* block : order.blocks) {
-    const Slab& slab = *block->slab;
-    if (slab.fd.valid() && state.slabs.insert(slab.id).second) {
-      link_->Send(lane, MapSlab{slab.id, slab.bytes}, slab.fd.get());
-    }
-    run.bindings.push_back({slab.id, slab.bytes, block->offset});
-  }
+  for (const Block* block : order.blocks) run.bindings.push_back(Bind(lane, *block, sent));
   if (order.key == 0 || state.stages.Find(order.key) == nullptr) {
     if (order.key != 0) {
       state.stages.Insert(order.key, true, WeightOf(*order.steps),
@@ -61,20 +69,89 @@ void Worker::Run(Lane lane, StageOrder order) {
     }
     run.steps = std::move(order.steps);
   }
-  state.unanswered.push_back(std::move(order.on_done));
+  state.unanswered.push_back(std::move(sent));
   link_->Send(lane, std::move(run), -1);
 }
 
-void Worker::Release(const Slab& slab) {
+Binding Worker::Bind(Lane lane, const Block& block, SentStage& stage) {
+  Slab& slab = *block.slab;
+  Binding binding{slab.id, slab.bytes, block.offset};
+  if (slab.fd.valid()) {
+    if (lanes_[static_cast<size_t>(lane)].slabs.insert(slab.id).second) {
+      link_->Send(lane, MapSlab{slab.id, slab.bytes}, slab.fd.get());
+    }
+    return binding;
+  }
+  if (!slab.gpu.has_value()) slab.gpu = device_;
+  if (*slab.gpu != device_) {
+    binding.sharing = Binding::Sharing::kImport;
+    binding.handle = slab.handle.value_or("");
+    imports_.emplace(slab.id, *slab.gpu);
+    stage.imports.push_back(&slab);
+  } else if (has_peers_ && !slab.handle.has_value()) {
+    // Each stage asks until one has answered, since any of them may be the first to end.
+    binding.sharing = Binding::Sharing::kExport;
+    stage.exports.push_back(&slab);
+  }
+  return binding;
+}
+
+void Worker::Measure(const Calibrate& request, OnCalibrated on_calibrated) {
+  on_calibrated_ = std::move(on_calibrated);
+  link_->Send(Lane::kCompute, request, -1);
+}
+
+void Worker::Unmap(uint64_t host_slab) {
   for (size_t lane = 0; lane < lanes_.size(); ++lane) {
-    // Only GPUs have slabs without a descriptor, and they have every lane.
-    if (!slab.fd.valid() || lanes_[lane].slabs.erase(slab.id) > 0) {
-      link_->Send(static_cast<Lane>(lane), ReleaseSlab{slab.id}, -1);
+    if (lanes_[lane].slabs.erase(host_slab) > 0) {
+      link_->Send(static_cast<Lane>(lane), ReleaseSlab{host_slab}, -1);
     }
   }
 }
 
-void Worker::OnStageDone(Lane lane, const StageDone& done) {
+void Worker::Free(uint64_t own_slab) {
+  for (int lane = 0; lane < kLaneCount; ++lane) {
+    link_->Send(static_cast<Lane>(lane), ReleaseSlab{own_slab}, -1);
+  }
+}
+
+void Worker::AwaitFrees(Action on_freed) {
+  fences_.push_back(std::move(on_freed));
+  link_->Send(kFenceLane, Fence{}, -1);
+}
+
+std::vector<uint64_t> Worker::ImportsFrom(int32_t gpu) const {
+  std::vector<uint64_t> slabs;
+  for (const auto& [slab, its_gpu] : imports_) {
+    if (its_gpu == gpu) slabs.push_back(slab);
+  }
+  return slabs;
+}
+
+void Worker::Close(uint64_t slab, Action on_closed) {
+  imports_.erase(slab);
+  closing_.emplace(slab, std::move(on_closed));
+  CloseUnused();
+}
+
+bool Worker::InUse(uint64_t imported_slab) const {
+  return std::ranges::any_of(lanes_, [&](const LaneState& lane) {
+    return std::ranges::any_of(lane.unanswered, [&](const SentStage& stage) {
+      return std::ranges::count(stage.imports, imported_slab, &Slab::id) > 0;
+    });
+  });
+}
+
+void Worker::CloseUnused() {
+  for (auto next = closing_.begin(); next != closing_.end();) {
+    const auto entry = next++;
+    if (InUse(entry->first)) continue;
+    link_->Send(kFenceLane, ReleaseSlab{entry->first}, -1);
+    AwaitFrees(std::move(closing_.extract(entry).mapped()));
+  }
+}
+
+void Worker::OnStageDone(Lane lane, StageDone done) {
   auto& unanswered = lanes_[static_cast<size_t>(lane)].unanswered;
   if (!fatal_error_.empty() || unanswered.empty()) return;
   if (done.outcome == StageDone::Outcome::kFatal) {
@@ -83,9 +160,25 @@ void Worker::OnStageDone(Lane lane, const StageDone& done) {
     link_->Kill();
     return;
   }
-  auto on_done = std::move(unanswered.front());
+  SentStage stage = std::move(unanswered.front());
   unanswered.pop_front();
-  on_done(done);
+  for (size_t i = 0; i < std::min(stage.exports.size(), done.handles.size()); ++i) {
+    stage.exports[i]->handle = std::move(done.handles[i]);
+  }
+  // What it read of a dead worker's memory is undefined, and a refusal says nothing of the link.
+  if (std::ranges::any_of(stage.imports, &Slab::lost)) {
+    done.outcome = StageDone::Outcome::kFatal;
+    done.message = kLostDataCause;
+  }
+  CloseUnused();
+  stage.on_done(done);
+}
+
+void Worker::OnFence() {
+  if (fences_.empty()) return;
+  Action on_freed = std::move(fences_.front());
+  fences_.pop_front();
+  on_freed();
 }
 
 void Worker::OnExit(const std::string& ending) {
@@ -93,10 +186,15 @@ void Worker::OnExit(const std::string& ending) {
                                                           ? absl::StrCat("its worker ", ending)
                                                           : fatal_error_};
   std::array<LaneState, kLaneCount> lanes = std::move(lanes_);
+  std::deque<Action> fences = std::move(fences_);
+  for (auto& [slab, on_closed] : closing_) fences.push_back(std::move(on_closed));
+  imports_.clear();
+  if (on_calibrated_ != nullptr) on_calibrated_(std::nullopt);
   std::exchange(on_exit_, nullptr)(*this, failure.message);
   for (LaneState& lane : lanes) {
-    for (auto& on_done : lane.unanswered) on_done(failure);
+    for (SentStage& stage : lane.unanswered) stage.on_done(failure);
   }
+  for (Action& on_freed : fences) on_freed();
 }
 
 }  // namespace gpuyard::server

@@ -4,13 +4,19 @@
 
 #include <array>
 #include <deque>
+#include <map>
+#include <optional>
 #include <unordered_set>
 
+#include "server/base/executor.h"
 #include "server/base/lru_cache.h"
 #include "server/pool/slab.h"
 #include "server/pool/worker_link.h"
 
 namespace gpuyard::server {
+
+// Why a stage fails if one of its slabs was lost.
+inline constexpr char kLostDataCause[] = "a worker died while it held this job's data";
 
 struct StageOrder {
   uint64_t job = 0;
@@ -23,37 +29,69 @@ struct StageOrder {
   absl::AnyInvocable<void(const StageDone&)> on_done;
 };
 
-// One life of a device's worker: what it has been told, and what it has yet to answer.
-// Use it only from the executor's actions.
+// One life of a device's worker: what it has been told, and what it has yet to answer. Its exit
+// answers everything. Use it only from the executor's actions.
 class Worker {
  public:
+  using OnExited = std::function<void(Worker&, const std::string& cause)>;
+  // Gets nothing if the worker exits first.
+  using OnCalibrated = std::function<void(const std::optional<Calibration>&)>;
+
   // `on_exit` runs before the stages that were left unanswered fail. It may destroy the worker.
-  static absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const WorkerLauncher& launcher, const DeviceInfo& device,
-      std::function<void(Worker&, const std::string& cause)> on_exit);
+  static absl::StatusOr<std::unique_ptr<Worker>> Launch(const WorkerLauncher& launcher,
+                                                        int32_t device, const DeviceInfo& info,
+                                                        OnExited on_exit);
 
   WorkerLink& link() { return *link_; }
 
   void Run(Lane lane, StageOrder order);
   void Cancel(Lane lane, uint64_t job) { link_->Send(lane, CancelJob{job}, -1); }
-  void Release(const Slab& slab);
+  void Measure(const Calibrate& request, OnCalibrated on_calibrated);
+
+  void Unmap(uint64_t host_slab);
+  void Free(uint64_t own_slab);
+  // Runs `on_freed` once all that it has been told to free is really gone.
+  void AwaitFrees(Action on_freed);
+
+  // The slabs of another GPU that it has open, and has yet to be told to close.
+  std::vector<uint64_t> ImportsFrom(int32_t gpu) const;
+  bool Imports(uint64_t slab) const { return imports_.contains(slab); }
+  // Closes one of them, after the stages that use it.
+  void Close(uint64_t slab, Action on_closed);
 
  private:
   // Bounds the memory of a lane's compiled stages.
   static constexpr int64_t kMaxCachedSteps = int64_t{1} << 18;
 
+  struct SentStage {
+    absl::AnyInvocable<void(const StageDone&)> on_done;
+    // Its blocks keep these alive.
+    std::vector<Slab*> exports;
+    std::vector<const Slab*> imports;
+  };
+
   struct LaneState {
     std::unordered_set<uint64_t> slabs;
     LruCache<uint64_t, bool> stages{kMaxCachedSteps};
-    std::deque<absl::AnyInvocable<void(const StageDone&)>> unanswered;
+    std::deque<SentStage> unanswered;
   };
 
-  void OnStageDone(Lane lane, const StageDone& done);
+  Binding Bind(Lane lane, const Block& block, SentStage& stage);
+  bool InUse(uint64_t imported_slab) const;
+  void CloseUnused();
+  void OnStageDone(Lane lane, StageDone done);
+  void OnFence();
   void OnExit(const std::string& ending);
 
+  int32_t device_ = 0;
+  bool has_peers_ = false;
   std::unique_ptr<WorkerLink> link_;
-  std::function<void(Worker&, const std::string&)> on_exit_;
+  OnExited on_exit_;
+  OnCalibrated on_calibrated_;
   std::array<LaneState, kLaneCount> lanes_;
+  std::map<uint64_t, int32_t> imports_;  // Each slab's GPU.
+  std::map<uint64_t, Action> closing_;   // Imported slabs that stages still use.
+  std::deque<Action> fences_;
   std::string fatal_error_;
 };
 

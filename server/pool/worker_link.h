@@ -19,6 +19,8 @@ class WorkerLink {
     std::function<void(Lane, StageDone)> on_stage_done;
     // The last event, once the process can touch no more memory. It may destroy the link.
     std::function<void(const std::string& ending)> on_exit;
+    std::function<void(Lane)> on_fence;
+    std::function<void(const Calibration&)> on_calibrated;
   };
 
   virtual ~WorkerLink() = default;
@@ -26,7 +28,7 @@ class WorkerLink {
   virtual int pid() const = 0;
   // `fd` goes with a MapSlab.
   virtual void Send(Lane lane, const WorkerRequest& request, int fd) = 0;
-  // The worker tidies up and exits once its current stages end.
+  // The worker tidies up and exits once its current stages end. A repeat does nothing.
   virtual void HangUp() = 0;
   virtual void Kill() = 0;
 };

@@ -75,10 +75,12 @@ class WorkerProcess final : public WorkerLink {
         return absl::ErrnoToStatus(errno, "socketpair");
       }
       spec.descriptors[kFirstLaneFd + lane] = their_ends.emplace_back(ends[1]).get();
-      lanes_.push_back(std::make_unique<Connection>(
+      lanes_->push_back(std::make_unique<Connection>(
           loop_, UniqueFd(ends[0]),
           [this, lane](std::string_view& bytes) { return Read(static_cast<Lane>(lane), bytes); },
-          [this] { Kill(); }));
+          [this] {
+            if (!hung_up_) Kill();
+          }));
     }
     ASSIGN_OR_RETURN(pid_, SpawnWatched([&] { return SpawnOn(device.cores, spec); },
                                         [this](pid_t pid) { OnExit(pid); }));
@@ -88,18 +90,29 @@ class WorkerProcess final : public WorkerLink {
   int pid() const override { return pid_; }
 
   void Send(Lane lane, const WorkerRequest& request, int fd) override {
-    if (!lanes_.empty()) lanes_[static_cast<size_t>(lane)]->Send(EncodeFrame(request), fd);
+    if (!hung_up_) (*lanes_)[static_cast<size_t>(lane)]->Send(EncodeRequest(request), fd);
   }
 
-  void HangUp() override { lanes_.clear(); }
+  // The connections close later, since one of them may be reporting an event now.
+  void HangUp() override {
+    if (std::exchange(hung_up_, true)) return;
+    loop_.Post([lanes = lanes_] { lanes->clear(); });
+  }
+
   void Kill() override { kill(pid_, SIGKILL); }
 
  private:
   bool Read(Lane lane, std::string_view& bytes) const {
     while (const std::optional<std::string_view> body = TakeFrame(bytes)) {
-      absl::StatusOr<StageDone> done = DecodeStageDone(*body);
-      if (!done.ok()) return false;
-      events_.on_stage_done(lane, *std::move(done));
+      absl::StatusOr<WorkerReply> reply = DecodeReply(*body);
+      if (!reply.ok()) return false;
+      if (auto* done = std::get_if<StageDone>(&*reply)) {
+        events_.on_stage_done(lane, std::move(*done));
+      } else if (const auto* calibration = std::get_if<Calibration>(&*reply)) {
+        events_.on_calibrated(*calibration);
+      } else {
+        events_.on_fence(lane);
+      }
     }
     return true;
   }
@@ -107,7 +120,8 @@ class WorkerProcess final : public WorkerLink {
   // Only the loop reaps, so that Kill can never reach a process that has taken over the id.
   void OnExit(pid_t pid) {
     loop_.Post([this, pid] {
-      lanes_.clear();
+      hung_up_ = true;
+      lanes_->clear();
       std::exchange(events_.on_exit, nullptr)(Reap(pid));
     });
   }
@@ -115,7 +129,9 @@ class WorkerProcess final : public WorkerLink {
   EventLoop& loop_;
   Events events_;
   pid_t pid_ = 0;
-  std::vector<std::unique_ptr<Connection>> lanes_;
+  bool hung_up_ = false;
+  using Connections = std::vector<std::unique_ptr<Connection>>;
+  const std::shared_ptr<Connections> lanes_ = std::make_shared<Connections>();
 };
 
 }  // namespace

@@ -35,9 +35,17 @@ struct Step {
 
 // A slot's memory. A worker allocates a slab of device memory when it first meets it.
 struct Binding {
+  enum class Sharing : uint8_t {
+    kNone,
+    kExport,  // The answer is to have a handle with which other GPUs' workers can open the slab.
+    kImport,  // It is another GPU's, and stays open until it is released.
+  };
+
   uint64_t slab = 0;
   int64_t slab_bytes = 0;
   int64_t offset = 0;
+  Sharing sharing = Sharing::kNone;
+  std::string handle;  // For kImport.
 };
 
 struct RunStage {
@@ -57,7 +65,7 @@ struct MapSlab {
   int64_t bytes = 0;
 };
 
-// Sent on every lane, so that each sees the memory go before it allocates more.
+// A GPU's own slab is released on every lane, so that each sees it go before it allocates more.
 struct ReleaseSlab {
   uint64_t slab = 0;
 };
@@ -71,7 +79,28 @@ struct CancelJob {
   uint64_t job = 0;
 };
 
-using WorkerRequest = std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob>;
+// Is sent back once the lane has dealt with all before it, and the slabs that they released are
+// gone.
+struct Fence {};
+
+// Asks the compute lane to time the device, in moments when it has nothing else to do.
+struct Calibrate {
+  bool has_links = false;  // Its memory is not the host's.
+  bool is_card = false;    // It has an engine for copies, and generating a kernel is slow.
+  int64_t most_bytes = 0;  // Of the device's memory.
+};
+
+using WorkerRequest =
+    std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob, Fence, Calibrate>;
+
+// The answer to Calibrate. All are per second, and 0 if they were not measured.
+struct Calibration {
+  double float32_flops = 0;
+  double float64_flops = 0;
+  double memory_bandwidth = 0;  // Read plus written.
+  double upload_bandwidth = 0;
+  double download_bandwidth = 0;
+};
 
 // The answer to a RunStage.
 struct StageDone {
@@ -92,9 +121,17 @@ struct StageDone {
   // When it began, on the steady clock, which all processes of a machine share.
   int64_t start_nanoseconds = 0;
   double seconds = 0;
-  // It had to compile kernels or allocate memory, so its time says little about the next run's.
+  // A library may have loaded its code during the stage, so the next run may be far quicker.
   bool cold = false;
+  // The part of `seconds` that went to compiling, and to allocating, opening and pinning memory.
+  double setup_seconds = 0;
+  int64_t page_faults = 0;  // Of the lane's thread, outside of that part.
+
+  // For each kExport binding, unless it failed first. One that the driver refused is empty.
+  std::vector<std::string> handles;
 };
+
+using WorkerReply = std::variant<StageDone, Fence, Calibration>;
 
 struct ProbedGpu {
   std::string uuid;

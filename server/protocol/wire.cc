@@ -37,19 +37,26 @@ GPUYARD_FIELDS(CopyKernel, it.direction, it.bytes)
 GPUYARD_FIELDS(DiscardKernel, it.bytes)
 GPUYARD_FIELDS(Address, it.slot, it.offset)
 GPUYARD_FIELDS(Step, it.kernel, it.inputs, it.output)
-GPUYARD_FIELDS(Binding, it.slab, it.slab_bytes, it.offset)
+GPUYARD_FIELDS(Binding, it.slab, it.slab_bytes, it.offset, it.sharing, it.handle)
 GPUYARD_FIELDS(MapSlab, it.slab, it.bytes)
 GPUYARD_FIELDS(ReleaseSlab, it.slab)
 GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
 GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node,
-               it.start_nanoseconds, it.seconds, it.cold)
+               it.start_nanoseconds, it.seconds, it.cold, it.setup_seconds, it.page_faults,
+               it.handles)
+GPUYARD_FIELDS(Calibrate, it.has_links, it.is_card, it.most_bytes)
+GPUYARD_FIELDS(Calibration, it.float32_flops, it.float64_flops, it.memory_bandwidth,
+               it.upload_bandwidth, it.download_bandwidth)
 GPUYARD_FIELDS(ProbedGpu, GPUYARD_NAMED(uuid), GPUYARD_NAMED(model), GPUYARD_NAMED(pci_id),
                GPUYARD_NAMED(compute_major), GPUYARD_NAMED(compute_minor),
                GPUYARD_NAMED(multiprocessors), GPUYARD_NAMED(memory_bytes),
                GPUYARD_NAMED(peer_uuids), GPUYARD_NAMED(fault))
 GPUYARD_FIELDS(ProbeReport, GPUYARD_NAMED(gpus), GPUYARD_NAMED(cuda_error),
                GPUYARD_NAMED(vector_instructions))
+
+template <class Archive>
+void serialize(Archive& /*archive*/, Fence& /*it*/) {}
 
 template <class Archive>
 void save(Archive& archive, const RunStage& it) {
@@ -67,8 +74,8 @@ void load(Archive& archive, RunStage& it) {
   it.steps = std::move(steps);
 }
 
-std::string EncodeFrame(const WorkerRequest& request) { return Encode(request); }
-std::string EncodeFrame(const StageDone& done) { return Encode(done); }
+std::string EncodeRequest(const WorkerRequest& request) { return Encode(request); }
+std::string EncodeReply(const WorkerReply& reply) { return Encode(reply); }
 
 std::optional<std::string_view> TakeFrame(std::string_view& bytes) {
   FrameLength length = 0;
@@ -84,7 +91,7 @@ absl::StatusOr<WorkerRequest> DecodeRequest(std::string_view body) {
   return Decode<WorkerRequest>(body);
 }
 
-absl::StatusOr<StageDone> DecodeStageDone(std::string_view body) { return Decode<StageDone>(body); }
+absl::StatusOr<WorkerReply> DecodeReply(std::string_view body) { return Decode<WorkerReply>(body); }
 
 std::string EncodeProbeReport(const ProbeReport& report) {
   std::ostringstream stream;

@@ -11,14 +11,14 @@
 
 namespace gpuyard::server {
 
-std::string EncodeFrame(const WorkerRequest& request);
-std::string EncodeFrame(const StageDone& done);
+std::string EncodeRequest(const WorkerRequest& request);
+std::string EncodeReply(const WorkerReply& reply);
 
 // Takes a whole frame off the front of `bytes`, and returns its body.
 std::optional<std::string_view> TakeFrame(std::string_view& bytes);
 
 absl::StatusOr<WorkerRequest> DecodeRequest(std::string_view body);
-absl::StatusOr<StageDone> DecodeStageDone(std::string_view body);
+absl::StatusOr<WorkerReply> DecodeReply(std::string_view body);
 
 // JSON, so that people can read it too.
 std::string EncodeProbeReport(const ProbeReport& report);

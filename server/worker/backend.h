@@ -10,6 +10,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "server/protocol/messages.h"
 
@@ -28,6 +29,24 @@ struct Launch {
 // one lane only, and must not outlive its back end.
 using CompiledKernel = std::function<absl::Status(const Launch&)>;
 
+// How a card reaches memory that it did not allocate. Thread-safe.
+class ForeignMemory {
+ public:
+  virtual ~ForeignMemory() = default;
+
+  // A handle for memory from Allocate. Other processes must close it before it is freed.
+  virtual absl::StatusOr<std::string> Export(std::byte* memory) = 0;
+  // The result may only be the source of copies.
+  virtual absl::StatusOr<std::byte*> Open(const std::string& handle) = 0;
+  // No queued work may still use it.
+  virtual void Close(std::byte* opened) = 0;
+
+  // Lets the copy lanes reach this host memory with no staging, if there is room to pin it.
+  virtual void Pin(std::byte* host, int64_t bytes) = 0;
+  // For any host memory that is about to be unmapped. No queued work may still use it.
+  virtual void Unpin(std::byte* host) = 0;
+};
+
 // Thread-safe, as long as each lane is driven by one thread.
 class Backend {
  public:
@@ -40,6 +59,9 @@ class Backend {
   virtual absl::StatusOr<std::byte*> Allocate(int64_t bytes) = 0;
   // No queued work may still use it.
   virtual void Free(std::byte* memory, int64_t bytes) = 0;
+
+  // Null unless the device is a card.
+  virtual ForeignMemory* foreign_memory() = 0;
 
   virtual absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) = 0;
 

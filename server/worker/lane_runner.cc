@@ -1,19 +1,38 @@
 #include "server/worker/lane_runner.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <chrono>
+#include <set>
 #include <unordered_map>
 
 #include "common/status_macros.h"
+#include "server/worker/calibrator.h"
 #include "server/worker/lane_socket.h"
 
 namespace gpuyard::server {
 namespace {
+
+// Jobs that follow one another more closely than this are not held up by a calibration.
+constexpr std::chrono::milliseconds kIdleBeforeCalibrating{20};
+
+double SecondsSince(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+int64_t ThreadPageFaults() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt;
+}
 
 int SocketOf(Lane lane) { return kFirstLaneFd + static_cast<int>(lane); }
 
 StageDone::Outcome OutcomeOf(const absl::Status& status) {
   if (status.ok()) return StageDone::Outcome::kOk;
   if (absl::IsResourceExhausted(status)) return StageDone::Outcome::kOutOfMemory;
+  if (absl::IsUnavailable(status)) return StageDone::Outcome::kNoPeerAccess;
   return absl::IsAborted(status) ? StageDone::Outcome::kFatal : StageDone::Outcome::kFailed;
 }
 
@@ -33,19 +52,34 @@ class LaneRunner {
         slabs_.Release(release->slab);
       } else if (const auto* forget = std::get_if<ForgetStage>(&next->request)) {
         stages_.erase(forget->key);
+      } else if (const auto* calibrate = std::get_if<Calibrate>(&next->request)) {
+        calibrator_.emplace(backend_, *calibrate);
+      } else {
+        slabs_.AwaitFrees();
+        socket_.Answer(Fence{});
       }
+      if (calibrator_.has_value()) CalibrateIfIdle();
     }
   }
 
  private:
   struct CompiledStage {
     std::shared_ptr<const std::vector<Step>> steps;
-    std::vector<CompiledKernel> kernels;  // For the steps that have been reached so far.
+    std::vector<CompiledKernel> kernels;  // Fewer than the steps, if compiling failed.
   };
 
   // A failure that has no stage to be reported with is reported with the next.
   void Require(const absl::Status& status) {
     if (!status.ok()) broken_.Update(absl::AbortedError(status.message()));
+  }
+
+  void CalibrateIfIdle() {
+    if (!broken_.ok() || !socket_.StaysIdle(kIdleBeforeCalibrating)) return;
+    const absl::Status status = calibrator_->Continue([this] { return socket_.StaysIdle({}); });
+    if (absl::IsCancelled(status)) return;
+    Require(status);
+    socket_.Answer(calibrator_->result());
+    calibrator_.reset();
   }
 
   StageDone Run(const RunStage& run, bool cancelled) {
@@ -56,15 +90,20 @@ class LaneRunner {
     if (cancelled) return done;
     const auto start = std::chrono::steady_clock::now();
     done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
-    done.cold = stage.kernels.empty();
     absl::Status status = broken_;
+    if (status.ok()) status = ResolveSlots(run, *stage.steps, done);
+    if (status.ok()) status = CompileSteps(stage, done);
     if (status.ok()) {
+      if (lane_ != Lane::kCompute) NoteTransfers(run, *stage.steps);
+      const int64_t faults_before = ThreadPageFaults();
+      done.setup_seconds = SecondsSince(start);
       status = LaunchSteps(run, stage, done.step);
       // Even after a failure: the server reuses the memory once it has the answer.
       const absl::Status waited = backend_.Wait(lane_);
       if (status.ok() || absl::IsAborted(waited)) status = waited;
+      done.page_faults = ThreadPageFaults() - faults_before;
     }
-    done.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    done.seconds = SecondsSince(start);
     done.outcome = OutcomeOf(status);
     done.message = status.message();
     const std::optional<DataFault> fault =
@@ -76,18 +115,61 @@ class LaneRunner {
     return done;
   }
 
-  absl::Status LaunchSteps(const RunStage& run, CompiledStage& stage, int32_t& reached) {
+  absl::Status ResolveSlots(const RunStage& run, const std::vector<Step>& steps, StageDone& done) {
     slots_.clear();
     for (const Binding& binding : run.bindings) {
-      ASSIGN_OR_RETURN(slots_.emplace_back(), slabs_.Resolve(binding));
+      const absl::StatusOr<std::byte*> data = slabs_.Resolve(binding);
+      if (!data.ok()) {
+        done.step = FirstUser(steps, static_cast<int32_t>(slots_.size()));
+        return data.status();
+      }
+      slots_.push_back(*data);
+      if (binding.sharing == Binding::Sharing::kExport) {
+        done.handles.push_back(slabs_.HandleOf(binding.slab));
+      }
     }
+    return absl::OkStatus();
+  }
+
+  static int32_t FirstUser(const std::vector<Step>& steps, int32_t slot) {
+    const auto uses = [&](const Step& step) {
+      return step.output.slot == slot || std::ranges::count(step.inputs, slot, &Address::slot) > 0;
+    };
+    return static_cast<int32_t>(std::ranges::find_if(steps, uses) - steps.begin());
+  }
+
+  // Before any launch, so that the time of the work can be told from the time of compiling.
+  absl::Status CompileSteps(CompiledStage& stage, StageDone& done) {
+    while (stage.kernels.size() < stage.steps->size()) {
+      done.step = static_cast<int32_t>(stage.kernels.size());
+      const Kernel& kernel = (*stage.steps)[done.step].kernel;
+      ASSIGN_OR_RETURN(CompiledKernel compiled, backend_.Compile(kernel));
+      stage.kernels.push_back(std::move(compiled));
+      const auto* product = std::get_if<MatMulKernel>(&kernel);
+      const auto* conv = std::get_if<ConvKernel>(&kernel);
+      if (product == nullptr && conv == nullptr) continue;
+      const DType dtype = product != nullptr ? product->dtype : conv->dtype;
+      done.cold |= libraries_used_.emplace(kernel.index(), dtype).second;
+    }
+    return absl::OkStatus();
+  }
+
+  void NoteTransfers(const RunStage& run, const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+      if (copy == nullptr) continue;
+      if (copy->direction == CopyKernel::Direction::kUpload) {
+        slabs_.NoteTransfer(run.bindings[step.inputs[0].slot].slab, copy->bytes);
+      } else if (copy->direction == CopyKernel::Direction::kDownload) {
+        slabs_.NoteTransfer(run.bindings[step.output.slot].slab, copy->bytes);
+      }
+    }
+  }
+
+  absl::Status LaunchSteps(const RunStage& run, CompiledStage& stage, int32_t& reached) {
     for (size_t i = 0; i < stage.steps->size(); ++i) {
       reached = static_cast<int32_t>(i);
       const Step& step = (*stage.steps)[i];
-      if (i == stage.kernels.size()) {
-        ASSIGN_OR_RETURN(CompiledKernel kernel, backend_.Compile(step.kernel));
-        stage.kernels.push_back(std::move(kernel));
-      }
       inputs_.clear();
       for (const Address& input : step.inputs) inputs_.push_back(slots_[input.slot] + input.offset);
       std::byte* const output = slots_[step.output.slot] + step.output.offset;
@@ -102,6 +184,8 @@ class LaneRunner {
   LaneSocket socket_;
   absl::Status broken_;
   std::unordered_map<uint64_t, CompiledStage> stages_;
+  std::set<std::pair<size_t, DType>> libraries_used_;  // By kind of kernel.
+  std::optional<Calibrator> calibrator_;
   // Members only so that small stages allocate nothing.
   std::vector<std::byte*> slots_;
   std::vector<std::byte*> inputs_;
@@ -117,7 +201,9 @@ void RefuseLane(Lane lane, const absl::Status& cause) {
   LaneSocket socket(SocketOf(lane));
   while (const std::optional<LaneSocket::Received> next = socket.Next()) {
     if (std::holds_alternative<RunStage>(next->request)) {
-      socket.Answer({StageDone::Outcome::kFatal, std::string(cause.message())});
+      socket.Answer(StageDone{StageDone::Outcome::kFatal, std::string(cause.message())});
+    } else if (std::holds_alternative<Fence>(next->request)) {
+      socket.Answer(Fence{});
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "server/worker/lane_socket.h"
 
 #include <absl/cleanup/cleanup.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -25,8 +26,13 @@ std::optional<LaneSocket::Received> LaneSocket::Next() {
   return std::move(queue_.front());
 }
 
-void LaneSocket::Answer(const StageDone& done) {
-  const std::string frame = EncodeFrame(done);
+bool LaneSocket::StaysIdle(std::chrono::milliseconds time) {
+  pollfd watched{socket_.get(), POLLIN};
+  return queue_.empty() && !closed_ && poll(&watched, 1, static_cast<int>(time.count())) == 0;
+}
+
+void LaneSocket::Answer(const WorkerReply& reply) {
+  const std::string frame = EncodeReply(reply);
   for (std::string_view rest = frame; !rest.empty() && !closed_;) {
     const ssize_t sent = SendWithFd(socket_.get(), rest, -1);
     closed_ = sent < 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <optional>
 #include <string>
@@ -24,7 +25,9 @@ class LaneSocket {
 
   // Waits for the next request, which is never a CancelJob. Empty once the server has hung up.
   std::optional<Received> Next();
-  void Answer(const StageDone& done);
+  // Whether no request comes, and the server stays, for this long.
+  bool StaysIdle(std::chrono::milliseconds time);
+  void Answer(const WorkerReply& reply);
 
  private:
   // Returns whether any bytes came.

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "server/base/executor.h"
 #include "server/pool/worker_link.h"
@@ -49,8 +50,18 @@ class FakeWorker final : public WorkerLink {
   void Send(Lane lane, const WorkerRequest& request, int /*fd*/) override {
     if (const auto* run = std::get_if<RunStage>(&request)) stages.emplace_back(lane, *run);
     if (const auto* cancel = std::get_if<CancelJob>(&request)) cancelled.push_back(cancel->job);
+    if (const auto* release = std::get_if<ReleaseSlab>(&request)) released.insert(release->slab);
+    if (std::holds_alternative<Calibrate>(request)) asked_to_calibrate = true;
+    if (!std::holds_alternative<Fence>(request)) return;
+    fences_.push_back(lane);
+    executor_.Post([this, alive = std::weak_ptr(alive_)] {
+      if (!alive.expired() && !stalled) Resume();
+    });
   }
-  void HangUp() override { Kill(); }
+  void HangUp() override {
+    hung_up = true;
+    if (!stalled) Kill();
+  }
   void Kill() override {
     if (events_.on_exit == nullptr) return;
     executor_.Post([on_exit = std::exchange(events_.on_exit, nullptr)] { on_exit("died"); });
@@ -63,13 +74,28 @@ class FakeWorker final : public WorkerLink {
     events_.on_stage_done(lane, done);
   }
 
+  void Calibrated(const Calibration& calibration) { events_.on_calibrated(calibration); }
+
+  void Resume() {
+    stalled = false;
+    for (const Lane lane : std::exchange(fences_, {})) events_.on_fence(lane);
+    if (hung_up) Kill();
+  }
+
   std::deque<std::pair<Lane, RunStage>> stages;
   std::vector<uint64_t> cancelled;
+  std::set<uint64_t> released;
+  bool asked_to_calibrate = false;
+  bool hung_up = false;
+  // Until Resume, it passes no fence and does not exit when hung up on.
+  bool stalled = false;
 
  private:
   Executor& executor_;
   Events events_;
   FakeWorker*& handle_;
+  std::vector<Lane> fences_;
+  const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace gpuyard::server

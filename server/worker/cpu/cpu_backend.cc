@@ -47,6 +47,8 @@ class CpuBackend final : public Backend {
 
   void Free(std::byte* memory, int64_t bytes) override { munmap(memory, bytes); }
 
+  ForeignMemory* foreign_memory() override { return nullptr; }
+
   absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) override {
     const auto compile = [this](const auto& known) {
       if constexpr (requires { CompileForCpu(known, faults_); }) {

@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "server/worker/cuda/foreign_memory.h"
 #include "server/worker/cuda/kernels.h"
 
 namespace gpuyard::server {
@@ -58,6 +59,8 @@ class CudaBackend final : public Backend {
     driver_.cuMemFree(DevicePointer(memory));
   }
 
+  ForeignMemory* foreign_memory() override { return &foreign_; }
+
   absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) override {
     return std::visit([this](const auto& known) { return this->CompileKnown(known); }, kernel);
   }
@@ -74,14 +77,25 @@ class CudaBackend final : public Backend {
   absl::StatusOr<CompiledKernel> CompileKnown(const CopyKernel& kernel) {
     return [this, kernel](const Launch& launch) {
       Stream& stream = gpu_->StreamOf(launch.lane);
+      const std::byte* const from = launch.inputs[0];
+      // A copy lane goes one way, so no copy of its own can touch the host memory in the meantime.
       if (kernel.direction == CopyKernel::Direction::kUpload) {
-        return stream.Upload(launch.inputs[0], launch.output, kernel.bytes);
+        if (launch.lane != Lane::kUpload || !foreign_.IsPinned(from)) {
+          return stream.Upload(from, launch.output, kernel.bytes);
+        }
+        return GPUYARD_CALL(driver_, cuMemcpyHtoDAsync, DevicePointer(launch.output), from,
+                            kernel.bytes, stream.handle());
       }
       if (kernel.direction == CopyKernel::Direction::kDownload) {
-        return stream.Download(launch.inputs[0], launch.output, kernel.bytes);
+        if (launch.lane != Lane::kDownload || !foreign_.IsPinned(launch.output)) {
+          return stream.Download(from, launch.output, kernel.bytes);
+        }
+        return GPUYARD_CALL(driver_, cuMemcpyDtoHAsync, launch.output, DevicePointer(from),
+                            kernel.bytes, stream.handle());
       }
+      // Another GPU's memory, once opened, is copied from like our own.
       return GPUYARD_CALL(driver_, cuMemcpyDtoDAsync, DevicePointer(launch.output),
-                          DevicePointer(launch.inputs[0]), kernel.bytes, stream.handle());
+                          DevicePointer(from), kernel.bytes, stream.handle());
     };
   }
 
@@ -113,6 +127,7 @@ class CudaBackend final : public Backend {
   }
 
   Driver driver_;
+  CudaForeignMemory foreign_{driver_};
   Toolkit toolkit_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;

@@ -14,8 +14,8 @@ find_library(STANDIN_REAL_NVRTC nvrtc
 
 # The four libraries share one model of the machine, which stays loaded as it handles signals.
 add_library(standin_model SHARED
-  model/cubin.cc model/driver.cc model/kernel_cache.cc model/kernel_runner.cc model/machine.cc
-  model/memory.cc model/report.cc model/streams.cc model/usage.cc)
+  model/cubin.cc model/driver.cc model/ipc.cc model/kernel_cache.cc model/kernel_runner.cc
+  model/machine.cc model/memory.cc model/report.cc model/streams.cc model/usage.cc)
 target_include_directories(standin_model PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(standin_model PUBLIC gpuyard_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(standin_model PRIVATE LINKER:-z,nodelete)
@@ -51,8 +51,8 @@ target_include_directories(standin_cublas SYSTEM PRIVATE ${STANDIN_OPENBLAS_INCL
 target_link_libraries(standin_cublas PRIVATE ${STANDIN_OPENBLAS} OpenMP::OpenMP_CXX)
 
 add_executable(standin-scenario
-  scenarios/blas.cc scenarios/gpu.cc scenarios/kernels.cc scenarios/machine.cc scenarios/main.cc
-  scenarios/streams.cc)
+  scenarios/blas.cc scenarios/gpu.cc scenarios/ipc.cc scenarios/kernels.cc scenarios/machine.cc
+  scenarios/main.cc scenarios/streams.cc)
 target_include_directories(standin-scenario PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(standin-scenario PRIVATE
   gpuyard_cuda_headers standin_cublas standin_cuda standin_nvidia-ml standin_nvrtc Threads::Threads)

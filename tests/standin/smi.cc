@@ -10,9 +10,11 @@ int main() {
     const standin::Usage usage = standin::ReadUsage(gpu);
     std::printf(R"(%s
   {"index": %d, "uuid": "%s", "total_bytes": %lu, "used_bytes": %lu,
-   "contexts_created": %ld, "kernels": %ld, "gemms": %ld, "processes": [)",
+   "contexts_created": %ld, "kernels": %ld, "gemms": %ld,
+   "peer_copies": %ld, "registrations": %ld, "processes": [)",
                 gpu == 0 ? "" : ",", gpu, standin::UuidText(gpu).c_str(), standin::TotalMemory(gpu),
-                usage.used_bytes, usage.totals.contexts, usage.totals.kernels, usage.totals.gemms);
+                usage.used_bytes, usage.totals.contexts, usage.totals.kernels, usage.totals.gemms,
+                usage.totals.peer_copies, usage.totals.registrations);
     const char* separator = "";
     for (const standin::Holder& holder : usage.holders) {
       std::printf(R"(%s{"pid": %ld, "used_bytes": %lu})", separator, holder.pid, holder.bytes);

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "model/ipc.h"
 #include "model/machine.h"
 #include "model/memory.h"
 #include "model/streams.h"
@@ -66,6 +67,21 @@ CUresult cuMemHostUnregister(void* pointer) {
               [&] { Free(Block::Kind::kRegistered, reinterpret_cast<uintptr_t>(pointer)); });
 }
 
+CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
+  return Call(__func__, [&] { Output(handle) = ExportBlock(address); });
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned flags) {
+  return Call(__func__, [&] {
+    Require(flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, "the flags must enable peer access");
+    Output(address) = OpenBlock(handle);
+  });
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
+  return Call(__func__, [&] { CloseBlock(address); });
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void* host, size_t size, CUstream handle) {
   return Call(__func__, [&] {
     constexpr char kName[] = "a copy to the device";
@@ -105,7 +121,14 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
     const auto stream = FindStream(handle);
     if (size == 0) return;
     const Access to = DeviceAccess("the destination", target, size, kWrite);
-    const Access from = DeviceAccess("the source", source, size, kRead);
+    const Access from = SourceAccess(source, size);
+    if (from.block->kind == Block::Kind::kOpened) {
+      RequireCurrent(*to.block);
+      Count(stream->context->gpu, &Totals::peer_copies);
+      return Enqueue(stream, {.name = "a copy from another process",
+                              .accesses = {to, from},
+                              .run = [to, from] { ReadOpened(from, to.Bytes()); }});
+    }
     // One end may be on another GPU.
     if (from.block->context != stream->context) RequireCurrent(*to.block);
     Require(!to.ConflictsWith(from), "the source and the destination overlap");

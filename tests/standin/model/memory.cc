@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "model/ipc.h"
 #include "model/machine.h"
 #include "model/streams.h"
 
@@ -14,7 +15,6 @@ namespace {
 constexpr size_t kAlignment = 256;  // All that cuMemAlloc promises.
 constexpr size_t kPage = 64 << 10;  // A multiple of every common page size.
 constexpr size_t kTile = 4 * kMiB;
-constexpr std::byte kFresh{0xff};
 
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -62,12 +62,13 @@ uintptr_t DeviceAddressBase() {
 }
 
 Block::~Block() {
-  if (kind == Kind::kRegistered) return;
+  if (kind == Kind::kRegistered || kind == Kind::kOpened) return;
   const uintptr_t first_page = reinterpret_cast<uintptr_t>(Bytes(address)) / kPage * kPage;
   Map(first_page, RoundUp(size, kPage), PROT_NONE, MAP_ANONYMOUS | MAP_FIXED, -1);
 }
 
 std::string Block::Describe() const {
+  if (kind == Kind::kOpened) return Format("a %zu-byte block of another process's memory", size);
   return Format("a %zu-byte block of %s memory", size, kind == Kind::kDevice ? "device" : "pinned");
 }
 
@@ -81,23 +82,25 @@ bool Access::ConflictsWith(const Access& other) const {
   return std::max(address, other.address) < std::min(address + size, other.address + other.size);
 }
 
-uintptr_t Allocate(Block::Kind kind, size_t size) {
+uintptr_t NewAddress(size_t size) {
   static size_t used = 16 * kPage;
+  if (size > kDeviceAddressBytes / 2 || used > kDeviceAddressBytes / 2 - kPage) {
+    throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+  used += RoundUp(size, kPage) + kPage;
+  // A block ends as near to the unmapped page as it can, so that overruns fault.
+  return DeviceAddressBase() + used - kPage - RoundUp(size, kAlignment);
+}
+
+uintptr_t Allocate(Block::Kind kind, size_t size) {
   Context& context = CurrentContext();
   Require(size > 0, "the size is 0");
   const bool on_device = kind == Block::Kind::kDevice;
-  if (size > kDeviceAddressBytes / 2 || used > kDeviceAddressBytes / 2 - kPage ||
-      (on_device && !context.tenancy->Take(size))) {
-    throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
-  }
-  const size_t pages = RoundUp(size, kPage);
-  const uintptr_t start = DeviceAddressBase() + used;
-  used += pages + kPage;
-  MapFresh(start + kDeviceAddressBytes, pages);
+  if (on_device && !context.tenancy->Take(size)) throw Failure{CUDA_ERROR_OUT_OF_MEMORY};
+  const uintptr_t bytes = NewAddress(size) + kDeviceAddressBytes;
+  MapFresh(bytes / kPage * kPage, RoundUp(size, kPage));
 
-  // A block ends as near to the unmapped page as it can, so that overruns fault.
-  const uintptr_t address =
-      start + pages - RoundUp(size, kAlignment) + (on_device ? 0 : kDeviceAddressBytes);
+  const uintptr_t address = on_device ? bytes - kDeviceAddressBytes : bytes;
   auto block = std::make_shared<Block>(kind, address, size);
   block->context = &context;
   Driver::Get().resources[address] = block;
@@ -118,6 +121,7 @@ void RegisterHostMemory(uintptr_t address, size_t size) {
   auto block = std::make_shared<Block>(Block::Kind::kRegistered, address, size);
   block->context = &CurrentContext();
   Driver::Get().resources[address] = block;
+  Count(block->context->gpu, &Totals::registrations);
 }
 
 void Free(Block::Kind kind, uintptr_t address) {
@@ -126,6 +130,7 @@ void Free(Block::Kind kind, uintptr_t address) {
           "the address is not the start of a live block of that kind");
   RequireCurrent(*block);
   RequireIdle(*block);
+  RequireUnshared(*block);
   Driver::Get().resources.erase(address);
   if (kind != Block::Kind::kDevice) return;
 
@@ -146,10 +151,22 @@ std::shared_ptr<Block> BlockAround(uintptr_t address) {
 
 Access DeviceAccess(const char* role, uintptr_t address, size_t size, Access::Mode mode) {
   const std::shared_ptr<Block> block = BlockAround(address);
+  Require(!block || block->kind != Block::Kind::kOpened,
+          Format("%s is another process's memory, which only copies on the device may read", role));
   Require(block && block->kind == Block::Kind::kDevice,
           Format("%s is %s", role,
                  IsDeviceAddress(address) ? "freed or out of bounds" : "not device memory"));
   return CheckBounds(role, {block, address, size, mode});
+}
+
+Access SourceAccess(uintptr_t address, size_t size) {
+  constexpr char kRole[] = "the source";
+  const std::shared_ptr<Block> block = BlockAround(address);
+  if (!block || block->kind != Block::Kind::kOpened) {
+    return DeviceAccess(kRole, address, size, Access::Mode::kRead);
+  }
+  RequireCurrent(*block);
+  return CheckBounds(kRole, {block, address, size, Access::Mode::kRead});
 }
 
 Access HostAccess(const char* role, const void* pointer, size_t size, Access::Mode mode) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "model/driver.h"
 
@@ -17,7 +18,7 @@ inline constexpr size_t kDeviceAddressBytes = size_t{1} << 42;
 uintptr_t DeviceAddressBase();
 
 struct Block : Resource {
-  enum class Kind { kDevice, kPinned, kRegistered };
+  enum class Kind { kDevice, kPinned, kRegistered, kOpened };
 
   Block(Kind kind, uintptr_t address, size_t size) : kind(kind), address(address), size(size) {}
   Block(const Block&) = delete;
@@ -30,6 +31,7 @@ struct Block : Resource {
   const Kind kind;
   const uintptr_t address;
   const size_t size;
+  std::vector<int> importers;  // A socket for each process that has it open.
 };
 
 // The part of a block that a piece of stream work touches.
@@ -47,6 +49,10 @@ struct Access {
 };
 
 // New memory has every bit set, which is NaN in every floating-point type.
+inline constexpr std::byte kFresh{0xff};
+
+// A device address with room for `size` bytes.
+uintptr_t NewAddress(size_t size);
 uintptr_t Allocate(Block::Kind kind, size_t size);
 void RegisterHostMemory(uintptr_t address, size_t size);
 void Free(Block::Kind kind, uintptr_t address);
@@ -56,6 +62,8 @@ std::shared_ptr<Block> BlockAround(uintptr_t address);
 
 // Both check bounds; `role` names the range in messages. Pageable memory has a null block.
 Access DeviceAccess(const char* role, uintptr_t address, size_t size, Access::Mode mode);
+// For the source of a copy on the device, which may also be in a block that was opened.
+Access SourceAccess(uintptr_t address, size_t size);
 Access HostAccess(const char* role, const void* pointer, size_t size, Access::Mode mode);
 
 }  // namespace standin

@@ -66,10 +66,12 @@ bool IsFinished(const Milestone& milestone) {
       milestone, [](const auto& entry) { return entry.first->finished >= entry.second; });
 }
 
-void CheckForRaces(const Work& work, const Stream& own_stream) {
+}  // namespace
+
+void CheckForRaces(const Work& work, const Stream* own_stream) {
   for (const Context& context : Driver::Get().contexts) {
     for (const std::shared_ptr<Stream>& stream : context.streams) {
-      if (stream.get() == &own_stream) continue;
+      if (stream.get() == own_stream) continue;
       const auto ordered = work.after.find(stream);
       const uint64_t first_unordered =
           std::max(stream->awaited, ordered == work.after.end() ? 0 : ordered->second);
@@ -89,8 +91,6 @@ void CheckForRaces(const Work& work, const Stream& own_stream) {
     }
   }
 }
-
-}  // namespace
 
 std::shared_ptr<Stream> FindStream(CUstream handle) {
   if (handle == nullptr || handle == CU_STREAM_LEGACY) return CurrentContext().streams.front();
@@ -119,7 +119,7 @@ void Enqueue(const std::shared_ptr<Stream>& stream, Work work) {
   }
   stream->waits_for.erase(stream);
   work.after = stream->waits_for;
-  CheckForRaces(work, *stream);
+  CheckForRaces(work, stream.get());
   stream->in_flight.push_back(std::move(work));
   if (Driver::Get().eager) Reach(EndOf(stream), Patience::kStopIfStuck);
 }

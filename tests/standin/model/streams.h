@@ -50,6 +50,8 @@ std::shared_ptr<Stream> FindStream(CUstream handle);
 Milestone EndOf(const std::shared_ptr<Stream>& stream);
 void Merge(Milestone& into, const Milestone& other);
 
+// Reports work in flight that conflicts with this. `own_stream` is null for another process's work.
+void CheckForRaces(const Work& work, const Stream* own_stream);
 void Enqueue(const std::shared_ptr<Stream>& stream, Work work);
 // For kernels and GEMMs, which are counted, and are where faults are injected.
 void Launch(const std::shared_ptr<Stream>& stream, int64_t Totals::* counter, Work work);

@@ -14,6 +14,8 @@ struct Totals {
   int64_t contexts = 0;
   int64_t kernels = 0;
   int64_t gemms = 0;
+  int64_t peer_copies = 0;    // From memory that was opened.
+  int64_t registrations = 0;  // Of host memory.
 };
 
 struct Holder {

@@ -15,6 +15,7 @@ Scenarios StreamScenarios();
 Scenarios KernelScenarios();
 Scenarios BlasScenarios();
 Scenarios MachineScenarios();
+Scenarios IpcScenarios();
 
 // Prints the error's name and exits with 1.
 void Check(CUresult result);

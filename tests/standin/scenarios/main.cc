@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
   scenarios.merge(KernelScenarios());
   scenarios.merge(BlasScenarios());
   scenarios.merge(MachineScenarios());
+  scenarios.merge(IpcScenarios());
   if (argc < 2 || !scenarios.contains(argv[1])) {
     std::fputs("usage: standin-scenario NAME [bug]\n", stderr);
     for (const auto& [name, run] : scenarios) std::fprintf(stderr, "  %s\n", name.c_str());

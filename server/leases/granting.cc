@@ -1,0 +1,326 @@
+// The lease manager's way from the queue to a grant.
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+#include "gpuyard/errors.h"
+#include "server/base/log.h"
+#include "server/leases/lease_manager.h"
+#include "server/leases/wording.h"
+
+namespace gpuyard::server {
+namespace {
+
+// Nothing is granted on readings that are older.
+constexpr std::chrono::milliseconds kReadingsStayFresh{50};
+// More than this, held by no process that the driver lists, may be a program that it hides.
+constexpr int64_t kMostUnexplainedBytes = 256 << 20;
+constexpr size_t kEndedLeasesKept = 1000;
+
+bool IsQueued(const LeaseRecord& record) { return record.phase == LeaseRecord::Phase::kQueued; }
+
+int64_t DisplayBytes(const GpuReading& reading) {
+  int64_t bytes = 0;
+  if (!reading.processes.has_value()) return bytes;
+  for (const GpuProcess& process : *reading.processes) {
+    if (process.kind == GpuProcess::Kind::kDisplay) bytes += process.memory_bytes.value_or(0);
+  }
+  return bytes;
+}
+
+absl::Status NotServed(const LeaseRecord& record) {
+  if (*record.wait == Clock::duration()) {
+    return MakeError(absl::StatusCode::kResourceExhausted, "GPUS_TAKEN",
+                     absl::StrCat("the lease would have to wait: ", record.lease.cause));
+  }
+  return MakeError(absl::StatusCode::kDeadlineExceeded, "LEASE_TIMEOUT",
+                   absl::StrCat("the lease was not granted within ", LengthText(*record.wait), ": ",
+                                record.lease.cause));
+}
+
+}  // namespace
+
+std::vector<LeaseRecord*> LeaseManager::Queue() const {
+  std::vector<LeaseRecord*> queue;
+  for (const auto& [number, record] : records_) {
+    if (!record->granted()) queue.push_back(record.get());
+  }
+  std::ranges::stable_sort(
+      queue, {}, [](const LeaseRecord* record) { return std::pair(IsQueued(*record), record->turn); });
+  return queue;
+}
+
+uint64_t LeaseManager::NextTurn(const std::string& user) const {
+  const auto served = next_turn_of_user_.find(user);
+  uint64_t turn = std::max(current_turn_, served == next_turn_of_user_.end() ? 0 : served->second);
+  for (const auto& [number, record] : records_) {
+    if (record->granted() || record->lease.owner != user) continue;
+    turn = std::max(turn, record->turn + record->demand.count);
+  }
+  return turn;
+}
+
+void LeaseManager::Serve() {
+  if (stopping_) return;
+  // Cards that have come free go back to the graph jobs first, which may take their turn.
+  SyncGates();
+  ReconsiderClearing();
+
+  std::vector<LeaseRecord*> contenders = Queue();
+  std::erase_if(contenders, [](auto* record) { return !IsQueued(*record) || !record->in_contention; });
+  std::vector<Waiter> waiters;
+  waiters.reserve(contenders.size());
+  for (const LeaseRecord* record : contenders) {
+    waiters.push_back({&record->demand, record->wait.has_value() &&
+                                            executor_.Now() - record->arrival >= *record->wait});
+  }
+  std::vector<CardState> states;
+  for (int card = 0; card < std::ssize(cards_) && !waiters.empty(); ++card) {
+    states.push_back(StateOf(card));
+  }
+  std::vector<Verdict> verdicts = ChooseCards(std::move(states), waiters, [this](int a, int b) {
+    return readings_.Closeness(cards_[a].devices[0], cards_[b].devices[0]);
+  });
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    LeaseRecord& record = *contenders[i];
+    record.lease.cause = std::move(verdicts[i].cause);
+    if (!verdicts[i].cards.empty()) {
+      Assign(record, std::move(verdicts[i].cards));
+    } else if (waiters[i].leaves_unless_served) {
+      Refuse(record, NotServed(record));
+    }
+  }
+  SyncGates();
+
+  int32_t position = 0;
+  for (LeaseRecord* record : Queue()) {
+    record->lease.queue_position = ++position;
+    if (record->phase == Phase::kClearing) StoreIfReady(*record);
+    // A grant that comes at once needs no news before it.
+    const bool held_up = IsQueued(*record) ? record->in_contention
+                                           : executor_.Now() - record->clearing_since >=
+                                                 std::chrono::seconds(1);
+    if (held_up) Tell(*record);
+  }
+}
+
+void LeaseManager::ReconsiderClearing() {
+  const Clock::time_point now = executor_.Now();
+  for (LeaseRecord* record : Queue()) {
+    if (record->phase != Phase::kClearing) continue;
+    if (std::ranges::any_of(record->cards, [&](int card) { return !WhyUnfit(card).empty(); })) {
+      Unassign(*record);
+    } else if (now - record->clearing_since >= kClearingPatience) {
+      for (const int card : record->cards) {
+        const CardGate& gate = slots_[card].gate;
+        slots_[card].slow_to_clear = record->lease.wish.exclusive() ? !gate.empty() : !gate.has_room();
+      }
+      if (record->wait.has_value() && now - record->arrival >= *record->wait) {
+        Refuse(*record, NotServed(*record));
+      } else {
+        Unassign(*record);
+      }
+    }
+  }
+}
+
+CardState LeaseManager::StateOf(int card) const {
+  const Slot& slot = slots_[card];
+  const GpuReading& reading = ReadingOf(card);
+  CardState state{.name = cards_[card].name,
+                  .unfit = WhyUnfit(card),
+                  .taken = WhoHas(card),
+                  .shareable_bytes = cards_[card].memory_bytes - DisplayBytes(reading)};
+  for (const LeaseRecord* record : slot.leases) {
+    state.exclusive = state.exclusive || record->lease.wish.exclusive();
+    state.shared_bytes += std::max(record->lease.wish.memory_bytes, UsedBy(*record, card));
+  }
+  const bool unexplained =
+      slot.leases.empty() &&
+      reading.outside_bytes.value_or(0) - DisplayBytes(reading) > kMostUnexplainedBytes;
+  if (slot.gate.has_jobs()) state.burden = CardState::kBusy;
+  if (!TenantsKnown(card) || unexplained) state.burden = CardState::kDoubtful;
+  if (slot.slow_to_clear && slot.gate.has_jobs()) state.burden = CardState::kSlowToClear;
+  return state;
+}
+
+std::string LeaseManager::WhyUnfit(int card) const {
+  if (!slots_[card].drain_cause.empty()) return slots_[card].drain_cause;
+  if (!ReadingOf(card).fault.empty()) return absl::StrCat("faulty: ", ReadingOf(card).fault);
+  for (const Tenant& tenant : TenantsOf(card)) {
+    if (tenant.lease == nullptr) return absl::StrCat("occupied by ", ProcessText(*tenant.process));
+  }
+  return "";
+}
+
+std::string LeaseManager::WhoHas(int card) const {
+  const std::vector<LeaseRecord*>& leases = slots_[card].leases;
+  if (leases.empty()) return "";
+  const LeaseRecord& first = *leases[0];
+  if (!first.lease.wish.exclusive()) {
+    std::set<std::string_view> owners;
+    for (const LeaseRecord* record : leases) owners.insert(record->lease.owner);
+    return absl::StrCat("shared by ", absl::StrJoin(owners, ", "));
+  }
+  const std::string remains = first.ending == Ending::kNone ? "" : WhatRemains(first);
+  return absl::StrCat("leased to ", first.lease.owner, remains.empty() ? "" : " until ", remains);
+}
+
+int64_t LeaseManager::UsedBy(const LeaseRecord& record, int card) const {
+  int64_t bytes = 0;
+  for (const Tenant& tenant : TenantsOf(card)) {
+    if (tenant.lease == &record) bytes += tenant.process->memory_bytes.value_or(0);
+  }
+  return bytes;
+}
+
+// A program keeps its CUDA context until it exits, so a lease that it has released stays ending.
+// Nobody else can have those cards, and it must not wait for itself.
+void LeaseManager::TakeBackOwnCards(LeaseRecord& record) {
+  if (!record.family.holder.has_value() || !record.lease.wish.exclusive()) return;
+  for (const auto& [number, old] : records_) {
+    if (old->ending != Ending::kFinished || old->family.has_command || !old->lease.wish.exclusive() ||
+        old->family.holder != record.family.holder || old->lease.owner != record.lease.owner) {
+      continue;
+    }
+    std::vector<int> cards = record.demand.cards;
+    std::erase_if(cards, [&](int card) {
+      return !WhyUnfit(card).empty() || std::ranges::none_of(TenantsOf(card), [&](Tenant tenant) {
+        return tenant.lease == old.get() && tenant.process->pid == record.family.holder->pid;
+      });
+    });
+    if (std::ssize(cards) < record.demand.count) continue;
+    cards.resize(record.demand.count);
+    Remove(*old);
+    return Assign(record, std::move(cards));
+  }
+}
+
+void LeaseManager::Assign(LeaseRecord& record, std::vector<int> cards) {
+  record.phase = Phase::kClearing;
+  record.clearing_since = executor_.Now();
+  record.cards = std::move(cards);
+  for (const int card : record.cards) slots_[card].leases.push_back(&record);
+  record.lease.cause = absl::StrCat(
+      "graph jobs are making way on ",
+      absl::StrJoin(record.cards, ", ", [&](std::string* out, int card) { *out += cards_[card].name; }));
+}
+
+void LeaseManager::Unassign(LeaseRecord& record) {
+  for (const int card : record.cards) std::erase(slots_[card].leases, &record);
+  record.cards.clear();
+  record.phase = Phase::kQueued;
+}
+
+void LeaseManager::SyncGates() {
+  for (int card = 0; card < std::ssize(cards_); ++card) {
+    Slot& slot = slots_[card];
+    std::string cause = slot.drain_cause;
+    int64_t promised = 0;
+    int64_t unallocated = 0;
+    for (const LeaseRecord* record : slot.leases) {
+      const int64_t share = record->lease.wish.memory_bytes;
+      if (share == 0 && cause.empty()) cause = absl::StrCat("leased to ", record->lease.owner);
+      if (share == 0) continue;
+      promised += share;
+      unallocated += std::max<int64_t>(0, share - UsedBy(*record, card));
+    }
+    const auto of_unknown_size = [](Tenant tenant) { return !tenant.process->memory_bytes; };
+    if (promised > 0 && (!TenantsKnown(card) || std::ranges::any_of(TenantsOf(card), of_unknown_size))) {
+      unallocated = std::max<int64_t>(0, promised - ReadingOf(card).outside_bytes.value_or(0));
+    }
+    slot.gate.SetCause(std::move(cause));
+    slot.gate.SetClaim(unallocated);
+  }
+}
+
+void LeaseManager::StoreIfReady(LeaseRecord& record) {
+  for (const int card : record.cards) {
+    const CardGate& gate = slots_[card].gate;
+    if (record.lease.wish.exclusive() ? !gate.empty() : !gate.has_room()) return;
+  }
+  if (!last_refresh_.has_value() || executor_.Now() - *last_refresh_ > kReadingsStayFresh) {
+    return RequestRound();
+  }
+  record.phase = Phase::kStoring;
+  for (const int card : record.cards) {
+    record.uuids.push_back(cards_[card].uuid);
+    slots_[card].slow_to_clear = false;
+  }
+  const WallTime now = processes_.WallNow();
+  record.lease.grant_time = now;
+  if (record.duration.has_value()) record.term_ends = now + *record.duration;
+  Save(record, [this, id = record.lease.id](const absl::Status& status) {
+    LeaseRecord* stored = Find(id);
+    if (stored == nullptr) return;
+    status.ok() ? Grant(*stored) : Refuse(*stored, NotStored(status));
+    Serve();
+  });
+}
+
+void LeaseManager::Grant(LeaseRecord& record) {
+  Lease& lease = record.lease;
+  record.phase = Phase::kGranted;
+  lease.state = Lease::State::kHeld;
+  lease.cause.clear();
+  lease.queue_position = 0;
+  for (const int card : record.cards) lease.gpus.push_back(cards_[card].devices[0]);
+  UpdateExpiry(record);
+
+  current_turn_ = std::max(current_turn_, record.turn);
+  uint64_t& next_turn = next_turn_of_user_[lease.owner];
+  next_turn = std::max(next_turn, record.turn + record.demand.count);
+
+  LogInfo("lease granted",
+          {{"lease", lease.id}, {"user", lease.owner}, {"gpus", absl::StrJoin(record.uuids, ",")}});
+  for (const auto& on_change : subscribers_) on_change(lease);
+  Tell(record);
+}
+
+void LeaseManager::UpdateExpiry(LeaseRecord& record) {
+  record.lease.expire_time = record.term_ends;
+  if (!options_.max_length.has_value()) return;
+  const WallTime cap = *record.lease.grant_time + *options_.max_length;
+  record.lease.expire_time = std::min(cap, record.term_ends.value_or(cap));
+}
+
+void LeaseManager::Tell(LeaseRecord& record) {
+  std::pair news(record.lease.queue_position, record.lease.cause);
+  if (!record.granted() && news == record.last_told) return;
+  record.last_told = std::move(news);
+  for (const auto& [ticket, listener] : record.listeners) {
+    executor_.Post([listener, lease = record.lease, key = record.key] { listener(lease, key); });
+  }
+  if (record.granted()) record.listeners.clear();
+}
+
+void LeaseManager::Refuse(LeaseRecord& record, const absl::Status& status) {
+  for (const auto& [ticket, listener] : record.listeners) {
+    executor_.Post([listener, status] { listener(status, ""); });
+  }
+  record.lease.cause = status.message();
+  record.lease.grant_time.reset();
+  Remove(record);
+}
+
+void LeaseManager::Remove(LeaseRecord& record) {
+  if (record.phase >= Phase::kStoring) store_.Write({ForgetLease(record.lease.id)});
+  if (record.granted()) {
+    LogInfo("lease ended", {{"lease", record.lease.id},
+                            {"user", record.lease.owner},
+                            {"cause", record.lease.cause}});
+  }
+  Unassign(record);
+  if (ended_.size() == kEndedLeasesKept) ended_.pop_front();
+  Lease& lease = ended_.emplace_back(std::move(record.lease));
+  lease.state = Lease::State::kEnded;
+  lease.queue_position = 0;
+  lease.notices.clear();
+  by_id_.erase(lease.id);
+  records_.erase(records_.find(record.number));
+  for (const auto& on_change : subscribers_) on_change(lease);
+}
+
+}  // namespace gpuyard::server

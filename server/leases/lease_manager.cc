@@ -1,0 +1,380 @@
+#include "server/leases/lease_manager.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+#include "server/base/digest.h"
+#include "server/base/log.h"
+#include "server/leases/wording.h"
+
+namespace gpuyard::server {
+namespace {
+
+constexpr size_t kMaxPurposeBytes = 1024;
+
+absl::Status ShuttingDown() {
+  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is stopping");
+}
+
+bool KeyFits(const LeaseRecord& record, const std::string& key) {
+  // By digest, so that the time taken says nothing of the key.
+  return Digest(key) == Digest(record.key);
+}
+
+}  // namespace
+
+LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& readings,
+                           Processes& processes, Store& store, LeaseSetup setup)
+    : executor_(executor),
+      readings_(readings),
+      processes_(processes),
+      store_(store),
+      self_(processes.Self()),
+      options_(std::move(setup.options)),
+      cards_(std::move(setup.cards)),
+      no_gpu_cause_(std::move(setup.no_gpu_cause)),
+      why_not_stored_(std::move(setup.why_not_stored)),
+      last_round_(executor.Now()) {
+  for (const Card& card : cards_) {
+    card_of_gpu_.insert(card_of_gpu_.end(), card.devices.size(), static_cast<int>(slots_.size()));
+    slots_.push_back({.gate = CardGate(executor, sharing, card.devices, [this] { Serve(); }),
+                      .drain_cause = setup.stored.drains[card.uuid]});
+  }
+  for (LeaseRecord& stored : setup.stored.leases) {
+    LeaseRecord& record = Insert(std::move(stored));
+    for (const std::string& uuid : record.uuids) {
+      const auto card = std::ranges::find(cards_, uuid, &Card::uuid);
+      if (card == cards_.end()) continue;
+      record.cards.push_back(static_cast<int>(card - cards_.begin()));
+      record.lease.gpus.push_back(card->devices[0]);
+      slots_[record.cards.back()].leases.push_back(&record);
+    }
+    record.silence = -kRestartGrace;
+    UpdateExpiry(record);
+  }
+  executor_.Post([this] {
+    SyncGates();
+    KeepTicking();
+  });
+}
+
+uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
+                               LeaseListener listener) {
+  const absl::StatusOr<LeaseRecord*> admitted = Admit(caller, std::move(request));
+  if (!admitted.ok()) {
+    executor_.Post(
+        [listener = std::move(listener), status = admitted.status()] { listener(status, ""); });
+    return 0;
+  }
+  LeaseRecord& record = **admitted;
+  record.listeners.emplace(++last_number_, std::move(listener));
+  record.last_told = {};
+  record.silence = std::min(record.silence, Clock::duration());
+  if (record.granted() || record.in_contention) Tell(record);
+  return last_number_;
+}
+
+absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, LeaseRequest request) {
+  RETURN_IF_ERROR(CheckAvailable());
+  size_t of_user = 0;
+  for (const auto& [number, record] : records_) {
+    if (record->lease.owner != caller.user) continue;
+    ++of_user;
+    if (request.request_id.empty() || record->request_id != request.request_id) continue;
+    if (record->ending == Ending::kNone) return record.get();
+  }
+  if (of_user >= kMaxLeasesPerUser) {
+    return InvalidArgument("LIMIT_EXCEEDED",
+                           absl::StrCat(caller.user, " holds or waits for ", of_user,
+                                        " leases, which is the limit; release some"),
+                           {{"limit", "leases"}});
+  }
+  ASSIGN_OR_RETURN(Demand demand, ResolveWish(cards_, request.wish, no_gpu_cause_));
+  if (request.duration.has_value()) RETURN_IF_ERROR(CheckLength(*request.duration));
+  request.wish.count = demand.count;
+
+  LeaseRecord record{.lease = {.owner = caller.user,
+                               .purpose = Abbreviate(request.purpose, kMaxPurposeBytes),
+                               .wish = std::move(request.wish),
+                               .holder = request.holder,
+                               .create_time = processes_.WallNow(),
+                               .by_heartbeat = !request.duration.has_value()},
+                     .key = RandomHex(16),
+                     .request_id = std::move(request.request_id),
+                     .first_round = next_round_,
+                     .demand = std::move(demand),
+                     .turn = NextTurn(caller.user),
+                     .asker_pid = caller.pid,
+                     .duration = request.duration,
+                     .wait = request.wait,
+                     .arrival = executor_.Now()};
+  if (const std::optional<ProcessIdentity>& holder = request.holder; holder.has_value()) {
+    const Processes::Sight sight = Look(*holder);
+    if (sight == Processes::Sight::kGone) return HolderGone(holder->pid);
+    record.lease.by_heartbeat = sight == Processes::Sight::kHidden;
+    if (sight == Processes::Sight::kAlive) {
+      record.family.holder = ProcessKey{holder->start_time, holder->pid};
+      record.replaces_finished = request.replace_finished;
+    }
+  }
+  while (record.lease.id.empty() || Find(record.lease.id) != nullptr) record.lease.id = RandomHex(5);
+  LeaseRecord& inserted = Insert(std::move(record));
+  KeepTicking();
+  RequestRound();
+  return &inserted;
+}
+
+void LeaseManager::StopListening(uint64_t ticket) {
+  for (const auto& [number, record] : records_) {
+    if (record->listeners.erase(ticket) == 0) continue;
+    if (!record->listeners.empty()) return;
+    Refuse(*record, absl::CancelledError("its caller left"));
+    return Serve();
+  }
+}
+
+void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal, Answer answer) {
+  const absl::StatusOr<LeaseRecord*> found = FindFor(caller, renewal.id, renewal.key);
+  if (!found.ok()) return Reply(std::move(answer), found.status());
+  LeaseRecord& record = **found;
+  if (!record.granted()) return Reply(std::move(answer), record.lease);
+  if (const absl::Status status = ApplyRenewal(record, renewal); !status.ok()) {
+    return Reply(std::move(answer), status);
+  }
+  if (record.version == record.stored_version) return Reply(std::move(answer), record.lease);
+  Save(record, [answer = std::move(answer), lease = record.lease](const absl::Status& status) {
+    status.ok() ? answer(lease) : answer(NotStored(status));
+  });
+}
+
+absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal& renewal) {
+  Lease& lease = record.lease;
+  if (renewal.duration.has_value()) {
+    if (!record.term_ends.has_value()) {
+      return InvalidArgument("INVALID_REQUEST", absl::StrCat("lease ", lease.id,
+                                                             " is not timed, so it takes no duration"));
+    }
+    if (record.ending > Ending::kSilent) {
+      return MakeError(absl::StatusCode::kFailedPrecondition, "LEASE_ENDING",
+                       absl::StrCat("lease ", lease.id, " is ending, since ", lease.cause,
+                                    "; acquire a new one"),
+                       {{"lease", lease.id}});
+    }
+    const WallTime ends = processes_.WallNow() + *renewal.duration;
+    RETURN_IF_ERROR(CheckLength(ends - *lease.grant_time));
+    record.term_ends = ends;
+    UpdateExpiry(record);
+    ++record.version;
+  }
+  record.silence = {};
+  if (!std::exchange(record.confirmed, true)) ++record.version;
+  if (record.ending == Ending::kSilent) {
+    record.ending = Ending::kNone;
+    lease.state = Lease::State::kHeld;
+    lease.cause.clear();
+    lease.notices.clear();
+    ++record.version;
+  }
+  if (!renewal.command.has_value()) return absl::OkStatus();
+  const Processes::Sight sight = Look(*renewal.command);
+  if (sight != Processes::Sight::kHidden &&
+      record.family.AddCommand({renewal.command->start_time, renewal.command->pid},
+                               sight == Processes::Sight::kAlive)) {
+    record.first_round = next_round_;
+    ++record.version;
+  }
+  return absl::OkStatus();
+}
+
+void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, const std::string& key,
+                           Answer answer) {
+  if (const Lease* ended = FindEnded(id)) return Reply(std::move(answer), *ended);
+  const absl::StatusOr<LeaseRecord*> found = FindFor(caller, id, key);
+  if (!found.ok()) return Reply(std::move(answer), found.status());
+  LeaseRecord& record = **found;
+  const bool by_holder = KeyFits(record, key);
+  const std::string cause = absl::StrCat(by_holder ? "its holder" : caller.user, " released it");
+  Lease released = record.lease;
+  if (record.granted()) {
+    record.first_round = next_round_;
+    BeginEnding(record, by_holder ? Ending::kFinished : Ending::kRevoked, cause);
+  } else {
+    Refuse(record, MakeError(absl::StatusCode::kAborted, "LEASE_RELEASED",
+                             absl::StrCat(cause, " while it waited"), {{"lease", id}}));
+  }
+  released.state = Lease::State::kEnded;
+  released.cause = cause;
+  released.notices.clear();
+  // After a round the GPUs are free if they can be, and the holder has outlived a look at its
+  // children.
+  RequestRound([this, released = std::move(released), answer = std::move(answer)] {
+    const LeaseRecord* left = Find(released.id);
+    store_.Write({}, [answer, lease = left == nullptr ? released : left->lease](
+                         const absl::Status& /*status*/) { answer(lease); });
+  });
+}
+
+void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
+                            std::optional<std::string> reason,
+                            std::function<void(absl::StatusOr<int32_t>)> answer) {
+  absl::StatusOr<int> card = CardNamed(cards_, hint);
+  if (const absl::Status available = CheckAvailable(); !available.ok()) card = available;
+  if (!caller.is_admin) {
+    card = MakeError(absl::StatusCode::kPermissionDenied, "NOT_ADMIN",
+                     absl::StrCat("only root, the server's user and the group gpuyard-admin may "
+                                  "drain a GPU, from the server's machine; you are ",
+                                  caller.user));
+  }
+  if (!card.ok()) {
+    return executor_.Post([answer = std::move(answer), status = card.status()] { answer(status); });
+  }
+  std::string cause;
+  if (reason.has_value()) {
+    cause = absl::StrCat("drained by ", caller.user, reason->empty() ? "" : ": ",
+                         Abbreviate(*reason, 200));
+  }
+  store_.Write({SaveDrain(cards_[*card].uuid, cause)}, [this, card = *card, cause, user = caller.user,
+                                                        answer = std::move(answer)](
+                                                           const absl::Status& status) {
+    if (!status.ok()) return answer(NotStored(status));
+    LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
+            {{"device", cards_[card].name}, {"user", user}, {"cause", cause}});
+    slots_[card].drain_cause = cause;
+    if (!cause.empty()) slots_[card].gate.EndJobsTurn();
+    Serve();
+    answer(cards_[card].devices[0]);
+  });
+}
+
+void LeaseManager::Shutdown() {
+  stopping_ = true;
+  for (LeaseRecord* record : Queue()) Refuse(*record, ShuttingDown());
+  for (const auto& [number, record] : records_) {
+    if (record->family_grew) Save(*record);
+  }
+}
+
+std::vector<const Lease*> LeaseManager::List() const {
+  std::vector<const Lease*> leases;
+  leases.reserve(records_.size());
+  for (const auto& [number, record] : records_) {
+    if (record->granted()) leases.push_back(&record->lease);
+  }
+  for (const LeaseRecord* record : Queue()) leases.push_back(&record->lease);
+  return leases;
+}
+
+std::vector<const Lease*> LeaseManager::LeasesOn(int32_t gpu) const {
+  std::vector<const Lease*> leases;
+  for (const LeaseRecord* record : slots_[card_of_gpu_[gpu]].leases) {
+    if (record->granted()) leases.push_back(&record->lease);
+  }
+  return leases;
+}
+
+int32_t LeaseManager::WaitingFor(int32_t gpu) const {
+  return static_cast<int32_t>(std::ranges::count_if(records_, [&](const auto& entry) {
+    const LeaseRecord& record = *entry.second;
+    return !record.granted() && std::ranges::count(record.demand.cards, card_of_gpu_[gpu]) > 0;
+  }));
+}
+
+const Lease* LeaseManager::LeaseOf(int32_t gpu, int32_t pid) const {
+  for (const Tenant& tenant : TenantsOf(card_of_gpu_[gpu])) {
+    if (tenant.process->pid == pid && tenant.lease != nullptr) return &tenant.lease->lease;
+  }
+  return nullptr;
+}
+
+std::string LeaseManager::DrainCause(int32_t gpu) const {
+  return slots_[card_of_gpu_[gpu]].drain_cause;
+}
+
+void LeaseManager::Subscribe(std::function<void(const Lease&)> on_change) {
+  subscribers_.push_back(std::move(on_change));
+}
+
+LeaseRecord& LeaseManager::Insert(LeaseRecord record) {
+  record.number = ++last_number_;
+  auto& inserted = records_[last_number_] = std::make_unique<LeaseRecord>(std::move(record));
+  by_id_[inserted->lease.id] = inserted.get();
+  return *inserted;
+}
+
+LeaseRecord* LeaseManager::Find(const std::string& id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+const Lease* LeaseManager::FindEnded(const std::string& id) const {
+  const auto found = std::ranges::find(ended_, id, &Lease::id);
+  return found == ended_.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<LeaseRecord*> LeaseManager::FindFor(const LeaseCaller& caller, const std::string& id,
+                                                   const std::string& key) const {
+  if (stopping_) return ShuttingDown();
+  LeaseRecord* record = Find(id);
+  if (record == nullptr) {
+    const Lease* ended = FindEnded(id);
+    return MakeError(absl::StatusCode::kNotFound, "LEASE_NOT_FOUND",
+                     ended == nullptr ? absl::StrCat("there is no lease ", Quote(id))
+                                      : absl::StrCat("lease ", id, " has ended: ", ended->cause),
+                     {{"lease", Abbreviate(id, 200)}});
+  }
+  const bool is_owner = !caller.is_anonymous && caller.user == record->lease.owner;
+  if (is_owner || caller.is_admin || KeyFits(*record, key)) return record;
+  return MakeError(absl::StatusCode::kPermissionDenied, "NOT_HOLDER",
+                   absl::StrCat("lease ", id, " belongs to ", record->lease.owner,
+                                "; give its key, or ask its holder or an admin"),
+                   {{"lease", id}});
+}
+
+absl::Status LeaseManager::CheckAvailable() const {
+  if (stopping_) return ShuttingDown();
+  if (why_not_stored_.empty()) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kFailedPrecondition, "LEASES_OFF",
+                   absl::StrCat("this server cannot store leases or drains, since ", why_not_stored_,
+                                "; start it with a --state-dir of its own"));
+}
+
+absl::Status LeaseManager::CheckLength(Clock::duration length) const {
+  if (!options_.max_length.has_value() || length <= *options_.max_length) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kFailedPrecondition, "LEASE_TOO_LONG",
+                   absl::StrCat("the lease would last ", LengthText(length),
+                                " in all, and this server allows ",
+                                LengthText(*options_.max_length), " (--max-lease); ask for less"),
+                   {{"max_seconds", absl::StrCat(ToSeconds(*options_.max_length))}});
+}
+
+Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
+  if (self_.boot_id.empty() || process.boot_id != self_.boot_id ||
+      process.pid_namespace != self_.pid_namespace) {
+    return Processes::Sight::kHidden;
+  }
+  return processes_.Look({process.start_time, process.pid});
+}
+
+void LeaseManager::Save(LeaseRecord& record, Store::OnWritten on_written) {
+  record.family_grew = false;
+  record.last_saved = executor_.Now();
+  store_.Write({SaveLease(record, self_)},
+               [this, id = record.lease.id, version = record.version,
+                on_written = std::move(on_written)](const absl::Status& status) mutable {
+                 if (!status.ok()) LogWarning(status.message(), {{"lease", id}});
+                 if (LeaseRecord* saved = Find(id); saved != nullptr && status.ok()) {
+                   saved->stored_version = version;
+                 }
+                 if (on_written != nullptr) on_written(status);
+               });
+}
+
+void LeaseManager::Reply(Answer answer, absl::StatusOr<Lease> lease) {
+  executor_.Post([answer = std::move(answer), lease = std::move(lease)] { answer(lease); });
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/base/executor.h"
+
+namespace gpuyard::server {
+
+// What admins choose. docs/server.md gives the flags.
+struct LeaseOptions {
+  std::vector<std::string> jobs_only_gpus;
+  std::optional<Clock::duration> max_length;
+  std::optional<Clock::duration> reclaim_idle_after;
+  Clock::duration idle_warning_after = std::chrono::minutes(1);
+};
+
+}  // namespace gpuyard::server

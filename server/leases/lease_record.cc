@@ -1,0 +1,166 @@
+#include "server/leases/lease_record.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+
+namespace gpuyard::server {
+namespace {
+
+using std::chrono::microseconds;
+
+SqlValue TimeValue(std::optional<WallTime> time) {
+  if (!time.has_value()) return {};
+  return int64_t{std::chrono::duration_cast<microseconds>(time->time_since_epoch()).count()};
+}
+
+std::string KeyText(ProcessKey key) { return absl::StrCat(key.pid, ":", key.start_time); }
+
+std::string KeysText(const std::set<ProcessKey>& keys) {
+  return absl::StrJoin(keys, ",", [](std::string* out, ProcessKey key) { *out += KeyText(key); });
+}
+
+// Reads a row's columns in order.
+class Columns {
+ public:
+  explicit Columns(const Row& row) : row_(row) {}
+
+  int64_t Integer() { return row_.Integer(next_++); }
+  bool Flag() { return Integer() != 0; }
+  std::string Text() { return row_.Text(next_++); }
+  std::vector<std::string> List() { return absl::StrSplit(Text(), ',', absl::SkipEmpty()); }
+
+  std::optional<WallTime> Time() {
+    const auto* count = std::get_if<int64_t>(&row_.values[next_++]);
+    if (count == nullptr) return std::nullopt;
+    return WallTime(microseconds(*count));
+  }
+
+  std::set<ProcessKey> Keys() {
+    std::set<ProcessKey> keys;
+    for (const std::string& text : List()) {
+      const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(text, ':');
+      ProcessKey key;
+      if (absl::SimpleAtoi(parts.first, &key.pid) &&
+          absl::SimpleAtoi(parts.second, &key.start_time)) {
+        keys.insert(key);
+      }
+    }
+    return keys;
+  }
+
+  ProcessKey Key() {
+    const std::set<ProcessKey> keys = Keys();
+    return keys.empty() ? ProcessKey() : *keys.begin();
+  }
+
+ private:
+  const Row& row_;
+  size_t next_ = 0;
+};
+
+// In the order of the table's columns, as is SaveLease.
+LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
+  using Ending = LeaseRecord::Ending;
+  LeaseRecord record{.phase = LeaseRecord::Phase::kGranted};
+  Lease& lease = record.lease;
+  lease.id = row.Text();
+  record.key = row.Text();
+  record.request_id = row.Text();
+  lease.owner = row.Text();
+  lease.purpose = row.Text();
+  record.uuids = row.List();
+  lease.wish = {static_cast<int32_t>(record.uuids.size()), row.Integer(), row.Text(), row.List(),
+                row.Integer()};
+  lease.create_time = row.Time().value_or(WallTime());
+  lease.grant_time = row.Time().value_or(WallTime());
+  record.term_ends = row.Time();
+  record.confirmed = row.Flag();
+  record.ending = static_cast<Ending>(std::clamp<int64_t>(row.Integer(), 0, 3));
+  lease.cause = row.Text();
+  const ProcessIdentity holder{row.Text(), static_cast<uint64_t>(row.Integer()),
+                               static_cast<int32_t>(row.Integer()),
+                               static_cast<uint64_t>(row.Integer())};
+  if (holder.pid != 0) lease.holder = holder;
+  lease.by_heartbeat = row.Flag();
+  const bool same_boot = row.Text() == server.boot_id;
+  const bool same_namespace = static_cast<uint64_t>(row.Integer()) == server.pid_namespace;
+  const bool holder_was_seen = lease.holder.has_value() && !lease.by_heartbeat;
+  if (same_boot && same_namespace) {
+    record.family = {std::nullopt, row.Keys(), row.Keys(), row.Key(),
+                     row.Key(),    row.Flag(), row.Flag()};
+    if (holder_was_seen) record.family.holder = ProcessKey{holder.start_time, holder.pid};
+  } else if (holder_was_seen && same_boot) {
+    lease.by_heartbeat = true;
+  } else if (holder_was_seen) {
+    record.ending = Ending::kRevoked;
+    lease.cause = "the machine restarted";
+  }
+  lease.state = record.ending == Ending::kNone ? Lease::State::kHeld : Lease::State::kEnding;
+  return record;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredLeases> LoadLeases(Database& database, const ProcessIdentity& server) {
+  ASSIGN_OR_RETURN(const std::vector<Row> leases,
+                   database.Query({"SELECT * FROM leases ORDER BY create_time"}));
+  ASSIGN_OR_RETURN(const std::vector<Row> drains,
+                   database.Query({"SELECT uuid, cause FROM drains"}));
+  StoredLeases stored;
+  stored.leases.reserve(leases.size());
+  for (const Row& row : leases) stored.leases.push_back(ReadLeaseRow(Columns(row), server));
+  for (const Row& row : drains) stored.drains[row.Text(0)] = row.Text(1);
+  return stored;
+}
+
+Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server) {
+  const Lease& lease = record.lease;
+  const Family& family = record.family;
+  const ProcessIdentity holder = lease.holder.value_or(ProcessIdentity());
+  const auto integer = [](auto value) { return static_cast<int64_t>(value); };
+  return {"REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+          {lease.id,
+           record.key,
+           record.request_id,
+           lease.owner,
+           lease.purpose,
+           absl::StrJoin(record.uuids, ","),
+           lease.wish.min_memory_bytes,
+           lease.wish.model,
+           absl::StrJoin(lease.wish.devices, ","),
+           lease.wish.memory_bytes,
+           TimeValue(lease.create_time),
+           TimeValue(lease.grant_time),
+           TimeValue(record.term_ends),
+           integer(record.confirmed),
+           integer(record.ending),
+           record.ending == LeaseRecord::Ending::kNone ? "" : lease.cause,
+           holder.boot_id,
+           integer(holder.pid_namespace),
+           integer(holder.pid),
+           integer(holder.start_time),
+           integer(lease.by_heartbeat),
+           server.boot_id,
+           integer(server.pid_namespace),
+           KeysText(family.members),
+           KeysText(family.askers),
+           KeyText(family.since),
+           KeyText(family.until),
+           integer(family.of_shell),
+           integer(family.has_command)}};
+}
+
+Statement ForgetLease(const std::string& id) { return {"DELETE FROM leases WHERE id = ?", {id}}; }
+
+Statement SaveDrain(const std::string& uuid, const std::string& cause) {
+  if (cause.empty()) return {"DELETE FROM drains WHERE uuid = ?", {uuid}};
+  return {"REPLACE INTO drains VALUES (?, ?)", {uuid, cause}};
+}
+
+}  // namespace gpuyard::server

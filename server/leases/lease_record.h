@@ -1,0 +1,86 @@
+// All that the server knows of a lease, and the part of that which is stored.
+#pragma once
+
+#include <map>
+
+#include "server/base/executor.h"
+#include "server/leases/cards.h"
+#include "server/leases/family.h"
+#include "server/store/database.h"
+
+namespace gpuyard::server {
+
+// Gets a lease while it waits, and last when it is granted or refused. `key` proves who holds it.
+using LeaseListener = std::function<void(absl::StatusOr<Lease> lease, const std::string& key)>;
+
+struct LeaseRecord {
+  enum class Phase : uint8_t { kQueued, kClearing, kStoring, kGranted };
+  // Whichever it is, the lease lasts until its processes have left its GPUs. These are stored.
+  enum class Ending : uint8_t {
+    kNone = 0,
+    kSilent = 1,    // A word from its holder revives it.
+    kFinished = 2,  // It also waits for its command's processes.
+    kRevoked = 3,
+  };
+
+  struct IdleWatch {
+    std::optional<Clock::time_point> idle_since;
+    Clock::time_point window_start;
+    double cpu_seconds_at_start = 0;
+    bool cpu_was_busy = false;
+  };
+
+  bool granted() const { return phase == Phase::kGranted; }
+
+  Lease lease;
+  uint64_t number = 0;  // In order of arrival.
+  std::string key;
+  std::string request_id;
+  Phase phase = Phase::kQueued;
+  Ending ending = Ending::kNone;
+  std::vector<int> cards;
+  std::vector<std::string> uuids;  // After a restart, also of cards that the server now lacks.
+  Family family;
+  // Rounds before this one looked at the processes too early to judge it.
+  uint64_t first_round = 0;
+
+  // Until it is granted.
+  Demand demand;
+  uint64_t turn = 0;  // The queue is in the order of these.
+  bool in_contention = false;  // Its first round has ended.
+  bool replaces_finished = false;
+  int32_t asker_pid = 0;
+  std::optional<Clock::duration> duration;
+  std::optional<Clock::duration> wait;
+  Clock::time_point arrival;
+  Clock::time_point clearing_since;
+  std::map<uint64_t, LeaseListener> listeners;
+  std::pair<int32_t, std::string> last_told;  // Its place and cause.
+
+  // From then on.
+  std::optional<WallTime> term_ends;  // Of a timed lease, whatever the server's cap.
+  bool confirmed = false;
+  Clock::duration silence{};
+  std::set<ProcessKey> seen_on_gpus;
+  std::map<int, IdleWatch> idle;  // By card.
+
+  uint64_t version = 0;  // Of what is to be stored.
+  uint64_t stored_version = 0;
+  bool family_grew = false;
+  Clock::time_point last_saved;
+};
+
+struct StoredLeases {
+  std::vector<LeaseRecord> leases;           // Without their cards, oldest first.
+  std::map<std::string, std::string> drains;  // Their causes, by UUID.
+};
+
+// `server` is the server's own process: what it knew of processes means nothing in another boot or
+// PID namespace.
+absl::StatusOr<StoredLeases> LoadLeases(Database& database, const ProcessIdentity& server);
+Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server);
+Statement ForgetLease(const std::string& id);
+// An empty cause forgets it.
+Statement SaveDrain(const std::string& uuid, const std::string& cause);
+
+}  // namespace gpuyard::server

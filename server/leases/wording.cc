@@ -1,0 +1,38 @@
+#include "server/leases/wording.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <absl/time/time.h>
+
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+
+std::string LengthText(Clock::duration length) {
+  const absl::Duration unit = length < std::chrono::minutes(1) ? absl::Milliseconds(1) : absl::Seconds(1);
+  return absl::FormatDuration(absl::Ceil(absl::FromChrono(length), unit));
+}
+
+std::string ProcessText(const GpuProcess& process) {
+  // A process chooses its name, which need not even be UTF-8.
+  return absl::StrCat(
+      process.command.empty() ? "a process" : absl::CHexEscape(Abbreviate(process.command, 60)),
+      " (pid ", process.pid, process.user.empty() ? "" : ", ", process.user, ")");
+}
+
+std::string ProcessText(const SeenProcess& process) {
+  return ProcessText(GpuProcess{.pid = process.key.pid, .command = process.name});
+}
+
+absl::Status HolderGone(int32_t pid) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, "HOLDER_GONE",
+                   absl::StrCat("process ", pid, ", which was to hold the lease, has ended"));
+}
+
+absl::Status NotStored(const absl::Status& cause) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, "STATE_NOT_STORED",
+                   absl::StrCat("the server could not store it: ", cause.message()));
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,23 @@
+// Phrases and errors that several parts of the lease manager use.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <string>
+
+#include "server/leases/processes.h"
+#include "server/monitor/readings.h"
+
+namespace gpuyard::server {
+
+// Such as "1h30m".
+std::string LengthText(Clock::duration length);
+
+// Such as "python (pid 71, ann)".
+std::string ProcessText(const GpuProcess& process);
+std::string ProcessText(const SeenProcess& process);
+
+absl::Status HolderGone(int32_t pid);
+absl::Status NotStored(const absl::Status& cause);
+
+}  // namespace gpuyard::server

@@ -1,6 +1,7 @@
 add_library(gpuyard_common STATIC
   device_hint.cc dtype.cc einsum.cc errors.cc input_file.cc npy.cc npy_header.cc
-  process_identity.cc shape.cc shape_rules.cc tensor.cc text.cc unix_socket.cc window_rules.cc)
+  process_identity.cc shape.cc shape_rules.cc tensor.cc text.cc time_text.cc unix_socket.cc
+  window_rules.cc)
 target_include_directories(gpuyard_common PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -9,4 +10,4 @@ target_compile_features(gpuyard_common PUBLIC cxx_std_20)
 target_compile_definitions(gpuyard_common
   INTERFACE $<BUILD_INTERFACE:GPUYARD_VERSION="${PROJECT_VERSION}">)
 target_link_libraries(gpuyard_common PUBLIC
-  absl::cord absl::status absl::statusor absl::str_format absl::strings)
+  absl::cord absl::status absl::statusor absl::str_format absl::strings absl::time)

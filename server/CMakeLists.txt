@@ -7,6 +7,7 @@ add_subdirectory(pool)
 add_subdirectory(costs)
 add_subdirectory(jobs)
 add_subdirectory(monitor)
+add_subdirectory(leases)
 add_subdirectory(rpc)
 add_subdirectory(worker)
 

@@ -109,6 +109,14 @@ absl::StatusOr<State> OpenState(const ServerOptions& options) {
   return state;
 }
 
+absl::StatusOr<LeaseSetup> SetUpLeases(const LeaseOptions& options, const Inventory& inventory,
+                                       const State& state) {
+  ASSIGN_OR_RETURN(std::vector<Card> cards, ListCards(inventory, options.jobs_only_gpus));
+  ASSIGN_OR_RETURN(StoredLeases stored, LoadLeases(*state.database, SystemProcesses().Self()));
+  return LeaseSetup{options, std::move(cards), std::move(stored), inventory.no_gpu_cause,
+                    state.why_not_kept};
+}
+
 void LogInventory(const Inventory& inventory) {
   for (const DeviceInfo& device : inventory.devices) {
     LogInfo(absl::StrCat(
@@ -166,11 +174,12 @@ absl::Status Serve(ServerOptions options) {
       options.state_dir.empty() ? "" : options.state_dir / "kernels"};
   ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(options.devices, worker.path));
   LogInventory(inventory);
+  ASSIGN_OR_RETURN(LeaseSetup leases, SetUpLeases(options.leases, inventory, state));
   ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
   // Never destroyed: gRPC's threads may let go of a block of memory at any time.
-  static Core& core =
-      *new Core(std::move(loop), std::move(inventory), worker,
-                FromSeconds(options.tensor_grace_seconds), std::move(state.database));
+  static Core& core = *new Core(std::move(loop), std::move(inventory), worker,
+                                FromSeconds(options.tensor_grace_seconds),
+                                std::move(state.database), std::move(leases));
   RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });

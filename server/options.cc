@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "common/text.h"
+#include "common/time_text.h"
 #include "server/graph/ops.h"
 
 namespace gpuyard::server {
@@ -27,6 +28,30 @@ void AddSize(CLI::App& app, const std::string& flag, std::optional<int64_t>& byt
     bytes = *parsed;
   };
   app.add_option_function<std::string>(flag, read, help)->type_name("SIZE");
+}
+
+template <typename Target>
+void AddTime(CLI::App& app, const std::string& flag, Target& time, const std::string& help) {
+  constexpr double kTenYears = 10 * 366 * 86400.0;
+  const auto read = [&time, flag](const std::string& text) {
+    const absl::StatusOr<double> seconds = ParseSeconds(text);
+    if (!seconds.ok()) throw CLI::ValidationError(flag, std::string(seconds.status().message()));
+    if (*seconds > kTenYears) throw CLI::ValidationError(flag, "the limit is ten years");
+    time = FromSeconds(*seconds);
+  };
+  app.add_option_function<std::string>(flag, read, help)->type_name("TIME");
+}
+
+void AddLeaseFlags(CLI::App& app, LeaseOptions& leases) {
+  app.add_option("--jobs-only-gpus", leases.jobs_only_gpus,
+                 "GPUs that are never leased, by number or UUID")
+      ->delimiter(',')
+      ->type_name("LIST");
+  AddTime(app, "--max-lease", leases.max_length, "The longest that a lease lasts [no limit]");
+  AddTime(app, "--reclaim-idle", leases.reclaim_idle_after,
+          "End a lease whose GPUs have all been idle this long [never]");
+  AddTime(app, "--idle-warning", leases.idle_warning_after,
+          "Warn a holder whose GPU is idle this long while it keeps the CPU busy [1m]");
 }
 
 template <typename Value, typename Target>
@@ -81,6 +106,7 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
                  "Seconds that an unnamed resident tensor outlives its client")
       ->check(CLI::Range(0.01, 1e7))
       ->capture_default_str();
+  AddLeaseFlags(app, options.leases);
   AddChoice<LogFormat>(app, "--log-format", options.log_format,
                        {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
                        "How to write the log [text]");

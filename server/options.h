@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/base/log.h"
+#include "server/leases/lease_options.h"
 #include "server/pool/inventory.h"
 
 namespace gpuyard::server {
@@ -19,6 +20,7 @@ struct ServerOptions {
   std::optional<LogLevel> log_level;
   LogFormat log_format = LogFormat::kText;
   DeviceOptions devices;
+  LeaseOptions leases;
   double tensor_grace_seconds = 600;
 };
 

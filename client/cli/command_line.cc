@@ -4,7 +4,6 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/time/time.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -15,6 +14,7 @@
 #include "client/cpp/address.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/time_text.h"
 
 namespace gpuyard::cli {
 namespace {
@@ -240,14 +240,10 @@ Flag Command::Size(const char* name, std::optional<int64_t>& bytes, const char* 
 }
 
 Flag Command::Time(const char* name, std::optional<Seconds>& value, const char* help) const {
-  const auto parse = [&value](const std::string& text) {
-    double seconds = 0;  // A plain number is seconds.
-    if (absl::Duration duration; !absl::SimpleAtod(text, &seconds)) {
-      seconds = absl::ParseDuration(text, &duration) ? absl::ToDoubleSeconds(duration) : 0;
-    }
+  const auto parse = [&value](const std::string& text) -> absl::Status {
+    ASSIGN_OR_RETURN(const double seconds, ParseSeconds(text));
     value = Seconds(seconds);
-    return seconds > 0 ? absl::OkStatus()
-                       : IsNot(text, "a time above zero; write it like 30, 500ms, 5m or 2h");
+    return absl::OkStatus();
   };
   return Parsed(name, "TIME", parse, help);
 }

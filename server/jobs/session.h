@@ -17,6 +17,7 @@ struct Session {
   const uint64_t id;
   const std::string user;
   const bool is_admin = false;
+  const int32_t pid = 0;  // Of the process that connected, or 0 if it is in an outer namespace.
 
   // Touch these only from the executor's actions.
   bool open = true;

@@ -12,11 +12,12 @@ CardGate::CardGate(Executor& executor, GpuSharing& sharing, std::vector<int32_t>
       devices_(std::move(devices)),
       on_ready_(std::move(on_ready)) {}
 
-void CardGate::SetCause(std::string cause) {
-  if (cause == cause_) return;
+void CardGate::SetCause(std::string cause, bool for_lease) {
+  if (cause == cause_ && for_lease == for_lease_) return;
   cause_ = std::move(cause);
+  for_lease_ = for_lease;
   if (cause_.empty()) return Restore();
-  if (withheld_since_.has_value() || executor_.Now() >= turn_ends_) return Withhold();
+  if (!for_lease || withheld_since_.has_value() || executor_.Now() >= turn_ends_) return Withhold();
   // Posted, so that the scheduler has admitted the jobs that were waiting for the card.
   if (!std::exchange(awaiting_turn_, true)) executor_.Post([this] { AwaitJobsTurn(); });
 }
@@ -50,7 +51,9 @@ void CardGate::Withhold() {
   if (!withheld_since_.has_value()) withheld_since_ = executor_.Now();
   ++cause_epoch_;
   const std::function<void()> on_empty = WhenAll(cause_epoch_, empty_);
-  for (const int32_t device : devices_) sharing_.Withhold(device, cause_, on_empty);
+  for (const int32_t device : devices_) {
+    sharing_.Withhold(device, cause_, for_lease_ ? Action(on_empty) : Action());
+  }
 }
 
 void CardGate::Restore() {

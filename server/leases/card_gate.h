@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,10 +20,10 @@ class CardGate {
   CardGate(Executor& executor, GpuSharing& sharing, std::vector<int32_t> devices,
            std::function<void()> on_ready);
 
-  // `cause` completes "it is". An empty one opens the gate.
-  void SetCause(std::string cause);
+  // `cause` completes "it is". An empty one opens the gate. Jobs that have begun are moved off
+  // only for a lease, and otherwise run to their end.
+  void SetCause(std::string cause, bool for_lease);
   void SetClaim(int64_t bytes);
-  void EndJobsTurn() { turn_ends_ = {}; }
 
   bool empty() const { return empty_; }
   bool has_room() const { return has_room_; }
@@ -41,6 +42,7 @@ class CardGate {
   const std::function<void()> on_ready_;
 
   std::string cause_;
+  bool for_lease_ = false;
   std::optional<Clock::time_point> withheld_since_;
   Clock::time_point turn_ends_;
   bool awaiting_turn_ = false;

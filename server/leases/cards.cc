@@ -127,11 +127,12 @@ absl::StatusOr<Demand> ResolveWish(std::span<const Card> cards, const GpuWish& w
     }
   }
   if (std::ssize(demand.cards) >= demand.count) return demand;
-  return Impossible(absl::StrCat(
-      "the lease asks for ", demand.count, demand.count == 1 ? " GPU" : " GPUs", ", but ",
-      demand.cards.size(), " of the ", asked.size(),
-      wish.devices.empty() ? " on this server" : " that it names", " would do",
-      cards[0].devices.size() > 1 ? " (a split GPU is leased whole)" : "", Abbreviate(causes, 700)));
+  return Impossible(
+      absl::StrCat("the lease asks for ", demand.count, demand.count == 1 ? " GPU" : " GPUs",
+                   ", but ", demand.cards.size(), " of the ", asked.size(),
+                   wish.devices.empty() ? " on this server" : " that it names", " would do",
+                   cards[0].devices.size() > 1 ? " (a split GPU is leased whole)" : "",
+                   Abbreviate(causes, 700)));
 }
 
 }  // namespace gpuyard::server

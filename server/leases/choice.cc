@@ -95,10 +95,10 @@ std::vector<Verdict> ChooseCards(std::vector<CardState> cards, std::span<const W
       const std::string obstacle = Obstacle(card, kept[place], demand);
       if (obstacle.empty()) {
         // Shares keep together, which leaves whole cards for those who need them.
-        offers.push_back({place, card.shared_bytes > 0 ? card.burden - 2 : card.burden});
+        offers.push_back({place, card.burden + (card.shared_bytes > 0 ? 0 : CardState::kDoubtful)});
       } else if (causes.size() <= kMostCausesShown) {
-        causes.push_back(causes.size() < kMostCausesShown ? absl::StrCat(card.name, " is ", obstacle)
-                                                          : "...");
+        causes.push_back(
+            causes.size() < kMostCausesShown ? absl::StrCat(card.name, " is ", obstacle) : "...");
       }
     }
     if (std::ssize(offers) < demand.count) {

@@ -9,6 +9,7 @@
 #include "server/base/log.h"
 #include "server/leases/lease_manager.h"
 #include "server/leases/wording.h"
+#include "server/monitor/outside_use.h"
 
 namespace gpuyard::server {
 namespace {
@@ -30,6 +31,11 @@ int64_t DisplayBytes(const GpuReading& reading) {
   return bytes;
 }
 
+// A reading is of one part of a split card.
+int64_t OutsideBytes(const Card& card, const GpuReading& reading) {
+  return reading.outside_bytes.value_or(0) * std::ssize(card.devices);
+}
+
 absl::Status NotServed(const LeaseRecord& record) {
   if (*record.wait == Clock::duration()) {
     return MakeError(absl::StatusCode::kResourceExhausted, "GPUS_TAKEN",
@@ -47,8 +53,9 @@ std::vector<LeaseRecord*> LeaseManager::Queue() const {
   for (const auto& [number, record] : records_) {
     if (!record->granted()) queue.push_back(record.get());
   }
-  std::ranges::stable_sort(
-      queue, {}, [](const LeaseRecord* record) { return std::pair(IsQueued(*record), record->turn); });
+  std::ranges::stable_sort(queue, {}, [](const LeaseRecord* record) {
+    return std::pair(IsQueued(*record), record->turn);
+  });
   return queue;
 }
 
@@ -69,7 +76,8 @@ void LeaseManager::Serve() {
   ReconsiderClearing();
 
   std::vector<LeaseRecord*> contenders = Queue();
-  std::erase_if(contenders, [](auto* record) { return !IsQueued(*record) || !record->in_contention; });
+  std::erase_if(contenders,
+                [](auto* record) { return !IsQueued(*record) || !record->in_contention; });
   std::vector<Waiter> waiters;
   waiters.reserve(contenders.size());
   for (const LeaseRecord* record : contenders) {
@@ -99,9 +107,9 @@ void LeaseManager::Serve() {
     record->lease.queue_position = ++position;
     if (record->phase == Phase::kClearing) StoreIfReady(*record);
     // A grant that comes at once needs no news before it.
-    const bool held_up = IsQueued(*record) ? record->in_contention
-                                           : executor_.Now() - record->clearing_since >=
-                                                 std::chrono::seconds(1);
+    const bool held_up = IsQueued(*record)
+                             ? record->in_contention
+                             : executor_.Now() - record->clearing_since >= std::chrono::seconds(1);
     if (held_up) Tell(*record);
   }
 }
@@ -115,7 +123,8 @@ void LeaseManager::ReconsiderClearing() {
     } else if (now - record->clearing_since >= kClearingPatience) {
       for (const int card : record->cards) {
         const CardGate& gate = slots_[card].gate;
-        slots_[card].slow_to_clear = record->lease.wish.exclusive() ? !gate.empty() : !gate.has_room();
+        slots_[card].slow_to_clear =
+            record->lease.wish.exclusive() ? !gate.empty() : !gate.has_room();
       }
       if (record->wait.has_value() && now - record->arrival >= *record->wait) {
         Refuse(*record, NotServed(*record));
@@ -139,16 +148,20 @@ CardState LeaseManager::StateOf(int card) const {
   }
   const bool unexplained =
       slot.leases.empty() &&
-      reading.outside_bytes.value_or(0) - DisplayBytes(reading) > kMostUnexplainedBytes;
+      OutsideBytes(cards_[card], reading) - DisplayBytes(reading) > kMostUnexplainedBytes;
   if (slot.gate.has_jobs()) state.burden = CardState::kBusy;
   if (!TenantsKnown(card) || unexplained) state.burden = CardState::kDoubtful;
   if (slot.slow_to_clear && slot.gate.has_jobs()) state.burden = CardState::kSlowToClear;
   return state;
 }
 
+std::string LeaseManager::WhyOutOfService(int card) const {
+  const std::string& fault = ReadingOf(card).fault;
+  return fault.empty() ? slots_[card].drain_cause : absl::StrCat("faulty: ", fault);
+}
+
 std::string LeaseManager::WhyUnfit(int card) const {
-  if (!slots_[card].drain_cause.empty()) return slots_[card].drain_cause;
-  if (!ReadingOf(card).fault.empty()) return absl::StrCat("faulty: ", ReadingOf(card).fault);
+  if (std::string cause = WhyOutOfService(card); !cause.empty()) return cause;
   for (const Tenant& tenant : TenantsOf(card)) {
     if (tenant.lease == nullptr) return absl::StrCat("occupied by ", ProcessText(*tenant.process));
   }
@@ -181,8 +194,9 @@ int64_t LeaseManager::UsedBy(const LeaseRecord& record, int card) const {
 void LeaseManager::TakeBackOwnCards(LeaseRecord& record) {
   if (!record.family.holder.has_value() || !record.lease.wish.exclusive()) return;
   for (const auto& [number, old] : records_) {
-    if (old->ending != Ending::kFinished || old->family.has_command || !old->lease.wish.exclusive() ||
-        old->family.holder != record.family.holder || old->lease.owner != record.lease.owner) {
+    if (old->ending != Ending::kFinished || old->family.has_command ||
+        !old->lease.wish.exclusive() || old->family.holder != record.family.holder ||
+        old->lease.owner != record.lease.owner) {
       continue;
     }
     std::vector<int> cards = record.demand.cards;
@@ -203,9 +217,10 @@ void LeaseManager::Assign(LeaseRecord& record, std::vector<int> cards) {
   record.clearing_since = executor_.Now();
   record.cards = std::move(cards);
   for (const int card : record.cards) slots_[card].leases.push_back(&record);
-  record.lease.cause = absl::StrCat(
-      "graph jobs are making way on ",
-      absl::StrJoin(record.cards, ", ", [&](std::string* out, int card) { *out += cards_[card].name; }));
+  record.lease.cause =
+      absl::StrCat("graph jobs are making way on ",
+                   absl::StrJoin(record.cards, ", ",
+                                 [&](std::string* out, int card) { *out += cards_[card].name; }));
 }
 
 void LeaseManager::Unassign(LeaseRecord& record) {
@@ -217,21 +232,25 @@ void LeaseManager::Unassign(LeaseRecord& record) {
 void LeaseManager::SyncGates() {
   for (int card = 0; card < std::ssize(cards_); ++card) {
     Slot& slot = slots_[card];
-    std::string cause = slot.drain_cause;
+    std::string cause = WhyOutOfService(card);
+    bool for_lease = false;
     int64_t promised = 0;
     int64_t unallocated = 0;
     for (const LeaseRecord* record : slot.leases) {
       const int64_t share = record->lease.wish.memory_bytes;
-      if (share == 0 && cause.empty()) cause = absl::StrCat("leased to ", record->lease.owner);
-      if (share == 0) continue;
+      if (share == 0) {
+        cause = absl::StrCat("leased to ", record->lease.owner);
+        for_lease = true;
+      }
       promised += share;
       unallocated += std::max<int64_t>(0, share - UsedBy(*record, card));
     }
     const auto of_unknown_size = [](Tenant tenant) { return !tenant.process->memory_bytes; };
-    if (promised > 0 && (!TenantsKnown(card) || std::ranges::any_of(TenantsOf(card), of_unknown_size))) {
-      unallocated = std::max<int64_t>(0, promised - ReadingOf(card).outside_bytes.value_or(0));
+    if (promised > 0 &&
+        (!TenantsKnown(card) || std::ranges::any_of(TenantsOf(card), of_unknown_size))) {
+      unallocated = std::max<int64_t>(0, promised - OutsideBytes(cards_[card], ReadingOf(card)));
     }
-    slot.gate.SetCause(std::move(cause));
+    slot.gate.SetCause(std::move(cause), for_lease);
     slot.gate.SetClaim(unallocated);
   }
 }
@@ -308,9 +327,9 @@ void LeaseManager::Refuse(LeaseRecord& record, const absl::Status& status) {
 void LeaseManager::Remove(LeaseRecord& record) {
   if (record.phase >= Phase::kStoring) store_.Write({ForgetLease(record.lease.id)});
   if (record.granted()) {
-    LogInfo("lease ended", {{"lease", record.lease.id},
-                            {"user", record.lease.owner},
-                            {"cause", record.lease.cause}});
+    LogInfo(
+        "lease ended",
+        {{"lease", record.lease.id}, {"user", record.lease.owner}, {"cause", record.lease.cause}});
   }
   Unassign(record);
   if (ended_.size() == kEndedLeasesKept) ended_.pop_front();

@@ -9,6 +9,7 @@
 #include "gpuyard/errors.h"
 #include "server/base/digest.h"
 #include "server/base/log.h"
+#include "server/jobs/session.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
@@ -57,6 +58,7 @@ LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& re
     UpdateExpiry(record);
   }
   executor_.Post([this] {
+    readings_.Subscribe([this] { SyncGates(); });
     SyncGates();
     KeepTicking();
   });
@@ -121,7 +123,8 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
       record.replaces_finished = request.replace_finished;
     }
   }
-  while (record.lease.id.empty() || Find(record.lease.id) != nullptr) record.lease.id = RandomHex(5);
+  while (record.lease.id.empty() || Find(record.lease.id) != nullptr)
+    record.lease.id = RandomHex(5);
   LeaseRecord& inserted = Insert(std::move(record));
   KeepTicking();
   RequestRound();
@@ -155,8 +158,9 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
   Lease& lease = record.lease;
   if (renewal.duration.has_value()) {
     if (!record.term_ends.has_value()) {
-      return InvalidArgument("INVALID_REQUEST", absl::StrCat("lease ", lease.id,
-                                                             " is not timed, so it takes no duration"));
+      return InvalidArgument(
+          "INVALID_REQUEST",
+          absl::StrCat("lease ", lease.id, " is not timed, so it takes no duration"));
     }
     if (record.ending > Ending::kSilent) {
       return MakeError(absl::StatusCode::kFailedPrecondition, "LEASE_ENDING",
@@ -237,24 +241,23 @@ void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
     cause = absl::StrCat("drained by ", caller.user, reason->empty() ? "" : ": ",
                          Abbreviate(*reason, 200));
   }
-  store_.Write({SaveDrain(cards_[*card].uuid, cause)}, [this, card = *card, cause, user = caller.user,
-                                                        answer = std::move(answer)](
-                                                           const absl::Status& status) {
-    if (!status.ok()) return answer(NotStored(status));
-    LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
-            {{"device", cards_[card].name}, {"user", user}, {"cause", cause}});
-    slots_[card].drain_cause = cause;
-    if (!cause.empty()) slots_[card].gate.EndJobsTurn();
-    Serve();
-    answer(cards_[card].devices[0]);
-  });
+  store_.Write({SaveDrain(cards_[*card].uuid, cause)},
+               [this, card = *card, cause, user = caller.user,
+                answer = std::move(answer)](const absl::Status& status) {
+                 if (!status.ok()) return answer(NotStored(status));
+                 LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
+                         {{"device", cards_[card].name}, {"user", user}, {"cause", cause}});
+                 slots_[card].drain_cause = cause;
+                 Serve();
+                 answer(cards_[card].devices[0]);
+               });
 }
 
 void LeaseManager::Shutdown() {
   stopping_ = true;
   for (LeaseRecord* record : Queue()) Refuse(*record, ShuttingDown());
   for (const auto& [number, record] : records_) {
-    if (record->family_grew) Save(*record);
+    if (record->family_changed) Save(*record);
   }
 }
 
@@ -326,7 +329,7 @@ absl::StatusOr<LeaseRecord*> LeaseManager::FindFor(const LeaseCaller& caller, co
                                       : absl::StrCat("lease ", id, " has ended: ", ended->cause),
                      {{"lease", Abbreviate(id, 200)}});
   }
-  const bool is_owner = !caller.is_anonymous && caller.user == record->lease.owner;
+  const bool is_owner = caller.user != kAnonymous && caller.user == record->lease.owner;
   if (is_owner || caller.is_admin || KeyFits(*record, key)) return record;
   return MakeError(absl::StatusCode::kPermissionDenied, "NOT_HOLDER",
                    absl::StrCat("lease ", id, " belongs to ", record->lease.owner,
@@ -338,17 +341,17 @@ absl::Status LeaseManager::CheckAvailable() const {
   if (stopping_) return ShuttingDown();
   if (why_not_stored_.empty()) return absl::OkStatus();
   return MakeError(absl::StatusCode::kFailedPrecondition, "LEASES_OFF",
-                   absl::StrCat("this server cannot store leases or drains, since ", why_not_stored_,
-                                "; start it with a --state-dir of its own"));
+                   absl::StrCat("this server cannot store leases or drains, since ",
+                                why_not_stored_, "; start it with a --state-dir of its own"));
 }
 
 absl::Status LeaseManager::CheckLength(Clock::duration length) const {
   if (!options_.max_length.has_value() || length <= *options_.max_length) return absl::OkStatus();
-  return MakeError(absl::StatusCode::kFailedPrecondition, "LEASE_TOO_LONG",
-                   absl::StrCat("the lease would last ", LengthText(length),
-                                " in all, and this server allows ",
-                                LengthText(*options_.max_length), " (--max-lease); ask for less"),
-                   {{"max_seconds", absl::StrCat(ToSeconds(*options_.max_length))}});
+  return MakeError(
+      absl::StatusCode::kFailedPrecondition, "LEASE_TOO_LONG",
+      absl::StrCat("the lease would last ", LengthText(length), " in all, and this server allows ",
+                   LengthText(*options_.max_length), " (--max-lease); ask for less"),
+      {{"max_seconds", absl::StrCat(ToSeconds(*options_.max_length))}});
 }
 
 Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
@@ -360,7 +363,7 @@ Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
 }
 
 void LeaseManager::Save(LeaseRecord& record, Store::OnWritten on_written) {
-  record.family_grew = false;
+  record.family_changed = false;
   record.last_saved = executor_.Now();
   store_.Write({SaveLease(record, self_)},
                [this, id = record.lease.id, version = record.version,

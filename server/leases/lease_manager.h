@@ -20,7 +20,6 @@ namespace gpuyard::server {
 
 struct LeaseCaller {
   std::string user;
-  bool is_anonymous = false;
   bool is_admin = false;
   int32_t pid = 0;  // 0 if it is unknown.
 };
@@ -135,6 +134,7 @@ class LeaseManager final : public LeaseView {
   void Serve();
   void ReconsiderClearing();
   CardState StateOf(int card) const;
+  std::string WhyOutOfService(int card) const;
   std::string WhyUnfit(int card) const;
   std::string WhoHas(int card) const;
   int64_t UsedBy(const LeaseRecord& record, int card) const;

@@ -46,7 +46,7 @@ struct LeaseRecord {
 
   // Until it is granted.
   Demand demand;
-  uint64_t turn = 0;  // The queue is in the order of these.
+  uint64_t turn = 0;           // The queue is in the order of these.
   bool in_contention = false;  // Its first round has ended.
   bool replaces_finished = false;
   int32_t asker_pid = 0;
@@ -66,12 +66,12 @@ struct LeaseRecord {
 
   uint64_t version = 0;  // Of what is to be stored.
   uint64_t stored_version = 0;
-  bool family_grew = false;
+  bool family_changed = false;
   Clock::time_point last_saved;
 };
 
 struct StoredLeases {
-  std::vector<LeaseRecord> leases;           // Without their cards, oldest first.
+  std::vector<LeaseRecord> leases;            // Without their cards, oldest first.
   std::map<std::string, std::string> drains;  // Their causes, by UUID.
 };
 

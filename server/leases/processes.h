@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -71,7 +70,5 @@ class Processes {
   // Slow. Calls never overlap.
   virtual ProcessTable Scan(const ScanScope& scope) = 0;
 };
-
-std::unique_ptr<Processes> MakeSystemProcesses();
 
 }  // namespace gpuyard::server

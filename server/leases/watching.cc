@@ -7,6 +7,7 @@
 #include "server/jobs/session.h"
 #include "server/leases/lease_manager.h"
 #include "server/leases/wording.h"
+#include "server/monitor/outside_use.h"
 
 namespace gpuyard::server {
 namespace {
@@ -24,7 +25,7 @@ constexpr double kBusyCores = 0.5;
 }  // namespace
 
 void LeaseManager::KeepTicking() {
-  if (ticking_ || stopping_ || records_.empty()) return;
+  if (ticking_ || (records_.empty() && !round_.has_value())) return;
   ticking_ = true;
   executor_.PostAfter(kTick, [this] {
     ticking_ = false;
@@ -64,7 +65,8 @@ void LeaseManager::ScanProcesses() {
     if (!family.holder.has_value()) continue;
     scope.watched.insert(family.holder->pid);
     if (record->granted()) {
-      scope.marks_from = std::min(scope.marks_from, std::max(*family.holder, family.since).start_time);
+      scope.marks_from =
+          std::min(scope.marks_from, std::max(*family.holder, family.since).start_time);
     }
   }
   if (!needed || scanning_) return EndRound(false);
@@ -106,7 +108,7 @@ void LeaseManager::EndRound(bool scanned) {
   for (const auto& [number, record] : records_) {
     if (!record->granted()) continue;
     if (record->version != record->stored_version ||
-        (record->family_grew && now - record->last_saved >= kFamilySaveGap)) {
+        (record->family_changed && now - record->last_saved >= kFamilySaveGap)) {
       Save(*record);
     }
   }
@@ -117,7 +119,9 @@ void LeaseManager::EndRound(bool scanned) {
   }
   Serve();
 
-  for (Action& action : std::exchange(round_, std::nullopt)->afterwards) action();
+  std::vector<Action> afterwards = std::move(round_->afterwards);
+  round_.reset();
+  for (Action& action : afterwards) action();
   if (requested_round_.has_value()) BeginRound(true);
 }
 
@@ -135,14 +139,14 @@ void LeaseManager::FollowProcesses() {
     std::vector<Family*> earlier;
     for (LeaseRecord* other : EarlierOfShell(*record)) {
       earlier.push_back(&other->family);
-      other->version += other->family.until.start_time == Family().until.start_time ? 1 : 0;
+      other->family_changed = true;
     }
     record->family.StartShellJobs(table_, record->asker_pid, earlier);
   }
   for (const auto& [number, record] : records_) {
     if (!record->granted() || record->first_round > round_->number) continue;
     Family& family = record->family;
-    if (family.Follow(table_, record->lease.id, record->uuids)) record->family_grew = true;
+    if (family.Follow(table_, record->lease.id, record->uuids)) record->family_changed = true;
     if (!family.holder.has_value() || table_.Has(*family.holder)) continue;
     if (family.has_command && !family.members.empty()) continue;
     BeginEnding(*record, Ending::kFinished,
@@ -180,15 +184,16 @@ void LeaseManager::Watch(LeaseRecord& record, Clock::duration elapsed) {
   if (!record.confirmed && !command_lives && record.silence > kConfirmWithin) {
     BeginEnding(record, Ending::kSilent, "its grant was never confirmed");
   }
-  if (record.confirmed && lease.by_heartbeat && !command_lives && record.silence > kLongestSilence) {
+  if (record.confirmed && lease.by_heartbeat && !command_lives &&
+      record.silence > kLongestSilence) {
     BeginEnding(record, Ending::kSilent, "its holder's heartbeat stopped");
   }
   if (lease.expire_time.has_value() && processes_.WallNow() >= *lease.expire_time) {
-    BeginEnding(record, Ending::kRevoked,
-                lease.expire_time == record.term_ends
-                    ? "its time ran out"
-                    : absl::StrCat("it reached the server's limit of ",
-                                   LengthText(*options_.max_length)));
+    BeginEnding(
+        record, Ending::kRevoked,
+        lease.expire_time == record.term_ends
+            ? "its time ran out"
+            : absl::StrCat("it reached the server's limit of ", LengthText(*options_.max_length)));
   }
   lease.notices.clear();
   WatchUse(record);
@@ -231,10 +236,11 @@ void LeaseManager::WatchUse(LeaseRecord& record) {
       watch = {watch.idle_since, now, cpu_seconds, cores >= kBusyCores};
     }
     if (watch.cpu_was_busy) {
-      notify(LeaseNotice::kIdleGpu,
-             absl::StrCat(cards_[card].name, " has been idle for over ",
-                          LengthText(options_.idle_warning_after),
-                          " while the lease's processes keep the CPU busy; check that they use it"));
+      notify(
+          LeaseNotice::kIdleGpu,
+          absl::StrCat(cards_[card].name, " has been idle for over ",
+                       LengthText(options_.idle_warning_after),
+                       " while the lease's processes keep the CPU busy; check that they use it"));
     }
     const Clock::duration idle_for = now - watch.idle_since.value_or(now);
     all_idle_for = std::min(idle_for, all_idle_for.value_or(idle_for));
@@ -265,9 +271,10 @@ void LeaseManager::BeginEnding(LeaseRecord& record, Ending ending, std::string c
 // Completes "until". Empty if nothing keeps the lease from ending.
 std::string LeaseManager::WhatRemains(const LeaseRecord& record) const {
   const auto first_ends = [&](const std::set<ProcessKey>& processes) -> std::string {
-    const auto alive = std::ranges::find_if(processes, [&](ProcessKey key) { return table_.Has(key); });
+    const auto alive =
+        std::ranges::find_if(processes, [&](ProcessKey key) { return table_.Has(key); });
     if (alive == processes.end()) return "";
-    return absl::StrCat(ProcessText(*table_.Find(alive->pid)), " ends");
+    return absl::StrCat(SeenProcessText(*table_.Find(alive->pid)), " ends");
   };
   bool all_known = true;
   for (const int card : record.cards) {

@@ -4,25 +4,19 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
 
-#include "common/text.h"
 #include "gpuyard/errors.h"
 
 namespace gpuyard::server {
 
 std::string LengthText(Clock::duration length) {
-  const absl::Duration unit = length < std::chrono::minutes(1) ? absl::Milliseconds(1) : absl::Seconds(1);
+  const absl::Duration unit =
+      length < std::chrono::minutes(1) ? absl::Milliseconds(1) : absl::Seconds(1);
   return absl::FormatDuration(absl::Ceil(absl::FromChrono(length), unit));
 }
 
-std::string ProcessText(const GpuProcess& process) {
+std::string SeenProcessText(const SeenProcess& process) {
   // A process chooses its name, which need not even be UTF-8.
-  return absl::StrCat(
-      process.command.empty() ? "a process" : absl::CHexEscape(Abbreviate(process.command, 60)),
-      " (pid ", process.pid, process.user.empty() ? "" : ", ", process.user, ")");
-}
-
-std::string ProcessText(const SeenProcess& process) {
-  return ProcessText(GpuProcess{.pid = process.key.pid, .command = process.name});
+  return absl::StrCat(absl::CHexEscape(process.name), " (pid ", process.key.pid, ")");
 }
 
 absl::Status HolderGone(int32_t pid) {

@@ -5,17 +5,16 @@
 
 #include <string>
 
+#include "server/base/executor.h"
 #include "server/leases/processes.h"
-#include "server/monitor/readings.h"
 
 namespace gpuyard::server {
 
 // Such as "1h30m".
 std::string LengthText(Clock::duration length);
 
-// Such as "python (pid 71, ann)".
-std::string ProcessText(const GpuProcess& process);
-std::string ProcessText(const SeenProcess& process);
+// Such as "python (pid 71)".
+std::string SeenProcessText(const SeenProcess& process);
 
 absl::Status HolderGone(int32_t pid);
 absl::Status NotStored(const absl::Status& cause);

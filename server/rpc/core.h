@@ -5,6 +5,8 @@
 
 #include "server/base/event_loop.h"
 #include "server/jobs/scheduler.h"
+#include "server/leases/lease_manager.h"
+#include "server/leases/system_processes.h"
 #include "server/monitor/driver_readings.h"
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
@@ -17,7 +19,7 @@ namespace gpuyard::server {
 // the loop.
 struct Core {
   Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-       Clock::duration tensor_grace, std::unique_ptr<Database> state);
+       Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup);
 
   // From a call's `authorization` header, which may be empty.
   absl::StatusOr<Caller> Identify(std::string_view authorization);
@@ -32,6 +34,8 @@ struct Core {
   Pool pool;
   DriverReadings readings;
   Scheduler scheduler;
+  SystemProcesses processes;
+  LeaseManager leases;
   GraphStore graphs;
   LocalSocket local_socket;
   std::atomic<uint64_t> next_job_id = 1;

@@ -76,16 +76,16 @@ void LocalSocket::AcceptAll(int listener) {
       // No account may pass for the callers who have proved nothing.
       std::string user = UserName(peer.uid, kAnonymous);
       const bool is_admin = IsAdmin(peer, user);
-      loop_.Post([this, socket = std::move(socket), user = std::move(user), is_admin]() mutable {
-        Open(std::move(socket), std::move(user), is_admin);
-      });
+      loop_.Post(
+          [this, socket = std::move(socket), user = std::move(user), is_admin,
+           pid = peer.pid]() mutable { Open(std::move(socket), std::move(user), is_admin, pid); });
     });
   }
 }
 
-void LocalSocket::Open(UniqueFd socket, std::string user, bool is_admin) {
+void LocalSocket::Open(UniqueFd socket, std::string user, bool is_admin, pid_t pid) {
   Client& client = clients_[++last_session_];
-  client.session = std::make_shared<Session>(last_session_, std::move(user), is_admin);
+  client.session = std::make_shared<Session>(last_session_, std::move(user), is_admin, pid);
   client.token = RandomHex(16);
   client.connection = std::make_unique<Connection>(
       loop_, std::move(socket),

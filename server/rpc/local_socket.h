@@ -29,7 +29,7 @@ class LocalSocket {
   };
 
   void AcceptAll(int listener);
-  void Open(UniqueFd socket, std::string user, bool is_admin);
+  void Open(UniqueFd socket, std::string user, bool is_admin, pid_t pid);
   void Close(Client& client);
   // These return whether the client may stay.
   bool Read(Client& client, std::string_view& bytes);

@@ -50,7 +50,8 @@ class GrpcServer final : public RpcServer {
     for (size_t i = 0; i < addresses.size(); ++i) {
       builder.AddListeningPort(addresses[i].Text(), grpc::InsecureServerCredentials(), &ports[i]);
     }
-    for (const auto make : {MakeDeviceService, MakeJobService, MakeTensorService}) {
+    for (const auto make :
+         {MakeDeviceService, MakeJobService, MakeLeaseService, MakeTensorService}) {
       builder.RegisterService(services_.emplace_back(make(core_)).get());
     }
     server_ = builder.BuildAndStart();
@@ -58,7 +59,7 @@ class GrpcServer final : public RpcServer {
       return absl::UnavailableError("gRPC could not listen; its log says why");
     for (const char* name :
          {v1::DeviceService::service_full_name(), v1::JobService::service_full_name(),
-          v1::TensorService::service_full_name()}) {
+          v1::LeaseService::service_full_name(), v1::TensorService::service_full_name()}) {
       server_->GetHealthCheckService()->SetServingStatus(name, true);
     }
     for (size_t i = 0; i < addresses.size(); ++i) addresses_.push_back(addresses[i].Text(ports[i]));
@@ -69,7 +70,10 @@ class GrpcServer final : public RpcServer {
 
   void Stop() override {
     server_->GetHealthCheckService()->Shutdown();
-    core_.loop->Post([this] { core_.scheduler.Shutdown(); });
+    core_.loop->Post([this] {
+      core_.leases.Shutdown();
+      core_.scheduler.Shutdown();
+    });
     // Time for the jobs' errors to go out; watches never end by themselves.
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   }

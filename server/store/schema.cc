@@ -15,29 +15,32 @@ std::span<const char* const> Migrations() {
           request_id TEXT NOT NULL,
           owner TEXT NOT NULL,
           purpose TEXT NOT NULL,
-          uuids TEXT NOT NULL,  -- In granted order, with commas.
+          uuids TEXT NOT NULL,  -- In granted order. Lists have commas.
           min_memory_bytes INTEGER NOT NULL,
           model TEXT NOT NULL,
           devices TEXT NOT NULL,
           share_bytes INTEGER NOT NULL,
-          boot_id TEXT NOT NULL,  -- These four are the holder's; pid is 0 if there is none.
-          pid_namespace INTEGER NOT NULL,
-          pid INTEGER NOT NULL,
-          start_time INTEGER NOT NULL,
-          process_space TEXT NOT NULL,  -- The server's boot and PID namespace.
-          processes TEXT NOT NULL,  -- Those that work under it, as pid:start_time with commas.
-          grant_ticks INTEGER NOT NULL,
-          has_command INTEGER NOT NULL,
-          replaceable INTEGER NOT NULL,
-          by_heartbeat INTEGER NOT NULL,
-          confirmed INTEGER NOT NULL,
-          ending TEXT NOT NULL,  -- Empty while it is held.
-          end_cause TEXT NOT NULL,
           create_time INTEGER NOT NULL,
           grant_time INTEGER NOT NULL,
-          expire_time INTEGER NOT NULL  -- 0 if it is not timed.
+          term_ends INTEGER,
+          confirmed INTEGER NOT NULL,
+          ending INTEGER NOT NULL,
+          ending_cause TEXT NOT NULL,
+          holder_boot_id TEXT NOT NULL,
+          holder_pid_namespace INTEGER NOT NULL,
+          holder_pid INTEGER NOT NULL,  -- 0 if there is none.
+          holder_start_time INTEGER NOT NULL,
+          by_heartbeat INTEGER NOT NULL,
+          server_boot_id TEXT NOT NULL,
+          server_pid_namespace INTEGER NOT NULL,
+          members TEXT NOT NULL,  -- The rest are its Family. A process is pid:start_time.
+          askers TEXT NOT NULL,
+          since TEXT NOT NULL,
+          until TEXT NOT NULL,
+          of_shell INTEGER NOT NULL,
+          has_command INTEGER NOT NULL
         ) STRICT;
-        CREATE TABLE drains (uuid TEXT PRIMARY KEY, reason TEXT NOT NULL) STRICT
+        CREATE TABLE drains (uuid TEXT PRIMARY KEY, cause TEXT NOT NULL) STRICT
       )sql",
   });
   return kMigrations;

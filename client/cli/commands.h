@@ -6,8 +6,11 @@
 namespace gpuyard::cli {
 
 void AddDeviceCommands(Command program);
+void AddDoctorCommand(Command program);
 void AddJobCommands(Command program);
+void AddStatusCommands(Command program);
 void AddTensorCommands(Command program);
+void AddTopCommand(Command program);
 void AddLeaseCommands(Command program);
 void AddLeaseRunCommand(Command lease);
 void AddFreeGpuCommand(Command program);

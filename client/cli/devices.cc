@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
-#include "client/cli/json_output.h"
 #include "client/cli/session.h"
+#include "client/cli/status_json.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
 
@@ -20,7 +20,7 @@ struct DevicesFlags {
 
 void Print(const CommonFlags& common, const DeviceList& list) {
   if (common.json) {
-    std::cout << DevicesJson(list) << '\n';
+    std::cout << Dump(DevicesJson(list)) << '\n';
   } else {
     if (list.devices.empty()) std::cout << "There are no such devices.\n";
     std::cout << list;

@@ -75,31 +75,6 @@ Json ReportJson(Json outputs, const Report& report) {
 
 }  // namespace
 
-std::string DevicesJson(const DeviceList& list) {
-  Json devices = Json::array();
-  for (const Device& device : list.devices) {
-    devices.push_back({{"name", device.name},
-                       {"type", device.type},
-                       {"uuid", device.uuid},
-                       {"model", device.model},
-                       {"state", device.state},
-                       {"state_cause", device.state_cause},
-                       {"emulated", device.emulated},
-                       {"memory_total_bytes", device.memory_total_bytes},
-                       {"memory_live_bytes", device.memory_live_bytes},
-                       {"memory_cached_bytes", device.memory_cached_bytes},
-                       {"jobs", device.jobs},
-                       {"queued_seconds", device.queued_seconds},
-                       {"worker_pid", device.worker_pid},
-                       {"pci_id", device.pci_id},
-                       {"compute_capability", device.compute_capability},
-                       {"peers", device.peers},
-                       {"cores", device.cores},
-                       {"vector_instructions", device.vector_instructions}});
-  }
-  return Dump({{"devices", std::move(devices)}, {"notes", list.notes}});
-}
-
 std::string ResultJson(const Result& result, const std::vector<std::string>& names,
                        const std::map<std::string, std::string>& files) {
   Json outputs = Json::array();

@@ -8,13 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "gpuyard/device.h"
 #include "gpuyard/job.h"
 
 namespace gpuyard::cli {
 
 // Each is one line of ASCII. `names` orders the outputs, and `files` says where they were saved.
-std::string DevicesJson(const DeviceList& list);
 std::string ResultJson(const Result& result, const std::vector<std::string>& names,
                        const std::map<std::string, std::string>& files);
 std::string PlanJson(const Plan& plan, const std::vector<std::string>& names);

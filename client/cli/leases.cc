@@ -8,11 +8,11 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
-#include "client/cli/json_output.h"
 #include "client/cli/lease_heartbeat.h"
 #include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
 #include "client/cli/session.h"
+#include "client/cli/status_json.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -147,7 +147,7 @@ absl::Status ListLeases(const CommonFlags& common) {
 
 void PrintDeviceState(const CommonFlags& common, const Device& device) {
   if (common.json) {
-    std::cout << DevicesJson({.devices = {device}}) << '\n';
+    std::cout << Dump(DevicesJson({.devices = {device}})) << '\n';
     return;
   }
   const std::string cause = device.state_cause.empty() ? "" : " (" + device.state_cause + ")";

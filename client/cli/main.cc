@@ -6,6 +6,9 @@ namespace {
 // Help lists the commands in this order.
 void AddAllCommands(Command program) {
   AddDeviceCommands(program);
+  AddTopCommand(program);
+  AddDoctorCommand(program);
+  AddStatusCommands(program);
   AddJobCommands(program);
   AddTensorCommands(program);
   AddLeaseCommands(program);

@@ -1,10 +1,11 @@
 set(graph_sources
   elements.cc graph.cc graph_file.cc graph_outline.cc messages.cc node.cc print.cc terminal_text.cc
-  elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc)
+  elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc
+  print_devices.cc print_status.cc)
 set(call_sources
   address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
   private_server.cc residents.cc tensor_keeper.cc transfer.cc
-  held_lease.cc lease_messages.cc pool_leases.cc)
+  held_lease.cc lease_messages.cc pool_leases.cc pool_status.cc)
 add_library(gpuyard_client STATIC ${graph_sources} ${call_sources})
 # Two batches, which compile side by side.
 set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD_MODE GROUP)

@@ -36,24 +36,49 @@ Seconds ToSeconds(const google::protobuf::Duration& message) {
 }
 
 Device ToDevice(const v1::Device& message) {
-  return {.name = message.name(),
-          .type = message.type(),
-          .model = message.model(),
-          .state = message.state(),
-          .state_cause = message.state_cause(),
-          .emulated = message.emulated(),
-          .memory_total_bytes = message.memory_total_bytes(),
-          .memory_live_bytes = message.memory_live_bytes(),
-          .memory_cached_bytes = message.memory_cached_bytes(),
-          .jobs = message.jobs(),
-          .queued_seconds = message.queued_seconds(),
-          .worker_pid = message.worker_pid(),
-          .uuid = message.uuid(),
-          .pci_id = message.pci_id(),
-          .compute_capability = message.compute_capability(),
-          .peers = {message.peers().begin(), message.peers().end()},
-          .cores = message.cores(),
-          .vector_instructions = message.vector_instructions()};
+  Device device{.name = message.name(),
+                .type = message.type(),
+                .model = message.model(),
+                .state = message.state(),
+                .state_cause = message.state_cause(),
+                .emulated = message.emulated(),
+                .memory_total_bytes = message.memory_total_bytes(),
+                .memory_live_bytes = message.memory_live_bytes(),
+                .memory_cached_bytes = message.memory_cached_bytes(),
+                .jobs = message.jobs(),
+                .queued_seconds = message.queued_seconds(),
+                .worker_pid = message.worker_pid(),
+                .uuid = message.uuid(),
+                .pci_id = message.pci_id(),
+                .compute_capability = message.compute_capability(),
+                .peers = {message.peers().begin(), message.peers().end()},
+                .cores = message.cores(),
+                .vector_instructions = message.vector_instructions(),
+                .queued_leases = message.queued_leases(),
+                .last_xid = message.last_xid(),
+                .reading_error = message.reading_error()};
+  for (const v1::GpuHolder& it : message.holders()) {
+    device.holders.push_back({it.lease_id(), it.user(), it.purpose(), it.memory_bytes()});
+  }
+  if (message.has_memory_outside_bytes())
+    device.memory_outside_bytes = message.memory_outside_bytes();
+  if (message.has_utilization_percent()) device.utilization_percent = message.utilization_percent();
+  if (message.has_temperature_celsius()) device.temperature_celsius = message.temperature_celsius();
+  if (message.has_power_watts()) device.power_watts = message.power_watts();
+  if (message.has_power_limit_watts()) device.power_limit_watts = message.power_limit_watts();
+  if (message.has_ecc_corrected_errors())
+    device.ecc_corrected_errors = message.ecc_corrected_errors();
+  if (message.has_ecc_uncorrected_errors())
+    device.ecc_uncorrected_errors = message.ecc_uncorrected_errors();
+  if (message.has_xid_errors()) device.xid_errors = message.xid_errors();
+  if (!message.processes_known()) return device;
+  device.processes = std::vector<GpuProcess>();
+  for (const v1::GpuProcess& it : message.processes()) {
+    device.processes->push_back(
+        {it.pid(), it.user(), it.command(),
+         it.has_memory_bytes() ? std::optional(it.memory_bytes()) : std::nullopt, it.kind()});
+  }
+  return device;
 }
 
 void MoveReport(v1::Report* message, Report* report) {

@@ -115,28 +115,42 @@ void CopyLog(const std::stop_token& stop, int fd, std::string text) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const LocalOptions& options) {
-  ASSIGN_OR_RETURN(Pipe input, OpenPipe());
-  ASSIGN_OR_RETURN(Pipe output, OpenPipe());
-  ASSIGN_OR_RETURN(const pid_t pid,
-                   Spawn(CommandLine(options), input.reader.get(), output.writer.get()));
-  output.writer = UniqueFd();
-  auto server =
-      std::make_unique<PrivateServer>(pid, std::move(input.writer), std::move(output.reader));
-  RETURN_IF_ERROR(server->AwaitAddress());
+  ASSIGN_OR_RETURN(std::unique_ptr<PrivateServer> server, Launch(CommandLine(options)));
+  std::string log;
+  ASSIGN_OR_RETURN(server->address_, server->AwaitLine("listening on ", log));
+  server->log_copier_ = std::jthread(CopyLog, server->output_.get(), std::move(log));
   return server;
 }
 
-absl::Status PrivateServer::AwaitAddress() {
-  constexpr std::string_view kReady = "\nlistening on ";
+absl::StatusOr<std::string> PrivateServer::Diagnose(const LocalOptions& options) {
+  std::vector<std::string> words = CommandLine(options);
+  words.emplace_back("--diagnose");
+  ASSIGN_OR_RETURN(const std::unique_ptr<PrivateServer> server, Launch(std::move(words)));
+  std::string log;
+  return server->AwaitLine("findings: ", log);
+}
+
+absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Launch(
+    std::vector<std::string> words) {
+  ASSIGN_OR_RETURN(Pipe input, OpenPipe());
+  ASSIGN_OR_RETURN(Pipe output, OpenPipe());
+  ASSIGN_OR_RETURN(const pid_t pid,
+                   Spawn(std::move(words), input.reader.get(), output.writer.get()));
+  output.writer = UniqueFd();
+  return std::make_unique<PrivateServer>(pid, std::move(input.writer), std::move(output.reader));
+}
+
+absl::StatusOr<std::string> PrivateServer::AwaitLine(std::string_view prefix, std::string& log) {
+  const std::string ready = absl::StrCat("\n", prefix);
   const Clock::time_point limit = After(kStartTimeout);
   std::string text = "\n";
   while (Clock::now() < limit && ReadSome(output_.get(), &text)) {
-    const size_t start = text.find(kReady);
+    const size_t start = text.find(ready);
     const size_t end = start == std::string::npos ? start : text.find('\n', start + 1);
     if (end == std::string::npos) continue;
-    address_ = text.substr(start + kReady.size(), end - start - kReady.size());
-    log_copier_ = std::jthread(CopyLog, output_.get(), text.erase(start, end - start).substr(1));
-    return absl::OkStatus();
+    std::string rest = text.substr(start + ready.size(), end - start - ready.size());
+    log = text.erase(start, end - start).substr(1);
+    return rest;
   }
   std::string cause = absl::StrReplaceAll(absl::StripAsciiWhitespace(text), {{"\n", "; "}});
   if (cause.empty()) cause = Clock::now() < limit ? "it exited in silence" : "it never got ready";

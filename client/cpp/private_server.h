@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "common/unique_fd.h"
 #include "gpuyard/pool.h"
@@ -16,6 +17,8 @@ namespace gpuyard::internal {
 class PrivateServer {
  public:
   static absl::StatusOr<std::unique_ptr<PrivateServer>> Start(const LocalOptions& options);
+  // Runs one with --diagnose, and gives the JSON that it prints.
+  static absl::StatusOr<std::string> Diagnose(const LocalOptions& options);
 
   PrivateServer(pid_t pid, UniqueFd input, UniqueFd output)
       : pid_(pid), input_(std::move(input)), output_(std::move(output)) {}
@@ -24,7 +27,9 @@ class PrivateServer {
   const std::string& address() const { return address_; }
 
  private:
-  absl::Status AwaitAddress();
+  static absl::StatusOr<std::unique_ptr<PrivateServer>> Launch(std::vector<std::string> words);
+  // Gives the rest of the first line that starts with `prefix`. `log` gets all else that was read.
+  absl::StatusOr<std::string> AwaitLine(std::string_view prefix, std::string& log);
 
   pid_t pid_;
   UniqueFd input_;   // The server exits when this closes.

@@ -23,6 +23,7 @@ class Table {
   explicit Table(const std::vector<std::string>& headings) { AddRow(headings); }
 
   void AddRow(const std::vector<std::string>& cells);
+  bool empty() const { return rows_.size() == 1; }
   friend std::ostream& operator<<(std::ostream& out, const Table& table);
 
  private:

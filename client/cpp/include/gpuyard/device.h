@@ -5,17 +5,37 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace gpuyard {
+
+// A process that has memory on a GPU.
+struct GpuProcess {
+  int pid = 0;
+  // These two are empty if the server cannot see the process.
+  std::string user;
+  std::string command;
+  std::optional<int64_t> memory_bytes;
+  std::string kind;  // "worker" (the server's own), "leased", "unleased" or "display".
+};
+
+// A lease on a GPU.
+struct GpuHolder {
+  std::string lease_id;
+  std::string user;
+  std::string purpose;
+  int64_t memory_bytes = 0;  // Its share, or 0 if it has the whole GPU.
+};
 
 // A GPU, or a set of CPU cores.
 struct Device {
   std::string name;  // Such as "/device:GPU:1". Empty for a GPU that another server owns.
   std::string type;  // "GPU" or "CPU".
   std::string model;
-  std::string state;  // "idle", "busy", "faulty" or "owned_elsewhere". Expect more.
+  // "idle", "busy", "leased", "occupied", "draining", "faulty" or "owned_elsewhere". Expect more.
+  std::string state;
   std::string state_cause;
   bool emulated = false;  // CPU cores that stand in for a GPU.
 
@@ -35,6 +55,22 @@ struct Device {
   // CPUs and emulated GPUs only.
   int cores = 0;
   std::string vector_instructions;
+
+  std::vector<GpuHolder> holders;
+  int queued_leases = 0;  // The waiting leases that could use it.
+
+  // The driver's readings of a real GPU. Each is empty if it is unknown.
+  std::optional<int64_t> memory_outside_bytes;  // Held by other programs.
+  std::optional<int> utilization_percent;
+  std::optional<int> temperature_celsius;
+  std::optional<double> power_watts;
+  std::optional<double> power_limit_watts;
+  std::optional<int64_t> ecc_corrected_errors;  // These two count since the driver was loaded,
+  std::optional<int64_t> ecc_uncorrected_errors;
+  std::optional<int64_t> xid_errors;  // and this since the server started.
+  int last_xid = 0;
+  std::optional<std::vector<GpuProcess>> processes;
+  std::string reading_error;  // Why there are none, if the driver fails or does not answer.
 };
 
 struct DeviceList {

@@ -11,4 +11,5 @@
 #include "gpuyard/pool.h"
 #include "gpuyard/print.h"
 #include "gpuyard/resident_tensor.h"
+#include "gpuyard/status.h"
 #include "gpuyard/tensor.h"

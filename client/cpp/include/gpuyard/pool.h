@@ -27,6 +27,7 @@
 #include "gpuyard/job.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/resident_tensor.h"
+#include "gpuyard/status.h"
 
 namespace gpuyard {
 
@@ -104,6 +105,17 @@ class Pool {
   // Calls `on_change` at once and after each change, until it returns false.
   absl::Status WatchDevices(const std::function<bool(const DeviceList&)>& on_change,
                             const WatchOptions& options = {}) const;
+
+  // Everybody's jobs that are waiting or running, or ended lately, newest first.
+  absl::StatusOr<std::vector<JobInfo>> Jobs(const JobsOptions& options = {}) const;
+  // GPU-hours by user over the last `period`, or all that is stored. The heaviest user is first.
+  absl::StatusOr<std::vector<UserUsage>> Usage(std::optional<Seconds> period = {},
+                                               const CallOptions& options = {}) const;
+  // Why GPUs are idle or unfit, worst first.
+  absl::StatusOr<std::vector<Finding>> Diagnose(const CallOptions& options = {}) const;
+  // What a server would find if it started here now. It runs the program that Local does, which
+  // then serves nothing and takes no GPU.
+  static absl::StatusOr<std::vector<Finding>> DiagnoseMachine(const LocalOptions& server = {});
 
   absl::StatusOr<Result> Run(const Graph& graph, const Inputs& inputs = {},
                              const RunOptions& options = {}) const;

@@ -9,6 +9,7 @@
 
 #include "gpuyard/device.h"
 #include "gpuyard/job.h"
+#include "gpuyard/status.h"
 #include "gpuyard/tensor.h"
 
 namespace gpuyard {
@@ -18,6 +19,9 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 // Tables, each of which ends in a newline.
 std::ostream& operator<<(std::ostream& out, const DeviceList& list);
+std::ostream& operator<<(std::ostream& out, const std::vector<JobInfo>& jobs);
+std::ostream& operator<<(std::ostream& out, const std::vector<UserUsage>& usage);
+std::ostream& operator<<(std::ostream& out, const std::vector<Finding>& findings);
 std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement);
 
 struct LogOptions {

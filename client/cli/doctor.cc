@@ -1,0 +1,114 @@
+// gpuyard doctor
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/session.h"
+#include "client/cli/status_json.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/print.h"
+
+namespace gpuyard::cli {
+namespace {
+
+// A health check must end even if the server does not answer.
+constexpr Seconds kDoctorPatience(10);
+
+struct DoctorFlags {
+  bool strict = false;
+  bool require_server = false;
+};
+
+struct Diagnosis {
+  bool server_answered = false;
+  std::vector<Finding> findings;
+};
+
+// The server cannot know what the caller's own programs would see.
+std::optional<Finding> CheckOwnMask() {
+  const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (variable == nullptr) return std::nullopt;
+  const std::string_view mask = absl::StripLeadingAsciiWhitespace(variable);
+  if (!mask.empty() && (absl::ascii_isdigit(mask[0]) || mask[0] == '+' ||
+                        mask.starts_with("GPU-") || mask.starts_with("MIG-"))) {
+    return std::nullopt;
+  }
+  return Finding{"hidden_from_shell", "warning", "",
+                 absl::StrCat("CUDA_VISIBLE_DEVICES is ", Quote(variable),
+                              " here, so programs that this shell starts see no GPU"),
+                 "Start them with `gpuyard lease run -- COMMAND`, or unset the variable."};
+}
+
+absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  return pool.Diagnose({.timeout = common.timeout.value_or(kDoctorPatience)});
+}
+
+absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {
+  if (common.local) {
+    ASSIGN_OR_RETURN(std::vector<Finding> findings, Pool::DiagnoseMachine(common.server));
+    return Diagnosis{.findings = std::move(findings)};
+  }
+  absl::StatusOr<std::vector<Finding>> findings = AskServer(common);
+  if (findings.ok()) {
+    if (const std::optional<Finding> hidden = CheckOwnMask()) findings->push_back(*hidden);
+    return Diagnosis{true, *std::move(findings)};
+  }
+  const absl::Status silence = findings.status();
+  if (!absl::IsUnavailable(silence) && !absl::IsDeadlineExceeded(silence)) return silence;
+  findings = Pool::DiagnoseMachine();
+  if (!findings.ok()) {
+    findings = std::vector<Finding>{
+        {"not_examined", "error", "", std::string(findings.status().message()),
+         "Run this where gpuyard-server and gpuyard-worker are installed, or give --address."}};
+  }
+  findings->insert(
+      findings->begin(),
+      {"no_server", flags.require_server ? "error" : "warning", "",
+       absl::StrCat("no server answered, so this machine was examined as this shell sees it (",
+                    silence.message(), ")"),
+       "Start gpuyard-server, or name a running one with --address or GPUYARD_ADDRESS."});
+  return Diagnosis{.findings = *std::move(findings)};
+}
+
+Outcome RunDoctor(const CommonFlags& common, const DoctorFlags& flags) {
+  ASSIGN_OR_RETURN(const Diagnosis diagnosis, Examine(common, flags));
+  const std::vector<Finding>& findings = diagnosis.findings;
+  const auto errors = std::ranges::count(findings, "error", &Finding::severity);
+  const auto warnings = std::ranges::count(findings, "warning", &Finding::severity);
+  const bool healthy = errors == 0 && (warnings == 0 || !flags.strict);
+  if (common.json) {
+    std::cout << Dump({{"healthy", healthy},
+                       {"server_answered", diagnosis.server_answered},
+                       {"findings", FindingsJson(findings)}})
+              << '\n';
+  } else if (findings.empty()) {
+    std::cout << "Nothing is wrong.\n";
+  } else {
+    std::cout << findings << '\n'
+              << (healthy ? "Healthy" : "Unhealthy") << ", with " << errors
+              << (errors == 1 ? " error and " : " errors and ") << warnings
+              << (warnings == 1 ? " warning.\n" : " warnings.\n");
+  }
+  return Outcome(healthy ? 0 : 1);
+}
+
+}  // namespace
+
+void AddDoctorCommand(Command program) {
+  auto& flags = program.Keep<DoctorFlags>();
+  const Command doctor =
+      program.Add("doctor", "Say why GPUs are idle or unfit, and how to fix that",
+                  [&flags](const CommonFlags& common) { return RunDoctor(common, flags); });
+  doctor.Switch("--strict", flags.strict, "Exit with 1 for warnings, and not only for errors");
+  doctor.Switch("--require-server", flags.require_server,
+                "Make it an error that no server answers");
+}
+
+}  // namespace gpuyard::cli

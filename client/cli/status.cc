@@ -1,0 +1,66 @@
+// gpuyard jobs, and gpuyard usage
+
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/session.h"
+#include "client/cli/status_json.h"
+#include "common/status_macros.h"
+#include "gpuyard/print.h"
+
+namespace gpuyard::cli {
+namespace {
+
+struct JobListFlags {
+  bool active = false;
+  bool all = false;
+};
+
+absl::Status ShowJobs(const CommonFlags& common, const JobListFlags& flags) {
+  constexpr int kRecent = 20;
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(std::vector<JobInfo> jobs, pool.Jobs({.active_only = flags.active,
+                                                         .timeout = common.timeout,
+                                                         .stop = StopOnInterrupt()}));
+  const auto ended = std::ranges::stable_partition(jobs, &JobInfo::active);
+  const int64_t left_out = flags.all ? 0 : std::max<int64_t>(0, std::ssize(ended) - kRecent);
+  jobs.resize(jobs.size() - left_out);
+  if (common.json) {
+    std::cout << Dump({{"jobs", JobsJson(jobs)}, {"left_out", left_out}}) << '\n';
+    return absl::OkStatus();
+  }
+  std::cout << (jobs.empty() ? "There are no jobs.\n" : "") << jobs;
+  if (left_out > 0) std::cout << "--all shows " << left_out << " more that have ended.\n";
+  return absl::OkStatus();
+}
+
+absl::Status ShowUsage(const CommonFlags& common, std::optional<Seconds> period) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const std::vector<UserUsage> usage,
+                   pool.Usage(period, {common.timeout, StopOnInterrupt()}));
+  if (common.json) {
+    std::cout << Dump({{"usage", UsageJson(usage)}}) << '\n';
+  } else {
+    std::cout << (usage.empty() ? "No use of a GPU is on record.\n" : "") << usage;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddStatusCommands(Command program) {
+  auto& flags = program.Keep<JobListFlags>();
+  const Command jobs =
+      program.Add("jobs", "List waiting, running and recent jobs",
+                  [&flags](const CommonFlags& common) { return ShowJobs(common, flags); });
+  const Flag active = jobs.Switch("--active", flags.active, "Leave out those that have ended");
+  jobs.Switch("--all", flags.all, "List all that the server remembers").Excludes(active);
+
+  auto& period = program.Keep<std::optional<Seconds>>();
+  program
+      .Add("usage", "Give GPU-hours by user",
+           [&period](const CommonFlags& common) { return ShowUsage(common, period); })
+      .Time("--since", period, "Count only this far back, such as 12h or 30d");
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,83 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/strip.h>
+
+#include <ostream>
+
+#include "client/cpp/status_text.h"
+#include "client/cpp/terminal_text.h"
+#include "common/text.h"
+#include "gpuyard/print.h"
+
+namespace gpuyard {
+namespace internal {
+
+std::string ShortName(std::string_view device) {
+  return std::string(absl::StripPrefix(device, "/device:"));
+}
+
+std::string ShortNames(const std::vector<std::string>& devices) {
+  std::string text;
+  std::string last_type;
+  for (const std::string& device : devices) {
+    const std::string name = ShortName(device);
+    const std::string type = name.substr(0, name.find(':') + 1);
+    if (!text.empty()) text += type == last_type ? ',' : ' ';
+    text += type == last_type ? name.substr(type.size()) : name;
+    last_type = type;
+  }
+  return text;
+}
+
+std::string JobStateText(const JobInfo& job) {
+  if (job.queue_position > 0) return absl::StrCat(job.state, " #", job.queue_position);
+  if (job.state != "running") return job.state;
+  return absl::StrCat(job.state, " ", static_cast<int>(100 * job.fraction), "%");
+}
+
+std::string JobRemark(const JobInfo& job) {
+  if (!job.state_cause.empty() || job.fallback_cause.empty()) return job.state_cause;
+  return absl::StrCat("fell to the CPU: ", job.fallback_cause);
+}
+
+}  // namespace internal
+
+std::ostream& operator<<(std::ostream& out, const std::vector<JobInfo>& jobs) {
+  internal::Table table(
+      {"ID", "OWNER", "STATE", "PRIORITY", "DEVICES", "AGE", "WAITED", "RAN", "NOTE"});
+  const auto now = std::chrono::system_clock::now();
+  for (const JobInfo& job : jobs) {
+    table.AddRow({job.id, job.owner, internal::JobStateText(job),
+                  job.priority == 0 ? "" : absl::StrCat(job.priority),
+                  internal::ShortNames(job.devices), internal::SpanText(now - job.create_time),
+                  SecondsText(job.wait_seconds),
+                  job.run_seconds > 0 ? SecondsText(job.run_seconds) : "",
+                  Abbreviate(internal::JobRemark(job), 200)});
+  }
+  return out << table;
+}
+
+std::ostream& operator<<(std::ostream& out, const std::vector<UserUsage>& usage) {
+  // A little use must not read as none.
+  const auto hours = [](double value) {
+    return value == 0 ? "0" : value < 0.001 ? "<0.001" : absl::StrFormat("%.3f", value);
+  };
+  internal::Table table({"USER", "GPU-HOURS", "IN JOBS", "LEASED", "UNLEASED"});
+  for (const UserUsage& it : usage) {
+    table.AddRow({it.user, hours(it.total_gpu_hours()), hours(it.job_gpu_hours),
+                  hours(it.leased_gpu_hours), hours(it.unleased_gpu_hours)});
+  }
+  return out << table;
+}
+
+std::ostream& operator<<(std::ostream& out, const std::vector<Finding>& findings) {
+  for (const Finding& it : findings) {
+    out << internal::Printable(absl::StrCat(it.severity, ": ", it.device,
+                                            it.device.empty() ? "" : ": ", it.message, " [",
+                                            it.code, "]"))
+        << "\n  fix: " << internal::Printable(it.fix) << '\n';
+  }
+  return out;
+}
+
+}  // namespace gpuyard

@@ -1,3 +1,5 @@
+add_subdirectory(search)
+
 add_library(gpuyard_placement STATIC
   buffers.cc constraints.cc cost_terms.cc explain.cc fitting.cc machine.cc placer.cc
   plan.cc stages.cc)

@@ -1,2 +1,8 @@
 add_executable(latency_bench latency_bench.cc)
 target_link_libraries(latency_bench PRIVATE gpuyard_client gpuyard_grpc)
+
+find_package(nlohmann_json CONFIG REQUIRED)
+add_library(placement_case STATIC placement_case.cc)
+target_link_libraries(placement_case PUBLIC gpuyard_search PRIVATE nlohmann_json::nlohmann_json)
+add_executable(placement_bench placement_bench.cc)
+target_link_libraries(placement_bench PRIVATE placement_case)

@@ -1,0 +1,22 @@
+// Orders and placements for when memory is short.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "server/placement/search/problem.h"
+
+namespace gpuyard::server::search {
+
+// An order that keeps few bytes alive at once: it finishes one branch before it starts another.
+std::vector<int32_t> LeanOrder(const Problem& problem);
+
+// Cuts the lean order into runs, at most one for each capped device and any number for the best
+// uncapped one, so that the work and the copies across the cuts take least time. Fails if the runs
+// cannot hold everything. The schedule has not been evaluated.
+std::optional<Schedule> ContiguousSplit(const Problem& problem);
+
+// Looks only for a fit: the heaviest task first, each on the fullest device that has room.
+std::optional<Schedule> Pack(const Problem& problem);
+
+}  // namespace gpuyard::server::search

@@ -34,6 +34,23 @@ std::vector<int32_t> Usable(std::vector<int32_t> devices, const Machine& machine
   return devices;
 }
 
+std::vector<int32_t> NotWithheld(std::vector<int32_t> devices, const Machine& machine) {
+  std::erase_if(devices, [&](int32_t device) { return !machine.devices[device].withheld.empty(); });
+  return devices;
+}
+
+// Soft placement moves a node to another device of its type, or failing that leaves it free.
+Constraint Moved(const Hint& hint, std::string cause, const Machine& machine) {
+  Constraint constraint{.hint = hint.text, .moved_cause = std::move(cause)};
+  if (!hint.parsed.type.empty()) {
+    constraint.devices =
+        NotWithheld(Usable(Matching({.type = hint.parsed.type}, machine), machine), machine);
+  }
+  return constraint;
+}
+
+bool IsOpen(const DeviceModel& device) { return device.fault.empty() && device.withheld.empty(); }
+
 std::string ExistingDevices(const Machine& machine) {
   return absl::StrCat(
       "this server has ",
@@ -55,7 +72,11 @@ absl::StatusOr<Constraint> Resolve(const Hint& hint, bool soft, const Machine& m
         fields);
   }
   Constraint constraint{Usable(matches, machine), hint.text};
-  if (!constraint.devices.empty()) return constraint;
+  if (!constraint.devices.empty()) {
+    const bool moves = soft && NotWithheld(constraint.devices, machine).empty() &&
+                       std::ranges::any_of(machine.devices, IsOpen);
+    return moves ? Moved(hint, TakenText(machine, constraint.devices), machine) : constraint;
+  }
 
   std::string cause = "does not exist";
   if (!hint.parsed.IsLocal()) {
@@ -67,11 +88,7 @@ absl::StatusOr<Constraint> Resolve(const Hint& hint, bool soft, const Machine& m
   }
   // As in TensorFlow, soft placement does not excuse the wrong machine.
   if (soft && hint.parsed.IsLocal()) {
-    if (!hint.parsed.type.empty()) {
-      constraint.devices = Usable(Matching({.type = hint.parsed.type}, machine), machine);
-    }
-    constraint.moved_cause = absl::StrCat(Quote(hint.text), " ", cause);
-    return constraint;
+    return Moved(hint, absl::StrCat(Quote(hint.text), " ", cause), machine);
   }
   return MakeError(absl::StatusCode::kFailedPrecondition,
                    matches.empty() ? "DEVICE_NOT_FOUND" : "DEVICE_UNUSABLE",
@@ -170,6 +187,17 @@ class ConstraintResolver {
 };
 
 }  // namespace
+
+std::string TakenText(const Machine& machine, const std::vector<int32_t>& devices) {
+  return absl::StrJoin(devices, ", ", [&](std::string* out, int32_t index) {
+    const DeviceModel& device = machine.devices[index];
+    if (device.withheld.empty()) {
+      absl::StrAppend(out, device.name, " is in use by ", device.outside_users);
+    } else {
+      absl::StrAppend(out, device.name, " is ", device.withheld);
+    }
+  });
+}
 
 absl::StatusOr<Constraints> ResolveConstraints(const Graph& graph, const PlanOptions& options,
                                                const Machine& machine) {

@@ -25,6 +25,9 @@ struct Constraints {
   const Constraint& Of(int32_t group) const { return all[of_group[group]]; }
 };
 
+// Who has these devices, such as "GPU:0 is leased to ann, GPU:1 is in use by python (pid 71, bob)".
+std::string TakenText(const Machine& machine, const std::vector<int32_t>& devices);
+
 // Fails, naming a node, if a pin cannot be kept.
 absl::StatusOr<Constraints> ResolveConstraints(const Graph& graph, const PlanOptions& options,
                                                const Machine& machine);

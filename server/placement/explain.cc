@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -11,10 +12,7 @@
 namespace gpuyard::server {
 namespace {
 
-// Work that anyone would want a GPU for: about a product of two 400 by 400 matrices.
-constexpr double kHeavyFlops = 1e8;
-
-// Why there is no GPU takes a long sentence, so a large graph's later nodes do not repeat it.
+// Who has which GPU takes a long sentence, so a large graph's later nodes do not repeat it.
 constexpr int kTimesToGiveCause = 100;
 
 struct Reason {
@@ -22,40 +20,117 @@ struct Reason {
   std::string text;
 };
 
-std::string FinishText(const Decision& decision, const Machine& machine) {
-  std::string text = absl::StrCat("finishes first here, at ", SecondsText(decision.finish_seconds));
-  if (decision.runner_up == kNone) return text;
-  const std::string& other = machine.devices[decision.runner_up].name;
-  if (decision.runner_up_seconds == decision.finish_seconds) {
-    return absl::StrCat(text, ", level with ", other);
-  }
-  return absl::StrCat(text, " against ", SecondsText(decision.runner_up_seconds), " on ", other);
+std::string TimeText(double seconds) {
+  if (seconds >= 1e-3) return SecondsText(seconds);
+  const int64_t tenths = std::llround(seconds * 1e7);
+  return absl::StrCat(tenths / 10, ".", tenths % 10, " us");
 }
 
-Reason ReasonFor(const Program& program, const Constraint& constraint, const Decision& decision,
-                 const Machine& machine) {
-  const auto related = [&] { return Quote(program.NodeOf(decision.related).name); };
-  switch (decision.rule) {
-    case Decision::Rule::kColocated:
-      return {"colocated", absl::StrCat("colocated with ", related())};
-    case Decision::Rule::kEarliestFinish:
-      return {"earliest_finish", FinishText(decision, machine)};
-    case Decision::Rule::kTooSmall:
-      return {"too_small", "on the CPU: too small to repay the copy to a GPU"};
-    case Decision::Rule::kNoGpu:
-      return {"no_gpu", absl::StrCat("on the CPU: no GPU is usable, as ", machine.no_gpu_cause)};
-    case Decision::Rule::kWithConsumer:
-      return {"with_consumer", absl::StrCat("goes with its consumer ", related())};
-    case Decision::Rule::kWhereItIs:
-      return {"next_to_data", "stays where its data is"};
-    case Decision::Rule::kOnlyCandidate:
-      break;
+// Writes the sentences for tasks' decisions.
+class Narrator {
+ public:
+  Narrator(const Program& program, const Assignment& assignment, const Machine& machine,
+           const Situation& situation)
+      : program_(program), assignment_(assignment), machine_(machine), situation_(situation) {
+    for (int32_t gpu = 0; gpu < machine.first_cpu(); ++gpu) {
+      const DeviceModel& device = machine.devices[gpu];
+      if (device.fault.empty() && ReachOf(device) > assignment.reach) taken_.push_back(gpu);
+    }
   }
-  if (constraint.devices.size() != 1 || !constraint.moved_cause.empty()) {
-    return {"only_candidate", "the only usable device of its kind that can hold it"};
+
+  Reason ReasonFor(const Constraint& constraint, const Decision& decision) {
+    const auto related = [&] { return Quote(program_.NodeOf(decision.related).name); };
+    switch (decision.rule) {
+      case Decision::Rule::kColocated:
+        return {"colocated", absl::StrCat("colocated with ", related())};
+      case Decision::Rule::kEarliestFinish:
+        return {"earliest_finish", absl::StrCat("finishes first here, at ", Comparison(decision))};
+      case Decision::Rule::kNextToData:
+        return {"next_to_data",
+                absl::StrCat("next to ", BytesText(decision.bytes),
+                             " of its data: finishes first here, at ", Comparison(decision))};
+      case Decision::Rule::kBestOverall:
+        return ReasonToFinishLater(decision);
+      case Decision::Rule::kTooFull:
+        return {"memory",
+                absl::StrCat("the only device that can hold it: it needs ",
+                             Lack(decision.bytes, machine_.MemoryOf(decision.runner_up)))};
+      case Decision::Rule::kTooSmall:
+        return {
+            "too_small",
+            absl::StrCat("on the CPU: too small to repay the copy to a GPU; it takes ",
+                         TimeText(decision.seconds), " here, and copies there and back would take ",
+                         TimeText(decision.runner_up_seconds))};
+      case Decision::Rule::kNoGpu:
+        if (++causes_given_ > kTimesToGiveCause) return {"no_gpu", "on the CPU: no GPU is usable"};
+        return {"no_gpu",
+                absl::StrCat("on the CPU: no GPU is usable, as ", assignment_.no_gpu_cause)};
+      case Decision::Rule::kWithConsumer:
+        return {"with_consumer", absl::StrCat("goes with its consumer ", related())};
+      case Decision::Rule::kWhereItIs:
+        return {"next_to_data", "stays where its data is"};
+      case Decision::Rule::kOnlyCandidate:
+        break;
+    }
+    if (constraint.devices.size() != 1 || !constraint.moved_cause.empty()) {
+      return {"only_candidate", "the only device of its kind that it can use"};
+    }
+    return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
   }
-  return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
-}
+
+  // Adds who else has the node's GPU, or the GPUs that were passed over for it.
+  void NoteOthers(const Constraint& constraint, int32_t device, std::string& text) {
+    const DeviceModel& model = machine_.devices[device];
+    const Reach reach = ReachOf(model);
+    const bool passed_over = model.is_gpu && constraint.devices.size() != 1 && !taken_.empty();
+    if ((reach == Reach::kFree && !passed_over) || ++causes_given_ > kTimesToGiveCause) return;
+    if (reach == Reach::kFree) {
+      absl::StrAppend(&text, "; passed over others, as ", TakenText(machine_, taken_));
+    } else {
+      absl::StrAppend(&text,
+                      reach == Reach::kWithheld ? "; it must wait, as " : "; it must share, as ",
+                      TakenText(machine_, {device}));
+    }
+  }
+
+ private:
+  std::string Comparison(const Decision& decision) const {
+    std::string own = TimeText(decision.seconds);
+    if (decision.runner_up == kNone) return own;
+    const std::string& other = machine_.devices[decision.runner_up].name;
+    const double lead = decision.runner_up_seconds - decision.seconds;
+    // Less than that would be written as 0.
+    if (std::abs(lead) < 50e-9) return absl::StrCat(own, ", level with ", other);
+    const std::string theirs = TimeText(decision.runner_up_seconds);
+    if (theirs != own) return absl::StrCat(own, " against ", theirs, " on ", other);
+    return absl::StrCat(own, ", ", TimeText(std::abs(lead)), lead > 0 ? " sooner" : " later",
+                        " than on ", other);
+  }
+
+  std::string Lack(int64_t needed, int32_t memory) const {
+    return absl::StrCat(BytesText(needed), " on ", machine_.MemoryName(memory), ", which has ",
+                        BytesText(AvailableBytes(machine_, situation_, memory)));
+  }
+
+  Reason ReasonToFinishLater(const Decision& decision) const {
+    if (const auto& shortage = assignment_.shortage) {
+      return {"memory", absl::StrCat("here so that the job fits: finishes at ",
+                                     Comparison(decision), ", but the fastest placement needs ",
+                                     Lack(shortage->needed_bytes, shortage->memory))};
+    }
+    return {"best_overall",
+            absl::StrCat("here in the best schedule found for the whole job, which ends at ",
+                         TimeText(assignment_.finish_seconds), "; by itself it finishes at ",
+                         Comparison(decision))};
+  }
+
+  const Program& program_;
+  const Assignment& assignment_;
+  const Machine& machine_;
+  const Situation& situation_;
+  std::vector<int32_t> taken_;  // The GPUs that were out of reach.
+  int64_t causes_given_ = 0;
+};
 
 // Of a node's tasks, or of tasks that fusion has tied together, the first one's decision speaks.
 const Decision& DecisionFor(const Program& program, const Assignment& assignment, int32_t task) {
@@ -81,23 +156,15 @@ std::string NodesText(const Graph& graph, int32_t first, int64_t count) {
 }
 
 void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
-                        const Machine& machine, const Constraints& constraints, Report& report) {
-  if (machine.no_gpu_cause.empty()) return;
-  double flops = 0;
-  int64_t count = 0;
-  const Task* heaviest = nullptr;
-  for (const int32_t index : assignment.order) {
-    const Task& task = program.tasks[index];
-    if (!constraints.Of(task.group).devices.empty()) continue;
-    // Moving a byte takes as long as several operations.
-    flops += std::max(task.flops, 2 * task.traffic_bytes);
-    ++count;
-    if (heaviest == nullptr || task.flops > heaviest->flops) heaviest = &task;
-  }
-  if (flops < kHeavyFlops) return;
-  report.warnings.push_back(absl::StrCat("heavy work is placed on the CPU, ",
-                                         NodesText(*program.graph, heaviest->node, count),
-                                         ": no GPU is usable, as ", machine.no_gpu_cause));
+                        const Constraints& constraints, Report& report) {
+  if (assignment.no_gpu_cause.empty()) return;
+  const UnpinnedWork work = MeasureUnpinnedWork(program, constraints);
+  if (!work.heavy) return;
+  report.fallback_cause = assignment.no_gpu_cause;
+  report.warnings.push_back(
+      absl::StrCat("heavy work is placed on the CPU, ",
+                   NodesText(*program.graph, program.tasks[work.heaviest].node, work.tasks),
+                   ": no GPU is usable, as ", assignment.no_gpu_cause));
 }
 
 bool AllowsTf32(const Kernel& kernel) {
@@ -129,14 +196,14 @@ void ListShortcuts(const Program& program, const Assignment& assignment, const M
 }  // namespace
 
 void Explain(const Program& program, const Constraints& constraints, const Assignment& assignment,
-             const Machine& machine, Report& report) {
-  struct Moved {
+             const Machine& machine, const Situation& situation, Report& report) {
+  struct MovedNodes {
     int32_t first_node;
     int64_t count = 0;
   };
-  std::map<std::string_view, Moved> moved_by_cause;
+  std::map<std::string_view, MovedNodes> moved_by_cause;
   const Graph& graph = *program.graph;
-  int64_t without_gpu = 0;
+  Narrator narrator(program, assignment, machine, situation);
   report.placement.reserve(graph.nodes.size());
   for (int32_t i = 0; i < std::ssize(graph.nodes); ++i) {
     const Fate& fate = program.fates[i];
@@ -152,10 +219,8 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     const bool own_task = fate.kind == Fate::Kind::kRun;
     const Decision& decision = DecisionFor(program, assignment, fate.task);
     const Constraint& constraint = constraints.Of(graph.nodes[i].group);
-    Reason reason = own_task ? ReasonFor(program, constraint, decision, machine)
+    Reason reason = own_task ? narrator.ReasonFor(constraint, decision)
                              : ReasonForPart(program, fate, constraint);
-    if (reason.rule == "no_gpu" && ++without_gpu > kTimesToGiveCause)
-      reason.text = "on the CPU: no GPU is usable";
     if (!constraint.moved_cause.empty()) {
       reason = {"soft_placement",
                 absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};
@@ -163,6 +228,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     } else if (constraint.devices.size() > 1) {
       reason.text = absl::StrCat("within ", Quote(constraint.hint), ", ", reason.text);
     }
+    if (own_task) narrator.NoteOthers(constraint, decision.device, reason.text);
     report.placement.push_back({decision.device, reason.rule, std::move(reason.text),
                                 own_task ? kNone : program.tasks[fate.task].node});
   }
@@ -172,7 +238,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
         machine.devices[report.placement[moved.first_node].device].is_gpu ? "a GPU" : "the CPU",
         ", as ", cause));
   }
-  WarnOfHeavyCpuWork(program, assignment, machine, constraints, report);
+  WarnOfHeavyCpuWork(program, assignment, constraints, report);
   ListShortcuts(program, assignment, machine, report);
 }
 

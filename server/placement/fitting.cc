@@ -2,36 +2,207 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/placement/buffers.h"
 #include "server/placement/explain.h"
 #include "server/placement/placer.h"
+#include "server/placement/search/contiguous.h"
+#include "server/placement/search/search.h"
 #include "server/placement/stages.h"
 
 namespace gpuyard::server {
+namespace {
+
+// The search adds up weights, whereas a plan reuses memory. So caps on weight are a guess, which
+// each plan that does not fit corrects. Large programs get fewer guesses.
+constexpr int kCapGuesses = 6;
+constexpr int kCapGuessesIfLarge = 2;
+constexpr size_t kLargeProgramTasks = 10'000;
+// For caps under which the search found nothing.
+constexpr double kCapLoosening = 1.15;
+
+class Fitter {
+ public:
+  Fitter(std::shared_ptr<const Program> program, const Constraints& constraints,
+         const PlanOptions& options, const Machine& machine, const Situation& situation)
+      : program_(std::move(program)),
+        constraints_(constraints),
+        options_(options),
+        machine_(machine),
+        situation_(situation) {}
+
+  absl::StatusOr<Plan> Fit() && {
+    for (const Reach reach : {Reach::kFree, Reach::kUsedOutside, Reach::kWithheld}) {
+      const auto is_gained = [&](const DeviceModel& device) { return ReachOf(device) == reach; };
+      if (reach != Reach::kFree && std::ranges::none_of(machine_.devices, is_gained)) continue;
+      Placer placer(*program_, constraints_, options_, machine_, situation_, reach);
+      if (std::optional<Attempt> fitting = FitWith(placer)) return Finish(*std::move(fitting));
+    }
+    const int64_t available = Available(nearest_.memory);
+    const int64_t occupied = machine_.capacity[nearest_.memory] - available;
+    const std::string where = occupied == 0
+                                  ? "in all"
+                                  : absl::StrCat("beside the ", BytesText(occupied),
+                                                 " that resident tensors and others hold");
+    return OutOfMemory(*program_, machine_, nearest_.memory, nearest_.use, available,
+                       absl::StrCat(where, "; ", occupied == 0 ? "" : "free some, ",
+                                    "use smaller tensors, or spread them over more devices"));
+  }
+
+ private:
+  struct Attempt {
+    Assignment assignment;
+    Plan plan;
+    int32_t overfull = kNone;  // A memory.
+
+    bool fits() const { return overfull == kNone; }
+  };
+  struct Miss {
+    int32_t memory = kNone;
+    Plan::MemoryUse use;
+    int64_t excess = 0;
+  };
+  enum class Method : uint8_t { kSearch, kContiguous };
+
+  int64_t Available(int32_t memory) const { return AvailableBytes(machine_, situation_, memory); }
+
+  std::optional<Attempt> FitWith(Placer& placer) {
+    const search::Problem& problem = placer.problem();
+    // With no caps there is always a schedule.
+    const search::Schedule fastest = *search::Search(problem, {situation_.refine_seconds});
+    Attempt first = Try(placer, fastest, CopyOrder::kAhead);
+    if (first.fits()) return first;
+    const search::Schedule lean{fastest.devices, search::LeanOrder(problem)};
+    if (Attempt leaner = Try(placer, lean, CopyOrder::kAhead); leaner.fits()) return leaner;
+
+    Attempt in_turn = Try(placer, lean, CopyOrder::kInTurn);
+    if (!in_turn.fits()) {
+      search::Schedule as_written = lean;
+      std::iota(as_written.order.begin(), as_written.order.end(), 0);
+      if (Attempt plain = Try(placer, as_written, CopyOrder::kInTurn); plain.fits())
+        in_turn = std::move(plain);
+    }
+    std::optional<Attempt> spread = Spread(placer, fastest, first, CopyOrder::kAhead);
+    if (in_turn.fits()) {
+      const double to_beat = in_turn.plan.predicted_seconds * (1 - problem.negligible_share);
+      if (!spread.has_value() || spread->plan.predicted_seconds >= to_beat) return in_turn;
+    }
+    if (!spread.has_value()) spread = Spread(placer, lean, in_turn, CopyOrder::kInTurn);
+    if (spread.has_value()) {
+      spread->assignment.shortage = {first.overfull, first.plan.memory[first.overfull].bytes};
+    }
+    return spread;
+  }
+
+  // Places the tasks again under caps, since `schedule` gave the attempt that `failed`.
+  std::optional<Attempt> Spread(Placer& placer, const search::Schedule& schedule,
+                                const Attempt& failed, CopyOrder copy_order) {
+    search::Problem& problem = placer.problem();
+    if (problem.free_tasks == 0 || failed.overfull == kHostMemory) return std::nullopt;
+    const int guesses =
+        program_->tasks.size() < kLargeProgramTasks ? kCapGuesses : kCapGuessesIfLarge;
+    for (const Method method : {Method::kSearch, Method::kContiguous}) {
+      std::ranges::fill(problem.caps, search::kNever);
+      bool tightened = TightenCaps(problem, schedule, failed.plan);
+      for (int guess = 0; guess < guesses && tightened; ++guess) {
+        std::optional<search::Schedule> capped =
+            method == Method::kSearch
+                ? search::Search(problem, {situation_.refine_seconds / guesses})
+                : search::ContiguousSplit(problem);
+        if (!capped.has_value()) {
+          for (double& cap : problem.caps) cap *= kCapLoosening;
+          continue;
+        }
+        if (copy_order == CopyOrder::kInTurn)
+          capped = {capped->devices, search::LeanOrder(problem)};
+        Attempt attempt = Try(placer, *capped, copy_order);
+        if (attempt.fits()) return attempt;
+        tightened = TightenCaps(problem, *capped, attempt.plan);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Takes each overfull GPU's peak to grow with its weight, and the GPUs that have no cap yet to be
+  // like the worst of those. Returns false if no GPU can be relieved.
+  bool TightenCaps(search::Problem& problem, const search::Schedule& schedule,
+                   const Plan& plan) const {
+    const std::vector<double> loads = search::Loads(problem, schedule.devices);
+    const std::vector<double> pinned = search::Loads(problem, problem.only_device);
+    const auto cap = [&](int32_t gpu, double weight_per_byte) {
+      problem.caps[gpu] = std::max(
+          pinned[gpu], weight_per_byte * static_cast<double>(Available(machine_.MemoryOf(gpu))));
+    };
+    double least = search::kNever;
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      const int64_t peak = plan.memory[machine_.MemoryOf(gpu)].bytes;
+      if (peak <= Available(machine_.MemoryOf(gpu)) || loads[gpu] == pinned[gpu]) continue;
+      const double weight_per_byte = loads[gpu] / static_cast<double>(peak);
+      cap(gpu, weight_per_byte);
+      least = std::min(least, weight_per_byte);
+    }
+    if (least == search::kNever) return false;
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      if (problem.caps[gpu] == search::kNever) cap(gpu, least);
+    }
+    return true;
+  }
+
+  // Makes the stages and buffers, which alone tell the true peak.
+  Attempt Try(Placer& placer, const search::Schedule& schedule, CopyOrder copy_order) {
+    bool& in_turn = placer.problem().lanes->in_turn;
+    in_turn = copy_order == CopyOrder::kInTurn;
+    Attempt attempt{placer.Assign(schedule)};
+    in_turn = false;
+    Plan& plan = attempt.plan = {.program = program_,
+                                 .predicted_seconds = attempt.assignment.finish_seconds,
+                                 .has_choices = attempt.assignment.had_choices};
+    AssignBuffers(FormStages(*program_, attempt.assignment, options_, machine_, plan.report.copies,
+                             copy_order),
+                  machine_, plan);
+    // A GPU is blamed before the host: a tensor too large for it is often too large for both.
+    int64_t worst = 0;
+    for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
+      const int64_t excess = plan.memory[memory].bytes - Available(memory);
+      if (excess <= 0 || (attempt.overfull > kHostMemory && excess <= worst)) continue;
+      attempt.overfull = memory;
+      worst = excess;
+    }
+    if (!attempt.fits() && (nearest_.memory == kNone || worst < nearest_.excess)) {
+      nearest_ = {attempt.overfull, plan.memory[attempt.overfull], worst};
+    }
+    return attempt;
+  }
+
+  Plan Finish(Attempt attempt) const {
+    Plan& plan = attempt.plan;
+    plan.output_devices.reserve(program_->outputs.size());
+    for (const int32_t output : program_->outputs) {
+      plan.output_devices.push_back(attempt.assignment.decisions[output].device);
+    }
+    Explain(*program_, constraints_, attempt.assignment, machine_, situation_, plan.report);
+    return std::move(plan);
+  }
+
+  std::shared_ptr<const Program> program_;
+  const Constraints& constraints_;
+  const PlanOptions& options_;
+  const Machine& machine_;
+  const Situation& situation_;
+  Miss nearest_;  // The attempt that came closest to fitting.
+};
+
+}  // namespace
 
 absl::StatusOr<Plan> FitProgram(std::shared_ptr<const Program> program,
                                 const Constraints& constraints, const PlanOptions& options,
                                 const Machine& machine, const Situation& situation) {
-  const Assignment assignment = Place(*program, constraints, options, machine, situation);
-  Plan plan{.program = std::move(program),
-            .predicted_seconds = assignment.finish_seconds,
-            .has_choices = assignment.had_choices};
-  AssignBuffers(FormStages(*plan.program, assignment, options, machine, plan.report.copies),
-                machine, plan);
-  // GPUs first: a tensor too large for its device is often too large for the host as well.
-  for (auto memory = static_cast<int32_t>(plan.memory.size()); memory-- > 0;) {
-    if (plan.memory[memory].bytes <= machine.capacity[memory]) continue;
-    return OutOfMemory(*plan.program, machine, memory, plan.memory[memory],
-                       machine.capacity[memory],
-                       "in all; use smaller tensors, or spread them over more devices");
-  }
-  for (const int32_t output : plan.program->outputs) {
-    plan.output_devices.push_back(assignment.decisions[output].device);
-  }
-  Explain(*plan.program, constraints, assignment, machine, plan.report);
-  return plan;
+  return Fitter(std::move(program), constraints, options, machine, situation).Fit();
 }
 
 absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t memory,

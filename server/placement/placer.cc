@@ -1,288 +1,242 @@
 #include "server/placement/placer.h"
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
 #include <utility>
+
+#include "server/placement/search/timing.h"
 
 namespace gpuyard::server {
 namespace {
 
-// A job that repeats brings its inputs to a device once. Plans do not know how often it repeats.
-constexpr double kTypicalIterations = 16;
-constexpr double kNever = std::numeric_limits<double>::infinity();
+// One more device must save this share of the run time. Other jobs could have used it.
+constexpr double kNegligibleShare = 0.01;
 
-class Placer {
- public:
-  Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
-         const Machine& machine, const Situation& situation)
-      : tasks_(program.tasks),
-        constraints_(constraints),
-        options_(options),
-        machine_(machine),
-        occupied_(situation.occupied),
-        device_free_(situation.backlog),
-        upload_free_(machine.capacity.size()),
-        ready_(tasks_.size() * machine.capacity.size(), kNever),
-        home_(tasks_.size(), kNone),
-        returned_(tasks_.size()),
-        group_leader_(program.graph->nodes.size(), kNone) {
-    device_free_.resize(machine.devices.size());
-    for (int32_t i = 0; i < std::ssize(machine.devices); ++i) {
-      if (machine.devices[i].fault.empty())
-        (machine.devices[i].is_gpu ? gpus_ : cpus_).push_back(i);
-    }
-    for (size_t i = 0; i < program.outputs.size(); ++i) {
-      if (options.deliveries[i] != PlanOptions::Delivery::kKept && !options.loop.has_value()) {
-        returned_[program.outputs[i]] = true;
-      }
-    }
-  }
-
-  Assignment PlaceAll() && {
-    result_.decisions.resize(tasks_.size());
-    for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
-      if (tasks_[task].kind != Task::Kind::kSource) {
-        result_.order.push_back(task);
-        continue;
-      }
-      home_[task] = HomeOf(tasks_[task], options_, machine_);
-      Ready(task, machine_.MemoryOf(home_[task])) = 0;
-    }
-    MeasureRemainingWork();
-    // Stable, so that a task with no work of its own still follows its inputs.
-    std::ranges::stable_sort(result_.order, std::greater(),
-                             [&](int32_t task) { return remaining_seconds_[task]; });
-    for (const int32_t task : result_.order) PlaceTask(task);
-    PlaceSources();
-    return std::move(result_);
-  }
-
- private:
-  // When a task's result is in a memory.
-  double& Ready(int32_t task, int32_t memory) {
-    return ready_[task * machine_.capacity.size() + memory];
-  }
-
-  // The longest path from each task to an output, in seconds on the CPU.
-  void MeasureRemainingWork() {
-    remaining_seconds_.assign(tasks_.size(), 0);
-    group_seconds_.assign(group_leader_.size(), 0);
-    group_largest_.assign(group_leader_.size(), kNone);
-    for (auto task = static_cast<int32_t>(tasks_.size()); task-- > 0;) {
-      const double seconds = TaskSeconds(tasks_[task], machine_.devices[machine_.first_cpu()]);
-      remaining_seconds_[task] += seconds;
-      group_seconds_[tasks_[task].group] += seconds;
-      int32_t& largest = group_largest_[tasks_[task].group];
-      if (largest == kNone || tasks_[task].traffic_bytes >= tasks_[largest].traffic_bytes)
-        largest = task;
-      for (const int32_t input : tasks_[task].inputs) {
-        remaining_seconds_[input] = std::max(remaining_seconds_[input], remaining_seconds_[task]);
-      }
-    }
-  }
-
-  // The share of a copy of this result that one run of the graph pays for.
-  double CopyShare(int32_t task) const {
-    const bool once = options_.loop.has_value() && tasks_[task].kind == Task::Kind::kSource &&
-                      machine_.MemoryOf(home_[task]) == kHostMemory;
-    return once ? 1 / kTypicalIterations : 1;
-  }
-
-  // Whether the CPU could finish all that follows from this task, or is colocated with it, in the
-  // time that its copies would take.
-  bool TooSmallForGpu(int32_t task) const {
-    int64_t input_bytes = 0;
-    for (const int32_t input : tasks_[task].inputs) {
-      if (machine_.MemoryOf(home_[input]) != kHostMemory) return false;
-      input_bytes +=
-          static_cast<int64_t>(CopyShare(input) * static_cast<double>(tasks_[input].bytes));
-    }
-    const int32_t gpu = machine_.MemoryOf(gpus_.front());
-    return std::max(remaining_seconds_[task], group_seconds_[tasks_[task].group]) <=
-           CopySeconds(machine_, kHostMemory, gpu, input_bytes) +
-               CopySeconds(machine_, gpu, kHostMemory, tasks_[task].bytes);
-  }
-
-  // Fills `candidates_`, and returns the rule to cite if one of them is a CPU, or the only one.
-  Decision::Rule FindCandidates(int32_t task) {
-    const int32_t group = tasks_[task].group;
-    candidates_ = constraints_.Of(group).devices;
-    if (group_leader_[group] != kNone && candidates_.size() != 1) {
-      candidates_ = {result_.decisions[group_leader_[group]].device};
-      return Decision::Rule::kColocated;
-    }
-    if (!candidates_.empty()) return Decision::Rule::kOnlyCandidate;
-    if (gpus_.empty()) {
-      candidates_ = cpus_;
-      return Decision::Rule::kNoGpu;
-    }
-    if (TooSmallForGpu(task)) candidates_ = cpus_;
-    candidates_.insert(candidates_.end(), gpus_.begin(), gpus_.end());
-    return Decision::Rule::kTooSmall;
-  }
-
-  // Leaves out the candidates that could not hold even this task, unless that is all of them.
-  void DropTooSmallMemories(int32_t task) {
-    int64_t bytes = tasks_[task].bytes;
-    const std::vector<int32_t>& inputs = tasks_[task].inputs;
-    for (auto input = inputs.begin(); input != inputs.end(); ++input) {
-      if (std::find(inputs.begin(), input, *input) == input) bytes += tasks_[*input].bytes;
-    }
-    const auto too_small = [&](int32_t device) {
-      const int32_t memory = machine_.MemoryOf(device);
-      return machine_.capacity[memory] - (occupied_.empty() ? 0 : occupied_[memory]) < bytes;
-    };
-    if (!std::ranges::all_of(candidates_, too_small)) std::erase_if(candidates_, too_small);
-  }
-
-  // When the task would end on `device`, counting the inputs that have been placed. With `commit`,
-  // its copies are booked.
-  double FinishOn(int32_t task, int32_t device, bool commit) {
-    const int32_t memory = machine_.MemoryOf(device);
-    double link_free = upload_free_[memory];
-    double start = device_free_[device];
-    for (const int32_t input : tasks_[task].inputs) {
-      if (home_[input] == kNone) continue;
-      double arrival = Ready(input, memory);
-      if (arrival == kNever) {
-        const auto copy = [&](int32_t from, int32_t to) {
-          return CopyShare(input) * CopySeconds(machine_, from, to, tasks_[input].bytes);
-        };
-        const int32_t home = machine_.MemoryOf(home_[input]);
-        const double on_host =
-            std::min(Ready(input, kHostMemory), Ready(input, home) + copy(home, kHostMemory));
-        arrival = on_host;
-        if (memory != kHostMemory)
-          arrival = link_free = std::max(on_host, link_free) + copy(kHostMemory, memory);
-        if (commit) {
-          Ready(input, kHostMemory) = on_host;
-          Ready(input, memory) = arrival;
-        }
-      } else if (memory == kHostMemory && home_[input] != device &&
-                 tasks_[input].kind != Task::Kind::kSource) {
-        arrival += kHandOverSeconds;
-      }
-      start = std::max(start, arrival);
-    }
-    if (commit) upload_free_[memory] = link_free;
-    return start + TaskSeconds(tasks_[task], machine_.devices[device]);
-  }
-
-  double ReturnSeconds(int32_t task, int32_t device) const {
-    if (!returned_[task]) return 0;
-    return CopySeconds(machine_, machine_.MemoryOf(device), kHostMemory, tasks_[task].bytes);
-  }
-
-  // A group's first task chooses for all, so it also asks when the largest could end.
-  double GroupFinishOn(int32_t task, int32_t device) {
-    const double own = FinishOn(task, device, false) + ReturnSeconds(task, device);
-    const int32_t largest = group_largest_[tasks_[task].group];
-    if (largest == task || candidates_.size() == 1) return own;
-    return std::max(own, FinishOn(largest, device, false));
-  }
-
-  void PlaceTask(int32_t task) {
-    Decision& decision = result_.decisions[task];
-    const Decision::Rule rule = FindCandidates(task);
-    if (candidates_.size() > 1) DropTooSmallMemories(task);
-    result_.had_choices = result_.had_choices || candidates_.size() > 1;
-    decision.finish_seconds = decision.runner_up_seconds = kNever;
-    for (const int32_t device : candidates_) {
-      const double finish = GroupFinishOn(task, device);
-      if (finish < decision.finish_seconds) {
-        decision.runner_up = std::exchange(decision.device, device);
-        decision.runner_up_seconds = std::exchange(decision.finish_seconds, finish);
-      } else if (finish < decision.runner_up_seconds) {
-        decision.runner_up = device;
-        decision.runner_up_seconds = finish;
-      }
-    }
-    const int32_t device = decision.device;
-    const bool on_cpu = !machine_.devices[device].is_gpu;
-    if (rule == Decision::Rule::kColocated || (rule != Decision::Rule::kOnlyCandidate && on_cpu)) {
-      decision.rule = rule;
-    } else if (candidates_.size() > 1) {
-      decision.rule = Decision::Rule::kEarliestFinish;
-    }
-
-    int32_t& leader = group_leader_[tasks_[task].group];
-    decision.related = leader;
-    if (leader == kNone) leader = task;
-    home_[task] = device;
-    Ready(task, machine_.MemoryOf(device)) = device_free_[device] = FinishOn(task, device, true);
-    result_.finish_seconds = std::max(result_.finish_seconds, decision.finish_seconds);
-  }
-
-  // Sources come last, so that they can follow the tasks that read them.
-  void PlaceSources() {
-    for (const int32_t task : result_.order) {
-      for (const int32_t input : tasks_[task].inputs) PlaceSource(input, task);
-    }
-    for (int32_t task = 0; task < std::ssize(tasks_); ++task) PlaceSource(task, kNone);
-  }
-
-  void PlaceSource(int32_t source, int32_t consumer) {
-    Decision& decision = result_.decisions[source];
-    if (decision.device != kNone) return;
-    const int32_t group = tasks_[source].group;
-    const std::vector<int32_t>& allowed = constraints_.Of(group).devices;
-    const auto allows = [&](int32_t device) {
-      return allowed.empty() || std::ranges::binary_search(allowed, device);
-    };
-    int32_t& leader = group_leader_[group];
-    if (allowed.size() == 1) {
-      decision = {allowed[0]};
-    } else if (leader != kNone) {
-      decision = {result_.decisions[leader].device, Decision::Rule::kColocated, leader};
-    } else if (consumer != kNone && allows(result_.decisions[consumer].device)) {
-      decision = {result_.decisions[consumer].device, Decision::Rule::kWithConsumer, consumer};
-    } else if (allows(home_[source])) {
-      decision = {home_[source], Decision::Rule::kWhereItIs};
-    } else {
-      candidates_ = allowed;
-      DropTooSmallMemories(source);
-      const int32_t idlest =
-          std::ranges::min(candidates_, {}, [&](int32_t device) { return device_free_[device]; });
-      decision = {idlest, Decision::Rule::kEarliestFinish};
-      decision.finish_seconds = device_free_[idlest] +=
-          kHandOverSeconds + CopySeconds(machine_, machine_.MemoryOf(home_[source]),
-                                         machine_.MemoryOf(idlest), tasks_[source].bytes);
-      result_.had_choices = true;
-    }
-    if (leader == kNone) leader = source;
-  }
-
-  const std::vector<Task>& tasks_;
-  const Constraints& constraints_;
-  const PlanOptions& options_;
-  const Machine& machine_;
-  const std::vector<int64_t>& occupied_;
-  std::vector<int32_t> gpus_;  // The usable ones.
-  std::vector<int32_t> cpus_;
-
-  std::vector<double> device_free_;
-  std::vector<double> upload_free_;  // By memory.
-  std::vector<double> ready_;
-  std::vector<int32_t> home_;  // The device that made each result, or held it first.
-  std::vector<bool> returned_;
-  std::vector<double> remaining_seconds_;
-  std::vector<double> group_seconds_;
-  std::vector<int32_t> group_leader_;  // The first task placed of each colocation group.
-  std::vector<int32_t> group_largest_;
-  std::vector<int32_t> candidates_;
-  Assignment result_;
-};
+bool IsSource(const Task& task) { return task.kind == Task::Kind::kSource; }
 
 }  // namespace
 
-Assignment Place(const Program& program, const Constraints& constraints, const PlanOptions& options,
-                 const Machine& machine, const Situation& situation) {
-  return Placer(program, constraints, options, machine, situation).PlaceAll();
+Placer::Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
+               const Machine& machine, const Situation& situation, Reach reach)
+    : program_(program),
+      constraints_(constraints),
+      options_(options),
+      machine_(machine),
+      reach_(reach),
+      candidates_(program, constraints, options, machine, situation, reach),
+      problem_(static_cast<int32_t>(machine.devices.size())) {
+  problem_.ready = situation.backlog;
+  problem_.ready.resize(problem_.devices);
+  problem_.negligible_share = kNegligibleShare;
+  problem_.Reserve(program.tasks.size() + program.outputs.size());
+  AddLinks();
+  AddTasks();
+  if (options.loop.has_value()) AddCarries(*options.loop);
+  AddDeliveries();
+  problem_.Seal();
 }
 
-int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine) {
-  const int32_t device = source.feed == kNone ? kNone : options.feed_devices[source.feed];
-  return device == kNone ? machine.first_cpu() : device;
+void Placer::AddLinks() {
+  // The search takes a copy's time to be a straight line in its size.
+  constexpr int64_t kSampleBytes = int64_t{1} << 30;
+  search::Lanes lanes{machine_.first_cpu(), std::vector<bool>(problem_.links.size())};
+  for (int32_t source = 0; source < problem_.devices; ++source) {
+    for (int32_t destination = 0; destination < problem_.devices; ++destination) {
+      if (source == destination) continue;
+      const size_t cell = problem_.Cell(source, destination);
+      const int32_t from = machine_.MemoryOf(source);
+      const int32_t to = machine_.MemoryOf(destination);
+      const double latency = CopySeconds(machine_, from, to, 0);
+      problem_.links[cell] = {
+          from == to ? kHandOverSeconds : latency,
+          (CopySeconds(machine_, from, to, kSampleBytes) - latency) / kSampleBytes};
+      lanes.direct[cell] = machine_.CopiesDirectly(from, to);
+    }
+  }
+  problem_.lanes = std::move(lanes);
+}
+
+void Placer::AddTasks() {
+  const std::vector<Task>& tasks = program_.tasks;
+  std::vector<int32_t> readers(tasks.size());
+  for (const Task& task : tasks) {
+    for (const int32_t input : task.inputs) ++readers[input];
+  }
+  std::vector<double> seconds(problem_.devices);
+  for (int32_t index = 0; index < std::ssize(tasks); ++index) {
+    const Task& task = tasks[index];
+    if (IsSource(task)) {
+      problem_.AddMarker(HomeOf(task, options_, machine_));
+      continue;
+    }
+    const Candidates::Group& group = candidates_.group(task.group);
+    const bool fixed = task.device != kNone;
+    std::ranges::fill(seconds, search::kNever);
+    for (const int32_t device :
+         fixed ? std::span(&task.device, 1) : std::span(candidates_.DevicesOf(group))) {
+      seconds[device] = TaskSeconds(task, machine_.devices[device]);
+    }
+    problem_.AddTask(seconds, task.kind == Task::Kind::kView ? 0 : static_cast<double>(task.bytes));
+    if (!fixed && group.leader != index) problem_.Colocate(index, group.leader);
+    for (const int32_t input : task.inputs) {
+      double bytes = static_cast<double>(tasks[input].bytes);
+      if (IsSource(tasks[input])) {
+        problem_.weights[index] += std::ceil(bytes / readers[input]);
+        bytes *= CopyShare(options_);
+      }
+      problem_.AddInput(input, bytes);
+    }
+  }
+}
+
+// What is carried into a source must reach its readers in each iteration.
+void Placer::AddCarries(const PlanOptions::Loop& loop) {
+  std::vector<int32_t> carried_from(program_.tasks.size(), kNone);
+  for (const auto& [output, feed] : loop.carries) {
+    const int32_t source = program_.fates[program_.graph->feeds[feed].node].task;
+    if (source != kNone) carried_from[source] = program_.outputs[output];
+  }
+  for (int32_t reader = 0; reader < std::ssize(program_.tasks); ++reader) {
+    for (const int32_t input : program_.tasks[reader].inputs) {
+      if (carried_from[input] == kNone) continue;
+      problem_.AddMarkerBeside(reader);
+      problem_.AddInput(carried_from[input], static_cast<double>(program_.tasks[input].bytes));
+    }
+  }
+}
+
+// Sources go to the devices that their pins or groups give them, and outputs to the host.
+void Placer::AddDeliveries() {
+  const auto deliver = [&](int32_t task) {
+    problem_.AddInput(task, CopyShare(options_) * static_cast<double>(program_.tasks[task].bytes));
+  };
+  for (int32_t index = 0; index < std::ssize(program_.tasks); ++index) {
+    const Task& task = program_.tasks[index];
+    if (!IsSource(task)) continue;
+    const int32_t pinned = PinnedDevice(task);
+    const int32_t leader = candidates_.group(task.group).leader;
+    if (pinned != kNone) {
+      if (machine_.MemoryOf(pinned) == machine_.MemoryOf(HomeOf(task, options_, machine_)))
+        continue;
+      problem_.AddMarker(pinned);
+      deliver(index);
+    } else if (leader != kNone) {
+      problem_.AddMarkerBeside(leader);
+      deliver(index);
+    }
+  }
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    if (options_.deliveries[i] == PlanOptions::Delivery::kKept) continue;
+    problem_.AddMarker(machine_.first_cpu());
+    deliver(program_.outputs[i]);
+  }
+}
+
+int32_t Placer::PinnedDevice(const Task& task) const {
+  const std::vector<int32_t>& allowed = constraints_.Of(task.group).devices;
+  return task.device == kNone && allowed.size() == 1 ? allowed[0] : task.device;
+}
+
+Assignment Placer::Assign(search::Schedule schedule) const {
+  Assignment assignment{.decisions = std::vector<Decision>(program_.tasks.size()),
+                        .had_choices = candidates_.had_choices(),
+                        .no_gpu_cause = candidates_.no_gpu_cause(),
+                        .reach = reach_};
+  if (problem_.free_tasks > 0 || schedule.makespan == search::kNever) {
+    search::Timer timer(problem_);
+    const auto alternatives = timer.EvaluateWithAlternatives(schedule);
+    for (int32_t task = 0; task < std::ssize(program_.tasks); ++task) {
+      if (alternatives[task].device == search::kNowhere) continue;
+      assignment.decisions[task] = {.runner_up = alternatives[task].device,
+                                    .seconds = timer.timeline().finish(task),
+                                    .runner_up_seconds = alternatives[task].finish};
+    }
+  }
+  assignment.finish_seconds = schedule.makespan;
+  assignment.order.reserve(program_.tasks.size());
+  for (const int32_t task : schedule.order) {
+    if (problem_.is_marker[task]) continue;
+    assignment.order.push_back(task);
+    Decide(task, schedule, assignment.decisions[task]);
+  }
+  PlaceSources(assignment);
+  return assignment;
+}
+
+// `decision` comes with its runner-up and their times.
+void Placer::Decide(int32_t index, const search::Schedule& schedule, Decision& decision) const {
+  const Task& task = program_.tasks[index];
+  const int32_t device = decision.device = schedule.devices[index];
+  if (PinnedDevice(task) != kNone) return;
+  const Candidates::Group& group = candidates_.group(task.group);
+  const bool unpinned_on_cpu =
+      !machine_.devices[device].is_gpu && constraints_.Of(task.group).devices.empty();
+  if (group.leader != index) {
+    decision = {device, Decision::Rule::kColocated, group.leader};
+  } else if (unpinned_on_cpu && !candidates_.no_gpu_cause().empty()) {
+    decision.rule = Decision::Rule::kNoGpu;
+  } else if (unpinned_on_cpu) {
+    decision = {device, Decision::Rule::kTooSmall,       kNone,
+                kNone,  problem_.Seconds(index, device), group.copy_seconds};
+  } else if (decision.runner_up == kNone) {
+    if (group.too_full == kNone) return;
+    decision = {device, Decision::Rule::kTooFull, kNone, group.too_full, 0, 0, group.needed_bytes};
+  } else if (decision.runner_up_seconds < decision.seconds) {
+    decision.rule = Decision::Rule::kBestOverall;
+  } else {
+    decision.bytes = BytesHeldFor(task, device, schedule);
+    const bool follows = decision.bytes > BytesHeldFor(task, decision.runner_up, schedule) &&
+                         decision.seconds < decision.runner_up_seconds;
+    decision.rule = follows ? Decision::Rule::kNextToData : Decision::Rule::kEarliestFinish;
+  }
+}
+
+// Of the task's inputs that are made in the device's memory, or are there from the start.
+int64_t Placer::BytesHeldFor(const Task& task, int32_t device,
+                             const search::Schedule& schedule) const {
+  const auto is_here = [&](int32_t input) {
+    return machine_.MemoryOf(schedule.devices[input]) == machine_.MemoryOf(device);
+  };
+  return DistinctInputBytes(program_, task, is_here);
+}
+
+// Sources come last, so that they can follow the tasks that read them.
+void Placer::PlaceSources(Assignment& assignment) const {
+  std::vector<Decision>& decisions = assignment.decisions;
+  std::vector<int32_t> first_of_group(constraints_.of_group.size(), kNone);
+  std::vector<double> busy_until = problem_.ready;
+  const auto place = [&](int32_t source, int32_t consumer) {
+    const Task& task = program_.tasks[source];
+    const std::vector<int32_t>& allowed = constraints_.Of(task.group).devices;
+    const auto allows = [&](int32_t device) {
+      return allowed.empty() || std::ranges::binary_search(allowed, device);
+    };
+    if (PinnedDevice(task) != kNone) return Decision{PinnedDevice(task)};
+    int32_t leader = candidates_.group(task.group).leader;
+    if (leader == kNone) leader = first_of_group[task.group];
+    if (leader != kNone)
+      return Decision{decisions[leader].device, Decision::Rule::kColocated, leader};
+    first_of_group[task.group] = source;
+    if (consumer != kNone && allows(decisions[consumer].device)) {
+      return Decision{decisions[consumer].device, Decision::Rule::kWithConsumer, consumer};
+    }
+    const int32_t home = HomeOf(task, options_, machine_);
+    if (allows(home)) return Decision{home, Decision::Rule::kWhereItIs};
+    const int32_t idlest = std::ranges::min(candidates_.ForSource(task), {},
+                                            [&](int32_t device) { return busy_until[device]; });
+    busy_until[idlest] += problem_.Delay(home, idlest, static_cast<double>(task.bytes));
+    assignment.had_choices = true;
+    assignment.finish_seconds = std::max(assignment.finish_seconds, busy_until[idlest]);
+    return Decision{idlest, Decision::Rule::kEarliestFinish, kNone, kNone, busy_until[idlest]};
+  };
+  for (const int32_t task : assignment.order) {
+    for (const int32_t input : program_.tasks[task].inputs) {
+      if (decisions[input].device == kNone) decisions[input] = place(input, task);
+    }
+  }
+  for (int32_t task = 0; task < std::ssize(decisions); ++task) {
+    if (decisions[task].device == kNone) decisions[task] = place(task, kNone);
+  }
 }
 
 }  // namespace gpuyard::server

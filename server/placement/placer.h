@@ -1,11 +1,13 @@
-// Chooses a device for each task by list scheduling: the task with the longest way to go comes
-// first, and goes where it would finish soonest, counting copies and the work already queued.
+// Puts a program to the search as a plain problem, and turns a schedule back into a device and a
+// reason for each task.
 #pragma once
 
-#include <span>
+#include <optional>
+#include <string>
 #include <vector>
 
-#include "server/placement/constraints.h"
+#include "server/placement/candidates.h"
+#include "server/placement/search/problem.h"
 
 namespace gpuyard::server {
 
@@ -14,7 +16,10 @@ struct Decision {
     kOnlyCandidate,
     kColocated,
     kEarliestFinish,
-    kTooSmall,  // For a GPU.
+    kNextToData,   // It finishes first there, where more of its inputs' bytes are.
+    kBestOverall,  // It would finish sooner on the runner-up.
+    kTooFull,      // The runner-up could not hold it.
+    kTooSmall,     // For a GPU.
     kNoGpu,
     kWithConsumer,  // A source goes to the first task that reads it,
     kWhereItIs,     // or stays where it is if none does.
@@ -26,21 +31,59 @@ struct Decision {
   int32_t related = kNone;
   // The next best device, if there was a choice.
   int32_t runner_up = kNone;
-  double finish_seconds = 0;
+  // When it ends here and would there. For kTooSmall: what it takes, and what its copies would.
+  double seconds = 0;
   double runner_up_seconds = 0;
+  // Of its inputs that are here, or that it needs at once.
+  int64_t bytes = 0;
 };
 
 struct Assignment {
+  // What the fastest placement needed of a memory that had less.
+  struct Shortage {
+    int32_t memory;
+    int64_t needed_bytes;
+  };
+
   std::vector<Decision> decisions;  // For each task.
   std::vector<int32_t> order;       // Each device runs its tasks in this order. No source is in it.
   double finish_seconds = 0;
   bool had_choices = false;
+  std::string no_gpu_cause;  // Why unpinned work got no GPU; empty if it could have one.
+  Reach reach = Reach::kFree;
+  std::optional<Shortage> shortage;  // If that is why the work was spread.
 };
 
-Assignment Place(const Program& program, const Constraints& constraints, const PlanOptions& options,
-                 const Machine& machine, const Situation& situation);
+class Placer {
+ public:
+  Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
+         const Machine& machine, const Situation& situation, Reach reach);
 
-// The device that holds a source before the job starts. One that the job loads counts as CPU:0's.
-int32_t HomeOf(const Task& source, const PlanOptions& options, const Machine& machine);
+  // Its first tasks are the program's, and markers follow them. It has no caps until the caller
+  // sets them. A task weighs its result and its share of the sources that it reads.
+  search::Problem& problem() { return problem_; }
+
+  // Times the schedule, if that is needed for its makespan or its reasons.
+  Assignment Assign(search::Schedule schedule) const;
+
+ private:
+  void AddLinks();
+  void AddTasks();
+  void AddDeliveries();
+  void AddCarries(const PlanOptions::Loop& loop);
+  int32_t PinnedDevice(const Task& task) const;
+
+  void Decide(int32_t index, const search::Schedule& schedule, Decision& decision) const;
+  int64_t BytesHeldFor(const Task& task, int32_t device, const search::Schedule& schedule) const;
+  void PlaceSources(Assignment& assignment) const;
+
+  const Program& program_;
+  const Constraints& constraints_;
+  const PlanOptions& options_;
+  const Machine& machine_;
+  Reach reach_;
+  Candidates candidates_;
+  search::Problem problem_;
+};
 
 }  // namespace gpuyard::server

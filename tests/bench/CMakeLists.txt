@@ -6,3 +6,7 @@ add_library(placement_case STATIC placement_case.cc)
 target_link_libraries(placement_case PUBLIC gpuyard_search PRIVATE nlohmann_json::nlohmann_json)
 add_executable(placement_bench placement_bench.cc)
 target_link_libraries(placement_bench PRIVATE placement_case)
+
+add_executable(planning_bench planning_bench.cc)
+target_link_libraries(planning_bench PRIVATE gpuyard_placement)
+target_compile_options(planning_bench PRIVATE -O0)

@@ -1,6 +1,5 @@
 // Runs the planner's search on a case of the placement benchmark, and prints the schedule.
 #include <chrono>
-#include <ctime>
 #include <iostream>
 #include <stdexcept>
 #include <string_view>
@@ -18,7 +17,6 @@ constexpr std::string_view kUsage =
 
 search::Effort OneSecond() {
   using Clock = std::chrono::steady_clock;
-  if (getenv("SECS")) return {atof(getenv("SECS")), [] { return std::clock() * 1e-6; }};  // KNOB
   return {.refine_seconds = 1, .clock = [start = Clock::now()] {
             return std::chrono::duration<double>(Clock::now() - start).count();
           }};
@@ -57,10 +55,9 @@ int RunBench(std::span<char*> arguments) {
   }
   try {
     const PlacementCase read = ReadPlacementCase(paths[0]);
-    const auto t0 = std::clock();  // KNOB
     const auto schedule = search::Search(read.problem, refine ? OneSecond() : search::Effort());
-    if (getenv("SHOW")) std::cerr << " " << (std::clock() - t0) * 1e-6;  // KNOB
-    if (!schedule.has_value()) throw std::runtime_error("found no placement within the devices' memory");
+    if (!schedule.has_value())
+      throw std::runtime_error("found no placement within the devices' memory");
     std::cout << ScheduleText(read, *schedule) << '\n' << std::flush;
     if (!std::cout) throw std::runtime_error("cannot write the schedule");
   } catch (const std::exception& error) {

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <queue>
 #include <stdexcept>
 
 namespace gpuyard::server {
@@ -14,7 +15,8 @@ namespace {
 
 using nlohmann::json;
 
-constexpr double kSecondsPerMs = 1e-3;
+// Near enough for the search's budget. A power of two scales times exactly, so ties stay ties.
+constexpr double kSecondsPerMs = 0x1p-10;
 // Sums and products of numbers within these bounds stay finite.
 constexpr double kLargestNumber = 1e100;
 constexpr double kLeastBandwidth = 1e-100;
@@ -65,7 +67,8 @@ class Field {
 
   std::string Path() const {
     if (parent_->parent_ == nullptr) return key_;
-    return parent_->Path() + (key_ != nullptr ? std::string(".") + key_ : "[" + std::to_string(index_) + "]");
+    return parent_->Path() +
+           (key_ != nullptr ? std::string(".") + key_ : "[" + std::to_string(index_) + "]");
   }
 
   const json& value_;
@@ -98,16 +101,19 @@ search::Problem ReadMachine(const Field& root) {
   const Field latency = root.Member("latency");
   for (const Field* table : {&bandwidth, &latency}) {
     table->ExpectSize(count, "one for each device");
-    for (int32_t row = 0; row < count; ++row) (*table)[row].ExpectSize(count, "one for each device");
+    for (int32_t row = 0; row < count; ++row)
+      (*table)[row].ExpectSize(count, "one for each device");
   }
   search::Problem problem(count);
   for (int32_t from = 0; from < count; ++from) {
-    if (devices[from].Has("memory")) problem.caps[from] = std::floor(devices[from].Member("memory").Number());
+    if (devices[from].Has("memory"))
+      problem.caps[from] = std::floor(devices[from].Member("memory").Number());
     for (int32_t to = 0; to < count; ++to) {
       if (from == to) continue;
       const double bytes_per_ms = bandwidth[from][to].Number();
       if (bytes_per_ms < kLeastBandwidth) bandwidth[from][to].Fail("must be above 0");
-      problem.links[problem.Cell(from, to)] = {latency[from][to].Number() * kSecondsPerMs, kSecondsPerMs / bytes_per_ms};
+      problem.links[problem.Cell(from, to)] = {latency[from][to].Number() * kSecondsPerMs,
+                                               kSecondsPerMs / bytes_per_ms};
     }
   }
   return problem;
@@ -125,33 +131,29 @@ InputLists ReadInputs(const Field& edges, int32_t tasks) {
   return inputs;
 }
 
-// The file's order, but for tasks that it lists before their inputs.
+// Of the tasks whose inputs are done, the first in the file comes next.
 std::vector<int32_t> SortTasks(const InputLists& inputs) {
-  enum class Mark : uint8_t { kNew, kOnPath, kSorted };
-  std::vector<Mark> marks(inputs.size());
-  std::vector<size_t> visited(inputs.size());
+  std::vector<std::vector<int32_t>> readers(inputs.size());
+  std::vector<size_t> missing(inputs.size());
+  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> ready;
+  for (int32_t task = 0; task < std::ssize(inputs); ++task) {
+    for (const search::Edge& input : inputs[task]) readers[input.task].push_back(task);
+    missing[task] = inputs[task].size();
+    if (missing[task] == 0) ready.push(task);
+  }
   std::vector<int32_t> sorted;
   sorted.reserve(inputs.size());
-  std::vector<int32_t> path;
-  for (int32_t root = 0; root < std::ssize(inputs); ++root) {
-    if (marks[root] == Mark::kNew) path.push_back(root);
-    while (!path.empty()) {
-      const int32_t task = path.back();
-      marks[task] = Mark::kOnPath;
-      if (visited[task] == inputs[task].size()) {
-        marks[task] = Mark::kSorted;
-        sorted.push_back(task);
-        path.pop_back();
-        continue;
-      }
-      const int32_t input = inputs[task][visited[task]++].task;
-      if (marks[input] == Mark::kOnPath) {
-        throw std::runtime_error("the edges make a cycle through task " + std::to_string(input));
-      }
-      if (marks[input] == Mark::kNew) path.push_back(input);
+  while (!ready.empty()) {
+    sorted.push_back(ready.top());
+    ready.pop();
+    for (const int32_t reader : readers[sorted.back()]) {
+      if (--missing[reader] == 0) ready.push(reader);
     }
   }
-  return sorted;
+  if (sorted.size() == inputs.size()) return sorted;
+  const auto stuck = std::ranges::find_if(missing, [](size_t count) { return count > 0; });
+  throw std::runtime_error("the edges make a cycle, so task " +
+                           std::to_string(stuck - missing.begin()) + " could never start");
 }
 
 int32_t AddTask(const Field& task, search::Problem& problem) {

@@ -7,6 +7,15 @@
 namespace gpuyard::server::search {
 namespace {
 
+constexpr int kStepsPerRound = 32;
+constexpr int kRoundsPerSort = 4;
+constexpr double kStepWork = 150e-9;
+// The last temperature over the first.
+constexpr double kCooling = 0.02;
+constexpr int32_t kLargestCluster = 32;
+// Most steps start from a task on the critical path. The others make room for those.
+constexpr double kShareOffCriticalPath = 0.2;
+
 class Annealer {
  public:
   Annealer(const Problem& problem, Schedule start, const Refinement& refinement, Random& random)
@@ -29,25 +38,17 @@ class Annealer {
     Adopt(Evaluate());
     best_score_ = score_;
     const double hottest = refinement_.heat * now_.makespan / static_cast<double>(critical_.size());
-    const double cooling = Knob("COOL", 0.02);
     for (int round = 0; best_.makespan > refinement_.good_enough; ++round) {
       const double progress = refinement_.Progress(work_);
-      if (progress > 1) break;
+      if (progress >= 1) break;
       if (round % kRoundsPerSort == 0) SortByTime();
-      const double temperature = hottest * std::pow(cooling, progress);
+      const double temperature = hottest * std::pow(kCooling, progress);
       for (int i = 0; i < kStepsPerRound && work_ < refinement_.seconds; ++i) Step(temperature);
-      if (work_ >= refinement_.seconds) break;
     }
     return std::move(best_);
   }
 
  private:
-  const int kStepsPerRound = 32;
-  const int kRoundsPerSort = Knob("SORT", 4);
-  const int kLargestCluster = Knob("CLUSTER", 48);
-  const double kAny = Knob("ANY", 0.1), kP1 = Knob("P1", 0.25), kP2 = Knob("P2", 0.65), kP3 = Knob("P3", 0.8);
-  static constexpr double kStepWork = 100e-9;
-
   void Step(double temperature) {
     work_ += kStepWork;
     first_ = problem_.tasks();
@@ -71,16 +72,18 @@ class Annealer {
 
   // Changes `now_`. Returns false if that changed nothing or broke a rule.
   bool Propose() {
-    const int32_t seed = random_.Fraction() < kAny ? random_.Below(problem_.tasks())
-                                                   : critical_[random_.Below(critical_.size())];
+    const int32_t seed = random_.Fraction() < kShareOffCriticalPath
+                             ? random_.Below(problem_.tasks())
+                             : critical_[random_.Below(critical_.size())];
     const int32_t from = now_.devices[seed];
     const double kind = random_.Fraction();
-    if (kind < kP1) {
+    if (kind < 0.25) {
       if (random_.Below(2) == 0) Move(seed, Destination(seed));
       ShiftAtRandom(seed);
-    } else if (kind < kP2) {
+    } else if (kind < 0.65) {
       MoveCluster(seed, Destination(seed));
-    } else if (kind < kP3) {
+    } else if (kind < 0.8) {
+      // An exchange, with what runs there at about the same time.
       const int32_t to = Destination(seed);
       const int32_t other = NextOn(to, position_[seed] - random_.Below(2 * problem_.devices));
       MoveCluster(seed, to);
@@ -94,7 +97,8 @@ class Annealer {
 
   // Half the time a neighbour's device, where that saves a copy.
   int32_t Destination(int32_t task) {
-    const std::span<const Edge> edges = (random_.Below(2) == 0 ? problem_.inputs : problem_.readers)[task];
+    const std::span<const Edge> edges =
+        (random_.Below(2) == 0 ? problem_.inputs : problem_.readers)[task];
     const int32_t own = now_.devices[task];
     if (!edges.empty()) {
       const int32_t device = now_.devices[edges[random_.Below(edges.size())].task];
@@ -162,7 +166,8 @@ class Annealer {
     int32_t low = std::max(0, at - reach);
     int32_t high = std::min(problem_.tasks() - 1, at + reach);
     for (const Edge& input : problem_.inputs[task]) low = std::max(low, position_[input.task] + 1);
-    for (const Edge& reader : problem_.readers[task]) high = std::min(high, position_[reader.task] - 1);
+    for (const Edge& reader : problem_.readers[task])
+      high = std::min(high, position_[reader.task] - 1);
     const int32_t to = low + random_.Below(high - low + 1);
     const auto passed = std::span(now_.order).subspan(std::min(at, to), std::abs(at - to) + 1);
     const auto shares_device = [&](int32_t other) {
@@ -178,7 +183,8 @@ class Annealer {
   void Shift(int32_t from, int32_t to) {
     const int32_t task = now_.order[from];
     const int32_t step = from < to ? 1 : -1;
-    for (int32_t at = from; at != to; at += step) position_[now_.order[at] = now_.order[at + step]] = at;
+    for (int32_t at = from; at != to; at += step)
+      position_[now_.order[at] = now_.order[at + step]] = at;
     position_[now_.order[to] = task] = to;
   }
 
@@ -315,7 +321,8 @@ class Annealer {
   std::vector<int32_t> critical_;
   std::vector<double> free_;  // By device.
 
-  // The step on trial: the tasks with their old devices, and the stretch of the order that it alters.
+  // The step on trial: the tasks with their old devices, and the stretch of the order that it
+  // alters.
   std::vector<std::pair<int32_t, int32_t>> moved_;
   std::vector<uint8_t> is_moved_;
   std::pair<int32_t, int32_t> shift_;
@@ -326,7 +333,8 @@ class Annealer {
 
 }  // namespace
 
-Schedule Anneal(const Problem& problem, Schedule start, const Refinement& refinement, Random& random) {
+Schedule Anneal(const Problem& problem, Schedule start, const Refinement& refinement,
+                Random& random) {
   return Annealer(problem, std::move(start), refinement, random).Run();
 }
 

@@ -25,7 +25,8 @@ void Board::Clear() {
   timeline_.Clear();
   placed_.clear();
   for (int32_t device = 0; device < problem_.devices; ++device) {
-    gaps_[device].assign(1, {direction_ == Direction::kForward ? problem_.ready[device] : 0, kNever});
+    gaps_[device].assign(1,
+                         {direction_ == Direction::kForward ? problem_.ready[device] : 0, kNever});
   }
 }
 
@@ -53,7 +54,8 @@ void Board::Take(int32_t task, const Opening& opening) {
   if (before.start == timeline_.finish(task)) return;
   gaps.insert(gaps.begin() + opening.gap, before);
   if (gaps.size() > max_gaps_) {
-    gaps.erase(std::ranges::min_element(gaps, {}, [](const Gap& gap) { return gap.end - gap.start; }));
+    gaps.erase(
+        std::ranges::min_element(gaps, {}, [](const Gap& gap) { return gap.end - gap.start; }));
   }
 }
 
@@ -65,7 +67,8 @@ void Board::OrderFromTheEnd(std::vector<int32_t>& order) {
   }
   std::sort(keys_.begin(), keys_.end());
   order.resize(keys_.size());
-  std::ranges::transform(keys_, order.rbegin(), [&](const SortKey& key) { return placed_[key.turn]; });
+  std::ranges::transform(keys_, order.rbegin(),
+                         [&](const SortKey& key) { return placed_[key.turn]; });
 }
 
 Schedule Board::ToSchedule() {

@@ -12,7 +12,8 @@ namespace {
 
 std::vector<double> ResultBytes(const Problem& problem) {
   std::vector<double> bytes(problem.tasks());
-  for (const Edge& edge : problem.inputs.all) bytes[edge.task] = std::max(bytes[edge.task], edge.bytes);
+  for (const Edge& edge : problem.inputs.all)
+    bytes[edge.task] = std::max(bytes[edge.task], edge.bytes);
   return bytes;
 }
 
@@ -55,9 +56,8 @@ class LeanOrderer {
       const std::span<Edge> inputs(inputs_.all.data() + inputs_.first[task], inputs_[task].size());
       if (inputs.empty()) continue;
       missing_[task] = static_cast<int32_t>(inputs.size());
-      std::ranges::sort(inputs, {}, [&](const Edge& input) {
-        return std::pair(-spare[input.task], input.task);
-      });
+      std::ranges::sort(
+          inputs, {}, [&](const Edge& input) { return std::pair(-spare[input.task], input.task); });
       double held = 0;
       double peak = 0;
       for (const Edge& input : inputs) {
@@ -233,10 +233,12 @@ std::optional<Schedule> ContiguousSplit(const Problem& problem) {
 }
 
 std::optional<Schedule> Pack(const Problem& problem) {
-  Schedule schedule{.devices = problem.only_device, .order = RankOrder(problem, Direction::kForward)};
+  Schedule schedule{.devices = problem.only_device,
+                    .order = RankOrder(problem, Direction::kForward)};
   std::vector<double> loads = Loads(problem, schedule.devices);
   std::vector<int32_t> heaviest = schedule.order;
-  std::ranges::stable_sort(heaviest, std::greater(), [&](int32_t task) { return problem.weights[task]; });
+  std::ranges::stable_sort(heaviest, std::greater(),
+                           [&](int32_t task) { return problem.weights[task]; });
   for (const int32_t task : heaviest) {
     if (schedule.devices[task] != kNowhere) continue;
     double weight = 0;

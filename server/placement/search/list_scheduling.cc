@@ -24,7 +24,8 @@ Link AverageLink(const Problem& problem) {
 }
 
 double AverageSeconds(const Problem& problem, int32_t task) {
-  if (problem.only_device[task] != kNowhere) return problem.Seconds(task, problem.only_device[task]);
+  if (problem.only_device[task] != kNowhere)
+    return problem.Seconds(task, problem.only_device[task]);
   double total = 0;
   int32_t allowed = 0;
   for (int32_t device = 0; device < problem.devices; ++device) {
@@ -70,20 +71,31 @@ class ListScheduler {
     const auto fits = [&](int32_t device) {
       return problem_.Allows(task, device) && loads_[device] + weight <= problem_.caps[device];
     };
-    if (!pass_.wishes.empty() && fits(pass_.wishes[task])) return OpeningOn(task, pass_.wishes[task]);
+    if (!pass_.wishes.empty() && fits(pass_.wishes[task]))
+      return OpeningOn(task, pass_.wishes[task]);
     Board::Opening best;
     double least = kNever;
     for (const int32_t device : problem_.preference) {
       if (!fits(device)) continue;
       const Board::Opening opening = OpeningOn(task, device);
-      double cost = GroupFinish(task, opening);
-      if (!pass_.lookahead.empty()) cost += pass_.lookahead[problem_.Cell(task, device)];
+      double cost = GroupFinish(task, opening) + Rest(task, device);
       if (pass_.direction == Direction::kBackward) cost += problem_.ready[device];
       if (cost >= least) continue;
       least = cost;
       best = opening;
     }
     return best;
+  }
+
+  // What is known to come after the task. With no lookahead, that is only the way to its markers.
+  double Rest(int32_t task, int32_t device) const {
+    if (!pass_.lookahead.empty()) return pass_.lookahead[problem_.Cell(task, device)];
+    double rest = 0;
+    for (const auto& [next, bytes] : problem_.After(pass_.direction)[task]) {
+      if (!problem_.is_marker[next] || bound_[next] == kNowhere) continue;
+      rest = std::max(rest, problem_.Delay(pass_.direction, device, bound_[next], bytes));
+    }
+    return rest;
   }
 
   // A group's first task chooses for all, so it counts their work and the inputs that they have so

@@ -9,6 +9,15 @@ namespace gpuyard::server::search {
 Problem::Problem(int32_t device_count)
     : devices(device_count), ready(devices), caps(devices, kNever), links(Cell(devices, 0)) {}
 
+void Problem::Reserve(size_t task_count) {
+  seconds.reserve(task_count * devices);
+  weights.reserve(task_count);
+  is_marker.reserve(task_count);
+  next_in_group.reserve(task_count);
+  inputs.first.reserve(task_count + 1);
+  inputs.all.reserve(2 * task_count);
+}
+
 int32_t Problem::AddTask(std::span<const double> seconds_on, double weight) {
   const int32_t task = tasks();
   seconds.insert(seconds.end(), seconds_on.begin(), seconds_on.end());
@@ -63,7 +72,8 @@ void Problem::Seal() {
   }
   preference.resize(devices);
   std::iota(preference.begin(), preference.end(), 0);
-  std::ranges::sort(preference, {}, [&](int32_t device) { return std::pair(ready[device], device); });
+  std::ranges::sort(preference, {},
+                    [&](int32_t device) { return std::pair(ready[device], device); });
 }
 
 std::vector<double> Loads(const Problem& problem, std::span<const int32_t> devices) {

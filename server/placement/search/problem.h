@@ -47,6 +47,8 @@ struct Lanes {
   int32_t host = 0;
   // By source and destination, as `links`: whether a copy need not pass through the host.
   std::vector<bool> direct;
+  // Whether a device makes its copies between its tasks, not beside them. Only Timer heeds it.
+  bool in_turn = false;
 };
 
 // Heuristics also run from the outputs to the inputs, with time reversed.
@@ -55,6 +57,7 @@ enum class Direction : uint8_t { kForward, kBackward };
 struct Problem {
   explicit Problem(int32_t device_count);
 
+  void Reserve(size_t task_count);
   // Tasks come after their inputs. `seconds_on` has a time for each device: kNever where the task
   // may not run, which must not be everywhere.
   int32_t AddTask(std::span<const double> seconds_on, double weight = 0);

@@ -3,33 +3,36 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <functional>
 
 #include "server/placement/search/problem.h"
 
 namespace gpuyard::server::search {
 
-inline double Knob(const char* name, double value) { const char* text = getenv(name); return text ? atof(text) : value; }  // KNOB
-
-// Effort is counted in work, not read from a clock. These are about what the work takes on one core.
+// Effort is counted in work, not read from a clock. These are about what the work takes on one
+// core.
 struct Work {
   static double OfVisits(const Problem& problem, double visits) {
-    return visits * (problem.lanes.has_value() ? 8e-9 : 2e-9);
+    return visits * (problem.lanes.has_value() ? 8e-9 : 3e-9);
   }
   static double OfEvaluation(const Problem& problem) {
-    return 50e-9 + OfVisits(problem, 2.0 * problem.tasks() + Edges(problem));
+    return 50e-9 + OfVisits(problem, 2.0 * problem.tasks() + EdgeCount(problem));
   }
   static double OfListPass(const Problem& problem) {
     return 500e-9 + 80e-9 * problem.tasks() +
-           OfVisits(problem, (2.0 * problem.tasks() + Edges(problem)) * problem.devices);
+           OfVisits(problem, (2.0 * problem.tasks() + EdgeCount(problem)) * problem.devices);
+  }
+  static double OfSweepRound(const Problem& problem) {
+    return 3 * OfListPass(problem) + OfEvaluation(problem);
   }
   static double OfLookahead(const Problem& problem) {
-    return 1e-9 * Edges(problem) * problem.devices * problem.devices;
+    return 1e-9 * EdgeCount(problem) * problem.devices * problem.devices;
   }
 
  private:
-  static double Edges(const Problem& problem) { return static_cast<double>(problem.inputs.all.size()); }
+  static double EdgeCount(const Problem& problem) {
+    return static_cast<double>(problem.inputs.all.size());
+  }
 };
 
 class Random {
@@ -49,7 +52,7 @@ class Random {
     return bits ^ (bits >> 31);
   }
 
-  uint64_t state_ = static_cast<uint64_t>(Knob("SEED", 0) * 1e9);
+  uint64_t state_ = 0;
 };
 
 struct Refinement {
@@ -67,9 +70,12 @@ struct Refinement {
 
 // Reschedules all tasks, backward and forward in turn. Each task takes the device and the gap that
 // make the longest path through it shortest, knowing from the pass before what follows it.
-Schedule Sweep(const Problem& problem, Schedule start, const Refinement& refinement, Random& random);
+Schedule Sweep(const Problem& problem, Schedule start, const Refinement& refinement,
+               Random& random);
 
-// Simulated annealing. It moves clusters of tasks, which crosses barriers that one at a time cannot.
-Schedule Anneal(const Problem& problem, Schedule start, const Refinement& refinement, Random& random);
+// Simulated annealing. It moves clusters of tasks, which crosses barriers that one at a time
+// cannot.
+Schedule Anneal(const Problem& problem, Schedule start, const Refinement& refinement,
+                Random& random);
 
 }  // namespace gpuyard::server::search

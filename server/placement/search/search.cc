@@ -1,7 +1,6 @@
 #include "server/placement/search/search.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <utility>
 
 #include "server/placement/search/contiguous.h"
@@ -20,10 +19,20 @@ constexpr double kMostRefiningSeconds = 0.01;
 constexpr double kEnoughUnasked = 50;
 constexpr double kEnoughAsked = 50'000;
 
+// Refinement::heat. A short search can only descend; a long one first looks far, and then near.
+constexpr double kCool = 0.03;
+constexpr double kWarm = 0.1;
+constexpr double kHot = 0.6;
+constexpr double kSweepHeat = 0.6;
+constexpr double kSweepRounds = 20;
+
 class Searcher {
  public:
   Searcher(const Problem& problem, const Effort& effort)
-      : problem_(problem), effort_(effort), timer_(problem), ranked_(RankOrder(problem, Direction::kForward)) {}
+      : problem_(problem),
+        effort_(effort),
+        timer_(problem),
+        ranked_(RankOrder(problem, Direction::kForward)) {}
 
   std::optional<Schedule> Run() && {
     if (!WithinCaps(problem_, problem_.only_device)) return std::nullopt;
@@ -33,14 +42,12 @@ class Searcher {
       return only;
     }
     Offer(ListSchedule(problem_, {.order = ranked_}));
-    if (Knob("HEFT", 0)) return best_;  // KNOB
     TryOneDevice();
     TryOtherHeuristics();
     if (!best_.has_value()) Offer(Pack(problem_));
     if (!best_.has_value()) return std::nullopt;
     Refine();
     if (device_price_ > 0) Consolidate();
-    if (Knob("SHOW", 0)) fprintf(stderr, "%.4f", spent_);  // KNOB
     return std::move(best_);
   }
 
@@ -93,7 +100,8 @@ class Searcher {
     };
     std::vector<Candidate> candidates;
     candidates.reserve(problem_.devices);
-    for (const int32_t device : problem_.preference) candidates.push_back({device, 0, problem_.ready[device]});
+    for (const int32_t device : problem_.preference)
+      candidates.push_back({device, 0, problem_.ready[device]});
     for (int32_t task = 0; task < problem_.tasks(); ++task) {
       for (Candidate& candidate : candidates) {
         if (!problem_.Allows(task, candidate.device)) continue;
@@ -102,12 +110,14 @@ class Searcher {
         candidate.weight += problem_.weights[task];
       }
     }
-    std::erase_if(candidates, [&](const Candidate& it) { return it.weight > problem_.caps[it.device]; });
-    std::ranges::stable_sort(candidates, {}, [](const Candidate& it) { return std::pair(-it.tasks, it.busy_until); });
+    std::erase_if(candidates,
+                  [&](const Candidate& it) { return it.weight > problem_.caps[it.device]; });
+    std::ranges::stable_sort(
+        candidates, {}, [](const Candidate& it) { return std::pair(-it.tasks, it.busy_until); });
     for (const Candidate& candidate : candidates) {
       const bool first = &candidate == candidates.data();
-      if (candidate.tasks < candidates[0].tasks || candidate.busy_until + device_price_ >= best_score_ ||
-          (!first && !AffordHeuristic(0))) {
+      if (candidate.tasks < candidates[0].tasks ||
+          candidate.busy_until + device_price_ >= best_score_ || (!first && !AffordHeuristic(0))) {
         return;
       }
       const std::vector<int32_t> wishes(problem_.tasks(), candidate.device);
@@ -121,7 +131,8 @@ class Searcher {
       good_enough_ = LowerBound(problem_, lookahead) * (1 + 1e-12) + device_price_ / 2;
       Offer(ListSchedule(problem_, {.order = ranked_, .lookahead = lookahead}));
     }
-    if (!WithinAnyCap() && AffordHeuristic(2 * Work::OfListPass(problem_))) Offer(ContiguousSplit(problem_));
+    if (!WithinAnyCap() && AffordHeuristic(2 * Work::OfListPass(problem_)))
+      Offer(ContiguousSplit(problem_));
     if (!AffordHeuristic(0)) return;
     const std::vector<int32_t> backward = RankOrder(problem_, Direction::kBackward);
     Offer(ListSchedule(problem_, {Direction::kBackward, backward}));
@@ -140,21 +151,28 @@ class Searcher {
     const double evaluation = Work::OfEvaluation(problem_);
     const double per_task = evaluation * problem_.free_tasks;
     const double kept_back = device_price_ > 0 ? problem_.devices * evaluation : 0;
-    const double unasked = std::min({Allowance() - spent_ - kept_back, kMostRefiningSeconds, kEnoughUnasked * per_task});
+    const double unasked = std::min(
+        {Allowance() - spent_ - kept_back, kMostRefiningSeconds, kEnoughUnasked * per_task});
     double asked = std::min(effort_.refine_seconds, kEnoughAsked * per_task);
     if (effort_.clock) asked = std::min(asked, effort_.refine_seconds - effort_.clock());
-    RefineFor(unasked, Knob("S0", 0.6), Knob("SH0", 0.3), Knob("AH0", 0.03), nullptr);
-    const int rounds = Knob("ROUNDS", 1);
-    for (int i = 0; i < rounds; ++i) RefineFor(asked / rounds, Knob("S1", 0.4), Knob("SH1", 0.5), Knob("AH1", 0.2), effort_.clock);
+    RefineFor(unasked, nullptr, {kCool});
+    RefineFor(asked, effort_.clock, {kHot, kWarm});
   }
 
-  void RefineFor(double seconds, double sweep_share, double sweep_heat, double anneal_heat, const std::function<double()>& clock) {
-    Use(Sweep, seconds * sweep_share, sweep_heat, clock);
-    Use(Anneal, seconds * (1 - sweep_share), anneal_heat, clock);
+  // Sweeps gain most in their first rounds, and annealing needs many steps for each task.
+  void RefineFor(double seconds, const std::function<double()>& clock,
+                 std::initializer_list<double> heats) {
+    if (seconds <= 0) return;
+    const double sweeping =
+        std::clamp(kSweepRounds * Work::OfSweepRound(problem_), 0.05 * seconds, 0.5 * seconds);
+    Use(Sweep, sweeping, kSweepHeat, clock);
+    for (const double heat : heats)
+      Use(Anneal, (seconds - sweeping) / static_cast<double>(heats.size()), heat, clock);
   }
 
-  void Use(decltype(Sweep)* method, double seconds, double heat, const std::function<double()>& clock) {
-    if (seconds < 4 * Work::OfListPass(problem_) || best_->makespan <= good_enough_) return;
+  void Use(decltype(Sweep)* method, double seconds, double heat,
+           const std::function<double()>& clock) {
+    if (seconds < 1.5 * Work::OfSweepRound(problem_) || best_->makespan <= good_enough_) return;
     Refinement refinement{seconds, device_price_, good_enough_, heat};
     if (clock) refinement.elapsed = [&clock, start = clock()] { return clock() - start; };
     spent_ += seconds;

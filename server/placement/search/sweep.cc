@@ -25,7 +25,7 @@ class Sweeper {
     }
     const double step = TypicalSeconds();
     double best_score = Score(problem_, best_, refinement.device_price);
-    const double round = 3 * Work::OfListPass(problem_) + Work::OfEvaluation(problem_);
+    const double round = Work::OfSweepRound(problem_);
     for (double work = round; best_.makespan > refinement.good_enough; work += round) {
       const double progress = refinement.Progress(work);
       if (progress > 1) break;
@@ -66,7 +66,8 @@ class Sweeper {
     for (const int32_t task : order_) {
       const int32_t old = tails.device(task);
       if (!problem_.is_marker[task]) pending_[old] = behind_[task];
-      const bool stays = problem_.only_device[task] != kNowhere || problem_.next_in_group[task] != task;
+      const bool stays =
+          problem_.only_device[task] != kNowhere || problem_.next_in_group[task] != task;
       const Board::Opening opening = stays ? board.Find(task, old, board.InputsAt(task, old))
                                            : Choose(direction, task, tails, board);
       loads_[old] -= problem_.weights[task];
@@ -89,13 +90,15 @@ class Sweeper {
       if (own >= shortest) continue;
       double rest = 0;
       for (const auto& [next, bytes] : problem_.After(direction)[task]) {
-        rest = std::max(rest, tails.finish(next) + problem_.Delay(direction, device, tails.device(next), bytes));
+        rest = std::max(rest, tails.finish(next) +
+                                  problem_.Delay(direction, device, tails.device(next), bytes));
       }
       const double earliest = board.InputsAt(task, device);
       if (earliest + own + rest >= shortest) continue;
       const Board::Opening opening = board.Find(task, device, earliest);
       // In a gap, it holds up none of the device's other tasks.
-      const double path = opening.start + own + (opening.last ? std::max(rest, pending_[device]) : rest);
+      const double path =
+          opening.start + own + (opening.last ? std::max(rest, pending_[device]) : rest);
       if (path >= shortest) continue;
       shortest = path;
       best = opening;
@@ -118,7 +121,8 @@ class Sweeper {
 
 }  // namespace
 
-Schedule Sweep(const Problem& problem, Schedule start, const Refinement& refinement, Random& random) {
+Schedule Sweep(const Problem& problem, Schedule start, const Refinement& refinement,
+               Random& random) {
   return Sweeper(problem, std::move(start), random).Run(refinement);
 }
 

@@ -33,6 +33,9 @@ class Timeline {
   // Starts a result on its way to the host, if a reader on one of `devices` needs it there.
   void SendEarly(int32_t task, std::span<const int32_t> devices);
 
+  // Keeps a device's lanes busy until `time` at least. Returns when both are free.
+  double HoldLanes(int32_t device, double time);
+
   double start(int32_t task) const { return runs_[task].start; }
   double finish(int32_t task) const { return runs_[task].finish; }
   int32_t device(int32_t task) const { return runs_[task].device; }

@@ -3,3 +3,6 @@ add_executable(server_tests
 target_link_libraries(server_tests PRIVATE gpuyard_jobs GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(server_tests PRIVATE -O0)
+
+target_sources(server_tests PRIVATE lease_life_test.cc lease_queue_test.cc store_test.cc)
+target_link_libraries(server_tests PRIVATE gpuyard_leases)

@@ -42,6 +42,14 @@ class LruCache {
     Insert(key, std::move(value), weight, [](const Key&) {});
   }
 
+  void Erase(const Key& key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return;
+    weight_ -= found->second->weight;
+    entries_.erase(found->second);
+    index_.erase(found);
+  }
+
  private:
   struct Entry {
     Key key;

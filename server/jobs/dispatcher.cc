@@ -1,25 +1,21 @@
 #include "server/jobs/dispatcher.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
-#include "gpuyard/errors.h"
 #include "server/graph/numbers.h"
 
 namespace gpuyard::server {
 namespace {
 
-// A lane always has its next stage in hand. More than that are sent only while they are short,
-// since a stage that has been sent is ahead of every later job.
-bool HasRoom(int32_t sent, double sent_seconds) {
-  return sent < 2 || (sent < 64 && sent_seconds < 1e-3);
-}
+using Part = Job::Attempt::Part;
 
-double FractionDone(const Job& job) {
-  return job.seconds_total > 0 ? job.seconds_done / job.seconds_total : 0;
-}
+// Beside this much work, the pause between two stages does not show.
+constexpr double kLongStageSeconds = 10e-3;
+
+// After a long stage a job goes to the back of the line, behind those that came meanwhile.
+bool YieldsAfter(const Stage& stage) { return stage.seconds >= kLongStageSeconds; }
 
 // Reports an iteration that has ended, and returns whether it was the last.
 bool EndIteration(Job& job) {
@@ -28,7 +24,8 @@ bool EndIteration(Job& job) {
   const auto task_of = [&](int32_t output) -> const Task& {
     return program.tasks[program.outputs[output]];
   };
-  JobProgress progress{FractionDone(job), ++job.iterations, &program};
+  int64_t& iterations = job.attempt.iterations;
+  JobProgress progress{job.fraction_done(), ++iterations, &program};
   for (const auto& [output, address] : loop.scalars) {
     progress.scalars.push_back({output, job.BytesAt(address, task_of(output).bytes)});
   }
@@ -39,208 +36,246 @@ bool EndIteration(Job& job) {
     if (Convert(until, dtype, DType::kBool).integer != 0) return true;
   }
   // With no stages, every iteration is like the first.
-  if (loop.first == loop.end) job.iterations = job.request.repeat;
-  return job.iterations == job.request.repeat;
+  if (loop.first == loop.end) iterations = job.request.repeat;
+  return iterations == job.request.repeat;
 }
 
 }  // namespace
 
-Dispatcher::Dispatcher(Pool& pool, const Machine& machine, uint64_t nonce_seed, OnEnded on_ended)
-    : pool_(pool),
-      machine_(machine),
+// A stage that has been sent is ahead of every later job. So a lane gets its next stage early only
+// where the pause between the two would show, and not if its turn could yet go to a better claim.
+bool Dispatcher::LaneQueue::HasRoomFor(const Job& job) const {
+  if (sent == 0) return true;
+  const bool same_claim = job.request.priority == last_sent->request.priority &&
+                          job.request.caller.user == last_sent->request.caller.user;
+  return same_claim &&
+         ((sent < 2 && sent_seconds < kLongStageSeconds) || (sent < 64 && sent_seconds < 1e-3));
+}
+
+Dispatcher::Dispatcher(Executor& executor, Pool& pool, CostModel& costs, Workload& workload,
+                       uint64_t nonce_seed, Events events)
+    : executor_(executor),
+      pool_(pool),
+      costs_(costs),
+      workload_(workload),
       nonce_seed_(nonce_seed),
-      on_ended_(std::move(on_ended)),
-      queues_(pool.inventory().devices.size() * kLaneCount),
-      backlog_(pool.inventory().devices.size()),
-      job_counts_(pool.inventory().devices.size()) {}
+      events_(std::move(events)),
+      queues_(pool.inventory().devices.size() * kLaneCount) {}
 
-void Dispatcher::Expect(Job& job) {
-  job.seconds_total = 0;
-  job.device_seconds.resize(backlog_.size());
-  job.device_stages.resize(backlog_.size());
-  for (int32_t i = 0; i < std::ssize(job.plan().stages); ++i) {
-    const Stage& stage = job.plan().stages[i];
-    const int64_t runs = job.plan().Repeats(i) ? job.request.repeat : 1;
-    const double seconds = static_cast<double>(runs) * stage.seconds;
-    if (job.device_stages[stage.device] == 0) ++job_counts_[stage.device];
-    job.device_stages[stage.device] += runs;
-    job.seconds_total += seconds;
-    // Copies overlap kernels, so they hold up no other job's.
-    if (stage.lane != Lane::kCompute) continue;
-    job.device_seconds[stage.device] += seconds;
-    backlog_[stage.device] += seconds;
-  }
-}
-
-void Dispatcher::Discount(Job& job, int32_t device, double seconds, int64_t stages) {
-  job.device_seconds[device] -= seconds;
-  backlog_[device] -= seconds;
-  job.device_stages[device] -= stages;
-  if (job.device_stages[device] == 0 && --job_counts_[device] == 0) {
-    backlog_[device] = 0;  // Clears rounding errors.
-  }
-}
-
-void Dispatcher::Start(const std::shared_ptr<Job>& job) {
+void Dispatcher::Start(const JobRef& job) {
   const std::vector<Stage>& stages = job->plan().stages;
-  job->stage_waits.resize(stages.size());
+  job->state = Job::State::kRunning;
+  job->attempt.stage_waits.resize(stages.size());
+  job->attempt.kernel_seconds.resize(pool_.inventory().devices.size());
   for (const std::vector<int32_t>* readers : job->feed_readers) {
     if (readers == nullptr) continue;
     ++job->feeds_left;
     for (const int32_t reader : *readers) {
-      ++job->stage_waits[reader];
+      ++job->attempt.stage_waits[reader];
       // The worker can start up during the upload.
       pool_.Warm(stages[reader].device);
     }
   }
-  StartPart(job, job->plan().loop.has_value() ? Job::Part::kBefore : Job::Part::kLast);
+  StartPart(job, job->plan().loop.has_value() ? Part::kBefore : Part::kLast);
   Advance(job);
+  SendReady();
 }
 
-void Dispatcher::StartPart(const std::shared_ptr<Job>& job, Job::Part part) {
+void Dispatcher::StartPart(const JobRef& job, Part part) {
   const Plan& plan = job->plan();
   const std::array<int32_t, 4> bounds = {0, plan.loop ? plan.loop->first : 0,
                                          plan.loop ? plan.loop->end : 0,
                                          static_cast<int32_t>(plan.stages.size())};
   const int32_t first = bounds[static_cast<size_t>(part)];
   const int32_t end = bounds[static_cast<size_t>(part) + 1];
-  job->part = part;
-  job->stages_left = end - first;
+  job->attempt.part = part;
+  job->attempt.stages_left = end - first;
   for (int32_t i = first; i < end; ++i) {
-    job->stage_waits[i] += plan.stages[i].waits + 1;
+    job->attempt.stage_waits[i] += plan.stages[i].waits + 1;
     Unblock(job, i);
   }
-  SendReady();
 }
 
-void Dispatcher::FeedArrived(const std::shared_ptr<Job>& job, int32_t feed) {
+void Dispatcher::FeedArrived(const JobRef& job, int32_t feed) {
   for (const int32_t reader : *std::exchange(job->feed_readers[feed], nullptr))
     Unblock(job, reader);
   --job->feeds_left;
-  SendReady();
   Advance(job);
+  SendReady();
+}
+
+void Dispatcher::Halt(const JobRef& job, Action on_still) {
+  job->state = Job::State::kHalted;
+  job->attempt.on_still = std::move(on_still);
+  Hold(*job);
+  executor_.Post([this, job] { Advance(job); });
+}
+
+void Dispatcher::Resume(const JobRef& job) {
+  job->state = Job::State::kRunning;
+  for (const int32_t stage : std::exchange(job->attempt.held_stages, {})) Enqueue(job, stage);
+  Advance(job);
+  SendReady();
 }
 
 void Dispatcher::Withdraw(Job& job) {
-  for (int32_t device = 0; device < std::ssize(job.device_stages); ++device) {
-    if (job.device_stages[device] == 0) continue;
-    Discount(job, device, job.device_seconds[device], job.device_stages[device]);
-    if (job.stage_waits.empty()) continue;
-    for (int lane = 0; lane < kLaneCount; ++lane) {
-      LaneQueue& queue = queues_[device * kLaneCount + lane];
-      std::erase_if(queue.ready, [&](const auto& entry) { return entry.first.get() == &job; });
-      if (queue.sent > 0) pool_.Cancel(device, static_cast<Lane>(lane), job.id);
+  job.attempt.on_still = nullptr;
+  if (job.attempt.stages_left == 0) return;
+  Hold(job);
+  for (int32_t i = 0; i < std::ssize(queues_) && job.attempt.stages_sent > 0; ++i) {
+    if (queues_[i].sent > 0 && job.work[i / kLaneCount].stages > 0) {
+      pool_.Cancel(i / kLaneCount, static_cast<Lane>(i % kLaneCount), job.id);
     }
   }
+}
+
+void Dispatcher::Hold(Job& job) {
+  const auto is_its = [&](const Turn& turn) { return turn.job.get() == &job; };
+  for (LaneQueue& queue : queues_) {
+    for (const Turn& turn : queue.ready.TakeIf(is_its, executor_.Now())) {
+      job.attempt.held_stages.push_back(turn.stage);
+    }
+  }
+}
+
+std::vector<Dispatcher::Queued> Dispatcher::ListQueued() const {
+  const auto cost = [](const Turn& turn) { return turn.job->plan().stages[turn.stage].seconds; };
+  std::vector<Queued> queued;
+  std::unordered_set<const Job*> listed;
+  for (int32_t i = 0; i < std::ssize(queues_); ++i) {
+    int32_t position = 0;
+    for (const Turn& turn : queues_[i].ready.InOrder(executor_.Now(), cost)) {
+      ++position;
+      if (turn.job->attempt.begun || !listed.insert(turn.job.get()).second) continue;
+      queued.push_back({turn.job, i / kLaneCount, position});
+    }
+  }
+  return queued;
 }
 
 Dispatcher::LaneQueue& Dispatcher::QueueOf(const Stage& stage) {
   return queues_[stage.device * kLaneCount + static_cast<int>(stage.lane)];
 }
 
-void Dispatcher::Unblock(const std::shared_ptr<Job>& job, int32_t stage) {
-  if (--job->stage_waits[stage] == 0)
-    QueueOf(job->plan().stages[stage]).ready.emplace_back(job, stage);
+void Dispatcher::Unblock(const JobRef& job, int32_t stage) {
+  if (--job->attempt.stage_waits[stage] > 0) return;
+  if (job->state == Job::State::kRunning) return Enqueue(job, stage);
+  job->attempt.held_stages.push_back(stage);
+}
+
+void Dispatcher::Enqueue(const JobRef& job, int32_t stage) {
+  QueueOf(job->plan().stages[stage])
+      .ready.Push(job->request.caller.user, job->request.priority, {job, stage}, executor_.Now());
 }
 
 void Dispatcher::SendReady() {
+  const Clock::time_point now = executor_.Now();
   for (LaneQueue& queue : queues_) {
-    while (!queue.ready.empty() && HasRoom(queue.sent, queue.sent_seconds)) {
-      const auto [job, index] = std::move(queue.ready.front());
-      queue.ready.pop_front();
-      Send(job, index);
+    while (!queue.ready.empty() && queue.HasRoomFor(*queue.ready.Peek(now).job)) {
+      const Turn turn = queue.ready.Pop(now);
+      Send(turn.job, turn.stage);
     }
   }
 }
 
-void Dispatcher::Send(const std::shared_ptr<Job>& job, int32_t index) {
+void Dispatcher::Send(const JobRef& job, int32_t index) {
   const Stage& stage = job->plan().stages[index];
-  const uint64_t first_key = job->planned.first_stage_key;
+  Job::Attempt& attempt = job->attempt;
   // Jobs' nonces lie far apart, since a node adds its own index.
   StageOrder order{.job = job->id,
                    .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U,
-                   .iteration = static_cast<uint32_t>(job->iterations),
-                   .key = first_key == 0 ? 0 : first_key + index,
+                   .iteration = static_cast<uint32_t>(attempt.iterations),
+                   .key = (*job->planned.stage_keys)[index],
                    .steps = {job->planned.plan, &stage.steps}};
   order.blocks.reserve(stage.slots.size());
   for (const int32_t slot : stage.slots) {
-    if (job->slots[slot]->slab->lost) {
-      return on_ended_(job, ErrorFor(*job, stage,
-                                     {StageDone::Outcome::kFatal,
-                                      "its worker died while it held this job's data"}));
+    if (attempt.slots[slot]->slab->lost) {
+      return events_.on_failed(
+          job, stage, {StageDone::Outcome::kFatal, "a worker died while it held this job's data"});
     }
-    order.blocks.push_back(job->slots[slot].get());
+    order.blocks.push_back(attempt.slots[slot].get());
   }
   order.on_done = [this, job, index](const StageDone& done) { OnDone(job, index, done); };
   LaneQueue& queue = QueueOf(stage);
   ++queue.sent;
   queue.sent_seconds += stage.seconds;
+  queue.last_sent = job;
+  queue.ready.Charge(job->request.caller.user, stage.seconds);
+  ++attempt.stages_sent;
+  attempt.begun = true;
+  if (std::ranges::count(job->overwriters, index) > 0) job->restartable = false;
   pool_.Run(stage.device, stage.lane, std::move(order));
-  if (stage.next_in_lane != kNone) Unblock(job, stage.next_in_lane);
+  if (stage.next_in_lane != kNone && !YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
 }
 
-void Dispatcher::OnDone(const std::shared_ptr<Job>& job, int32_t index, const StageDone& done) {
+void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done) {
   const Stage& stage = job->plan().stages[index];
   LaneQueue& queue = QueueOf(stage);
-  queue.sent_seconds = --queue.sent == 0 ? 0 : queue.sent_seconds - stage.seconds;
-  if (!job->finished() && done.outcome != StageDone::Outcome::kOk) {
-    on_ended_(job, ErrorFor(*job, stage, done));
+  queue.sent_seconds -= stage.seconds;
+  if (--queue.sent == 0) {
+    queue.sent_seconds = 0;
+    queue.last_sent = nullptr;
   }
-  if (!job->finished()) {
-    Discount(*job, stage.device, stage.lane == Lane::kCompute ? stage.seconds : 0, 1);
-    --job->stages_left;
-    job->seconds_done += stage.seconds;
-    for (const int32_t dependent : stage.dependents) Unblock(job, dependent);
+  queue.ready.Charge(job->request.caller.user, done.seconds - stage.seconds);
+  --job->attempt.stages_sent;
+  // A cancelled stage may have been answered without being run.
+  if (!job->finished()) costs_.Observe(job->plan(), stage, done);
+  if (!job->finished() && !job->attempt.abandoned) {
+    if (done.outcome == StageDone::Outcome::kOk) {
+      Account(*job, index, done);
+      for (const int32_t dependent : stage.dependents) Unblock(job, dependent);
+      if (stage.next_in_lane != kNone && YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
+    } else {
+      events_.on_failed(job, stage, done);
+    }
   }
-  SendReady();
+  // The next stage goes out before a reply is written, but a loop's next iteration claims its turn.
+  if (job->attempt.part == Part::kLast) SendReady();
   Advance(job);
+  SendReady();
 }
 
-void Dispatcher::Advance(const std::shared_ptr<Job>& job) {
-  while (!job->finished() && job->stages_left == 0 && job->feeds_left == 0) {
-    if (job->part == Job::Part::kLast) return on_ended_(job, absl::OkStatus());
-    if (job->part == Job::Part::kBefore) {
-      StartPart(job, Job::Part::kLoop);
+void Dispatcher::Account(Job& job, int32_t index, const StageDone& done) {
+  const Stage& stage = job.plan().stages[index];
+  workload_.StageEnded(job, stage);
+  --job.attempt.stages_left;
+  job.attempt.seconds_done += stage.seconds;
+  if (stage.lane == Lane::kCompute) {
+    job.attempt.kernel_seconds[stage.device] += done.seconds;
+    if (pool_.inventory().devices[stage.device].is_gpu) job.gpu_seconds += done.seconds;
+  }
+  if (!job.request.trace || job.attempt.spans.size() == JobResult::kMaxSpans) return;
+  const Clock::time_point start{std::chrono::nanoseconds(done.start_nanoseconds)};
+  job.attempt.spans.push_back(
+      {index, job.attempt.iterations, ToSeconds(start - job.arrival), done.seconds});
+}
+
+void Dispatcher::Advance(const JobRef& job) {
+  Job::Attempt& attempt = job->attempt;
+  if (job->finished()) return;
+  // One that was halted just as it ended has nothing left to pause.
+  const bool just_ended = attempt.on_still != nullptr && !attempt.abandoned &&
+                          attempt.part == Part::kLast && attempt.stages_left + job->feeds_left == 0;
+  if (job->state != Job::State::kRunning && !just_ended) {
+    if (attempt.stages_sent == 0 && attempt.on_still != nullptr) {
+      std::exchange(attempt.on_still, nullptr)();
+    }
+    return;
+  }
+  while (attempt.stages_left == 0 && job->feeds_left == 0) {
+    if (attempt.part == Part::kLast) return events_.on_done(job);
+    if (attempt.part == Part::kBefore) {
+      StartPart(job, Part::kLoop);
     } else if (EndIteration(*job)) {
-      StartPart(job, Job::Part::kLast);
+      StartPart(job, Part::kLast);
     } else {
       for (const auto& [input, output] : job->plan().loop->swaps)
-        job->slots[input].swap(job->slots[output]);
-      StartPart(job, Job::Part::kLoop);
+        attempt.slots[input].swap(attempt.slots[output]);
+      StartPart(job, Part::kLoop);
     }
   }
   // A job that repeats reports whole iterations.
-  if (!job->finished() && !job->plan().loop.has_value())
-    job->observer->OnProgress({FractionDone(*job)});
-}
-
-absl::Status Dispatcher::ErrorFor(const Job& job, const Stage& stage, const StageDone& done) const {
-  const Program& program = *job.plan().program;
-  const std::string& device = machine_.devices[stage.device].name;
-  const int64_t step = std::clamp<int64_t>(done.step, 0, std::ssize(stage.steps) - 1);
-  const int32_t node = program.tasks[stage.step_tasks[step]].node;
-  switch (done.outcome) {
-    case StageDone::Outcome::kOutOfMemory:
-      return program.graph->Blame(
-          node,
-          MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
-                    absl::StrCat("out of memory on ", device, ": ", done.message,
-                                 ". Another program is probably using the device"),
-                    {{"device", device},
-                     {"needed_bytes",
-                      absl::StrCat(job.plan().memory[machine_.MemoryOf(stage.device)].bytes)}}));
-    case StageDone::Outcome::kBadData:
-      return FaultError(*program.graph, done.fault);
-    case StageDone::Outcome::kFatal:
-      return MakeError(absl::StatusCode::kAborted, "WORKER_FAILED",
-                       absl::StrCat(device, " failed at about ", program.graph->Describe(node),
-                                    ": ", done.message, ". The next job gets a new worker"),
-                       {{"device", device}});
-    default:
-      return program.graph->Blame(
-          node, MakeError(absl::StatusCode::kInternal, "KERNEL_FAILED",
-                          absl::StrCat("on ", device, ", ", done.message), {{"device", device}}));
-  }
+  if (!job->plan().loop.has_value()) job->observer->OnProgress({job->fraction_done()});
 }
 
 }  // namespace gpuyard::server

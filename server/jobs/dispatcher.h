@@ -1,61 +1,87 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 
-#include "server/jobs/job.h"
-#include "server/pool/pool.h"
+#include "server/costs/cost_model.h"
+#include "server/jobs/fair_queue.h"
+#include "server/jobs/workload.h"
 
 namespace gpuyard::server {
 
-// Sends admitted jobs' stages to the workers as they become ready, and keeps count of the work that
-// is queued on each device. Jobs take turns on a lane, a stage at a time.
+// Sends admitted jobs' stages to the workers as they become ready. Jobs take turns on a lane, a
+// stage at a time, by priority and then by the time that their users have had on it.
 // Use it only from the executor's actions.
 class Dispatcher {
  public:
-  // Gets a job whose feeds have arrived and whose stages have all ended, or one has failed.
-  using OnEnded = std::function<void(const std::shared_ptr<Job>&, const absl::Status&)>;
+  struct Events {
+    // Its feeds have arrived and its stages have all ended.
+    std::function<void(const JobRef&)> on_done;
+    // It must be halted or withdrawn.
+    std::function<void(const JobRef&, const Stage&, const StageDone&)> on_failed;
+  };
 
-  Dispatcher(Pool& pool, const Machine& machine, uint64_t nonce_seed, OnEnded on_ended);
+  // A job whose first stage has yet to get its turn.
+  struct Queued {
+    JobRef job;
+    int32_t device;
+    int32_t position;  // From 1.
+  };
 
-  // For each device.
-  const std::vector<double>& backlog() const { return backlog_; }
-  const std::vector<int32_t>& job_counts() const { return job_counts_; }
+  Dispatcher(Executor& executor, Pool& pool, CostModel& costs, Workload& workload,
+             uint64_t nonce_seed, Events events);
 
-  // Counts a planned job's work as queued, so that the next is placed around it.
-  void Expect(Job& job);
+  const std::vector<double>& backlog() const { return workload_.backlog(); }
+  const std::vector<int32_t>& job_counts() const { return workload_.job_counts(); }
+
   // For a job whose memory is reserved.
-  void Start(const std::shared_ptr<Job>& job);
-  void FeedArrived(const std::shared_ptr<Job>& job, int32_t feed);
+  void Start(const JobRef& job);
+  void FeedArrived(const JobRef& job, int32_t feed);
+
+  // Sends no more of its stages. `on_still` runs once those that were sent have ended and the job's
+  // memory is at rest, unless the job finishes first.
+  void Halt(const JobRef& job, Action on_still);
+  void Resume(const JobRef& job);
   // For a job that has finished, however far it came.
   void Withdraw(Job& job);
 
+  std::vector<Queued> ListQueued() const;
+
  private:
+  struct Turn {
+    JobRef job;
+    int32_t stage;
+  };
+
   struct LaneQueue {
-    std::deque<std::pair<std::shared_ptr<Job>, int32_t>> ready;
+    FairQueue<Turn> ready{std::chrono::seconds(1)};
     int32_t sent = 0;
     double sent_seconds = 0;
+    JobRef last_sent;  // While it is unanswered.
+
+    bool HasRoomFor(const Job& job) const;
   };
 
   LaneQueue& QueueOf(const Stage& stage);
   // Ends one of a stage's waits.
-  void Unblock(const std::shared_ptr<Job>& job, int32_t stage);
+  void Unblock(const JobRef& job, int32_t stage);
+  void Enqueue(const JobRef& job, int32_t stage);
+  // Moves its ready stages from the lanes' queues to its own list.
+  void Hold(Job& job);
   void SendReady();
-  void Send(const std::shared_ptr<Job>& job, int32_t index);
-  void OnDone(const std::shared_ptr<Job>& job, int32_t index, const StageDone& done);
-  void StartPart(const std::shared_ptr<Job>& job, Job::Part part);
+  void Send(const JobRef& job, int32_t index);
+  void OnDone(const JobRef& job, int32_t index, const StageDone& done);
+  void Account(Job& job, int32_t index, const StageDone& done);
+  void StartPart(const JobRef& job, Job::Attempt::Part part);
   // Goes on to the job's next part, or ends it, if it has nothing left to wait for.
-  void Advance(const std::shared_ptr<Job>& job);
-  void Discount(Job& job, int32_t device, double seconds, int64_t stages);
-  absl::Status ErrorFor(const Job& job, const Stage& stage, const StageDone& done) const;
+  void Advance(const JobRef& job);
 
+  Executor& executor_;
   Pool& pool_;
-  const Machine& machine_;
+  CostModel& costs_;
+  Workload& workload_;
   const uint64_t nonce_seed_;
-  const OnEnded on_ended_;
+  const Events events_;
   std::vector<LaneQueue> queues_;
-  std::vector<double> backlog_;
-  std::vector<int32_t> job_counts_;
 };
 
 }  // namespace gpuyard::server

@@ -25,7 +25,7 @@ absl::Status CheckKeptNames(const JobRequest& request, Residents& residents) {
 }
 
 absl::Status BindResident(Job& job, size_t feed, const std::string& id, Residents& residents,
-                          const Machine& machine, Planner::Question& question) {
+                          const Machine& machine) {
   ASSIGN_OR_RETURN(const Resident* resident, residents.Find(job.request.caller.user, id));
   if (resident->block->slab->lost) {
     const std::string& device = machine.devices[resident->device].name;
@@ -34,26 +34,25 @@ absl::Status BindResident(Job& job, size_t feed, const std::string& id, Resident
                                   device, " died; make it again"),
                      {{"tensor", id}, {"device", device}});
   }
-  job.feed_blocks[feed] = resident->block;
-  question.program.feeds[feed].type = resident->type;
-  question.options.feed_devices[feed] = resident->device;
+  residents.NoteUse(job.request.caller.user, id);
+  job.feeds[feed] = {resident->block, resident->device};
+  job.request.inputs[feed]->type = resident->type;
   return absl::OkStatus();
 }
 
-absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& machine,
-                         Planner::Question& question) {
+absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& machine) {
   const Session* session = job.request.caller.session.get();
   if (session == nullptr || !session->segments.contains(id)) {
     return InvalidArgument("INVALID_TENSOR",
                            absl::StrCat("your local session holds no segment ", id));
   }
-  const BlockRef& block = job.feed_blocks[feed] = session->segments.at(id);
-  const TensorType& type = *question.program.feeds[feed].type;
+  const BlockRef& block = session->segments.at(id);
+  const TensorType& type = job.request.inputs[feed]->type;
   if (ByteSize(type) > block->bytes) {
     return InvalidArgument("INVALID_TENSOR", absl::StrCat(TypeText(type), " does not fit in the ",
                                                           block->bytes, " bytes of segment ", id));
   }
-  question.options.feed_devices[feed] = machine.first_cpu();
+  job.feeds[feed] = {block, machine.first_cpu()};
   return absl::OkStatus();
 }
 
@@ -66,12 +65,13 @@ absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
   for (const Slot& slot : slots) {
     if (!is_wanted(slot)) continue;
     const bool shared = slot.kind == Slot::Kind::kShared;
-    requests.push_back({slot.bytes, shared ? job.request.caller.session->id : kNoSession});
+    requests.push_back(
+        {slot.bytes, shared ? job.request.caller.session->id : kNoSession, job.attempt.overtook});
   }
   ASSIGN_OR_RETURN(std::vector<BlockRef> blocks, LedgerOfMemory(pool, memory).Allocate(requests));
   auto next = blocks.begin();
   for (size_t i = 0; i < slots.size(); ++i) {
-    if (is_wanted(slots[i])) job.slots[i] = std::move(*next++);
+    if (is_wanted(slots[i])) job.attempt.slots[i] = std::move(*next++);
   }
   return absl::OkStatus();
 }
@@ -99,17 +99,34 @@ Ledger& LedgerOfMemory(Pool& pool, int32_t memory) {
   return memory == kHostMemory ? pool.host_ledger() : pool.LedgerOf(Machine::GpuOf(memory));
 }
 
-absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
-                                             const Machine& machine) {
+absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine) {
+  const Graph& graph = *job.request.graph;
+  RETURN_IF_ERROR(CheckKeptNames(job.request, residents));
+  job.feeds.resize(graph.feeds.size());
+  for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
+    const std::optional<JobInput>& input = job.request.inputs[feed];
+    if (!input.has_value()) continue;
+    absl::Status bound;
+    if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
+      bound = BindResident(job, feed, resident->id, residents, machine);
+    } else if (const auto* segment = std::get_if<JobInput::InSegment>(&input->content)) {
+      bound = BindSegment(job, feed, segment->id, machine);
+    }
+    RETURN_IF_ERROR(graph.Blame(graph.feeds[feed].node, bound));
+  }
+  return absl::OkStatus();
+}
+
+Planner::Question QuestionOf(const Job& job) {
   const JobRequest& request = job.request;
   const Graph& graph = *request.graph;
-  RETURN_IF_ERROR(CheckKeptNames(request, residents));
   const bool shared = request.accept_shared_memory && request.caller.session != nullptr;
   Planner::Question question{.graph = request.graph,
                              .program = {.fast = request.fast, .unfused = request.unfused},
                              .options = {.default_device = request.default_device,
                                          .soft_placement = request.soft_placement,
-                                         .loop = request.loop}};
+                                         .loop = request.loop},
+                             .repeat = request.repeat};
   question.options.deliveries.assign(graph.outputs.size(), shared
                                                                ? PlanOptions::Delivery::kShared
                                                                : PlanOptions::Delivery::kReturned);
@@ -117,38 +134,32 @@ absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
     question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
   }
   question.program.feeds.resize(graph.feeds.size());
-  question.options.feed_devices.assign(graph.feeds.size(), kNone);
-  job.feed_blocks.resize(graph.feeds.size());
+  question.options.feed_devices.reserve(graph.feeds.size());
   for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
+    question.options.feed_devices.push_back(job.feeds[feed].device);
     const std::optional<JobInput>& input = request.inputs[feed];
     if (!input.has_value()) continue;
     question.program.feeds[feed].type = input->type;
     if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
-    absl::Status bound;
-    if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
-      bound = BindResident(job, feed, resident->id, residents, machine, question);
-    } else if (const auto* segment = std::get_if<JobInput::InSegment>(&input->content)) {
-      bound = BindSegment(job, feed, segment->id, machine, question);
-    }
-    RETURN_IF_ERROR(graph.Blame(graph.feeds[feed].node, bound));
   }
   return question;
 }
 
 absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
   const Plan& plan = job.plan();
-  job.slots.resize(plan.slots.size());
+  job.attempt.slots.resize(plan.slots.size());
   for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
     if (plan.memory[memory].bytes > 0) RETURN_IF_ERROR(Reserve(job, pool, memory));
   }
   for (size_t i = 0; i < plan.slots.size(); ++i) {
-    if (plan.slots[i].kind == Slot::Kind::kFeed) job.slots[i] = job.feed_blocks[plan.slots[i].feed];
+    if (plan.slots[i].kind == Slot::Kind::kFeed)
+      job.attempt.slots[i] = job.feeds[plan.slots[i].feed].block;
   }
 
   static const std::vector<int32_t> kNoReaders;
   const std::vector<std::optional<JobInput>>& inputs = job.request.inputs;
   std::vector<HostBytes> streamed;
-  if (std::ranges::any_of(inputs, IsStreamed)) {
+  if (!job.admission.has_value() && std::ranges::any_of(inputs, IsStreamed)) {
     streamed.resize(inputs.size());
     for (const auto& input : inputs)
       job.feed_readers.push_back(IsStreamed(input) ? &kNoReaders : nullptr);
@@ -160,6 +171,7 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
     if (task.feed != kNone && IsStreamed(inputs[task.feed])) {
       job.feed_readers[task.feed] = &load.readers;
       streamed[task.feed] = std::move(place);
+      if (load.overwriter != kNone) job.overwriters.push_back(load.overwriter);
     } else if (!place.bytes.empty()) {
       const void* source =
           task.feed == kNone ? static_cast<const void*>(task.constant->bytes().data())
@@ -170,25 +182,42 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
   return streamed;
 }
 
-absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents) {
+void KeepUploads(Job& job, const Machine& machine) {
+  for (const Plan::Load& load : job.plan().loads) {
+    const Task& task = job.plan().program->tasks[load.task];
+    if (task.feed == kNone || !IsStreamed(job.request.inputs[task.feed])) continue;
+    const BlockRef& whole = job.attempt.slots[load.address.slot];
+    const BlockRef part(new Block{whole->slab, whole->offset + load.address.offset, task.bytes},
+                        [whole](const Block* block) { delete block; });
+    job.feeds[task.feed] = {part, machine.first_cpu(), whole};
+  }
+  job.overwriters.clear();
+}
+
+absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
   const JobRequest& request = job.request;
   const Plan& plan = job.plan();
   const Program& program = *plan.program;
   // Another job may have taken a name meanwhile.
   RETURN_IF_ERROR(CheckKeptNames(request, residents));
   JobResult result{.planned = job.planned,
-                   .iterations = plan.loop.has_value() ? job.iterations : 1};
+                   .iterations = plan.loop.has_value() ? job.attempt.iterations : 1,
+                   .kernel_seconds = std::move(job.attempt.kernel_seconds),
+                   .spans = std::move(job.attempt.spans),
+                   .warnings = std::move(job.warnings)};
   std::vector<bool> kept(plan.outputs.size());
   for (const KeepRequest& keep : request.keep) {
     kept[keep.output] = true;
     const Task& task = program.tasks[program.outputs[keep.output]];
-    result.kept.push_back(residents.Add({.owner = request.caller.user,
-                                         .name = keep.name,
-                                         .origin = OriginOf(request, keep),
-                                         .type = task.type,
-                                         .device = plan.output_devices[keep.output],
-                                         .block = job.slots[plan.outputs[keep.output].slot]},
-                                        keep.lifetime));
+    result.kept.push_back(
+        residents.Add({.owner = request.caller.user,
+                       .name = keep.name,
+                       .origin = OriginOf(request, keep),
+                       .type = task.type,
+                       .device = plan.output_devices[keep.output],
+                       .home = plan.output_devices[keep.output],
+                       .block = job.attempt.slots[plan.outputs[keep.output].slot]},
+                      keep.lifetime));
   }
   for (int32_t i = 0; i < std::ssize(plan.outputs); ++i) {
     if (kept[i]) continue;

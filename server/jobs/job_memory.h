@@ -10,15 +10,18 @@ namespace gpuyard::server {
 
 Ledger& LedgerOfMemory(Pool& pool, int32_t memory);
 
-// Finds the job's resident and shared inputs, holds on to them, and says what is to be planned.
-absl::StatusOr<Planner::Question> BindInputs(Job& job, Residents& residents,
-                                             const Machine& machine);
+// Finds the job's resident and shared inputs, and holds on to them.
+absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine);
+Planner::Question QuestionOf(const Job& job);
 
 // Reserves all that the plan needs, which must be available, and copies in the constants and the
 // inline inputs. Returns where the streamed feeds go, if there are any.
 absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool);
 
+// For a job that is to start again: its streamed feeds become inputs that are already in memory.
+void KeepUploads(Job& job, const Machine& machine);
+
 // Hands the outputs of a job that has run to its caller, its session and the residents.
-absl::StatusOr<JobResult> CollectOutputs(const Job& job, Residents& residents);
+absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents);
 
 }  // namespace gpuyard::server

@@ -3,18 +3,27 @@
 #include <algorithm>
 
 #include "common/status_macros.h"
+#include "server/base/digest.h"
+#include "server/protocol/wire.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr int64_t kCacheBytes = int64_t{256} << 20;
-// Roughly: a task with its step, and a node's instructions with its line of the report.
-constexpr int64_t kTaskBytes = 1024;
+// Roughly: a task or its step, and a node's instructions with its line of the report.
+constexpr int64_t kTaskBytes = 512;
 constexpr int64_t kNodeBytes = 384;
+// For one graph's plans under load.
+constexpr size_t kMaxPlansUnderLoad = 64;
+constexpr int64_t kBytesUnderLoad = kCacheBytes / 4;
 // Planning this many takes about a millisecond, which other jobs can wait for.
 constexpr size_t kMaxInlineNodes = 500;
-// Less queued work than this could not repay a new plan.
-constexpr double kNegligibleBacklog = 2 * kHandOverSeconds;
+
+// Refining gets this share of the time that a graph's jobs have taken, in ever longer rounds.
+constexpr double kRefiningShare = 0.05;
+constexpr double kFirstRefiningSeconds = 2e-3;
+constexpr double kLastRefiningSeconds = 1;
+constexpr double kRefiningGrowth = 8;
 
 template <typename T>
 void AppendBytes(std::string& key, const T& value) {
@@ -47,57 +56,112 @@ std::string KeyOf(const Planner::Question& question) {
   return key += options.default_device;
 }
 
-absl::StatusOr<std::shared_ptr<const Plan>> Share(absl::StatusOr<Plan> plan) {
-  if (!plan.ok()) return plan.status();
-  return std::make_shared<Plan>(*std::move(plan));
+int64_t PlanWeight(const Program& program) {
+  return kTaskBytes * std::ssize(program.tasks) + kNodeBytes * std::ssize(program.fates);
 }
 
-bool ServesUnder(const Plan& idle, const std::vector<double>& backlog) {
-  return !idle.has_choices || std::ranges::max(backlog) < kNegligibleBacklog;
+// A graph's later plans mostly repeat each other's stages, which workers then compile only once.
+// The top bit keeps these keys apart from those that are counted out.
+uint64_t KeyOfContent(const std::shared_ptr<const Plan>& plan, const Stage& stage) {
+  const std::string digest = Digest(EncodeRequest(RunStage{.steps = {plan, &stage.steps}}));
+  return std::stoull(digest.substr(0, 16), nullptr, 16) | uint64_t{1} << 63;
 }
 
-PlannedJob Behind(const std::vector<double>& backlog, PlannedJob idle) {
-  double longest = 0;
-  for (const Stage& stage : idle.plan->stages) longest = std::max(longest, backlog[stage.device]);
-  idle.predicted_seconds += longest;
-  return idle;
+// Its predicted time leaves out the backlog, which was only a picture. It has no stage keys.
+absl::StatusOr<PlannedJob> PlanFor(const std::shared_ptr<const Program>& program,
+                                   const PlanOptions& options, const Machine& machine,
+                                   const Situation& situation) {
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(program, options, machine, situation));
+  double seconds = plan.predicted_seconds;
+  if (!situation.backlog.empty()) {
+    double longest_wait = 0;
+    std::vector<double> lanes(machine.devices.size() * kLaneCount);
+    for (const Stage& stage : plan.stages) {
+      longest_wait = std::max(longest_wait, situation.backlog[stage.device]);
+      lanes[stage.device * kLaneCount + static_cast<int>(stage.lane)] += stage.seconds;
+    }
+    seconds = std::max(seconds - longest_wait, std::ranges::max(lanes));
+  }
+  return PlannedJob{.plan = std::make_shared<Plan>(std::move(plan)), .predicted_seconds = seconds};
+}
+
+absl::StatusOr<PlannedJob> KeyedByContent(absl::StatusOr<PlannedJob> planned) {
+  if (!planned.ok()) return planned;
+  auto keys = std::make_shared<std::vector<uint64_t>>();
+  for (const Stage& stage : planned->plan->stages)
+    keys->push_back(KeyOfContent(planned->plan, stage));
+  planned->stage_keys = std::move(keys);
+  return planned;
 }
 
 }  // namespace
 
-Planner::Planner(Executor& executor, const Machine& machine, const std::vector<double>& backlog)
-    : executor_(executor), machine_(machine), backlog_(backlog), cache_(kCacheBytes) {}
+Planner::Planner(Executor& executor, CurrentMachine machine, const Workload& workload)
+    : executor_(executor), machine_(std::move(machine)), workload_(workload), cache_(kCacheBytes) {}
 
 void Planner::Ask(Question question, Answer answer) {
   std::string key = KeyOf(question);
-  if (const PlannedJob* cached = cache_.Find(key)) {
-    return Adapt({*cached, std::move(question.options), std::move(answer)});
-  }
-  const auto make = [this, question]() -> MaybePlan {
-    ASSIGN_OR_RETURN(Program program, Specialize(question.graph, question.program));
-    return Share(
-        MakePlan(std::make_shared<Program>(std::move(program)), question.options, machine_, {}));
+  std::shared_ptr<const Machine> machine = machine_();
+  const std::shared_ptr<Entry>* cached = cache_.Find(key);
+  Pending pending{cached == nullptr ? nullptr : *cached, question.repeat,
+                  std::move(question.occupied), std::move(answer)};
+  if (cached != nullptr && pending.entry->machine == machine) return Adapt(std::move(pending));
+
+  // Until it is remembered, only `make` and then `use` touch the new entry.
+  const auto entry = std::make_shared<Entry>(std::move(key), std::move(machine),
+                                             cached == nullptr ? nullptr : pending.entry->program,
+                                             std::move(question.options));
+  pending.entry = entry;
+  auto make = [entry, graph = question.graph,
+               options = std::move(question.program)]() -> MaybePlanned {
+    const auto plan = [&] { return PlanFor(entry->program, entry->options, *entry->machine, {}); };
+    if (entry->program != nullptr) return KeyedByContent(plan());
+    ASSIGN_OR_RETURN(Program program, Specialize(graph, options));
+    entry->program = std::make_shared<Program>(std::move(program));
+    return plan();
   };
-  Compute(*question.graph, make,
-          [this, key = std::move(key), options = std::move(question.options),
-           answer = std::move(answer)](const MaybePlan& idle) mutable {
-            if (!idle.ok()) return answer(idle.status());
-            Adapt({Remember(key, *idle), std::move(options), std::move(answer)});
+  Compute(*question.graph, std::move(make),
+          [this, pending = std::move(pending)](MaybePlanned idle) mutable {
+            if (!idle.ok()) return pending.answer(idle.status());
+            if (idle->stage_keys == nullptr) {
+              // Counting is quicker than hashing, and most graphs that come once never come again.
+              auto keys = std::make_shared<std::vector<uint64_t>>(idle->plan->stages.size());
+              for (uint64_t& stage_key : *keys) stage_key = next_stage_key_++;
+              idle->stage_keys = std::move(keys);
+            }
+            pending.entry->idle = *std::move(idle);
+            const std::shared_ptr<Entry>* rival = cache_.Find(pending.entry->key);
+            if (rival != nullptr && (*rival)->machine == pending.entry->machine) {
+              pending.entry = *rival;
+            } else {
+              Remember(pending.entry);
+            }
+            Adapt(std::move(pending));
           });
 }
 
-void Planner::Compute(const Graph& graph, absl::AnyInvocable<MaybePlan()> make,
-                      absl::AnyInvocable<void(MaybePlan)> use) {
+void Planner::Compute(const Graph& graph, absl::AnyInvocable<MaybePlanned()> make,
+                      absl::AnyInvocable<void(MaybePlanned)> use) {
   if (graph.nodes.size() <= kMaxInlineNodes) return use(make());
   executor_.Offload([this, make = std::move(make), use = std::move(use)]() mutable {
     executor_.Post([use = std::move(use), plan = make()]() mutable { use(std::move(plan)); });
   });
 }
 
+void Planner::Remember(const std::shared_ptr<Entry>& entry) {
+  const Program& program = *entry->program;
+  cache_.Erase(entry->key);
+  cache_.Insert(entry->key, entry,
+                program.graph->Weight() + 2 * std::ssize(entry->key) +
+                    kTaskBytes * std::ssize(program.tasks) +
+                    PlanWeight(program) * (1 + std::ssize(entry->under_load)));
+}
+
 void Planner::Adapt(Pending pending) {
-  const Plan& idle = *pending.idle.plan;
-  if (ServesUnder(idle, backlog_)) return pending.answer(Behind(backlog_, std::move(pending.idle)));
-  if (idle.program->graph->nodes.size() <= kMaxInlineNodes) {
+  RefineIfWorthIt(pending.entry, pending.repeat);
+  const Entry& entry = *pending.entry;
+  if (!entry.idle.plan->has_choices && pending.occupied.empty()) return Reply(pending, entry.idle);
+  if (entry.program->graph->nodes.size() <= kMaxInlineNodes) {
     return PlaceUnderLoad(std::move(pending), [] {});
   }
   large_.push_back(std::move(pending));
@@ -105,16 +169,35 @@ void Planner::Adapt(Pending pending) {
 }
 
 void Planner::PlaceUnderLoad(Pending pending, Action then) {
-  const std::shared_ptr<const Program> program = pending.idle.plan->program;
-  auto make = [this, program, options = std::move(pending.options), backlog = backlog_] {
-    return Share(MakePlan(program, options, machine_, {backlog}));
+  const std::shared_ptr<Entry> entry = pending.entry;
+  Situation situation{
+      workload_.Picture(*entry->machine, entry->idle.predicted_seconds, pending.repeat),
+      pending.occupied};
+  auto key = std::pair(situation.backlog, situation.occupied);
+  const auto known = entry->under_load.find(key);
+  if (known != entry->under_load.end() || (key.first.empty() && key.second.empty())) {
+    Reply(pending, known == entry->under_load.end() ? entry->idle : known->second);
+    return then();
+  }
+  auto make = [entry, situation = std::move(situation)] {
+    return KeyedByContent(PlanFor(entry->program, entry->options, *entry->machine, situation));
   };
-  Compute(*program->graph, std::move(make),
-          [this, idle = std::move(pending.idle), answer = std::move(pending.answer),
-           then = std::move(then)](const MaybePlan& plan) mutable {
+  Compute(*entry->program->graph, std::move(make),
+          [this, entry, key = std::move(key), pending = std::move(pending),
+           then = std::move(then)](MaybePlanned planned) mutable {
             // If avoiding the busy devices would overfill the others, the job waits for them.
-            answer(plan.ok() ? PlannedJob{*plan, 0, (*plan)->predicted_seconds}
-                             : Behind(backlog_, idle));
+            if (!planned.ok() && key.second.empty()) planned = entry->idle;
+            if (planned.ok()) {
+              const int64_t bytes = std::ssize(entry->under_load) * PlanWeight(*entry->program);
+              if (entry->under_load.size() == kMaxPlansUnderLoad || bytes > kBytesUnderLoad) {
+                entry->under_load.clear();
+              }
+              entry->under_load.emplace(std::move(key), *planned);
+              if (entry->machine == machine_()) Remember(entry);
+              Reply(pending, *std::move(planned));
+            } else {
+              pending.answer(planned.status());
+            }
             then();
           });
 }
@@ -122,19 +205,41 @@ void Planner::PlaceUnderLoad(Pending pending, Action then) {
 void Planner::PlaceNextLarge() {
   PlaceUnderLoad(std::move(large_.front()), [this] {
     large_.pop_front();
-    if (!large_.empty()) PlaceNextLarge();
+    // Posted, since a long line of answers from the cache would otherwise nest.
+    if (!large_.empty()) executor_.Post([this] { PlaceNextLarge(); });
   });
 }
 
-PlannedJob Planner::Remember(const std::string& key, const std::shared_ptr<const Plan>& idle) {
-  if (const PlannedJob* cached = cache_.Find(key)) return *cached;
-  PlannedJob planned{idle, next_stage_key_, idle->predicted_seconds};
-  next_stage_key_ += idle->stages.size();
-  const Program& program = *idle->program;
-  cache_.Insert(key, planned,
-                program.graph->Weight() + std::ssize(key) + kTaskBytes * std::ssize(program.tasks) +
-                    kNodeBytes * std::ssize(program.fates));
-  return planned;
+void Planner::Reply(Pending& pending, PlannedJob planned) {
+  planned.predicted_seconds +=
+      static_cast<double>(pending.repeat - 1) * (planned.predicted_seconds + kHandOverSeconds);
+  planned.predicted_seconds += workload_.DelayOf(*planned.plan, planned.predicted_seconds);
+  pending.answer(std::move(planned));
+}
+
+void Planner::RefineIfWorthIt(const std::shared_ptr<Entry>& entry, int64_t repeat) {
+  const double earned =
+      kRefiningShare * static_cast<double>(entry->uses) * entry->idle.predicted_seconds;
+  entry->uses += repeat;
+  if (refining_ || !entry->idle.plan->has_choices) return;
+  if (entry->refined_seconds == kLastRefiningSeconds ||
+      earned < std::max(kFirstRefiningSeconds, kRefiningGrowth * entry->refined_seconds)) {
+    return;
+  }
+  const double seconds = std::min(earned, kLastRefiningSeconds);
+  entry->refined_seconds = seconds;
+  refining_ = true;
+  executor_.Offload([this, entry, seconds] {
+    MaybePlanned refined = KeyedByContent(
+        PlanFor(entry->program, entry->options, *entry->machine, {.refine_seconds = seconds}));
+    executor_.Post([this, entry, refined = std::move(refined)]() mutable {
+      refining_ = false;
+      // A new plan must be compiled, so it has to be clearly better.
+      if (refined.ok() && refined->predicted_seconds < 0.99 * entry->idle.predicted_seconds) {
+        entry->idle = *std::move(refined);
+      }
+    });
+  });
 }
 
 }  // namespace gpuyard::server

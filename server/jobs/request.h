@@ -77,8 +77,8 @@ struct EncodedReport {
 
 struct PlannedJob {
   std::shared_ptr<const Plan> plan;
-  // Names its stages to the workers, counting up; 0 if the plan will not be used again.
-  uint64_t first_stage_key = 0;
+  // For each stage, the name under which workers keep it compiled.
+  std::shared_ptr<const std::vector<uint64_t>> stage_keys;
   // Counting the work queued ahead.
   double predicted_seconds = 0;
   // A large graph takes longer to describe than to run again. Touch it only from the executor's

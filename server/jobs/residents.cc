@@ -32,6 +32,7 @@ const Resident& Residents::Add(Resident resident, std::optional<Clock::duration>
   if (const Resident* earlier = LiveIn(id_by_origin_, {owner, resident.origin})) return *earlier;
   // Padded, so that ids sort by age.
   resident.id = absl::StrCat(id_prefix_, absl::Dec(++count_, absl::kZeroPad10));
+  resident.last_used = executor_.Now();
   resident.expiry = lifetime.has_value() ? executor_.Now() + *lifetime : RenewedExpiry();
   if (!resident.name.empty()) id_by_name_[{owner, resident.name}] = resident.id;
   if (!resident.origin.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
@@ -62,6 +63,18 @@ std::vector<const Resident*> Residents::List(const std::string& owner, const std
     found.push_back(&it->second);
   }
   return found;
+}
+
+void Residents::NoteUse(const std::string& owner, const std::string& id) {
+  if (Resident* resident = Live({owner, id})) resident->last_used = executor_.Now();
+}
+
+void Residents::Relocate(const BlockRef& from, const BlockRef& to, int32_t device) {
+  for (auto& [key, resident] : by_id_) {
+    if (resident.block != from) continue;
+    resident.block = to;
+    resident.device = device;
+  }
 }
 
 void Residents::Free(const std::string& owner, const std::string& id) {

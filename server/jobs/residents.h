@@ -21,7 +21,9 @@ struct Resident {
   std::string origin;
   TensorType type;
   int32_t device = 0;
+  int32_t home = 0;  // Where it was made. It is elsewhere only after making room for others.
   BlockRef block;
+  Clock::time_point last_used;
   Clock::time_point expiry;
 };
 
@@ -47,6 +49,10 @@ class Residents {
   // Oldest first, starting after the id `after`.
   std::vector<const Resident*> List(const std::string& owner, const std::string& after,
                                     size_t most);
+
+  void NoteUse(const std::string& owner, const std::string& id);
+  // Gives the tensors in the block `from` another.
+  void Relocate(const BlockRef& from, const BlockRef& to, int32_t device);
 
   void Free(const std::string& owner, const std::string& id);
   void FreeExpired();

@@ -3,42 +3,60 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
-#include <unordered_set>
 
-#include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/jobs/job_memory.h"
+#include "server/jobs/one_call.h"
+#include "server/jobs/stage_error.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr std::chrono::seconds kMaintenancePeriod{1};
+// Keeps planning a waiting job again and again to a small share of a core.
+constexpr std::chrono::milliseconds kPausePerNode{1};
+constexpr int32_t kMaxMemoryFailures = 3;
+// A job that has done more than this is paused for a lease instead of starting again elsewhere.
+constexpr double kMostSecondsLost = 5;
+// A shorter wait for a turn is not worth a message.
+constexpr double kNoticeableSeconds = 0.25;
 
 absl::Status ShuttingDown() {
   return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is shutting down");
 }
 
-absl::Status CheckFitsOneCall(const JobRequest& request, const PlannedJob& planned) {
-  const Plan& plan = *planned.plan;
-  const Program& program = *plan.program;
-  int64_t returned_bytes = 0;
-  std::unordered_set<int32_t> segments;
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    const int32_t slot = plan.outputs[i].slot;
-    if (plan.slots[slot].kind != Slot::Kind::kShared || !segments.insert(slot).second) {
-      returned_bytes += program.tasks[program.outputs[i]].bytes;
-    }
+struct Unobserved final : JobObserver {
+  void OnFinished(absl::StatusOr<JobResult> /*result*/) override {}
+};
+
+void Warn(Job& job, std::string warning) {
+  if (std::ranges::count(job.warnings, warning) == 0) job.warnings.push_back(std::move(warning));
+}
+
+std::string TurnText(const Machine& machine, int32_t device) {
+  return absl::StrCat("waiting for its turn on ", machine.devices[device].name);
+}
+
+JobRecord RecordOf(const Job& job, Clock::time_point now) {
+  const Clock::time_point admission = job.admission.value_or(now);
+  JobRecord record{.id = job.id,
+                   .owner = job.request.caller.user,
+                   .priority = job.request.priority,
+                   .nodes = std::ssize(job.request.graph->nodes),
+                   .fraction = job.fraction_done(),
+                   .arrival = job.arrival,
+                   .wait_seconds = ToSeconds(admission - job.arrival),
+                   .run_seconds = ToSeconds(now - admission),
+                   .predicted_seconds = job.planned.predicted_seconds,
+                   .gpu_seconds = job.gpu_seconds};
+  if (job.planned.plan == nullptr) return record;
+  for (const Stage& stage : job.plan().stages) {
+    if (std::ranges::count(record.devices, stage.device) == 0)
+      record.devices.push_back(stage.device);
   }
-  for (const KeepRequest& keep : request.keep) {
-    returned_bytes -= program.tasks[program.outputs[keep.output]].bytes;
-  }
-  const bool too_large = returned_bytes > request.max_returned_bytes;
-  if (!too_large && planned.predicted_seconds <= request.max_seconds) return absl::OkStatus();
-  return MakeError(
-      absl::StatusCode::kFailedPrecondition, "USE_STREAM",
-      absl::StrCat(too_large ? absl::StrCat("the outputs take ", BytesText(returned_bytes))
-                             : "the job is not quick",
-                   "; send it to RunStream"));
+  std::ranges::sort(record.devices);
+  record.fallback_cause = job.plan().report.fallback_cause;
+  return record;
 }
 
 }  // namespace
@@ -49,10 +67,25 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
       residents_(executor, options.id_prefix, options.tensor_grace),
       costs_(executor, pool, options.costs_folder),
       machine_(*costs_.machine()),
-      dispatcher_(pool, machine_, options.nonce_seed,
-                  [this](const auto& job, const absl::Status& status) { Finish(job, status); }),
-      planner_(executor, machine_, dispatcher_.backlog()) {
-  pool_.SetOnMemoryFreed([this] { RetryAdmissionSoon(); });
+      workload_(machine_.devices.size()),
+      mover_(executor, pool, residents_, jobs_, machine_, [this] { ReviewSoon(); }),
+      gate_(executor, pool, costs_, workload_, mover_, jobs_,
+            {.on_changed =
+                 [this] {
+                   for (const auto& [id, job] : jobs_) job->outdated = true;
+                   ReviewSoon();
+                 },
+             .evict = std::bind_front(&Scheduler::Evict, this)}),
+      planner_(
+          executor, [this] { return gate_.CurrentMachine(); }, workload_),
+      admission_(executor, pool, gate_, mover_, jobs_, machine_,
+                 {.admit = std::bind_front(&Scheduler::Admit, this),
+                  .replan = std::bind_front(&Scheduler::PlanJob, this),
+                  .refuse = std::bind_front(&Scheduler::Finish, this)}),
+      dispatcher_(executor, pool, costs_, workload_, options.nonce_seed,
+                  {.on_done = [this](const JobRef& job) { Finish(job, absl::OkStatus()); },
+                   .on_failed = std::bind_front(&Scheduler::OnStageFailed, this)}) {
+  pool_.SetOnMemoryFreed([this] { ReviewSoon(); });
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
 }
 
@@ -61,35 +94,49 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
-  PlanJob(job, {});
-}
-
-void Scheduler::PlanJob(const std::shared_ptr<Job>& job, std::vector<int64_t> occupied) {
-  absl::StatusOr<Planner::Question> question = BindInputs(*job, residents_, machine());
-  if (!question.ok()) return Finish(job, question.status());
-  (void)occupied;
-  planner_.Ask(*std::move(question), [this, job](absl::StatusOr<PlannedJob> planned) {
-    OnPlanned(job, std::move(planned));
-  });
+  const absl::Status bound = BindInputs(*job, residents_, machine_);
+  bound.ok() ? PlanJob(job) : Finish(job, bound);
 }
 
 void Scheduler::FeedArrived(uint64_t id, int32_t feed) {
-  if (const auto found = jobs_.find(id); found != jobs_.end()) {
-    dispatcher_.FeedArrived(std::shared_ptr(found->second), feed);
-  }
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  const JobRef job = found->second;
+  dispatcher_.FeedArrived(job, feed);
+  PlanAgainIfUploaded(job);
 }
 
 void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
-  if (const auto found = jobs_.find(id); found != jobs_.end()) {
-    Finish(std::shared_ptr(found->second), cause);
-  }
+  if (const auto found = jobs_.find(id); found != jobs_.end()) Finish(JobRef(found->second), cause);
 }
 
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
-  Job job{.request = std::move(request)};
-  absl::StatusOr<Planner::Question> question = BindInputs(job, residents_, machine());
-  if (!question.ok()) return answer(question.status());
-  planner_.Ask(*std::move(question), std::move(answer));
+  const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
+  const absl::Status bound = BindInputs(*job, residents_, machine_);
+  bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
+}
+
+std::vector<JobRecord> Scheduler::ActiveJobs() const {
+  std::unordered_map<uint64_t, std::pair<int32_t, std::string>> waits;
+  for (const JobRef& job : admission_.InOrder()) {
+    waits.try_emplace(job->id, static_cast<int32_t>(waits.size()) + 1, admission_.Describe(*job));
+  }
+  for (const auto& [job, device, position] : dispatcher_.ListQueued()) {
+    waits.try_emplace(job->id, position, TurnText(machine_, device));
+  }
+  std::vector<JobRecord> records;
+  records.reserve(jobs_.size());
+  for (const auto& [id, job] : jobs_) {
+    JobRecord& record = records.emplace_back(RecordOf(*job, executor_.Now()));
+    if (const auto wait = waits.find(id); wait != waits.end()) {
+      std::tie(record.queue_position, record.waiting_for) = std::move(wait->second);
+    } else if (job->state == Job::State::kPlanning) {
+      record.waiting_for = admission_.Describe(*job);
+    } else {
+      record.state = JobRecord::State::kRunning;
+    }
+  }
+  return records;
 }
 
 void Scheduler::Shutdown() {
@@ -97,154 +144,268 @@ void Scheduler::Shutdown() {
   while (!jobs_.empty()) Cancel(jobs_.begin()->first, ShuttingDown());
 }
 
-void Scheduler::OnPlanned(const std::shared_ptr<Job>& job, absl::StatusOr<PlannedJob> planned) {
+void Scheduler::FindPlan(const JobRef& job, Planner::Answer answer) {
+  job->planned_around = false;
+  planner_.Ask(QuestionOf(*job),
+               [this, job, answer = std::move(answer)](absl::StatusOr<PlannedJob> plain) mutable {
+                 if (!plain.ok()) return answer(std::move(plain));
+                 bool fits_now = true;
+                 for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
+                   const int64_t room = memory == job->refused_memory
+                                            ? 0
+                                            : LedgerOfMemory(pool_, memory).available();
+                   fits_now = fits_now && plain->plan->memory[memory].bytes <= room;
+                 }
+                 if (fits_now) return answer(std::move(plain));
+                 PlanAround(job, Avoiding::kOutsideAndIdle, *std::move(plain), std::move(answer));
+               });
+}
+
+void Scheduler::PlanAround(const JobRef& job, Avoiding avoiding, PlannedJob plain,
+                           Planner::Answer answer) {
+  // Its inputs may be gone.
   if (job->finished()) return;
-  if (planned.ok()) {
-    planned->predicted_seconds += static_cast<double>(job->request.repeat - 1) *
-                                  (planned->plan->predicted_seconds + kHandOverSeconds);
+  Planner::Question question = QuestionOf(*job);
+  question.occupied = Occupied(*job, avoiding);
+  bool fits = true;
+  for (size_t i = 0; i < question.occupied.size(); ++i) {
+    fits = fits && plain.plan->memory[i].bytes <= machine_.capacity[i] - question.occupied[i];
   }
-  const absl::Status status =
-      planned.ok() ? CheckFitsOneCall(job->request, *planned) : planned.status();
+  if (fits) return answer(std::move(plain));
+  job->planned_around = true;
+  planner_.Ask(std::move(question),
+               [this, job, avoiding, plain = std::move(plain),
+                answer = std::move(answer)](absl::StatusOr<PlannedJob> around) mutable {
+                 if (around.ok()) return answer(std::move(around));
+                 if (avoiding == Avoiding::kOutsideAndIdle) {
+                   return PlanAround(job, Avoiding::kOutside, std::move(plain), std::move(answer));
+                 }
+                 job->refused_memory == kNone ? answer(std::move(plain)) : answer(job->refusal);
+               });
+}
+
+std::vector<int64_t> Scheduler::Occupied(const Job& job, Avoiding avoiding) const {
+  std::vector<int64_t> occupied = machine_.capacity;
+  for (int32_t memory = 0; memory < std::ssize(occupied); ++memory) {
+    if (memory == job.refused_memory) continue;
+    // The host's tensors have nowhere to go.
+    const bool can_move = avoiding == Avoiding::kOutside && memory != kHostMemory;
+    const int64_t tensors = can_move ? mover_.InputBytes(job, memory) : mover_.IdleBytes(memory);
+    occupied[memory] -= std::max<int64_t>(0, LedgerOfMemory(pool_, memory).limit() - tensors);
+  }
+  return occupied;
+}
+
+void Scheduler::PlanJob(const JobRef& job) {
+  job->state = Job::State::kPlanning;
+  job->stale = job->outdated = false;
+  job->planned_at = executor_.Now();
+  workload_.Remove(*job);
+  FindPlan(job,
+           [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+}
+
+void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned) {
+  if (job->finished()) return;
+  // Its inputs have moved meanwhile, perhaps, and the plan says where they are.
+  if (job->stale) return PlanJob(job);
+  absl::Status status = planned.status();
+  if (status.ok()) status = CheckFitsOneCall(job->request, *planned);
   if (!status.ok()) return Finish(job, status);
   job->planned = *std::move(planned);
-  dispatcher_.Expect(*job);
-  waiting_.push_back(job);
-  AdmitWaiting();
+  job->state = Job::State::kWaiting;
+  job->needs.clear();
+  for (const Plan::MemoryUse& use : job->plan().memory) job->needs.push_back(use.bytes);
+  workload_.Add(*job);
+  if (admission_.Offer(job)) ReviewSoon();
 }
 
-// In order of arrival. A job passes an earlier one only if it needs none of the memory that the
-// earlier one lacks, so that large jobs do not starve.
-void Scheduler::AdmitWaiting() {
-  std::vector<bool> promised(machine().capacity.size());
-  for (auto next = waiting_.begin(); next != waiting_.end();) {
-    const std::shared_ptr<Job> job = *next++;
-    const int32_t memory = FindShortage(*job, promised);
-    if (memory == kNone) {
-      waiting_.erase(std::prev(next));
-      Admit(job);
-      continue;
-    }
-    const Plan::MemoryUse& use = job->plan().memory[memory];
-    if (!promised[memory]) {
-      if (use.bytes > machine_.capacity[memory] - HeldIndefinitely(memory)) {
-        ReplanOrRefuse(job, memory);
-        continue;
-      }
-      // If no job is running, a slow client holds the memory, and need not hold up everyone.
-      promised[memory] = jobs_.size() > waiting_.size();
-    }
-    if (std::exchange(job->waiting_for, memory) != memory) {
-      job->observer->OnWaiting(1, absl::StrCat("waiting for ", BytesText(use.bytes), " of ",
-                                               machine().MemoryName(memory), " memory"));
-    }
+void Scheduler::Admit(const JobRef& job) {
+  job->wait = {};
+  job->announced_position = 0;
+  if (job->is_parked()) {
+    job->state = Job::State::kHalted;
+    return mover_.Unpark(job, [this, job](const absl::Status& status) {
+      if (job->finished()) return;
+      status.ok() ? dispatcher_.Resume(job) : Finish(job, status);
+      ReviewSoon();
+    });
+  }
+  const absl::StatusOr<std::vector<HostBytes>> streamed = ReserveAndLoad(*job, pool_);
+  if (!streamed.ok()) return Finish(job, streamed.status());
+  if (!job->admission.has_value()) {
+    job->admission = executor_.Now();
+    job->observer->OnAdmitted(*streamed);
+  }
+  dispatcher_.Start(job);
+  if (!job->attempt.begun && job->planned.predicted_seconds > kNoticeableSeconds) {
+    AnnounceTurns(job.get());
   }
 }
 
-int32_t Scheduler::FindShortage(const Job& job, const std::vector<bool>& promised) {
-  for (int32_t memory = 0; memory < std::ssize(promised); ++memory) {
-    const int64_t bytes = job.plan().memory[memory].bytes;
-    if (bytes > 0 && (promised[memory] || bytes > LedgerOfMemory(pool_, memory).available())) {
-      return memory;
-    }
+void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done) {
+  const absl::Status error = StageError(job->plan(), stage, done, *gate_.CurrentMachine());
+  const std::string& device = machine_.devices[stage.device].name;
+  // Each refusal takes a link out of the plans, so there is an end to them.
+  if (job->restartable && done.outcome == StageDone::Outcome::kNoPeerAccess) {
+    return Restart(job, absl::StrCat("the job started again with copies through the host, as ",
+                                     device, " could not read another GPU's memory"));
   }
-  return kNone;
+  if (!job->restartable || done.outcome != StageDone::Outcome::kOutOfMemory ||
+      !machine_.devices[stage.device].is_gpu || ++job->failures > kMaxMemoryFailures) {
+    return Finish(job, error);
+  }
+  // Our own cache may be all that stands in the way.
+  Ledger& ledger = pool_.LedgerOf(stage.device);
+  const int64_t cached = ledger.cached();
+  ledger.ReleaseIdleSince(executor_.Now());
+  if (ledger.cached() == cached) {
+    job->refused_memory = machine_.MemoryOf(stage.device);
+    job->refusal = error;
+  }
+  Restart(job,
+          absl::StrCat("the job was placed again, as another program took memory on ", device));
 }
 
-int64_t Scheduler::HeldIndefinitely(int32_t memory) const {
-  std::unordered_set<const Block*> counted;
-  int64_t bytes = 0;
-  const auto count = [&](const BlockRef& block, int32_t its_memory) {
-    if (its_memory == memory && !block->slab->lost && counted.insert(block.get()).second) {
-      bytes += block->bytes;
-    }
-  };
-  residents_.ForEach([&](const Resident& it) { count(it.block, machine().MemoryOf(it.device)); });
-  for (const std::shared_ptr<Job>& job : waiting_) {
-    for (const Slot& slot : job->plan().slots) {
-      if (slot.kind == Slot::Kind::kFeed) count(job->feed_blocks[slot.feed], slot.memory);
-    }
+int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
+  if (mover_.LeaveIfDoneWith(*job, gpu)) return 0;
+  const bool may_fit_elsewhere =
+      job->plan().has_choices && job->attempt.seconds_done < kMostSecondsLost &&
+      std::ranges::any_of(
+          gate_.CurrentMachine()->devices,
+          [&](const DeviceModel& it) {
+            return it.is_gpu && it.index != gpu && it.fault.empty() && it.withheld.empty();
+          });
+  if (job->restartable && (may_fit_elsewhere || !job->attempt.begun)) {
+    Restart(job, absl::StrCat("the job was placed again, to make way for a lease of ",
+                              machine_.devices[gpu].name));
+    return 0;
   }
-  return bytes;
+  // With no room to park it, it runs on.
+  const int64_t bytes = Mover::BytesToPark(*job);
+  if (bytes > pool_.host_ledger().available()) return bytes;
+  dispatcher_.Halt(job, [this, job] { Park(job); });
+  return 0;
 }
 
-void Scheduler::ReplanOrRefuse(const std::shared_ptr<Job>& job, int32_t memory) {
-  std::vector<int64_t> occupied(machine_.capacity.size());
-  for (int32_t i = 0; i < std::ssize(occupied); ++i) occupied[i] = HeldIndefinitely(i);
-  const Plan& plan = job->plan();
-  if (!plan.has_choices || std::exchange(job->replanned, true)) {
-    return Finish(job, OutOfMemory(*plan.program, machine_, memory, plan.memory[memory],
-                                   machine_.capacity[memory] - occupied[memory],
-                                   "beside resident tensors and the inputs of waiting jobs; free "
-                                   "some tensors, or send fewer jobs at once"));
-  }
-  waiting_.remove(job);
-  dispatcher_.Withdraw(*job);
-  executor_.Post([this, job, occupied = std::move(occupied)] {
-    if (!job->finished()) PlanJob(job, occupied);
+void Scheduler::Park(const JobRef& job) {
+  if (Mover::BytesToPark(*job) > pool_.host_ledger().available()) return dispatcher_.Resume(job);
+  mover_.Park(job, [this, job](const absl::Status& status) {
+    if (job->finished()) return;
+    if (!status.ok()) return Finish(job, status);
+    Warn(*job, "the job was paused, to make way for a lease of one of its GPUs");
+    job->state = Job::State::kWaiting;
+    if (admission_.Offer(job)) ReviewSoon();
   });
 }
 
-void Scheduler::Admit(const std::shared_ptr<Job>& job) {
-  job->admission = executor_.Now();
-  const absl::StatusOr<std::vector<HostBytes>> streamed = ReserveAndLoad(*job, pool_);
-  if (!streamed.ok()) return Finish(job, streamed.status());
-  job->observer->OnAdmitted(*streamed);
-  dispatcher_.Start(job);
+void Scheduler::Restart(const JobRef& job, std::string warning) {
+  Warn(*job, std::move(warning));
+  job->attempt.abandoned = true;
+  dispatcher_.Halt(job, [this, job] {
+    for (size_t i = 0; i < job->attempt.slots.size(); ++i) {
+      if (job->plan().slots[i].memory == kHostMemory) continue;
+      BlockRef& block = job->attempt.slots[i];
+      // The driver may never have given it.
+      if (job->plan().slots[i].kind != Slot::Kind::kFeed) block->slab->worth_caching = false;
+      block = nullptr;
+    }
+    job->state = Job::State::kPlanning;
+    PlanAgainIfUploaded(job);
+    ReviewSoon();
+  });
 }
 
-void Scheduler::Finish(const std::shared_ptr<Job>& job, const absl::Status& status) {
+void Scheduler::PlanAgainIfUploaded(const JobRef& job) {
+  if (job->finished() || !job->attempt.abandoned || job->state != Job::State::kPlanning ||
+      job->feeds_left > 0) {
+    return;
+  }
+  KeepUploads(*job, machine_);
+  job->attempt = {};
+  PlanJob(job);
+}
+
+void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
   const std::shared_ptr<JobObserver> observer = std::exchange(job->observer, nullptr);
   jobs_.erase(job->id);
   dispatcher_.Withdraw(*job);
-  if (job->slots.empty() && job->planned.plan != nullptr) waiting_.remove(job);
+  admission_.Withdraw(job);
+  workload_.Remove(*job);
   // Those behind it may go now, or may have lost their memory to a tensor that it kept.
-  RetryAdmissionSoon();
-  if (!status.ok()) {
-    // Memory is cached for the next job like this one, which is now less likely to come.
-    for (const BlockRef& block : job->slots) {
-      if (block != nullptr) block->slab->worth_caching = false;
-    }
-    return observer->OnFinished(status);
-  }
-  absl::StatusOr<JobResult> result = CollectOutputs(*job, residents_);
+  ReviewSoon();
+  absl::StatusOr<JobResult> result = status.ok() ? CollectOutputs(*job, residents_) : status;
+  JobRecord record = RecordOf(*job, executor_.Now());
+  record.state = JobRecord::State::kEnded;
+  record.status = result.status();
   if (result.ok()) {
-    result->wait_seconds = ToSeconds(job->admission - job->arrival);
-    result->run_seconds = ToSeconds(executor_.Now() - job->admission);
+    result->wait_seconds = record.wait_seconds;
+    result->run_seconds = record.run_seconds;
     for (const JobResult::Output& output : result->outputs) {
       if (output.segment == 0) continue;
-      handed_.push_back({executor_.Now(), job->request.caller.session, output.data.block});
+      handed_.Add(job->request.caller.session, output.data.block, executor_.Now());
     }
+    mover_.BringHome(*job, [this](int32_t gpu, int64_t bytes) {
+      return gate_.WithheldCause(gpu).empty() && !admission_.IsWanted(machine_.MemoryOf(gpu)) &&
+             bytes <= pool_.LedgerOf(gpu).available();
+    });
+  } else {
+    // Memory is cached for the next job like this one, which is now less likely to come.
+    for (const BlockRef& block : job->attempt.slots) {
+      if (block != nullptr) block->slab->worth_caching = false;
+    }
+  }
+  // A job that is sent again to RunStream counts there.
+  if (result.ok() || ErrorReason(record.status) != "USE_STREAM") {
+    for (const auto& on_ended : on_job_ended_) on_ended(record);
   }
   observer->OnFinished(std::move(result));
 }
 
 // Posted, since admitting a job may finish others while the queue is being walked.
-void Scheduler::RetryAdmissionSoon() {
-  if (waiting_.empty() || std::exchange(admission_posted_, true)) return;
+void Scheduler::ReviewSoon() {
+  if ((admission_.empty() && !gate_.is_clearing()) || std::exchange(review_posted_, true)) return;
   executor_.Post([this] {
-    admission_posted_ = false;
-    AdmitWaiting();
+    review_posted_ = false;
+    gate_.Clear();
+    admission_.Review(false);
   });
 }
 
-// A client that is merely suspended keeps its outputs for long, unless other jobs need the room.
-void Scheduler::AbandonUnreleasedSegments() {
-  const bool needed =
-      std::ranges::any_of(waiting_, [](auto& job) { return job->waiting_for == kHostMemory; });
-  const Clock::time_point oldest = executor_.Now() - std::chrono::seconds(needed ? 5 : 600);
-  std::erase_if(handed_, [&](const HandedSegment& handed) {
-    const BlockRef block = handed.block.lock();
-    if (block == nullptr || !handed.session->segments.contains(block->slab->id)) return true;
-    if (handed.time > oldest) return false;
-    handed.session->Abandon(block->slab->id);
-    return true;
-  });
+void Scheduler::AnnounceTurns(const Job* only) {
+  for (const auto& [job, device, position] : dispatcher_.ListQueued()) {
+    if (only != nullptr && job.get() != only) continue;
+    if (std::exchange(job->announced_position, position) == position) continue;
+    job->observer->OnWaiting(position, TurnText(machine_, device));
+  }
+}
+
+// Predictions err, so one GPU may run dry while jobs wait for another's memory.
+void Scheduler::ReplanForIdleGpus() {
+  int32_t idle = 0;
+  for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+    const bool usable = machine_.devices[gpu].fault.empty() && gate_.WithheldCause(gpu).empty();
+    if (usable && workload_.job_counts()[gpu] == 0) ++idle;
+  }
+  if (idle == 0) return;
+  for (const JobRef& job : admission_.InOrder()) {
+    if (job->state != Job::State::kWaiting || job->wait.kind == Wait::Kind::kWithheldGpu) continue;
+    const auto pause = kPausePerNode * std::ssize(job->request.graph->nodes);
+    if (job->plan().has_choices && executor_.Now() > job->planned_at + pause && idle-- > 0) {
+      job->outdated = true;
+    }
+  }
 }
 
 void Scheduler::Maintain() {
-  AbandonUnreleasedSegments();
+  handed_.AbandonUnreleased(admission_.IsWanted(kHostMemory) || gate_.lacking_host_bytes() > 0,
+                            executor_.Now());
   residents_.FreeExpired();
   pool_.ReleaseIdle();
+  ReplanForIdleGpus();
+  gate_.Clear();
+  admission_.Review(true);
+  AnnounceTurns(nullptr);
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
 }
 

@@ -1,18 +1,15 @@
 #pragma once
 
-#include <list>
-#include <unordered_map>
-
-#include "server/costs/cost_model.h"
+#include "server/jobs/admission.h"
 #include "server/jobs/dispatcher.h"
-#include "server/jobs/gpu_sharing.h"
+#include "server/jobs/handed_segments.h"
 #include "server/jobs/job_record.h"
 #include "server/jobs/planner.h"
 
 namespace gpuyard::server {
 
-// Takes each job from arrival to result: plans it, reserves all its memory at once when that is
-// free, and has it dispatched. It is a state machine with no thread or clock of its own.
+// Takes each job from arrival to result: has it planned, admitted and dispatched, and has it start
+// again or pause when it loses its place. It is a state machine with no thread or clock of its own.
 // Use it only from the executor's actions; the machine may be read from anywhere.
 class Scheduler {
  public:
@@ -28,9 +25,12 @@ class Scheduler {
 
   Scheduler(Executor& executor, Pool& pool, const Options& options);
 
+  // As it was at the start: good for names and sizes, but not for costs.
   const Machine& machine() const { return machine_; }
   const Dispatcher& dispatcher() const { return dispatcher_; }
+  const Workload& workload() const { return workload_; }
   Residents& residents() { return residents_; }
+  GpuSharing& sharing() { return gate_; }
 
   // `id` is the caller's to choose, and must be new.
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
@@ -41,7 +41,6 @@ class Scheduler {
   // Plans a job as Submit would now, without running it.
   void PlanOnly(JobRequest request, Planner::Answer answer);
 
-  GpuSharing& sharing();
   // The jobs that have yet to end, in no order.
   std::vector<JobRecord> ActiveJobs() const;
   // `on_ended` is on the path of every small job, so it must be quick.
@@ -53,26 +52,28 @@ class Scheduler {
   void Shutdown();
 
  private:
-  // An output in shared memory, which its client has been told of unless it gave up just then.
-  struct HandedSegment {
-    Clock::time_point time;
-    std::shared_ptr<Session> session;
-    std::weak_ptr<const Block> block;
-  };
+  // Whose memory a plan stays clear of.
+  enum class Avoiding : uint8_t { kOutsideAndIdle, kOutside };
 
-  void PlanJob(const std::shared_ptr<Job>& job, std::vector<int64_t> occupied);
-  void OnPlanned(const std::shared_ptr<Job>& job, absl::StatusOr<PlannedJob> planned);
-  void AdmitWaiting();
-  // The first memory that the job needs and cannot have now, or kNone.
-  int32_t FindShortage(const Job& job, const std::vector<bool>& promised);
-  // What waiting would not free: resident tensors, and the inputs of waiting jobs.
-  int64_t HeldIndefinitely(int32_t memory) const;
-  // For a job that no waiting would make room for.
-  void ReplanOrRefuse(const std::shared_ptr<Job>& job, int32_t memory);
-  void Admit(const std::shared_ptr<Job>& job);
-  void Finish(const std::shared_ptr<Job>& job, const absl::Status& status);
-  void RetryAdmissionSoon();
-  void AbandonUnreleasedSegments();
+  // Answers with a plan that need not wait for others to give up memory, if there is one.
+  void FindPlan(const JobRef& job, Planner::Answer answer);
+  void PlanAround(const JobRef& job, Avoiding avoiding, PlannedJob plain, Planner::Answer answer);
+  std::vector<int64_t> Occupied(const Job& job, Avoiding avoiding) const;
+  void PlanJob(const JobRef& job);
+  void OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned);
+  void Admit(const JobRef& job);
+
+  void OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done);
+  int64_t Evict(const JobRef& job, int32_t gpu);
+  void Park(const JobRef& job);
+  // Gives up the job's attempt. It is planned again once its uploads are complete.
+  void Restart(const JobRef& job, std::string warning);
+  void PlanAgainIfUploaded(const JobRef& job);
+  void Finish(const JobRef& job, const absl::Status& status);
+
+  void ReviewSoon();
+  void AnnounceTurns(const Job* only);
+  void ReplanForIdleGpus();
   void Maintain();
 
   Executor& executor_;
@@ -80,13 +81,16 @@ class Scheduler {
   Residents residents_;
   CostModel costs_;
   const Machine machine_;
-  std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
-  Dispatcher dispatcher_;
+  JobTable jobs_;
+  Workload workload_;
+  Mover mover_;
+  GpuGate gate_;
   Planner planner_;
-  std::unordered_map<uint64_t, std::shared_ptr<Job>> jobs_;
-  std::list<std::shared_ptr<Job>> waiting_;
-  std::vector<HandedSegment> handed_;
-  bool admission_posted_ = false;
+  Admission admission_;
+  Dispatcher dispatcher_;
+  HandedSegments handed_;
+  std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
+  bool review_posted_ = false;
   bool shutting_down_ = false;
 };
 

@@ -16,18 +16,19 @@ constexpr int64_t kSmallSlabBytes = int64_t{8} << 20;
 absl::StatusOr<std::vector<BlockRef>> Ledger::Allocate(std::span<const Request> requests) {
   int64_t spare = available();
   for (const Request& request : requests) spare -= request.bytes;
-  recent_peak_ = std::max(recent_peak_, capacity() - spare);
+  recent_peak_ = std::max(recent_peak_, limit() - spare);
   std::vector<BlockRef> blocks;
   blocks.reserve(requests.size());
   for (const Request& request : requests) {
     const bool small = request.bytes < kSmallBlockBytes && request.session == kNoSession;
     ASSIGN_OR_RETURN(blocks.emplace_back(),
-                     small ? AllocateSmall(request.bytes) : AllocateWhole(request, spare));
+                     small ? AllocateSmall(request) : AllocateWhole(request, spare));
   }
   return blocks;
 }
 
-absl::StatusOr<BlockRef> Ledger::AllocateSmall(int64_t bytes) {
+absl::StatusOr<BlockRef> Ledger::AllocateSmall(const Request& request) {
+  const int64_t bytes = request.bytes;
   for (Entry* entry : small_) {
     const auto gap =
         std::ranges::find_if(entry->gaps, [&](auto& it) { return it.second >= bytes; });
@@ -35,13 +36,13 @@ absl::StatusOr<BlockRef> Ledger::AllocateSmall(int64_t bytes) {
     // From the gap's end, which leaves its key as it is.
     const int64_t offset = gap->first + (gap->second -= bytes);
     if (gap->second == 0) entry->gaps.erase(gap);
-    return Lend(*entry, offset, bytes);
+    return Lend(*entry, offset, bytes, request.out_of_turn);
   }
   ASSIGN_OR_RETURN(Entry* const added, AddSlab(kSmallSlabBytes, kNoSession));
   added->for_small_blocks = true;
   added->gaps[0] = kSmallSlabBytes - bytes;
   small_.push_back(added);
-  return Lend(*added, kSmallSlabBytes - bytes, bytes);
+  return Lend(*added, kSmallSlabBytes - bytes, bytes, request.out_of_turn);
 }
 
 absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& spare) {
@@ -59,16 +60,16 @@ absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& 
   if (best == nullptr) {
     // The cache may fill up to twice what jobs have lately needed at once, so that a few kinds of
     // job can take turns.
-    const int64_t limit = 2 * recent_peak_ - fresh;
-    ReleaseIf([&](const Entry& entry) { return held_ > limit && !entry.for_small_blocks; });
+    const int64_t most_held = 2 * recent_peak_ - fresh;
+    ReleaseIf([&](const Entry& entry) { return held_ > most_held && !entry.for_small_blocks; });
     ASSIGN_OR_RETURN(best, AddSlab(fresh, request.session));
   }
   spare -= best->slab->bytes - request.bytes;
-  return Lend(*best, 0, best->slab->bytes);
+  return Lend(*best, 0, best->slab->bytes, request.out_of_turn);
 }
 
 absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session) {
-  ReleaseIf([&](const Entry&) { return held_ + bytes > capacity(); });
+  ReleaseIf([&](const Entry&) { return held_ + bytes > limit(); });
   ASSIGN_OR_RETURN(std::shared_ptr<Slab> slab,
                    options_.on_host ? Slab::OnHost(bytes, session) : Slab::OnDevice(bytes));
   held_ += bytes;
@@ -77,12 +78,13 @@ absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session) 
   return &entry;
 }
 
-BlockRef Ledger::Lend(Entry& entry, int64_t offset, int64_t bytes) {
+BlockRef Ledger::Lend(Entry& entry, int64_t offset, int64_t bytes, bool out_of_turn) {
   entry.live += bytes;
   live_ += bytes;
-  return {new Block{entry.slab, offset, bytes}, [this](const Block* block) {
+  if (out_of_turn) live_out_of_turn_ += bytes;
+  return {new Block{entry.slab, offset, bytes}, [this, out_of_turn](const Block* block) {
             // The slab is let go first, so that its slow end never falls to the executor.
-            const Loan loan{block->slab->id, block->offset, block->bytes};
+            const Loan loan{block->slab->id, block->offset, block->bytes, out_of_turn};
             delete block;
             executor_.Post([this, loan] { Free(loan); });
           }};
@@ -95,6 +97,7 @@ void Ledger::Free(const Loan& block) {
   Entry& entry = found->second;
   entry.live -= block.bytes;
   live_ -= block.bytes;
+  if (block.out_of_turn) live_out_of_turn_ -= block.bytes;
   if (entry.live == 0) entry.idle_since = executor_.Now();
   if (entry.for_small_blocks) {
     auto next = entry.gaps.upper_bound(block.offset);
@@ -113,7 +116,19 @@ void Ledger::Free(const Loan& block) {
   if (!entry.for_small_blocks && !entry.slab->worth_caching) {
     ReleaseIf([&](const Entry& it) { return it.slab->id == block.slab; });
   }
+  MakeWayForOutside();
   options_.on_block_freed();
+}
+
+void Ledger::SetOutside(int64_t bytes) {
+  const bool gains_room = bytes < outside_;
+  outside_ = bytes;
+  MakeWayForOutside();
+  if (gains_room) options_.on_block_freed();
+}
+
+void Ledger::MakeWayForOutside() {
+  if (outside_ > 0 && held_ > limit()) ReleaseIf([&](const Entry&) { return held_ > limit(); });
 }
 
 void Ledger::ReleaseIf(const std::function<bool(const Entry&)>& should_release) {
@@ -148,7 +163,7 @@ void Ledger::LoseAll() {
   for (auto& [id, entry] : entries_) entry.slab->lost = true;
   entries_.clear();
   small_.clear();
-  live_ = held_ = recent_peak_ = 0;
+  live_ = live_out_of_turn_ = held_ = recent_peak_ = 0;
   options_.on_block_freed();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <span>
@@ -28,17 +29,24 @@ class Ledger {
   struct Request {
     int64_t bytes = 0;  // A positive multiple of kBufferAlignment.
     uint64_t session = kNoSession;
+    bool out_of_turn = false;
   };
 
   Ledger(Executor& executor, Options options) : executor_(executor), options_(std::move(options)) {}
 
   int64_t capacity() const { return options_.capacity; }
   int64_t live() const { return live_; }
-  int64_t available() const { return options_.capacity - live_; }
+  // What outside programs leave of the capacity.
+  int64_t limit() const { return std::max<int64_t>(0, options_.capacity - outside_); }
+  int64_t available() const { return std::max<int64_t>(0, limit() - live_); }
+  int64_t live_out_of_turn() const { return live_out_of_turn_; }
   int64_t cached() const { return held_ - live_; }
 
   // Together the requests must fit in what is available.
   absl::StatusOr<std::vector<BlockRef>> Allocate(std::span<const Request> requests);
+
+  // Sets what outside programs hold or were promised. The cache makes way for it.
+  void SetOutside(int64_t bytes);
 
   // Releases the slabs that have been empty since then.
   void ReleaseIdleSince(Clock::time_point time);
@@ -61,14 +69,16 @@ class Ledger {
     uint64_t slab;
     int64_t offset;
     int64_t bytes;
+    bool out_of_turn;
   };
 
-  absl::StatusOr<BlockRef> AllocateSmall(int64_t bytes);
+  absl::StatusOr<BlockRef> AllocateSmall(const Request& request);
   // May take up to `spare` more than it needs, and then lowers that.
   absl::StatusOr<BlockRef> AllocateWhole(const Request& request, int64_t& spare);
   absl::StatusOr<Entry*> AddSlab(int64_t bytes, uint64_t session);
-  BlockRef Lend(Entry& entry, int64_t offset, int64_t bytes);
+  BlockRef Lend(Entry& entry, int64_t offset, int64_t bytes, bool out_of_turn);
   void Free(const Loan& block);
+  void MakeWayForOutside();
   void ReleaseIf(const std::function<bool(const Entry&)>& should_release);
 
   Executor& executor_;
@@ -76,7 +86,9 @@ class Ledger {
   std::map<uint64_t, Entry> entries_;  // By slab id, and so oldest first.
   std::vector<Entry*> small_;
   int64_t live_ = 0;
+  int64_t live_out_of_turn_ = 0;
   int64_t held_ = 0;
+  int64_t outside_ = 0;
   int64_t recent_peak_ = 0;
 };
 

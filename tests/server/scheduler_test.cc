@@ -1,124 +1,20 @@
-#include "server/jobs/scheduler.h"
-
-#include <gtest/gtest.h>
-
-#include <array>
-
 #include "gpuyard/errors.h"
-#include "tests/server/fakes.h"
-#include "tests/server/graphs.h"
+#include "tests/server/scheduler_fixture.h"
 
 namespace gpuyard::server {
 namespace {
 
 using std::chrono::minutes;
 
-struct Outcome final : JobObserver {
-  void OnWaiting(int32_t /*position*/, const std::string& detail) override { waiting_for = detail; }
-  void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) override { admitted = true; }
-  void OnFinished(absl::StatusOr<JobResult> result) override {
-    status = result.status();
-    if (!result.ok()) return;
-    device = result->planned.plan->report.placement.back().device;
-    if (!result->kept.empty()) kept_id = result->kept[0].id;
-  }
-
-  uint64_t id = 0;
-  std::string waiting_for;
-  bool admitted = false;
-  std::optional<absl::Status> status;
-  int32_t device = kNone;
-  std::string kept_id;
-};
-
-// Four GPUs of 100 MiB, and a CPU.
-Inventory FourGpus() {
-  Inventory inventory;
-  for (int i = 0; i < 5; ++i) {
-    inventory.devices.push_back({.name = absl::StrCat("device", i),
-                                 .is_gpu = i < 4,
-                                 .index = i % 4,
-                                 .usable_bytes = (i < 4 ? 100 : 4096) * kMiB,
-                                 .cores = {.threads = 1}});
-  }
-  return inventory;
-}
-
-class SchedulerTest : public testing::Test {
- protected:
-  ~SchedulerTest() override {
-    scheduler_.Shutdown();
-    scheduler_.residents().ForEach([&](const Resident& it) { left_.push_back(it.id); });
-    for (const std::string& id : left_) scheduler_.residents().Free("owner", id);
-    pool_.Shutdown([] {});
-    executor_.Advance();
-  }
-
-  // A job that fills this much of a device with random numbers.
-  static JobRequest Fill(int64_t mebibytes, const std::string& device) {
-    TestGraph graph;
-    return {.caller = {"owner"},
-            .graph = graph.Check({graph.Add("RandomUniform", {}, device,
-                                            {{"shape", List({mebibytes * kMiB / 4})}})})};
-  }
-
-  static JobRequest LongJob(const std::string& device) {
-    TestGraph graph;
-    const std::string start =
-        graph.Add("RandomUniform", {}, device, {{"shape", List({1024, 1024})}});
-    return {.caller = {"owner"}, .graph = graph.Check({graph.Power(start, device)})};
-  }
-
-  static JobRequest Kept(JobRequest request, const KeepRequest& keep = {}) {
-    request.keep = {keep};
-    return request;
-  }
-
-  std::shared_ptr<Outcome> Submit(JobRequest request) {
-    auto outcome = std::make_shared<Outcome>();
-    outcome->id = ++last_id_;
-    scheduler_.Submit(outcome->id, std::move(request), outcome);
-    executor_.Advance();
-    return outcome;
-  }
-
-  void Answer(int device, const StageDone& done = {}) {
-    workers_[device]->Answer(done);
-    executor_.Advance();
-  }
-
-  void AnswerAll() {
-    for (bool answered = true; std::exchange(answered, false);) {
-      for (int device = 0; device < std::ssize(workers_); ++device) {
-        if (workers_[device] == nullptr || workers_[device]->stages.empty()) continue;
-        Answer(device);
-        answered = true;
-      }
-    }
-  }
-
-  std::array<FakeWorker*, 5> workers_{};
-  FakeExecutor executor_;
-  Pool pool_{executor_, FourGpus(), [this](const DeviceInfo& device, WorkerLink::Events events) {
-               return std::make_unique<FakeWorker>(executor_, std::move(events),
-                                                   workers_[device.is_gpu ? device.index : 4]);
-             }};
-  Scheduler scheduler_{executor_, pool_, {}};
-
- private:
-  uint64_t last_id_ = 0;
-  std::vector<std::string> left_;
-};
-
 TEST_F(SchedulerTest, EqualJobsSpreadEvenlyBeforeAnyHasRun) {
-  const JobRequest request = LongJob("");
+  const JobRequest request = Churn("");
   std::vector<std::shared_ptr<Outcome>> jobs(100);
   for (auto& job : jobs) job = Submit(request);
   AnswerAll();
   std::array<int, 5> counts{};
   for (const auto& job : jobs) ++counts.at(job->device);
   EXPECT_EQ(counts, (std::array{25, 25, 25, 25, 0}));
-  EXPECT_EQ(scheduler_.dispatcher().backlog(), std::vector<double>(5));
+  EXPECT_EQ(scheduler_.workload().backlog(), std::vector<double>(5));
   for (int device = 0; device < 5; ++device) EXPECT_EQ(pool_.LedgerOf(device).live(), 0);
 }
 
@@ -157,7 +53,7 @@ TEST_F(SchedulerTest, ACancelledJobHoldsMemoryOnlyUntilItsWorkerHasAnswered) {
 TEST_F(SchedulerTest, AShortJobWaitsForStagesOfALongOneNotForAllOfIt) {
   const auto long_job = Submit(LongJob("/cpu:0"));
   const auto short_job = Submit(Fill(1, "/cpu:0"));
-  for (int i = 0; i < 4; ++i) Answer(4);
+  for (int i = 0; i < 3; ++i) Answer(4);
   EXPECT_EQ(short_job->status, absl::OkStatus());
   EXPECT_FALSE(long_job->status.has_value());
 }
@@ -191,11 +87,11 @@ TEST_F(SchedulerTest, AFatalErrorFailsOneDevicesJobsAndLosesItsTensors) {
 }
 
 TEST_F(SchedulerTest, AJobThatResidentsLeaveNoRoomForFailsInsteadOfWaiting) {
-  Submit(Kept(Fill(60, "/gpu:0")));
-  const auto job = Submit(Fill(60, "/gpu:0"));
+  Submit(Kept(Fill(3000, "/cpu:0")));
+  const auto job = Submit(Fill(3000, "/cpu:0"));
   EXPECT_FALSE(job->status.has_value());
   AnswerAll();
-  EXPECT_EQ(ErrorField(*job->status, "available_bytes"), absl::StrCat(40 * kMiB));
+  EXPECT_EQ(ErrorField(*job->status, "available_bytes"), absl::StrCat(1096 * kMiB));
 }
 
 TEST_F(SchedulerTest, UnpinnedWorkGoesWhereResidentsLeaveRoom) {
@@ -204,7 +100,7 @@ TEST_F(SchedulerTest, UnpinnedWorkGoesWhereResidentsLeaveRoom) {
     AnswerAll();
     EXPECT_EQ(job->device, gpu);
   }
-  EXPECT_EQ(ErrorReason(*Submit(Fill(60, "gpu"))->status), "OUT_OF_MEMORY");
+  EXPECT_EQ(pool_.host_ledger().live(), 0);
 }
 
 TEST_F(SchedulerTest, LargeGraphsThatArriveTogetherAlsoSpread) {
@@ -215,7 +111,7 @@ TEST_F(SchedulerTest, LargeGraphsThatArriveTogetherAlsoSpread) {
   const JobRequest request{.caller = {"owner"}, .graph = graph.Check({power})};
   for (uint64_t id = 1; id <= 16; ++id) scheduler_.Submit(id, request, std::make_shared<Outcome>());
   executor_.Advance();
-  EXPECT_EQ(scheduler_.dispatcher().job_counts(), (std::vector{4, 4, 4, 4, 0}));
+  EXPECT_EQ(scheduler_.workload().job_counts(), (std::vector{4, 4, 4, 4, 0}));
 }
 
 TEST_F(SchedulerTest, AnOutputThatNoClientCollectsHoldsUpNoOne) {

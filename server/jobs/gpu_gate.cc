@@ -1,0 +1,133 @@
+#include "server/jobs/gpu_gate.h"
+
+#include <algorithm>
+
+namespace gpuyard::server {
+namespace {
+
+int64_t BytesHeldBy(const Job& job, int32_t memory) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < job.attempt.slots.size(); ++i) {
+    const BlockRef& block = job.attempt.slots[i];
+    if (block != nullptr && job.plan().slots[i].memory == memory) bytes += block->bytes;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+GpuGate::GpuGate(Executor& executor, Pool& pool, const CostModel& costs, const Workload& workload,
+                 Mover& mover, const JobTable& jobs, Events events)
+    : executor_(executor),
+      pool_(pool),
+      costs_(costs),
+      workload_(workload),
+      mover_(mover),
+      jobs_(jobs),
+      events_(std::move(events)),
+      gpus_(costs.machine()->first_cpu()) {}
+
+void GpuGate::Withhold(int32_t gpu, std::string cause, Action on_empty) {
+  Open(gpus_[gpu].emptying, std::move(on_empty));
+  if (gpus_[gpu].withheld == cause) return;
+  gpus_[gpu].withheld = std::move(cause);
+  current_ = nullptr;
+  events_.on_changed();
+}
+
+void GpuGate::Restore(int32_t gpu) {
+  Request& emptying = gpus_[gpu].emptying;
+  emptying = {.serial = emptying.serial + 1};
+  if (std::exchange(gpus_[gpu].withheld, "").empty()) return;
+  current_ = nullptr;
+  events_.on_changed();
+}
+
+void GpuGate::Claim(int32_t gpu, int64_t bytes, Action on_room) {
+  Gpu& state = gpus_[gpu];
+  state.claimed = bytes;
+  pool_.LedgerOf(gpu).SetOutside(state.outside.bytes + state.claimed);
+  if (on_room != nullptr) return Open(state.room, std::move(on_room));
+  state.room = {.serial = state.room.serial + 1};
+}
+
+void GpuGate::SetOutsideUse(int32_t gpu, OutsideUse use) {
+  Gpu& state = gpus_[gpu];
+  if (use.users != state.outside.users) current_ = nullptr;
+  state.outside = std::move(use);
+  pool_.LedgerOf(gpu).SetOutside(state.outside.bytes + state.claimed);
+}
+
+const std::shared_ptr<const Machine>& GpuGate::CurrentMachine() {
+  if (current_ != nullptr && costed_ == costs_.machine()) return current_;
+  costed_ = costs_.machine();
+  Machine machine = *costed_;
+  for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
+    machine.devices[gpu].withheld = gpus_[gpu].withheld;
+    machine.devices[gpu].outside_users = gpus_[gpu].outside.users;
+  }
+  return current_ = std::make_shared<Machine>(std::move(machine));
+}
+
+void GpuGate::Open(Request& request, Action on_done) {
+  const bool already_waited = request.open && request.on_done != nullptr;
+  request = {std::move(on_done), already_waited ? request.since : executor_.Now(),
+             request.serial + 1, true};
+  executor_.Post([this] { Clear(); });
+  executor_.PostAfter(kGrace, [this] { Clear(); });
+}
+
+Action GpuGate::Closer(Request& request) {
+  request.open = false;
+  return [&request, serial = request.serial] {
+    if (request.serial == serial && request.on_done != nullptr) {
+      std::exchange(request.on_done, nullptr)();
+    }
+  };
+}
+
+bool GpuGate::is_clearing() const {
+  return lacking_host_bytes_ > 0 ||
+         std::ranges::any_of(gpus_, [](const Gpu& it) { return it.emptying.open || it.room.open; });
+}
+
+void GpuGate::Clear() {
+  lacking_host_bytes_ = 0;
+  for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
+    Gpu& state = gpus_[gpu];
+    const Ledger& ledger = pool_.LedgerOf(gpu);
+    if (state.emptying.open && ledger.live() == 0) pool_.Vacate(gpu, Closer(state.emptying));
+    if (state.room.open && ledger.live() <= ledger.limit()) {
+      // A claim past the capacity needs what the worker itself takes, too.
+      ledger.limit() == 0 ? pool_.Vacate(gpu, Closer(state.room))
+                          : pool_.Flush(gpu, Closer(state.room));
+    }
+    if (state.emptying.open) Free(gpu, ledger.live(), state.emptying);
+    if (state.room.open) Free(gpu, ledger.live() - ledger.limit(), state.room);
+  }
+}
+
+void GpuGate::Free(int32_t gpu, int64_t excess, const Request& request) {
+  if (mover_.IsMovingTensorsOf(gpu)) return;
+  const int32_t memory = costs_.machine()->MemoryOf(gpu);
+  const int64_t idle = mover_.IdleBytes(memory);
+  lacking_host_bytes_ += mover_.Spill(gpu, excess, nullptr);
+  excess -= idle;
+  if (request.on_done == nullptr || executor_.Now() < request.since + kGrace) return;
+  std::vector<JobRef> running;
+  for (const auto& [id, job] : jobs_) {
+    const int64_t held = BytesHeldBy(*job, memory);
+    if (job->state == Job::State::kHalted) excess -= held;
+    if (job->state == Job::State::kRunning && held > 0) running.push_back(job);
+  }
+  // The youngest have the least to lose.
+  std::ranges::sort(running, std::greater(), &Job::id);
+  for (const JobRef& job : running) {
+    // Its inputs may have been counted as idle too, so a GPU that must be empty spares no job.
+    if (excess <= 0 && &request != &gpus_[gpu].emptying) break;
+    excess -= BytesHeldBy(*job, memory);
+    lacking_host_bytes_ += events_.evict(job, gpu);
+  }
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "server/costs/cost_model.h"
+#include "server/jobs/gpu_sharing.h"
+#include "server/jobs/mover.h"
+#include "server/jobs/workload.h"
+
+namespace gpuyard::server {
+
+// Knows which GPUs, and how much of their memory, jobs may use, and clears the rest for others.
+// Use it only from the executor's actions.
+class GpuGate final : public GpuSharing {
+ public:
+  // How long a job that is in the way has to finish by itself.
+  static constexpr std::chrono::milliseconds kGrace{250};
+
+  struct Events {
+    // A GPU was withheld or restored, so waiting jobs' plans are out of date.
+    std::function<void()> on_changed;
+    // A running job must leave a GPU. Returns the host memory that it lacks for that, or 0.
+    std::function<int64_t(const JobRef&, int32_t gpu)> evict;
+  };
+
+  GpuGate(Executor& executor, Pool& pool, const CostModel& costs, const Workload& workload,
+          Mover& mover, const JobTable& jobs, Events events);
+
+  void Withhold(int32_t gpu, std::string cause, Action on_empty) override;
+  void Restore(int32_t gpu) override;
+  void Claim(int32_t gpu, int64_t bytes, Action on_room) override;
+  void SetOutsideUse(int32_t gpu, OutsideUse use) override;
+  int32_t JobsOn(int32_t device) const override { return workload_.job_counts()[device]; }
+
+  // The costs, with what is known here. A new object only after a change.
+  const std::shared_ptr<const Machine>& CurrentMachine();
+  const std::string& WithheldCause(int32_t gpu) const { return gpus_[gpu].withheld; }
+  const std::string& OutsideUsers(int32_t gpu) const { return gpus_[gpu].outside.users; }
+
+  bool is_clearing() const;
+  // The host memory that clearing waits for.
+  int64_t lacking_host_bytes() const { return lacking_host_bytes_; }
+  // Takes the next steps. Call it whenever memory has been freed or moved.
+  void Clear();
+
+ private:
+  struct Request {
+    Action on_done;
+    Clock::time_point since;
+    uint64_t serial = 0;  // Counts up, so that the answer to a replaced request is dropped.
+    bool open = false;    // Something may still be in its way.
+  };
+
+  struct Gpu {
+    std::string withheld;
+    OutsideUse outside;
+    int64_t claimed = 0;
+    Request emptying;
+    Request room;
+  };
+
+  void Open(Request& request, Action on_done);
+  Action Closer(Request& request);
+  // Moves tensors, and then jobs, until `excess` bytes are on their way out.
+  void Free(int32_t gpu, int64_t excess, const Request& request);
+
+  Executor& executor_;
+  Pool& pool_;
+  const CostModel& costs_;
+  const Workload& workload_;
+  Mover& mover_;
+  const JobTable& jobs_;
+  const Events events_;
+  std::vector<Gpu> gpus_;
+  std::shared_ptr<const Machine> costed_;   // What `current_` was made from.
+  std::shared_ptr<const Machine> current_;  // Null after a change.
+  int64_t lacking_host_bytes_ = 0;
+};
+
+}  // namespace gpuyard::server

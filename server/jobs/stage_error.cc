@@ -1,0 +1,44 @@
+#include "server/jobs/stage_error.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+
+absl::Status StageError(const Plan& plan, const Stage& stage, const StageDone& done,
+                        const Machine& machine) {
+  const Program& program = *plan.program;
+  const std::string& device = machine.devices[stage.device].name;
+  const std::string& outsiders = machine.devices[stage.device].outside_users;
+  const int64_t step = std::clamp<int64_t>(done.step, 0, std::ssize(stage.steps) - 1);
+  const int32_t node = program.tasks[stage.step_tasks[step]].node;
+  switch (done.outcome) {
+    case StageDone::Outcome::kOutOfMemory:
+      return program.graph->Blame(
+          node,
+          MakeError(
+              absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
+              absl::StrCat("out of memory on ", device, ": ", done.message,
+                           outsiders.empty() ? ". Another program is probably using the device"
+                                             : ". The device is also used by ",
+                           outsiders),
+              {{"device", device},
+               {"needed_bytes", absl::StrCat(plan.memory[machine.MemoryOf(stage.device)].bytes)}}));
+    case StageDone::Outcome::kBadData:
+      return FaultError(*program.graph, done.fault);
+    case StageDone::Outcome::kFatal:
+      return MakeError(absl::StatusCode::kAborted, "WORKER_FAILED",
+                       absl::StrCat(device, " failed at about ", program.graph->Describe(node),
+                                    ": ", done.message, ". The next job gets a new worker"),
+                       {{"device", device}});
+    default:
+      return program.graph->Blame(
+          node, MakeError(absl::StatusCode::kInternal, "KERNEL_FAILED",
+                          absl::StrCat("on ", device, ", ", done.message), {{"device", device}}));
+  }
+}
+
+}  // namespace gpuyard::server

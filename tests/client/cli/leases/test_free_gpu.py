@@ -1,0 +1,166 @@
+"""`gpuyard free-gpu`, in real shells."""
+
+import json
+import os
+import signal
+import sys
+
+import gpuyard as gy
+import pytest
+from harness import eventually
+
+each_shell = pytest.mark.parametrize("shell", ["bash", "dash", "zsh"])
+
+FUNCTIONS = """
+plain() { gpuyard free-gpu "$@"; true; }
+capturing() { gpu=$(gpuyard free-gpu "$@"); echo "$gpu"; }
+"""
+# Each must find the script's own shell. FLAGS stands for more flags.
+CALLS = [
+    "$(gpuyard free-gpu FLAGS)",
+    "`gpuyard free-gpu FLAGS`",
+    "$(gpuyard free-gpu FLAGS 2>/dev/null)",
+    "$(timeout 60 gpuyard free-gpu FLAGS)",
+    "$(plain FLAGS)",
+    "$(capturing FLAGS)",
+    "$(./wrapper FLAGS)",
+    "$( (gpuyard free-gpu FLAGS; true); true)",
+    "$(gpuyard free-gpu FLAGS | head -1)",
+    "$(capturing FLAGS | tr -d ' ' | head -1)",
+]
+IMPOSSIBLE = "--count 5"
+
+
+@pytest.fixture(autouse=True)
+def wrapper(programs):
+    programs.script("wrapper", '#!/bin/sh\ngpuyard free-gpu "$@"\nexit $?\n')
+
+
+@each_shell
+def test_the_lease_is_the_calling_shells_and_a_loop_never_waits_for_itself(programs, server, shell):
+    server.pool.lease(3, duration=600)
+    lines = [f"export CUDA_VISIBLE_DEVICES={call.replace('FLAGS', '')}" for call in CALLS]
+    step = "; printenv CUDA_VISIBLE_DEVICES; read line\n"
+    script = programs.start(shell, "-c", FUNCTIONS + step.join(lines) + step)
+    for call in CALLS:
+        assert script.stdout.readline() == server.uuids[0] + "\n", call
+        assert [lease.holder_pid for lease in server.leases()] == [0, script.pid], call
+        print(file=script.stdin, flush=True)
+    assert script.wait() == 0
+    server.await_leases(held=1)
+
+
+@each_shell
+def test_jobs_in_the_background_get_a_gpu_each(programs, server, shell):
+    job = "sh -c 'echo $CUDA_VISIBLE_DEVICES; exec sleep 600'"
+    take = "export CUDA_VISIBLE_DEVICES=$(gpuyard free-gpu)"
+    text = f"for i in 1 2; do ( {take}; {job} ) & done; for i in 1 2; do {take}; {job} & done; wait"
+    script = programs.start(shell, "-c", text)
+    assert sorted(script.stdout.readline().strip() for _ in range(4)) == sorted(server.uuids)
+
+
+@each_shell
+def test_a_failure_ends_the_script_before_its_next_command(programs, shell):
+    texts = [
+        f"{FUNCTIONS} export V={call.replace('FLAGS', IMPOSSIBLE)}; echo next" for call in CALLS
+    ]
+    texts += [
+        f"trap 'echo trapped >&2' TERM; export V=$(gpuyard free-gpu {IMPOSSIBLE}); echo next",
+        f"gpuyard free-gpu {IMPOSSIBLE} --pid $$ >/dev/null; echo next",
+        "export V=$(gpuyard free-gpu --count many); echo next",
+        "export V=$(gpuyard free-gpu --no-wait --address unix:$PWD/absent); echo next",
+    ]
+    for text, script in [(text, programs.start(shell, "-c", text)) for text in texts]:
+        stdout, stderr = script.communicate(timeout=120)
+        assert (stdout, script.returncode != 0) == ("", True), text
+        assert "2>/dev/null" in text or "--no-abort" in stderr, text
+
+
+def test_a_script_is_ended_however_it_is_fed_and_whatever_it_traps(programs):
+    fail = f"export V=$(gpuyard free-gpu {IMPOSSIBLE})\necho next\n"
+    programs.script("job", f"#!/bin/bash\ntrap 'sleep 0.5; echo cleaned' EXIT TERM\n{fail}")
+    with_trap = programs.start("./job")
+    stubborn = programs.start("bash", "-c", f"trap '' TERM HUP VTALRM; {fail}")
+    assert programs.start("bash").communicate(fail)[0] == ""
+    assert (stubborn.communicate()[0], stubborn.returncode) == ("", -signal.SIGKILL)
+    assert set(with_trap.communicate()[0].split()) == {"cleaned"}
+
+
+def test_with_no_abort_the_script_sees_the_failure(programs):
+    for flags in (IMPOSSIBLE, "--count many", "--unknown", "--local"):
+        done = programs.run("sh", "-c", f"V=$(gpuyard free-gpu {flags} --no-abort); echo $? $V")
+        assert done.stdout == "1 gpuyard-no-gpu\n"
+        assert done.stderr.startswith("error: ")
+
+
+def test_it_waits_for_a_gpu_and_a_signal_is_a_failure(programs, server):
+    everything = server.fill()
+    text = "export V=$(sh -c 'echo $$ >&2; exec gpuyard free-gpu'); echo $V"
+    patient, hasty = (programs.start("bash", "-c", text) for _ in range(2))
+    server.await_leases(held=1, waiting=2)
+    os.kill(int(hasty.stderr.readline()), signal.SIGTERM)
+    assert hasty.wait() == -signal.SIGTERM
+    assert "waiting: number" in hasty.stderr.readline()
+    everything.release()
+    assert patient.communicate()[0].strip() in server.uuids
+
+
+@pytest.mark.parametrize("shell", ["bash --norc", "dash", "zsh -f"])
+def test_an_interactive_shell_is_never_ended(programs, shell):
+    terminal = programs.terminal(*shell.split())
+    # The redirection hides the terminal that makes it interactive.
+    terminal.type(f'{{ V=$(gpuyard free-gpu {IMPOSSIBLE}); }} </dev/null; echo "<$V $?>"\n')
+    terminal.expect("<gpuyard-no-gpu 1>")
+
+
+def test_a_reader_that_is_no_shell_holds_the_lease_and_is_never_ended(programs, server):
+    text = f"""
+from subprocess import getoutput
+print(getoutput("exec gpuyard free-gpu {IMPOSSIBLE} 2>/dev/null"), getoutput("gpuyard free-gpu"), flush=True)
+input()
+"""
+    program = programs.start(sys.executable, "-Sc", text)
+    assert program.stdout.readline().split() == ["gpuyard-no-gpu", server.uuids[3]]
+    assert [lease.holder_pid for lease in server.leases()] == [program.pid]
+
+
+def test_with_no_reader_it_refuses_unless_given_a_pid(programs, server):
+    text = """
+gpuyard free-gpu >refused; echo $?
+gpuyard free-gpu | cat >>refused
+gpuyard free-gpu --pid $$ --count 2 --json >granted; echo $?
+read line
+"""
+    script = programs.start("bash", "-c", text)
+    assert [script.stdout.readline() for _ in range(2)] == ["1\n", "0\n"]
+    assert "--pid $$" in script.stderr.readline()
+    assert (programs.folder / "refused").read_text() == "gpuyard-no-gpu\n" * 2
+    granted = json.loads((programs.folder / "granted").read_text())
+    assert (granted["holder_pid"], len(granted["gpus"])) == (script.pid, 2)
+    assert [lease.id for lease in server.leases()] == [granted["id"]]
+
+
+def test_a_grant_that_cannot_be_printed_is_released(programs, server):
+    done = programs.run("sh", "-c", f"gpuyard free-gpu --no-abort --pid {os.getpid()} >/dev/full")
+    assert done.returncode == 1
+    server.await_leases()
+
+
+def test_holders_that_the_server_cannot_see_send_heartbeats(programs, server, unshare):
+    server.start(inner_prefix=unshare("--pid", "--kill-child", "--mount-proc"))
+    try:
+        script = programs.start("sh", "-c", "echo $(gpuyard free-gpu --json); read line")
+        assert json.loads(script.stdout.readline())["heartbeat_seconds"] > 0
+        wrapper = programs.start("gpuyard", "lease", "run", "--", "sh", "-c", "echo; read line")
+        wrapper.stdout.readline()
+        wrapper.kill()
+        wrapper.wait()
+        ids = [lease.id for lease in server.leases("held")]
+        for id, holder in zip(ids, (script, wrapper), strict=True):
+            holder.stdin.close()
+            eventually(lambda id=id: all(lease.id != id for lease in server.leases()))
+            # A lease that nobody renewed would have lapsed instead.
+            with pytest.raises(gy.NotFoundError, match="released"):
+                server.pool.renew_lease(id)
+    finally:
+        server.kill()

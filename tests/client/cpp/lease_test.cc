@@ -1,0 +1,81 @@
+#include <unistd.h>
+
+#include <future>
+
+#include "tests/client/cpp/support.h"
+
+namespace gpuyard::test {
+namespace {
+
+TEST(LeaseTest, LastsWhileAHandleDoes) {
+  const Server server;
+  const Pool pool = server.Connect();
+  std::optional<Lease> copy;
+  {
+    const Lease lease = Must(pool.AcquireLease({.wish = {.count = 2}, .purpose = "tests"}));
+    EXPECT_EQ(lease.visible_devices(), lease.gpus().at(0).uuid + "," + lease.gpus().at(1).uuid);
+    copy = lease;
+  }
+  const LeaseInfo listed = Must(pool.Leases()).at(0);
+  EXPECT_EQ(listed.id, copy->id());
+  EXPECT_EQ(listed.purpose, "tests");
+  EXPECT_EQ(listed.holder_pid, getpid());
+  EXPECT_EQ(ErrorReason(pool.AcquireLease({.wait = 0s}).status()), "GPUS_TAKEN");
+  EXPECT_EQ(ErrorReason(pool.AcquireLease({.wait = 10ms, .timeout = 60s}).status()),
+            "LEASE_TIMEOUT");
+  copy.reset();
+  EXPECT_THAT(Must(pool.Leases()), IsEmpty());
+}
+
+TEST(LeaseTest, AWaiterHearsItsPlaceAndCanLeave) {
+  const Server server;
+  const Pool pool = server.Connect();
+  const Lease both = Must(pool.AcquireLease({.wish = {.count = 2}}));
+  std::stop_source leave;
+  const auto on_wait = [&](const LeaseInfo& place) {
+    EXPECT_EQ(place.queue_position, 1);
+    leave.request_stop();
+  };
+  EXPECT_TRUE(absl::IsCancelled(
+      pool.AcquireLease({.stop = leave.get_token(), .on_wait = on_wait}).status()));
+  EXPECT_TRUE(Eventually([&] { return Must(pool.Leases()).size() == 1; }));
+
+  auto waiter = std::async([&] { return pool.AcquireLease(); });
+  EXPECT_TRUE(Eventually([&] { return Must(pool.Leases()).size() == 2; }));
+  EXPECT_TRUE(both.Release().ok());
+  EXPECT_TRUE(both.Release().ok());
+  EXPECT_EQ(ErrorReason(both.status()), "LEASE_NOT_FOUND");
+  EXPECT_EQ(Must(waiter.get()).gpus().size(), 1);
+}
+
+TEST(LeaseTest, ADetachedReservationSurvivesARestart) {
+  Server server;
+  const Pool pool = server.Connect();
+  std::string id;
+  {
+    const Lease lease = Must(pool.AcquireLease({.duration = 1h}));
+    server.Kill();
+    server.Start();
+    EXPECT_TRUE(lease.Renew(3h).ok());
+    EXPECT_GT(lease.info().expire_time, std::chrono::system_clock::now() + 2h);
+    id = lease.id();
+    lease.Detach();
+  }
+  EXPECT_EQ(Must(pool.RenewLease(id, 1h)).state, "held");
+  EXPECT_EQ(Must(pool.ReleaseLease(id)).state, "ended");
+  EXPECT_EQ(ErrorReason(pool.RenewLease(id, 1h).status()), "LEASE_NOT_FOUND");
+}
+
+TEST(LeaseTest, BadRequestsAreRefused) {
+  const Pool pool = SharedServer().Connect();
+  const auto code = [&](const LeaseOptions& options) {
+    return pool.AcquireLease(options).status().code();
+  };
+  EXPECT_EQ(code({.wish = {.count = -1}}), absl::StatusCode::kInvalidArgument);
+  EXPECT_EQ(code({.wish = {.model = "\xff"}}), absl::StatusCode::kInvalidArgument);
+  EXPECT_EQ(code({.duration = 1h, .holder_pid = getpid()}), absl::StatusCode::kInvalidArgument);
+  EXPECT_EQ(code({.holder_pid = -1}), absl::StatusCode::kNotFound);
+}
+
+}  // namespace
+}  // namespace gpuyard::test

@@ -26,6 +26,25 @@ struct HeartbeatFlags {
   std::vector<std::string> pids;
 };
 
+bool AnyProcessHasVariable(const std::string& variable) {
+  return std::ranges::any_of(AllProcesses(), [&](pid_t pid) {
+    return std::ranges::count(ProcessWords(pid, "environ"), variable) > 0;
+  });
+}
+
+std::string HolderFlag(pid_t holder) { return absl::StrCat("--pid=", holder); }
+
+std::optional<ProcessStatus> FindHeartbeat(const std::string& id, pid_t holder) {
+  for (const pid_t pid : AllProcesses()) {
+    const std::vector<std::string> words = ProcessWords(pid, "cmdline");
+    if (std::ranges::count(words, id) > 0 && words.back() == HolderFlag(holder) &&
+        ProcessLink(pid, "ns/pid") == ProcessLink(holder, "ns/pid")) {
+      return ReadProcessStatus(pid);
+    }
+  }
+  return std::nullopt;
+}
+
 absl::Status SendHeartbeats(const CommonFlags& common, const HeartbeatFlags& flags) {
   RETURN_IF_ERROR(RefuseLocal(common, "lease heartbeat"));
   CloseDescriptorsExcept({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO});
@@ -66,7 +85,7 @@ absl::Status SendHeartbeats(const CommonFlags& common, const HeartbeatFlags& fla
 absl::Status StartHeartbeat(const Granted& granted, const std::vector<pid_t>& holders) {
   std::vector<std::string> words = {"gpuyard",          "lease",     "heartbeat",
                                     granted.lease.id(), "--address", granted.pool.address()};
-  for (const pid_t holder : holders) words.push_back(absl::StrCat("--pid=", holder));
+  for (const pid_t holder : holders) words.push_back(HolderFlag(holder));
   // Anyone can read a command line, so the key goes here. The first of two values counts.
   std::vector<std::string> variables = {absl::StrCat(kLeaseKeyVariable, "=", granted.lease.key())};
   for (char** variable = environ; *variable != nullptr; ++variable) {
@@ -95,6 +114,24 @@ absl::Status StartHeartbeat(const Granted& granted, const std::vector<pid_t>& ho
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start the lease's heartbeat");
   return absl::OkStatus();
+}
+
+void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const CallOptions& options) {
+  const absl::StatusOr<std::vector<LeaseInfo>> leases = pool.Leases(options);
+  if (!leases.ok()) return;
+  for (const LeaseInfo& lease : *leases) {
+    if (!lease.heartbeat || lease.holder_pid != shell) continue;
+    const std::optional<ProcessStatus> heartbeat = FindHeartbeat(lease.id, shell);
+    if (!heartbeat) continue;
+    const std::vector<ProcessStatus> ancestors = Ancestors();
+    const auto is_job = [&](const ProcessStatus& child) {
+      return child.start_time >= heartbeat->start_time && child.pid != heartbeat->pid &&
+             child.pid != getpid() &&
+             std::ranges::count(ancestors, child.pid, &ProcessStatus::pid) == 0;
+    };
+    if (std::ranges::any_of(LiveChildren(shell), is_job)) continue;
+    pool.ReleaseLease(lease.id, {.timeout = options.timeout, .stop = options.stop}).IgnoreError();
+  }
 }
 
 void AddLeaseHeartbeatCommand(Command lease) {

@@ -14,6 +14,10 @@ namespace gpuyard::cli {
 // Starts `gpuyard lease heartbeat` for `holders`, in a session of its own.
 absl::Status StartHeartbeat(const Granted& granted, const std::vector<pid_t>& holders);
 
+// What the server does for `replace_finished`, where it cannot see the shell: releases those of its
+// leases since whose grant it has started no child that still lives.
+void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const CallOptions& options);
+
 void AddLeaseHeartbeatCommand(Command lease);
 
 }  // namespace gpuyard::cli

@@ -61,7 +61,8 @@ void AddWishFlags(Command command, WishFlags& flags) {
 }
 
 absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags& flags,
-                                     LeaseOptions options) {
+                                     LeaseOptions options,
+                                     const std::function<void(const Pool&)>& on_connect) {
   options.wish = {.count = static_cast<int>(flags.count.value_or(0)),
                   .min_memory_bytes = flags.min_memory.value_or(0),
                   .model = flags.model,
@@ -83,9 +84,14 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
   }
 
   ASSIGN_OR_RETURN(Pool pool, OpenPatiently(common, options));
+  if (on_connect) on_connect(pool);
   ASSIGN_OR_RETURN(Lease lease, pool.AcquireLease(options));
   Granted granted{std::move(pool), std::move(lease)};
   WarnOfEmulation(granted);
+  if (const auto end = granted.lease.info().expire_time; end && !options.duration) {
+    Say("note", absl::StrCat("this server limits the length of leases, so this one ends in ",
+                             internal::SpanText(*end - std::chrono::system_clock::now())));
+  }
   return granted;
 }
 

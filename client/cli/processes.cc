@@ -28,7 +28,7 @@ std::vector<int> NumberedEntries(const std::string& folder) {
 
 std::vector<pid_t> PossibleChildren(pid_t parent) {
   // Not every kernel lists children.
-  if (access("/proc/thread-self/children", R_OK) != 0) return NumberedEntries("/proc");
+  if (access("/proc/thread-self/children", R_OK) != 0) return AllProcesses();
   std::vector<pid_t> children;
   for (const int thread : NumberedEntries(absl::StrCat("/proc/", parent, "/task"))) {
     const std::string list = ReadProcFile(absl::StrCat(parent, "/task/", thread, "/children"));
@@ -60,11 +60,7 @@ std::vector<ProcessStatus> LiveChildren(pid_t parent) {
   return children;
 }
 
-bool AnyProcessHasVariable(const std::string& variable) {
-  return std::ranges::any_of(NumberedEntries("/proc"), [&](pid_t pid) {
-    return std::ranges::count(ProcessWords(pid, "environ"), variable) > 0;
-  });
-}
+std::vector<pid_t> AllProcesses() { return NumberedEntries("/proc"); }
 
 std::vector<std::string> ProcessWords(pid_t pid, const char* file) {
   std::vector<std::string> words =

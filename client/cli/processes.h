@@ -16,8 +16,7 @@ namespace gpuyard::cli {
 std::vector<ProcessStatus> Ancestors();
 // Those that have not ended.
 std::vector<ProcessStatus> LiveChildren(pid_t parent);
-// `variable` is such as "NAME=value".
-bool AnyProcessHasVariable(const std::string& variable);
+std::vector<pid_t> AllProcesses();
 
 // A /proc file of words that each end in a zero byte: "cmdline" or "environ".
 std::vector<std::string> ProcessWords(pid_t pid, const char* file);

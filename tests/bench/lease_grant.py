@@ -57,9 +57,8 @@ def main():
         report(
             "gpuyard free-gpu, from its start to its output", lambda: time_command(uuids, *free), 40
         )
-    print(
-        f"The target for a grant, under {TARGET_MS} ms, is {'met' if grant < TARGET_MS else 'MISSED'}."
-    )
+    verdict = "met" if grant < TARGET_MS else "MISSED"
+    print(f"The target for a grant, under {TARGET_MS} ms, is {verdict}.")
 
 
 if __name__ == "__main__":

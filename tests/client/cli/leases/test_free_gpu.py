@@ -116,7 +116,8 @@ def test_an_interactive_shell_is_never_ended(programs, shell):
 def test_a_reader_that_is_no_shell_holds_the_lease_and_is_never_ended(programs, server):
     text = f"""
 from subprocess import getoutput
-print(getoutput("exec gpuyard free-gpu {IMPOSSIBLE} 2>/dev/null"), getoutput("gpuyard free-gpu"), flush=True)
+failed = getoutput("exec gpuyard free-gpu {IMPOSSIBLE} 2>/dev/null")
+print(failed, getoutput("gpuyard free-gpu"), flush=True)
 input()
 """
     program = programs.start(sys.executable, "-Sc", text)
@@ -149,7 +150,8 @@ def test_a_grant_that_cannot_be_printed_is_released(programs, server):
 def test_holders_that_the_server_cannot_see_send_heartbeats(programs, server, unshare):
     server.start(inner_prefix=unshare("--pid", "--kill-child", "--mount-proc"))
     try:
-        script = programs.start("sh", "-c", "echo $(gpuyard free-gpu --json); read line")
+        take = "V=$(gpuyard free-gpu --device gpu:3 --json --timeout 60)"
+        script = programs.start("sh", "-c", f'{take}; {take}; echo "$V"; read line')
         assert json.loads(script.stdout.readline())["heartbeat_seconds"] > 0
         wrapper = programs.start("gpuyard", "lease", "run", "--", "sh", "-c", "echo; read line")
         wrapper.stdout.readline()

@@ -15,7 +15,8 @@ HOLD = ("--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $$; read line; exit 0")
 # Real-time signals queue, so a double delivery of one always shows. With others it mostly does.
 LISTENER = """
 import os, signal
-wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGRTMIN, signal.SIGRTMAX}
+wanted = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
+wanted |= {signal.SIGRTMIN, signal.SIGRTMAX}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 print("listening", os.getppid(), flush=True)
 while True:

@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import pty
 import re
@@ -67,12 +66,8 @@ class Machine:
         return self.pool.lease(4, duration=600)
 
     def let_server_look(self):
-        """Returns once the server has looked at its holders again, and seen one of them die."""
-        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as holder:
-            words = ["free-gpu", "--json", "--no-abort", "--pid", holder.pid, "--device", "gpu:0"]
-            words = [BIN / "gpuyard", *map(str, words), "--address", self.address]
-            id = json.loads(subprocess.check_output(words))["id"]
-        eventually(lambda: all(lease.id != id for lease in self.leases()))
+        """A release is answered only after a look at every lease's processes."""
+        self.pool.lease(devices="gpu:0", duration=600).release()
 
 
 @pytest.fixture

@@ -47,7 +47,7 @@ def test_the_lease_is_the_calling_shells_and_a_loop_never_waits_for_itself(progr
         assert [lease.holder_pid for lease in server.leases()] == [0, script.pid], call
         print(file=script.stdin, flush=True)
     assert script.wait() == 0
-    server.await_leases(held=1)
+    assert server.pool.lease(wait=60).uuids == server.uuids[:1]
 
 
 @each_shell
@@ -163,6 +163,6 @@ def test_holders_that_the_server_cannot_see_send_heartbeats(programs, server, un
             eventually(lambda id=id: all(lease.id != id for lease in server.leases()))
             # A lease that nobody renewed would have lapsed instead.
             with pytest.raises(gy.NotFoundError, match="released"):
-                server.pool.renew_lease(id)
+                server.pool.renew_lease(id, 60)
     finally:
         server.kill()

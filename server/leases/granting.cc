@@ -19,6 +19,9 @@ constexpr std::chrono::milliseconds kReadingsStayFresh{50};
 // More than this, held by no process that the driver lists, may be a program that it hides.
 constexpr int64_t kMostUnexplainedBytes = 256 << 20;
 constexpr size_t kEndedLeasesKept = 1000;
+// Each grant moves the whole queue, so only those at its front hear of every move.
+constexpr int32_t kPromptPlaces = 3;
+constexpr std::chrono::seconds kNewsGap{1};
 
 bool IsQueued(const LeaseRecord& record) { return record.phase == LeaseRecord::Phase::kQueued; }
 
@@ -308,7 +311,11 @@ void LeaseManager::UpdateExpiry(LeaseRecord& record) {
 void LeaseManager::Tell(LeaseRecord& record) {
   std::pair news(record.lease.queue_position, record.lease.cause);
   if (!record.granted() && news == record.last_told) return;
+  const bool heard_lately =
+      record.last_told.first != 0 && executor_.Now() - record.told_at < kNewsGap;
+  if (record.lease.queue_position > kPromptPlaces && heard_lately) return;
   record.last_told = std::move(news);
+  record.told_at = executor_.Now();
   for (const auto& [ticket, listener] : record.listeners) {
     executor_.Post([listener, lease = record.lease, key = record.key] { listener(lease, key); });
   }

@@ -56,6 +56,7 @@ struct LeaseRecord {
   Clock::time_point clearing_since;
   std::map<uint64_t, LeaseListener> listeners;
   std::pair<int32_t, std::string> last_told;  // Its place and cause.
+  Clock::time_point told_at;
 
   // From then on.
   std::optional<WallTime> term_ends;  // Of a timed lease, whatever the server's cap.

@@ -19,7 +19,7 @@ import gpuyard as gy
 import holder
 
 RACERS = 50
-COMMAND_RACERS = 5
+COMMAND_RACERS = 3
 GRANTS_PER_KILL = 25
 
 

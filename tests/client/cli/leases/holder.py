@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import subprocess
 import sys
 import time
 
@@ -13,8 +14,8 @@ def record(name, line):
 
 
 def read_gpus(uuids):
-    with os.popen("exec standin-smi") as smi:
-        return [gpu for gpu in json.load(smi)["gpus"] if gpu["uuid"] in uuids]
+    gpus = json.loads(subprocess.check_output("standin-smi"))["gpus"]
+    return [gpu for gpu in gpus if gpu["uuid"] in uuids]
 
 
 def hold(uuids, seconds):

@@ -9,7 +9,10 @@ import gpuyard as gy
 import pytest
 from harness import eventually
 
-each_shell = pytest.mark.parametrize("shell", ["bash", "dash", "zsh"])
+each_shell = pytest.mark.parametrize(
+    "shell",
+    ["bash", *(pytest.param(name, marks=pytest.mark.release_only) for name in ("dash", "zsh"))],
+)
 
 FUNCTIONS = """
 plain() { gpuyard free-gpu "$@"; true; }
@@ -76,6 +79,7 @@ def test_a_failure_ends_the_script_before_its_next_command(programs, shell):
         assert "2>/dev/null" in text or "--no-abort" in stderr, text
 
 
+@pytest.mark.release_only
 def test_a_script_is_ended_however_it_is_fed_and_whatever_it_traps(programs):
     fail = f"export V=$(gpuyard free-gpu {IMPOSSIBLE})\necho next\n"
     programs.script("job", f"#!/bin/bash\ntrap 'sleep 0.5; echo cleaned' EXIT TERM\n{fail}")

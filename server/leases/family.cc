@@ -38,9 +38,15 @@ bool IsStrayJob(const Family& shell, const SeenProcess& process, const ProcessTa
   const auto is_visible = [&](const std::string& uuid) {
     return absl::StrContains(process.visible_devices, uuid);
   };
-  return process.key > shell.since && process.lease_id.empty() &&
-         std::ranges::any_of(uuids, is_visible) &&
-         std::ranges::count(table.Ancestry(process.key.pid), *shell.holder) == 0;
+  if (process.key <= shell.since || !process.lease_id.empty() ||
+      std::ranges::none_of(uuids, is_visible)) {
+    return false;
+  }
+  // Other shells' programs may name the same GPU. An orphan goes to init, or to another ancestor.
+  const std::vector<ProcessKey> ancestors = table.Ancestry(shell.holder->pid);
+  return process.parent != shell.holder->pid &&
+         (process.parent == 1 ||
+          std::ranges::count(ancestors, process.parent, &ProcessKey::pid) > 0);
 }
 
 // `askers` are those of the shell's next request, from the youngest.

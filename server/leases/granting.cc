@@ -96,7 +96,7 @@ void LeaseManager::Serve() {
   });
   for (size_t i = 0; i < contenders.size(); ++i) {
     LeaseRecord& record = *contenders[i];
-    record.lease.cause = std::move(verdicts[i].cause);
+    record.lease.cause = verdicts[i].cause + OwnJobInTheWay(record);
     if (!verdicts[i].cards.empty()) {
       Assign(record, std::move(verdicts[i].cards));
     } else if (waiters[i].leaves_unless_served) {
@@ -332,7 +332,7 @@ void LeaseManager::Refuse(LeaseRecord& record, const absl::Status& status) {
 }
 
 void LeaseManager::Remove(LeaseRecord& record) {
-  if (record.phase >= Phase::kStoring) store_.Write({ForgetLease(record.lease.id)});
+  if (record.phase >= Phase::kStoring) Forget(record.lease.id);
   if (record.granted()) {
     LogInfo(
         "lease ended",

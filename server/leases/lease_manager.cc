@@ -365,6 +365,8 @@ Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
 void LeaseManager::Save(LeaseRecord& record, Store::OnWritten on_written) {
   record.family_changed = false;
   record.last_saved = executor_.Now();
+  // Or a restart would find two leases on one card.
+  for (const std::string& id : std::exchange(unforgotten_, {})) Forget(id);
   store_.Write({SaveLease(record, self_)},
                [this, id = record.lease.id, version = record.version,
                 on_written = std::move(on_written)](const absl::Status& status) mutable {
@@ -374,6 +376,14 @@ void LeaseManager::Save(LeaseRecord& record, Store::OnWritten on_written) {
                  }
                  if (on_written != nullptr) on_written(status);
                });
+}
+
+void LeaseManager::Forget(const std::string& id) {
+  store_.Write({ForgetLease(id)}, [this, id](const absl::Status& status) {
+    if (status.ok()) return;
+    LogWarning(status.message(), {{"lease", id}});
+    unforgotten_.insert(id);
+  });
 }
 
 void LeaseManager::Reply(Answer answer, absl::StatusOr<Lease> lease) {

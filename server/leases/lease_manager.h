@@ -126,6 +126,7 @@ class LeaseManager final : public LeaseView {
   Processes::Sight Look(const ProcessIdentity& process) const;
   absl::Status ApplyRenewal(LeaseRecord& record, const LeaseRenewal& renewal);
   void Save(LeaseRecord& record, Store::OnWritten on_written = nullptr);
+  void Forget(const std::string& id);
   void Reply(Answer answer, absl::StatusOr<Lease> lease);
 
   // granting.cc
@@ -157,6 +158,7 @@ class LeaseManager final : public LeaseView {
   void EndRound(bool scanned);
   void FollowProcesses();
   void ReplaceFinished(const LeaseRecord& next);
+  std::string OwnJobInTheWay(const LeaseRecord& next) const;
   void Watch(LeaseRecord& record, Clock::duration elapsed);
   void WatchUse(LeaseRecord& record);
   bool IsIdle(const LeaseRecord& record, int card) const;
@@ -182,7 +184,8 @@ class LeaseManager final : public LeaseView {
 
   std::map<uint64_t, std::unique_ptr<LeaseRecord>> records_;  // By number.
   std::unordered_map<std::string, LeaseRecord*> by_id_;
-  std::deque<Lease> ended_;  // The latest, so that their holders can learn why.
+  std::deque<Lease> ended_;            // The latest, so that their holders can learn why.
+  std::set<std::string> unforgotten_;  // Ended, but the database refused to delete them.
   std::vector<std::function<void(const Lease&)>> subscribers_;
   uint64_t last_number_ = 0;  // Of records and tickets.
   bool stopping_ = false;

@@ -152,8 +152,11 @@ void LeaseManager::FollowProcesses() {
     BeginEnding(*record, Ending::kFinished,
                 family.has_command ? "its command has ended" : "its holder has ended");
   }
-  for (const LeaseRecord* record : Queue()) {
-    if (record->family.of_shell) ReplaceFinished(*record);
+  for (LeaseRecord* record : Queue()) {
+    if (!record->family.of_shell) continue;
+    // Nothing that starts before the grant is a job of it.
+    if (record->phase != Phase::kStoring) record->family.since = table_.newest();
+    ReplaceFinished(*record);
   }
 }
 
@@ -175,6 +178,19 @@ void LeaseManager::ReplaceFinished(const LeaseRecord& next) {
       BeginEnding(*record, Ending::kFinished, "its jobs had ended when its shell asked again");
     }
   }
+}
+
+// Empty unless an earlier lease of the same shell has one.
+std::string LeaseManager::OwnJobInTheWay(const LeaseRecord& next) const {
+  if (!next.family.of_shell) return "";
+  for (const LeaseRecord* record : EarlierOfShell(next)) {
+    for (const ProcessKey job : record->family.members) {
+      if (!record->granted() || !table_.Has(job)) continue;
+      return absl::StrCat("; this shell keeps lease ", record->lease.id, " while ",
+                          SeenProcessText(*table_.Find(job.pid)), " runs");
+    }
+  }
+  return "";
 }
 
 void LeaseManager::Watch(LeaseRecord& record, Clock::duration elapsed) {

@@ -156,13 +156,31 @@ TEST_F(LeaseLifeTest, AShellsBackgroundJobsKeepTheirGpusBeforeTheyTouchThem) {
   }
   const Call& fifth = FreeGpu(shell);
   Pass(100);
-  EXPECT_FALSE(fifth.held());
+  EXPECT_TRUE(fifth.lease.cause.ends_with(absl::StrCat("while job (pid ", jobs[0], ") runs")));
   Kill(jobs[1]);
   Pass(0.5);
   EXPECT_EQ(fifth.lease.gpus, Gpus{2});
   Kill(shell);
   Pass(1.5);
   EXPECT_TRUE(leases().List().empty());
+}
+
+TEST_F(LeaseLifeTest, WhatOthersStartWithTheSameGpuVisibleIsNoJobOfAShell) {
+  const int32_t shell = processes_.Start();
+  const auto start_seeing_gpu = [&](int32_t parent) {
+    processes_.live[processes_.Start(parent)].visible_devices = "GPU-a3";
+  };
+  const Call& before = AskFor(4);
+  const int32_t asker = processes_.Start(shell);
+  const Call& first =
+      Ask({.holder = Identify(shell), .replace_finished = true}, {"ann", false, asker});
+  start_seeing_gpu(FakeProcesses::kInit);
+  Release(before);
+  ASSERT_TRUE(first.held());
+  Kill(asker);
+  start_seeing_gpu(processes_.Start(FakeProcesses::kInit, "other shell"));
+  start_seeing_gpu(processes_.self.pid);
+  EXPECT_TRUE(FreeGpu(shell, 4).held());
 }
 
 TEST_F(LeaseLifeTest, SubshellsThatAskForOneShellKeepTheirLeasesWhileTheyLive) {

@@ -221,12 +221,16 @@ TEST_F(LeaseQueueTest, ARepeatGetsTheSameLease) {
 }
 
 TEST_F(LeaseQueueTest, NothingIsGrantedThatIsNotStored) {
+  const Call& earlier = Ask();
   ASSERT_TRUE(database_->Query({"PRAGMA query_only = 1"}).ok());
+  Release(earlier);
   EXPECT_EQ(ErrorReason(Ask().status), "STATE_NOT_STORED");
   EXPECT_EQ(ErrorReason(Drain("3", "")), "STATE_NOT_STORED");
   EXPECT_EQ(Shared(3).withheld, "");
   ASSERT_TRUE(database_->Query({"PRAGMA query_only = 0"}).ok());
   EXPECT_EQ(Ask().lease.gpus, Gpus{3});
+  Restart();
+  EXPECT_EQ(leases().List().size(), 1);
 }
 
 TEST_F(LeaseQueueTest, OnlyAdminsDrainAndItIsRememberedByUuid) {

@@ -10,7 +10,9 @@ namespace gpuyard {
 
 absl::StatusOr<double> ParseSeconds(std::string_view text) {
   double seconds = 0;
-  if (absl::Duration duration; !absl::SimpleAtod(text, &seconds)) {
+  if (text.ends_with('d') && absl::SimpleAtod(text.substr(0, text.size() - 1), &seconds)) {
+    seconds *= 24 * 3600;
+  } else if (absl::Duration duration; !absl::SimpleAtod(text, &seconds)) {
     seconds = absl::ParseDuration(text, &duration) ? absl::ToDoubleSeconds(duration) : 0;
   }
   if (seconds > 0) return seconds;

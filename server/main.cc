@@ -16,6 +16,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/base/log.h"
+#include "server/monitor/metrics.h"
 #include "server/options.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/schema.h"
@@ -82,6 +83,18 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
   return addresses;
 }
 
+absl::StatusOr<std::optional<ListenAddress>> CheckHttpAddress(const ServerOptions& options) {
+  if (options.http.empty()) return std::nullopt;
+  if (options.http.starts_with("unix:")) {
+    return absl::InvalidArgumentError("--http takes host:port, since Prometheus scrapes over TCP");
+  }
+  ASSIGN_OR_RETURN(ListenAddress address, CheckListenAddress(options.http));
+  if (address.is_local || options.insecure) return address;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "anyone who can reach ", options.http, " could read this machine's metrics, and there is no ",
+      "TLS. Give --http a loopback address, or pass --insecure"));
+}
+
 struct State {
   std::unique_ptr<Database> database;
   std::string why_not_kept;  // Empty if it outlives the server, or need not.
@@ -135,6 +148,36 @@ void StartReadings(Core& core) {
   read->get_future().wait();
 }
 
+absl::Status PrintFindings(Core& core) {
+  const auto found = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
+  core.loop->Post([&core, found] { found->set_value(FindingsJson(core)); });
+  ASSIGN_OR_RETURN(const std::string json, found->get_future().get());
+  std::printf("findings: %s\n", json.c_str());
+  std::fflush(stdout);
+  return absl::OkStatus();
+}
+
+absl::Status ServeUntilStopped(Core& core, std::span<const ListenAddress> addresses,
+                               const std::optional<ListenAddress>& http,
+                               const std::function<void()>& await_stop) {
+  std::unique_ptr<MetricsServer> metrics;
+  if (http.has_value()) {
+    ASSIGN_OR_RETURN(metrics, MetricsServer::Start(*core.loop, core.monitor, http->Text()));
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server, RpcServer::Start(core, addresses));
+  for (const std::string& address : server->addresses()) {
+    std::printf("listening on %s\n", address.c_str());
+  }
+  if (metrics != nullptr) {
+    std::printf("metrics on http://%s/metrics\n", http->Text(metrics->port()).c_str());
+  }
+  std::fflush(stdout);
+  await_stop();
+  LogInfo("shutting down");
+  server->Stop();
+  return absl::OkStatus();
+}
+
 void StopWorkers(Core& core) {
   const auto stopped = std::make_shared<std::promise<void>>();
   core.loop->Post([&core, stopped] { core.pool.Shutdown([stopped] { stopped->set_value(); }); });
@@ -144,7 +187,10 @@ void StopWorkers(Core& core) {
 
 void FlushStore(Core& core) {
   const auto written = std::make_shared<std::promise<void>>();
-  core.store.Write({}, [written](const absl::Status& /*status*/) { written->set_value(); });
+  core.loop->Post([&core, written] {
+    core.monitor.usage.Flush();
+    core.store.Write({}, [written](const absl::Status& /*status*/) { written->set_value(); });
+  });
   written->get_future().wait_for(std::chrono::seconds(10));
 }
 
@@ -166,6 +212,7 @@ absl::Status Serve(ServerOptions options) {
   }
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
   ASSIGN_OR_RETURN(const std::vector<ListenAddress> addresses, CheckAddresses(options));
+  ASSIGN_OR_RETURN(const std::optional<ListenAddress> http, CheckHttpAddress(options));
 
   ASSIGN_OR_RETURN(State state, OpenState(options));
 
@@ -180,24 +227,20 @@ absl::Status Serve(ServerOptions options) {
   static Core& core = *new Core(std::move(loop), std::move(inventory), worker,
                                 FromSeconds(options.tensor_grace_seconds),
                                 std::move(state.database), std::move(leases));
+  if (options.diagnose) {
+    StartReadings(core);
+    return PrintFindings(core);
+  }
   RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
   StartReadings(core);
 
-  const absl::StatusOr<std::unique_ptr<RpcServer>> server = RpcServer::Start(core, addresses);
-  if (server.ok()) {
-    for (const std::string& address : (*server)->addresses()) {
-      std::printf("listening on %s\n", address.c_str());
-    }
-    std::fflush(stdout);
-    AwaitStop(signals.get(), options.is_private);
-    LogInfo("shutting down");
-    (*server)->Stop();
-  }
+  absl::Status served = ServeUntilStopped(core, addresses, http,
+                                          [&] { AwaitStop(signals.get(), options.is_private); });
   StopWorkers(core);
   FlushStore(core);
-  return server.status();
+  return served;
 }
 
 // Planning a large graph makes and frees a great many small blocks. By default glibc then grows its

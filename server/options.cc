@@ -79,6 +79,10 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   app.allow_config_extras(CLI::config_extras_mode::error);
   app.add_option("--listen", options.listen, "host:port or unix:PATH; repeatable [127.0.0.1:7460]")
       ->type_name("ADDR");
+  app.add_option("--http", options.http, "Serve Prometheus metrics on this host:port")
+      ->type_name("ADDR");
+  app.add_flag("--diagnose", options.diagnose,
+               "Print what `gpuyard doctor` would find, as JSON, and exit; it takes no GPU");
   app.add_flag("--insecure", options.insecure,
                "Allow an address that other machines can reach, with no TLS or authentication");
   app.add_flag("--private", options.is_private,
@@ -118,6 +122,13 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (options.diagnose) {
+    // It must not get in the way of a server that runs with the same config file.
+    options.is_private = true;
+    options.listen.clear();
+    options.http.clear();
+    devices.lock_gpus = false;
   }
   options.state_dir = state_dir;
   options.state_dir_given = app.count("--state-dir") > 0;

@@ -13,6 +13,8 @@ namespace gpuyard::server {
 
 struct ServerOptions {
   std::vector<std::string> listen;
+  std::string http;  // Empty for no metrics.
+  bool diagnose = false;
   bool insecure = false;
   bool is_private = false;
   std::filesystem::path state_dir;  // Empty if the user has no home to put it in.

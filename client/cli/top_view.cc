@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
@@ -108,11 +109,14 @@ std::string SpanSince(std::chrono::system_clock::time_point time) {
   return internal::SpanText(std::chrono::system_clock::now() - time);
 }
 
-// Ids are never cut, since commands take them.
+// The start of a job's id is the server's own, and the same for all.
+std::string ShownId(const JobInfo& job) { return job.id.substr(job.id.rfind('-') + 1); }
+std::string ShownId(const LeaseInfo& lease) { return lease.id; }
+
 template <typename Item>
 int IdWidth(const std::vector<Item>& items) {
   size_t width = 5;
-  for (const Item& item : items) width = std::max(width, item.id.size());
+  for (const Item& item : items) width = std::max(width, ShownId(item).size());
   return static_cast<int>(width);
 }
 
@@ -140,19 +144,20 @@ ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
 
 ScreenLines JobLines(const std::vector<JobInfo>& jobs) {
   if (jobs.empty()) return {{"No jobs", Style::kQuiet}};
-  const std::vector<int> widths = {IdWidth(jobs), 9, 12, 11, 9};
+  const std::vector<int> widths = {IdWidth(jobs), 9, 12, 11, 8};
   ScreenLines lines = {
       {JoinCells(widths, {"JOB", "OWNER", "STATE", "DEVICES", "TIME", "NOTE"}), Style::kHeading}};
   for (const JobInfo& job : jobs) {
     const double seconds = job.wait_seconds + job.run_seconds;
     Style style = job.active() ? Style::kPlain : Style::kQuiet;
     if (job.state == "failed" || !job.fallback_cause.empty()) style = Style::kNotice;
-    lines.push_back({JoinCells(widths, {job.id, job.owner, internal::JobStateText(job),
-                                        internal::ShortNames(job.devices),
-                                        seconds < 120 ? SecondsText(seconds)
-                                                      : internal::SpanText(Seconds(seconds)),
-                                        internal::JobRemark(job)}),
-                     style});
+    lines.push_back(
+        {JoinCells(widths,
+                   {ShownId(job), job.owner, internal::JobStateText(job),
+                    internal::ShortNames(job.devices),
+                    seconds < 120 ? SecondsText(seconds) : internal::SpanText(Seconds(seconds)),
+                    absl::StrReplaceAll(internal::JobRemark(job), {{"/device:", ""}})}),
+         style});
   }
   return lines;
 }

@@ -1,3 +1,8 @@
+find_package(prometheus-cpp CONFIG REQUIRED)
+
 add_library(gpuyard_monitor STATIC
-  driver_readings.cc monitor_process.cc outside_use.cc worker_census.cc)
-target_link_libraries(gpuyard_monitor PUBLIC gpuyard_jobs gpuyard_store)
+  device_state.cc driver_readings.cc findings.cc job_history.cc metrics.cc monitor.cc
+  monitor_process.cc outside_use.cc usage.cc worker_census.cc)
+target_link_libraries(gpuyard_monitor
+  PUBLIC gpuyard_jobs gpuyard_store
+  PRIVATE prometheus-cpp::pull)

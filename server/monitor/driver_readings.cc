@@ -117,6 +117,7 @@ void DriverReadings::OnSample(const GpuSample& sample) {
 void DriverReadings::Record(Card& card, const GpuSample& sample, Clock::time_point asked) {
   GpuReading reading{.error = sample.error,
                      .fault = sample.broken ? sample.error : "",
+                     .driver_mismatch = sample.driver_mismatch,
                      .utilization_percent = sample.utilization_percent,
                      .temperature_celsius = sample.temperature_celsius,
                      .power_watts = sample.power_watts,

@@ -1,7 +1,5 @@
 #include "server/monitor/worker_census.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 namespace gpuyard::server {
@@ -14,16 +12,7 @@ constexpr std::chrono::minutes kRemembered{1};
 // An empty GPU shows a few MiB as used, and no context is this small.
 constexpr int64_t kBookkeepingBytes = int64_t{32} << 20;
 
-bool InHostPidNamespace() {
-  constexpr ino_t kInitialNamespace = 0xEFFFFFFC;  // The kernel's PROC_PID_INIT_INO.
-  struct stat file{};
-  return stat("/proc/self/ns/pid", &file) == 0 && file.st_ino == kInitialNamespace;
-}
-
 }  // namespace
-
-WorkerCensus::WorkerCensus(Executor& executor)
-    : executor_(executor), driver_uses_our_pids_(InHostPidNamespace()) {}
 
 WorkerLauncher WorkerCensus::Watch(WorkerLauncher launcher) {
   return

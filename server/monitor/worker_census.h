@@ -14,7 +14,7 @@ namespace gpuyard::server {
 // them under the host's ids, or not at all. Use it only from the executor's actions.
 class WorkerCensus {
  public:
-  explicit WorkerCensus(Executor& executor);
+  explicit WorkerCensus(Executor& executor) : executor_(executor) {}
 
   // A launcher whose workers are known here from their start until after their exit.
   WorkerLauncher Watch(WorkerLauncher launcher);
@@ -41,7 +41,7 @@ class WorkerCensus {
   Executor& executor_;
   std::list<Life> lives_;
   std::map<std::string, std::set<int32_t>> last_pids_;  // By card.
-  bool driver_uses_our_pids_;
+  bool driver_uses_our_pids_ = false;  // Known once it has listed a worker under its own.
 };
 
 }  // namespace gpuyard::server

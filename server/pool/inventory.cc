@@ -20,18 +20,24 @@ namespace {
 // A CUDA context with cuBLAS's kernels and workspace.
 int64_t WorkerOverhead(int64_t card_bytes) { return std::min(card_bytes / 8, int64_t{1} << 30); }
 
+void NoteAbsence(std::string reason, const std::string& message, Inventory& inventory) {
+  inventory.absences.push_back({std::move(reason), message});
+  inventory.notes.push_back(message);
+}
+
 void Narrow(std::vector<ProbedGpu>& gpus, std::string_view setting, std::string_view list,
-            std::vector<std::string>& notes) {
+            const char* reason, Inventory& inventory) {
   if (gpus.empty()) return;
   std::vector<std::string> uuids;
   uuids.reserve(gpus.size());
   for (const ProbedGpu& gpu : gpus) uuids.push_back(gpu.uuid);
   const Selection selection = SelectGpus(list, uuids);
   if (selection.chosen.size() < gpus.size() || !selection.problem.empty()) {
-    notes.push_back(absl::StrCat(setting, Quote(list), " hides ",
-                                 gpus.size() - selection.chosen.size(), " of ", gpus.size(),
-                                 gpus.size() == 1 ? " GPU" : " GPUs",
-                                 selection.problem.empty() ? "" : ": ", selection.problem));
+    NoteAbsence(reason,
+                absl::StrCat(setting, Quote(list), " hides ", gpus.size() - selection.chosen.size(),
+                             " of ", gpus.size(), gpus.size() == 1 ? " GPU" : " GPUs",
+                             selection.problem.empty() ? "" : ": ", selection.problem),
+                inventory);
   }
   std::vector<ProbedGpu> chosen;
   chosen.reserve(selection.chosen.size());
@@ -53,15 +59,17 @@ absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& opti
     std::string note =
         report.cuda_error.empty() ? "the NVIDIA driver lists no GPU" : report.cuda_error;
     if (mask != nullptr) absl::StrAppend(&note, ", and CUDA_VISIBLE_DEVICES is ", Quote(mask));
-    inventory.notes.push_back(std::move(note));
+    std::string reason = report.cuda_error_reason;
+    if (reason.empty()) reason = report.cuda_error.empty() ? "NO_GPU" : "DRIVER_FAILED";
+    NoteAbsence(std::move(reason), note, inventory);
   }
   if (names_mig) {
     for (ProbedGpu& gpu : gpus) gpu.uuid.replace(0, 3, "MIG");
   } else if (mask != nullptr) {
-    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, inventory.notes);
+    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, "HIDDEN_BY_ENVIRONMENT", inventory);
   }
   if (options.gpus.has_value() && *options.gpus != "all") {
-    Narrow(gpus, "--gpus ", *options.gpus, inventory.notes);
+    Narrow(gpus, "--gpus ", *options.gpus, "HIDDEN_BY_FLAG", inventory);
   }
   return gpus;
 }
@@ -87,10 +95,13 @@ void AddDevice(DeviceInfo device, Inventory& inventory) {
   inventory.devices.push_back(std::move(device));
 }
 
-void AddCard(ProbedGpu card, int parts, Inventory& inventory) {
-  absl::StatusOr<UniqueFd> lock = card.uuid.empty() ? UniqueFd() : LockGpu(card.uuid);
+void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory) {
+  const int parts = options.split_gpus;
+  absl::StatusOr<UniqueFd> lock =
+      card.uuid.empty() || !options.lock_gpus ? UniqueFd() : LockGpu(card.uuid);
   if (absl::IsAlreadyExists(lock.status())) {
-    inventory.notes.push_back(absl::StrCat(card.uuid, " is ", lock.status().message()));
+    NoteAbsence("OWNED_ELSEWHERE", absl::StrCat(card.uuid, " is ", lock.status().message()),
+                inventory);
     inventory.owned_elsewhere.push_back(DescribeCard(card, 1));
     inventory.owned_elsewhere.back().fault = lock.status().message();
     return;
@@ -99,6 +110,7 @@ void AddCard(ProbedGpu card, int parts, Inventory& inventory) {
     inventory.gpu_locks.push_back(*std::move(lock));
   } else {
     card.fault = lock.status().message();
+    card.fault_reason = "LOCK_FAILED";
   }
   for (int part = 0; part < parts; ++part) {
     DeviceInfo device = DescribeCard(card, parts);
@@ -154,7 +166,7 @@ absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,
   Inventory inventory;
   ASSIGN_OR_RETURN(std::vector<ProbedGpu> cards,
                    FindVisibleGpus(options, worker_program, inventory));
-  for (ProbedGpu& card : cards) AddCard(std::move(card), options.split_gpus, inventory);
+  for (ProbedGpu& card : cards) AddCard(std::move(card), options, inventory);
   LinkPeers(inventory.devices);
   AddHostDevices(options, inventory);
   const auto works = [](const DeviceInfo& device) { return device.is_gpu && device.fault.empty(); };

@@ -33,9 +33,16 @@ struct DeviceInfo {
 };
 
 struct Inventory {
+  // Why some GPUs are not among the devices. The reason is such as "HIDDEN_BY_FLAG".
+  struct Absence {
+    std::string reason;
+    std::string message;
+  };
+
   std::vector<DeviceInfo> devices;  // The GPUs, then the CPUs.
   std::vector<DeviceInfo> owned_elsewhere;
   std::string vector_instructions;
+  std::vector<Absence> absences;
   // Why GPUs are hidden, missing or unusable.
   std::vector<std::string> notes;
   // Completes "no GPU is usable, as ..."; empty if one is.
@@ -50,6 +57,8 @@ struct DeviceOptions {
   std::optional<int64_t> emulated_gpu_memory;
   int split_gpus = 1;
   std::optional<int64_t> host_memory;
+  // False only to look at the GPUs, without keeping them from a server that is starting.
+  bool lock_gpus = true;
 };
 
 // Asks `worker_program` for the GPUs, and locks those that this server is to own.

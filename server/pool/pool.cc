@@ -199,6 +199,7 @@ void Pool::Retire(int32_t device) {
 void Pool::OnExit(int32_t device, Worker& worker, const std::string& cause) {
   if (devices_[device].worker == &worker) {
     LogWarning(absl::StrCat(inventory_.devices[device].name, ": ", cause));
+    ++devices_[device].faults;
     Detach(device);
   }
   std::erase(devices_[device].retired, &worker);

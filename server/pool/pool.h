@@ -27,6 +27,8 @@ class Pool {
   Ledger& LedgerOf(int32_t device) { return *ledgers_[std::min(device, first_cpu_)]; }
   Ledger& host_ledger() { return *ledgers_.back(); }
   int WorkerPid(int32_t device) const;
+  // How many of its workers have ended without being told to.
+  int64_t WorkerFaults(int32_t device) const { return devices_[device].faults; }
 
   // Called whenever a ledger gains room.
   void SetOnMemoryFreed(std::function<void()> callback) { on_memory_freed_ = std::move(callback); }
@@ -56,6 +58,7 @@ class Pool {
   struct DeviceState {
     Worker* worker = nullptr;
     Clock::time_point last_used;
+    int64_t faults = 0;
 
     // Memory that a GPU's ledger counts as free lingers while other workers close it, and while
     // retired workers exit.

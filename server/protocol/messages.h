@@ -142,13 +142,15 @@ struct ProbedGpu {
   int32_t multiprocessors = 0;
   int64_t memory_bytes = 0;
   std::vector<std::string> peer_uuids;
-  std::string fault;  // Why no job can run on it; empty if one can.
+  std::string fault;         // Why no job can run on it; empty if one can.
+  std::string fault_reason;  // Such as "GPU_TOO_OLD", if the fault is of a known kind.
 };
 
 // What `gpuyard-worker --probe` prints.
 struct ProbeReport {
-  std::vector<ProbedGpu> gpus;  // In CUDA's order.
-  std::string cuda_error;       // Why the driver gave no list.
+  std::vector<ProbedGpu> gpus;    // In CUDA's order.
+  std::string cuda_error;         // Why the driver gave no list.
+  std::string cuda_error_reason;  // Such as "DRIVER_MISSING", if it is of a known kind.
   std::string vector_instructions;
 };
 

@@ -33,6 +33,7 @@ struct GpuSample {
   uint64_t round = 0;
   std::string error;    // Why there are no readings; empty if there are.
   bool broken = false;  // The error is the card's, and not the library's.
+  bool driver_mismatch = false;
   std::optional<std::vector<SampledProcess>> processes;
   std::optional<int64_t> used_bytes;  // Without what the driver reserves.
   std::optional<int32_t> utilization_percent;

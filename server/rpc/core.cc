@@ -22,6 +22,8 @@ Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const Wor
                  .tensor_grace = tensor_grace,
                  .nonce_seed = std::stoull(RandomHex(8), nullptr, 16)}),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(lease_setup)),
+      monitor({pool, scheduler, readings, leases}, store,
+              [this](uint64_t id) { return JobName(id); }),
       local_socket(*loop, pool.host_ledger()) {}
 
 absl::StatusOr<Caller> Core::Identify(std::string_view authorization) {

@@ -8,6 +8,7 @@
 #include "server/leases/lease_manager.h"
 #include "server/leases/system_processes.h"
 #include "server/monitor/driver_readings.h"
+#include "server/monitor/monitor.h"
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
 #include "server/rpc/local_socket.h"
@@ -36,6 +37,7 @@ struct Core {
   Scheduler scheduler;
   SystemProcesses processes;
   LeaseManager leases;
+  Monitor monitor;
   GraphStore graphs;
   LocalSocket local_socket;
   std::atomic<uint64_t> next_job_id = 1;

@@ -14,7 +14,6 @@ v1::Device Describe(const DeviceInfo& info, const Inventory& inventory) {
   device.set_type(info.is_gpu ? "GPU" : "CPU");
   device.set_uuid(info.uuid);
   device.set_model(info.model);
-  device.set_state_cause(info.fault);
   device.set_emulated(info.emulated);
   device.set_memory_total_bytes(info.memory_bytes);
   device.mutable_peers()->Add(info.peers.begin(), info.peers.end());
@@ -29,6 +28,47 @@ v1::Device Describe(const DeviceInfo& info, const Inventory& inventory) {
   return device;
 }
 
+const char* KindName(const GpuProcess& process, const LeaseView& leases, int32_t gpu) {
+  if (process.kind == GpuProcess::Kind::kWorker) return "worker";
+  if (process.kind == GpuProcess::Kind::kDisplay) return "display";
+  return leases.LeaseOf(gpu, process.pid) == nullptr ? "unleased" : "leased";
+}
+
+void WriteReading(const StatusSources& sources, int32_t gpu, v1::Device& device) {
+  const GpuReading& reading = sources.readings.Of(gpu);
+  device.set_reading_error(reading.error);
+  if (reading.outside_bytes) device.set_memory_outside_bytes(*reading.outside_bytes);
+  if (reading.utilization_percent) device.set_utilization_percent(*reading.utilization_percent);
+  if (reading.temperature_celsius) device.set_temperature_celsius(*reading.temperature_celsius);
+  if (reading.power_watts) device.set_power_watts(*reading.power_watts);
+  if (reading.power_limit_watts) device.set_power_limit_watts(*reading.power_limit_watts);
+  if (reading.ecc_corrected) device.set_ecc_corrected_errors(*reading.ecc_corrected);
+  if (reading.ecc_uncorrected) device.set_ecc_uncorrected_errors(*reading.ecc_uncorrected);
+  if (reading.xid_count) device.set_xid_errors(*reading.xid_count);
+  device.set_last_xid(reading.last_xid);
+  if (!reading.processes.has_value()) return;
+  device.set_processes_known(true);
+  for (const GpuProcess& process : *reading.processes) {
+    v1::GpuProcess& message = *device.add_processes();
+    message.set_pid(process.pid);
+    message.set_user(process.user);
+    message.set_command(process.command);
+    if (process.memory_bytes) message.set_memory_bytes(*process.memory_bytes);
+    message.set_kind(KindName(process, sources.leases, gpu));
+  }
+}
+
+void WriteHolders(const LeaseView& leases, int32_t gpu, v1::Device& device) {
+  for (const Lease* lease : leases.LeasesOn(gpu)) {
+    v1::GpuHolder& holder = *device.add_holders();
+    holder.set_lease_id(lease->id);
+    holder.set_user(lease->owner);
+    holder.set_purpose(lease->purpose);
+    holder.set_memory_bytes(lease->wish.memory_bytes);
+  }
+  device.set_queued_leases(leases.WaitingFor(gpu));
+}
+
 }  // namespace
 
 std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type) {
@@ -40,16 +80,21 @@ std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type) {
     const DeviceInfo& info = inventory.devices[i];
     v1::Device& device = devices.emplace_back(Describe(info, inventory));
     device.set_jobs(scheduler.dispatcher().job_counts()[i]);
-    device.set_state(device.jobs() > 0 ? "busy" : "idle");
-    if (!info.fault.empty()) device.set_state("faulty");
+    const DeviceState state = StateOf(core.monitor.sources, i);
+    device.set_state(DeviceState::kNames[state.kind]);
+    device.set_state_cause(state.cause);
     device.set_queued_seconds(std::max(0.0, scheduler.dispatcher().backlog()[i]));
     device.set_memory_live_bytes(pool.LedgerOf(i).live());
     device.set_memory_cached_bytes(pool.LedgerOf(i).cached());
     device.set_worker_pid(pool.WorkerPid(i));
+    if (!info.is_gpu) continue;
+    WriteReading(core.monitor.sources, i, device);
+    WriteHolders(core.monitor.sources.leases, i, device);
   }
   auto first_cpu = devices.begin() + scheduler.machine().first_cpu();
   for (const DeviceInfo& info : inventory.owned_elsewhere) {
     first_cpu = devices.insert(first_cpu, Describe(info, inventory));
+    first_cpu->set_state_cause(info.fault);
     first_cpu++->set_state("owned_elsewhere");
   }
   std::erase_if(devices, [&](const v1::Device& it) { return !type.empty() && it.type() != type; });

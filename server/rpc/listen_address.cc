@@ -19,7 +19,7 @@ namespace {
 
 absl::Status InUse() {
   return absl::AlreadyExistsError(
-      "the address is in use, perhaps by another gpuyard-server; stop that, or change --listen");
+      "the address is in use, perhaps by another gpuyard-server; stop that, or choose another");
 }
 
 absl::Status CheckUnixPath(const std::string& path) {

@@ -24,4 +24,7 @@ class RpcServer {
   virtual void Stop() = 0;
 };
 
+// What Diagnose would answer, as one line of protobuf JSON. Call it from an action.
+absl::StatusOr<std::string> FindingsJson(const Core& core);
+
 }  // namespace gpuyard::server

@@ -17,6 +17,7 @@ namespace gpuyard::server {
 std::unique_ptr<grpc::Service> MakeDeviceService(Core& core);
 std::unique_ptr<grpc::Service> MakeJobService(Core& core);
 std::unique_ptr<grpc::Service> MakeLeaseService(Core& core);
+std::unique_ptr<grpc::Service> MakeStatusService(Core& core);
 std::unique_ptr<grpc::Service> MakeTensorService(Core& core);
 
 grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>* StartRunStream(

@@ -42,6 +42,16 @@ std::span<const char* const> Migrations() {
         ) STRICT;
         CREATE TABLE drains (uuid TEXT PRIMARY KEY, cause TEXT NOT NULL) STRICT
       )sql",
+      R"sql(
+        CREATE TABLE usage (
+          hour INTEGER NOT NULL,  -- Since 1970.
+          user TEXT NOT NULL,
+          job_seconds REAL NOT NULL,
+          leased_seconds REAL NOT NULL,
+          unleased_seconds REAL NOT NULL,
+          PRIMARY KEY (hour, user)
+        ) STRICT, WITHOUT ROWID
+      )sql",
   });
   return kMigrations;
 }

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "gpuyard/errors.h"
 #include "server/protocol/wire.h"
 #include "server/worker/cpu/cpu_backend.h"
 #include "server/worker/cpu/vector_math.h"
@@ -35,6 +36,7 @@ int Probe() {
     report.gpus = *std::move(gpus);
   } else {
     report.cuda_error = gpus.status().message();
+    report.cuda_error_reason = ErrorReason(gpus.status());
   }
   std::puts(EncodeProbeReport(report).c_str());
   return 0;

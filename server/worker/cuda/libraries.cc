@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "common/status_macros.h"
+#include "gpuyard/errors.h"
 
 namespace gpuyard::server {
 namespace {
@@ -19,6 +20,19 @@ namespace {
 // launches and assertions, time-outs, uncorrectable ECC and NVLink errors and the like.
 constexpr std::array kFatalResults = {214, 220, 226, 700, 702, 710, 714, 715,
                                       716, 717, 718, 719, 721, 810, 911, 999};
+
+// `gpuyard doctor` chooses its advice by the reason.
+absl::Status Unusable(std::string_view reason, std::string_view message) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, reason, message);
+}
+
+std::string_view InitFailureReason(CUresult result) {
+  if (result == CUDA_ERROR_NO_DEVICE) return "NO_GPU";
+  if (result == CUDA_ERROR_STUB_LIBRARY) return "DRIVER_MISSING";
+  const bool mismatch = result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH ||
+                        result == CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE;
+  return mismatch ? "DRIVER_MISMATCH" : "DRIVER_FAILED";
+}
 
 class Library {
  public:
@@ -32,7 +46,7 @@ class Library {
   absl::Status Find(const char* name, Function& function) const {
     function = reinterpret_cast<Function>(dlsym(handle_, name));
     if (function != nullptr) return absl::OkStatus();
-    return absl::FailedPreconditionError(absl::StrCat(path_, " is too old to have ", name));
+    return Unusable("DRIVER_TOO_OLD", absl::StrCat(path_, " is too old to have ", name));
   }
 
  private:
@@ -88,9 +102,10 @@ absl::StatusOr<int> ChooseTarget(const Nvrtc& nvrtc, int architecture) {
     if (target / 10 == architecture / 10 && target <= architecture) best = std::max(best, target);
   }
   if (best != 0) return best;
-  return absl::FailedPreconditionError(
-      absl::StrFormat("NVRTC %d.%d cannot compile for compute capability %d.%d", nvrtc.major,
-                      nvrtc.minor, architecture / 10, architecture % 10));
+  const bool too_old = !supported.empty() && architecture < std::ranges::max(supported);
+  return Unusable(too_old ? "GPU_TOO_OLD" : "GPU_TOO_NEW",
+                  absl::StrFormat("NVRTC %d.%d cannot compile for compute capability %d.%d",
+                                  nvrtc.major, nvrtc.minor, architecture / 10, architecture % 10));
 }
 
 absl::StatusOr<Toolkit> LoadToolkitVersion(int major, int architecture) {
@@ -145,15 +160,16 @@ absl::Status Nvrtc::Check(nvrtcResult result, std::string_view call) const {
 absl::StatusOr<Driver> LoadDriver() {
   const absl::StatusOr<Library> opened = Library::Open("libcuda.so.1");
   if (!opened.ok()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the NVIDIA driver could not be loaded (", opened.status().message(), ")"));
+    return Unusable("DRIVER_MISSING", absl::StrCat("the NVIDIA driver could not be loaded (",
+                                                   opened.status().message(), ")"));
   }
   const Library& library = *opened;
   Driver table;
   GPUYARD_DRIVER_FUNCTIONS(GPUYARD_FIND)
-  if (const absl::Status started = GPUYARD_CALL(table, cuInit, 0); !started.ok()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the NVIDIA driver did not start (", started.message(), ")"));
+  if (const CUresult result = table.cuInit(0); result != CUDA_SUCCESS) {
+    return Unusable(InitFailureReason(result),
+                    absl::StrCat("the NVIDIA driver did not start (",
+                                 table.Check(result, "cuInit").message(), ")"));
   }
   RETURN_IF_ERROR(GPUYARD_CALL(table, cuDriverGetVersion, &table.version));
   return table;
@@ -161,20 +177,26 @@ absl::StatusOr<Driver> LoadDriver() {
 
 absl::StatusOr<Toolkit> LoadToolkit(const Driver& driver, int architecture) {
   std::vector<std::string> failures;
+  std::string reason = "LIBRARY_MISSING";
   for (const int major : {13, 12}) {
     if (major > driver.version / 1000) continue;
     absl::StatusOr<Toolkit> toolkit = LoadToolkitVersion(major, architecture);
     if (toolkit.ok()) return toolkit;
     failures.emplace_back(toolkit.status().message());
+    if (const std::string it = ErrorReason(toolkit.status()); it.starts_with("GPU_")) reason = it;
   }
   if (failures.empty()) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the NVIDIA driver runs only CUDA %d.%d; install driver 525 or later for CUDA 12",
-        driver.version / 1000, driver.version % 1000 / 10));
+    return Unusable(
+        "DRIVER_TOO_OLD",
+        absl::StrFormat(
+            "the NVIDIA driver runs only CUDA %d.%d; install driver 525 or later for CUDA 12",
+            driver.version / 1000, driver.version % 1000 / 10));
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "no usable cuBLAS and NVRTC (", absl::StrJoin(failures, "; "),
-      "); install CUDA 12 or 13, or set GPUYARD_CUDA_LIBRARY_DIR to the folder that has them"));
+  return Unusable(
+      reason,
+      absl::StrCat(
+          "no usable cuBLAS and NVRTC (", absl::StrJoin(failures, "; "),
+          "); install CUDA 12 or 13, or set GPUYARD_CUDA_LIBRARY_DIR to the folder that has them"));
 }
 
 }  // namespace gpuyard::server

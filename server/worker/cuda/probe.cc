@@ -6,6 +6,7 @@
 #include <array>
 
 #include "common/status_macros.h"
+#include "gpuyard/errors.h"
 #include "server/worker/cuda/libraries.h"
 
 namespace gpuyard::server {
@@ -40,8 +41,8 @@ absl::Status Describe(const Driver& driver, CUdevice device, ProbedGpu& gpu) {
   gpu.compute_minor = architecture % 10;
   ASSIGN_OR_RETURN(const int mode, driver.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE));
   if (mode == CU_COMPUTEMODE_PROHIBITED) {
-    return absl::FailedPreconditionError(
-        "its compute mode is PROHIBITED; change that with nvidia-smi --compute-mode");
+    return MakeError(absl::StatusCode::kFailedPrecondition, "COMPUTE_PROHIBITED",
+                     "its compute mode is PROHIBITED; change that with nvidia-smi --compute-mode");
   }
   return LoadToolkit(driver, architecture).status();
 }
@@ -56,7 +57,9 @@ absl::StatusOr<std::vector<ProbedGpu>> ProbeGpus() {
   std::vector<ProbedGpu> gpus(count);
   for (int i = 0; i < count; ++i) {
     RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGet, &devices[i], i));
-    gpus[i].fault = Describe(driver, devices[i], gpus[i]).message();
+    const absl::Status described = Describe(driver, devices[i], gpus[i]);
+    gpus[i].fault = described.message();
+    gpus[i].fault_reason = ErrorReason(described);
   }
   for (int i = 0; i < count; ++i) {
     for (int peer = 0; peer < count; ++peer) {

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "common/unix_socket.h"
+#include "gpuyard/errors.h"
 #include "server/worker/monitor/card_reader.h"
 
 namespace gpuyard::server {
@@ -88,7 +89,10 @@ void ServeMonitor(std::span<const std::string_view> uuids) {
   absl::StatusOr<Nvml> nvml = LoadNvml();
   for (; !nvml.ok(); nvml = LoadNvml()) {
     for (int32_t card = 0; card < std::ssize(uuids); ++card) {
-      threads.Send({.card = card, .round = round, .error = std::string(nvml.status().message())});
+      threads.Send({.card = card,
+                    .round = round,
+                    .error = std::string(nvml.status().message()),
+                    .driver_mismatch = ErrorReason(nvml.status()) == "DRIVER_MISMATCH"});
     }
     round = AwaitRound();
   }

@@ -1,0 +1,18 @@
+#include "server/monitor/monitor.h"
+
+#include "server/monitor/outside_use.h"
+
+namespace gpuyard::server {
+
+Monitor::Monitor(const StatusSources& parts, Store& store,
+                 std::function<std::string(uint64_t)> job_name)
+    : sources(parts), history(std::move(job_name)), usage(sources, store) {
+  ShareOutsideUse(sources.readings, sources.gpu_count(), sources.scheduler.sharing());
+  sources.scheduler.Subscribe([this](const JobRecord& job) {
+    if (WasRedirected(job)) return;
+    history.Add(job);
+    usage.AddJob(job);
+  });
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "server/monitor/device_state.h"
+#include "server/monitor/job_history.h"
+#include "server/monitor/usage.h"
+
+namespace gpuyard::server {
+
+// Follows the jobs, leases and readings, and keeps what status calls need of the past.
+struct Monitor {
+  Monitor(const StatusSources& parts, Store& store, std::function<std::string(uint64_t)> job_name);
+
+  const StatusSources sources;
+  JobHistory history;
+  UsageMeter usage;
+};
+
+}  // namespace gpuyard::server

@@ -74,14 +74,14 @@ absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags)
   signal(SIGPIPE, SIG_IGN);
   RETURN_IF_ERROR(RefuseLocal(common, "free-gpu"));
   ASSIGN_OR_RETURN(const pid_t holder, FindHolder(flags));
-  const absl::StatusOr<Granted> granted = WaitForLease(
-      common, flags.wish,
-      {.purpose = absl::StrJoin(ProcessWords(holder, "cmdline"), " "),
-       .holder_pid = holder,
-       .replace_finished = true,
-       .same_machine = true,
-       .stop = stop},
-      [&](const Pool& pool) { ReleaseFinishedUnseen(pool, holder, {common.timeout, stop}); });
+  const absl::StatusOr<Granted> granted =
+      WaitForLease(common, flags.wish,
+                   {.purpose = absl::StrJoin(ProcessWords(holder, "cmdline"), " "),
+                    .holder_pid = holder,
+                    .replace_finished = true,
+                    .same_machine = true,
+                    .stop = stop},
+                   [&](const Pool& pool) { ReleaseFinishedUnseen(pool, holder, stop); });
   if (stop.stop_requested()) return absl::CancelledError("a signal ended the wait for a GPU");
   RETURN_IF_ERROR(granted.status());
   const Lease& lease = granted->lease;

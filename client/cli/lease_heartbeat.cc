@@ -116,8 +116,8 @@ absl::Status StartHeartbeat(const Granted& granted, const std::vector<pid_t>& ho
   return absl::OkStatus();
 }
 
-void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const CallOptions& options) {
-  const absl::StatusOr<std::vector<LeaseInfo>> leases = pool.Leases(options);
+void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const std::stop_token& stop) {
+  const absl::StatusOr<std::vector<LeaseInfo>> leases = pool.Leases({.stop = stop});
   if (!leases.ok()) return;
   for (const LeaseInfo& lease : *leases) {
     if (!lease.heartbeat || lease.holder_pid != shell) continue;
@@ -130,7 +130,7 @@ void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const CallOptions& opt
              std::ranges::count(ancestors, child.pid, &ProcessStatus::pid) == 0;
     };
     if (std::ranges::any_of(LiveChildren(shell), is_job)) continue;
-    pool.ReleaseLease(lease.id, {.timeout = options.timeout, .stop = options.stop}).IgnoreError();
+    pool.ReleaseLease(lease.id, {.stop = stop}).IgnoreError();
   }
 }
 

@@ -16,7 +16,7 @@ absl::Status StartHeartbeat(const Granted& granted, const std::vector<pid_t>& ho
 
 // What the server does for `replace_finished`, where it cannot see the shell: releases those of its
 // leases since whose grant it has started no child that still lives.
-void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const CallOptions& options);
+void ReleaseFinishedUnseen(const Pool& pool, pid_t shell, const std::stop_token& stop);
 
 void AddLeaseHeartbeatCommand(Command lease);
 

@@ -21,7 +21,8 @@ constexpr Seconds kReconnectDelay(0.1);
 constexpr Seconds kTimeoutSlack(10);
 constexpr size_t kMaxPurposeBytes = 200;
 
-absl::StatusOr<Pool> OpenPatiently(const CommonFlags& common, const LeaseOptions& options) {
+absl::StatusOr<Pool> OpenPatiently(CommonFlags common, const LeaseOptions& options) {
+  common.timeout.reset();  // It is for the queue, and may be too short to connect in.
   const internal::Call patience(std::min(kRestartPatience, options.wait.value_or(kRestartPatience)),
                                 options.stop);
   for (;;) {

@@ -18,8 +18,8 @@
 namespace gpuyard::cli {
 namespace {
 
-// A lease ends with its processes anyway. A release only passes the GPUs on sooner.
-constexpr Seconds kPartingTimeout(1);
+// The server follows a lease's processes anyway, so one that is away must not hold up the exit.
+constexpr Seconds kPartingTimeout(3);
 
 struct LeaseRunFlags {
   WishFlags wish;
@@ -35,10 +35,12 @@ void ShowNotice(const LeaseNotice& notice) {
 // Releases the lease, unless the command has left processes behind.
 void PartWithLease(const Lease& lease, const std::set<pid_t>& unrelated, bool is_private) {
   int orphans = 0;
+  bool answers = true;
   for (const ProcessStatus& child : LiveChildren(getpid())) {
     if (unrelated.contains(child.pid)) continue;
     ++orphans;
-    lease.AddProcess(child.pid, {.timeout = kPartingTimeout}).IgnoreError();
+    answers = answers &&
+              !absl::IsDeadlineExceeded(lease.AddProcess(child.pid, {.timeout = kPartingTimeout}));
   }
   if (orphans == 0) {
     lease.Release({.timeout = kPartingTimeout}).IgnoreError();

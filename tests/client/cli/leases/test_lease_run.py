@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import gpuyard as gy
 import pytest
 from harness import eventually
 
@@ -46,7 +47,9 @@ def test_the_command_gets_its_gpus_and_its_words(programs, server):
     assert lease.purpose.startswith("sh -c printf")
     assert wrapper.communicate("\n") == ("", "")
     assert wrapper.returncode == 0
-    assert not server.leases()
+    server.await_leases()
+    with pytest.raises(gy.NotFoundError, match="released"):
+        server.pool.renew_lease(lease.id, 60)
 
 
 def test_the_exit_status_is_the_commands(programs):

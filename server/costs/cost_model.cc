@@ -1,53 +1,157 @@
 #include "server/costs/cost_model.h"
 
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
+#include <cmath>
+
+#include "server/base/log.h"
+#include "server/costs/family.h"
 
 namespace gpuyard::server {
 namespace {
 
-void EstimateCard(const DeviceInfo& info, DeviceModel& model) {
-  const ProbedGpu& card = *info.card;
-  const double share = static_cast<double>(info.memory_bytes) /
-                       static_cast<double>(std::max<int64_t>(card.memory_bytes, 1));
-  const double multiprocessors = std::max(1.0, share * card.multiprocessors);
-  // Data-centre chips have a minor version of 0, and far more float64 units.
-  const bool fast_float64 = card.compute_minor == 0 && card.compute_major <= 10;
-  model.has_tf32 = card.compute_major >= 8;
-  model.float32_flops = multiprocessors * 300e9;
-  model.float64_flops = model.float32_flops / (fast_float64 ? 2 : 32);
-  model.memory_bandwidth = multiprocessors * 12e9;
-}
+// The times of shorter stages are mostly noise. This goes by the prediction, since choosing stages
+// by their measured times would choose the disturbed ones.
+constexpr double kShortestSampleSeconds = 200e-6;
+// Stages of many steps are sampled, so that they take the executor about a hundredth of its time.
+constexpr size_t kManySteps = 64;
+constexpr std::chrono::microseconds kPausePerStep{10};
 
-void EstimateCores(const DeviceInfo& info, std::string_view instructions, DeviceModel& model) {
-  double core_flops = 25e9;
-  if (instructions == "AVX2") core_flops = 70e9;
-  if (instructions == "AVX-512") core_flops = 130e9;
-  model.float32_flops = info.cores.threads * core_flops;
-  model.float64_flops = model.float32_flops / 2;
-  model.memory_bandwidth = std::min(info.cores.threads * 16e9, 100e9);
-}
-
-Machine ModelMachine(const Inventory& inventory) {
-  Machine machine{.capacity = {inventory.devices.back().usable_bytes},
-                  .no_gpu_cause = inventory.no_gpu_cause};
-  for (const DeviceInfo& info : inventory.devices) {
-    DeviceModel& model = machine.devices.emplace_back(info.name, info.uuid, info.is_gpu, info.index,
-                                                      info.emulated, info.fault);
-    if (info.card.has_value()) {
-      EstimateCard(info, model);
-    } else {
-      EstimateCores(info, inventory.vector_instructions, model);
-    }
-    if (info.is_gpu) machine.capacity.push_back(info.usable_bytes);
-  }
-  return machine;
-}
+// A change of costs is allowed every so often. Gross errors may borrow against the future, since
+// a new server has many kinds of work to learn.
+constexpr std::chrono::seconds kRestPerChange{10};
+constexpr double kMaterialRatio = 1.08;
+constexpr double kGrossRatio = 1.16;
+constexpr int kBurstOfMaterialChanges = 3;
+constexpr int kBurstOfGrossChanges = 48;
+constexpr double kLeastMissedSeconds = 2e-3;
+constexpr std::chrono::minutes kSavePeriod{1};
 
 }  // namespace
 
-CostModel::CostModel(Executor& /*executor*/, Pool& pool, std::filesystem::path /*folder*/)
-    : machine_(std::make_shared<Machine>(ModelMachine(pool.inventory()))) {}
+CostModel::CostModel(Executor& executor, Pool& pool, std::filesystem::path folder)
+    : executor_(executor),
+      inventory_(pool.inventory()),
+      files_(
+          std::make_unique<CostFiles>(executor, inventory_.fixed_costs ? "" : std::move(folder))),
+      last_saved_(executor.Now()) {
+  std::map<std::string, Family*> by_name;
+  family_of_.reserve(inventory_.devices.size());
+  for (const DeviceInfo& device : inventory_.devices) {
+    Family*& family = by_name[Family::NameOf(device, inventory_)];
+    if (family == nullptr) {
+      family = families_.emplace_back(std::make_unique<Family>(device, inventory_)).get();
+    }
+    family->Add(device, *files_);
+    family_of_.push_back(family);
+  }
+  Publish();
+  if (inventory_.fixed_costs) return;
+  pool.SetOnWorkerStarted(
+      [this](int32_t device, Worker& worker) { CalibrateIfNew(device, worker); });
+}
 
-void CostModel::Observe(const Plan& /*plan*/, const Stage& /*stage*/, const StageDone& /*done*/) {}
+CostModel::~CostModel() = default;
+
+void CostModel::CalibrateIfNew(int32_t device, Worker& worker) {
+  Family* const family = family_of_[device];
+  if (family->calibrated() || !calibrating_.insert(family).second) return;
+  const DeviceInfo& info = inventory_.devices[device];
+  const Calibrate request{.has_links = info.is_gpu,
+                          .is_card = info.card.has_value(),
+                          .most_bytes = CalibrationBytes(info)};
+  worker.Measure(request, [this, family, &info](const std::optional<Calibration>& measured) {
+    calibrating_.erase(family);
+    // One that measured nothing is left to the next worker.
+    if (!measured.has_value() || measured->float32_flops <= 0) return;
+    LogInfo(absl::StrFormat("%s: calibrated at %.3g GFLOP/s and %.3g GB/s", info.name,
+                            measured->float32_flops / 1e9, measured->memory_bandwidth / 1e9));
+    family->Adopt(*measured);
+    Publish();
+    Save();
+  });
+}
+
+void CostModel::Observe(const Plan& plan, const Stage& stage, const StageDone& done) {
+  if (done.outcome == StageDone::Outcome::kNoPeerAccess) {
+    return DropDirectCopies(plan, stage, done);
+  }
+  if (stage.seconds < kShortestSampleSeconds || done.outcome != StageDone::Outcome::kOk ||
+      inventory_.fixed_costs) {
+    return;
+  }
+  const Clock::time_point now = executor_.Now();
+  if (stage.steps.size() > kManySteps) {
+    if (now < next_long_sample_) return;
+    next_long_sample_ = now + std::ssize(stage.steps) * kPausePerStep;
+  }
+  Family& family = *family_of_[stage.device];
+  std::optional<Family::Sample> sample = family.SampleOf(plan, stage, done);
+  if (!sample.has_value()) return;
+  const Family::Revision revision =
+      family.Learn(inventory_.devices[stage.device], *std::move(sample), now);
+  const bool changes =
+      revision.set_apart || RepaysNewPlans(revision.seconds, revision.published_seconds);
+  if (changes) Publish();
+  if (changes || now - last_saved_ >= kSavePeriod) Save();
+}
+
+bool CostModel::RepaysNewPlans(double seconds, double published_seconds) {
+  const double ratio = std::max(seconds / published_seconds, published_seconds / seconds);
+  if (ratio < kMaterialRatio) return false;
+  missed_seconds_ += std::abs(seconds - published_seconds);
+  const Clock::time_point now = executor_.Now();
+  const int burst = ratio < kGrossRatio ? kBurstOfMaterialChanges : kBurstOfGrossChanges;
+  if (missed_seconds_ < kLeastMissedSeconds || rested_ > now + (burst - 1) * kRestPerChange) {
+    return false;
+  }
+  rested_ = std::max(rested_, now) + kRestPerChange;
+  return true;
+}
+
+void CostModel::DropDirectCopies(const Plan& plan, const Stage& stage, const StageDone& done) {
+  const auto is_direct = [](const Step& step) {
+    const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+    return copy != nullptr && copy->direction == CopyKernel::Direction::kPeer;
+  };
+  const auto failed =
+      std::find_if(stage.steps.begin() + std::clamp<int64_t>(done.step, 0, std::ssize(stage.steps)),
+                   stage.steps.end(), is_direct);
+  if (failed == stage.steps.end()) return;
+  const int32_t source = SourceGpuOf(plan, stage, *failed);
+  if (!refused_.insert(std::minmax(source, stage.device)).second) return;
+  LogWarning(absl::StrCat("copies between ", inventory_.devices[source].name, " and ",
+                          inventory_.devices[stage.device].name,
+                          " now go through the host: ", done.message));
+  Publish();
+}
+
+void CostModel::Publish() {
+  const std::vector<DeviceInfo>& devices = inventory_.devices;
+  Machine machine{.capacity = {devices.back().usable_bytes},
+                  .no_gpu_cause = inventory_.no_gpu_cause};
+  for (int32_t device = 0; device < std::ssize(devices); ++device) {
+    const DeviceInfo& info = devices[device];
+    DeviceModel& model = machine.devices.emplace_back(info.name, info.uuid, info.is_gpu, info.index,
+                                                      info.emulated, info.fault);
+    family_of_[device]->Describe(info, model);
+    if (info.is_gpu) machine.capacity.push_back(info.usable_bytes);
+    for (int32_t source = 0; source < std::ssize(devices); ++source) {
+      if (std::ranges::count(info.peers, devices[source].name) > 0 &&
+          !refused_.contains(std::minmax(source, device))) {
+        model.direct_sources.push_back(source);
+      }
+    }
+  }
+  machine_ = std::make_shared<Machine>(std::move(machine));
+  missed_seconds_ = 0;
+}
+
+void CostModel::Save() {
+  for (const std::unique_ptr<Family>& family : families_) family->Save(*files_);
+  last_saved_ = executor_.Now();
+}
 
 }  // namespace gpuyard::server

@@ -2,17 +2,23 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 
 #include "server/placement/plan.h"
 #include "server/pool/pool.h"
 
 namespace gpuyard::server {
 
-// What work costs on each device and link. Use it only from the executor's actions.
+class CostFiles;
+class Family;
+
+// What work costs on each device and link: estimated at first, then calibrated when a worker
+// starts, and corrected by the times of real stages. Use it only from the executor's actions.
 class CostModel {
  public:
   // It keeps what it learns in `folder`, unless that is empty.
   CostModel(Executor& executor, Pool& pool, std::filesystem::path folder);
+  ~CostModel();
 
   // A new object only when costs have changed enough to repay new plans.
   const std::shared_ptr<const Machine>& machine() const { return machine_; }
@@ -21,7 +27,27 @@ class CostModel {
   void Observe(const Plan& plan, const Stage& stage, const StageDone& done);
 
  private:
+  void CalibrateIfNew(int32_t device, Worker& worker);
+  void DropDirectCopies(const Plan& plan, const Stage& stage, const StageDone& done);
+  bool RepaysNewPlans(double seconds, double published_seconds);
+  void Publish();
+  void Save();
+
+  Executor& executor_;
+  const Inventory& inventory_;
+  const std::unique_ptr<CostFiles> files_;
+  std::vector<std::unique_ptr<Family>> families_;
+  std::vector<Family*> family_of_;  // By device.
+  std::set<const Family*> calibrating_;
+  std::set<std::pair<int32_t, int32_t>> refused_;  // GPUs that cannot copy directly, lower first.
   std::shared_ptr<const Machine> machine_;
+
+  // By how much the stages since the last change were mispredicted, for want of another.
+  double missed_seconds_ = 0;
+  // Each change puts this further off, and none is made while it is too far.
+  Clock::time_point rested_;
+  Clock::time_point next_long_sample_;
+  Clock::time_point last_saved_;
 };
 
 }  // namespace gpuyard::server

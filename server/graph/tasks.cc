@@ -13,12 +13,6 @@ constexpr double kSimpleFlops = 2;
 constexpr double kCostlyFlops = 40;
 constexpr double kRandomFlops = 60;
 
-double FlopsOf(ElementOp op) {
-  if (op == ElementOp::kConstant) return 0;
-  const bool costly = op >= ElementOp::kExp || (op >= ElementOp::kFMod && op <= ElementOp::kPow);
-  return costly ? kCostlyFlops : kSimpleFlops;
-}
-
 double TapsOf(const Window& window) {
   double taps = 1;
   for (const WindowAxis& axis : window) taps *= static_cast<double>(axis.taps);
@@ -220,6 +214,12 @@ class TaskMaker {
 };
 
 }  // namespace
+
+double FlopsOf(ElementOp op) {
+  if (op == ElementOp::kConstant) return 0;
+  const bool costly = op >= ElementOp::kExp || (op >= ElementOp::kFMod && op <= ElementOp::kPow);
+  return costly ? kCostlyFlops : kSimpleFlops;
+}
 
 std::vector<int32_t> MakeTasks(const Expressions& expressions, const Fusion& fusion,
                                bool allow_tf32, std::vector<Task>& tasks) {

@@ -1,19 +1,86 @@
 // A task's time is a sum of terms. Each is a nominal time, from the device's peak rates, times a
-// factor that is learnt for that device, kind of work and dtype.
+// factor that is learnt for that device, kind of work, dtype and size.
 #pragma once
 
-#include <array>
+#include <absl/container/inlined_vector.h>
+
+#include <string>
 
 #include "server/placement/machine.h"
 
 namespace gpuyard::server {
 
+// Kinds of work whose speeds say little about one another.
+enum class Work : uint8_t {
+  kProduct,
+  kThinProduct,    // Such as a matrix times a vector.
+  kSmallProducts,  // Perhaps a large batch of them.
+  kConv,
+  kDepthwiseConv,
+  kPool,
+  kMap,
+  kStridedMap,  // Such as a transpose.
+  kRowReduction,
+  kColumnReduction,
+  kShortReduction,
+  kGather,
+  kMove,
+  kRandom,
+
+  // The slow ops of a map.
+  kDivision,
+  kRemainder,
+  kPower,
+  kRoot,
+  kExponential,
+  kLogarithm,
+  kSine,
+  kTanh,
+  kErf,
+
+  kLaunch,
+  // No task has these, but stages do.
+  kUpload,
+  kDownload,
+  kDirectCopy,
+  kComputeFault,  // The first touch of a page, on each lane.
+  kUploadFault,
+  kDownloadFault,
+  kCount,
+};
+
+enum class Precision : uint8_t { kFloat32, kTf32, kFloat64, kHalf, kInteger, kCount };
+
+// Which factor a term has.
+struct FactorKey {
+  // Sizes range from what fits in a core's cache to what fits in none.
+  static constexpr int32_t kSizes = 5;
+  static constexpr int32_t kCount =
+      static_cast<int32_t>(Work::kCount) * static_cast<int32_t>(Precision::kCount) * 2 * kSizes;
+
+  Work work = Work::kLaunch;
+  Precision precision = Precision::kFloat32;
+  bool traffic = false;  // Otherwise arithmetic, if the work has both.
+  int32_t size = 0;
+
+  // Into DeviceModel::factors. Keys that differ only in size are neighbours.
+  int32_t index() const;
+  static FactorKey At(int32_t index);
+  // Of all its sizes, such as "product float32 arithmetic".
+  std::string Name() const;
+};
+
 struct CostTerm {
-  int32_t factor = 0;  // Indexes DeviceModel::factors.
+  int32_t factor = 0;  // A key's index.
   double nominal_seconds = 0;
 };
 
-// For the launch, the arithmetic and the traffic to memory. The task must have a kernel.
-std::array<CostTerm, 3> CostTermsOf(const Task& task, const DeviceModel& device);
+using CostTerms = absl::InlinedVector<CostTerm, 6>;
+
+// The task must have a kernel.
+CostTerms CostTermsOf(const Task& task, const DeviceModel& device);
+// For a copy within the device's memory.
+CostTerm MoveTerm(int64_t bytes, const DeviceModel& device);
+CostTerm LaunchTerm(const DeviceModel& device);
 
 }  // namespace gpuyard::server

@@ -100,7 +100,8 @@ Host InspectHost() {
   const auto cores = static_cast<double>(host.cores.cores.size());
   // Rounded down, since a throttled thread holds up all the others.
   host.cores.threads = static_cast<int>(std::clamp(limits.cpus.value_or(cores), 1.0, cores));
-  host.memory_bytes = std::min(host.memory_bytes, limits.memory_bytes.value_or(host.memory_bytes));
+  host.memory_is_limited = limits.memory_bytes.value_or(host.memory_bytes) < host.memory_bytes;
+  if (host.memory_is_limited) host.memory_bytes = *limits.memory_bytes;
   return host;
 }
 

@@ -20,6 +20,7 @@ struct Host {
   std::string processor;
   CoreSet cores;
   int64_t memory_bytes = 0;
+  bool memory_is_limited = false;  // By a cgroup.
 };
 
 Host InspectHost();

@@ -10,14 +10,20 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "server/base/log.h"
 #include "server/pool/gpu_lock.h"
 #include "server/pool/prober.h"
 #include "server/pool/visibility.h"
+#include "server/protocol/scratch_limits.h"
 
 namespace gpuyard::server {
 namespace {
 
-// A CUDA context with cuBLAS's kernels and workspace.
+// The host memory that a card's worker takes for CUDA's libraries and for staging.
+constexpr int64_t kCardWorkerHostBytes = int64_t{512} << 20;
+
+// A CUDA context with cuBLAS's kernels, and the fixed workspaces of products, reductions and
+// convolutions.
 int64_t WorkerOverhead(int64_t card_bytes) { return std::min(card_bytes / 8, int64_t{1} << 30); }
 
 void NoteAbsence(std::string reason, const std::string& message, Inventory& inventory) {
@@ -134,41 +140,87 @@ void LinkPeers(std::vector<DeviceInfo>& cards) {
   }
 }
 
-void AddHostDevices(const DeviceOptions& options, Inventory& inventory) {
+absl::Status AddHostDevices(const DeviceOptions& options, Inventory& inventory) {
   const Host host = InspectHost();
-  // The rest is for the programs themselves, and for their clients.
-  const int64_t budget = options.host_memory.value_or(host.memory_bytes / 4 * 3);
+  ASSIGN_OR_RETURN(const HostBudget budget,
+                   BudgetHost(options, host, static_cast<int>(inventory.devices.size())));
+  if (!budget.warning.empty()) LogWarning(budget.warning);
   for (int i = 0; i < options.emulated_gpus; ++i) {
-    const int64_t bytes = options.emulated_gpu_memory.value_or(host.memory_bytes / 2 /
-                                                               std::max(options.emulated_gpus, 2));
     AddDevice({.is_gpu = true,
                .emulated = true,
                .uuid = absl::StrFormat("GPU-e0000000-0000-0000-0000-%012x", i),
                .model = "Emulated GPU",
-               .memory_bytes = bytes,
-               .usable_bytes = bytes,
+               .memory_bytes = budget.emulated_gpu_bytes,
+               .usable_bytes = budget.emulated_gpu_bytes,
                .cores = ShareOf(host.cores, i, options.emulated_gpus)},
               inventory);
   }
   for (int i = 0; i < options.cpu_devices; ++i) {
     AddDevice({.model = host.processor,
-               .memory_bytes = budget,
-               .usable_bytes = budget,
+               .memory_bytes = budget.tensor_bytes,
+               .usable_bytes = budget.tensor_bytes,
                .cores = ShareOf(host.cores, i, options.cpu_devices)},
               inventory);
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
+int64_t CalibrationBytes(const DeviceInfo& device) {
+  if (device.card.has_value()) return WorkerOverhead(device.card->memory_bytes) / 4;
+  return std::min(kMostCopyScratchBytes / 4, std::max(device.usable_bytes / 4, int64_t{1} << 20));
+}
+
+absl::StatusOr<HostBudget> BudgetHost(const DeviceOptions& options, const Host& host, int cards) {
+  const int64_t limit = host.memory_bytes;
+  const std::string limit_text = absl::StrCat(
+      "the ", BytesText(limit),
+      host.memory_is_limited ? " that the server's cgroup allows" : " that the machine has");
+  if (options.host_memory.value_or(0) > limit) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--host-memory ", BytesText(*options.host_memory), " is more than ",
+                     limit_text, "; lower it, or leave it out"));
+  }
+  const auto scratch = [&](int devices) {
+    return devices == 0 ? 0 : devices * CpuScratchBytes(ShareOf(host.cores, 0, devices).threads);
+  };
+  const int64_t workers =
+      scratch(options.cpu_devices) + scratch(options.emulated_gpus) + cards * kCardWorkerHostBytes;
+  // A quarter is left for the programs and their clients, or more if the workers may need it. On a
+  // very small host no tensor is large enough to need their largest workspaces.
+  const int64_t total = limit - std::clamp(workers, limit / 4, limit / 2);
+
+  HostBudget budget;
+  const int gpus = options.emulated_gpus;
+  budget.emulated_gpu_bytes = options.emulated_gpu_memory.value_or(total / 2 / std::max(gpus, 2));
+  // In floating point, since a flag may give any size.
+  const double emulated = gpus * static_cast<double>(budget.emulated_gpu_bytes);
+  const auto beside_emulated = static_cast<int64_t>(
+      std::max(static_cast<double>(total) - emulated, static_cast<double>(total) / 4));
+  budget.tensor_bytes = options.host_memory.value_or(beside_emulated);
+  if (static_cast<double>(budget.tensor_bytes) + emulated >
+      static_cast<double>(limit - std::min(workers, limit / 4))) {
+    budget.warning =
+        absl::StrCat("tensors may take ", BytesText(budget.tensor_bytes), " on the host",
+                     gpus == 0 ? ""
+                               : absl::StrCat(" and ", BytesText(budget.emulated_gpu_bytes),
+                                              " on each of ", gpus, " emulated GPUs"),
+                     ", which with the workers' own needs passes ", limit_text,
+                     ". Large jobs may be killed rather than wait; lower --host-memory",
+                     gpus == 0 ? "" : " or --emulated-gpu-memory");
+  }
+  return budget;
+}
+
 absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,
                                         const std::filesystem::path& worker_program) {
-  Inventory inventory;
+  Inventory inventory{.fixed_costs = options.fixed_costs};
   ASSIGN_OR_RETURN(std::vector<ProbedGpu> cards,
                    FindVisibleGpus(options, worker_program, inventory));
   for (ProbedGpu& card : cards) AddCard(std::move(card), options, inventory);
   LinkPeers(inventory.devices);
-  AddHostDevices(options, inventory);
+  RETURN_IF_ERROR(AddHostDevices(options, inventory));
   const auto works = [](const DeviceInfo& device) { return device.is_gpu && device.fault.empty(); };
   if (std::ranges::none_of(inventory.devices, works)) {
     inventory.no_gpu_cause = Abbreviate(absl::StrJoin(inventory.notes, "; "), 700);

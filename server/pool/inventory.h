@@ -48,6 +48,8 @@ struct Inventory {
   // Completes "no GPU is usable, as ..."; empty if one is.
   std::string no_gpu_cause;
   std::vector<UniqueFd> gpu_locks;
+  // Their speeds are to be estimated, and never measured.
+  bool fixed_costs = false;
 };
 
 struct DeviceOptions {
@@ -59,7 +61,21 @@ struct DeviceOptions {
   std::optional<int64_t> host_memory;
   // False only to look at the GPUs, without keeping them from a server that is starting.
   bool lock_gpus = true;
+  bool fixed_costs = false;
 };
+
+// What a worker may take of its device's memory to calibrate. It is part of the worker's overhead.
+int64_t CalibrationBytes(const DeviceInfo& device);
+
+// How the host's memory is shared out.
+struct HostBudget {
+  int64_t tensor_bytes = 0;
+  int64_t emulated_gpu_bytes = 0;  // Of each.
+  std::string warning;
+};
+
+// `cards` is the number of devices that are real GPUs.
+absl::StatusOr<HostBudget> BudgetHost(const DeviceOptions& options, const Host& host, int cards);
 
 // Asks `worker_program` for the GPUs, and locks those that this server is to own.
 absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,

@@ -86,6 +86,7 @@ TEST_P(Conformance, Convolutions) {
       {{}, 1, 4, 3, 1, WindowOf({{5, 0, 1, 2}, {6, 0, 1, 2}})},
       {{}, 1, 2, 3, 1, WindowOf({{3, 0, 2, 1, 1, 4, 3}, {2, 0, 1, 1, 1, 2, 2}}), true},
       {{}, 1, 2, 2, 1, WindowOf({{70, 0, 2}, {61, 0, 2}}), true},
+      {{}, 1, 2, 3, 1, WindowOf({{4102, 0, 4100}}), true},
       {{}, 2, 4, 6, 2, WindowOf({{4, 0, 2, 1, 2, 1, 0}, {5, 0, 3, 2, 1, 1, 1}, {6, 0, 2}}), true}};
   for (const DType dtype : kFloats) {
     for (size_t i = 0; i < cases.size(); ++i) {

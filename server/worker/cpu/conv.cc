@@ -14,8 +14,9 @@ namespace {
 
 // The elements of a block of unrolled windows, which should stay in the second-level cache.
 constexpr int64_t kUnrolledElements = 1 << 16;
-// oneDNN's copies of one image may take this much.
-constexpr int64_t kLargestReorderBytes = 16 * kScratchBytes;
+// These keep a thread's blocks of windows, weights and results within kScratchBytes.
+constexpr int64_t kMostBlockTerms = 1 << 13;
+constexpr int64_t kMostWidenedElements = 1 << 20;
 
 // In elements.
 struct ConvSizes {
@@ -57,52 +58,116 @@ void UnrollTap(const Window& window, const T* plane, int64_t tap, IndexRange out
   }
 }
 
+// Multiplies the weights by blocks of unrolled windows. `T` is uint16_t for half types, whose
+// blocks are widened.
 template <typename T>
-CompiledKernel UnrolledConv(const ConvKernel& kernel) {
-  const ConvSizes sizes(kernel);
-  const int64_t filters = kernel.out_channels / kernel.groups;
-  const int64_t block =
-      std::min(sizes.outputs, std::max<int64_t>(kUnrolledElements / sizes.terms, 64));
-  const int64_t blocks = DivideUp(sizes.outputs, block);
-  const int64_t tasks = kernel.batch * kernel.groups * blocks;
-  // Unrolling an element takes about as long as this many of a library's multiplications.
-  constexpr int64_t kUnrollCost = 16;
-  const int64_t grain =
-      ProductGrain(tasks, Multiplications(filters + kUnrollCost, block, sizes.terms));
-  return [=](const Launch& launch) {
+class UnrolledConv {
+ public:
+  explicit UnrolledConv(const ConvKernel& kernel)
+      : kernel_(kernel),
+        sizes_(kernel),
+        filters_(kernel.out_channels / kernel.groups),
+        block_terms_(std::min(sizes_.terms, kMostBlockTerms)),
+        block_outputs_(
+            std::min(sizes_.outputs, std::max<int64_t>(kUnrolledElements / sizes_.terms, 64))),
+        block_filters_(kWidens ? std::min(filters_, kMostWidenedElements /
+                                                        std::max(block_terms_, block_outputs_))
+                               : filters_) {}
+
+  absl::Status operator()(const Launch& launch) const {
+    const int64_t blocks = DivideUp(sizes_.outputs, block_outputs_);
+    const int64_t tasks = kernel_.batch * kernel_.groups * blocks;
+    // Unrolling an element takes about as long as this many of a library's multiplications.
+    constexpr int64_t kUnrollCost = 16;
+    const int64_t grain =
+        ProductGrain(tasks, Multiplications(filters_ + kUnrollCost, block_outputs_, sizes_.terms));
+    const int64_t widened =
+        kWidens ? block_filters_ * (block_terms_ + block_outputs_) + block_outputs_ : 0;
+    const int64_t bytes = (block_terms_ * block_outputs_ + widened) * sizeof(Value);
     return ParallelTry(tasks, grain, [&](int64_t begin, int64_t end) -> absl::Status {
-      ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(sizes.terms * block * sizeof(T)));
-      T* const unrolled = reinterpret_cast<T*>(scratch.get());
+      ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(bytes));
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t group = task / blocks;  // Counted through all the images.
-        const int64_t filter = group % kernel.groups * filters;
-        const int64_t first = task % blocks * block;
-        const int64_t count = std::min(block, sizes.outputs - first);
-        const T* x = reinterpret_cast<T*>(launch.inputs[0]) + group * (sizes.image / kernel.groups);
-        const T* w = reinterpret_cast<T*>(launch.inputs[1]) + filter * sizes.terms;
-        T* y = reinterpret_cast<T*>(launch.output) + group * filters * sizes.outputs + first;
-        for (int64_t term = 0; term < sizes.terms; ++term) {
-          UnrollTap(kernel.window, x + term / sizes.taps * sizes.plane, term % sizes.taps,
-                    {first, first + count}, unrolled + term * count);
+        const int64_t first = task % blocks * block_outputs_;
+        for (int64_t filter = 0; filter < filters_; filter += block_filters_) {
+          RETURN_IF_ERROR(RunBlock(launch, task / blocks,
+                                   {filter, std::min(filter + block_filters_, filters_)},
+                                   {first, std::min(first + block_outputs_, sizes_.outputs)},
+                                   reinterpret_cast<Value*>(scratch.get())));
         }
-        for (int64_t i = 0; i < filters && kernel.has_bias; ++i) {
-          std::fill_n(y + i * sizes.outputs, count,
-                      reinterpret_cast<T*>(launch.inputs[2])[filter + i]);
-        }
-        RETURN_IF_ERROR(Multiply(Gemm<T>{filters,
-                                         count,
-                                         sizes.terms,
-                                         1,
-                                         {w, false, sizes.terms},
-                                         {unrolled, false, count},
-                                         kernel.has_bias,
-                                         y,
-                                         sizes.outputs}));
       }
       return absl::OkStatus();
     });
-  };
-}
+  }
+
+ private:
+  static constexpr bool kWidens = std::is_same_v<T, uint16_t>;
+  using Value = std::conditional_t<kWidens, float, T>;
+
+  void Read(const T* from, Value* to, int64_t count) const {
+    if constexpr (kWidens) {
+      WidenHalves(kernel_.dtype, reinterpret_cast<const std::byte*>(from), to, count);
+    } else {
+      std::copy_n(from, count, to);
+    }
+  }
+
+  // `group` is counted through all the images, and `filters` within it.
+  absl::Status RunBlock(const Launch& launch, int64_t group, IndexRange filters, IndexRange outputs,
+                        Value* unrolled) const {
+    const int64_t count = outputs.size();
+    const int64_t filter = group % kernel_.groups * filters_ + filters.begin;
+    const T* x = reinterpret_cast<T*>(launch.inputs[0]) + group * (sizes_.image / kernel_.groups);
+    const T* w = reinterpret_cast<T*>(launch.inputs[1]) + filter * sizes_.terms;
+    T* y = reinterpret_cast<T*>(launch.output) +
+           (group * filters_ + filters.begin) * sizes_.outputs + outputs.begin;
+    Value* const widened = unrolled + block_terms_ * block_outputs_;
+    Value* const sums =
+        kWidens ? widened + block_filters_ * block_terms_ : reinterpret_cast<Value*>(y);
+    const int64_t pitch = kWidens ? count : sizes_.outputs;
+    for (int64_t i = 0; i < filters.size() && kernel_.has_bias; ++i) {
+      Value bias = 0;
+      Read(reinterpret_cast<T*>(launch.inputs[2]) + filter + i, &bias, 1);
+      std::fill_n(sums + i * pitch, count, bias);
+    }
+    for (int64_t first = 0; first < sizes_.terms; first += block_terms_) {
+      const int64_t terms = std::min(block_terms_, sizes_.terms - first);
+      for (int64_t i = 0; i < terms; ++i) {
+        T* const row = reinterpret_cast<T*>(kWidens ? sums + block_filters_ * block_outputs_
+                                                    : unrolled + i * count);
+        UnrollTap(kernel_.window, x + (first + i) / sizes_.taps * sizes_.plane,
+                  (first + i) % sizes_.taps, outputs, row);
+        if (kWidens) Read(row, unrolled + i * count, count);
+      }
+      for (int64_t i = 0; kWidens && i < filters.size(); ++i) {
+        Read(w + i * sizes_.terms + first, widened + i * terms, terms);
+      }
+      const Value* weights = kWidens ? widened : reinterpret_cast<const Value*>(w + first);
+      RETURN_IF_ERROR(Multiply(Gemm<Value>{filters.size(),
+                                           count,
+                                           terms,
+                                           1,
+                                           {weights, false, kWidens ? terms : sizes_.terms},
+                                           {unrolled, false, count},
+                                           kernel_.has_bias || first > 0,
+                                           sums,
+                                           pitch}));
+    }
+    if constexpr (kWidens) {
+      for (int64_t i = 0; i < filters.size(); ++i) {
+        NarrowToHalves(kernel_.dtype, sums + i * pitch,
+                       reinterpret_cast<std::byte*>(y + i * sizes_.outputs), count);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  ConvKernel kernel_;
+  ConvSizes sizes_;
+  int64_t filters_;  // Of a group.
+  int64_t block_terms_;
+  int64_t block_outputs_;
+  int64_t block_filters_;
+};
 
 int64_t ImagesPerChunk(const ConvKernel& kernel) {
   const ConvSizes sizes(kernel);
@@ -150,7 +215,10 @@ CompiledKernel OneDnnConv(const ConvKernel& kernel) try {
   const Relayout source(x, description.src_desc(), description.src_desc());
   const Relayout weights(w, description.weights_desc(), description.weights_desc());
   const Relayout result(description.dst_desc(), y, description.dst_desc());
-  if (source.bytes + result.bytes > kLargestReorderBytes) return nullptr;
+  if (source.bytes + weights.bytes + result.bytes + OwnScratchBytes(description) >
+      kMostCopyScratchBytes) {
+    return nullptr;
+  }
   const OneDnnCall convolve(dnnl::convolution_forward(description),
                             {{DNNL_ARG_SRC, description.src_desc()},
                              {DNNL_ARG_WEIGHTS, description.weights_desc()},
@@ -186,6 +254,7 @@ CompiledKernel HalfConv(const ConvKernel& kernel) {
                 {chunk.batch * sizes.image, kernel.out_channels * sizes.terms},
                 chunk.batch * sizes.result};
   if (kernel.has_bias) chunks.input_elements.push_back(kernel.out_channels);
+  if (chunks.ScratchBytes() > kMostCopyScratchBytes) return UnrolledConv<uint16_t>(kernel);
   return ThroughFloat32(kernel.dtype, std::move(chunks), CompileForCpu(chunk));
 }
 

@@ -5,6 +5,7 @@
 #include <oneapi/dnnl/dnnl_debug.h>
 
 #include "common/status_macros.h"
+#include "server/protocol/scratch_limits.h"
 
 namespace gpuyard::server {
 
@@ -30,8 +31,13 @@ dnnl::memory::desc DenseFloats(const Shape& shape) {
   return {shape, dnnl::memory::data_type::f32, Strides()};
 }
 
+int64_t OwnScratchBytes(const dnnl::primitive_desc_base& description) {
+  return description.query_s64(dnnl::query::memory_consumption_s64);
+}
+
 bool IsOptimised(const dnnl::primitive_desc_base& description) {
-  return !absl::StartsWith(description.impl_info_str(), "ref");
+  return !absl::StartsWith(description.impl_info_str(), "ref") &&
+         OwnScratchBytes(description) <= kMostCopyScratchBytes;
 }
 
 WindowLists::WindowLists(const Window& window) {

@@ -21,7 +21,9 @@ dnnl::primitive_attr StrictAttributes();
 // Of row-major float32s.
 dnnl::memory::desc DenseFloats(const Shape& shape);
 
-// Whether oneDNN has more for it than its slow reference implementation.
+// What it allocates for itself.
+int64_t OwnScratchBytes(const dnnl::primitive_desc_base& description);
+// Whether oneDNN has more for it than its slow reference implementation, within bounded memory.
 bool IsOptimised(const dnnl::primitive_desc_base& description);
 
 // A window as lists, without a depth that does nothing.

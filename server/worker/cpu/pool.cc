@@ -49,18 +49,23 @@ inline void ForEachTap(const Window& window, const Taps& taps, const Visit& visi
   }
 }
 
+// What a dtype's elements are compared as.
+template <typename T>
+using Compared = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+
 // Each of these works out one output, from the plane that starts at the element `first` of x.
 
 template <typename T>
 T WindowMax(const PoolKernel& kernel, const T* x, int64_t first, const Taps& taps) {
-  using Limits = std::numeric_limits<T>;
-  T best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+  using Limits = std::numeric_limits<Compared<T>>;
+  Compared<T> best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   bool has_nan = false;
   ForEachTap(kernel.window, taps, [&](int64_t at) {
-    best = std::max(best, x[first + at]);
-    has_nan |= std::isnan(x[first + at]);
+    const auto value = hwy::ConvertScalarTo<Compared<T>>(x[first + at]);
+    best = std::max(best, value);
+    has_nan |= std::isnan(value);
   });
-  return has_nan ? Limits::quiet_NaN() : best;
+  return hwy::ConvertScalarTo<T>(has_nan ? Limits::quiet_NaN() : best);
 }
 
 template <typename T>
@@ -84,10 +89,11 @@ int64_t WindowMaxIndex(const PoolKernel& kernel, const T* x, int64_t first, cons
 template <typename T>
 T WindowAverage(const PoolKernel& kernel, const T* x, int64_t first, const Taps& taps) {
   double sum = 0;
-  ForEachTap(kernel.window, taps, [&](int64_t at) { sum += x[first + at]; });
+  ForEachTap(kernel.window, taps,
+             [&](int64_t at) { sum += hwy::ConvertScalarTo<double>(x[first + at]); });
   const auto count = kernel.op == PoolOp::kAverage ? &AxisTaps::inside : &AxisTaps::padded;
-  return static_cast<T>(sum /
-                        static_cast<double>(taps[0].*count * taps[1].*count * taps[2].*count));
+  return hwy::ConvertScalarTo<T>(static_cast<Compared<T>>(
+      sum / static_cast<double>(taps[0].*count * taps[1].*count * taps[2].*count)));
 }
 
 // Writes the outputs [begin, end).
@@ -113,10 +119,8 @@ void PoolOutputs(const PoolKernel& kernel, const Launch& launch, int64_t begin, 
 
 template <typename T>
 PoolLoop PoolLoopFor(PoolOp op) {
-  if constexpr (std::is_arithmetic_v<T>) {
-    if (op == PoolOp::kMax) return PoolOutputs<T, WindowMax<T>>;
-  }
-  if constexpr (std::is_floating_point_v<T>) {
+  if (op == PoolOp::kMax) return PoolOutputs<T, WindowMax<T>>;
+  if constexpr (std::is_floating_point_v<Compared<T>>) {
     if (op != PoolOp::kMaxIndex) return PoolOutputs<T, WindowAverage<T>>;
   }
   return PoolOutputs<T, WindowMaxIndex<T>>;
@@ -197,9 +201,10 @@ CompiledKernel HalfPool(const PoolKernel& kernel) {
   PoolKernel chunk = kernel;
   chunk.dtype = DType::kFloat32;
   chunk.planes = ItemsPerChunk(kernel.planes, 4 * (inputs + outputs));
-  return ThroughFloat32(
-      kernel.dtype, {kernel.planes / chunk.planes, {chunk.planes * inputs}, chunk.planes * outputs},
-      CompileForCpu(chunk));
+  Chunks chunks{kernel.planes / chunk.planes, {chunk.planes * inputs}, chunk.planes * outputs};
+  // No library would take a plane this large anyway.
+  if (chunks.ScratchBytes() > kScratchBytes) return PlainPool(kernel);
+  return ThroughFloat32(kernel.dtype, std::move(chunks), CompileForCpu(chunk));
 }
 
 }  // namespace

@@ -27,6 +27,8 @@ void ConvertExactly(UnaryLoop loop, const std::byte* input, int64_t input_size, 
   std::memcpy(output + whole * output_size, rest[1], (count - whole) * output_size);
 }
 
+int64_t RoomForFloats(int64_t elements) { return RoundUp(4 * elements, kBufferAlignment); }
+
 }  // namespace
 
 absl::StatusOr<Scratch> AllocateScratch(int64_t bytes) {
@@ -50,17 +52,20 @@ void NarrowToHalves(DType dtype, const float* floats, std::byte* halves, int64_t
                  count);
 }
 
+int64_t Chunks::ScratchBytes() const {
+  int64_t bytes = RoomForFloats(output_elements);
+  for (const int64_t elements : input_elements) bytes += RoomForFloats(elements);
+  return bytes;
+}
+
 CompiledKernel ThroughFloat32(DType dtype, Chunks chunks, CompiledKernel chunk_kernel) {
   return [dtype, chunks = std::move(chunks),
           chunk_kernel = std::move(chunk_kernel)](const Launch& launch) -> absl::Status {
     const std::vector<int64_t>& sizes = chunks.input_elements;
-    const auto room = [](int64_t elements) { return RoundUp(4 * elements, kBufferAlignment); };
-    int64_t bytes = room(chunks.output_elements);
-    for (const int64_t size : sizes) bytes += room(size);
-    ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(bytes));
+    ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(chunks.ScratchBytes()));
     std::vector<std::byte*> inputs(sizes.size());
     std::byte* next = scratch.get();
-    for (size_t i = 0; i < sizes.size(); next += room(sizes[i++])) {
+    for (size_t i = 0; i < sizes.size(); next += RoomForFloats(sizes[i++])) {
       inputs[i] = next;
       if (i > 0) WidenHalves(dtype, launch.inputs[i], reinterpret_cast<float*>(next), sizes[i]);
     }

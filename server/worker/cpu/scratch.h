@@ -5,12 +5,10 @@
 #include <memory>
 #include <vector>
 
+#include "server/protocol/scratch_limits.h"
 #include "server/worker/backend.h"
 
 namespace gpuyard::server {
-
-// About the most that a kernel takes for the part of a batch that it is working on.
-inline constexpr int64_t kScratchBytes = 16 << 20;
 
 struct FreeScratch {
   void operator()(std::byte* memory) const { std::free(memory); }
@@ -32,6 +30,9 @@ struct Chunks {
   int64_t count = 1;
   std::vector<int64_t> input_elements;
   int64_t output_elements = 0;
+
+  // For one chunk in float32.
+  int64_t ScratchBytes() const;
 };
 
 // Makes a kernel on a half type from one that does a chunk of its work in float32.

@@ -1,0 +1,143 @@
+#include "server/costs/cost_files.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <fstream>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <stdexcept>
+
+#include "server/base/digest.h"
+#include "server/base/log.h"
+
+namespace gpuyard::server {
+namespace {
+
+using nlohmann::json;
+
+// Raise it when a kind of work, a nominal time or an estimate changes its meaning.
+constexpr int kCostsVersion = 1;
+constexpr uintmax_t kMostCostFileBytes = 1 << 20;
+
+constexpr std::array kRateNames = {
+    std::pair{"float32_flops", &Calibration::float32_flops},
+    std::pair{"float64_flops", &Calibration::float64_flops},
+    std::pair{"memory_bandwidth", &Calibration::memory_bandwidth},
+    std::pair{"upload_bandwidth", &Calibration::upload_bandwidth},
+    std::pair{"download_bandwidth", &Calibration::download_bandwidth}};
+
+double NumberWithin(const json& value, double least, double most) {
+  const auto number = value.get<double>();
+  if (number < least || number > most) throw std::out_of_range("a stored cost");
+  return number;
+}
+
+FactorFilter::Belief ReadBelief(const json& pair) {
+  return {NumberWithin(pair.at(0), -30, 30), NumberWithin(pair.at(1), 0, 1000)};
+}
+
+// Throws if anything is amiss.
+StoredCosts CostsFromJson(const json& file) {
+  NumberWithin(file.at("version"), kCostsVersion, kCostsVersion);
+  StoredCosts costs{file.at("model").get<std::string>(),
+                    static_cast<int64_t>(NumberWithin(file.at("stages"), 0, 1e18))};
+  if (file.contains("calibration")) {
+    Calibration calibration;
+    for (const auto& [name, rate] : kRateNames) {
+      calibration.*rate = NumberWithin(file.at("calibration").at(name), 1e3, 1e20);
+    }
+    costs.calibration = calibration;
+  }
+  const json& factors = file.at("log_factors");
+  for (int32_t first = 0; first < FactorKey::kCount; first += FactorKey::kSizes) {
+    const auto beliefs = factors.find(FactorKey::At(first).Name());
+    if (beliefs == factors.end()) continue;
+    FactorFilter::Kind& kind = costs.kinds[first];
+    kind.all = ReadBelief(beliefs->at(0));
+    for (size_t i = 0; i < kind.sizes.size(); ++i) kind.sizes[i] = ReadBelief(beliefs->at(i + 1));
+  }
+  for (const auto& scale : file.at("scales").items()) {
+    costs.scales[scale.key()] = NumberWithin(scale.value(), 1e-4, 1e4);
+  }
+  return costs;
+}
+
+json CostsToJson(const StoredCosts& costs) {
+  json file = {{"version", kCostsVersion},
+               {"model", costs.model},
+               {"stages", costs.stages},
+               {"log_factors", json::object()},
+               {"scales", costs.scales}};
+  if (costs.calibration.has_value()) {
+    for (const auto& [name, rate] : kRateNames)
+      file["calibration"][name] = *costs.calibration.*rate;
+  }
+  for (const auto& [first, kind] : costs.kinds) {
+    json& beliefs = file["log_factors"][FactorKey::At(first).Name()];
+    beliefs.push_back({kind.all.log, kind.all.variance});
+    for (const FactorFilter::Belief& size : kind.sizes)
+      beliefs.push_back({size.log, size.variance});
+  }
+  return file;
+}
+
+// It is not synced: a file that a crash leaves empty is only a miss.
+bool ReplaceFile(const std::filesystem::path& file, const std::string& text) {
+  std::error_code error;
+  std::filesystem::create_directories(file.parent_path(), error);
+  const std::filesystem::path partial = absl::StrCat(file.string(), ".", RandomHex(4));
+  std::ofstream stream(partial);
+  stream << text << '\n';
+  stream.close();
+  if (stream.good()) std::filesystem::rename(partial, file, error);
+  if (stream.good() && !error) return true;
+  std::filesystem::remove(partial, error);
+  return false;
+}
+
+}  // namespace
+
+struct CostFiles::Outbox {
+  void Drain() {
+    std::unique_lock lock(mutex);
+    while (!files.empty()) {
+      const auto next = files.extract(files.begin());
+      lock.unlock();
+      const std::string text =
+          CostsToJson(next.mapped()).dump(-1, ' ', false, json::error_handler_t::replace);
+      if (!ReplaceFile(next.key(), text) && !std::exchange(warned, true)) {
+        LogWarning(absl::StrCat("cannot write ", next.key().string(),
+                                ", so costs will be measured again after a restart"));
+      }
+      lock.lock();
+    }
+    draining = false;
+  }
+
+  std::mutex mutex;
+  std::map<std::filesystem::path, StoredCosts> files;
+  bool draining = false;
+  bool warned = false;  // Only the thread that drains uses it.
+};
+
+CostFiles::CostFiles(Executor& executor, std::filesystem::path folder)
+    : executor_(executor), folder_(std::move(folder)), outbox_(std::make_shared<Outbox>()) {}
+
+std::optional<StoredCosts> CostFiles::Read(const std::string& name) const try {
+  const std::filesystem::path file = folder_ / (name + ".json");
+  if (folder_.empty() || std::filesystem::file_size(file) > kMostCostFileBytes) return std::nullopt;
+  return CostsFromJson(json::parse(std::ifstream(file)));
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+void CostFiles::Write(const std::string& name, StoredCosts costs) {
+  if (folder_.empty()) return;
+  std::unique_lock lock(outbox_->mutex);
+  outbox_->files.insert_or_assign(folder_ / (name + ".json"), std::move(costs));
+  if (std::exchange(outbox_->draining, true)) return;
+  lock.unlock();
+  executor_.Offload([outbox = outbox_] { outbox->Drain(); });
+}
+
+}  // namespace gpuyard::server

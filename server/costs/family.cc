@@ -1,0 +1,242 @@
+#include "server/costs/family.h"
+
+#include <absl/hash/hash.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "server/base/digest.h"
+#include "server/costs/estimates.h"
+
+namespace gpuyard::server {
+namespace {
+
+constexpr double kNominalFaultSeconds = 1e-6;
+
+constexpr char kKernelsAspect[] = "kernels";
+constexpr char kUploadAspect[] = "upload";
+constexpr char kDownloadAspect[] = "download";
+
+// Devices made of cores are never told apart, as they differ only by what else runs on them.
+std::string CardOf(const DeviceInfo& device) {
+  return device.card.has_value() ? device.card->uuid : "";
+}
+
+std::string DirectAspect(const DeviceInfo& source) { return "from " + CardOf(source); }
+
+bool OnOneCard(const DeviceInfo& a, const DeviceInfo& b) {
+  return a.card.has_value() && CardOf(a) == CardOf(b);
+}
+
+int64_t PartsOfCard(const DeviceInfo& device, const Inventory& inventory) {
+  return std::ranges::count_if(inventory.devices,
+                               [&](const DeviceInfo& other) { return OnOneCard(device, other); });
+}
+
+std::vector<double> PriorsFor(const DeviceInfo& device) {
+  std::vector<double> priors(FactorKey::kCount);
+  for (int32_t i = 0; i < FactorKey::kCount; ++i)
+    priors[i] = EstimateFactor(device, FactorKey::At(i));
+  return priors;
+}
+
+// The rate that a factor's nominal times come from. Null if they are fixed.
+double Calibration::* RateBehind(const FactorKey& key) {
+  if (key.work == Work::kDownload) return &Calibration::download_bandwidth;
+  if (key.work == Work::kUpload || key.work == Work::kDirectCopy)
+    return &Calibration::upload_bandwidth;
+  if (key.work >= Work::kLaunch) return nullptr;
+  if (key.traffic) return &Calibration::memory_bandwidth;
+  return key.precision == Precision::kFloat64 ? &Calibration::float64_flops
+                                              : &Calibration::float32_flops;
+}
+
+void AddTerm(std::vector<CostTerm>& terms, const CostTerm& term) {
+  const auto same = std::ranges::find(terms, term.factor, &CostTerm::factor);
+  if (same == terms.end()) return terms.push_back(term);
+  same->nominal_seconds += term.nominal_seconds;
+}
+
+}  // namespace
+
+std::string Family::NameOf(const DeviceInfo& device, const Inventory& inventory) {
+  if (!device.card.has_value()) {
+    return absl::StrCat(device.is_gpu ? "GPU emulated on " : "", device.cores.threads, " x ",
+                        inventory.devices.back().model, ", ", inventory.vector_instructions);
+  }
+  const ProbedGpu& card = *device.card;
+  return absl::StrCat(card.model, ", ", card.multiprocessors, " multiprocessors, compute ",
+                      card.compute_major, ".", card.compute_minor, ", split in ",
+                      PartsOfCard(device, inventory));
+}
+
+Family::Family(const DeviceInfo& first, const Inventory& inventory)
+    : inventory_(inventory),
+      name_(NameOf(first, inventory)),
+      nominal_{.is_gpu = first.is_gpu,
+               .has_tf32 = first.card.has_value() && first.card->compute_major >= 8},
+      filter_(PriorsFor(first)) {
+  SetRates(EstimateRates(first, inventory.vector_instructions));
+  if (!first.card.has_value()) {
+    file_suffix_ = absl::StrCat(first.is_gpu ? "emulated-" : "cpu-", first.cores.threads, "-",
+                                Digest(name_).substr(0, 12));
+  } else if (const int64_t parts = PartsOfCard(first, inventory); parts > 1) {
+    file_suffix_ = absl::StrCat("-split-", parts);
+  }
+}
+
+void Family::SetRates(const Calibration& rates) {
+  rates_ = rates;
+  nominal_.float32_flops = rates.float32_flops;
+  nominal_.float64_flops = rates.float64_flops;
+  nominal_.memory_bandwidth = rates.memory_bandwidth;
+}
+
+void Family::Add(const DeviceInfo& device, const CostFiles& files) {
+  const std::string card = CardOf(device);
+  if (!cards_.insert(card).second) return;
+  std::optional<StoredCosts> stored = files.Read(card + file_suffix_);
+  if (!stored.has_value() || stored->model != name_) return;
+  for (const auto& [aspect, scale] : stored->scales) siblings_.SetScale({card, aspect}, scale);
+  // Another server may have owned some of the cards, so the files can differ.
+  const bool has_rates = stored->calibration.has_value();
+  if (std::pair(has_rates, stored->stages) <= std::pair(calibrated_, stages_)) return;
+  calibrated_ = has_rates;
+  if (has_rates) SetRates(*stored->calibration);
+  stages_ = stored->stages;
+  filter_.kinds() = std::move(stored->kinds);
+}
+
+void Family::Save(CostFiles& files) const {
+  if (!calibrated_ && stages_ == 0) return;
+  for (const std::string& card : cards_) {
+    StoredCosts costs{.model = name_, .stages = stages_, .kinds = filter_.kinds()};
+    if (calibrated_) costs.calibration = rates_;
+    for (const auto& [part, scale] : siblings_.scales()) {
+      if (part.card == card) costs.scales[part.aspect] = scale;
+    }
+    files.Write(card + file_suffix_, std::move(costs));
+  }
+}
+
+void Family::Adopt(const Calibration& measured) {
+  Calibration rates = rates_;
+  for (int32_t first = 0; first < FactorKey::kCount; first += FactorKey::kSizes) {
+    const auto rate = RateBehind(FactorKey::At(first));
+    if (rate == nullptr || measured.*rate <= 0) continue;
+    rates.*rate = measured.*rate;
+    // What real stages have taught stands.
+    if (const auto known = filter_.kinds().find(first); known != filter_.kinds().end()) {
+      known->second.all.log += std::log(measured.*rate / rates_.*rate);
+    }
+  }
+  SetRates(rates);
+  calibrated_ = true;
+}
+
+double Family::LinkRate(Work link) const { return rates_.*RateBehind({link}); }
+
+void Family::Describe(const DeviceInfo& device, DeviceModel& model) {
+  const auto scale = [&](std::string aspect) {
+    return siblings_.ScaleOf({CardOf(device), std::move(aspect)});
+  };
+  const auto bandwidth = [&](Work link, std::string aspect) {
+    return LinkRate(link) / published_[FactorKey{link}.index()] / scale(std::move(aspect));
+  };
+  model.factors = published_ = filter_.Factors();
+  model.has_tf32 = nominal_.has_tf32;
+  const double slowness = scale(kKernelsAspect);
+  model.float32_flops = rates_.float32_flops / slowness;
+  model.float64_flops = rates_.float64_flops / slowness;
+  model.memory_bandwidth = rates_.memory_bandwidth / slowness;
+  if (!device.is_gpu) return;
+  model.upload_bandwidth = bandwidth(Work::kUpload, kUploadAspect);
+  model.download_bandwidth = bandwidth(Work::kDownload, kDownloadAspect);
+  model.direct_bandwidths.clear();
+  for (const DeviceInfo& source : inventory_.devices) {
+    if (!source.is_gpu) continue;
+    model.direct_bandwidths.push_back(OnOneCard(device, source)
+                                          ? model.memory_bandwidth / 2
+                                          : bandwidth(Work::kDirectCopy, DirectAspect(source)));
+  }
+}
+
+std::optional<Family::Sample> Family::SampleOf(const Plan& plan, const Stage& stage,
+                                               const StageDone& done) const {
+  Sample sample{.aspect = kKernelsAspect,
+                .page_faults = done.page_faults,
+                .fault_work = static_cast<Work>(static_cast<int>(Work::kComputeFault) +
+                                                static_cast<int>(stage.lane)),
+                .seconds = done.seconds - done.setup_seconds,
+                .cold = done.cold};
+  if (sample.seconds <= 0) return std::nullopt;
+  for (size_t i = 0; i < stage.steps.size(); ++i) {
+    const Step& step = stage.steps[i];
+    if (std::holds_alternative<DiscardKernel>(step.kernel)) continue;
+    const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+    if (copy == nullptr) {
+      const Task& task = plan.program->tasks[stage.step_tasks[i]];
+      for (const CostTerm& term : CostTermsOf(task, nominal_)) AddTerm(sample.terms, term);
+      continue;
+    }
+    const auto over = [&](Work link, std::string aspect) {
+      if (stage.lane != Lane::kCompute) sample.aspect = std::move(aspect);
+      return CostTerm{FactorKey{link}.index(), static_cast<double>(copy->bytes) / LinkRate(link)};
+    };
+    CostTerm term = MoveTerm(copy->bytes, nominal_);
+    if (copy->direction == CopyKernel::Direction::kUpload) {
+      term = over(Work::kUpload, kUploadAspect);
+    } else if (copy->direction == CopyKernel::Direction::kDownload) {
+      term = over(Work::kDownload, kDownloadAspect);
+    } else if (copy->direction == CopyKernel::Direction::kPeer) {
+      const DeviceInfo& source = inventory_.devices[SourceGpuOf(plan, stage, step)];
+      if (!OnOneCard(inventory_.devices[stage.device], source)) {
+        term = over(Work::kDirectCopy, DirectAspect(source));
+      }
+    }
+    AddTerm(sample.terms, LaunchTerm(nominal_));
+    AddTerm(sample.terms, term);
+  }
+  if (sample.terms.empty()) return std::nullopt;
+  return sample;
+}
+
+Family::Revision Family::Learn(const DeviceInfo& device, Sample sample, Clock::time_point now) {
+  const Siblings::Part part{CardOf(device), sample.aspect};
+  const double fault_seconds =
+      FaultSeconds(sample.fault_work, static_cast<double>(sample.page_faults));
+  const double expected = filter_.Predict(sample.terms);
+  Revision revision;
+  if (cards_.size() > 1 && !sample.cold && fault_seconds < expected / 10) {
+    size_t work = 0;
+    for (const CostTerm& term : sample.terms)
+      work = absl::HashOf(work, term.factor, term.nominal_seconds);
+    revision.set_apart = siblings_.Compare(part, work, sample.seconds, now);
+  }
+
+  const double seconds = sample.seconds / siblings_.ScaleOf(part);
+  // A cold stage's time is only an upper bound.
+  if (!sample.cold || seconds < expected + fault_seconds) {
+    sample.terms.push_back({FactorKey{sample.fault_work}.index(),
+                            kNominalFaultSeconds * static_cast<double>(sample.page_faults)});
+    filter_.Learn(sample.terms, seconds);
+    sample.terms.pop_back();
+    ++stages_;
+  }
+  revision.seconds = filter_.Predict(sample.terms);
+  for (const CostTerm& term : sample.terms) {
+    revision.published_seconds += term.nominal_seconds * published_[term.factor];
+  }
+  return revision;
+}
+
+double Family::FaultSeconds(Work fault_work, double pages) const {
+  return pages * kNominalFaultSeconds * filter_.Factor(FactorKey{fault_work}.index());
+}
+
+int32_t SourceGpuOf(const Plan& plan, const Stage& stage, const Step& direct_copy) {
+  return Machine::GpuOf(plan.slots[stage.slots[direct_copy.inputs[0].slot]].memory);
+}
+
+}  // namespace gpuyard::server

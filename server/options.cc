@@ -88,7 +88,7 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
   app.add_option("--state-dir", state_dir,
-                 "Where to keep leases, drains, usage and compiled kernels")
+                 "Where to keep leases, drains, usage, measured costs and compiled kernels")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option_function<std::string>(
@@ -103,9 +103,11 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   add_count("--emulate-gpus", devices.emulated_gpus, 0, 64, "Add CPU workers that act as GPUs");
   add_count("--split-gpus", devices.split_gpus, 1, 16, "Make this many devices of each real GPU");
   AddSize(app, "--emulated-gpu-memory", devices.emulated_gpu_memory,
-          "Each emulated GPU's memory [an equal share of half the host's]");
+          "Each emulated GPU's memory [an equal share of half the host's budget]");
   AddSize(app, "--host-memory", devices.host_memory,
-          "The most that tensors may take on the host [three quarters of it]");
+          "The most that tensors may take on the host [three quarters of it, less emulated GPUs']");
+  app.add_flag("--fixed-costs", devices.fixed_costs,
+               "Plan by estimated speeds, and neither measure nor store any");
   app.add_option("--tensor-grace", options.tensor_grace_seconds,
                  "Seconds that an unnamed resident tensor outlives its client")
       ->check(CLI::Range(0.01, 1e7))

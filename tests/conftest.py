@@ -10,6 +10,12 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("GPUYARD_ADDRESS", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Keeps the costs that private servers measure in tests out of the user's own state."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def server():
     """A server with two emulated GPUs, shared by tests that leave it as they found it."""

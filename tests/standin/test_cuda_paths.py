@@ -34,7 +34,10 @@ def run(tmp_path_factory):
         result = pool.run({"y": node}, inputs, device="/gpu:0")["y"]
         return result, tuple(launches() - before)
 
-    with Server(standin_gpus=1, env=settings) as server, gy.connect(server.address) as pool:
+    with (
+        Server("--fixed-costs", standin_gpus=1, env=settings) as server,
+        gy.connect(server.address) as pool,
+    ):
         yield run_on_the_card
 
 

@@ -19,13 +19,6 @@ using nlohmann::json;
 constexpr int kCostsVersion = 1;
 constexpr uintmax_t kMostCostFileBytes = 1 << 20;
 
-constexpr std::array kRateNames = {
-    std::pair{"float32_flops", &Calibration::float32_flops},
-    std::pair{"float64_flops", &Calibration::float64_flops},
-    std::pair{"memory_bandwidth", &Calibration::memory_bandwidth},
-    std::pair{"upload_bandwidth", &Calibration::upload_bandwidth},
-    std::pair{"download_bandwidth", &Calibration::download_bandwidth}};
-
 double NumberWithin(const json& value, double least, double most) {
   const auto number = value.get<double>();
   if (number < least || number > most) throw std::out_of_range("a stored cost");
@@ -43,18 +36,15 @@ StoredCosts CostsFromJson(const json& file) {
                     static_cast<int64_t>(NumberWithin(file.at("stages"), 0, 1e18))};
   if (file.contains("calibration")) {
     Calibration calibration;
-    for (const auto& [name, rate] : kRateNames) {
+    for (const auto& [name, rate] : kRates) {
       calibration.*rate = NumberWithin(file.at("calibration").at(name), 1e3, 1e20);
     }
     costs.calibration = calibration;
   }
   const json& factors = file.at("log_factors");
-  for (int32_t first = 0; first < FactorKey::kCount; first += FactorKey::kSizes) {
-    const auto beliefs = factors.find(FactorKey::At(first).Name());
-    if (beliefs == factors.end()) continue;
-    FactorFilter::Kind& kind = costs.kinds[first];
-    kind.all = ReadBelief(beliefs->at(0));
-    for (size_t i = 0; i < kind.sizes.size(); ++i) kind.sizes[i] = ReadBelief(beliefs->at(i + 1));
+  for (int32_t index = 0; index < FactorKey::kCount; ++index) {
+    const auto belief = factors.find(FactorKey::At(index).Name());
+    if (belief != factors.end()) costs.beliefs[index] = ReadBelief(*belief);
   }
   for (const auto& scale : file.at("scales").items()) {
     costs.scales[scale.key()] = NumberWithin(scale.value(), 1e-4, 1e4);
@@ -69,14 +59,10 @@ json CostsToJson(const StoredCosts& costs) {
                {"log_factors", json::object()},
                {"scales", costs.scales}};
   if (costs.calibration.has_value()) {
-    for (const auto& [name, rate] : kRateNames)
-      file["calibration"][name] = *costs.calibration.*rate;
+    for (const auto& [name, rate] : kRates) file["calibration"][name] = *costs.calibration.*rate;
   }
-  for (const auto& [first, kind] : costs.kinds) {
-    json& beliefs = file["log_factors"][FactorKey::At(first).Name()];
-    beliefs.push_back({kind.all.log, kind.all.variance});
-    for (const FactorFilter::Belief& size : kind.sizes)
-      beliefs.push_back({size.log, size.variance});
+  for (const auto& [index, belief] : costs.beliefs) {
+    file["log_factors"][FactorKey::At(index).Name()] = {belief.log, belief.variance};
   }
   return file;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -12,11 +13,18 @@
 
 namespace gpuyard::server {
 
+inline constexpr std::array kRates = {
+    std::pair{"float32_flops", &Calibration::float32_flops},
+    std::pair{"float64_flops", &Calibration::float64_flops},
+    std::pair{"memory_bandwidth", &Calibration::memory_bandwidth},
+    std::pair{"upload_bandwidth", &Calibration::upload_bandwidth},
+    std::pair{"download_bandwidth", &Calibration::download_bandwidth}};
+
 struct StoredCosts {
   std::string model;
   int64_t stages = 0;  // How many it has learnt from.
   std::optional<Calibration> calibration;
-  FactorFilter::Kinds kinds;
+  FactorFilter::Beliefs beliefs;
   std::map<std::string, double> scales;  // Where this device differs from its model, by aspect.
 };
 

@@ -7,13 +7,12 @@
 namespace gpuyard::server {
 namespace {
 
-// Variances of logarithms. At first a kind may be off by a factor of two, and a size by a fifth.
+// Variances of logarithms. At first a kind may be off by a factor of two, and a size by half.
 constexpr double kNewKindVariance = 0.5;
-constexpr double kNewSizeVariance = 0.04;
+constexpr double kNewSizeVariance = 0.15;
 constexpr double kNoiseVariance = 0.08 * 0.08;
 // What each use adds, so that a settled factor still moves about a sixth of the way.
-constexpr double kKindDrift = 1e-5;
-constexpr double kSizeDrift = 2e-4;
+constexpr double kDriftVariance = 2e-4;
 
 // Errors, as logarithms too.
 constexpr double kSurprise = 0.25;
@@ -22,20 +21,26 @@ constexpr int kStreakOfAChange = 3;
 // A term with a smaller share of a sum says nothing.
 constexpr double kLeastShare = 0.01;
 
-int32_t SizeOfFactor(int32_t index) { return index % FactorKey::kSizes; }
-
 }  // namespace
 
+FactorFilter::Belief FactorFilter::BeliefIn(int32_t index) const {
+  const int32_t first = index - index % FactorKey::kSizes;
+  const auto seen = std::ranges::subrange(beliefs_.lower_bound(first),
+                                          beliefs_.lower_bound(first + FactorKey::kSizes));
+  const auto nearest = std::ranges::min_element(
+      seen, {}, [&](const auto& entry) { return std::abs(entry.first - index); });
+  if (nearest == seen.end()) return {0, kNewKindVariance};
+  return nearest->first == index ? nearest->second : Belief{nearest->second.log, kNewSizeVariance};
+}
+
 double FactorFilter::Factor(int32_t index) const {
-  const auto found = kinds_.find(index - SizeOfFactor(index));
-  if (found == kinds_.end()) return priors_[index];
-  const Kind& kind = found->second;
-  return priors_[index] * std::exp(kind.all.log + kind.sizes[SizeOfFactor(index)].log);
+  return priors_[index] * std::exp(BeliefIn(index).log);
 }
 
 std::vector<double> FactorFilter::Factors() const {
   std::vector<double> factors = priors_;
-  for (const auto& [first, kind] : kinds_) {
+  for (const auto& [index, belief] : beliefs_) {
+    const int32_t first = index - index % FactorKey::kSizes;
     for (int32_t i = first; i < first + FactorKey::kSizes; ++i) factors[i] = Factor(i);
   }
   return factors;
@@ -47,19 +52,8 @@ double FactorFilter::Predict(std::span<const CostTerm> terms) const {
   return seconds;
 }
 
-FactorFilter::Kind& FactorFilter::KindOf(int32_t index) {
-  const auto [entry, added] = kinds_.emplace(index - SizeOfFactor(index), Kind{});
-  if (added) {
-    entry->second.all.variance = kNewKindVariance;
-    entry->second.sizes.fill({0, kNewSizeVariance});
-  }
-  return entry->second;
-}
-
 // Disturbances only ever slow work down, so it is the slow surprises that need a second witness.
 double FactorFilter::Temper(int32_t index, double error) {
-  const bool is_first = !streaks_.contains(index) &&
-                        KindOf(index).sizes[SizeOfFactor(index)].variance >= kNewSizeVariance / 2;
   Streak& streak = streaks_[index];
   const double previous = std::exchange(streak.last_error, error);
   if (std::abs(error) <= kSurprise) {
@@ -67,41 +61,43 @@ double FactorFilter::Temper(int32_t index, double error) {
     return error;
   }
   streak.count = (error > 0) == (previous > 0) ? streak.count + 1 : 1;
-  if (error > 0 && streak.count == 1) return is_first ? std::min(error, kMostFirstError) : 0;
+  const auto known = beliefs_.find(index);
+  if (known == beliefs_.end()) return std::min(error, kMostFirstError);
+  if (error > 0 && streak.count == 1) return 0;
   if (error > 0) error = std::min(error, previous);
-  if (streak.count >= kStreakOfAChange) KindOf(index).all.variance += error * error / 4;
+  if (streak.count >= kStreakOfAChange) known->second.variance += error * error / 4;
   return error;
 }
 
 void FactorFilter::Learn(std::span<const CostTerm> terms, double seconds) {
+  struct Share {
+    double share;
+    int32_t index;
+    Belief belief;
+  };
   const double predicted = Predict(terms);
-  std::vector<std::pair<double, int32_t>> shares;
+  std::vector<Share> shares;
   for (const CostTerm& term : terms) {
     const double share = term.nominal_seconds * Factor(term.factor) / predicted;
-    if (share >= kLeastShare) shares.emplace_back(share, term.factor);
+    if (share >= kLeastShare) shares.push_back({share, term.factor});
   }
   if (shares.empty()) return;
-  const double error = Temper(std::ranges::max(shares).second, std::log(seconds / predicted));
+  const double error =
+      Temper(std::ranges::max(shares, {}, &Share::share).index, std::log(seconds / predicted));
   if (error == 0) return;
 
-  // Each belief's weight in the sum. A kind has that of all its sizes.
-  std::map<Belief*, double> weights;
-  for (const auto& [share, index] : shares) {
-    Kind& kind = KindOf(index);
-    Belief& size = kind.sizes[SizeOfFactor(index)];
-    kind.all.variance += share * kKindDrift;
-    size.variance += share * kSizeDrift;
-    weights[&kind.all] += share;
-    weights[&size] += share;
-  }
   double spread = kNoiseVariance;
-  for (const auto& [belief, weight] : weights) spread += weight * weight * belief->variance;
+  for (auto& [share, index, belief] : shares) {
+    belief = BeliefIn(index);
+    belief.variance += share * kDriftVariance;
+    spread += share * share * belief.variance;
+  }
   // The sum is far from linear in the logarithm of a small term, which would overshoot.
   const double most = std::abs(error) + kSurprise;
-  for (const auto& [belief, weight] : weights) {
-    const double gain = weight * belief->variance / spread;
-    belief->log += std::clamp(gain * error, -most, most);
-    belief->variance *= 1 - gain * weight;
+  for (const auto& [share, index, belief] : shares) {
+    const double gain = share * belief.variance / spread;
+    beliefs_[index] = {belief.log + std::clamp(gain * error, -most, most),
+                       belief.variance * (1 - gain * share)};
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <span>
 #include <vector>
@@ -11,22 +10,16 @@ namespace gpuyard::server {
 
 // Learns the factors of cost terms from measured sums of them. It is a Kalman filter on their
 // logarithms, with no covariances: an error goes to the terms that are largest and least known.
-// A factor is a product of three: a prior, one for its kind of work, and one for its size, so that
-// what is learnt carries over to sizes that have not been seen.
+// A size that has not been seen has the factor of the nearest one that has, or else its prior.
 class FactorFilter {
  public:
   struct Belief {
-    double log = 0;
+    double log = 0;  // Of the factor over its prior.
     double variance = 0;
   };
 
-  struct Kind {
-    Belief all;
-    std::array<Belief, FactorKey::kSizes> sizes;
-  };
-
-  // By the index of their first size. Only those that have been seen.
-  using Kinds = std::map<int32_t, Kind>;
+  // By index. Only those that have been seen.
+  using Beliefs = std::map<int32_t, Belief>;
 
   explicit FactorFilter(std::vector<double> priors) : priors_(std::move(priors)) {}
 
@@ -36,8 +29,8 @@ class FactorFilter {
   // No two terms may have the same factor.
   void Learn(std::span<const CostTerm> terms, double seconds);
 
-  const Kinds& kinds() const { return kinds_; }
-  Kinds& kinds() { return kinds_; }
+  const Beliefs& beliefs() const { return beliefs_; }
+  Beliefs& beliefs() { return beliefs_; }
 
  private:
   // Errors in a row that were too large for noise, and of one sign.
@@ -46,12 +39,12 @@ class FactorFilter {
     double last_error = 0;
   };
 
-  Kind& KindOf(int32_t index);
+  Belief BeliefIn(int32_t index) const;
   // How much of an error to believe, in a sum that is mostly this factor's term.
   double Temper(int32_t index, double error);
 
   const std::vector<double> priors_;
-  Kinds kinds_;
+  Beliefs beliefs_;
   std::map<int32_t, Streak> streaks_;
 };
 

@@ -105,13 +105,13 @@ void Family::Add(const DeviceInfo& device, const CostFiles& files) {
   calibrated_ = has_rates;
   if (has_rates) SetRates(*stored->calibration);
   stages_ = stored->stages;
-  filter_.kinds() = std::move(stored->kinds);
+  filter_.beliefs() = std::move(stored->beliefs);
 }
 
 void Family::Save(CostFiles& files) const {
   if (!calibrated_ && stages_ == 0) return;
   for (const std::string& card : cards_) {
-    StoredCosts costs{.model = name_, .stages = stages_, .kinds = filter_.kinds()};
+    StoredCosts costs{.model = name_, .stages = stages_, .beliefs = filter_.beliefs()};
     if (calibrated_) costs.calibration = rates_;
     for (const auto& [part, scale] : siblings_.scales()) {
       if (part.card == card) costs.scales[part.aspect] = scale;
@@ -122,14 +122,13 @@ void Family::Save(CostFiles& files) const {
 
 void Family::Adopt(const Calibration& measured) {
   Calibration rates = rates_;
-  for (int32_t first = 0; first < FactorKey::kCount; first += FactorKey::kSizes) {
-    const auto rate = RateBehind(FactorKey::At(first));
-    if (rate == nullptr || measured.*rate <= 0) continue;
-    rates.*rate = measured.*rate;
-    // What real stages have taught stands.
-    if (const auto known = filter_.kinds().find(first); known != filter_.kinds().end()) {
-      known->second.all.log += std::log(measured.*rate / rates_.*rate);
-    }
+  for (const auto& [name, rate] : kRates) {
+    if (measured.*rate > 0) rates.*rate = measured.*rate;
+  }
+  // What real stages have taught stands.
+  for (auto& [index, belief] : filter_.beliefs()) {
+    const auto rate = RateBehind(FactorKey::At(index));
+    if (rate != nullptr) belief.log += std::log(rates.*rate / rates_.*rate);
   }
   SetRates(rates);
   calibrated_ = true;

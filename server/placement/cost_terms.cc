@@ -146,7 +146,7 @@ FactorKey FactorKey::At(int32_t index) {
 std::string FactorKey::Name() const {
   return absl::StrCat(kWorkNames[static_cast<size_t>(work)], " ",
                       kPrecisionNames[static_cast<size_t>(precision)],
-                      traffic ? " traffic" : " arithmetic");
+                      traffic ? " traffic " : " arithmetic ", size);
 }
 
 CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {

@@ -66,7 +66,7 @@ struct FactorKey {
   // Into DeviceModel::factors. Keys that differ only in size are neighbours.
   int32_t index() const;
   static FactorKey At(int32_t index);
-  // Of all its sizes, such as "product float32 arithmetic".
+  // Such as "product float32 arithmetic 3".
   std::string Name() const;
 };
 

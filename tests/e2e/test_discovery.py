@@ -52,7 +52,7 @@ def test_masks(machine, mask, letters, note):
 
 
 def test_the_gpus_flag_chooses_among_the_visible_ones(machine):
-    pool = machine.start("--gpus", "2,0", CUDA_VISIBLE_DEVICES="1,2,3")
+    pool = machine.start("--gpus", "2,0", "--fixed-costs", CUDA_VISIBLE_DEVICES="1,2,3")
     assert machine.letters(pool.devices("GPU")) == "DB"
     square(pool, 2, "/gpu:0")
     assert [gpu["gemms"] for gpu in machine.gpus()] == [0, 0, 0, 1]

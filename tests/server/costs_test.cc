@@ -48,7 +48,8 @@ struct CostedServer {
   }
 
   // A product on one GPU, and then its transpose on another.
-  Plan PlanOf(int32_t gpu, int64_t size, DType dtype = DType::kFloat32, int32_t then = kNone) const {
+  Plan PlanOf(int32_t gpu, int64_t size, DType dtype = DType::kFloat32,
+              int32_t then = kNone) const {
     TestGraph graph;
     const std::string x = graph.Input({dtype, {size, size}});
     std::string y = graph.Add("MatMul", {x, x}, absl::StrCat("gpu:", gpu));
@@ -76,7 +77,8 @@ struct CostedServer {
   FakeExecutor executor;
   std::map<std::string, FakeWorker*> workers;
   Pool pool{executor, MixedCards(), [this](const DeviceInfo& device, WorkerLink::Events events) {
-              return std::make_unique<FakeWorker>(executor, std::move(events), workers[device.name]);
+              return std::make_unique<FakeWorker>(executor, std::move(events),
+                                                  workers[device.name]);
             }};
   CostModel costs;
   std::map<int32_t, Plan> plans;
@@ -96,7 +98,9 @@ class CostsTest : public testing::Test {
     server_ = std::make_unique<CostedServer>(folder_);
   }
 
-  const DeviceModel& Device(int32_t device) const { return server_->costs.machine()->devices[device]; }
+  const DeviceModel& Device(int32_t device) const {
+    return server_->costs.machine()->devices[device];
+  }
 
   bool AsksToCalibrate(int32_t gpu) {
     server_->pool.Warm(gpu);
@@ -244,7 +248,7 @@ TEST_F(CostsTest, CostsOutliveTheServerAndADamagedFileIsAMiss) {
   for (const std::string& damaged :
        {std::string(), good.substr(0, good.size() / 2), std::string("[1]"),
         with("\"version\":", "\"version\":9"), with("\"float32_flops\":", "\"float32_flops\":-"),
-        with("\"model\":\"", "\"model\":\"Another "), with("[[", "[[null,")}) {
+        with("\"model\":\"", "\"model\":\"Another "), with(":[", ":[null,")}) {
     server_.reset();
     std::ofstream(folder_ / "GPU-0.json") << damaged;
     Restart();
@@ -263,12 +267,14 @@ TEST(HostBudget, StaysInsideTheLimitOrSaysSo) {
     EXPECT_EQ(budget.warning, "");
   }
   EXPECT_LT(Must(BudgetHost({}, host, /*cards=*/8)).tensor_bytes, 12 * kGiB);
-  EXPECT_EQ(BudgetHost({.host_memory = 17 * kGiB}, host, 0).status().message(),
-            "--host-memory 17 GiB is more than the 16 GiB that the server's cgroup allows; lower "
-            "it, or leave it out");
+  EXPECT_EQ(
+      BudgetHost({.host_memory = 17 * kGiB}, host, 0).status().message(),
+      "--host-memory 17.0 GiB is more than the 16.0 GiB that the server's cgroup allows; lower "
+      "it, or leave it out");
   EXPECT_NE(Must(BudgetHost({.host_memory = 16 * kGiB}, host, 0)).warning, "");
   const DeviceOptions large{.emulated_gpus = 2, .emulated_gpu_memory = 80 * kGiB};
-  EXPECT_NE(Must(BudgetHost(large, host, 0)).warning.find("--emulated-gpu-memory"), std::string::npos);
+  EXPECT_NE(Must(BudgetHost(large, host, 0)).warning.find("--emulated-gpu-memory"),
+            std::string::npos);
 }
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "server/base/log.h"
-#include "server/costs/family.h"
+#include "server/costs/device_family.h"
 
 namespace gpuyard::server {
 namespace {
@@ -37,12 +37,12 @@ CostModel::CostModel(Executor& executor, Pool& pool, std::filesystem::path folde
       files_(
           std::make_unique<CostFiles>(executor, inventory_.fixed_costs ? "" : std::move(folder))),
       last_saved_(executor.Now()) {
-  std::map<std::string, Family*> by_name;
+  std::map<std::string, DeviceFamily*> by_name;
   family_of_.reserve(inventory_.devices.size());
   for (const DeviceInfo& device : inventory_.devices) {
-    Family*& family = by_name[Family::NameOf(device, inventory_)];
+    DeviceFamily*& family = by_name[DeviceFamily::NameOf(device, inventory_)];
     if (family == nullptr) {
-      family = families_.emplace_back(std::make_unique<Family>(device, inventory_)).get();
+      family = families_.emplace_back(std::make_unique<DeviceFamily>(device, inventory_)).get();
     }
     family->Add(device, *files_);
     family_of_.push_back(family);
@@ -56,7 +56,7 @@ CostModel::CostModel(Executor& executor, Pool& pool, std::filesystem::path folde
 CostModel::~CostModel() = default;
 
 void CostModel::CalibrateIfNew(int32_t device, Worker& worker) {
-  Family* const family = family_of_[device];
+  DeviceFamily* const family = family_of_[device];
   if (family->calibrated() || !calibrating_.insert(family).second) return;
   const DeviceInfo& info = inventory_.devices[device];
   const Calibrate request{.has_links = info.is_gpu,
@@ -87,10 +87,10 @@ void CostModel::Observe(const Plan& plan, const Stage& stage, const StageDone& d
     if (now < next_long_sample_) return;
     next_long_sample_ = now + std::ssize(stage.steps) * kPausePerStep;
   }
-  Family& family = *family_of_[stage.device];
-  std::optional<Family::Sample> sample = family.SampleOf(plan, stage, done);
+  DeviceFamily& family = *family_of_[stage.device];
+  std::optional<DeviceFamily::Sample> sample = family.SampleOf(plan, stage, done);
   if (!sample.has_value()) return;
-  const Family::Revision revision =
+  const DeviceFamily::Revision revision =
       family.Learn(inventory_.devices[stage.device], *std::move(sample), now);
   const bool changes =
       revision.set_apart || RepaysNewPlans(revision.seconds, revision.published_seconds);
@@ -150,7 +150,7 @@ void CostModel::Publish() {
 }
 
 void CostModel::Save() {
-  for (const std::unique_ptr<Family>& family : families_) family->Save(*files_);
+  for (const std::unique_ptr<DeviceFamily>& family : families_) family->Save(*files_);
   last_saved_ = executor_.Now();
 }
 

@@ -10,7 +10,7 @@
 namespace gpuyard::server {
 
 class CostFiles;
-class Family;
+class DeviceFamily;
 
 // What work costs on each device and link: estimated at first, then calibrated when a worker
 // starts, and corrected by the times of real stages. Use it only from the executor's actions.
@@ -36,9 +36,9 @@ class CostModel {
   Executor& executor_;
   const Inventory& inventory_;
   const std::unique_ptr<CostFiles> files_;
-  std::vector<std::unique_ptr<Family>> families_;
-  std::vector<Family*> family_of_;  // By device.
-  std::set<const Family*> calibrating_;
+  std::vector<std::unique_ptr<DeviceFamily>> families_;
+  std::vector<DeviceFamily*> family_of_;  // By device.
+  std::set<const DeviceFamily*> calibrating_;
   std::set<std::pair<int32_t, int32_t>> refused_;  // GPUs that cannot copy directly, lower first.
   std::shared_ptr<const Machine> machine_;
 

@@ -24,16 +24,16 @@ Calibration CoreRates(int threads, std::string_view instructions) {
 }
 
 double CardFactor(const ProbedGpu& card, const FactorKey& key) {
-  if (key.work != Work::kProduct && key.work != Work::kConv) return 1;
+  if (key.work != WorkKind::kProduct && key.work != WorkKind::kConv) return 1;
   // A large product reads while it multiplies, on tensor cores if the card has them for the dtype.
-  if (key.traffic) return key.work == Work::kProduct ? 0.25 : 1;
+  if (key.traffic) return key.work == WorkKind::kProduct ? 0.25 : 1;
   if (key.precision == Precision::kTf32) return 0.25;
   return key.precision == Precision::kHalf && card.compute_major >= 7 ? 0.15 : 1;
 }
 
 double CoreFactor(const DeviceInfo& device, const FactorKey& key) {
   // An emulated GPU's memory comes in huge pages, if the system has them.
-  if (key.work == Work::kComputeFault || key.work == Work::kUploadFault) {
+  if (key.work == WorkKind::kComputeFault || key.work == WorkKind::kUploadFault) {
     return device.emulated ? 30 : 1;
   }
   return 1;

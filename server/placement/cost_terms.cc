@@ -39,7 +39,7 @@ constexpr auto kWorkNames = std::to_array<std::string_view>({"product",
                                                              "compute-fault",
                                                              "upload-fault",
                                                              "download-fault"});
-static_assert(kWorkNames.size() == static_cast<size_t>(Work::kCount));
+static_assert(kWorkNames.size() == static_cast<size_t>(WorkKind::kCount));
 constexpr auto kPrecisionNames =
     std::to_array<std::string_view>({"float32", "tf32", "float64", "half", "integer"});
 constexpr auto kPrecisions = static_cast<int32_t>(Precision::kCount);
@@ -61,49 +61,49 @@ Precision PrecisionOf(DType dtype, bool uses_tf32 = false) {
   return IsHalf(dtype) ? Precision::kHalf : Precision::kInteger;
 }
 
-Work WorkOfMap(const MapKernel& map) {
+WorkKind WorkOfMap(const MapKernel& map) {
   if (map.reduction.has_value()) {
-    if (map.reduction->inner >= kShortRun) return Work::kColumnReduction;
+    if (map.reduction->inner >= kShortRun) return WorkKind::kColumnReduction;
     const bool long_rows = map.reduction->inner == 1 && map.reduction->length >= kShortRun;
-    return long_rows ? Work::kRowReduction : Work::kShortReduction;
+    return long_rows ? WorkKind::kRowReduction : WorkKind::kShortReduction;
   }
   const bool strided = std::ranges::any_of(map.inputs, [&](const MapInput& input) {
     return input.strides.back() < 0 || input.strides.back() > 1;
   });
-  return strided || (map.shape.size() > 1 && map.shape.back() < kShortRun) ? Work::kStridedMap
-                                                                           : Work::kMap;
+  return strided || (map.shape.size() > 1 && map.shape.back() < kShortRun) ? WorkKind::kStridedMap
+                                                                           : WorkKind::kMap;
 }
 
-std::optional<Work> SlowWorkOf(ElementOp op) {
+std::optional<WorkKind> SlowWorkOf(ElementOp op) {
   switch (op) {
     case ElementOp::kDiv:
-      return Work::kDivision;
+      return WorkKind::kDivision;
     case ElementOp::kFMod:
     case ElementOp::kMod:
-      return Work::kRemainder;
+      return WorkKind::kRemainder;
     case ElementOp::kPow:
-      return Work::kPower;
+      return WorkKind::kPower;
     case ElementOp::kSqrt:
-      return Work::kRoot;
+      return WorkKind::kRoot;
     case ElementOp::kExp:
     case ElementOp::kExpm1:
-      return Work::kExponential;
+      return WorkKind::kExponential;
     case ElementOp::kLog:
     case ElementOp::kLog1p:
-      return Work::kLogarithm;
+      return WorkKind::kLogarithm;
     case ElementOp::kSin:
     case ElementOp::kCos:
-      return Work::kSine;
+      return WorkKind::kSine;
     case ElementOp::kTanh:
-      return Work::kTanh;
+      return WorkKind::kTanh;
     case ElementOp::kErf:
-      return Work::kErf;
+      return WorkKind::kErf;
     default:
       return std::nullopt;
   }
 }
 
-std::pair<Work, Precision> Classify(const Task& task, const DeviceModel& device) {
+std::pair<WorkKind, Precision> Classify(const Task& task, const DeviceModel& device) {
   const DType dtype = task.type.dtype;
   if (const auto* map = std::get_if<MapKernel>(&task.kernel)) {
     // A comparison or an ArgMax does its work in the dtype that it reads.
@@ -112,22 +112,22 @@ std::pair<Work, Precision> Classify(const Task& task, const DeviceModel& device)
   }
   if (const auto* product = std::get_if<MatMulKernel>(&task.kernel)) {
     const auto [least, most] = std::minmax({product->m, product->n, product->k});
-    const Work large = least < kShortRun ? Work::kThinProduct : Work::kProduct;
-    return {most < kSmallMatrixSide ? Work::kSmallProducts : large,
+    const WorkKind large = least < kShortRun ? WorkKind::kThinProduct : WorkKind::kProduct;
+    return {most < kSmallMatrixSide ? WorkKind::kSmallProducts : large,
             PrecisionOf(dtype, product->allow_tf32 && device.has_tf32)};
   }
   if (const auto* conv = std::get_if<ConvKernel>(&task.kernel)) {
     const bool depthwise = conv->groups > 1 && conv->groups == conv->in_channels;
-    return {depthwise ? Work::kDepthwiseConv : Work::kConv,
+    return {depthwise ? WorkKind::kDepthwiseConv : WorkKind::kConv,
             PrecisionOf(dtype, conv->allow_tf32 && device.has_tf32)};
   }
-  if (std::holds_alternative<PoolKernel>(task.kernel)) return {Work::kPool, PrecisionOf(dtype)};
+  if (std::holds_alternative<PoolKernel>(task.kernel)) return {WorkKind::kPool, PrecisionOf(dtype)};
   if (std::holds_alternative<RandomUniformKernel>(task.kernel)) {
-    return {Work::kRandom, PrecisionOf(dtype)};
+    return {WorkKind::kRandom, PrecisionOf(dtype)};
   }
   // These only move bytes, whatever their dtype.
   const bool gathers = std::holds_alternative<GatherKernel>(task.kernel);
-  return {gathers ? Work::kGather : Work::kMove, Precision::kFloat32};
+  return {gathers ? WorkKind::kGather : WorkKind::kMove, Precision::kFloat32};
 }
 
 }  // namespace
@@ -139,7 +139,7 @@ int32_t FactorKey::index() const {
 
 FactorKey FactorKey::At(int32_t index) {
   const int32_t kind = index / kSizes / 2;
-  return {static_cast<Work>(kind / kPrecisions), static_cast<Precision>(kind % kPrecisions),
+  return {static_cast<WorkKind>(kind / kPrecisions), static_cast<Precision>(kind % kPrecisions),
           index / kSizes % 2 == 1, index % kSizes};
 }
 
@@ -152,7 +152,7 @@ std::string FactorKey::Name() const {
 CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
   const auto [work, precision] = Classify(task, device);
   const int32_t size = SizeClassOf(task.traffic_bytes);
-  const auto arithmetic = [&](Work kind, Precision its_precision, double flops) {
+  const auto arithmetic = [&](WorkKind kind, Precision its_precision, double flops) {
     const bool wide = its_precision == Precision::kFloat64;
     return CostTerm{FactorKey{kind, its_precision, false, size}.index(),
                     flops / (wide ? device.float64_flops : device.float32_flops)};
@@ -163,7 +163,7 @@ CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
   double flops = task.flops;
   if (const auto* map = std::get_if<MapKernel>(&task.kernel)) {
     for (const Instruction& instruction : map->program) {
-      const std::optional<Work> slow = SlowWorkOf(instruction.op);
+      const std::optional<WorkKind> slow = SlowWorkOf(instruction.op);
       if (!slow.has_value()) continue;
       const double its_flops =
           FlopsOf(instruction.op) * static_cast<double>(ElementCount(map->shape));
@@ -177,12 +177,12 @@ CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
 
 CostTerm MoveTerm(int64_t bytes, const DeviceModel& device) {
   const double traffic = 2 * static_cast<double>(bytes);
-  return {FactorKey{Work::kMove, Precision::kFloat32, true, SizeClassOf(traffic)}.index(),
+  return {FactorKey{WorkKind::kMove, Precision::kFloat32, true, SizeClassOf(traffic)}.index(),
           traffic / device.memory_bandwidth};
 }
 
 CostTerm LaunchTerm(const DeviceModel& device) {
-  return {FactorKey{Work::kLaunch}.index(), device.is_gpu ? 5e-6 : 0.2e-6};
+  return {FactorKey{WorkKind::kLaunch}.index(), device.is_gpu ? 5e-6 : 0.2e-6};
 }
 
 }  // namespace gpuyard::server

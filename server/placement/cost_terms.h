@@ -11,7 +11,7 @@
 namespace gpuyard::server {
 
 // Kinds of work whose speeds say little about one another.
-enum class Work : uint8_t {
+enum class WorkKind : uint8_t {
   kProduct,
   kThinProduct,    // Such as a matrix times a vector.
   kSmallProducts,  // Perhaps a large batch of them.
@@ -56,9 +56,9 @@ struct FactorKey {
   // Sizes range from what fits in a core's cache to what fits in none.
   static constexpr int32_t kSizes = 5;
   static constexpr int32_t kCount =
-      static_cast<int32_t>(Work::kCount) * static_cast<int32_t>(Precision::kCount) * 2 * kSizes;
+      static_cast<int32_t>(WorkKind::kCount) * static_cast<int32_t>(Precision::kCount) * 2 * kSizes;
 
-  Work work = Work::kLaunch;
+  WorkKind work = WorkKind::kLaunch;
   Precision precision = Precision::kFloat32;
   bool traffic = false;  // Otherwise arithmetic, if the work has both.
   int32_t size = 0;

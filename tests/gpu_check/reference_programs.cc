@@ -1,4 +1,4 @@
-// The two reference programs, and copies to and from a GPU.
+// The two reference programs, and copies to, from and between GPUs.
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -106,6 +106,29 @@ class ReferencePrograms {
                            MatrixBytes() / down / 1e9);
   }
 
+  // From the first GPU to the second. It must be direct if they are peers.
+  absl::StatusOr<std::string> CopyBetweenGpus(const Pool& pool) const {
+    ASSIGN_OR_RETURN(const DeviceList gpus, pool.Devices("GPU"));
+    ASSIGN_OR_RETURN(const ResidentTensor source, pool.Put(a_, {.device = "/gpu:0"}));
+    const Graph graph = [] {
+      const DeviceScope scope("/gpu:1");
+      return Graph{{"moved", Identity(Input("x", DType::kFloat32))}};
+    }();
+    absl::StatusOr<Result> result;
+    const auto run = [&] {
+      return (result = pool.Run(graph, {{"x", source}}, {.keep = {{"moved"}}})).status();
+    };
+    ASSIGN_OR_RETURN(const double seconds, MedianSeconds(5, run));
+    ASSIGN_OR_RETURN(const Tensor back, result->kept.at("moved").Download());
+    if (!std::ranges::equal(back.bytes(), a_.bytes())) return absl::InternalError("bytes changed");
+    const bool direct = result->copies.size() == 1;
+    if (!direct && std::ranges::count(gpus.devices[1].peers, gpus.devices[0].name) > 0) {
+      return absl::InternalError("the driver refused CUDA IPC, so it went through the host");
+    }
+    return absl::StrFormat("%.1f GB/s, %s", MatrixBytes() / seconds / 1e9,
+                           direct ? "direct" : "through the host, as they are not peers");
+  }
+
  private:
   double MatrixBytes() const { return static_cast<double>(a_.bytes().size()); }
 
@@ -127,7 +150,9 @@ std::vector<Check> ReferenceProgramChecks(int64_t size) {
       {"B, both chains on one GPU", powers("/gpu:0", "/gpu:0", 1)},
       {"B, one chain per GPU", powers("/gpu:0", "/gpu:1", 2)},
       {"B, unpinned", powers("", "", 2)},
-      {"copies, client to GPU", [programs](const Pool& pool) { return programs->Copies(pool); }}};
+      {"copies, client to GPU", [programs](const Pool& pool) { return programs->Copies(pool); }},
+      {"copies, GPU to GPU",
+       [programs](const Pool& pool) { return programs->CopyBetweenGpus(pool); }}};
 }
 
 }  // namespace gpuyard

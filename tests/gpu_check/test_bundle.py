@@ -5,7 +5,7 @@ import pytest
 from harness import BIN, ROOT, WITH_GPUS
 
 pytestmark = pytest.mark.release_only
-ROWS = 31
+ROWS = 32
 
 
 @pytest.fixture(scope="module")
@@ -47,3 +47,9 @@ def test_it_fails_on_a_faulty_gpu(bundle):
     done = check(bundle, STANDIN_CONTEXT_RESULT="46")
     assert done.returncode == 1
     assert all("FAILED" in row for row in done.stdout.splitlines()[-ROWS:])
+
+
+def test_it_notices_a_driver_that_refuses_direct_copies(bundle):
+    done = check(bundle, STANDIN_IPC_OPEN_RESULT="205")
+    (failed,) = [row for row in done.stdout.splitlines() if "FAILED" in row]
+    assert "refused CUDA IPC" in failed

@@ -10,12 +10,12 @@
 namespace gpuyard::server {
 
 // The costs of the devices of one model, which share all that is learnt on any of them.
-class Family {
+class DeviceFamily {
  public:
   // Devices with the same name are one family.
   static std::string NameOf(const DeviceInfo& device, const Inventory& inventory);
 
-  Family(const DeviceInfo& first, const Inventory& inventory);
+  DeviceFamily(const DeviceInfo& first, const Inventory& inventory);
 
   // Takes in a device, with what is stored for it.
   void Add(const DeviceInfo& device, const CostFiles& files);
@@ -32,7 +32,7 @@ class Family {
     std::vector<CostTerm> terms;  // One for each factor.
     std::string aspect;
     int64_t page_faults = 0;
-    Work fault_work = Work::kComputeFault;
+    WorkKind fault_work = WorkKind::kComputeFault;
     double seconds = 0;
     bool cold = false;
   };
@@ -49,11 +49,11 @@ class Family {
   Revision Learn(const DeviceInfo& device, Sample sample, Clock::time_point now);
 
   // For one thread to touch this many pages for the first time.
-  double FaultSeconds(Work fault_work, double pages) const;
+  double FaultSeconds(WorkKind fault_work, double pages) const;
 
  private:
   void SetRates(const Calibration& rates);
-  double LinkRate(Work link) const;
+  double LinkRate(WorkKind link) const;
 
   const Inventory& inventory_;
   const std::string name_;

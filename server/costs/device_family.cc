@@ -1,4 +1,4 @@
-#include "server/costs/family.h"
+#include "server/costs/device_family.h"
 
 #include <absl/hash/hash.h>
 #include <absl/strings/str_cat.h>
@@ -43,10 +43,10 @@ std::vector<double> PriorsFor(const DeviceInfo& device) {
 
 // The rate that a factor's nominal times come from. Null if they are fixed.
 double Calibration::* RateBehind(const FactorKey& key) {
-  if (key.work == Work::kDownload) return &Calibration::download_bandwidth;
-  if (key.work == Work::kUpload || key.work == Work::kDirectCopy)
+  if (key.work == WorkKind::kDownload) return &Calibration::download_bandwidth;
+  if (key.work == WorkKind::kUpload || key.work == WorkKind::kDirectCopy)
     return &Calibration::upload_bandwidth;
-  if (key.work >= Work::kLaunch) return nullptr;
+  if (key.work >= WorkKind::kLaunch) return nullptr;
   if (key.traffic) return &Calibration::memory_bandwidth;
   return key.precision == Precision::kFloat64 ? &Calibration::float64_flops
                                               : &Calibration::float32_flops;
@@ -60,7 +60,7 @@ void AddTerm(std::vector<CostTerm>& terms, const CostTerm& term) {
 
 }  // namespace
 
-std::string Family::NameOf(const DeviceInfo& device, const Inventory& inventory) {
+std::string DeviceFamily::NameOf(const DeviceInfo& device, const Inventory& inventory) {
   if (!device.card.has_value()) {
     return absl::StrCat(device.is_gpu ? "GPU emulated on " : "", device.cores.threads, " x ",
                         inventory.devices.back().model, ", ", inventory.vector_instructions);
@@ -71,7 +71,7 @@ std::string Family::NameOf(const DeviceInfo& device, const Inventory& inventory)
                       PartsOfCard(device, inventory));
 }
 
-Family::Family(const DeviceInfo& first, const Inventory& inventory)
+DeviceFamily::DeviceFamily(const DeviceInfo& first, const Inventory& inventory)
     : inventory_(inventory),
       name_(NameOf(first, inventory)),
       nominal_{.is_gpu = first.is_gpu,
@@ -86,14 +86,14 @@ Family::Family(const DeviceInfo& first, const Inventory& inventory)
   }
 }
 
-void Family::SetRates(const Calibration& rates) {
+void DeviceFamily::SetRates(const Calibration& rates) {
   rates_ = rates;
   nominal_.float32_flops = rates.float32_flops;
   nominal_.float64_flops = rates.float64_flops;
   nominal_.memory_bandwidth = rates.memory_bandwidth;
 }
 
-void Family::Add(const DeviceInfo& device, const CostFiles& files) {
+void DeviceFamily::Add(const DeviceInfo& device, const CostFiles& files) {
   const std::string card = CardOf(device);
   if (!cards_.insert(card).second) return;
   std::optional<StoredCosts> stored = files.Read(card + file_suffix_);
@@ -108,7 +108,7 @@ void Family::Add(const DeviceInfo& device, const CostFiles& files) {
   filter_.beliefs() = std::move(stored->beliefs);
 }
 
-void Family::Save(CostFiles& files) const {
+void DeviceFamily::Save(CostFiles& files) const {
   if (!calibrated_ && stages_ == 0) return;
   for (const std::string& card : cards_) {
     StoredCosts costs{.model = name_, .stages = stages_, .beliefs = filter_.beliefs()};
@@ -120,7 +120,7 @@ void Family::Save(CostFiles& files) const {
   }
 }
 
-void Family::Adopt(const Calibration& measured) {
+void DeviceFamily::Adopt(const Calibration& measured) {
   Calibration rates = rates_;
   for (const auto& [name, rate] : kRates) {
     if (measured.*rate > 0) rates.*rate = measured.*rate;
@@ -134,13 +134,13 @@ void Family::Adopt(const Calibration& measured) {
   calibrated_ = true;
 }
 
-double Family::LinkRate(Work link) const { return rates_.*RateBehind({link}); }
+double DeviceFamily::LinkRate(WorkKind link) const { return rates_.*RateBehind({link}); }
 
-void Family::Describe(const DeviceInfo& device, DeviceModel& model) {
+void DeviceFamily::Describe(const DeviceInfo& device, DeviceModel& model) {
   const auto scale = [&](std::string aspect) {
     return siblings_.ScaleOf({CardOf(device), std::move(aspect)});
   };
-  const auto bandwidth = [&](Work link, std::string aspect) {
+  const auto bandwidth = [&](WorkKind link, std::string aspect) {
     return LinkRate(link) / published_[FactorKey{link}.index()] / scale(std::move(aspect));
   };
   model.factors = published_ = filter_.Factors();
@@ -150,23 +150,23 @@ void Family::Describe(const DeviceInfo& device, DeviceModel& model) {
   model.float64_flops = rates_.float64_flops / slowness;
   model.memory_bandwidth = rates_.memory_bandwidth / slowness;
   if (!device.is_gpu) return;
-  model.upload_bandwidth = bandwidth(Work::kUpload, kUploadAspect);
-  model.download_bandwidth = bandwidth(Work::kDownload, kDownloadAspect);
+  model.upload_bandwidth = bandwidth(WorkKind::kUpload, kUploadAspect);
+  model.download_bandwidth = bandwidth(WorkKind::kDownload, kDownloadAspect);
   model.direct_bandwidths.clear();
   for (const DeviceInfo& source : inventory_.devices) {
     if (!source.is_gpu) continue;
     model.direct_bandwidths.push_back(OnOneCard(device, source)
                                           ? model.memory_bandwidth / 2
-                                          : bandwidth(Work::kDirectCopy, DirectAspect(source)));
+                                          : bandwidth(WorkKind::kDirectCopy, DirectAspect(source)));
   }
 }
 
-std::optional<Family::Sample> Family::SampleOf(const Plan& plan, const Stage& stage,
-                                               const StageDone& done) const {
+std::optional<DeviceFamily::Sample> DeviceFamily::SampleOf(const Plan& plan, const Stage& stage,
+                                                           const StageDone& done) const {
   Sample sample{.aspect = kKernelsAspect,
                 .page_faults = done.page_faults,
-                .fault_work = static_cast<Work>(static_cast<int>(Work::kComputeFault) +
-                                                static_cast<int>(stage.lane)),
+                .fault_work = static_cast<WorkKind>(static_cast<int>(WorkKind::kComputeFault) +
+                                                    static_cast<int>(stage.lane)),
                 .seconds = done.seconds - done.setup_seconds,
                 .cold = done.cold};
   if (sample.seconds <= 0) return std::nullopt;
@@ -179,19 +179,19 @@ std::optional<Family::Sample> Family::SampleOf(const Plan& plan, const Stage& st
       for (const CostTerm& term : CostTermsOf(task, nominal_)) AddTerm(sample.terms, term);
       continue;
     }
-    const auto over = [&](Work link, std::string aspect) {
+    const auto over = [&](WorkKind link, std::string aspect) {
       if (stage.lane != Lane::kCompute) sample.aspect = std::move(aspect);
       return CostTerm{FactorKey{link}.index(), static_cast<double>(copy->bytes) / LinkRate(link)};
     };
     CostTerm term = MoveTerm(copy->bytes, nominal_);
     if (copy->direction == CopyKernel::Direction::kUpload) {
-      term = over(Work::kUpload, kUploadAspect);
+      term = over(WorkKind::kUpload, kUploadAspect);
     } else if (copy->direction == CopyKernel::Direction::kDownload) {
-      term = over(Work::kDownload, kDownloadAspect);
+      term = over(WorkKind::kDownload, kDownloadAspect);
     } else if (copy->direction == CopyKernel::Direction::kPeer) {
       const DeviceInfo& source = inventory_.devices[SourceGpuOf(plan, stage, step)];
       if (!OnOneCard(inventory_.devices[stage.device], source)) {
-        term = over(Work::kDirectCopy, DirectAspect(source));
+        term = over(WorkKind::kDirectCopy, DirectAspect(source));
       }
     }
     AddTerm(sample.terms, LaunchTerm(nominal_));
@@ -201,7 +201,8 @@ std::optional<Family::Sample> Family::SampleOf(const Plan& plan, const Stage& st
   return sample;
 }
 
-Family::Revision Family::Learn(const DeviceInfo& device, Sample sample, Clock::time_point now) {
+DeviceFamily::Revision DeviceFamily::Learn(const DeviceInfo& device, Sample sample,
+                                           Clock::time_point now) {
   const Siblings::Part part{CardOf(device), sample.aspect};
   const double fault_seconds =
       FaultSeconds(sample.fault_work, static_cast<double>(sample.page_faults));
@@ -230,7 +231,7 @@ Family::Revision Family::Learn(const DeviceInfo& device, Sample sample, Clock::t
   return revision;
 }
 
-double Family::FaultSeconds(Work fault_work, double pages) const {
+double DeviceFamily::FaultSeconds(WorkKind fault_work, double pages) const {
   return pages * kNominalFaultSeconds * filter_.Factor(FactorKey{fault_work}.index());
 }
 

@@ -224,9 +224,10 @@ absl::Status Serve(ServerOptions options) {
   ASSIGN_OR_RETURN(LeaseSetup leases, SetUpLeases(options.leases, inventory, state));
   ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
   // Never destroyed: gRPC's threads may let go of a block of memory at any time.
-  static Core& core = *new Core(std::move(loop), std::move(inventory), worker,
-                                FromSeconds(options.tensor_grace_seconds),
-                                std::move(state.database), std::move(leases));
+  static Core& core =
+      *new Core(std::move(loop), std::move(inventory), worker,
+                FromSeconds(options.tensor_grace_seconds), std::move(state.database),
+                std::move(leases), options.state_dir.empty() ? "" : options.state_dir / "costs");
   if (options.diagnose) {
     StartReadings(core);
     return PrintFindings(core);

@@ -9,7 +9,8 @@
 namespace gpuyard::server {
 
 Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-           Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup)
+           Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup,
+           std::filesystem::path costs_folder)
     : instance_id(RandomHex(8)),
       loop(std::move(event_loop)),
       database(std::move(state)),
@@ -20,7 +21,8 @@ Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const Wor
       scheduler(*loop, pool,
                 {.id_prefix = absl::StrCat(instance_id, "-t"),
                  .tensor_grace = tensor_grace,
-                 .nonce_seed = std::stoull(RandomHex(8), nullptr, 16)}),
+                 .nonce_seed = std::stoull(RandomHex(8), nullptr, 16),
+                 .costs_folder = std::move(costs_folder)}),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(lease_setup)),
       monitor({pool, scheduler, readings, leases}, store,
               [this](uint64_t id) { return JobName(id); }),

@@ -20,7 +20,8 @@ namespace gpuyard::server {
 // the loop.
 struct Core {
   Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-       Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup);
+       Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup,
+       std::filesystem::path costs_folder);
 
   // From a call's `authorization` header, which may be empty.
   absl::StatusOr<Caller> Identify(std::string_view authorization);

@@ -1,4 +1,5 @@
 add_executable(server_tests
+  costs_test.cc peer_memory_test.cc
   plan_order_test.cc placer_test.cc plan_test.cc pool_test.cc program_test.cc scheduler_test.cc search_test.cc)
 target_sources(server_tests PRIVATE making_room_test.cc queue_test.cc)
 target_link_libraries(server_tests PRIVATE gpuyard_jobs GTest::gtest_main)

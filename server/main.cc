@@ -157,25 +157,27 @@ absl::Status PrintFindings(Core& core) {
   return absl::OkStatus();
 }
 
-absl::Status ServeUntilStopped(Core& core, std::span<const ListenAddress> addresses,
-                               const std::optional<ListenAddress>& http,
-                               const std::function<void()>& await_stop) {
+struct Listeners {
   std::unique_ptr<MetricsServer> metrics;
+  std::unique_ptr<RpcServer> rpc;
+};
+
+absl::StatusOr<Listeners> Listen(Core& core, std::span<const ListenAddress> addresses,
+                                 const std::optional<ListenAddress>& http) {
+  Listeners listeners;
   if (http.has_value()) {
-    ASSIGN_OR_RETURN(metrics, MetricsServer::Start(*core.loop, core.monitor, http->Text()));
+    ASSIGN_OR_RETURN(listeners.metrics,
+                     MetricsServer::Start(*core.loop, core.monitor, http->Text()));
   }
-  ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server, RpcServer::Start(core, addresses));
-  for (const std::string& address : server->addresses()) {
+  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core, addresses));
+  for (const std::string& address : listeners.rpc->addresses()) {
     std::printf("listening on %s\n", address.c_str());
   }
-  if (metrics != nullptr) {
-    std::printf("metrics on http://%s/metrics\n", http->Text(metrics->port()).c_str());
+  if (http.has_value()) {
+    std::printf("metrics on http://%s/metrics\n", http->Text(listeners.metrics->port()).c_str());
   }
   std::fflush(stdout);
-  await_stop();
-  LogInfo("shutting down");
-  server->Stop();
-  return absl::OkStatus();
+  return listeners;
 }
 
 void StopWorkers(Core& core) {
@@ -237,11 +239,16 @@ absl::Status Serve(ServerOptions options) {
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
   StartReadings(core);
 
-  absl::Status served = ServeUntilStopped(core, addresses, http,
-                                          [&] { AwaitStop(signals.get(), options.is_private); });
+  // They outlive the stopping, whose actions may still refer to them.
+  const absl::StatusOr<Listeners> listeners = Listen(core, addresses, http);
+  if (listeners.ok()) {
+    AwaitStop(signals.get(), options.is_private);
+    LogInfo("shutting down");
+    listeners->rpc->Stop();
+  }
   StopWorkers(core);
   FlushStore(core);
-  return served;
+  return listeners.status();
 }
 
 // Planning a large graph makes and frees a great many small blocks. By default glibc then grows its

@@ -60,7 +60,7 @@ absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& 
     if (const std::optional<Finding> hidden = CheckOwnMask()) findings->push_back(*hidden);
     return Diagnosis{true, *std::move(findings)};
   }
-  const absl::Status silence = findings.status();
+  absl::Status silence = findings.status();
   if (!absl::IsUnavailable(silence) && !absl::IsDeadlineExceeded(silence)) return silence;
   findings = Pool::DiagnoseMachine();
   if (!findings.ok()) {

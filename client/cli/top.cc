@@ -40,7 +40,7 @@ absl::StatusOr<MachineState> FetchState(const Pool& pool, const CallOptions& cal
 }
 
 ftxui::Element Styled(const ScreenLine& line) {
-  const ftxui::Element text = ftxui::text(line.text);
+  ftxui::Element text = ftxui::text(line.text);
   switch (line.style) {
     case ScreenLine::Style::kTitle:
       return ftxui::bold(text);

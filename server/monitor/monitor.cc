@@ -4,14 +4,17 @@
 
 namespace gpuyard::server {
 
-Monitor::Monitor(const StatusSources& parts, Store& store,
+Monitor::Monitor(Executor& executor, const StatusSources& parts, Store& store,
                  std::function<std::string(uint64_t)> job_name)
     : sources(parts), history(std::move(job_name)), usage(sources, store) {
-  ShareOutsideUse(sources.readings, sources.gpu_count(), sources.scheduler.sharing());
-  sources.scheduler.Subscribe([this](const JobRecord& job) {
-    if (WasRedirected(job)) return;
-    history.Add(job);
-    usage.AddJob(job);
+  executor.Post([this] {
+    usage.Start();
+    ShareOutsideUse(sources.readings, sources.gpu_count(), sources.scheduler.sharing());
+    sources.scheduler.Subscribe([this](const JobRecord& job) {
+      if (WasRedirected(job)) return;
+      history.Add(job);
+      usage.AddJob(job);
+    });
   });
 }
 

@@ -8,7 +8,8 @@ namespace gpuyard::server {
 
 // Follows the jobs, leases and readings, and keeps what status calls need of the past.
 struct Monitor {
-  Monitor(const StatusSources& parts, Store& store, std::function<std::string(uint64_t)> job_name);
+  Monitor(Executor& executor, const StatusSources& parts, Store& store,
+          std::function<std::string(uint64_t)> job_name);
 
   const StatusSources sources;
   JobHistory history;

@@ -28,11 +28,13 @@ UsageMeter::UsageMeter(const StatusSources& sources, Store& store)
     : sources_(sources),
       store_(store),
       counted_until_(WallClock::now()),
-      stored_until_(counted_until_) {
-  sources.readings.Subscribe([this] {
+      stored_until_(counted_until_) {}
+
+void UsageMeter::Start() {
+  sources_.readings.Subscribe([this] {
     std::chrono::abs(WallClock::now() - stored_until_) < kStoreEvery ? CountToNow() : Flush();
   });
-  sources.leases.Subscribe([this](const Lease& lease) {
+  sources_.leases.Subscribe([this](const Lease& lease) {
     if (lease.state == Lease::State::kEnded) CountLease(lease, WallClock::now());
   });
 }

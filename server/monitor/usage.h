@@ -21,6 +21,8 @@ class UsageMeter {
 
   UsageMeter(const StatusSources& sources, Store& store);
 
+  // Begins to follow the leases and the readings.
+  void Start();
   void AddJob(const JobRecord& job);
   // Counts up to now, and stores what has been counted.
   void Flush();

@@ -24,7 +24,7 @@ Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const Wor
                  .nonce_seed = std::stoull(RandomHex(8), nullptr, 16),
                  .costs_folder = std::move(costs_folder)}),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(lease_setup)),
-      monitor({pool, scheduler, readings, leases}, store,
+      monitor(*loop, {pool, scheduler, readings, leases}, store,
               [this](uint64_t id) { return JobName(id); }),
       local_socket(*loop, pool.host_ledger()) {}
 

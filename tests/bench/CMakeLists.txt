@@ -9,4 +9,3 @@ target_link_libraries(placement_bench PRIVATE placement_case)
 
 add_executable(planning_bench planning_bench.cc)
 target_link_libraries(planning_bench PRIVATE gpuyard_placement)
-target_compile_options(planning_bench PRIVATE -O0)

@@ -29,10 +29,13 @@ std::shared_ptr<const Program> Layers(int width, int64_t size, const std::string
 
 void Measure(const char* name, const std::shared_ptr<const Program>& program) {
   for (const int gpus : {4, 8}) {
+    // With room for the first plan: one that does not fit is planned again.
+    Machine machine = MachineWith(gpus);
+    std::ranges::fill(machine.capacity, int64_t{1} << 40);
     std::vector<double> seconds(kRepeats);
     for (double& taken : seconds) {
       const auto start = std::chrono::steady_clock::now();
-      const Plan plan = Must(PlanOn(MachineWith(gpus, 1, int64_t{64} << 30), program));
+      const Plan plan = Must(PlanOn(machine, program));
       taken = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
     std::ranges::sort(seconds);

@@ -6,7 +6,7 @@ namespace gpuyard::server::search {
 namespace {
 
 // Looking through every gap is quadratic, so a large problem remembers only its longest ones.
-constexpr size_t kGapVisits = 40'000'000;
+constexpr size_t kGapVisits = 12'000'000;
 constexpr size_t kFewestGaps = 16;
 
 }  // namespace
@@ -51,7 +51,8 @@ void Board::Take(int32_t task, const Opening& opening) {
   std::vector<Gap>& gaps = gaps_[opening.device];
   const Gap before{gaps[opening.gap].start, opening.start};
   gaps[opening.gap].start = timeline_.finish(task);
-  if (before.start == timeline_.finish(task)) return;
+  if (before.start + problem_.shortest > before.end || before.start == timeline_.finish(task))
+    return;
   gaps.insert(gaps.begin() + opening.gap, before);
   if (gaps.size() > max_gaps_) {
     gaps.erase(

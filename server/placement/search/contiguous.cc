@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <numeric>
+#include <queue>
 #include <utility>
 
 #include "server/placement/search/list_scheduling.h"
+#include "server/placement/search/timing.h"
 
 namespace gpuyard::server::search {
 namespace {
@@ -94,17 +96,20 @@ class LeanOrderer {
   std::vector<int32_t> order_;
 };
 
+// What a cut costs lies between these: the results that cross it may queue, or travel side by side.
+enum class CutCost : uint8_t { kAllResults, kLargestResult };
+
 // Dynamic programming over the devices in turn. Tasks that have no choice are left out of it.
 class Splitter {
  public:
-  Splitter(const Problem& problem, const std::vector<int32_t>& order)
+  Splitter(const Problem& problem, const std::vector<int32_t>& order, CutCost cut_cost)
       : problem_(problem),
         order_(order),
         fixed_loads_(Loads(problem, problem.only_device)),
         crossing_(order.size() + 1),
         best_(order.size() + 1) {
     best_[0].seconds = 0;
-    MeasureCuts();
+    MeasureCuts(cut_cost);
   }
 
   std::optional<std::vector<int32_t>> Split() && {
@@ -132,19 +137,24 @@ class Splitter {
 
   bool IsFree(int32_t task) const { return problem_.only_device[task] == kNowhere; }
 
-  void MeasureCuts() {
+  void MeasureCuts(CutCost cut_cost) {
     const std::vector<double> bytes = ResultBytes(problem_);
-    std::vector<bool> read_later(order_.size());
-    double alive = 0;
+    std::vector<bool> crosses(order_.size());
+    std::priority_queue<std::pair<double, int32_t>> largest;
+    double total = 0;
     for (size_t cut = order_.size(); cut-- > 0;) {
       const int32_t task = order_[cut];
-      if (read_later[task]) alive -= bytes[task];
+      if (crosses[task]) total -= bytes[task];
+      crosses[task] = false;
       for (const Edge& input : problem_.inputs[task]) {
-        if (read_later[input.task] || !IsFree(input.task) || !IsFree(task)) continue;
-        read_later[input.task] = true;
-        alive += bytes[input.task];
+        if (crosses[input.task] || !IsFree(input.task) || !IsFree(task)) continue;
+        crosses[input.task] = true;
+        total += bytes[input.task];
+        largest.emplace(bytes[input.task], input.task);
       }
-      crossing_[cut] = std::max(alive, 0.0);
+      while (!largest.empty() && !crosses[largest.top().second]) largest.pop();
+      if (largest.empty()) continue;
+      crossing_[cut] = cut_cost == CutCost::kAllResults ? total : largest.top().first;
     }
   }
 
@@ -227,9 +237,17 @@ std::vector<int32_t> LeanOrder(const Problem& problem) { return LeanOrderer(prob
 
 std::optional<Schedule> ContiguousSplit(const Problem& problem) {
   const std::vector<int32_t> order = LeanOrder(problem);
-  const std::optional<std::vector<int32_t>> wishes = Splitter(problem, order).Split();
-  if (!wishes.has_value()) return std::nullopt;
-  return ListSchedule(problem, {.order = order, .wishes = *wishes});
+  Timer timer(problem);
+  std::optional<Schedule> best;
+  for (const CutCost cut_cost : {CutCost::kAllResults, CutCost::kLargestResult}) {
+    const std::optional<std::vector<int32_t>> wishes = Splitter(problem, order, cut_cost).Split();
+    if (!wishes.has_value()) break;
+    std::optional<Schedule> schedule = ListSchedule(problem, {.order = order, .wishes = *wishes});
+    if (!schedule.has_value()) continue;
+    timer.Evaluate(*schedule);
+    if (!best.has_value() || schedule->makespan < best->makespan) best = std::move(schedule);
+  }
+  return best;
 }
 
 std::optional<Schedule> Pack(const Problem& problem) {

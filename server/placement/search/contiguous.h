@@ -13,7 +13,7 @@ std::vector<int32_t> LeanOrder(const Problem& problem);
 
 // Cuts the lean order into runs, at most one for each capped device and any number for the best
 // uncapped one, so that the work and the copies across the cuts take least time. Fails if the runs
-// cannot hold everything. The schedule has not been evaluated.
+// cannot hold everything.
 std::optional<Schedule> ContiguousSplit(const Problem& problem);
 
 // Looks only for a fit: the heaviest task first, each on the fullest device that has room.

@@ -77,9 +77,12 @@ class ListScheduler {
     double least = kNever;
     for (const int32_t device : problem_.preference) {
       if (!fits(device)) continue;
-      const Board::Opening opening = OpeningOn(task, device);
-      double cost = GroupFinish(task, opening) + Rest(task, device);
-      if (pass_.direction == Direction::kBackward) cost += problem_.ready[device];
+      const double earliest = board_.InputsAt(task, device);
+      double rest = Rest(task, device);
+      if (pass_.direction == Direction::kBackward) rest += problem_.ready[device];
+      if (earliest + problem_.Seconds(task, device) + rest >= least) continue;
+      const Board::Opening opening = board_.Find(task, device, earliest);
+      const double cost = GroupFinish(task, opening) + rest;
       if (cost >= least) continue;
       least = cost;
       best = opening;

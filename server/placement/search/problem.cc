@@ -65,8 +65,10 @@ void Problem::Seal() {
       readers.all[--readers.first[producer]] = {task, bytes};
     }
     int32_t allowed = 0;
-    for (int32_t device = 0; device < devices && allowed < 2; ++device) {
-      if (Allows(task, device)) only_device[task] = ++allowed == 1 ? device : kNowhere;
+    for (int32_t device = 0; device < devices; ++device) {
+      if (!Allows(task, device)) continue;
+      only_device[task] = ++allowed == 1 ? device : kNowhere;
+      if (!is_marker[task]) shortest = std::min(shortest, Seconds(task, device));
     }
     if (allowed > 1) ++free_tasks;
   }

@@ -121,6 +121,7 @@ struct Problem {
   std::vector<int32_t> preference;   // The devices as they win ties: soonest ready, then lowest.
   std::vector<int32_t> only_device;  // For each task; kNowhere if it has a choice.
   int32_t free_tasks = 0;            // How many have one.
+  double shortest = kNever;          // The least time of any task but a marker.
 };
 
 struct Schedule {

@@ -13,13 +13,13 @@ namespace gpuyard::server::search {
 // core.
 struct Work {
   static double OfVisits(const Problem& problem, double visits) {
-    return visits * (problem.lanes.has_value() ? 8e-9 : 3e-9);
+    return visits * (problem.lanes.has_value() ? 8e-9 : 3e-9) * CacheFactor(problem);
   }
   static double OfEvaluation(const Problem& problem) {
     return 50e-9 + OfVisits(problem, 2.0 * problem.tasks() + EdgeCount(problem));
   }
   static double OfListPass(const Problem& problem) {
-    return 500e-9 + 80e-9 * problem.tasks() +
+    return 500e-9 + 100e-9 * problem.tasks() * CacheFactor(problem) +
            OfVisits(problem, (2.0 * problem.tasks() + EdgeCount(problem)) * problem.devices);
   }
   static double OfSweepRound(const Problem& problem) {
@@ -30,6 +30,10 @@ struct Work {
   }
 
  private:
+  // A large problem waits for memory.
+  static double CacheFactor(const Problem& problem) {
+    return std::min(1 + problem.tasks() / 40e3, 3.0);
+  }
   static double EdgeCount(const Problem& problem) {
     return static_cast<double>(problem.inputs.all.size());
   }

@@ -131,7 +131,7 @@ class Searcher {
       good_enough_ = LowerBound(problem_, lookahead) * (1 + 1e-12) + device_price_ / 2;
       Offer(ListSchedule(problem_, {.order = ranked_, .lookahead = lookahead}));
     }
-    if (!WithinAnyCap() && AffordHeuristic(2 * Work::OfListPass(problem_)))
+    if (!WithinAnyCap() && AffordHeuristic(3 * Work::OfListPass(problem_)))
       Offer(ContiguousSplit(problem_));
     if (!AffordHeuristic(0)) return;
     const std::vector<int32_t> backward = RankOrder(problem_, Direction::kBackward);

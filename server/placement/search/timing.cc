@@ -60,9 +60,12 @@ double Timeline::Copy(const Edge& result, int32_t to, bool keep) {
     undo_.emplace_back(&lane, lane);
     undo_.emplace_back(&arrival, arrival);
   }
-  // The latency is the time to tell the reader, during which the lane goes on to its next copy.
-  lane = std::max(lane, available) + result.bytes * link.seconds_per_byte;
-  return arrival = lane + link.latency;
+  const double sent = std::max(lane, available) + result.bytes * link.seconds_per_byte;
+  arrival = sent + link.latency;
+  // The latency is a hand-over. Other copies follow each other without one, but a device that takes
+  // in what another has made must wait to be told of each.
+  lane = to == host || problem_.is_marker[result.task] ? sent : arrival;
+  return arrival;
 }
 
 void Timeline::SendEarly(int32_t task, std::span<const int32_t> devices) {

@@ -50,9 +50,10 @@ peers:
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
 bench: server $(PYTHON_CLIENT) peers
-	$(CMAKE) --build --preset release --target latency_bench
+	$(CMAKE) --build --preset release --target latency_bench placement_bench planning_bench
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/python_client.py
+	@$(BENCH) $(PYTHON) tests/bench/placement.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/graphs.py
 
 bench-full-size: server $(PYTHON_CLIENT)
@@ -75,7 +76,7 @@ server: environment
 	@ln -sf ../../build/release/bin/gpuyard-server $(ENVIRONMENT)/bin/
 
 programs: server
-	$(CMAKE) --build --preset release --target gpuyard_cli standin
+	$(CMAKE) --build --preset release --target gpuyard_cli standin placement_bench
 	@ln -sf ../../build/release/bin/gpuyard $(ENVIRONMENT)/bin/
 
 $(PYTHON_CLIENT): client/python/pyproject.toml environment.yml | environment

@@ -1,5 +1,7 @@
 #include "server/placement/buffers.h"
 
+#include <absl/container/inlined_vector.h>
+
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -11,6 +13,8 @@ namespace {
 
 // How many free places to try for one that is safe, before taking new memory.
 constexpr int kMaxTries = 16;
+// A stage's first slots are found by looking through them, and the rest by hashing.
+constexpr size_t kFewSlots = 8;
 // An emulated GPU's memory is the host's. Places this large go back to the system when they are
 // done with, since the job's results have yet to fill as much again on the host.
 constexpr int64_t kDiscardBytes = int64_t{128} << 20;
@@ -44,6 +48,7 @@ class BufferAssigner {
 
   void Assign() && {
     plan_.memory.resize(arenas_.size());
+    places_.reserve(draft_.buffers.size());
     for (int32_t i = 0; i < std::ssize(draft_.steps); ++i) {
       for (const int32_t input : draft_.steps[i].inputs) last_step_[draft_.OwnerOf(input)] = i;
       last_step_[draft_.OwnerOf(draft_.steps[i].output)] = i;
@@ -83,10 +88,10 @@ class BufferAssigner {
  private:
   struct Place {
     Address address;
-    int64_t bytes;
-    int32_t holder = kNone;      // The buffer that it holds now.
-    int32_t loaded = kNone;      // The loaded buffer whose bytes it still has.
-    std::vector<int32_t> users;  // The last stage of each lane that touched it.
+    int64_t bytes = 0;
+    int32_t holder = kNone;                 // The buffer that it holds now.
+    int32_t loaded = kNone;                 // The loaded buffer whose bytes it still has.
+    absl::InlinedVector<int32_t, 4> users;  // The last stage of each lane that touched it.
   };
 
   struct Arena {
@@ -109,10 +114,11 @@ class BufferAssigner {
       plan_.slots.back().bytes = 0;
     }
     int64_t& size = plan_.slots[slot].bytes;
-    places_.push_back({.address = {slot, size},
-                       .bytes = Aligned(buffer.slot.bytes),
-                       .holder = static_cast<int32_t>(&buffer - draft_.buffers.data())});
-    size = Grow(size, places_.back().bytes);
+    Place& place = places_.emplace_back();
+    place.address = {slot, size};
+    place.bytes = Aligned(buffer.slot.bytes);
+    place.holder = static_cast<int32_t>(&buffer - draft_.buffers.data());
+    size = Grow(size, place.bytes);
     return static_cast<int32_t>(places_.size()) - 1;
   }
 
@@ -178,8 +184,9 @@ class BufferAssigner {
     const int32_t buffer = draft_.OwnerOf(touched);
     const int32_t stage = draft_.steps[step].stage;
     Place& place = places_[place_of_[buffer]];
-    std::erase_if(place.users,
-                  [&](int32_t user) { return draft_.LaneOf(user) == draft_.LaneOf(stage); });
+    const auto stale = std::ranges::remove_if(
+        place.users, [&](int32_t user) { return draft_.LaneOf(user) == draft_.LaneOf(stage); });
+    place.users.erase(stale.begin(), stale.end());
     place.users.push_back(stage);
     if (DiesAt(buffer, step) && place.holder == buffer) {
       place.holder = kNone;
@@ -192,6 +199,11 @@ class BufferAssigner {
 
   Address WithinStage(int32_t stage, Address address) {
     std::vector<int32_t>& slots = draft_.stages[stage].slots;
+    if (slots.size() < kFewSlots && std::ranges::count(slots, address.slot) == 0)
+      slots.push_back(address.slot);
+    for (int32_t i = 0; i < std::min<int64_t>(std::ssize(slots), kFewSlots); ++i) {
+      if (slots[i] == address.slot) return {i, address.offset};
+    }
     const auto [entry, added] =
         stage_slots_.try_emplace({stage, address.slot}, static_cast<int32_t>(slots.size()));
     if (added) slots.push_back(address.slot);

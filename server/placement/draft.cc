@@ -11,7 +11,9 @@ constexpr double kMaxStageSeconds = 0.02;
 }  // namespace
 
 DraftWriter::DraftWriter(const Machine& machine)
-    : lanes_(machine.devices.size() * kLaneCount), ended_at_barrier_(lanes_.size(), kNone) {}
+    : lanes_(machine.devices.size() * kLaneCount), ended_at_barrier_(lanes_.size(), kNone) {
+  draft_.lane_count = lanes_.size();
+}
 
 int32_t DraftWriter::AddBuffer(int32_t task, int32_t memory, int64_t bytes) {
   draft_.buffers.push_back({.slot = {.memory = memory, .bytes = bytes}, .task = task});
@@ -104,13 +106,14 @@ bool DraftWriter::CanJoin(int32_t stage, const Draft::Step& step, double seconds
 void DraftWriter::OpenStage(int32_t device, Lane lane, LaneState& state) {
   const auto stage = static_cast<int32_t>(draft_.stages.size());
   draft_.stages.push_back({.device = device, .lane = lane});
-  std::vector<int32_t> ended = ended_at_barrier_;
+  draft_.stage_lanes.push_back(Draft::LaneIndex(device, lane));
+  std::vector<int32_t>& ended = draft_.ended_before;
+  ended.insert(ended.end(), ended_at_barrier_.begin(), ended_at_barrier_.end());
   if (state.last_stage != kNone) {
-    ended = draft_.ended_before[state.last_stage];
+    std::copy_n(&ended[draft_.RowOf(state.last_stage)], lanes_.size(), &ended[draft_.RowOf(stage)]);
     draft_.stages[state.last_stage].next_in_lane = stage;
     ++draft_.stages[stage].waits;
   }
-  draft_.ended_before.push_back(std::move(ended));
   state.last_stage = stage;
 }
 
@@ -120,9 +123,9 @@ void DraftWriter::Depend(int32_t stage, int32_t needed) {
   if (its_lane.last_stage == needed) its_lane.open = false;
   draft_.stages[needed].dependents.push_back(stage);
   ++draft_.stages[stage].waits;
-  std::vector<int32_t>& ended = draft_.ended_before[stage];
+  const std::span<int32_t> ended(&draft_.ended_before[draft_.RowOf(stage)], lanes_.size());
   for (size_t lane = 0; lane < ended.size(); ++lane) {
-    ended[lane] = std::max(ended[lane], draft_.ended_before[needed][lane]);
+    ended[lane] = std::max(ended[lane], draft_.ended_before[draft_.RowOf(needed) + lane]);
   }
   ended[draft_.LaneOf(needed)] = needed;
 }

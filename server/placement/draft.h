@@ -53,7 +53,9 @@ struct Draft {
   // The driver may refuse such a copy, and the job then runs again from the feeds that it loaded.
   bool copies_directly = false;
   // For each stage and lane: that lane's last stage that has ended when this one starts.
-  std::vector<std::vector<int32_t>> ended_before;
+  std::vector<int32_t> ended_before;
+  size_t lane_count = 0;
+  std::vector<int32_t> stage_lanes;  // Apart from the stages, as they are read so often.
 
   int32_t OwnerOf(int32_t buffer) const {
     return buffers[buffer].owner == kNone ? buffer : buffers[buffer].owner;
@@ -62,15 +64,15 @@ struct Draft {
   static int32_t LaneIndex(int32_t device, Lane lane) {
     return device * kLaneCount + static_cast<int32_t>(lane);
   }
-  int32_t LaneOf(int32_t stage) const {
-    return LaneIndex(stages[stage].device, stages[stage].lane);
-  }
+  int32_t LaneOf(int32_t stage) const { return stage_lanes[stage]; }
+  size_t RowOf(int32_t stage) const { return stage * lane_count; }
 
   // Whether the steps that `earlier` has so far are sure to end before a new step of `later`
   // starts.
   bool Precedes(int32_t earlier, int32_t later) const {
-    return LaneOf(earlier) == LaneOf(later) ? earlier <= later
-                                            : earlier <= ended_before[later][LaneOf(earlier)];
+    return LaneOf(earlier) == LaneOf(later)
+               ? earlier <= later
+               : earlier <= ended_before[RowOf(later) + LaneOf(earlier)];
   }
 };
 

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -75,37 +76,55 @@ class Fitter {
     const search::Problem& problem = placer.problem();
     // With no caps there is always a schedule.
     const search::Schedule fastest = *search::Search(problem, {situation_.refine_seconds});
-    Attempt first = Try(placer, fastest, CopyOrder::kAhead);
+    Attempt first = Try(placer.Assign(fastest, CopyOrder::kAhead));
     if (first.fits()) return first;
-    const search::Schedule lean{fastest.devices, search::LeanOrder(problem)};
-    if (Attempt leaner = Try(placer, lean, CopyOrder::kAhead); leaner.fits()) return leaner;
 
-    Attempt in_turn = Try(placer, lean, CopyOrder::kInTurn);
-    if (!in_turn.fits()) {
-      search::Schedule as_written = lean;
-      std::iota(as_written.order.begin(), as_written.order.end(), 0);
-      if (Attempt plain = Try(placer, as_written, CopyOrder::kInTurn); plain.fits())
-        in_turn = std::move(plain);
-    }
-    std::optional<Attempt> spread = Spread(placer, fastest, first, CopyOrder::kAhead);
-    if (in_turn.fits()) {
-      const double to_beat = in_turn.plan.predicted_seconds * (1 - problem.negligible_share);
-      if (!spread.has_value() || spread->plan.predicted_seconds >= to_beat) return in_turn;
-    }
-    if (!spread.has_value()) spread = Spread(placer, lean, in_turn, CopyOrder::kInTurn);
+    Attempt reordered = Reorder(placer, fastest);
+    const double to_beat = reordered.plan.predicted_seconds * (1 - problem.negligible_share);
+    if (reordered.fits() && (IsLarge() || first.plan.predicted_seconds >= to_beat))
+      return reordered;
+    std::optional<Attempt> spread = Spread(placer, fastest, first);
+    if (reordered.fits() && (!spread.has_value() || spread->plan.predicted_seconds >= to_beat))
+      return reordered;
+    if (!spread.has_value()) spread = Spread(placer, fastest, reordered);
     if (spread.has_value()) {
       spread->assignment.shortage = {first.overfull, first.plan.memory[first.overfull].bytes};
     }
     return spread;
   }
 
-  // Places the tasks again under caps, since `schedule` gave the attempt that `failed`.
+  // Keeps the devices. Returns the fastest order that fits, or else the lean one with copies in
+  // turn.
+  Attempt Reorder(Placer& placer, const search::Schedule& fastest) {
+    const search::Schedule lean{fastest.devices, search::LeanOrder(placer.problem())};
+    search::Schedule as_written = lean;
+    std::iota(as_written.order.begin(), as_written.order.end(), 0);
+    std::array choices = {placer.Assign(lean, CopyOrder::kAhead),
+                          placer.Assign(lean, CopyOrder::kInTurn),
+                          placer.Assign(fastest, CopyOrder::kInTurn),
+                          placer.Assign(std::move(as_written), CopyOrder::kInTurn)};
+    constexpr int kLeanest = 1;
+    std::array turns = {0, 1, 2, 3};
+    std::ranges::stable_sort(turns, {}, [&](int choice) { return choices[choice].finish_seconds; });
+    Attempt leanest;
+    for (const int choice : turns) {
+      Attempt attempt = Try(std::move(choices[choice]));
+      if (attempt.fits()) return attempt;
+      if (choice == kLeanest) leanest = std::move(attempt);
+    }
+    return leanest;
+  }
+
+  bool IsLarge() const { return program_->tasks.size() >= kLargeProgramTasks; }
+
+  // Places the tasks again under caps, since the devices of `schedule` gave the attempt that
+  // `failed`.
   std::optional<Attempt> Spread(Placer& placer, const search::Schedule& schedule,
-                                const Attempt& failed, CopyOrder copy_order) {
+                                const Attempt& failed) {
+    const CopyOrder copy_order = failed.assignment.copy_order;
     search::Problem& problem = placer.problem();
     if (problem.free_tasks == 0 || failed.overfull == kHostMemory) return std::nullopt;
-    const int guesses =
-        program_->tasks.size() < kLargeProgramTasks ? kCapGuesses : kCapGuessesIfLarge;
+    const int guesses = IsLarge() ? kCapGuessesIfLarge : kCapGuesses;
     for (const Method method : {Method::kSearch, Method::kContiguous}) {
       std::ranges::fill(problem.caps, search::kNever);
       bool tightened = TightenCaps(problem, schedule, failed.plan);
@@ -120,7 +139,7 @@ class Fitter {
         }
         if (copy_order == CopyOrder::kInTurn)
           capped = {capped->devices, search::LeanOrder(problem)};
-        Attempt attempt = Try(placer, *capped, copy_order);
+        Attempt attempt = Try(placer.Assign(*capped, copy_order));
         if (attempt.fits()) return attempt;
         tightened = TightenCaps(problem, *capped, attempt.plan);
       }
@@ -154,16 +173,12 @@ class Fitter {
   }
 
   // Makes the stages and buffers, which alone tell the true peak.
-  Attempt Try(Placer& placer, const search::Schedule& schedule, CopyOrder copy_order) {
-    bool& in_turn = placer.problem().lanes->in_turn;
-    in_turn = copy_order == CopyOrder::kInTurn;
-    Attempt attempt{placer.Assign(schedule)};
-    in_turn = false;
+  Attempt Try(Assignment assignment) {
+    Attempt attempt{std::move(assignment)};
     Plan& plan = attempt.plan = {.program = program_,
                                  .predicted_seconds = attempt.assignment.finish_seconds,
                                  .has_choices = attempt.assignment.had_choices};
-    AssignBuffers(FormStages(*program_, attempt.assignment, options_, machine_, plan.report.copies,
-                             copy_order),
+    AssignBuffers(FormStages(*program_, attempt.assignment, options_, machine_, plan.report.copies),
                   machine_, plan);
     // A GPU is blamed before the host: a tensor too large for it is often too large for both.
     int64_t worst = 0;

@@ -137,13 +137,15 @@ int32_t Placer::PinnedDevice(const Task& task) const {
   return task.device == kNone && allowed.size() == 1 ? allowed[0] : task.device;
 }
 
-Assignment Placer::Assign(search::Schedule schedule) const {
+Assignment Placer::Assign(search::Schedule schedule, CopyOrder copy_order) const {
   Assignment assignment{.decisions = std::vector<Decision>(program_.tasks.size()),
+                        .copy_order = copy_order,
                         .had_choices = candidates_.had_choices(),
                         .no_gpu_cause = candidates_.no_gpu_cause(),
                         .reach = reach_};
-  if (problem_.free_tasks > 0 || schedule.makespan == search::kNever) {
-    search::Timer timer(problem_);
+  const bool in_turn = copy_order == CopyOrder::kInTurn;
+  if (problem_.free_tasks > 0 || in_turn || schedule.makespan == search::kNever) {
+    search::Timer timer(problem_, in_turn);
     const auto alternatives = timer.EvaluateWithAlternatives(schedule);
     for (int32_t task = 0; task < std::ssize(program_.tasks); ++task) {
       if (alternatives[task].device == search::kNowhere) continue;

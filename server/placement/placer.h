@@ -38,6 +38,11 @@ struct Decision {
   int64_t bytes = 0;
 };
 
+enum class CopyOrder : uint8_t {
+  kAhead,   // Large copies overlap kernels, and so cannot count on the places that those free.
+  kInTurn,  // Every copy takes its turn among the kernels, which needs the least memory.
+};
+
 struct Assignment {
   // What the fastest placement needed of a memory that had less.
   struct Shortage {
@@ -47,6 +52,7 @@ struct Assignment {
 
   std::vector<Decision> decisions;  // For each task.
   std::vector<int32_t> order;       // Each device runs its tasks in this order. No source is in it.
+  CopyOrder copy_order = CopyOrder::kAhead;
   double finish_seconds = 0;
   bool had_choices = false;
   std::string no_gpu_cause;  // Why unpinned work got no GPU; empty if it could have one.
@@ -64,7 +70,7 @@ class Placer {
   search::Problem& problem() { return problem_; }
 
   // Times the schedule, if that is needed for its makespan or its reasons.
-  Assignment Assign(search::Schedule schedule) const;
+  Assignment Assign(search::Schedule schedule, CopyOrder copy_order) const;
 
  private:
   void AddLinks();

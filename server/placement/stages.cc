@@ -13,14 +13,13 @@ constexpr int kMaxSharedOutputs = 64;
 class StageFormer {
  public:
   StageFormer(const Program& program, const Assignment& assignment, const PlanOptions& options,
-              const Machine& machine, std::vector<Report::Copy>& copies, CopyOrder copy_order)
+              const Machine& machine, std::vector<Report::Copy>& copies)
       : program_(program),
         tasks_(program.tasks),
         assignment_(assignment),
         options_(options),
         machine_(machine),
         copies_(copies),
-        copy_order_(copy_order),
         buffer_of_(tasks_.size() * machine.capacity.size(), kNone),
         first_memory_(tasks_.size()),
         is_invariant_(tasks_.size()),
@@ -28,6 +27,8 @@ class StageFormer {
         draft_(writer_.draft()) {}
 
   Draft Form() && {
+    draft_.steps.reserve(tasks_.size());
+    draft_.buffers.reserve(tasks_.size());
     FindPlacesInJoins();
     for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
       if (tasks_[task].kind == Task::Kind::kSource) AddSource(task);
@@ -267,7 +268,7 @@ class StageFormer {
     const int32_t destination = ProvideBuffer(task, memory);
     const int64_t bytes = tasks_[task].bytes;
     const Lane copy_lane = upload ? Lane::kUpload : Lane::kDownload;
-    const bool ahead = bytes >= kLargeBytes && copy_order_ == CopyOrder::kAhead;
+    const bool ahead = bytes >= kLargeBytes && assignment_.copy_order == CopyOrder::kAhead;
     using enum CopyKernel::Direction;
     const CopyKernel::Direction inward = direct ? kPeer : kUpload;
     // A peer's slab exists by then: the step waits for the stage that filled it, if this job's did.
@@ -301,7 +302,6 @@ class StageFormer {
   const PlanOptions& options_;
   const Machine& machine_;
   std::vector<Report::Copy>& copies_;
-  const CopyOrder copy_order_;
 
   std::vector<int32_t> buffer_of_;
   std::vector<int32_t> first_memory_;  // Where each result was made, or held at the start.
@@ -316,8 +316,8 @@ class StageFormer {
 }  // namespace
 
 Draft FormStages(const Program& program, const Assignment& assignment, const PlanOptions& options,
-                 const Machine& machine, std::vector<Report::Copy>& copies, CopyOrder copy_order) {
-  return StageFormer(program, assignment, options, machine, copies, copy_order).Form();
+                 const Machine& machine, std::vector<Report::Copy>& copies) {
+  return StageFormer(program, assignment, options, machine, copies).Form();
 }
 
 }  // namespace gpuyard::server

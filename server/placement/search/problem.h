@@ -47,8 +47,6 @@ struct Lanes {
   int32_t host = 0;
   // By source and destination, as `links`: whether a copy need not pass through the host.
   std::vector<bool> direct;
-  // Whether a device makes its copies between its tasks, not beside them. Only Timer heeds it.
-  bool in_turn = false;
 };
 
 // Heuristics also run from the outputs to the inputs, with time reversed.

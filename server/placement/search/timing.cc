@@ -84,7 +84,10 @@ double Timeline::HoldLanes(int32_t device, double time) {
              std::max({time, lane_free_[device], lane_free_[host + device]});
 }
 
-Timer::Timer(const Problem& problem) : problem_(problem), timeline_(problem, Direction::kForward) {}
+Timer::Timer(const Problem& problem, bool copies_in_turn)
+    : problem_(problem),
+      in_turn_(copies_in_turn && problem.lanes.has_value()),
+      timeline_(problem, Direction::kForward) {}
 
 std::vector<Timer::Alternative> Timer::EvaluateWithAlternatives(Schedule& schedule) {
   std::vector<Alternative> alternatives(problem_.tasks());
@@ -98,7 +101,6 @@ void Timer::Replay(Schedule& schedule, std::vector<Alternative>* alternatives) {
   timeline_.Clear();
   device_free_ = problem_.ready;
   last_markers_.clear();
-  const bool in_turn = problem_.lanes.has_value() && problem_.lanes->in_turn;
   double makespan = 0;
   for (const int32_t task : schedule.order) {
     const int32_t device = schedule.devices[task];
@@ -107,14 +109,14 @@ void Timer::Replay(Schedule& schedule, std::vector<Alternative>* alternatives) {
       if (!problem_.inputs[task].empty()) last_markers_.push_back(task);
       continue;
     }
-    for (int32_t other = 0; in_turn && other < problem_.devices; ++other) {
+    for (int32_t other = 0; in_turn_ && other < problem_.devices; ++other) {
       device_free_[other] = timeline_.HoldLanes(other, device_free_[other]);
     }
     if (alternatives != nullptr) (*alternatives)[task] = BestOther(task, device);
     timeline_.Record(task, device,
                      std::max(device_free_[device], timeline_.BringInputs(task, device)));
     makespan = std::max(makespan, device_free_[device] = timeline_.finish(task));
-    if (in_turn) timeline_.HoldLanes(device, device_free_[device]);
+    if (in_turn_) timeline_.HoldLanes(device, device_free_[device]);
     if (problem_.lanes.has_value()) timeline_.SendEarly(task, schedule.devices);
   }
   for (const int32_t marker : last_markers_) {

@@ -79,7 +79,8 @@ class Timer {
     double finish = kNever;
   };
 
-  explicit Timer(const Problem& problem);
+  // With `copies_in_turn`, a device that has lanes copies between its tasks, not beside them.
+  explicit Timer(const Problem& problem, bool copies_in_turn = false);
 
   void Evaluate(Schedule& schedule) { Replay(schedule, nullptr); }
   // Also returns, for each task, the other device on which it would finish soonest, if the tasks
@@ -94,6 +95,7 @@ class Timer {
   Alternative BestOther(int32_t task, int32_t chosen);
 
   const Problem& problem_;
+  bool in_turn_;
   Timeline timeline_;
   std::vector<double> device_free_;
   std::vector<int32_t> last_markers_;

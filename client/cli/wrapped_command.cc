@@ -172,7 +172,8 @@ void WrappedCommand::Forward(siginfo_t signal) {
   do {
     to_group |= witness_->AlsoGot(signal);
   } while (number < SIGRTMIN && TakePendingSignal(number, &signal));
-  if (!is_inside && !(to_group && getpgid(pid_) == getpgrp())) kill(pid_, number);
+  const bool has_arrived = to_group && getpgid(pid_) == getpgrp();
+  if (!is_inside && !has_arrived) kill(pid_, number);
 }
 
 std::optional<int> WrappedCommand::Reap() {

@@ -37,7 +37,7 @@ class Acquisition {
         return connection_.Retry(call_, [&](const Attempt& attempt) { return Ask(attempt); });
       }));
       const auto lease = std::make_shared<HeldLease>(connection_.shared_from_this(), latest_);
-      const absl::Status confirmed = OutlastRestarts([&] { return lease->Renew(call_); });
+      absl::Status confirmed = OutlastRestarts([&] { return lease->Renew(call_); });
       if (confirmed.ok()) {
         lease->Keep(options_.on_notice);
         return Access::Wrap<Lease>(lease);

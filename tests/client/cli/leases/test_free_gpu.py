@@ -102,9 +102,10 @@ def test_it_waits_for_a_gpu_and_a_signal_is_a_failure(programs, server):
     text = "export V=$(sh -c 'echo $$ >&2; exec gpuyard free-gpu'); echo $V"
     patient, hasty = (programs.start("bash", "-c", text) for _ in range(2))
     server.await_leases(held=1, waiting=2)
-    os.kill(int(hasty.stderr.readline()), signal.SIGTERM)
-    assert hasty.wait() == -signal.SIGTERM
+    asker = int(hasty.stderr.readline())
     assert "waiting: number" in hasty.stderr.readline()
+    os.kill(asker, signal.SIGTERM)
+    assert hasty.wait() == -signal.SIGTERM
     everything.release()
     assert patient.communicate()[0].strip() in server.uuids
 

@@ -33,6 +33,7 @@ def run_graphs(address, over):
 
 
 @pytest.mark.release_only
+@pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
 def test_no_gpu_is_held_twice_and_no_stage_runs_on_a_leased_one(programs, server):
     grants, faults = programs.folder / "grants", programs.folder / "faults"
     grants.touch()

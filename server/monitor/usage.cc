@@ -88,19 +88,25 @@ void UsageMeter::Flush() {
 
 void UsageMeter::Read(std::optional<Clock::duration> period,
                       absl::AnyInvocable<void(absl::StatusOr<Totals>)> on_read) {
-  Flush();
+  // What is unstored is added here, so that a reader waits for no disk.
+  CountToNow();
   store_.Read(
       {"SELECT user, total(job_seconds), total(leased_seconds), total(unleased_seconds) FROM usage "
-       "WHERE hour >= ? GROUP BY user "
-       "ORDER BY total(job_seconds + leased_seconds + unleased_seconds) DESC, user",
-       {period.has_value() ? HourOf(stored_until_ - *period) : 0}},
-      [on_read = std::move(on_read)](absl::StatusOr<std::vector<Row>> rows) mutable {
+       "WHERE hour >= ? GROUP BY user",
+       {period.has_value() ? HourOf(counted_until_ - *period) : 0}},
+      [on_read = std::move(on_read),
+       users = unstored_](absl::StatusOr<std::vector<Row>> rows) mutable {
         if (!rows.ok()) return on_read(rows.status());
-        Totals totals;
-        totals.reserve(rows->size());
         for (const Row& row : *rows) {
-          totals.emplace_back(row.Text(0), GpuSeconds{row.Real(1), row.Real(2), row.Real(3)});
+          GpuSeconds& seconds = users[row.Text(0)];
+          seconds.jobs += row.Real(1);
+          seconds.leased += row.Real(2);
+          seconds.unleased += row.Real(3);
         }
+        Totals totals(users.begin(), users.end());
+        std::ranges::stable_sort(totals, std::greater(), [](const Totals::value_type& it) {
+          return it.second.jobs + it.second.leased + it.second.unleased;
+        });
         on_read(std::move(totals));
       });
 }

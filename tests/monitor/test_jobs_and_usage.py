@@ -95,6 +95,7 @@ def test_usage_counts_jobs_leases_and_unleased_use_and_survives_a_restart(rig):
         releasing = time.time()
     eventually(lambda: not pool.leases())
     released = time.time()
+    before = {it.user: it for it in pool.usage()}
     rig.stop()
     stopped = time.time()
 
@@ -102,6 +103,7 @@ def test_usage_counts_jobs_leases_and_unleased_use_and_survives_a_restart(rig):
     usage = {it.user: it for it in rig.start().usage()}
     ours, unseen = usage.pop(getpass.getuser()), usage.pop("(unknown)")
     assert not usage
+    assert ours.leased_gpu_hours == pytest.approx(before[ours.user].leased_gpu_hours)
     assert 0 < ours.job_gpu_hours * HOUR < asked - serving
     # A quarter of each of two GPUs.
     assert (releasing - granted) / 2 <= ours.leased_gpu_hours * HOUR <= (released - asked) / 2

@@ -34,7 +34,9 @@ class SimulatedWorker final : public WorkerLink {
   }
 
   int pid() const override { return 1; }
-  void HangUp() override { Later(Pause(), [this] { Kill(); }); }
+  void HangUp() override {
+    Later(Pause(), [this] { Kill(); });
+  }
 
   void Kill() override {
     if (std::exchange(alive_, nullptr) == nullptr) return;
@@ -56,9 +58,10 @@ class SimulatedWorker final : public WorkerLink {
   Clock::duration Pause() { return std::chrono::microseconds(100 << random_() % 8); }
 
   void Later(Clock::duration delay, Action action) {
-    executor_.PostAfter(delay, [alive = std::weak_ptr(alive_), action = std::move(action)]() mutable {
-      if (!alive.expired()) action();
-    });
+    executor_.PostAfter(delay,
+                        [alive = std::weak_ptr(alive_), action = std::move(action)]() mutable {
+                          if (!alive.expired()) action();
+                        });
   }
 
   void Serve(Lane lane) {

@@ -134,11 +134,10 @@ void Mover::BringHome(const Job& job, const std::function<bool(int32_t, int64_t)
 // If the copy fails, the tensor is either lost with its worker or still where it was.
 void Mover::MoveTensor(const Move& move) {
   ++moving_[move.gpu];
-  Copy({move}, [this, move](const absl::StatusOr<std::vector<BlockRef>>& copies) {
+  Copy({move}, [this, move = move](const absl::StatusOr<std::vector<BlockRef>>& copies) mutable {
     if (!copies.ok()) {
       return executor_.PostAfter(kRetryPause, [this, gpu = move.gpu] { --moving_[gpu]; });
     }
-    --moving_[move.gpu];
     const int32_t device = move.to_host ? machine_.first_cpu() : move.gpu;
     residents_.Relocate(move.from, copies->front(), device);
     for (const auto& [id, job] : jobs_) {
@@ -148,7 +147,12 @@ void Mover::MoveTensor(const Move& move) {
         job->stale = true;
       }
     }
-    on_moved_();
+    // The old block goes back to its ledger first, so that no more is moved than need be.
+    move.from = nullptr;
+    executor_.Post([this, gpu = move.gpu] {
+      --moving_[gpu];
+      on_moved_();
+    });
   });
 }
 
@@ -226,6 +230,7 @@ void Mover::Copy(std::vector<Move> moves, OnCopied on_copied) {
 
     void Answered() {
       if (--unanswered > 0) return;
+      moves.clear();
       status.ok() ? on_copied(std::move(copies)) : on_copied(status);
     }
   };

@@ -13,8 +13,8 @@ PEERS := $(CURDIR)/.conda-peers
 NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-versions lint format peers bench bench-full-size \
-	gpu-check-bundle environment server programs clean
+.PHONY: build demo test test-sanitize test-threads test-versions lint format peers bench \
+	bench-full-size gpu-check-bundle environment server programs clean
 
 build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
 	$(NPM) run --silent build
@@ -31,6 +31,13 @@ test-sanitize: $(PYTHON_CLIENT)
 	$(CMAKE) --preset sanitize --log-level=WARNING
 	$(CMAKE) --build --preset sanitize
 	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only"
+
+# Only the core: gRPC comes prebuilt, so TSan cannot see its locks.
+test-threads: environment
+	$(CMAKE) --preset threads --log-level=WARNING
+	$(CMAKE) --build --preset threads
+	setarch --addr-no-randomize build/threads/bin/server_tests --gtest_brief=1 \
+		--gtest_filter=-Simulation.Thousands*
 
 test-versions: server
 	client/python/scripts/test-versions

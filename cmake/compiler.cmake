@@ -28,9 +28,15 @@ if(GPUYARD_SANITIZE)
   # GCC's null checks stop Abseil's headers from compiling.
   add_compile_options(
     -fsanitize=address,undefined -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute
-    -fno-sanitize-recover=all -fno-omit-frame-pointer
-    "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/sanitizer_prelude.h>")
+    -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+elseif(GPUYARD_SANITIZE_THREADS)
+  add_compile_options(-fsanitize=thread)
+  add_link_options(-fsanitize=thread)
+endif()
+if(GPUYARD_SANITIZE OR GPUYARD_SANITIZE_THREADS)
+  add_compile_options(-fno-omit-frame-pointer
+    "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/sanitizer_prelude.h>")
   foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
     include_directories(SYSTEM ${prefix}/include)
   endforeach()

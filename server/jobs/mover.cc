@@ -113,21 +113,27 @@ int64_t Mover::Spill(int32_t gpu, int64_t bytes, const Job* spared) {
   return lacking;
 }
 
-void Mover::BringHome(const Job& job, const std::function<bool(int32_t, int64_t)>& has_room) {
+void Mover::NoteMissed(const Job& job) {
   for (const std::optional<JobInput>& input : job.request.inputs) {
     const auto* named = input ? std::get_if<JobInput::InResident>(&input->content) : nullptr;
     if (named == nullptr) continue;
-    const absl::StatusOr<const Resident*> found =
-        residents_.Find(job.request.caller.user, named->id);
+    const absl::StatusOr<const Resident*> it = residents_.Find(job.request.caller.user, named->id);
+    if (it.ok() && (*it)->device != (*it)->home &&
+        job.plan().memory[machine_.MemoryOf((*it)->home)].bytes >= ByteSize((*it)->type)) {
+      missed_.emplace((*it)->owner, (*it)->id);
+    }
+  }
+}
+
+void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
+  // Any of them may be on its way already.
+  if (std::ranges::any_of(moving_, [](int32_t count) { return count > 0; })) return;
+  for (const auto& [owner, id] : std::exchange(missed_, {})) {
+    const absl::StatusOr<const Resident*> found = residents_.Find(owner, id);
     if (!found.ok() || (*found)->device == (*found)->home) continue;
     const Resident& resident = **found;
-    // Only if the job had to copy it there anyway. One at a time, so that none moves twice.
-    const int32_t gpu = resident.home;
     const int64_t bytes = BlockBytesOf(resident.type);
-    if (job.plan().memory[machine_.MemoryOf(gpu)].bytes >= bytes && !IsMovingTensorsOf(gpu) &&
-        has_room(gpu, bytes)) {
-      MoveTensor({resident.block, bytes, gpu, false});
-    }
+    if (has_room(resident.home, bytes)) MoveTensor({resident.block, bytes, resident.home, false});
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "server/jobs/job.h"
 #include "server/pool/pool.h"
@@ -27,8 +28,10 @@ class Mover {
   // or none is left. It spares the inputs of `spared`, which may be null. Returns the host memory
   // that it lacked, or 0.
   int64_t Spill(int32_t gpu, int64_t bytes, const Job* spared);
-  // Brings back the job's resident inputs that were spilled, where `has_room` allows.
-  void BringHome(const Job& job, const std::function<bool(int32_t gpu, int64_t bytes)>& has_room);
+  // Notes the spilled tensors that a job had to copy to the GPUs that they came from.
+  void NoteMissed(const Job& job);
+  // Brings those back, where `has_room` allows.
+  void BringHome(const std::function<bool(int32_t gpu, int64_t bytes)>& has_room);
 
   // Frees a running job's memory on a GPU, if it has no more use for it.
   bool LeaveIfDoneWith(Job& job, int32_t gpu) const;
@@ -63,6 +66,7 @@ class Mover {
   const JobTable& jobs_;
   const Machine& machine_;
   const std::function<void()> on_moved_;
+  std::set<std::pair<std::string, std::string>> missed_;  // By owner and id.
   std::vector<int32_t> moving_;  // For each GPU, the tensors on their way from or to it.
 };
 

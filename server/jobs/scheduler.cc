@@ -345,10 +345,7 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
       if (output.segment == 0) continue;
       handed_.Add(job->request.caller.session, output.data.block, executor_.Now());
     }
-    mover_.BringHome(*job, [this](int32_t gpu, int64_t bytes) {
-      return gate_.WithheldCause(gpu).empty() && !admission_.IsWanted(machine_.MemoryOf(gpu)) &&
-             bytes <= pool_.LedgerOf(gpu).available();
-    });
+    mover_.NoteMissed(*job);
   } else {
     // Memory is cached for the next job like this one, which is now less likely to come.
     for (const BlockRef& block : job->attempt.slots) {
@@ -406,6 +403,10 @@ void Scheduler::Maintain() {
   gate_.Clear();
   admission_.Review(true);
   AnnounceTurns(nullptr);
+  mover_.BringHome([this](int32_t gpu, int64_t bytes) {
+    return gate_.WithheldCause(gpu).empty() && !admission_.IsWanted(machine_.MemoryOf(gpu)) &&
+           bytes <= pool_.LedgerOf(gpu).available();
+  });
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
 }
 

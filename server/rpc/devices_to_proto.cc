@@ -79,11 +79,11 @@ std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type) {
   for (int32_t i = 0; i < std::ssize(inventory.devices); ++i) {
     const DeviceInfo& info = inventory.devices[i];
     v1::Device& device = devices.emplace_back(Describe(info, inventory));
-    device.set_jobs(scheduler.dispatcher().job_counts()[i]);
+    device.set_jobs(scheduler.workload().job_counts()[i]);
     const DeviceState state = StateOf(core.monitor.sources, i);
     device.set_state(DeviceState::kNames[state.kind]);
     device.set_state_cause(state.cause);
-    device.set_queued_seconds(std::max(0.0, scheduler.dispatcher().backlog()[i]));
+    device.set_queued_seconds(std::max(0.0, scheduler.workload().backlog()[i]));
     device.set_memory_live_bytes(pool.LedgerOf(i).live());
     device.set_memory_cached_bytes(pool.LedgerOf(i).cached());
     device.set_worker_pid(pool.WorkerPid(i));

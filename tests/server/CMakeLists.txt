@@ -1,11 +1,19 @@
 add_executable(server_tests
-  costs_test.cc peer_memory_test.cc
-  plan_order_test.cc placer_test.cc plan_test.cc pool_test.cc program_test.cc scheduler_test.cc search_test.cc)
-target_sources(server_tests PRIVATE making_room_test.cc queue_test.cc)
-target_link_libraries(server_tests PRIVATE gpuyard_jobs GTest::gtest_main)
+  costs_test.cc
+  lease_life_test.cc
+  lease_queue_test.cc
+  making_room_test.cc
+  peer_memory_test.cc
+  placer_test.cc
+  plan_order_test.cc
+  plan_test.cc
+  pool_test.cc
+  program_test.cc
+  queue_test.cc
+  scheduler_test.cc
+  search_test.cc
+  simulation_test.cc
+  store_test.cc)
+target_link_libraries(server_tests PRIVATE gpuyard_jobs gpuyard_leases GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(server_tests PRIVATE -O0)
-
-target_sources(server_tests PRIVATE lease_life_test.cc lease_queue_test.cc store_test.cc)
-target_sources(server_tests PRIVATE making_room_test.cc queue_test.cc)
-target_link_libraries(server_tests PRIVATE gpuyard_leases)

@@ -39,6 +39,8 @@ TEST_F(MakingRoomTest, TheTensorUnusedForLongestMovesToTheHostAndReturnsWhenUsed
   EXPECT_EQ(DeviceOfTensor(newer), 4);
   Submit(Reader(newer, 30, "/gpu:0"));
   AnswerAll();
+  executor_.Advance(std::chrono::seconds(1));
+  AnswerAll();
   EXPECT_EQ(DeviceOfTensor(newer), 0);
   EXPECT_EQ(pool_.host_ledger().live(), 0);
 }

@@ -131,7 +131,7 @@ class Simulation {
                       .inputs = {JobInput{type, JobInput::Streamed{}}}};
     if (OneIn(5)) {
       recipe.request.loop = PlanOptions::Loop{{{0, 0}}};
-      recipe.request.repeat = 1 + Below(60);
+      recipe.request.repeat = 1 + Below(OneIn(4) ? 400 : 30);
     }
     return recipe;
   }

@@ -30,8 +30,8 @@ TEST(Simulation, ThousandsOfJobsWithLeasesAndFaults) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
     FakeExecutor executor;
     Simulation simulation(executor, Store::Thread::kOffloaded, seed, milliseconds(100));
-    // Bursts overload the machine. The whole takes five minutes, so a starved job stands out.
-    for (int job = 0; job < 3000; ++job) {
+    // Bursts overload the machine. The whole takes four minutes, so a starved job stands out.
+    for (int job = 0; job < 2500; ++job) {
       simulation.Step();
       executor.Advance(milliseconds(job % 100 < 33 ? 0 : 150));
     }

@@ -24,6 +24,7 @@ demo: server $(PYTHON_CLIENT)
 
 test: build
 	$(CMAKE) --build --preset release
+	@scripts/fetch-promtool
 	$(PYTHON) -m pytest
 	$(NPM) test
 

@@ -30,9 +30,6 @@ class Dispatcher {
   Dispatcher(Executor& executor, Pool& pool, CostModel& costs, Workload& workload,
              uint64_t nonce_seed, Events events);
 
-  const std::vector<double>& backlog() const { return workload_.backlog(); }
-  const std::vector<int32_t>& job_counts() const { return workload_.job_counts(); }
-
   // For a job whose memory is reserved.
   void Start(const JobRef& job);
   void FeedArrived(const JobRef& job, int32_t feed);

@@ -27,7 +27,6 @@ class Scheduler {
 
   // As it was at the start: good for names and sizes, but not for costs.
   const Machine& machine() const { return machine_; }
-  const Dispatcher& dispatcher() const { return dispatcher_; }
   const Workload& workload() const { return workload_; }
   Residents& residents() { return residents_; }
   GpuSharing& sharing() { return gate_; }

@@ -118,7 +118,7 @@ def test_a_fatal_cuda_error_costs_one_device_a_restart(machine, setting, value, 
 
 
 def test_memory_that_an_outside_program_took_is_named_as_the_cause(machine):
-    pool = machine.start(STANDIN_OUTSIDE_MIB="0:8000")
+    pool = machine.start(STANDIN_OUTSIDE_MIB="0:8000", STANDIN_NVML_INIT_RESULT=9)
     with pytest.raises(gy.ResourceExhaustedError, match=r'"big".*driver refused 256.*Another'):
         pool.run({"big": gy.random_uniform([64 << 20])}, device="/gpu:0")
     assert pool.run(example("two_towers"))["sum"].tolist() == TWO_TOWERS_SUM

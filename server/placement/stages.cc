@@ -27,8 +27,9 @@ class StageFormer {
         draft_(writer_.draft()) {}
 
   Draft Form() && {
-    draft_.steps.reserve(tasks_.size());
-    draft_.buffers.reserve(tasks_.size());
+    // Room for each result to be copied out and in. Pages that stay unused cost nothing.
+    draft_.steps.reserve(3 * tasks_.size());
+    draft_.buffers.reserve(3 * tasks_.size());
     FindPlacesInJoins();
     for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
       if (tasks_[task].kind == Task::Kind::kSource) AddSource(task);

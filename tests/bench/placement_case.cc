@@ -26,7 +26,10 @@ class Field {
  public:
   explicit Field(const json& value) : value_(value) {}
 
-  bool Has(const char* key) const { return value_.contains(key) && !value_[key].is_null(); }
+  bool Has(const char* key) const {
+    if (!value_.is_object()) Fail("must be an object");
+    return value_.contains(key) && !value_[key].is_null();
+  }
   bool IsNull() const { return value_.is_null(); }
 
   Field Member(const char* key) const {

@@ -182,15 +182,15 @@ class Searcher {
   // Hands all of a device's work to another that is in use, where little is lost by that, or to an
   // unused one that wins the tie.
   void Consolidate() {
+    std::vector<double> busy = BusySeconds();
     for (int32_t rank = problem_.devices; rank-- > 0;) {
       const int32_t from = problem_.preference[rank];
-      const std::vector<double> busy = BusySeconds();
       for (int32_t other = 0; other < problem_.devices && busy[from] > 0; ++other) {
         const int32_t to = problem_.preference[other];
         if (to == from || (busy[to] == 0 && other > rank)) continue;
         if (problem_.ready[to] + busy[to] + busy[from] > best_score_ + device_price_) continue;
         if (!Afford(Work::OfEvaluation(problem_))) return;
-        if (Offer(Reassigned(from, to), busy[to] == 0 ? -Tie() : Tie())) break;
+        if (Offer(Reassigned(from, to), busy[to] == 0 ? -Tie() : Tie())) busy = BusySeconds();
       }
     }
   }

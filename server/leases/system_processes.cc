@@ -6,13 +6,21 @@
 #include <absl/strings/strip.h>
 #include <dirent.h>
 
+#include <algorithm>
 #include <csignal>
+#include <ctime>
 
 namespace gpuyard::server {
 namespace {
 
-// A child that is seen between fork and exec has yet to get its name and environment.
-constexpr std::chrono::seconds kProcessSettlingTime{2};
+// A child that is seen between fork and exec has yet to get its name and environment. Those that
+// started before the time that this gives, in clock ticks since boot, are taken to have them.
+uint64_t SettledBefore() {
+  constexpr time_t kSettlingSeconds = 2;
+  timespec since_boot{};
+  clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  return std::max<time_t>(0, since_boot.tv_sec - kSettlingSeconds) * sysconf(_SC_CLK_TCK);
+}
 
 // Each process's inode in /proc, which a later one with the same PID does not get.
 std::map<int32_t, ino_t> ListProc() {
@@ -99,17 +107,16 @@ bool SystemProcesses::ListAgain() {
   const std::map<int32_t, ino_t> inodes = ListProc();
   if (inodes.empty()) return false;  // /proc could not be opened.
   std::erase_if(entries_, [&](const auto& known) { return !inodes.contains(known.first); });
-  const Clock::time_point now = Clock::now();
+  const uint64_t settled_before = SettledBefore();
   bool complete = true;
   for (const auto& [pid, inode] : inodes) {
     Entry& entry = entries_[pid];
-    if (entry.inode == inode && (now >= entry.settles || !entry.process.has_value())) continue;
+    if (entry.inode == inode && entry.settled) continue;
     std::optional<SeenProcess> process = SeeProcess(pid);
     if (!process.has_value() && IsUnreadable(pid)) continue;
     complete = complete && process.has_value();
-    const bool same =
-        process.has_value() && entry.process.has_value() && process->key == entry.process->key;
-    entry = {inode, std::move(process), same ? entry.settles : now + kProcessSettlingTime};
+    const bool settled = !process.has_value() || process->key.start_time < settled_before;
+    entry = {inode, std::move(process), settled};
   }
   return complete;
 }

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "server/base/executor.h"
 #include "server/leases/processes.h"
 
 namespace gpuyard::server {
@@ -20,7 +19,7 @@ class SystemProcesses final : public Processes {
   struct Entry {
     ino_t inode = 0;
     std::optional<SeenProcess> process;  // Empty for a zombie.
-    Clock::time_point settles;
+    bool settled = false;                // It need not be read again unless it is watched.
     bool marks_read = false;
   };
 

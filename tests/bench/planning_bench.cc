@@ -14,7 +14,7 @@ constexpr int kRepeats = 3;
 
 // Products, which do not fuse, in layers of `width`. Each reads two of the layer before.
 std::shared_ptr<const Program> Layers(int width, int64_t size, const std::string& device) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): every run times one graph.
   TestGraph graph;
   std::vector<std::string> layer(width);
   for (std::string& node : layer) node = graph.Input(Matrix(size), device);

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -19,6 +20,9 @@ constexpr double kShortestSampleSeconds = 200e-6;
 constexpr size_t kManySteps = 64;
 constexpr std::chrono::microseconds kPausePerStep{10};
 
+// Less memory than this takes no noticeable time to touch.
+constexpr int64_t kLeastFreshBytes = int64_t{1} << 20;
+
 // A change of costs is allowed every so often. Gross errors may borrow against the future, since
 // a new server has many kinds of work to learn.
 constexpr std::chrono::seconds kRestPerChange{10};
@@ -27,7 +31,9 @@ constexpr double kGrossRatio = 1.16;
 constexpr int kBurstOfMaterialChanges = 3;
 constexpr int kBurstOfGrossChanges = 48;
 constexpr double kLeastMissedSeconds = 2e-3;
-constexpr std::chrono::minutes kSavePeriod{1};
+
+constexpr std::chrono::seconds kSavePeriod{60};
+constexpr std::chrono::seconds kSavePeriodOfChanges{1};
 
 }  // namespace
 
@@ -35,8 +41,7 @@ CostModel::CostModel(Executor& executor, Pool& pool, std::filesystem::path folde
     : executor_(executor),
       inventory_(pool.inventory()),
       files_(
-          std::make_unique<CostFiles>(executor, inventory_.fixed_costs ? "" : std::move(folder))),
-      last_saved_(executor.Now()) {
+          std::make_unique<CostFiles>(executor, inventory_.fixed_costs ? "" : std::move(folder))) {
   std::map<std::string, DeviceFamily*> by_name;
   family_of_.reserve(inventory_.devices.size());
   for (const DeviceInfo& device : inventory_.devices) {
@@ -66,11 +71,11 @@ void CostModel::CalibrateIfNew(int32_t device, Worker& worker) {
     calibrating_.erase(family);
     // One that measured nothing is left to the next worker.
     if (!measured.has_value() || measured->float32_flops <= 0) return;
-    LogInfo(absl::StrFormat("%s: calibrated at %.3g GFLOP/s and %.3g GB/s", info.name,
+    LogInfo(absl::StrFormat("%s: calibrated at %.1f GFLOP/s and %.1f GB/s", info.name,
                             measured->float32_flops / 1e9, measured->memory_bandwidth / 1e9));
     family->Adopt(*measured);
     Publish();
-    Save();
+    SaveSoon({});
   });
 }
 
@@ -95,12 +100,13 @@ void CostModel::Observe(const Plan& plan, const Stage& stage, const StageDone& d
   const bool changes =
       revision.set_apart || RepaysNewPlans(revision.seconds, revision.published_seconds);
   if (changes) Publish();
-  if (changes || now - last_saved_ >= kSavePeriod) Save();
+  SaveSoon(changes ? kSavePeriodOfChanges : kSavePeriod);
 }
 
 bool CostModel::RepaysNewPlans(double seconds, double published_seconds) {
   const double ratio = std::max(seconds / published_seconds, published_seconds / seconds);
   if (ratio < kMaterialRatio) return false;
+  if (!machine_seen_) return true;
   missed_seconds_ += std::abs(seconds - published_seconds);
   const Clock::time_point now = executor_.Now();
   const int burst = ratio < kGrossRatio ? kBurstOfMaterialChanges : kBurstOfGrossChanges;
@@ -146,12 +152,52 @@ void CostModel::Publish() {
     }
   }
   machine_ = std::make_shared<Machine>(std::move(machine));
+  machine_seen_ = false;
   missed_seconds_ = 0;
 }
 
-void CostModel::Save() {
-  for (const std::unique_ptr<DeviceFamily>& family : families_) family->Save(*files_);
-  last_saved_ = executor_.Now();
+void CostModel::SaveSoon(Clock::duration period) {
+  const Clock::time_point now = executor_.Now();
+  const Clock::time_point due = std::max(now, last_saved_ + period);
+  if (next_save_.has_value() && *next_save_ <= due) return;
+  next_save_ = due;
+  executor_.PostAfter(due - now, [this, due] {
+    if (next_save_ != due) return;
+    next_save_.reset();
+    last_saved_ = executor_.Now();
+    for (const std::unique_ptr<DeviceFamily>& family : families_) family->Save(*files_);
+  });
+}
+
+double CostModel::FirstTouchSeconds(const Plan& plan, std::span<const BlockRef> slots) const {
+  const auto is_fresh = [&](int32_t slot) {
+    const Slot& it = plan.slots[slot];
+    return it.memory == kHostMemory && it.kind != Slot::Kind::kFeed &&
+           it.bytes >= kLeastFreshBytes && !slots[slot]->slab->used;
+  };
+  std::map<int32_t, double> seconds;  // By device.
+  for (int32_t slot = 0; slot < std::ssize(slots); ++slot) {
+    if (!is_fresh(slot)) continue;
+    // The devices that write to it are taken to share it equally.
+    std::set<int32_t> writers;
+    for (const Stage& stage : plan.stages) {
+      const bool writes_host =
+          !inventory_.devices[stage.device].is_gpu || stage.lane == Lane::kDownload;
+      if (writes_host && std::ranges::count(stage.slots, slot) > 0) writers.insert(stage.device);
+    }
+    const double pages = static_cast<double>(plan.slots[slot].bytes) / getpagesize();
+    for (const int32_t device : writers) {
+      const DeviceInfo& info = inventory_.devices[device];
+      const double share = pages / static_cast<double>(writers.size());
+      seconds[device] +=
+          info.is_gpu ? family_of_[device]->FaultSeconds(WorkKind::kDownloadFault, share)
+                      : family_of_[device]->FaultSeconds(WorkKind::kComputeFault,
+                                                         share / std::max(info.cores.threads, 1));
+    }
+  }
+  double longest = 0;
+  for (const auto& [device, its_seconds] : seconds) longest = std::max(longest, its_seconds);
+  return longest;
 }
 
 }  // namespace gpuyard::server

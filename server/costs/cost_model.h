@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <set>
+#include <span>
 
 #include "server/placement/plan.h"
 #include "server/pool/pool.h"
@@ -21,17 +23,25 @@ class CostModel {
   ~CostModel();
 
   // A new object only when costs have changed enough to repay new plans.
-  const std::shared_ptr<const Machine>& machine() const { return machine_; }
+  const std::shared_ptr<const Machine>& machine() const {
+    machine_seen_ = true;
+    return machine_;
+  }
 
   // Learns from a stage that has ended, well or badly.
   void Observe(const Plan& plan, const Stage& stage, const StageDone& done);
+
+  // What a job will lose to first touching the pages of its host memory, where `slots` has any that
+  // no stage has used yet. Plans leave this out, since most jobs reuse memory.
+  double FirstTouchSeconds(const Plan& plan, std::span<const BlockRef> slots) const;
 
  private:
   void CalibrateIfNew(int32_t device, Worker& worker);
   void DropDirectCopies(const Plan& plan, const Stage& stage, const StageDone& done);
   bool RepaysNewPlans(double seconds, double published_seconds);
   void Publish();
-  void Save();
+  // At once, unless the last time was less than `period` ago.
+  void SaveSoon(Clock::duration period);
 
   Executor& executor_;
   const Inventory& inventory_;
@@ -41,6 +51,8 @@ class CostModel {
   std::set<const DeviceFamily*> calibrating_;
   std::set<std::pair<int32_t, int32_t>> refused_;  // GPUs that cannot copy directly, lower first.
   std::shared_ptr<const Machine> machine_;
+  // Until somebody has seen a machine, replacing it costs no plan.
+  mutable bool machine_seen_ = false;
 
   // By how much the stages since the last change were mispredicted, for want of another.
   double missed_seconds_ = 0;
@@ -48,6 +60,7 @@ class CostModel {
   Clock::time_point rested_;
   Clock::time_point next_long_sample_;
   Clock::time_point last_saved_;
+  std::optional<Clock::time_point> next_save_;
 };
 
 }  // namespace gpuyard::server

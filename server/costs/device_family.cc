@@ -12,7 +12,7 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr double kNominalFaultSeconds = 1e-6;
+constexpr double kNominalFaultSeconds = 2e-6;
 
 constexpr char kKernelsAspect[] = "kernels";
 constexpr char kUploadAspect[] = "upload";

@@ -33,10 +33,9 @@ double CardFactor(const ProbedGpu& card, const FactorKey& key) {
 
 double CoreFactor(const DeviceInfo& device, const FactorKey& key) {
   // An emulated GPU's memory comes in huge pages, if the system has them.
-  if (key.work == WorkKind::kComputeFault || key.work == WorkKind::kUploadFault) {
-    return device.emulated ? 30 : 1;
-  }
-  return 1;
+  const bool touches_own =
+      key.work == WorkKind::kComputeFault || key.work == WorkKind::kUploadFault;
+  return touches_own && device.emulated ? 15 : 1;
 }
 
 }  // namespace

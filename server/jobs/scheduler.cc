@@ -235,6 +235,7 @@ void Scheduler::Admit(const JobRef& job) {
   if (!streamed.ok()) return Finish(job, streamed.status());
   if (!job->admission.has_value()) {
     job->admission = executor_.Now();
+    job->planned.predicted_seconds += costs_.FirstTouchSeconds(job->plan(), job->attempt.slots);
     job->observer->OnAdmitted(*streamed);
   }
   dispatcher_.Start(job);

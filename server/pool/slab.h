@@ -41,6 +41,8 @@ class Slab {
   bool worth_caching = true;
   // Its client never released it and may still be reading, so the pages stay its own.
   bool left_to_client = false;
+  // A stage has been sent with it, so its pages are probably there.
+  bool used = false;
   // For device memory: the GPU that was first sent a stage with it, and so holds it; and what
   // other GPUs' workers open it with, which is empty if the driver gave nothing.
   std::optional<int32_t> gpu;

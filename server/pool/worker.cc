@@ -76,6 +76,7 @@ void Worker::Run(Lane lane, StageOrder order) {
 Binding Worker::Bind(Lane lane, const Block& block, SentStage& stage) {
   Slab& slab = *block.slab;
   Binding binding{slab.id, slab.bytes, block.offset};
+  slab.used = true;
   if (slab.fd.valid()) {
     if (lanes_[static_cast<size_t>(lane)].slabs.insert(slab.id).second) {
       link_->Send(lane, MapSlab{slab.id, slab.bytes}, slab.fd.get());

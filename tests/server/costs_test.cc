@@ -43,6 +43,7 @@ Inventory MixedCards() {
 struct CostedServer {
   explicit CostedServer(const std::filesystem::path& folder) : costs(executor, pool, folder) {}
   ~CostedServer() {
+    executor.Advance(std::chrono::minutes(1));
     pool.Shutdown([] {});
     executor.Advance();
   }
@@ -214,6 +215,26 @@ TEST_F(CostsTest, EachLinkIsLearntByItself) {
   EXPECT_EQ(server_->Predicted(1), server_->Predicted(0));
 }
 
+TEST_F(CostsTest, PageFaultsAreLearntApartAndChargedOnlyToFreshMemory) {
+  constexpr int64_t kBytes = int64_t{4096} * 4096 * 4;
+  RunOnAll(10, 1, Lane::kDownload);
+  for (int i = 0; i < 5; ++i) {
+    server_->Ran(0, {.seconds = 0.3, .page_faults = kBytes / getpagesize()}, Lane::kDownload);
+    RunOnAll(1, 1, Lane::kDownload);
+  }
+  EXPECT_NEAR(kBytes / Device(0).download_bandwidth, 0.1, 0.016);
+
+  TestGraph graph;
+  const std::string random =
+      graph.Add("RandomUniform", {}, "gpu:0", {{"shape", List({4096, 4096})}});
+  const Plan plan = Must(PlanOn(*server_->costs.machine(), graph.Build({random})));
+  const auto slab = Slab::OnDevice(kBytes);
+  const std::vector<BlockRef> slots(plan.slots.size(), std::make_shared<Block>(slab));
+  EXPECT_NEAR(server_->costs.FirstTouchSeconds(plan, slots), 0.2, 0.04);
+  slab->used = true;
+  EXPECT_EQ(server_->costs.FirstTouchSeconds(plan, slots), 0);
+}
+
 TEST_F(CostsTest, ARefusedPairCopiesThroughTheHost) {
   EXPECT_EQ(Device(1).direct_sources, std::vector{0});
   EXPECT_TRUE(Device(2).direct_sources.empty());
@@ -229,9 +250,9 @@ TEST_F(CostsTest, CostsOutliveTheServerAndADamagedFileIsAMiss) {
   const double estimate = server_->Predicted(0);
   CalibrateFirst();
   RunOnAll(2, 1);
-  const double learnt = server_->Predicted(0);
   Restart();
-  EXPECT_DOUBLE_EQ(server_->Predicted(2), learnt);
+  const double learnt = server_->Predicted(0);
+  EXPECT_NEAR(learnt, 0.1, 0.009);
   EXPECT_FALSE(AsksToCalibrate(0));
 
   // A sibling's file serves as well.

@@ -16,7 +16,7 @@ namespace {
 using nlohmann::json;
 
 // Raise it when a kind of work, a nominal time or an estimate changes its meaning.
-constexpr int kCostsVersion = 1;
+constexpr int kCostsVersion = 2;
 constexpr uintmax_t kMostCostFileBytes = 1 << 20;
 
 double NumberWithin(const json& value, double least, double most) {

@@ -23,13 +23,14 @@ constexpr std::chrono::microseconds kPausePerStep{10};
 // Less memory than this takes no noticeable time to touch.
 constexpr int64_t kLeastFreshBytes = int64_t{1} << 20;
 
-// A change of costs is allowed every so often. Gross errors may borrow against the future, since
-// a new server has many kinds of work to learn.
+// A change of costs is allowed every so often, and gross errors may borrow against the future. Work
+// that has never been seen earns more changes, of which there can only be so many.
 constexpr std::chrono::seconds kRestPerChange{10};
 constexpr double kMaterialRatio = 1.08;
 constexpr double kGrossRatio = 1.16;
 constexpr int kBurstOfMaterialChanges = 3;
-constexpr int kBurstOfGrossChanges = 48;
+constexpr int kBurstOfGrossChanges = 16;
+constexpr int kChangesPerNewFactor = 2;
 constexpr double kLeastMissedSeconds = 2e-3;
 
 constexpr std::chrono::seconds kSavePeriod{60};
@@ -97,6 +98,7 @@ void CostModel::Observe(const Plan& plan, const Stage& stage, const StageDone& d
   if (!sample.has_value()) return;
   const DeviceFamily::Revision revision =
       family.Learn(inventory_.devices[stage.device], *std::move(sample), now);
+  rested_ -= revision.new_factors * kChangesPerNewFactor * kRestPerChange;
   const bool changes =
       revision.set_apart || RepaysNewPlans(revision.seconds, revision.published_seconds);
   if (changes) Publish();

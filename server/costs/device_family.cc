@@ -220,7 +220,9 @@ DeviceFamily::Revision DeviceFamily::Learn(const DeviceInfo& device, Sample samp
   if (!sample.cold || seconds < expected + fault_seconds) {
     sample.terms.push_back({FactorKey{sample.fault_work}.index(),
                             kNominalFaultSeconds * static_cast<double>(sample.page_faults)});
+    const int64_t known = std::ssize(filter_.beliefs());
     filter_.Learn(sample.terms, seconds);
+    revision.new_factors = std::ssize(filter_.beliefs()) - known;
     sample.terms.pop_back();
     ++stages_;
   }

@@ -41,7 +41,8 @@ class DeviceFamily {
   struct Revision {
     double seconds = 0;
     double published_seconds = 0;
-    bool set_apart = false;  // The device now differs from its siblings, or no longer does.
+    int64_t new_factors = 0;  // Those that it was the first stage to have.
+    bool set_apart = false;   // The device now differs from its siblings, or no longer does.
   };
 
   // Empty if the stage has nothing to teach.

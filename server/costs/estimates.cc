@@ -1,9 +1,12 @@
 #include "server/costs/estimates.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace gpuyard::server {
 namespace {
+
+constexpr double kCacheBytes = 32 << 20;
 
 Calibration CardRates(const DeviceInfo& device) {
   const ProbedGpu& card = *device.card;
@@ -35,7 +38,15 @@ double CoreFactor(const DeviceInfo& device, const FactorKey& key) {
   // An emulated GPU's memory comes in huge pages, if the system has them.
   const bool touches_own =
       key.work == WorkKind::kComputeFault || key.work == WorkKind::kUploadFault;
-  return touches_own && device.emulated ? 15 : 1;
+  if (touches_own) return device.emulated ? 15 : 1;
+  if (!key.traffic) {
+    // Half types are widened to be multiplied.
+    return key.work <= WorkKind::kDepthwiseConv && key.precision == Precision::kHalf ? 1.2 : 1;
+  }
+  // Images are copied into oneDNN's layout, and back.
+  if (key.work == WorkKind::kConv || key.work == WorkKind::kDepthwiseConv) return 3;
+  // The calibration is too brief to leave the last cache.
+  return std::ldexp(FactorKey::kLeastTrafficBytes, key.size) > kCacheBytes ? 1.5 : 1;
 }
 
 }  // namespace

@@ -25,12 +25,16 @@ constexpr double kLeastShare = 0.01;
 
 FactorFilter::Belief FactorFilter::BeliefIn(int32_t index) const {
   const int32_t first = index - index % FactorKey::kSizes;
-  const auto seen = std::ranges::subrange(beliefs_.lower_bound(first),
-                                          beliefs_.lower_bound(first + FactorKey::kSizes));
-  const auto nearest = std::ranges::min_element(
-      seen, {}, [&](const auto& entry) { return std::abs(entry.first - index); });
-  if (nearest == seen.end()) return {0, kNewKindVariance};
-  return nearest->first == index ? nearest->second : Belief{nearest->second.log, kNewSizeVariance};
+  const auto above = beliefs_.lower_bound(index);
+  const bool has_above = above != beliefs_.end() && above->first < first + FactorKey::kSizes;
+  if (has_above && above->first == index) return above->second;
+  if (above == beliefs_.begin() || std::prev(above)->first < first) {
+    return has_above ? Belief{above->second.log, kNewSizeVariance} : Belief{0, kNewKindVariance};
+  }
+  const auto below = std::prev(above);
+  if (!has_above) return {below->second.log, kNewSizeVariance};
+  const double way = static_cast<double>(index - below->first) / (above->first - below->first);
+  return {std::lerp(below->second.log, above->second.log, way), kNewSizeVariance};
 }
 
 double FactorFilter::Factor(int32_t index) const {
@@ -79,11 +83,12 @@ void FactorFilter::Learn(std::span<const CostTerm> terms, double seconds) {
   std::vector<Share> shares;
   for (const CostTerm& term : terms) {
     const double share = term.nominal_seconds * Factor(term.factor) / predicted;
-    if (share >= kLeastShare) shares.push_back({share, term.factor});
+    if (share >= kLeastShare) shares.push_back({share, term.factor, BeliefIn(term.factor)});
   }
   if (shares.empty()) return;
+  const auto doubt = [](const Share& it) { return it.share * it.share * it.belief.variance; };
   const double error =
-      Temper(std::ranges::max(shares, {}, &Share::share).index, std::log(seconds / predicted));
+      Temper(std::ranges::max(shares, {}, doubt).index, std::log(seconds / predicted));
   if (error == 0) return;
 
   double spread = kNoiseVariance;

@@ -10,7 +10,7 @@ namespace gpuyard::server {
 
 // Learns the factors of cost terms from measured sums of them. It is a Kalman filter on their
 // logarithms, with no covariances: an error goes to the terms that are largest and least known.
-// A size that has not been seen has the factor of the nearest one that has, or else its prior.
+// A size that has not been seen follows its nearest neighbours that have, or else its prior.
 class FactorFilter {
  public:
   struct Belief {
@@ -40,7 +40,7 @@ class FactorFilter {
   };
 
   Belief BeliefIn(int32_t index) const;
-  // How much of an error to believe, in a sum that is mostly this factor's term.
+  // How much of an error to believe, given the factor that is most likely to be its cause.
   double Temper(int32_t index, double error);
 
   const std::vector<double> priors_;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <array>
+#include <cmath>
 
 #include "server/graph/tasks.h"
 
@@ -49,10 +50,9 @@ constexpr int64_t kShortRun = 32;
 constexpr int64_t kSmallMatrixSide = 96;
 
 int32_t SizeClassOf(double traffic_bytes) {
-  int32_t size = 0;
-  for (double limit = 128 << 10; traffic_bytes >= limit && size < FactorKey::kSizes - 1; limit *= 8)
-    ++size;
-  return size;
+  if (traffic_bytes < FactorKey::kLeastTrafficBytes) return 0;
+  return std::min(1 + std::ilogb(traffic_bytes / FactorKey::kLeastTrafficBytes),
+                  FactorKey::kSizes - 1);
 }
 
 Precision PrecisionOf(DType dtype, bool uses_tf32 = false) {

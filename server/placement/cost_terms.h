@@ -53,8 +53,10 @@ enum class Precision : uint8_t { kFloat32, kTf32, kFloat64, kHalf, kInteger, kCo
 
 // Which factor a term has.
 struct FactorKey {
-  // Sizes range from what fits in a core's cache to what fits in none.
-  static constexpr int32_t kSizes = 5;
+  // Each size has twice the traffic of the last, from what fits in a core's cache to what fits in
+  // none. The first is less than kLeastTrafficBytes.
+  static constexpr int32_t kSizes = 12;
+  static constexpr double kLeastTrafficBytes = 128 << 10;
   static constexpr int32_t kCount =
       static_cast<int32_t>(WorkKind::kCount) * static_cast<int32_t>(Precision::kCount) * 2 * kSizes;
 

@@ -188,7 +188,7 @@ TEST_F(CostsTest, HeavyNoiseKeepsLikeCardsEqualAndChangesFew) {
     ASSERT_EQ(server_->Predicted(0), server_->Predicted(1));
     ASSERT_EQ(server_->Predicted(0), server_->Predicted(2));
   }
-  EXPECT_LE(server_->changes, 48 + ToSeconds(server_->executor.Now() - start) / 10);
+  EXPECT_LE(server_->changes, 16 + ToSeconds(server_->executor.Now() - start) / 10);
 }
 
 TEST_F(CostsTest, ACardIsSetApartOnlyWhileItDiffersClearlyAndForLong) {

@@ -1,6 +1,5 @@
 #include "server/costs/device_family.h"
 
-#include <absl/hash/hash.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -209,10 +208,7 @@ DeviceFamily::Revision DeviceFamily::Learn(const DeviceInfo& device, Sample samp
   const double expected = filter_.Predict(sample.terms);
   Revision revision;
   if (cards_.size() > 1 && !sample.cold && fault_seconds < expected / 10) {
-    size_t work = 0;
-    for (const CostTerm& term : sample.terms)
-      work = absl::HashOf(work, term.factor, term.nominal_seconds);
-    revision.set_apart = siblings_.Compare(part, work, sample.seconds, now);
+    revision.set_apart = siblings_.Compare(part, SignatureOf(sample.terms), sample.seconds, now);
   }
 
   const double seconds = sample.seconds / siblings_.ScaleOf(part);

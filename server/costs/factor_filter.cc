@@ -1,5 +1,7 @@
 #include "server/costs/factor_filter.h"
 
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -22,6 +24,13 @@ constexpr int kStreakOfAChange = 3;
 constexpr double kLeastShare = 0.01;
 
 }  // namespace
+
+uint64_t SignatureOf(std::span<const CostTerm> terms) {
+  uint64_t signature = 0;
+  for (const CostTerm& term : terms)
+    signature = absl::HashOf(signature, term.factor, term.nominal_seconds);
+  return signature;
+}
 
 FactorFilter::Belief FactorFilter::BeliefIn(int32_t index) const {
   const int32_t first = index - index % FactorKey::kSizes;
@@ -56,8 +65,11 @@ double FactorFilter::Predict(std::span<const CostTerm> terms) const {
   return seconds;
 }
 
-// Disturbances only ever slow work down, so it is the slow surprises that need a second witness.
-double FactorFilter::Temper(int32_t index, double error) {
+// Disturbances only ever slow work down, so it is the slow surprises that need a second witness:
+// the last stage that was put down to the same factor, or the last that did the same work.
+double FactorFilter::Temper(int32_t index, uint64_t signature, double error) {
+  last_errors_.Insert(signature, 0, 1);
+  const double of_same_work = std::exchange(*last_errors_.Find(signature), error);
   Streak& streak = streaks_[index];
   const double previous = std::exchange(streak.last_error, error);
   if (std::abs(error) <= kSurprise) {
@@ -67,8 +79,9 @@ double FactorFilter::Temper(int32_t index, double error) {
   streak.count = (error > 0) == (previous > 0) ? streak.count + 1 : 1;
   const auto known = beliefs_.find(index);
   if (known == beliefs_.end()) return std::min(error, kMostFirstError);
-  if (error > 0 && streak.count == 1) return 0;
-  if (error > 0) error = std::min(error, previous);
+  const double witness = std::max(previous, of_same_work);
+  if (error > 0 && witness <= kSurprise / 2) return 0;
+  if (error > 0) error = std::min(error, witness);
   if (streak.count >= kStreakOfAChange) known->second.variance += error * error / 4;
   return error;
 }
@@ -87,8 +100,8 @@ void FactorFilter::Learn(std::span<const CostTerm> terms, double seconds) {
   }
   if (shares.empty()) return;
   const auto doubt = [](const Share& it) { return it.share * it.share * it.belief.variance; };
-  const double error =
-      Temper(std::ranges::max(shares, {}, doubt).index, std::log(seconds / predicted));
+  const double error = Temper(std::ranges::max(shares, {}, doubt).index, SignatureOf(terms),
+                              std::log(seconds / predicted));
   if (error == 0) return;
 
   double spread = kNoiseVariance;

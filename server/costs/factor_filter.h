@@ -4,9 +4,13 @@
 #include <span>
 #include <vector>
 
+#include "server/base/lru_cache.h"
 #include "server/placement/cost_terms.h"
 
 namespace gpuyard::server {
+
+// The same for equal work.
+uint64_t SignatureOf(std::span<const CostTerm> terms);
 
 // Learns the factors of cost terms from measured sums of them. It is a Kalman filter on their
 // logarithms, with no covariances: an error goes to the terms that are largest and least known.
@@ -41,11 +45,12 @@ class FactorFilter {
 
   Belief BeliefIn(int32_t index) const;
   // How much of an error to believe, given the factor that is most likely to be its cause.
-  double Temper(int32_t index, double error);
+  double Temper(int32_t index, uint64_t signature, double error);
 
   const std::vector<double> priors_;
   Beliefs beliefs_;
   std::map<int32_t, Streak> streaks_;
+  LruCache<uint64_t, double> last_errors_{1024};  // By signature.
 };
 
 }  // namespace gpuyard::server

@@ -154,10 +154,10 @@ void Worker::CloseUnused() {
 
 void Worker::OnStageDone(Lane lane, StageDone done) {
   auto& unanswered = lanes_[static_cast<size_t>(lane)].unanswered;
-  if (!fatal_error_.empty() || unanswered.empty()) return;
-  if (done.outcome == StageDone::Outcome::kFatal) {
+  if (failure_.has_value() || unanswered.empty()) return;
+  if (done.outcome == StageDone::Outcome::kFatal || done.never_started) {
     // Its stages fail once it has gone, so that the next job finds a new worker.
-    fatal_error_ = absl::StrCat("its worker failed: ", done.message);
+    failure_ = StageDone{done.outcome, absl::StrCat("its worker failed: ", done.message)};
     link_->Kill();
     return;
   }
@@ -183,9 +183,8 @@ void Worker::OnFence() {
 }
 
 void Worker::OnExit(const std::string& ending) {
-  const StageDone failure{StageDone::Outcome::kFatal, fatal_error_.empty()
-                                                          ? absl::StrCat("its worker ", ending)
-                                                          : fatal_error_};
+  const StageDone failure =
+      failure_.value_or(StageDone{StageDone::Outcome::kFatal, absl::StrCat("its worker ", ending)});
   std::array<LaneState, kLaneCount> lanes = std::move(lanes_);
   std::deque<Action> fences = std::move(fences_);
   for (auto& [slab, on_closed] : closing_) fences.push_back(std::move(on_closed));

@@ -92,7 +92,7 @@ class Worker {
   std::map<uint64_t, int32_t> imports_;  // Each slab's GPU.
   std::map<uint64_t, Action> closing_;   // Imported slabs that stages still use.
   std::deque<Action> fences_;
-  std::string fatal_error_;
+  std::optional<StageDone> failure_;  // Why it is being killed.
 };
 
 }  // namespace gpuyard::server

@@ -129,6 +129,8 @@ struct StageDone {
 
   // For each kExport binding, unless it failed first. One that the driver refused is empty.
   std::vector<std::string> handles;
+  // The device could not be set up, so whatever the outcome, only a new process can try again.
+  bool never_started = false;
 };
 
 using WorkerReply = std::variant<StageDone, Fence, Calibration>;

@@ -44,7 +44,7 @@ GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
 GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node,
                it.start_nanoseconds, it.seconds, it.cold, it.setup_seconds, it.page_faults,
-               it.handles)
+               it.handles, it.never_started)
 GPUYARD_FIELDS(Calibrate, it.has_links, it.is_card, it.most_bytes)
 GPUYARD_FIELDS(Calibration, it.float32_flops, it.float64_flops, it.memory_bandwidth,
                it.upload_bandwidth, it.download_bandwidth)

@@ -201,7 +201,11 @@ void RefuseLane(Lane lane, const absl::Status& cause) {
   LaneSocket socket(SocketOf(lane));
   while (const std::optional<LaneSocket::Received> next = socket.Next()) {
     if (std::holds_alternative<RunStage>(next->request)) {
-      socket.Answer(StageDone{StageDone::Outcome::kFatal, std::string(cause.message())});
+      socket.Answer(StageDone{.outcome = absl::IsResourceExhausted(cause)
+                                             ? StageDone::Outcome::kOutOfMemory
+                                             : StageDone::Outcome::kFatal,
+                              .message = std::string(cause.message()),
+                              .never_started = true});
     } else if (std::holds_alternative<Fence>(next->request)) {
       socket.Answer(Fence{});
     }

@@ -10,7 +10,7 @@ namespace gpuyard::server {
 // Runs a lane's stages on this thread until the server hangs up.
 void ServeLane(Lane lane, Backend& backend, SlabTable& slabs);
 
-// Answers all a lane's stages with a fatal error, so that the job learns why the device failed.
+// Answers all a lane's stages with an error, so that the job learns why the device failed.
 void RefuseLane(Lane lane, const absl::Status& cause);
 
 }  // namespace gpuyard::server

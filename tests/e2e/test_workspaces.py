@@ -1,4 +1,4 @@
-"""Half-precision tensors whose float32 copies would pass a CPU worker's limit go in blocks."""
+"""The memory that workers need besides tensors."""
 
 import re
 from pathlib import Path
@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-pytestmark = pytest.mark.release_only
 STRIDE = 500_009
 TAPS = 4100
 
 
+@pytest.mark.release_only
 def test_a_huge_image_is_convolved_and_pooled_without_a_copy(start):
     random = np.random.default_rng(0)
     x = np.tile(random.integers(-1, 2, (1, 2, 36_000)).astype(np.float16), 1000)
@@ -39,3 +39,14 @@ def test_a_huge_image_is_convolved_and_pooled_without_a_copy(start):
     status = Path(f"/proc/{pool.devices('CPU')[0].worker_pid}/status").read_text()
     peak_bytes = 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
     assert peak_bytes < x.nbytes
+
+
+def test_a_worker_with_no_room_for_its_own_needs_is_out_of_memory(machine):
+    # NVML is off, so that the server learns of the outside program only from the driver.
+    pool = machine.start(STANDIN_OUTSIDE_MIB="0:8100", STANDIN_NVML_INIT_RESULT=9)
+    x = gy.input("x", "float32")
+    inputs = {"x": np.ones((4, 4), np.float32)}
+    with pytest.raises(gy.ResourceExhaustedError, match="out of memory on /device:GPU:0"):
+        pool.run({"y": x @ x}, inputs, device="gpu:0")
+    (machine.folder / "STANDIN_OUTSIDE_MIB").write_text("0\n")
+    assert pool.run({"y": x @ x}, inputs, device="gpu:0")["y"][0, 0] == 4

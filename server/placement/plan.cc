@@ -6,7 +6,7 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/placement/constraints.h"
-#include "server/placement/fitting.h"
+#include "server/placement/split/split.h"
 
 namespace gpuyard::server {
 namespace {
@@ -40,7 +40,7 @@ absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const Plan
   if (options.loop.has_value()) RETURN_IF_ERROR(CheckLoop(*program, *options.loop));
   ASSIGN_OR_RETURN(const Constraints constraints,
                    ResolveConstraints(*program->graph, options, machine));
-  return FitProgram(std::move(program), constraints, options, machine, situation);
+  return FitOrSplit(program, constraints, options, machine, situation);
 }
 
 }  // namespace gpuyard::server

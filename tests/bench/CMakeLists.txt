@@ -1,3 +1,7 @@
+add_executable(scaling_model scaling_model.cc)
+target_link_libraries(scaling_model PRIVATE gpuyard_placement)
+target_compile_options(scaling_model PRIVATE -O0)
+
 add_executable(latency_bench latency_bench.cc)
 target_link_libraries(latency_bench PRIVATE gpuyard_client gpuyard_grpc)
 

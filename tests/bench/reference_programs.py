@@ -20,19 +20,20 @@ BARE_CHAIN = f"""
 import sys
 import numpy as np
 matrix = np.random.default_rng(0).random(({SIZE}, {SIZE}), dtype=np.float32)
-for chains in sys.stdin:
-    for _ in range(int(chains)):
-        power = matrix
+for line in sys.stdin:
+    chains, columns = map(int, line.split())
+    for _ in range(chains):
+        power = matrix[:, :columns]
         for _ in range(10):
             power = matrix @ power
     print(flush=True)
 """
 
 
-def medians(cases, inputs):
+def medians(cases, inputs, turns=TURNS):
     """The first turn only warms up. A case that returns a matrix has it checked."""
     seconds = {name: [] for name in cases}
-    for _ in range(TURNS + 1):
+    for _ in range(turns + 1):
         for name, run in cases.items():
             start = time.perf_counter()
             answer = run()
@@ -75,9 +76,9 @@ def bare_process(stack, core):
     return stack.enter_context(subprocess.Popen(command, text=True, **pipes))
 
 
-def run_bare(processes):
+def run_bare(processes, chains, columns=SIZE):
     for process in processes:
-        print(2 // len(processes), file=process.stdin, flush=True)
+        print(chains, columns, file=process.stdin, flush=True)
     if not all(process.stdout.readline() for process in processes):
         sys.exit("a bare process died")
 
@@ -99,19 +100,58 @@ def on_two_devices(inputs):
         one = Server(prefix=["taskset", "-c", cores[0]])
         two = Server("--cpu-devices", 2, prefix=["taskset", "-c", f"{cores[0]},{cores[1]}"])
         cases = {
-            ("bare processes", 1): lambda: run_bare(bare[:1]),
+            ("bare processes", 1): lambda: run_bare(bare[:1], 2),
             ("gpuyard devices", 1): unpinned(stack, one, inputs),
-            ("bare processes", 2): lambda: run_bare(bare),
+            ("bare processes", 2): lambda: run_bare(bare, 1),
             ("gpuyard devices", 2): unpinned(stack, two, inputs),
         }
         seconds = medians(cases, inputs)
     print(f"Unpinned B at N = {SIZE} on one and on two single cores")
-    gains = []
-    for kind in ("bare processes", "gpuyard devices"):
-        gains.append(seconds[kind, 1] / seconds[kind, 2])
-        print(f"  {kind:23} {seconds[kind, 1]:.3f} s  {seconds[kind, 2]:.3f} s  {gains[-1]:.2f}x")
-    share = gains[1] / gains[0]
-    print(f"  share of the speed-up   {share:.0%}  at least 90%: {verdict(share >= 0.9)}")
+    print_speed_ups(seconds, 0.9)
+
+
+def print_speed_ups(seconds, target):
+    """The first kind of case is the floor for the others."""
+    floor = None
+    for kind in dict.fromkeys(kind for kind, _ in seconds):
+        gain = seconds[kind, 1] / seconds[kind, 2]
+        line = f"  {kind:23} {seconds[kind, 1]:.3f} s  {seconds[kind, 2]:.3f} s  {gain:.2f}x"
+        if floor is None:
+            floor = gain
+        else:
+            share = gain / floor
+            line += f"  {share:.0%} of the bare speed-up, at least {target:.0%}: "
+            line += verdict(share >= target)
+        print(line)
+
+
+def one_chain(stack, server, matrix):
+    pool = stack.enter_context(gy.connect(stack.enter_context(server).address))
+    power = a = gy.input("A")
+    for _ in range(10):
+        power = a @ power
+    step = pool.prepare({"power": power})
+    return lambda: step({"A": matrix}, progress=False)["power"]
+
+
+def one_chain_on_two_devices(matrix, turns=TURNS):
+    """The bare processes each take half of the columns, and exchange nothing."""
+    cores = two_physical_cores()
+    if len(cores) < 2:
+        return print("Skipped a chain on two one-core devices: there is one core")
+    with contextlib.ExitStack() as stack:
+        bare = [bare_process(stack, core) for core in cores]
+        cases = {
+            ("bare processes", 1): lambda: run_bare(bare[:1], 1),
+            ("bare processes", 2): lambda: run_bare(bare, 1, SIZE // 2),
+        }
+        for kind, flag in (("CPU devices", "--cpu-devices"), ("emulated GPUs", "--emulate-gpus")):
+            for count in (1, 2):
+                prefix = ["taskset", "-c", ",".join(map(str, cores[:count]))]
+                cases[kind, count] = one_chain(stack, Server(flag, count, prefix=prefix), matrix)
+        seconds = medians(cases, {"A": matrix}, turns)
+    print(f"One unpinned chain of ten products at N = {SIZE} on one and on two single cores")
+    print_speed_ups(seconds, 0.85)
 
 
 def beside_echo():
@@ -134,4 +174,6 @@ if __name__ == "__main__":
     matrices = power_inputs(SIZE)
     beside_numpy(matrices)
     on_two_devices(matrices)
+    one_chain_on_two_devices(matrices["A"])
+    subprocess.run([BIN / "scaling_model"], check=True)
     beside_echo()

@@ -123,33 +123,44 @@ class ChainFinder {
     return !taken_[task] && !members.contains(task) && &rules_.DevicesFor(tasks_[task]) == allowed_;
   }
 
-  // Adds the task if, cut like this, it reads each member in just the pieces that that is made in.
-  bool TryJoin(int32_t task, const Cut& cut, Members& members) const {
-    std::optional<Division> division = Divide(tasks_[task], cut, tasks_);
+  // Adds the task if, so divided, it reads each member in just the pieces that that is made in.
+  bool TryJoin(int32_t task, std::optional<Division> division, Members& members) const {
     if (!division.has_value()) return false;
     for (size_t i = 0; i < division->inputs.size(); ++i) {
       const auto member = members.find(tasks_[task].inputs[i]);
-      if (member != members.end() && division->inputs[i] != member->second.result) return false;
+      if (member != members.end() &&
+          (member->second.reduces || division->inputs[i] != member->second.cut)) {
+        return false;
+      }
     }
     members.emplace(task, *std::move(division));
     return true;
   }
 
-  // The cuts of one length that a reader of members might take: theirs, or one from a dimension on.
-  std::vector<Cut> CutsToTry(const Task& task, int64_t length, const Members& members) const {
+  // A reader of members may be cut as they are, from one of its dimensions on, or as it reduces.
+  bool TryJoinReader(int32_t index, int64_t length, Members& members) const {
+    const Task& task = tasks_[index];
     const int64_t count = ElementCount(task.type.shape);
-    std::vector<Cut> cuts;
+    std::vector<Cut> theirs;
     for (const int32_t input : task.inputs) {
-      if (members.contains(input) && ElementCount(tasks_[input].type.shape) == count)
-        cuts.push_back(members.at(input).result);
+      if (members.contains(input)) theirs.push_back(members.at(input).cut);
+    }
+    for (const Cut& cut : theirs) {
+      if (cut.outer * length * cut.inner == count &&
+          TryJoin(index, Divide(task, cut, tasks_), members))
+        return true;
     }
     int64_t outer = 1;
     for (const int64_t size : task.type.shape) {
-      if (count > 0 && count / outer % length == 0)
-        cuts.push_back({outer, length, count / outer / length});
+      if (count > 0 && count / outer % length == 0 &&
+          TryJoin(index, Divide(task, {outer, length, count / outer / length}, tasks_), members)) {
+        return true;
+      }
       outer *= size;
     }
-    return cuts;
+    return std::ranges::any_of(theirs, [&](const Cut& cut) {
+      return TryJoin(index, DivideReduction(task, cut, tasks_), members);
+    });
   }
 
   // Nothing, unless only members read the task, and all in the same pieces.
@@ -171,15 +182,12 @@ class ChainFinder {
   // Forwards through readers and then backwards through inputs, each in the program's order.
   Members Grow(int32_t seed, const Cut& cut) const {
     Members members;
-    TryJoin(seed, cut, members);
+    TryJoin(seed, Divide(tasks_[seed], cut, tasks_), members);
     std::set<int32_t> next(readers_[seed].begin(), readers_[seed].end());
     while (!next.empty()) {
       const int32_t task = next.extract(next.begin()).value();
-      if (MayJoin(task, members) &&
-          std::ranges::any_of(CutsToTry(tasks_[task], cut.length, members),
-                              [&](const Cut& it) { return TryJoin(task, it, members); })) {
+      if (MayJoin(task, members) && TryJoinReader(task, cut.length, members))
         next.insert(readers_[task].begin(), readers_[task].end());
-      }
     }
     for (const auto& [task, division] : members)
       next.insert(tasks_[task].inputs.begin(), tasks_[task].inputs.end());
@@ -187,7 +195,7 @@ class ChainFinder {
       const int32_t task = next.extract(std::prev(next.end())).value();
       if (!MayJoin(task, members)) continue;
       const std::optional<Cut> wanted = CutWantedOf(task, members);
-      if (wanted.has_value() && TryJoin(task, *wanted, members))
+      if (wanted.has_value() && TryJoin(task, Divide(tasks_[task], *wanted, tasks_), members))
         next.insert(tasks_[task].inputs.begin(), tasks_[task].inputs.end());
     }
     return members;
@@ -199,7 +207,7 @@ class ChainFinder {
     int64_t excess = 0;
     for (const auto& [task, division] : members) {
       const Footprint bytes(tasks_[task], division, tasks_);
-      const int64_t parts = std::min(division.result.length, spread_.rounds * std::ssize(devices_));
+      const int64_t parts = std::min(division.cut.length, spread_.rounds * std::ssize(devices_));
       excess = std::max(excess, bytes.whole + bytes.divided / parts - RoomOf(devices_[0]));
     }
     return excess;
@@ -237,7 +245,7 @@ class ChainFinder {
       }
       const bool is_read_outside = !std::ranges::all_of(
           readers_[task], [&](int32_t reader) { return members.contains(reader); });
-      if (is_read_outside || is_output_[task]) cross(task, division.result, is_output_[task]);
+      if (is_read_outside || is_output_[task]) cross(task, division.result(), is_output_[task]);
     }
     for (const auto& [task, cut] : inputs)
       cross(task, cut, tasks_[task].kind == Task::Kind::kSource);
@@ -254,7 +262,7 @@ class ChainFinder {
                                            : 1 / SecondsOn(device, members));
       }
     }
-    return ShareOut(members.begin()->second.result.length, devices, std::move(weights));
+    return ShareOut(members.begin()->second.cut.length, devices, std::move(weights));
   }
 
   const std::vector<Task>& tasks_;
@@ -338,9 +346,9 @@ std::vector<Chain> FindTiles(const Program& program, const Machine& machine,
     const int64_t spare = (room[machine.MemoryOf(task.device)] - bytes.whole) / 2;
     if (spare <= 0 || bytes.divided <= spare) continue;
     const int64_t tiles = std::min(kMaxTiles, RoundUp(bytes.divided, spare) / spare);
-    chains.push_back({{{index, division}},
-                      ShareOut(division.result.length, std::vector(tiles, task.device),
-                               std::vector(tiles, 1.0))});
+    chains.push_back(
+        {{{index, division}},
+         ShareOut(division.cut.length, std::vector(tiles, task.device), std::vector(tiles, 1.0))});
   }
   return chains;
 }

@@ -143,9 +143,50 @@ void AimAtPiece(const LoopNest& nest, int64_t length, Range range, LoopNest::Rea
   }
 }
 
+std::optional<LoopNest> NestFor(const Task& task, const Division& division) {
+  if (!division.reduces) return NestFor(task, division.cut);
+  return WithAxis(NestOf(std::get<MapKernel>(task.kernel)), division.cut.outer, division.cut.length,
+                  true);
+}
+
+std::optional<Division> WithInputs(Division division, const Task& task,
+                                   const std::vector<Task>& tasks) {
+  const std::optional<LoopNest> nest = NestFor(task, division);
+  if (!nest.has_value()) return std::nullopt;
+  division.inputs.resize(task.inputs.size());
+  std::vector<bool> seen(task.inputs.size());
+  for (const LoopNest::Read& read : nest->reads) {
+    if (read.input == kNone) continue;
+    const int64_t elements = ElementCount(tasks[task.inputs[read.input]].type.shape);
+    const std::optional<Cut> cut = CutOfRead(*nest, read, division.cut.length, elements);
+    std::optional<Cut>& agreed = division.inputs[read.input];
+    agreed = !seen[read.input] || agreed == cut ? cut : std::nullopt;
+    seen[read.input] = true;
+  }
+  return division;
+}
+
+void Shorten(const Division& division, Range range, MapKernel& kernel) {
+  const auto shorten = [&](int64_t& size) { size = size / division.cut.length * range.size(); };
+  if (division.reduces) {
+    shorten(kernel.reduction->length);
+    if (kernel.reduction->op == Reduction::Op::kMean) kernel.reduction->op = Reduction::Op::kSum;
+  } else if (CutsAfterReducedAxis(kernel, division.cut)) {
+    shorten(kernel.reduction->inner);
+  }
+}
+
+Task Like(const Task& whole) {
+  return {.kind = whole.kind,
+          .node = whole.node,
+          .group = whole.group,
+          .type = whole.type,
+          .bytes = whole.bytes};
+}
+
 // With the type and size of one piece.
 Task PieceOf(const Task& whole, const Cut& cut, Range range) {
-  Task piece{.kind = whole.kind, .node = whole.node, .group = whole.group, .type = whole.type};
+  Task piece = Like(whole);
   piece.bytes = whole.bytes / cut.length * range.size();
   int64_t before = 1;
   for (int64_t& size : piece.type.shape) {
@@ -164,33 +205,39 @@ Task PieceOf(const Task& whole, const Cut& cut, Range range) {
 std::optional<Division> Divide(const Task& task, const Cut& result,
                                const std::vector<Task>& tasks) {
   if (task.kind == Task::Kind::kSource || task.bytes == 0) return std::nullopt;
-  if (task.kind == Task::Kind::kView) return Division{result, {result}};
-  const std::optional<LoopNest> nest = NestFor(task, result);
-  if (!nest.has_value()) return std::nullopt;
-  Division division{result, std::vector<std::optional<Cut>>(task.inputs.size())};
-  std::vector<bool> seen(task.inputs.size());
-  for (const LoopNest::Read& read : nest->reads) {
-    if (read.input == kNone) continue;
-    const int64_t elements = ElementCount(tasks[task.inputs[read.input]].type.shape);
-    const std::optional<Cut> cut = CutOfRead(*nest, read, result.length, elements);
-    std::optional<Cut>& agreed = division.inputs[read.input];
-    agreed = !seen[read.input] || agreed == cut ? cut : std::nullopt;
-    seen[read.input] = true;
-  }
-  return division;
+  if (task.kind == Task::Kind::kView) return Division{.cut = result, .inputs = {result}};
+  return WithInputs({.cut = result}, task, tasks);
 }
 
-Task PartOf(const Task& task, const Cut& result, Range range, const std::vector<bool>& is_piece,
-            const std::vector<Task>& tasks) {
-  Task part = PieceOf(task, result, range);
+std::optional<Division> DivideReduction(const Task& task, const Cut& cut,
+                                        const std::vector<Task>& tasks) {
+  const auto* map = std::get_if<MapKernel>(&task.kernel);
+  if (map == nullptr || !map->reduction.has_value() || task.bytes == 0) return std::nullopt;
+  const Reduction& reduction = *map->reduction;
+  // A half type would round each part's sum, and a part's index would need its value beside it.
+  const bool exact = reduction.op == Reduction::Op::kMin || reduction.op == Reduction::Op::kMax;
+  if (reduction.op >= Reduction::Op::kArgMin || (!exact && IsHalf(task.type.dtype)))
+    return std::nullopt;
+  if (cut.outer * cut.length * cut.inner != ElementCount(map->shape) ||
+      cut.inner % reduction.inner != 0 ||
+      reduction.length * reduction.inner % (cut.length * cut.inner) != 0) {
+    return std::nullopt;
+  }
+  return WithInputs({.cut = cut, .reduces = true}, task, tasks);
+}
+
+Task PartOf(const Task& task, const Division& division, Range range,
+            const std::vector<bool>& is_piece, const std::vector<Task>& tasks) {
+  const int64_t length = division.cut.length;
+  Task part = division.reduces ? Like(task) : PieceOf(task, division.cut, range);
   if (task.kind == Task::Kind::kView) return part;
-  LoopNest nest = *NestFor(task, result);
+  LoopNest nest = *NestFor(task, division);
   double shared_bytes = 0;  // What every part reads.
   for (LoopNest::Read& read : nest.reads) {
     if (read.input != kNone && nest.StrideAlongCut(read) == 0)
       shared_bytes += static_cast<double>(tasks[task.inputs[read.input]].bytes);
     if (read.input != kNone && is_piece[read.input]) {
-      AimAtPiece(nest, result.length, range, read);
+      AimAtPiece(nest, length, range, read);
     } else {
       read.offset += range.begin * nest.StrideAlongCut(read);
     }
@@ -198,13 +245,12 @@ Task PartOf(const Task& task, const Cut& result, Range range, const std::vector<
   nest.shape[nest.axis] = range.size() * nest.step;
   part.kernel = task.kernel;
   if (auto* map = std::get_if<MapKernel>(&part.kernel)) {
-    if (CutsAfterReducedAxis(*map, result))
-      map->reduction->inner = map->reduction->inner / result.length * range.size();
+    Shorten(division, range, *map);
     Restore(std::move(nest), *map);
   } else {
     Restore(std::move(nest), std::get<MatMulKernel>(part.kernel));
   }
-  const double fraction = static_cast<double>(range.size()) / static_cast<double>(result.length);
+  const double fraction = static_cast<double>(range.size()) / static_cast<double>(length);
   shared_bytes = std::min(shared_bytes, task.traffic_bytes);
   part.flops = task.flops * fraction;
   part.traffic_bytes = shared_bytes + (task.traffic_bytes - shared_bytes) * fraction;
@@ -231,8 +277,7 @@ Task SliceOf(const Task& whole, const Cut& cut, Range range, bool as_view) {
 }
 
 Task JoinOf(const Task& whole, const Cut& cut, const std::vector<Range>& ranges) {
-  Task join = PieceOf(whole, cut, {0, cut.length});
-  join.type = whole.type;
+  Task join = Like(whole);
   ConcatKernel kernel{.outer = cut.outer};
   kernel.row_bytes.reserve(ranges.size());
   for (const Range range : ranges)
@@ -245,6 +290,26 @@ Task JoinOf(const Task& whole, const Cut& cut, const std::vector<Range>& ranges)
     join.traffic_bytes = 2 * static_cast<double>(join.bytes);
   }
   return join;
+}
+
+Task CombinationOf(const Task& whole, int64_t parts) {
+  const Reduction& reduction = *std::get<MapKernel>(whole.kernel).reduction;
+  const DType dtype = whole.type.dtype;
+  const int64_t count = ElementCount(whole.type.shape);
+  MapKernel kernel{.shape = {parts * count},
+                   .inputs = {{.dtype = dtype, .buffer = 0, .strides = {1}}},
+                   .reduction = Reduction{reduction.op, parts, count}};
+  if (reduction.op == Reduction::Op::kMean) {
+    kernel.reduction->op = Reduction::Op::kSum;
+    const auto length = static_cast<double>(reduction.length);
+    kernel.program = {
+        {.dtype = dtype, .real = dtype == DType::kFloat32 ? static_cast<float>(length) : length},
+        {.op = ElementOp::kDiv, .dtype = dtype, .a = 0, .b = 1}};
+  }
+  Task combination = Like(whole);
+  combination.kernel = std::move(kernel);
+  combination.traffic_bytes = static_cast<double>((parts + 1) * whole.bytes);
+  return combination;
 }
 
 }  // namespace gpuyard::server

@@ -29,22 +29,35 @@ struct Range {
 };
 
 struct Division {
-  Cut result;
+  // Of the result or, if `reduces`, of the elements that are reduced to it.
+  Cut cut;
+  // Each part reduces its own stretch of the reduced axis, to a result of the full size.
+  bool reduces = false;
   // For each input, the cut of which a part reads only its own piece, if there is one.
   std::vector<std::optional<Cut>> inputs;
+
+  // The cut of which each part makes a piece, if it does.
+  std::optional<Cut> result() const { return reduces ? std::nullopt : std::optional(cut); }
 };
 
 // Nothing if the task's kernel cannot make those pieces separately.
 std::optional<Division> Divide(const Task& task, const Cut& result, const std::vector<Task>& tasks);
 
+// `cut` is of all the elements that the task reduces. Nothing unless it falls on the reduced axis.
+std::optional<Division> DivideReduction(const Task& task, const Cut& cut,
+                                        const std::vector<Task>& tasks);
+
 // The task that makes one piece. `is_piece` says which inputs it will be given just the piece of.
-Task PartOf(const Task& task, const Cut& result, Range range, const std::vector<bool>& is_piece,
-            const std::vector<Task>& tasks);
+Task PartOf(const Task& task, const Division& division, Range range,
+            const std::vector<bool>& is_piece, const std::vector<Task>& tasks);
 
 // The task that takes a piece of `whole`'s result. Only a contiguous piece can be a view.
 Task SliceOf(const Task& whole, const Cut& cut, Range range, bool as_view);
 
 // The task that puts `whole`'s result together from its pieces.
 Task JoinOf(const Task& whole, const Cut& cut, const std::vector<Range>& ranges);
+
+// The task that finishes a divided reduction, from its parts' results end to end.
+Task CombinationOf(const Task& whole, int64_t parts);
 
 }  // namespace gpuyard::server

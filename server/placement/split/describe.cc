@@ -9,7 +9,9 @@
 namespace gpuyard::server {
 namespace {
 
-std::string_view AxisName(const Task& task, const Cut& cut) {
+std::string_view AxisName(const Task& task, const Division& division) {
+  if (division.reduces) return "the axis that it reduces";
+  const Cut& cut = division.cut;
   const Shape& shape = task.type.shape;
   if (shape.size() < 2 || cut.inner == shape.back()) return "rows";
   return cut.inner < shape.back() ? "columns" : "batch";
@@ -35,9 +37,9 @@ void DescribeChain(const Program& whole, const Chain& chain, std::string_view ca
     by_task[index] = {
         .device = devices[0],
         .rule = "split",
-        .reason = absl::StrCat("split by ", AxisName(task, division.result), parts, " over ",
+        .reason = absl::StrCat("split by ", AxisName(task, division), parts, " over ",
                                devices.size(), " devices (", absl::StrJoin(sizes, " + "), " of ",
-                               division.result.length, "): ", cause),
+                               division.cut.length, "): ", cause),
         .split_over = devices};
     if (!std::holds_alternative<MatMulKernel>(task.kernel)) continue;
     std::ranges::rotate(devices, devices.begin() + 1);

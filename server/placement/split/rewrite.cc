@@ -109,14 +109,14 @@ class ChainSplitter {
       is_piece[i] = inputs[i] != kNone;
       if (!is_piece[i]) inputs[i] = Whole(input, share.device);
     }
-    made_of_[old].push_back(Add(PartOf(task, division.result, share.range, is_piece, old_),
-                                std::move(inputs), share.device));
+    made_of_[old].push_back(
+        Add(PartOf(task, division, share.range, is_piece, old_), std::move(inputs), share.device));
   }
 
   // The part that makes just this piece, if one does.
   int32_t FindPart(int32_t old, const Cut& cut, Range range) const {
     const Chain* chain = chain_of_[old];
-    if (chain == nullptr || chain->members.at(old).result != cut) return kNone;
+    if (chain == nullptr || chain->members.at(old).result() != cut) return kNone;
     const auto share = std::ranges::find(chain->shares, range, &Chain::Share::range);
     return share == chain->shares.end() ? kNone : made_of_[old][share - chain->shares.begin()];
   }
@@ -168,11 +168,23 @@ class ChainSplitter {
     if (chain == nullptr) return made_of_[old][0];
     const int32_t device = JoinerOf(*chain, reader);
     const auto [entry, added] = joins_.try_emplace({old, machine_.MemoryOf(device)});
-    if (!added) return entry->second;
-    std::vector<Range> ranges(chain->shares.size());
-    std::ranges::transform(chain->shares, ranges.begin(), &Chain::Share::range);
-    return entry->second =
-               Add(JoinOf(old_[old], chain->members.at(old).result, ranges), made_of_[old], device);
+    if (added) entry->second = Join(old, *chain, device);
+    return entry->second;
+  }
+
+  int32_t Join(int32_t old, const Chain& chain, int32_t device) {
+    const Division& division = chain.members.at(old);
+    std::vector<Range> ranges(chain.shares.size(), {0, 1});
+    if (!division.reduces) {
+      std::ranges::transform(chain.shares, ranges.begin(), &Chain::Share::range);
+      return Add(JoinOf(old_[old], division.cut, ranges), made_of_[old], device);
+    }
+    const Cut stack = {1, std::ssize(ranges), ElementCount(old_[old].type.shape)};
+    Task stacked = old_[old];
+    stacked.type.shape = {stack.length, stack.inner};
+    stacked.bytes *= stack.length;
+    const int32_t results = Add(JoinOf(stacked, stack, ranges), made_of_[old], device);
+    return Add(CombinationOf(old_[old], stack.length), {results}, device);
   }
 
   // Otherwise one with the hint "gpu" would be sent whole to a GPU that does not need it.

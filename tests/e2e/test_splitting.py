@@ -1,0 +1,157 @@
+"""Products that are split over several devices, against NumPy."""
+
+import gpuyard as gy
+import ml_dtypes
+import numpy as np
+import pytest
+from harness import Server
+from reference import example, power_inputs, power_sum_error
+
+pytestmark = pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
+
+ROOM = 2**20
+SET_UPS = {
+    "emulated": (["--emulate-gpus", 3], {}),
+    "cpus": (["--cpu-devices", 2], {}),
+    "stand-in": ([], {"standin_gpus": 4}),
+}
+
+
+def call(name, x, **options):
+    if not isinstance(x, np.ndarray):
+        axes = {"axes": [options["axis"]]} if options else {}
+        if name in ("sum", "mean", "max"):
+            return getattr(gy, f"reduce_{name}")(x, keepdims=False, **axes)
+        return getattr(gy, name)(x)
+    if name == "softmax":
+        return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    return getattr(np, name)(x, **options)
+
+
+def reshaped(x, *shape):
+    return x.reshape(shape) if isinstance(x, np.ndarray) else gy.reshape(x, shape)
+
+
+# Each takes two square matrices and a vector.
+FORMULAS = {
+    "product": lambda a, b, v: a @ b,
+    "left transposed": lambda a, b, v: a.T @ b,
+    "right transposed": lambda a, b, v: a @ b.T,
+    "gram": lambda a, b, v: a.T @ a,
+    "power": lambda a, b, v: a @ (a @ (a @ b)),
+    "power with biases": lambda a, b, v: a @ call("tanh", a @ b + v) + v,
+    "squaring": lambda a, b, v: (a @ b) @ (a @ b),
+    "layers": lambda a, b, v: call("softmax", call("tanh", (a * 2) @ b + v) @ b + a),
+    "transposed between": lambda a, b, v: b @ call("tanh", a @ b).T,
+    "sub-matrices": lambda a, b, v: a[3:-4, 5:] @ b[5:, 1:-2],
+    "reversed": lambda a, b, v: (a[::-1] @ b)[:, ::-1] + 1,
+    "batch": lambda a, b, v: reshaped(a, 3, -1, v.shape[0]) @ b.T,
+    "two batches": lambda a, b, v: reshaped(a, 3, -1, v.shape[0]) @ reshaped(b, 3, v.shape[0], -1),
+    "two products": lambda a, b, v: a @ b + b.T @ a,
+    "sum": lambda a, b, v: call("sum", call("abs", a @ b)),
+    "column means": lambda a, b, v: call("mean", a @ (a @ b), axis=0),
+    "row means": lambda a, b, v: call("mean", a @ (a @ b), axis=1),
+    "column maxima": lambda a, b, v: call("max", a @ b, axis=0),
+}
+
+
+def operands(size, dtype=np.float32):
+    random = np.random.default_rng(size)
+    shapes = {"a": (size, size), "b": (size, size), "v": (size,)}
+    return {
+        name: (random.standard_normal(shape) / np.sqrt(size)).astype(dtype)
+        for name, shape in shapes.items()
+    }
+
+
+def check(pool, formula, values, tolerance=1e-4, inputs=None, **options):
+    """Runs the formula, which must be split, and returns the result."""
+    nodes = {name: gy.input(name, value.dtype, value.shape) for name, value in values.items()}
+    # An input must be part of the graph, though the formula may not use it.
+    outputs = {f"shape of {name}": gy.shape(node) for name, node in nodes.items()}
+    result = pool.run({"out": formula(*nodes.values()), **outputs}, inputs or values, **options)
+    expected = formula(*(value.astype(np.float64) for value in values.values()))
+    got = result["out"].numpy() if "keep" in options else result["out"]
+    assert got.shape == expected.shape
+    assert np.abs(got.astype(np.float64) - expected).max() <= tolerance * np.abs(expected).max()
+    assert any(entry.rule == "split" for entry in result.placement), result.placement
+    return result
+
+
+@pytest.fixture(scope="module", params=SET_UPS)
+def roomy(request):
+    flags, options = SET_UPS[request.param]
+    with Server(*flags, **options) as server, gy.connect(server.address) as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def cramped():
+    flags = ["--emulate-gpus", 3, "--emulated-gpu-memory", ROOM]
+    with Server(*flags) as server, gy.connect(server.address) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_for_speed(roomy, name):
+    check(roomy, FORMULAS[name], operands(1101))
+
+
+# At 390 a matrix takes over half a GPU, and at 603 more than all of one.
+@pytest.mark.parametrize("size", [390, 603])
+@pytest.mark.parametrize("name", FORMULAS)
+def test_to_fit(cramped, name, size):
+    result = check(cramped, FORMULAS[name], operands(size), device="gpu")
+    assert all(use.peak_bytes <= ROOM for use in result.memory if "GPU" in use.device)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(np.float64, 1e-12), (np.float16, 5e-3), (ml_dtypes.bfloat16, 4e-2)]
+)
+def test_dtypes(cramped, dtype, tolerance):
+    check(cramped, FORMULAS["power with biases"], operands(603, dtype), tolerance)
+
+
+@pytest.mark.parametrize("name", ["product", "power"])
+def test_resident_inputs_and_kept_outputs(roomy, name):
+    values = operands(1101)
+    device = (roomy.devices("GPU") or roomy.devices("CPU"))[1].name
+    inputs = {name: roomy.put(value, device=device) for name, value in values.items()}
+    check(roomy, FORMULAS[name], values, inputs=inputs, keep=["out"])
+
+
+@pytest.mark.parametrize("columns", [1, 603])
+def test_a_loop_over_a_matrix_that_no_gpu_can_hold(start, columns):
+    pool = start("--emulate-gpus", 4, "--emulated-gpu-memory", ROOM)
+    a, x = operands(603)["a"], np.ones((603, columns), np.float32)
+    step = gy.tanh(gy.input("a") @ gy.input("x"))
+    result = pool.run({"next": step}, {"a": a, "x": x}, repeat=3, carry={"next": "x"})
+    for _ in range(3):
+        x = np.tanh(a.astype(np.float64) @ x)
+    np.testing.assert_allclose(result["next"], x, atol=1e-4)
+
+
+def test_pinned_and_colocated_products_are_never_split(cramped):
+    values = operands(603)
+    a, b = gy.input("a"), gy.input("b")
+    with gy.device("/gpu:1"):
+        pinned = a @ b
+    with gy.colocate_with(a):
+        colocated = a @ b
+    for product in (pinned, colocated):
+        with pytest.raises(gy.ResourceExhaustedError):
+            cramped.run({"out": product}, {"a": values["a"], "b": values["b"]})
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"), [(["--emulate-gpus", 4], {}), ([], {"standin_gpus": 4})]
+)
+def test_unpinned_powers_use_four_gpus(start, flags, options):
+    inputs = power_inputs(768)
+    result = start(*flags, **options).run(example("matrix_powers_unpinned"), inputs)
+    assert power_sum_error(inputs, result["sum"]) < 1e-5
+    products = [entry for entry in result.placement if entry.op == "MatMul"]
+    gpus = {f"/device:GPU:{index}" for index in range(4)}
+    assert {entry.device for entry in products} == gpus
+    assert all(entry.rule == "split" and set(entry.split_over) == gpus for entry in products)
+    assert {copy.node for copy in result.copies} == {"A", "B", "A11", "B11"}

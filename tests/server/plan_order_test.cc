@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "server/placement/fitting.h"
 #include "tests/server/graphs.h"
 
 namespace gpuyard::server {
@@ -220,7 +221,9 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
         if (output < std::ssize(program->outputs)) options.loop->carries.push_back({output, feed});
       }
     }
-    const Plan plan = Must(MakePlan(program, options, machine, {}));
+    // Not split, since a number stands for a whole tensor. split_test.cc has those plans.
+    const Constraints constraints = Must(ResolveConstraints(*program->graph, options, machine));
+    const Plan plan = Must(FitProgram(program, constraints, options, machine, {}));
     for (size_t i = 0; i < pins.size(); ++i) {
       const int32_t device = plan.report.placement[i].device;
       if (device == kNone || hints[pins[i]].empty()) continue;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <set>
 
-#include "server/placement/placer.h"
+#include "server/placement/candidates.h"
 
 namespace gpuyard::server {
 namespace {
@@ -88,13 +88,13 @@ class ChainFinder {
       Merit best_merit;
       for (const Cut& cut : CutsOf(std::get<MatMulKernel>(tasks_[task].kernel))) {
         Members members = Grow(task, cut);
-        const Merit merit = {-ExcessBytes(members), SecondsSaved(members, cut.length)};
+        const Merit merit = MeritOf(members, cut.length);
         if (!best.empty() && merit <= best_merit) continue;
         best = std::move(members);
         best_merit = merit;
       }
       for (const auto& [member, division] : best) taken_[member] = true;
-      if (best.empty() || (!spread_.to_fit() && best_merit.second <= 0)) continue;
+      if (best.empty() || (!spread_.to_fit() && best_merit.seconds_saved <= 0)) continue;
       std::vector<Chain::Share> shares = SharesOf(best);
       if (shares.size() > 1) chains.push_back({std::move(best), std::move(shares)});
     }
@@ -102,8 +102,15 @@ class ChainFinder {
   }
 
  private:
-  // To fit comes first, and then the time saved.
-  using Merit = std::pair<int64_t, double>;
+  // Each outranks those after it.
+  struct Merit {
+    // Tiles can still fit a product, but only a chain can fit any other task.
+    int64_t bulky_steps = 0;
+    int64_t spare_bytes = 0;  // Never positive.
+    double seconds_saved = 0;
+
+    auto operator<=>(const Merit&) const = default;
+  };
 
   int64_t RoomOf(int32_t device) const { return spread_.room[machine_.MemoryOf(device)]; }
 
@@ -115,8 +122,11 @@ class ChainFinder {
     devices_.clear();
     std::ranges::set_intersection(*allowed_, spread_.devices, std::back_inserter(devices_));
     if (devices_.size() < 2) return false;
-    return IsLargeProduct(task) ||
-           (spread_.to_fit() && 4 * task.traffic_bytes > static_cast<double>(RoomOf(devices_[0])));
+    return IsLargeProduct(task) || (spread_.to_fit() && IsBulky(task));
+  }
+
+  bool IsBulky(const Task& task) const {
+    return 4 * task.traffic_bytes > static_cast<double>(RoomOf(devices_[0]));
   }
 
   bool MayJoin(int32_t task, const Members& members) const {
@@ -201,16 +211,18 @@ class ChainFinder {
     return members;
   }
 
-  // By how much the largest part would overfill the first device.
-  int64_t ExcessBytes(const Members& members) const {
-    if (!spread_.to_fit()) return 0;
-    int64_t excess = 0;
-    for (const auto& [task, division] : members) {
-      const Footprint bytes(tasks_[task], division, tasks_);
-      const int64_t parts = std::min(division.cut.length, spread_.rounds * std::ssize(devices_));
-      excess = std::max(excess, bytes.whole + bytes.divided / parts - RoomOf(devices_[0]));
+  Merit MeritOf(const Members& members, int64_t length) const {
+    Merit merit{.seconds_saved = SecondsSaved(members, length)};
+    if (!spread_.to_fit()) return merit;
+    const int64_t parts = std::min(length, spread_.rounds * std::ssize(devices_));
+    for (const auto& [index, division] : members) {
+      const Task& task = tasks_[index];
+      if (IsBulky(task) && std::holds_alternative<MapKernel>(task.kernel)) ++merit.bulky_steps;
+      const Footprint bytes(task, division, tasks_);
+      merit.spare_bytes =
+          std::min(merit.spare_bytes, RoomOf(devices_[0]) - bytes.whole - bytes.divided / parts);
     }
-    return excess;
+    return merit;
   }
 
   double SecondsOn(int32_t device, const Members& members) const {

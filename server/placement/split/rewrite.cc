@@ -4,7 +4,7 @@
 #include <set>
 #include <tuple>
 
-#include "server/placement/placer.h"
+#include "server/placement/candidates.h"
 
 namespace gpuyard::server {
 namespace {

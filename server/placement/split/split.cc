@@ -4,9 +4,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/placement/candidates.h"
 #include "server/placement/fitting.h"
 #include "server/placement/split/describe.h"
 #include "server/placement/split/rewrite.h"
@@ -30,10 +32,6 @@ bool IsClearlyFaster(double seconds, double than) {
   return seconds <= kWorthwhileRatio * than && than - seconds >= kWorthwhileSeconds;
 }
 
-bool IsOpenToSplits(const DeviceModel& device) {
-  return device.fault.empty() && device.withheld.empty() && device.outside_users.empty();
-}
-
 std::string BytesInError(const absl::Status& error, std::string_view field) {
   int64_t bytes = 0;
   return absl::SimpleAtoi(ErrorField(error, field), &bytes) ? BytesText(bytes) : "less";
@@ -49,7 +47,6 @@ class SplitPlanner {
         situation_(std::move(situation)),
         rules_(*program.graph, constraints, options, machine) {
     situation_.backlog.resize(machine.devices.size());
-    situation_.occupied.resize(machine.capacity.size());
     // Several splits may be tried, and they leave little to search.
     situation_.refine_seconds /= 8;
   }
@@ -71,19 +68,47 @@ class SplitPlanner {
     return Describe(*std::move(best), cause);
   }
 
-  // With ever smaller parts, since larger ones run faster.
+  // A job that the free GPUs cannot hold had better wait for the others than be refused.
   std::optional<Plan> ToFit(const absl::Status& refusal) const {
-    Spread spread;
-    spread.room.reserve(machine_.capacity.size());
-    for (size_t memory = 0; memory < machine_.capacity.size(); ++memory)
-      spread.room.push_back(machine_.capacity[memory] - situation_.occupied[memory]);
-    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
-      if (IsOpenToSplits(machine_.devices[gpu]) && spread.room[machine_.MemoryOf(gpu)] > 0)
-        spread.devices.push_back(gpu);
-    }
     const std::string cause =
         absl::StrCat("unsplit, the job needs ", BytesInError(refusal, "needed_bytes"),
                      " where there is ", BytesInError(refusal, "available_bytes"));
+    Spread spread;
+    spread.room.reserve(machine_.capacity.size());
+    for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory)
+      spread.room.push_back(AvailableBytes(machine_, situation_, memory));
+    for (const Reach reach : {Reach::kFree, Reach::kUsedOutside, Reach::kWithheld}) {
+      const std::vector<int32_t> before =
+          std::exchange(spread.devices, RoomyGpus(reach, spread.room));
+      if (spread.devices == before) continue;
+      if (std::optional<Plan> plan = FitOver(spread, cause)) return plan;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Attempt {
+    std::vector<Chain> chains;
+    std::shared_ptr<const Program> split;
+    Plan plan;
+  };
+
+  // Without those that are nearly full, which would force tiny parts on all.
+  std::vector<int32_t> RoomyGpus(Reach reach, const std::vector<int64_t>& room) const {
+    std::vector<int32_t> gpus;
+    int64_t most = 0;
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      const DeviceModel& device = machine_.devices[gpu];
+      if (!device.fault.empty() || ReachOf(device) > reach) continue;
+      gpus.push_back(gpu);
+      most = std::max(most, room[machine_.MemoryOf(gpu)]);
+    }
+    std::erase_if(gpus, [&](int32_t gpu) { return room[machine_.MemoryOf(gpu)] <= most / 8; });
+    return gpus;
+  }
+
+  // With ever smaller parts, since larger ones run faster.
+  std::optional<Plan> FitOver(Spread spread, std::string_view cause) const {
     for (; spread.rounds <= kMaxRounds; spread.rounds *= 2) {
       if (program_.tasks.size() * spread.devices.size() * spread.rounds > kMaxTasksToFit) break;
       const std::vector<Chain> chains = FindChains(program_, rules_, spread);
@@ -98,13 +123,6 @@ class SplitPlanner {
     }
     return std::nullopt;
   }
-
- private:
-  struct Attempt {
-    std::vector<Chain> chains;
-    std::shared_ptr<const Program> split;
-    Plan plan;
-  };
 
   static size_t TileCount(const std::vector<Chain>& tiles) {
     size_t count = 0;
@@ -153,7 +171,8 @@ class SplitPlanner {
     double alone = unsplit_seconds;
     for (int32_t i = 0; i < std::ssize(machine_.devices); ++i) {
       const DeviceModel& device = machine_.devices[i];
-      if (device.is_gpu != gpus || work[i].splittable == 0 || !IsOpenToSplits(device)) continue;
+      if (device.is_gpu != gpus || work[i].splittable == 0 || ReachOf(device) != Reach::kFree)
+        continue;
       devices.push_back(i);
       alone = std::min(alone, work[i].splittable);
     }

@@ -9,8 +9,8 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr int64_t kSize = 10000;
-constexpr int64_t kSquareBytes = 4 * kSize * kSize;
+constexpr int64_t kSide = 10000;
+constexpr int64_t kOperandBytes = 4 * kSide * kSide;
 using Devices = std::set<int32_t>;
 
 // Its nodes are the two inputs and the product.
@@ -22,7 +22,7 @@ std::shared_ptr<const Program> OneProduct(const Shape& a, const Shape& b,
 }
 
 std::shared_ptr<const Program> SquareProduct(const std::string& device = "") {
-  return OneProduct({kSize, kSize}, {kSize, kSize}, device);
+  return OneProduct({kSide, kSide}, {kSide, kSide}, device);
 }
 
 Devices SplitOver(const Plan& plan, int32_t node = 2) {
@@ -60,26 +60,26 @@ TEST(Split, ReferenceProgramUsesFourGpusWithNoExchange) {
   EXPECT_EQ(named, (Devices{0, 1, 2, 3}));
   EXPECT_EQ(plan.report.placement.back().rule, "pinned");
   // Both inputs to each GPU, and both powers back.
-  EXPECT_EQ(BytesCopied(plan), (2 * 4 + 2) * kSquareBytes);
+  EXPECT_EQ(BytesCopied(plan), (2 * 4 + 2) * kOperandBytes);
 }
 
 TEST(Split, RowsTravelOnceAndLandInPlace) {
-  const Plan plan = Must(PlanOn(MachineWith(4), OneProduct({4 * kSize, kSize}, {kSize, kSize})));
+  const Plan plan = Must(PlanOn(MachineWith(4), OneProduct({4 * kSide, kSide}, {kSide, kSide})));
   EXPECT_TRUE(plan.report.placement[2].reason.starts_with("split by rows over 4 devices"));
-  EXPECT_EQ(BytesCopied(plan), (4 + 4 + 4) * kSquareBytes);
+  EXPECT_EQ(BytesCopied(plan), (4 + 4 + 4) * kOperandBytes);
   for (const Stage& stage : plan.stages) EXPECT_LT(stage.device, 4) << "the CPU has nothing to do";
 }
 
 TEST(Split, LayersStaySplitThroughBiasesAndSoftmax) {
   TestGraph graph;
-  std::string x = graph.Add("Tanh", {graph.Input({DType::kFloat32, {4 * kSize, kSize}})});
+  std::string x = graph.Add("Tanh", {graph.Input({DType::kFloat32, {4 * kSide, kSide}})});
   for (const char* op : {"Relu", "Softmax"}) {
-    const std::string product = graph.Add("MatMul", {x, graph.Input(Matrix(kSize))});
-    x = graph.Add(op, {graph.Add("Add", {product, graph.Input({DType::kFloat32, {kSize}})})});
+    const std::string product = graph.Add("MatMul", {x, graph.Input(Matrix(kSide))});
+    x = graph.Add(op, {graph.Add("Add", {product, graph.Input({DType::kFloat32, {kSide}})})});
   }
   const Plan plan = Must(PlanOn(MachineWith(2), graph.Build({x})));
-  const int64_t weights = 2 * (kSquareBytes + 4 * kSize);
-  EXPECT_EQ(BytesCopied(plan), 4 * kSquareBytes + 2 * weights + 4 * kSquareBytes);
+  const int64_t weights = 2 * (kOperandBytes + 4 * kSide);
+  EXPECT_EQ(BytesCopied(plan), 4 * kOperandBytes + 2 * weights + 4 * kOperandBytes);
   EXPECT_EQ(SplitOver(plan, 1), (Devices{0, 1}));
 }
 
@@ -113,9 +113,9 @@ TEST(Split, TakesOnlyIdleGpus) {
 
 TEST(Split, LeavesAGpuToTheJobsOwnPinnedWork) {
   TestGraph graph;
-  const std::string input = graph.Input(Matrix(kSize));
+  const std::string input = graph.Input(Matrix(kSide));
   const std::string free = graph.Power(input);
-  const std::string pinned = graph.Add("MatMul", {graph.Input(Matrix(kSize)), input}, "/gpu:0");
+  const std::string pinned = graph.Add("MatMul", {graph.Input(Matrix(kSide)), input}, "/gpu:0");
   const std::string more = graph.Add("MatMul", {pinned, pinned}, "/gpu:0");
   const auto program = graph.Build({free, graph.Add("MatMul", {more, more}, "/gpu:0")});
   EXPECT_EQ(SplitOver(Must(PlanOn(MachineWith(4), program))), (Devices{1, 2, 3}));
@@ -129,24 +129,24 @@ TEST(Split, NotForAMarginalGain) {
 }
 
 TEST(Split, FitsOperandsThatAreEachLargerThanAGpuEvenIfAllAreBusy) {
-  const Machine machine = MachineWith(2, 1, kSquareBytes / 2);
+  const Machine machine = MachineWith(2, 1, kOperandBytes / 2);
   const Plan plan = Must(PlanOn(machine, SquareProduct("gpu"), {100, 100, 0}));
   EXPECT_EQ(SplitOver(plan), (Devices{0, 1}));
   EXPECT_TRUE(plan.report.placement[2].reason.ends_with("tile by tile"));
-  for (const int32_t memory : {1, 2}) EXPECT_LE(plan.memory[memory].bytes, kSquareBytes / 2);
+  for (const int32_t memory : {1, 2}) EXPECT_LE(plan.memory[memory].bytes, kOperandBytes / 2);
   EXPECT_TRUE(absl::IsResourceExhausted(PlanOn(machine, SquareProduct("/gpu:0")).status()));
 }
 
 TEST(Split, ALoopSendsSlicesOfAFixedInputOnce) {
-  const auto program = OneProduct({kSize, kSize}, {kSize, 1});
+  const auto program = OneProduct({kSide, kSide}, {kSide, 1});
   PlanOptions options = PlainOptions(*program);
   options.loop = PlanOptions::Loop{{{0, 1}}};
-  const Plan plan = Must(MakePlan(program, options, MachineWith(4, 1, kSquareBytes / 2), {}));
+  const Plan plan = Must(MakePlan(program, options, MachineWith(4, 1, kOperandBytes / 2), {}));
   ASSERT_EQ(SplitOver(plan).size(), 4U);
   for (int32_t stage = plan.loop->first; stage < plan.loop->end; ++stage) {
     for (const Step& step : plan.stages[stage].steps) {
       const auto* copy = std::get_if<CopyKernel>(&step.kernel);
-      EXPECT_TRUE(copy == nullptr || copy->bytes <= 4 * kSize);
+      EXPECT_TRUE(copy == nullptr || copy->bytes <= 4 * kSide);
     }
   }
 }

@@ -74,7 +74,7 @@ TEST(Plan, ReusesMemory) {
 
 TEST(Plan, RefusesAJobThatCanNeverFit) {
   const absl::Status status =
-      PlanOn(MachineWith(2, 1, 1'000'000'000), MatrixPowers(10000)).status();
+      PlanOn(MachineWith(2, 1, 1'000'000'000), MatrixPowers(10000, "/gpu:0")).status();
   EXPECT_TRUE(absl::IsResourceExhausted(status));
   EXPECT_EQ(ErrorField(status, "needed_bytes"), "1200000000");
   EXPECT_EQ(ErrorField(status, "available_bytes"), "1000000000");

@@ -105,7 +105,8 @@ TEST_F(SchedulerTest, UnpinnedWorkGoesWhereResidentsLeaveRoom) {
 
 TEST_F(SchedulerTest, LargeGraphsThatArriveTogetherAlsoSpread) {
   TestGraph graph;
-  const std::string start = graph.Add("RandomUniform", {}, "", {{"shape", List({512, 512})}});
+  // Too small to be split.
+  const std::string start = graph.Add("RandomUniform", {}, "", {{"shape", List({360, 360})}});
   std::string power = start;
   for (int i = 0; i < 600; ++i) power = graph.Add("MatMul", {start, power});
   const JobRequest request{.caller = {"owner"}, .graph = graph.Check({power})};

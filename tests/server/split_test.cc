@@ -6,7 +6,7 @@
 #include "tests/server/graphs.h"
 #include "tests/server/modelled_scaling.h"
 
-namespace gpuyard::server {
+namespace gpuyard::server::splitting {
 namespace {
 
 constexpr int64_t kSide = 10000;
@@ -250,4 +250,4 @@ TEST(Split, RandomPlansKeepPinsAndHaveNoRaces) {
 }
 
 }  // namespace
-}  // namespace gpuyard::server
+}  // namespace gpuyard::server::splitting

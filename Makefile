@@ -58,7 +58,8 @@ peers:
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
 bench: server $(PYTHON_CLIENT) peers
-	$(CMAKE) --build --preset release --target latency_bench placement_bench planning_bench
+	$(CMAKE) --build --preset release --target latency_bench placement_bench planning_bench \
+	  scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/python_client.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py

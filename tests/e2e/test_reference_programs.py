@@ -18,7 +18,9 @@ SET_UPS = {
 @pytest.fixture(scope="module", params=SET_UPS)
 def pool(request):
     flags, options = SET_UPS[request.param]
-    with Server(*flags, **options) as server, gy.connect(server.address) as connected:
+    # Learnt costs would split the powers on some runs and not on others.
+    server = Server(*flags, "--fixed-costs", **options)
+    with server, gy.connect(server.address) as connected:
         connected.kind = "GPU" if connected.devices("GPU") else "CPU"
         yield connected
 

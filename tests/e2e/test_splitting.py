@@ -16,14 +16,12 @@ ROOM = 2**20
 SIZE = 807
 ONE_CORE = ["taskset", "-c", min(os.sched_getaffinity(0))]
 ROOMY = {"emulated": ["--emulate-gpus", 3], "cpus": ["--cpu-devices", 2]}
-# A stand-in GPU is too fast on paper to be split for speed. A worker takes an eighth of it.
-STANDIN_MIB = 2
+# The stand-in's data sheet is too fast to split for speed. Residents take all but ROOM of each.
+SMALL_CARD = {"STANDIN_MEMORY_MIB": 64, "STANDIN_CONTEXT_MIB": 0, "STANDIN_COMPUTE_CAPABILITY": 61}
+BALLAST_BYTES = 56 * 2**20 - ROOM
 CRAMPED = {
     "emulated": (["--emulate-gpus", 3, "--emulated-gpu-memory", ROOM], {}),
-    "stand-in": (
-        [],
-        {"standin_gpus": 4, "env": {"STANDIN_MEMORY_MIB": STANDIN_MIB, "STANDIN_CONTEXT_MIB": 0}},
-    ),
+    "stand-in": ([], {"standin_gpus": 2, "env": SMALL_CARD}),
 }
 
 
@@ -99,6 +97,8 @@ def roomy(request):
 def cramped(request):
     flags, options = CRAMPED[request.param]
     with Server(*flags, "--fixed-costs", **options) as server, gy.connect(server.address) as pool:
+        cards = [gpu.name for gpu in pool.devices("GPU") if not gpu.emulated]
+        pool.ballast = [pool.put(np.zeros(BALLAST_BYTES, np.uint8), device=gpu) for gpu in cards]
         yield pool
 
 
@@ -154,12 +154,10 @@ def test_pinned_and_colocated_products_are_never_split(cramped):
             cramped.run({"out": product}, {"a": values["a"], "b": values["b"]})
 
 
-@pytest.mark.parametrize(
-    ("flags", "options"), [(["--emulate-gpus", 4], {}), ([], {"standin_gpus": 4})]
-)
-def test_unpinned_powers_use_four_gpus(start, flags, options):
+def test_unpinned_powers_use_four_gpus(start):
     inputs = power_inputs(768)
-    result = start(*flags, **options).run(example("matrix_powers_unpinned"), inputs)
+    pool = start("--emulate-gpus", 4, "--fixed-costs", prefix=ONE_CORE)
+    result = pool.run(example("matrix_powers_unpinned"), inputs)
     assert power_sum_error(inputs, result["sum"]) < 1e-5
     products = [entry for entry in result.placement if entry.op == "MatMul"]
     gpus = {f"/device:GPU:{index}" for index in range(4)}

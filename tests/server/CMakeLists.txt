@@ -13,6 +13,7 @@ add_executable(server_tests
   scheduler_test.cc
   search_test.cc
   simulation_test.cc
+  split_test.cc
   store_test.cc)
 target_link_libraries(server_tests PRIVATE gpuyard_jobs gpuyard_leases GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.

@@ -52,6 +52,7 @@ class SplitPlanner {
   }
 
   std::optional<Plan> ForSpeed(double unsplit_seconds) const {
+    if (2 * program_.tasks.size() > kMaxTasksForSpeed) return std::nullopt;
     std::optional<Attempt> best;
     for (const std::vector<int32_t>& devices : DeviceSets(unsplit_seconds)) {
       const std::vector<Chain> chains = FindChains(program_, rules_, {devices});

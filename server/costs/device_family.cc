@@ -13,6 +13,9 @@ namespace {
 
 constexpr double kNominalFaultSeconds = 2e-6;
 
+// Threads that wait for a busy core can seem a hundred times slower than they are.
+constexpr double kLeastShareOfEstimate = 1.0 / 3;
+
 constexpr char kKernelsAspect[] = "kernels";
 constexpr char kUploadAspect[] = "upload";
 constexpr char kDownloadAspect[] = "download";
@@ -73,6 +76,7 @@ std::string DeviceFamily::NameOf(const DeviceInfo& device, const Inventory& inve
 DeviceFamily::DeviceFamily(const DeviceInfo& first, const Inventory& inventory)
     : inventory_(inventory),
       name_(NameOf(first, inventory)),
+      is_card_(first.card.has_value()),
       nominal_{.is_gpu = first.is_gpu,
                .has_tf32 = first.card.has_value() && first.card->compute_major >= 8},
       filter_(PriorsFor(first)) {
@@ -122,7 +126,8 @@ void DeviceFamily::Save(CostFiles& files) const {
 void DeviceFamily::Adopt(const Calibration& measured) {
   Calibration rates = rates_;
   for (const auto& [name, rate] : kRates) {
-    if (measured.*rate > 0) rates.*rate = measured.*rate;
+    if (measured.*rate <= 0) continue;
+    rates.*rate = std::max(measured.*rate, is_card_ ? 0 : rates_.*rate * kLeastShareOfEstimate);
   }
   // What real stages have taught stands.
   for (auto& [index, belief] : filter_.beliefs()) {

@@ -58,6 +58,7 @@ class DeviceFamily {
 
   const Inventory& inventory_;
   const std::string name_;
+  const bool is_card_;
   std::string file_suffix_;      // A file is named by its card and this.
   std::set<std::string> cards_;  // UUIDs, or one empty string for devices made of cores.
 

@@ -146,6 +146,13 @@ TEST_F(CostsTest, AWorkerThatDiesLeavesTheCalibrationToTheNext) {
   EXPECT_TRUE(AsksToCalibrate(2));
 }
 
+TEST_F(CostsTest, BusyCoresCannotSpoilACpusCalibration) {
+  const double estimate = Device(kCards).float32_flops;
+  ASSERT_TRUE(AsksToCalibrate(kCards));
+  server_->workers.at("cpu")->Calibrated({.float32_flops = estimate / 100});
+  EXPECT_DOUBLE_EQ(Device(kCards).float32_flops, estimate / 3);
+}
+
 TEST_F(CostsTest, StagesTeachOtherSizesAndLikeCardsButNotOtherWork) {
   const double float64 = server_->Predicted(0, 4096, DType::kFloat64);
   const double other = server_->Predicted(kOtherModel);

@@ -16,12 +16,17 @@ ROOM = 2**20
 SIZE = 807
 ONE_CORE = ["taskset", "-c", min(os.sched_getaffinity(0))]
 ROOMY = {"emulated": ["--emulate-gpus", 3], "cpus": ["--cpu-devices", 2]}
-# The stand-in's data sheet is too fast to split for speed. Residents take all but ROOM of each.
-SMALL_CARD = {"STANDIN_MEMORY_MIB": 64, "STANDIN_CONTEXT_MIB": 0, "STANDIN_COMPUTE_CAPABILITY": 61}
-BALLAST_BYTES = 56 * 2**20 - ROOM
+# The stand-in's data sheet is too fast to split for speed. Here a job is left ROOM of each card,
+# beside an outside program and the worker's eighth.
+FULL_CARD = {
+    "STANDIN_MEMORY_MIB": 512,
+    "STANDIN_OUTSIDE_MIB": 447,
+    "STANDIN_CONTEXT_MIB": 0,
+    "STANDIN_COMPUTE_CAPABILITY": 61,
+}
 CRAMPED = {
     "emulated": (["--emulate-gpus", 3, "--emulated-gpu-memory", ROOM], {}),
-    "stand-in": ([], {"standin_gpus": 2, "env": SMALL_CARD}),
+    "stand-in": ([], {"standin_gpus": 2, "env": FULL_CARD}),
 }
 
 
@@ -97,8 +102,6 @@ def roomy(request):
 def cramped(request):
     flags, options = CRAMPED[request.param]
     with Server(*flags, "--fixed-costs", **options) as server, gy.connect(server.address) as pool:
-        cards = [gpu.name for gpu in pool.devices("GPU") if not gpu.emulated]
-        pool.ballast = [pool.put(np.zeros(BALLAST_BYTES, np.uint8), device=gpu) for gpu in cards]
         yield pool
 
 
@@ -142,7 +145,8 @@ def test_a_loop_over_a_matrix_that_no_gpu_can_hold(start, columns):
     np.testing.assert_allclose(result["next"], x, atol=1e-4)
 
 
-def test_pinned_and_colocated_products_are_never_split(cramped):
+def test_pinned_and_colocated_products_are_never_split(start):
+    pool = start(*CRAMPED["emulated"][0])
     values = operands(603)
     a, b = gy.input("a"), gy.input("b")
     with gy.device("/gpu:1"):
@@ -151,7 +155,7 @@ def test_pinned_and_colocated_products_are_never_split(cramped):
         colocated = a @ b
     for product in (pinned, colocated):
         with pytest.raises(gy.ResourceExhaustedError):
-            cramped.run({"out": product}, {"a": values["a"], "b": values["b"]})
+            pool.run({"out": product}, {"a": values["a"], "b": values["b"]})
 
 
 def test_unpinned_powers_use_four_gpus(start):

@@ -84,7 +84,8 @@ function encodeWish({ count, devices = [], minMemory, model, memory }: LeaseOpti
 /** Undefined if there is no such process, or no /proc that shows it. @internal */
 export function processIdentity(pid: number): ProcessIdentity | undefined {
   try {
-    const status = readFileSync(`/proc/${pid}/stat`, "latin1");
+    // /proc may be another PID namespace's.
+    const status = readFileSync(`/proc/${pid === process.pid ? "self" : pid}/stat`, "latin1");
     // The name, which comes before the 3rd field, may itself hold spaces and brackets.
     const fields = status.slice(status.lastIndexOf(") ") + 2).split(" ");
     return {
@@ -111,6 +112,8 @@ export async function acquire(
 ): Promise<Lease__Output> {
   const { waitMs = Infinity, durationMs, onProgress } = options;
   const giveUp = performance.now() + waitMs;
+  // A wait that has run out must end as a timeout, and not as a refusal to wait.
+  const waitLeft = () => Math.max(giveUp - performance.now(), Math.min(waitMs, 1));
   // All tries share the id, and so get one lease.
   const request = {
     requestId: randomUUID(),
@@ -120,7 +123,7 @@ export async function acquire(
   };
   const requestFor = ({ isLocal }: Attempt): AcquireLeaseRequest => ({
     ...request,
-    wait: waitMs < ENDLESS_MS ? toDuration(Math.max(giveUp - performance.now(), 0)) : undefined,
+    wait: waitMs < ENDLESS_MS ? toDuration(waitLeft()) : undefined,
     // A pid means nothing to a server elsewhere, which asks for heartbeats instead.
     holder: isLocal && durationMs === undefined ? processIdentity(process.pid) : undefined,
   });

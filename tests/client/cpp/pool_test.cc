@@ -131,6 +131,20 @@ TEST(Jobs, ReportPlacementCopiesAndTimes) {
   EXPECT_THAT(result.job_id, testing::Not(IsEmpty()));
 }
 
+TEST(Jobs, AreTracedDrawnAndLogged) {
+  const Pool pool = SharedServer().Connect();
+  const Graph graph = AddOne("/gpu:1");
+  const Inputs inputs = {{"x", Filled({100}, 1)}};
+  const Result result = Must(pool.Run(graph, inputs, {.priority = 10, .trace = true}));
+  EXPECT_THAT(result.trace, HasSubstr("GPU:1 (emulated)"));
+  EXPECT_THAT(result.devices,
+              ElementsAre(testing::FieldsAre("/device:GPU:1", true, 3, testing::Gt(0),
+                                             testing::Gt(0), testing::Ge(400), 400)));
+  EXPECT_THAT(PlacementLog(result), HasSubstr("MEASURED"));
+  EXPECT_THAT(Must(pool.Plan(graph, inputs, {.dot = true})).dot, HasSubstr("Add on GPU:1"));
+  EXPECT_EQ(ErrorReason(pool.Run(graph, inputs, {.priority = 11}).status()), "INVALID_REQUEST");
+}
+
 TEST(Jobs, APlanNeedsOnlyTypes) {
   const Pool pool = SharedServer().Connect();
   const TensorType type{DType::kFloat32, {1000, 1000}};

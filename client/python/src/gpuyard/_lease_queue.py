@@ -67,9 +67,10 @@ def _size_bytes(size: int | str | None, what: str) -> int | None:
 
 def process_identity(pid: int) -> Message | None:
     """None if there is no such process, or no /proc that shows it."""
+    entry = "self" if pid == os.getpid() else pid  # /proc may be another PID namespace's.
     try:
         # The name, which comes before the 3rd field, may itself hold spaces and brackets.
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
+        fields = Path(f"/proc/{entry}/stat").read_bytes().rpartition(b") ")[2].split()
         return messages.ProcessIdentity(
             boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
             pid_namespace=os.stat("/proc/self/ns/pid").st_ino,
@@ -110,6 +111,8 @@ class LeaseRequest:
         if not seconds >= 0:
             raise invalid_request(f"wait must be 0 or more seconds, or None, not {wait}")
         self._give_up = time.monotonic() + seconds
+        # A wait that has run out must end as a timeout, and not as a refusal to wait.
+        self._least_wait = min(seconds, 0.001)
 
     def acquire(
         self, connection: Connection, control: Control, listener: Listener | None
@@ -142,7 +145,7 @@ class LeaseRequest:
         held_by_process = session.is_local and not request.HasField("duration")
         if held_by_process and (holder := process_identity(os.getpid())) is not None:
             request.holder.CopyFrom(holder)
-        left = max(self._give_up - time.monotonic(), 0)
+        left = max(self._give_up - time.monotonic(), self._least_wait)
         if left < _ENDLESS_SECONDS:
             request.wait.seconds, request.wait.nanos = divmod(round(left * 1e9), 10**9)
         return bytes(request.SerializeToString())

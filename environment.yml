@@ -24,6 +24,7 @@ dependencies:
   - libsqlite >=3.50,<4
   - prometheus-cpp =1.3
   - ftxui =6
+  - onnxruntime-cpp >=1.24,<1.27 *cpu*
   - gtest =1.17
   - gmock =1.17
   # CUDA: 12.9 still compiles for old cards. Workers load 12 or 13 at run time.
@@ -43,6 +44,7 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
+  - pytest-xdist >=3.6,<4
   - onnx =1.21  # For its node tests, which docs/ops.md counts.
   # Node.js client
   - nodejs >=22,<27

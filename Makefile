@@ -57,12 +57,14 @@ peers:
 # Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
-bench: server $(PYTHON_CLIENT) peers
-	$(CMAKE) --build --preset release --target latency_bench placement_bench planning_bench \
-	  scaling_model
+bench: programs $(PYTHON_CLIENT) peers
+	$(CMAKE) --build --preset release --target latency_bench planning_bench scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/python_client.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
+	@$(BENCH) $(PYTHON) tests/bench/predictions.py
+	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
+	@$(BENCH) $(PYTHON) tests/bench/status.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/graphs.py
 
 bench-full-size: server $(PYTHON_CLIENT)

@@ -31,4 +31,9 @@ struct JobRecord {
   std::string fallback_cause;
 };
 
+struct Job;
+
+// All but its state, its status and what it waits for.
+JobRecord RecordOf(const Job& job, Clock::time_point now);
+
 }  // namespace gpuyard::server

@@ -37,28 +37,6 @@ std::string TurnText(const Machine& machine, int32_t device) {
   return absl::StrCat("waiting for its turn on ", machine.devices[device].name);
 }
 
-JobRecord RecordOf(const Job& job, Clock::time_point now) {
-  const Clock::time_point admission = job.admission.value_or(now);
-  JobRecord record{.id = job.id,
-                   .owner = job.request.caller.user,
-                   .priority = job.request.priority,
-                   .nodes = std::ssize(job.request.graph->nodes),
-                   .fraction = job.fraction_done(),
-                   .arrival = job.arrival,
-                   .wait_seconds = ToSeconds(admission - job.arrival),
-                   .run_seconds = ToSeconds(now - admission),
-                   .predicted_seconds = job.planned.predicted_seconds,
-                   .gpu_seconds = job.gpu_seconds};
-  if (job.planned.plan == nullptr) return record;
-  for (const Stage& stage : job.plan().stages) {
-    if (std::ranges::count(record.devices, stage.device) == 0)
-      record.devices.push_back(stage.device);
-  }
-  std::ranges::sort(record.devices);
-  record.fallback_cause = job.plan().report.fallback_cause;
-  return record;
-}
-
 }  // namespace
 
 Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
@@ -78,6 +56,7 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
              .evict = std::bind_front(&Scheduler::Evict, this)}),
       planner_(
           executor, [this] { return gate_.CurrentMachine(); }, workload_),
+      plan_finder_(planner_, pool, mover_, machine_),
       admission_(executor, pool, gate_, mover_, jobs_, machine_,
                  {.admit = std::bind_front(&Scheduler::Admit, this),
                   .replan = std::bind_front(&Scheduler::PlanJob, this),
@@ -113,7 +92,7 @@ void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
   const absl::Status bound = BindInputs(*job, residents_, machine_);
-  bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
+  bound.ok() ? plan_finder_.Find(job, std::move(answer)) : answer(bound);
 }
 
 std::vector<JobRecord> Scheduler::ActiveJobs() const {
@@ -144,65 +123,13 @@ void Scheduler::Shutdown() {
   while (!jobs_.empty()) Cancel(jobs_.begin()->first, ShuttingDown());
 }
 
-void Scheduler::FindPlan(const JobRef& job, Planner::Answer answer) {
-  job->planned_around = false;
-  planner_.Ask(QuestionOf(*job),
-               [this, job, answer = std::move(answer)](absl::StatusOr<PlannedJob> plain) mutable {
-                 if (!plain.ok()) return answer(std::move(plain));
-                 bool fits_now = true;
-                 for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
-                   const int64_t room = memory == job->refused_memory
-                                            ? 0
-                                            : LedgerOfMemory(pool_, memory).available();
-                   fits_now = fits_now && plain->plan->memory[memory].bytes <= room;
-                 }
-                 if (fits_now) return answer(std::move(plain));
-                 PlanAround(job, Avoiding::kOutsideAndIdle, *std::move(plain), std::move(answer));
-               });
-}
-
-void Scheduler::PlanAround(const JobRef& job, Avoiding avoiding, PlannedJob plain,
-                           Planner::Answer answer) {
-  // Its inputs may be gone.
-  if (job->finished()) return;
-  Planner::Question question = QuestionOf(*job);
-  question.occupied = Occupied(*job, avoiding);
-  bool fits = true;
-  for (size_t i = 0; i < question.occupied.size(); ++i) {
-    fits = fits && plain.plan->memory[i].bytes <= machine_.capacity[i] - question.occupied[i];
-  }
-  if (fits) return answer(std::move(plain));
-  job->planned_around = true;
-  planner_.Ask(std::move(question),
-               [this, job, avoiding, plain = std::move(plain),
-                answer = std::move(answer)](absl::StatusOr<PlannedJob> around) mutable {
-                 if (around.ok()) return answer(std::move(around));
-                 if (avoiding == Avoiding::kOutsideAndIdle) {
-                   return PlanAround(job, Avoiding::kOutside, std::move(plain), std::move(answer));
-                 }
-                 job->refused_memory == kNone ? answer(std::move(plain)) : answer(job->refusal);
-               });
-}
-
-std::vector<int64_t> Scheduler::Occupied(const Job& job, Avoiding avoiding) const {
-  std::vector<int64_t> occupied = machine_.capacity;
-  for (int32_t memory = 0; memory < std::ssize(occupied); ++memory) {
-    if (memory == job.refused_memory) continue;
-    // The host's tensors have nowhere to go.
-    const bool can_move = avoiding == Avoiding::kOutside && memory != kHostMemory;
-    const int64_t tensors = can_move ? mover_.InputBytes(job, memory) : mover_.IdleBytes(memory);
-    occupied[memory] -= std::max<int64_t>(0, LedgerOfMemory(pool_, memory).limit() - tensors);
-  }
-  return occupied;
-}
-
 void Scheduler::PlanJob(const JobRef& job) {
   job->state = Job::State::kPlanning;
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
-  FindPlan(job,
-           [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+  plan_finder_.Find(
+      job, [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
 }
 
 void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned) {

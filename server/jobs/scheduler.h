@@ -4,7 +4,7 @@
 #include "server/jobs/dispatcher.h"
 #include "server/jobs/handed_segments.h"
 #include "server/jobs/job_record.h"
-#include "server/jobs/planner.h"
+#include "server/jobs/plan_finder.h"
 
 namespace gpuyard::server {
 
@@ -51,13 +51,6 @@ class Scheduler {
   void Shutdown();
 
  private:
-  // Whose memory a plan stays clear of.
-  enum class Avoiding : uint8_t { kOutsideAndIdle, kOutside };
-
-  // Answers with a plan that need not wait for others to give up memory, if there is one.
-  void FindPlan(const JobRef& job, Planner::Answer answer);
-  void PlanAround(const JobRef& job, Avoiding avoiding, PlannedJob plain, Planner::Answer answer);
-  std::vector<int64_t> Occupied(const Job& job, Avoiding avoiding) const;
   void PlanJob(const JobRef& job);
   void OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned);
   void Admit(const JobRef& job);
@@ -85,6 +78,7 @@ class Scheduler {
   Mover mover_;
   GpuGate gate_;
   Planner planner_;
+  PlanFinder plan_finder_;
   Admission admission_;
   Dispatcher dispatcher_;
   HandedSegments handed_;

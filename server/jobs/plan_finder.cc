@@ -1,0 +1,59 @@
+#include "server/jobs/plan_finder.h"
+
+#include "server/jobs/job_memory.h"
+
+namespace gpuyard::server {
+
+void PlanFinder::Find(const JobRef& job, Planner::Answer answer) {
+  job->planned_around = false;
+  planner_.Ask(QuestionOf(*job),
+               [this, job, answer = std::move(answer)](absl::StatusOr<PlannedJob> plain) mutable {
+                 if (!plain.ok()) return answer(std::move(plain));
+                 bool fits_now = true;
+                 for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
+                   const int64_t room = memory == job->refused_memory
+                                            ? 0
+                                            : LedgerOfMemory(pool_, memory).available();
+                   fits_now = fits_now && plain->plan->memory[memory].bytes <= room;
+                 }
+                 if (fits_now) return answer(std::move(plain));
+                 PlanAround(job, Avoiding::kOutsideAndIdle, *std::move(plain), std::move(answer));
+               });
+}
+
+void PlanFinder::PlanAround(const JobRef& job, Avoiding avoiding, PlannedJob plain,
+                            Planner::Answer answer) {
+  // Its inputs may be gone.
+  if (job->finished()) return;
+  Planner::Question question = QuestionOf(*job);
+  question.occupied = Occupied(*job, avoiding);
+  bool fits = true;
+  for (size_t i = 0; i < question.occupied.size(); ++i) {
+    fits = fits && plain.plan->memory[i].bytes <= machine_.capacity[i] - question.occupied[i];
+  }
+  if (fits) return answer(std::move(plain));
+  job->planned_around = true;
+  planner_.Ask(std::move(question),
+               [this, job, avoiding, plain = std::move(plain),
+                answer = std::move(answer)](absl::StatusOr<PlannedJob> around) mutable {
+                 if (around.ok()) return answer(std::move(around));
+                 if (avoiding == Avoiding::kOutsideAndIdle) {
+                   return PlanAround(job, Avoiding::kOutside, std::move(plain), std::move(answer));
+                 }
+                 job->refused_memory == kNone ? answer(std::move(plain)) : answer(job->refusal);
+               });
+}
+
+std::vector<int64_t> PlanFinder::Occupied(const Job& job, Avoiding avoiding) const {
+  std::vector<int64_t> occupied = machine_.capacity;
+  for (int32_t memory = 0; memory < std::ssize(occupied); ++memory) {
+    if (memory == job.refused_memory) continue;
+    // The host's tensors have nowhere to go.
+    const bool can_move = avoiding == Avoiding::kOutside && memory != kHostMemory;
+    const int64_t tensors = can_move ? mover_.InputBytes(job, memory) : mover_.IdleBytes(memory);
+    occupied[memory] -= std::max<int64_t>(0, LedgerOfMemory(pool_, memory).limit() - tensors);
+  }
+  return occupied;
+}
+
+}  // namespace gpuyard::server

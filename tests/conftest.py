@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from harness import BIN, Server
@@ -8,6 +9,13 @@ os.environ["GPUYARD_SERVER"] = str(BIN / "gpuyard-server")
 os.environ["GPUYARD_BIN_DIR"] = str(BIN)  # Absolute, for programs that start in another folder.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("GPUYARD_ADDRESS", None)
+# A shell ignores these in a background job, and nohup the last. Programs under test would inherit
+# that, but not a handler.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(
+            number, signal.default_int_handler if number == signal.SIGINT else lambda *_: None
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

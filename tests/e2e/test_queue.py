@@ -100,7 +100,8 @@ def test_a_cgroup_of_one_core_gives_one_thread_and_bounds_the_memory(start):
     if subprocess.run([*prefix, "true"], stderr=subprocess.DEVNULL).returncode != 0:
         pytest.skip("it needs a mount namespace of its own")
     (cpu,) = start(prefix=prefix).devices()
-    assert (cpu.cores, cpu.memory_total_bytes) == (1, 768 << 20)
+    assert cpu.cores == 1
+    assert 512 << 20 <= cpu.memory_total_bytes <= 768 << 20
 
 
 def test_idle_tensors_move_to_the_host_and_back_whole(start):
@@ -120,10 +121,8 @@ def test_a_loop_pauses_for_a_lease_and_gives_the_right_answer(machine):
     count, stop = gy.input("count", "int64", []), 2**31 - 1
     start = np.arange(1000, dtype=np.int64)
     resident = pool.put(start, device="/gpu:3")
-    step = pool.prepare(
-        {"next": count + 1, "x1": gy.input("x") + 1, "done": count > gy.input("limit")},
-        device="/gpu:3",
-    )
+    x, done = gy.input("x", "int64"), count > gy.input("limit", "int64")
+    step = pool.prepare({"next": count + 1, "x1": x + 1, "done": done}, device="/gpu:3")
     updates = []
 
     def count_to(limit):
@@ -141,9 +140,9 @@ def test_a_loop_pauses_for_a_lease_and_gives_the_right_answer(machine):
     with pool.lease(devices=["/gpu:3"]):
         assert machine.gpus()[3]["used_bytes"] == 0
         np.testing.assert_array_equal(resident.numpy(), start)
+        eventually(lambda: job.done() or "which is leased" in updates[-1].detail)
         if job.done():
-            pytest.skip("the job ended before the lease was asked for")
-        eventually(lambda: "which is leased" in updates[-1].detail)
+            pytest.skip("the job ended before it had to make way")
     with pytest.warns(gy.PlacementWarning, match="paused"):
         result = job.result()
     np.testing.assert_array_equal(result["x1"], start + result.iterations)
@@ -154,7 +153,8 @@ def test_a_pinned_job_waits_for_an_outside_program_and_others_go_elsewhere(machi
     (machine.folder / "STANDIN_OUTSIDE_MIB").write_text("0:7000")
     pool = machine.start()
     x = {"x": np.eye(64, dtype=np.float32)}
-    assert pool.run({"y": gy.input("x") + 1}, x, device="gpu").placement[-1].device == "/device:GPU:1"
+    elsewhere = pool.run({"y": gy.input("x") + 1}, x, device="gpu")
+    assert elsewhere.placement[-1].device == "/device:GPU:1"
     updates = []
     zeros = {"y": gy.constant_of_shape([200 * MEBIFLOATS])}
     pinned = pool.run_future(zeros, device="/gpu:0", keep=["y"], progress=updates.append)

@@ -11,6 +11,12 @@ protobuf_generate(TARGET gpuyard_proto
 target_include_directories(gpuyard_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(gpuyard_proto PUBLIC protobuf::libprotobuf gpuyard_common)
 
+add_library(gpuyard_onnx_file STATIC gpuyard/onnx/v1/onnx_file.proto onnx_file.cc)
+protobuf_generate(TARGET gpuyard_onnx_file
+  IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
+target_include_directories(gpuyard_onnx_file SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+target_link_libraries(gpuyard_onnx_file PUBLIC protobuf::libprotobuf gpuyard_common)
+
 add_library(gpuyard_grpc STATIC grpc_status.cc)
 protobuf_generate(TARGET gpuyard_grpc LANGUAGE grpc
   PROTOS gpuyard/v1/services.proto
@@ -20,4 +26,4 @@ protobuf_generate(TARGET gpuyard_grpc LANGUAGE grpc
 target_link_libraries(gpuyard_grpc PUBLIC gpuyard_proto gRPC::grpc++)
 
 # Generated files use the same static names.
-set_target_properties(gpuyard_proto gpuyard_grpc PROPERTIES UNITY_BUILD OFF)
+set_target_properties(gpuyard_proto gpuyard_onnx_file gpuyard_grpc PROPERTIES UNITY_BUILD OFF)

@@ -5,11 +5,11 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <utility>
 
+#include "common/onnx_dtype.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -145,20 +145,9 @@ absl::StatusOr<Tensor> ToTensor(const Attribute& attribute, DType dtype) {
 }
 
 absl::StatusOr<DType> ToDType(const Attribute& attribute) {
-  constexpr auto kOnnxNumbers = std::to_array<std::pair<double, DType>>({{1, DType::kFloat32},
-                                                                         {2, DType::kUInt8},
-                                                                         {3, DType::kInt8},
-                                                                         {6, DType::kInt32},
-                                                                         {7, DType::kInt64},
-                                                                         {9, DType::kBool},
-                                                                         {10, DType::kFloat16},
-                                                                         {11, DType::kFloat64},
-                                                                         {16, DType::kBFloat16}});
   if (const auto* text = std::get_if<std::string>(&attribute.value)) return ParseDType(*text);
   const auto* given = std::get_if<double>(&attribute.value);
-  for (const auto& [number, dtype] : kOnnxNumbers) {
-    if (given != nullptr && *given == number) return dtype;
-  }
+  if (const auto dtype = given == nullptr ? std::nullopt : DTypeOfOnnxNumber(*given)) return *dtype;
   return Expected(R"(a name such as "float32")", attribute);
 }
 
@@ -192,6 +181,18 @@ absl::Status InAttribute(std::string_view name, const absl::Status& status) {
 }
 
 }  // namespace
+
+Attribute IntegerValue(int64_t integer) {
+  const auto number = static_cast<double>(integer);
+  return std::abs(number) < 0x1p53 ? Attribute{number} : Attribute{absl::StrCat(integer)};
+}
+
+Attribute IntegersValue(std::span<const int64_t> integers) {
+  Attribute::List list;
+  list.reserve(integers.size());
+  for (const int64_t integer : integers) list.push_back(IntegerValue(integer));
+  return {std::move(list)};
+}
 
 absl::Status CheckAttributes(const AttributeMap& given, std::span<const AttributeSpec> specs) {
   for (const auto& [name, attribute] : given) {

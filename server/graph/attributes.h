@@ -43,6 +43,10 @@ struct AttributeSpec {
   std::vector<std::string_view> choices;  // For text. Empty if any will do.
 };
 
+// Exact, however large the integers are.
+Attribute IntegerValue(int64_t integer);
+Attribute IntegersValue(std::span<const int64_t> integers);
+
 // Errors name the attribute. An unknown one is refused, since it is usually a typing mistake.
 absl::Status CheckAttributes(const AttributeMap& given, std::span<const AttributeSpec> specs);
 

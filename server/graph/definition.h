@@ -31,11 +31,20 @@ struct NodeDefinition {
   AttributeMap attributes;
   std::vector<std::string> colocate_with;
   std::optional<Tensor> value;
+  // For an Input that the server adds, to pass on what an earlier part of a job has made.
+  bool any_dtype = false;
+};
+
+// How one of a job's Model nodes runs.
+struct ModelRun {
+  bool whole = false;
+  std::string reason;
 };
 
 struct GraphDefinition {
   std::vector<NodeDefinition> nodes;
   std::vector<std::string> outputs;
+  std::map<int32_t, ModelRun> model_runs;  // By node.
 };
 
 }  // namespace gpuyard::server

@@ -40,6 +40,11 @@ class GraphChecker {
     FindReaders();
     FindShapeFeeds();
     ClassifyPins();
+    for (const int32_t index : graph_.order) {
+      const Node& node = graph_.nodes[index];
+      if (node.needed && node.op->name == "Model") graph_.model_calls.push_back(index);
+    }
+    graph_.model_runs = std::move(definition_.model_runs);
     return absl::OkStatus();
   }
 
@@ -89,6 +94,7 @@ class GraphChecker {
 
   absl::Status ReadFeed(int32_t index, const Attributes& attributes) {
     Feed feed{.node = index, .dtype = attributes.Type("dtype"), .shape = attributes.List("shape")};
+    feed.any_dtype = definition_.nodes[index].any_dtype;
     if (feed.shape.has_value()) {
       TensorType smallest{feed.dtype, *feed.shape};
       std::ranges::replace(smallest.shape, kUnknownSize, 0);
@@ -314,6 +320,28 @@ absl::StatusOr<std::shared_ptr<const Graph>> CheckGraph(GraphDefinition definiti
   graph->id = std::move(id);
   RETURN_IF_ERROR(GraphChecker(definition, *graph).Check());
   return graph;
+}
+
+NodeDefinition DefinitionOf(const Graph& graph, int32_t index) {
+  const Node& node = graph.nodes[index];
+  NodeDefinition written{.name = node.name,
+                         .op = std::string(node.op->name),
+                         .device = node.hint == kNone ? "" : graph.hints[node.hint].text,
+                         .attributes = node.attributes};
+  written.inputs.reserve(node.inputs.size());
+  for (const Port input : node.inputs) written.inputs.push_back(ReferenceTo(graph, input));
+  if (node.constant != kNone) written.value = graph.constants[node.constant];
+  if (node.feed == kNone) return written;
+  const Feed& feed = graph.feeds[node.feed];
+  written.attributes["dtype"] = {std::string(DTypeName(feed.dtype))};
+  if (feed.shape.has_value()) written.attributes["shape"] = IntegersValue(*feed.shape);
+  return written;
+}
+
+std::string ReferenceTo(const Graph& graph, Port port) {
+  if (port.node == kNone) return "";
+  const std::string& name = graph.nodes[port.node].name;
+  return port.output == 0 ? name : absl::StrCat(name, ":", port.output);
 }
 
 absl::Status FaultError(const Graph& graph, const DataFault& fault) {

@@ -22,6 +22,8 @@ inline constexpr size_t kMaxNameBytes = 1024;
 struct Port {
   int32_t node = kNone;  // kNone for an optional input that was skipped.
   int32_t output = 0;
+
+  auto operator<=>(const Port&) const = default;
 };
 
 struct Node {
@@ -52,6 +54,7 @@ struct Feed {
   std::optional<Shape> shape;
   // Whether its value may decide a shape, so that each value needs a plan of its own.
   bool decides_shape = false;
+  bool any_dtype = false;
 };
 
 struct Hint {
@@ -74,6 +77,9 @@ struct Graph {
   std::vector<Tensor> constants;
   std::vector<Hint> hints;
   absl::flat_hash_map<std::string, int32_t> node_by_name;
+  // The needed nodes that call a model. Only server/models can run a graph that has any.
+  std::vector<int32_t> model_calls;
+  std::map<int32_t, ModelRun> model_runs;  // By node, once that has been decided.
 
   // Roughly the memory that it takes.
   int64_t Weight() const;
@@ -84,6 +90,11 @@ struct Graph {
 };
 
 absl::StatusOr<std::shared_ptr<const Graph>> CheckGraph(GraphDefinition definition, std::string id);
+
+// The inverse of checking. Colocation is left out, and nodes are named as in `graph`.
+NodeDefinition DefinitionOf(const Graph& graph, int32_t node);
+// Such as "y" or "y:1".
+std::string ReferenceTo(const Graph& graph, Port port);
 
 // The error for a fault in a job's data.
 absl::Status FaultError(const Graph& graph, const DataFault& fault);

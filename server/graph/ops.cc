@@ -26,6 +26,17 @@ void AddSettingAttributes(OpDefinition& op) {
   }
 }
 
+// server/models replaces each such node, or takes it out of its graph.
+OpDefinition ModelOp() {
+  return {"Model",
+          {{"inputs", Count::kAnyNumber}},
+          kAnyDType,
+          nullptr,
+          {Required({"model", AttributeSpec::Kind::kText}),
+           ChoiceAttribute("run", {"auto", "whole", "split"})},
+          {"outputs..."}};
+}
+
 const std::vector<OpDefinition>& AllOps() {
   static const auto& ops = *[] {
     auto* all = new std::vector<OpDefinition>;
@@ -33,13 +44,14 @@ const std::vector<OpDefinition>& AllOps() {
          {SourceOps, ElementwiseOps, ReductionOps, ProductOps, WindowOps, ShapeOps}) {
       for (OpDefinition& op : family()) AddSettingAttributes(all->emplace_back(std::move(op)));
     }
+    all->push_back(ModelOp());
     return all;
   }();
   return ops;
 }
 
 void AppendInput(std::string* out, const InputSpec& input) {
-  absl::StrAppend(out, "`", input.name, input.count == Count::kOneOrMore ? "...`" : "`",
+  absl::StrAppend(out, "`", input.name, input.count >= Count::kOneOrMore ? "...`" : "`",
                   input.use == InputSpec::Use::kSetting ? "\\*" : "",
                   input.count == Count::kOptional ? "?" : "");
   if (input.use == InputSpec::Use::kElements && input.dtypes != nullptr) {
@@ -80,7 +92,10 @@ size_t OpDefinition::MostOutputs() const {
 
 absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
                                        const AttributeMap& settings) const {
-  const bool any_number = !inputs.empty() && inputs.back().count == Count::kOneOrMore;
+  if (given.empty() && !inputs.empty() && inputs[0].count == Count::kAnyNumber) {
+    return absl::OkStatus();
+  }
+  const bool any_number = !inputs.empty() && inputs.back().count >= Count::kOneOrMore;
   const auto least = static_cast<size_t>(std::ranges::count_if(inputs, [](const InputSpec& it) {
     return it.count != Count::kOptional && it.use != InputSpec::Use::kSetting;
   }));

@@ -41,7 +41,7 @@ struct InputSpec {
     kSetting,  // It decides a shape, and may be given as the attribute of its name instead.
     kType,     // Only its dtype or shape matters.
   };
-  enum class Count : uint8_t { kOne, kOptional, kOneOrMore };
+  enum class Count : uint8_t { kOne, kOptional, kOneOrMore, kAnyNumber };
 
   std::string_view name;
   Count count = Count::kOne;
@@ -54,7 +54,7 @@ struct OpDefinition {
   std::string_view name;
   std::vector<InputSpec> inputs;
   DTypeSet dtypes;
-  // Builds its first output from simpler parts. Null for Input and Constant.
+  // Builds its first output from simpler parts. Null for Input, Constant and Model.
   absl::StatusOr<Value> (*lower)(Call&) = nullptr;
   std::vector<AttributeSpec> attributes;
   // Their names, if it has several. One that ends in "..." stands for any number.

@@ -15,19 +15,6 @@
 namespace gpuyard::server {
 namespace {
 
-absl::Status CheckFeed(const Feed& feed, const TensorType& given) {
-  const bool shape_fits =
-      !feed.shape.has_value() ||
-      std::ranges::equal(*feed.shape, given.shape, [](int64_t declared, int64_t size) {
-        return declared == kUnknownSize || declared == size;
-      });
-  if (shape_fits && feed.dtype == given.dtype) return absl::OkStatus();
-  return InvalidArgument(
-      feed.dtype == given.dtype ? "SHAPE_MISMATCH" : "DTYPE_MISMATCH",
-      absl::StrCat("it takes ", DTypeName(feed.dtype), feed.shape ? ShapeText(*feed.shape) : "",
-                   ", but was given ", TypeText(given)));
-}
-
 class ProgramBuilder {
  public:
   ProgramBuilder(Program& program, const ProgramOptions& options)
@@ -68,7 +55,7 @@ class ProgramBuilder {
         {{"reference", reference}});
   }
 
-  // An unneeded node that lacks a feed gets no outputs.
+  // An unneeded node that lacks a feed, or calls a model, gets no outputs.
   absl::Status Lower(int32_t index) {
     const Node& node = graph_.nodes[index];
     store_.Begin(index);
@@ -78,6 +65,7 @@ class ProgramBuilder {
       return absl::OkStatus();
     }
     if (node.feed != kNone) return LowerFeed(index);
+    if (node.op->lower == nullptr) return absl::OkStatus();
     inputs_.assign(node.inputs.size(), Value());
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (node.inputs[i].node == kNone) continue;
@@ -165,6 +153,19 @@ class ProgramBuilder {
 };
 
 }  // namespace
+
+absl::Status CheckFeed(const Feed& feed, const TensorType& given) {
+  const bool shape_fits =
+      !feed.shape.has_value() ||
+      std::ranges::equal(*feed.shape, given.shape, [](int64_t declared, int64_t size) {
+        return declared == kUnknownSize || declared == size;
+      });
+  if (feed.any_dtype || (shape_fits && feed.dtype == given.dtype)) return absl::OkStatus();
+  return InvalidArgument(
+      feed.dtype == given.dtype ? "SHAPE_MISMATCH" : "DTYPE_MISMATCH",
+      absl::StrCat("it takes ", DTypeName(feed.dtype), feed.shape ? ShapeText(*feed.shape) : "",
+                   ", but was given ", TypeText(given)));
+}
 
 absl::StatusOr<Program> Specialize(std::shared_ptr<const Graph> graph,
                                    const ProgramOptions& options) {

@@ -85,6 +85,8 @@ struct ProgramOptions {
   bool unfused = false;
 };
 
+absl::Status CheckFeed(const Feed& feed, const TensorType& given);
+
 absl::StatusOr<Program> Specialize(std::shared_ptr<const Graph> graph,
                                    const ProgramOptions& options);
 

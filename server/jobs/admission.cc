@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/one_call.h"
+#include "server/jobs/outside_call.h"
 
 namespace gpuyard::server {
 namespace {
@@ -111,6 +112,7 @@ void Admission::Review(bool announce_all) {
 
 bool Admission::NeedsNewPlan(const Job& job) {
   if (job.state != Job::State::kWaiting || job.is_parked()) return false;
+  if (job.request.call != nullptr && job.request.call->NeedsNewPlan()) return true;
   bool overtakes = false;
   return job.stale || (job.outdated && FindWait(job, overtakes).kind != Wait::Kind::kNothing);
 }
@@ -136,7 +138,7 @@ Wait Admission::FindWait(const Job& job, bool& overtakes) {
       }
       continue;
     }
-    const int64_t with_inputs = need + mover_.InputBytes(job, memory);
+    const int64_t with_inputs = need + mover_.FixedBytes(job, memory);
     const bool hopeless = with_inputs > ledger.capacity();
     if (hopeless || (with_inputs > ledger.limit() && !job.planned_around && !job.is_parked())) {
       return {Wait::Kind::kMemory, memory};
@@ -151,14 +153,16 @@ void Admission::MakeRoom(const JobRef& job) {
   const int32_t memory = job->wait.memory;
   const Ledger& ledger = LedgerOfMemory(pool_, memory);
   const int64_t need = job->needs[memory];
-  const int64_t inputs = mover_.InputBytes(*job, memory);
+  const int64_t inputs = mover_.FixedBytes(*job, memory);
+  if (need + inputs <= ledger.limit() && EvictCaches(memory, need)) return;
   const int64_t excess = need + IdleBytes(memory) - ledger.limit();
   // Otherwise the jobs that are running will free enough.
   if (excess <= 0) return;
   if (!job->planned_around && !job->is_parked()) return events_.replan(job);
   if (need + inputs > ledger.capacity()) {
     return Refuse(job, memory, ledger.capacity() - inputs,
-                  "beside its own inputs; use smaller tensors, or spread them over more devices");
+                  "beside its own inputs and any models that are kept loaded; use smaller tensors, "
+                  "or spread them over more devices");
   }
   const auto refuse = [&](std::string_view more) {
     Refuse(job, memory, ledger.limit() - IdleBytes(memory),
@@ -179,6 +183,14 @@ void Admission::MakeRoom(const JobRef& job) {
   } else if (!job->is_parked()) {
     refuse(", which the host has no room for");
   }
+}
+
+// Caches that are in use go only if the end of the running jobs would not be enough.
+bool Admission::EvictCaches(int32_t memory, int64_t need) {
+  const Ledger& ledger = LedgerOfMemory(pool_, memory);
+  if (mover_.EvictCaches(memory, need - ledger.available(), Caches::Urgency::kIdle)) return true;
+  const int64_t excess = need + mover_.IdleBytes(memory, true) - ledger.limit();
+  return excess > 0 && mover_.EvictCaches(memory, excess, Caches::Urgency::kBusyToo);
 }
 
 // A job that waits for something outside the server holds up no one.

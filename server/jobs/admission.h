@@ -37,6 +37,7 @@ class Admission {
   Wait FindWait(const Job& job, bool& overtakes);
   // For a job that lacks a memory. It may start moves, have the job planned again, or refuse it.
   void MakeRoom(const JobRef& job);
+  bool EvictCaches(int32_t memory, int64_t need);
   void Earmark(const Job& job);
   // The longest that a job may take and still use a memory ahead of `first`, which waits for it.
   double PatienceOf(const Job& first, int32_t memory);

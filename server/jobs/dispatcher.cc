@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "server/graph/numbers.h"
+#include "server/jobs/outside_call.h"
 
 namespace gpuyard::server {
 namespace {
@@ -73,7 +74,7 @@ void Dispatcher::Start(const JobRef& job) {
     for (const int32_t reader : *readers) {
       ++job->attempt.stage_waits[reader];
       // The worker can start up during the upload.
-      pool_.Warm(stages[reader].device);
+      if (job->request.call == nullptr) pool_.Warm(stages[reader].device);
     }
   }
   StartPart(job, job->plan().loop.has_value() ? Part::kBefore : Part::kLast);
@@ -122,6 +123,7 @@ void Dispatcher::Withdraw(Job& job) {
   job.attempt.on_still = nullptr;
   if (job.attempt.stages_left == 0) return;
   Hold(job);
+  if (job.request.call != nullptr) return job.request.call->Cancel();
   for (int32_t i = 0; i < std::ssize(queues_) && job.attempt.stages_sent > 0; ++i) {
     if (queues_[i].sent > 0 && job.work[i / kLaneCount].stages > 0) {
       pool_.Cancel(i / kLaneCount, static_cast<Lane>(i % kLaneCount), job.id);
@@ -181,9 +183,15 @@ void Dispatcher::SendReady() {
 void Dispatcher::Send(const JobRef& job, int32_t index) {
   const Stage& stage = job->plan().stages[index];
   Job::Attempt& attempt = job->attempt;
-  // Jobs' nonces lie far apart, since a node adds its own index.
+  if (job->request.call != nullptr) {
+    CountAsSent(job, stage);
+    return job->request.call->Run(
+        job, [this, job, index](const StageDone& done) { OnDone(job, index, done); });
+  }
+  // Jobs' nonces lie far apart, and so do those of their parts, since a node adds its own index.
+  const uint64_t part = static_cast<uint64_t>(job->request.part) << 32;
   StageOrder order{.job = job->id,
-                   .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U,
+                   .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U + part,
                    .iteration = static_cast<uint32_t>(attempt.iterations),
                    .key = (*job->planned.stage_keys)[index],
                    .steps = {job->planned.plan, &stage.steps}};
@@ -196,16 +204,20 @@ void Dispatcher::Send(const JobRef& job, int32_t index) {
     order.blocks.push_back(attempt.slots[slot].get());
   }
   order.on_done = [this, job, index](const StageDone& done) { OnDone(job, index, done); };
+  CountAsSent(job, stage);
+  if (std::ranges::count(job->overwriters, index) > 0) job->restartable = false;
+  pool_.Run(stage.device, stage.lane, std::move(order));
+  if (stage.next_in_lane != kNone && !YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
+}
+
+void Dispatcher::CountAsSent(const JobRef& job, const Stage& stage) {
   LaneQueue& queue = QueueOf(stage);
   ++queue.sent;
   queue.sent_seconds += stage.seconds;
   queue.last_sent = job;
   queue.ready.Charge(job->request.caller.user, stage.seconds);
-  ++attempt.stages_sent;
-  attempt.begun = true;
-  if (std::ranges::count(job->overwriters, index) > 0) job->restartable = false;
-  pool_.Run(stage.device, stage.lane, std::move(order));
-  if (stage.next_in_lane != kNone && !YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
+  ++job->attempt.stages_sent;
+  job->attempt.begun = true;
 }
 
 void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done) {
@@ -219,7 +231,7 @@ void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done)
   queue.ready.Charge(job->request.caller.user, done.seconds - stage.seconds);
   --job->attempt.stages_sent;
   // A cancelled stage may have been answered without being run.
-  if (!job->finished()) costs_.Observe(job->plan(), stage, done);
+  if (!job->finished() && job->request.call == nullptr) costs_.Observe(job->plan(), stage, done);
   if (!job->finished() && !job->attempt.abandoned) {
     if (done.outcome == StageDone::Outcome::kOk) {
       Account(*job, index, done);

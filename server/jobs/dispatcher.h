@@ -66,6 +66,7 @@ class Dispatcher {
   void Hold(Job& job);
   void SendReady();
   void Send(const JobRef& job, int32_t index);
+  void CountAsSent(const JobRef& job, const Stage& stage);
   void OnDone(const JobRef& job, int32_t index, const StageDone& done);
   void Account(Job& job, int32_t index, const StageDone& done);
   void StartPart(const JobRef& job, Job::Attempt::Part part);

@@ -96,7 +96,15 @@ void GpuGate::Clear() {
   for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
     Gpu& state = gpus_[gpu];
     const Ledger& ledger = pool_.LedgerOf(gpu);
-    if (state.emptying.open && ledger.live() == 0) pool_.Vacate(gpu, Closer(state.emptying));
+    const int32_t memory = costs_.machine()->MemoryOf(gpu);
+    const int64_t excess = state.emptying.open ? ledger.capacity()
+                           : state.room.open   ? ledger.live() - ledger.limit()
+                                               : 0;
+    // A process of ours that is on its way out is still on the card.
+    const bool leaving =
+        excess > 0 && mover_.EvictCaches(memory, excess, Caches::Urgency::kKeptToo);
+    if (state.emptying.open && ledger.live() == 0 && !leaving)
+      pool_.Vacate(gpu, Closer(state.emptying));
     if (state.room.open && ledger.live() <= ledger.limit()) {
       // A claim past the capacity needs what the worker itself takes, too.
       ledger.limit() == 0 ? pool_.Vacate(gpu, Closer(state.room))
@@ -105,12 +113,15 @@ void GpuGate::Clear() {
     if (state.emptying.open) Free(gpu, ledger.live(), state.emptying);
     if (state.room.open) Free(gpu, ledger.live() - ledger.limit(), state.room);
   }
+  if (lacking_host_bytes_ > 0) {
+    mover_.EvictCaches(kHostMemory, lacking_host_bytes_, Caches::Urgency::kIdle);
+  }
 }
 
 void GpuGate::Free(int32_t gpu, int64_t excess, const Request& request) {
   if (mover_.IsMovingTensorsOf(gpu)) return;
   const int32_t memory = costs_.machine()->MemoryOf(gpu);
-  const int64_t idle = mover_.IdleBytes(memory);
+  const int64_t idle = mover_.IdleBytes(memory, true);
   lacking_host_bytes_ += mover_.Spill(gpu, excess, nullptr);
   excess -= idle;
   if (request.on_done == nullptr || executor_.Now() < request.since + kGrace) return;

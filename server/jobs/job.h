@@ -29,12 +29,7 @@ struct Job {
   };
 
   // An input that is already in memory.
-  struct Feed {
-    BlockRef block;
-    int32_t device = kNone;
-    // The whole block, if `block` is only a part of it.
-    BlockRef whole;
-  };
+  using Feed = JobInput::Held;
 
   // One try at running its plan.
   struct Attempt {

@@ -59,14 +59,14 @@ absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& mach
 absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
   const std::vector<Slot>& slots = job.plan().slots;
   const auto is_wanted = [&](const Slot& slot) {
-    return slot.memory == memory && slot.kind != Slot::Kind::kFeed;
+    return slot.memory == memory && slot.kind != Slot::Kind::kFeed && slot.bytes > 0;
   };
   std::vector<Ledger::Request> requests;
   for (const Slot& slot : slots) {
     if (!is_wanted(slot)) continue;
-    const bool shared = slot.kind == Slot::Kind::kShared;
-    requests.push_back(
-        {slot.bytes, shared ? job.request.caller.session->id : kNoSession, job.attempt.overtook});
+    uint64_t session = slot.kind == Slot::Kind::kReserved ? kReservation : kNoSession;
+    if (slot.kind == Slot::Kind::kShared) session = job.request.caller.session->id;
+    requests.push_back({slot.bytes, session, job.attempt.overtook});
   }
   ASSIGN_OR_RETURN(std::vector<BlockRef> blocks, LedgerOfMemory(pool, memory).Allocate(requests));
   auto next = blocks.begin();
@@ -104,13 +104,15 @@ absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine) 
   RETURN_IF_ERROR(CheckKeptNames(job.request, residents));
   job.feeds.resize(graph.feeds.size());
   for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
-    const std::optional<JobInput>& input = job.request.inputs[feed];
+    std::optional<JobInput>& input = job.request.inputs[feed];
     if (!input.has_value()) continue;
     absl::Status bound;
     if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
       bound = BindResident(job, feed, resident->id, residents, machine);
     } else if (const auto* segment = std::get_if<JobInput::InSegment>(&input->content)) {
       bound = BindSegment(job, feed, segment->id, machine);
+    } else if (auto* held = std::get_if<JobInput::Held>(&input->content)) {
+      job.feeds[feed] = std::move(*held);
     }
     RETURN_IF_ERROR(graph.Blame(graph.feeds[feed].node, bound));
   }
@@ -187,9 +189,8 @@ void KeepUploads(Job& job, const Machine& machine) {
     const Task& task = job.plan().program->tasks[load.task];
     if (task.feed == kNone || !IsStreamed(job.request.inputs[task.feed])) continue;
     const BlockRef& whole = job.attempt.slots[load.address.slot];
-    const BlockRef part(new Block{whole->slab, whole->offset + load.address.offset, task.bytes},
-                        [whole](const Block* block) { delete block; });
-    job.feeds[task.feed] = {part, machine.first_cpu(), whole};
+    job.feeds[task.feed] = {PartOf(whole, load.address.offset, task.bytes), machine.first_cpu(),
+                            whole};
   }
   job.overwriters.clear();
 }

@@ -76,23 +76,32 @@ std::vector<Mover::Tensor> Mover::IdleTensors(int32_t memory) const {
   return tensors;
 }
 
-int64_t Mover::IdleBytes(int32_t memory) const {
+int64_t Mover::BytesWithCaches(std::unordered_set<const Block*> blocks, int32_t memory,
+                               bool all_caches) const {
+  if (caches_ != nullptr) {
+    caches_->ForEachBlock(memory, [&](const BlockRef& block, bool kept) {
+      if ((kept || all_caches) && !block->slab->lost) blocks.insert(block.get());
+    });
+  }
   int64_t bytes = 0;
-  for (const Tensor& tensor : IdleTensors(memory)) bytes += tensor.block->bytes;
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): a sum has no order.
+  for (const Block* block : blocks) bytes += block->bytes;
   return bytes;
 }
 
-int64_t Mover::InputBytes(const Job& job, int32_t memory) const {
-  std::unordered_set<const Block*> seen;
-  int64_t bytes = 0;
+int64_t Mover::IdleBytes(int32_t memory, bool all_caches) const {
+  std::unordered_set<const Block*> blocks;
+  for (const Tensor& tensor : IdleTensors(memory)) blocks.insert(tensor.block.get());
+  return BytesWithCaches(std::move(blocks), memory, all_caches);
+}
+
+int64_t Mover::FixedBytes(const Job& job, int32_t memory) const {
+  std::unordered_set<const Block*> blocks;
   for (const Job::Feed& feed : job.feeds) {
     const BlockRef& block = feed.whole == nullptr ? feed.block : feed.whole;
-    if (block != nullptr && machine_.MemoryOf(feed.device) == memory &&
-        seen.insert(block.get()).second) {
-      bytes += block->bytes;
-    }
+    if (block != nullptr && machine_.MemoryOf(feed.device) == memory) blocks.insert(block.get());
   }
-  return bytes;
+  return BytesWithCaches(std::move(blocks), memory, false);
 }
 
 int64_t Mover::Spill(int32_t gpu, int64_t bytes, const Job* spared) {

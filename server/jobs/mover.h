@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <set>
+#include <unordered_set>
 
+#include "server/jobs/caches.h"
 #include "server/jobs/job.h"
 #include "server/pool/pool.h"
 
@@ -18,10 +20,17 @@ class Mover {
   Mover(Executor& executor, Pool& pool, Residents& residents, const JobTable& jobs,
         const Machine& machine, std::function<void()> on_moved);
 
-  // What no waiting would free of a memory: resident tensors, and the inputs of jobs not running.
-  int64_t IdleBytes(int32_t memory) const;
-  // The part of a memory that holds a job's inputs.
-  int64_t InputBytes(const Job& job, int32_t memory) const;
+  // They must outlive this. There are none until then.
+  void SetCaches(Caches& caches) { caches_ = &caches; }
+  bool EvictCaches(int32_t memory, int64_t bytes, Caches::Urgency urgency) {
+    return caches_ != nullptr && caches_->Evict(memory, bytes, urgency);
+  }
+
+  // What no waiting would free of a memory: resident tensors, the inputs of jobs not running, and
+  // kept caches. With `all_caches`, the other caches too.
+  int64_t IdleBytes(int32_t memory, bool all_caches = false) const;
+  // The part of a memory that nothing can free for a job: its own inputs, and kept caches.
+  int64_t FixedBytes(const Job& job, int32_t memory) const;
   bool IsMovingTensorsOf(int32_t gpu) const { return moving_[gpu] > 0; }
 
   // Starts moving idle tensors off a GPU, those unused for longest first, until `bytes` are freed
@@ -56,6 +65,8 @@ class Mover {
   using OnCopied = absl::AnyInvocable<void(absl::StatusOr<std::vector<BlockRef>>)>;
 
   std::vector<Tensor> IdleTensors(int32_t memory) const;
+  int64_t BytesWithCaches(std::unordered_set<const Block*> blocks, int32_t memory,
+                          bool all_caches) const;
   void MoveTensor(const Move& move);
   // Copies each to a new block. `on_copied` runs later, once no worker is using any of them.
   void Copy(std::vector<Move> moves, OnCopied on_copied);
@@ -66,6 +77,7 @@ class Mover {
   const JobTable& jobs_;
   const Machine& machine_;
   const std::function<void()> on_moved_;
+  Caches* caches_ = nullptr;
   std::set<std::pair<std::string, std::string>> missed_;  // By owner and id.
   std::vector<int32_t> moving_;  // For each GPU, the tensors on their way from or to it.
 };

@@ -50,7 +50,7 @@ std::vector<int64_t> PlanFinder::Occupied(const Job& job, Avoiding avoiding) con
     if (memory == job.refused_memory) continue;
     // The host's tensors have nowhere to go.
     const bool can_move = avoiding == Avoiding::kOutside && memory != kHostMemory;
-    const int64_t tensors = can_move ? mover_.InputBytes(job, memory) : mover_.IdleBytes(memory);
+    const int64_t tensors = can_move ? mover_.FixedBytes(job, memory) : mover_.IdleBytes(memory);
     occupied[memory] -= std::max<int64_t>(0, LedgerOfMemory(pool_, memory).limit() - tensors);
   }
   return occupied;

@@ -17,6 +17,9 @@
 
 namespace gpuyard::server {
 
+class OutsideCall;
+struct JobRecord;
+
 struct JobInput {
   // The bytes must stay valid until the job has finished.
   struct Inline {
@@ -29,9 +32,15 @@ struct JobInput {
   struct InSegment {
     uint64_t id;
   };
+  // In a block that the server itself holds.
+  struct Held {
+    BlockRef block;
+    int32_t device = kNone;
+    BlockRef whole;  // If `block` is only a part of it.
+  };
 
   TensorType type;  // Unless it is resident.
-  std::variant<Inline, Streamed, InResident, InSegment> content;
+  std::variant<Inline, Streamed, InResident, InSegment, Held> content;
 };
 
 struct KeepRequest {
@@ -57,6 +66,9 @@ struct JobRequest {
   bool accept_shared_memory = false;
   int32_t priority = 0;
   bool trace = false;
+  // A job with whole models runs as several parts in turn, all under its id.
+  int32_t part = 0;
+  std::shared_ptr<OutsideCall> call;  // Usually null.
 
   // A job past either of these is refused with USE_STREAM.
   int64_t max_returned_bytes = std::numeric_limits<int64_t>::max();
@@ -131,6 +143,8 @@ class JobObserver {
   // block. Tell the scheduler as each arrives.
   virtual void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) {}
   virtual void OnProgress(const JobProgress& /*progress*/) {}
+  // Comes just before OnFinished. True keeps the record from the scheduler's subscribers.
+  virtual bool TakeRecord(const JobRecord& /*record*/) { return false; }
   // Exactly once, and last.
   virtual void OnFinished(absl::StatusOr<JobResult> result) = 0;
 };

@@ -7,6 +7,7 @@
 #include "gpuyard/errors.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/one_call.h"
+#include "server/jobs/outside_call.h"
 #include "server/jobs/stage_error.h"
 
 namespace gpuyard::server {
@@ -92,7 +93,7 @@ void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
   const absl::Status bound = BindInputs(*job, residents_, machine_);
-  bound.ok() ? plan_finder_.Find(job, std::move(answer)) : answer(bound);
+  bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
 }
 
 std::vector<JobRecord> Scheduler::ActiveJobs() const {
@@ -123,13 +124,25 @@ void Scheduler::Shutdown() {
   while (!jobs_.empty()) Cancel(jobs_.begin()->first, ShuttingDown());
 }
 
+void Scheduler::Publish(const JobRecord& ended) const {
+  // A job that is sent again to RunStream counts there.
+  if (!ended.status.ok() && ErrorReason(ended.status) == "USE_STREAM") return;
+  for (const auto& on_ended : on_job_ended_) on_ended(ended);
+}
+
+void Scheduler::FindPlan(const JobRef& job, Planner::Answer answer) {
+  if (job->request.call == nullptr) return plan_finder_.Find(job, std::move(answer));
+  job->planned_around = true;
+  answer(job->request.call->MakePlan(*job, CurrentMachine(), workload_));
+}
+
 void Scheduler::PlanJob(const JobRef& job) {
   job->state = Job::State::kPlanning;
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
-  plan_finder_.Find(
-      job, [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+  FindPlan(job,
+           [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
 }
 
 void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned) {
@@ -162,7 +175,9 @@ void Scheduler::Admit(const JobRef& job) {
   if (!streamed.ok()) return Finish(job, streamed.status());
   if (!job->admission.has_value()) {
     job->admission = executor_.Now();
-    job->planned.predicted_seconds += costs_.FirstTouchSeconds(job->plan(), job->attempt.slots);
+    if (job->request.call == nullptr) {
+      job->planned.predicted_seconds += costs_.FirstTouchSeconds(job->plan(), job->attempt.slots);
+    }
     job->observer->OnAdmitted(*streamed);
   }
   dispatcher_.Start(job);
@@ -172,6 +187,10 @@ void Scheduler::Admit(const JobRef& job) {
 }
 
 void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done) {
+  if (job->request.call != nullptr) {
+    const absl::Status failure = job->request.call->Failure();
+    return failure.ok() ? Restart(job, "") : Finish(job, failure);
+  }
   const absl::Status error = StageError(job->plan(), stage, done, *gate_.CurrentMachine());
   const std::string& device = machine_.devices[stage.device].name;
   // Each refusal takes a link out of the plans, so there is an end to them.
@@ -228,12 +247,12 @@ void Scheduler::Park(const JobRef& job) {
 }
 
 void Scheduler::Restart(const JobRef& job, std::string warning) {
-  Warn(*job, std::move(warning));
+  if (!warning.empty()) Warn(*job, std::move(warning));
   job->attempt.abandoned = true;
   dispatcher_.Halt(job, [this, job] {
     for (size_t i = 0; i < job->attempt.slots.size(); ++i) {
-      if (job->plan().slots[i].memory == kHostMemory) continue;
       BlockRef& block = job->attempt.slots[i];
+      if (job->plan().slots[i].memory == kHostMemory || block == nullptr) continue;
       // The driver may never have given it.
       if (job->plan().slots[i].kind != Slot::Kind::kFeed) block->slab->worth_caching = false;
       block = nullptr;
@@ -267,6 +286,7 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
   record.state = JobRecord::State::kEnded;
   record.status = result.status();
   if (result.ok()) {
+    if (job->request.call != nullptr) job->request.call->Complete(*result);
     result->wait_seconds = record.wait_seconds;
     result->run_seconds = record.run_seconds;
     for (const JobResult::Output& output : result->outputs) {
@@ -280,10 +300,7 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
       if (block != nullptr) block->slab->worth_caching = false;
     }
   }
-  // A job that is sent again to RunStream counts there.
-  if (result.ok() || ErrorReason(record.status) != "USE_STREAM") {
-    for (const auto& on_ended : on_job_ended_) on_ended(record);
-  }
+  if (!observer->TakeRecord(record)) Publish(record);
   observer->OnFinished(std::move(result));
 }
 

@@ -30,6 +30,8 @@ class Scheduler {
   const Workload& workload() const { return workload_; }
   Residents& residents() { return residents_; }
   GpuSharing& sharing() { return gate_; }
+  const Machine& CurrentMachine() { return *gate_.CurrentMachine(); }
+  void SetCaches(Caches& caches) { mover_.SetCaches(caches); }
 
   // `id` is the caller's to choose, and must be new.
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
@@ -47,10 +49,14 @@ class Scheduler {
     on_job_ended_.push_back(std::move(on_ended));
   }
 
+  // For an observer that has taken a job's record.
+  void Publish(const JobRecord& ended) const;
+
   // Fails every job, and all that come later.
   void Shutdown();
 
  private:
+  void FindPlan(const JobRef& job, Planner::Answer answer);
   void PlanJob(const JobRef& job);
   void OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned);
   void Admit(const JobRef& job);

@@ -225,11 +225,14 @@ absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t
   const Task& largest = program.tasks[use.largest_task];
   const std::string& device =
       machine.devices[memory == kHostMemory ? machine.first_cpu() : Machine::GpuOf(memory)].name;
+  const std::string what = program.NodeOf(use.largest_task).op->name == "Model"
+                               ? "running it whole"
+                               : absl::StrCat("its result ", TypeText(largest.type), " takes ",
+                                              BytesText(largest.bytes), " and the whole job");
   return program.graph->Blame(
       largest.node,
       MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
-                absl::StrCat("out of memory on ", device, ": its result ", TypeText(largest.type),
-                             " takes ", BytesText(largest.bytes), " and the whole job needs ",
+                absl::StrCat("out of memory on ", device, ": ", what, " needs ",
                              BytesText(use.bytes), " (", use.bytes, " bytes), but there is ",
                              BytesText(available), " (", available, " bytes) ", cause),
                 {{"device", device},

@@ -56,7 +56,8 @@ struct Situation {
 
 // A block of memory that each job supplies.
 struct Slot {
-  enum class Kind : uint8_t { kArena, kFeed, kKept, kShared, kCarried };
+  // kReserved only stands for memory that a process takes by itself, and may be empty.
+  enum class Kind : uint8_t { kArena, kFeed, kKept, kShared, kCarried, kReserved };
 
   Kind kind = Kind::kArena;
   int32_t memory = kHostMemory;

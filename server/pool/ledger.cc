@@ -73,6 +73,7 @@ absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session) 
   ASSIGN_OR_RETURN(std::shared_ptr<Slab> slab,
                    options_.on_host ? Slab::OnHost(bytes, session) : Slab::OnDevice(bytes));
   held_ += bytes;
+  slab->worth_caching = session != kReservation;
   Entry& entry = entries_[slab->id];
   entry.slab = std::move(slab);
   return &entry;

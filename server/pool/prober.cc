@@ -23,20 +23,17 @@ constexpr int kPatienceSeconds = 60;
 // The dynamic loader's status for a missing library.
 bool NeverRan(std::string_view ending) { return ending == "exited with status 127"; }
 
-}  // namespace
+struct Printed {
+  std::string text;
+  std::optional<std::string> ending;  // Empty if it hung.
+};
 
-absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
-                                  const ProbeOptions& options) {
+absl::StatusOr<Printed> RunToEnd(ProcessSpec spec) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "pipe");
   const UniqueFd output(ends[0]);
   UniqueFd child_end(ends[1]);
-  ProcessSpec spec{.arguments = {worker_program, "--probe"},
-                   .descriptors = {{STDOUT_FILENO, child_end.get()}}};
-  if (!options.keep_mask) spec.environment["CUDA_VISIBLE_DEVICES"] = std::nullopt;
-  if (std::getenv("CUDA_DEVICE_ORDER") == nullptr) {
-    spec.environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
-  }
+  spec.descriptors[STDOUT_FILENO] = child_end.get();
   ASSIGN_OR_RETURN(const pid_t pid, Spawn(spec));
   child_end = {};
 
@@ -46,22 +43,50 @@ absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
     if (poll(&readable, 1, kPatienceSeconds * 1000) == 0) {
       kill(pid, SIGKILL);
       std::thread(Reap, pid).detach();  // A process stuck in the driver may never end.
-      return ProbeReport{.cuda_error = absl::StrCat("the NVIDIA driver did not answer within ",
-                                                    kPatienceSeconds, " s")};
+      return Printed();
     }
     std::array<char, 4096> buffer{};
     const ssize_t count = read(output.get(), buffer.data(), buffer.size());
     if (count == 0 || (count < 0 && errno != EINTR)) break;
     if (count > 0) text.append(buffer.data(), count);
   }
-  const std::string ending = Reap(pid);
-  absl::StatusOr<ProbeReport> report = DecodeProbeReport(text);
+  return Printed{std::move(text), Reap(pid)};
+}
+
+}  // namespace
+
+absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
+                                  const ProbeOptions& options) {
+  ProcessSpec spec{.arguments = {worker_program, "--probe"}};
+  if (!options.keep_mask) spec.environment["CUDA_VISIBLE_DEVICES"] = std::nullopt;
+  if (std::getenv("CUDA_DEVICE_ORDER") == nullptr) {
+    spec.environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  }
+  ASSIGN_OR_RETURN(const Printed printed, RunToEnd(std::move(spec)));
+  if (!printed.ending.has_value()) {
+    return ProbeReport{.cuda_error = absl::StrCat("the NVIDIA driver did not answer within ",
+                                                  kPatienceSeconds, " s")};
+  }
+  absl::StatusOr<ProbeReport> report = DecodeProbeReport(printed.text);
   if (report.ok()) return report;
-  if (NeverRan(ending)) {
+  if (NeverRan(*printed.ending)) {
     return absl::FailedPreconditionError(
         absl::StrCat(worker_program.string(), " could not load its libraries"));
   }
-  return ProbeReport{.cuda_error = absl::StrCat("the process that looks for GPUs ", ending)};
+  return ProbeReport{.cuda_error =
+                         absl::StrCat("the process that looks for GPUs ", *printed.ending)};
+}
+
+RuntimeObstacles ProbeOnnxRuntime(const std::filesystem::path& worker_program) {
+  const absl::StatusOr<Printed> printed = RunToEnd({.arguments = {worker_program, "--probe"}});
+  const std::string ending = printed.ok() ? printed->ending.value_or("hung") : "";
+  if (!printed.ok() || NeverRan(ending)) {
+    const std::string cause =
+        absl::StrCat(worker_program.filename().string(), " or ONNX Runtime is not installed");
+    return {cause, cause};
+  }
+  if (ending == "exited with status 0") return {.on_card = printed->text};
+  return {.on_card = absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending)};
 }
 
 }  // namespace gpuyard::server

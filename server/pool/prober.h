@@ -18,4 +18,13 @@ struct ProbeOptions {
 absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
                                   const ProbeOptions& options);
 
+// Why ONNX Runtime cannot run a model. Each is empty if it can.
+struct RuntimeObstacles {
+  std::string on_cpu;
+  std::string on_card;
+};
+
+// Runs `gpuyard-onnx-worker --probe`.
+RuntimeObstacles ProbeOnnxRuntime(const std::filesystem::path& worker_program);
+
 }  // namespace gpuyard::server

@@ -15,6 +15,8 @@ namespace gpuyard::server {
 
 // The session of slabs that no client may see.
 inline constexpr uint64_t kNoSession = 0;
+// That of slabs which are never used, and only stand for memory that a process takes by itself.
+inline constexpr uint64_t kReservation = ~uint64_t{0};
 
 class Slab {
  public:
@@ -60,5 +62,11 @@ struct Block {
 
 // The memory is reused only after the last reference has gone, which may happen on any thread.
 using BlockRef = std::shared_ptr<const Block>;
+
+// It keeps all of `whole` reserved.
+inline BlockRef PartOf(const BlockRef& whole, int64_t offset, int64_t bytes) {
+  return {new Block{whole->slab, whole->offset + offset, bytes},
+          [whole](const Block* block) { delete block; }};
+}
 
 }  // namespace gpuyard::server

@@ -16,11 +16,18 @@
 namespace gpuyard::server {
 namespace {
 
-int LaneCount(const DeviceInfo& device) { return device.is_gpu ? kLaneCount : 1; }
+int LaneCount(const DeviceInfo& device, const WorkerProgram& program) {
+  return device.is_gpu && !program.for_models ? kLaneCount : 1;
+}
 
 ProcessSpec SpecFor(const DeviceInfo& device, const WorkerProgram& program) {
   // Standard output is for the server's own words.
   ProcessSpec spec{.descriptors = {{STDOUT_FILENO, STDERR_FILENO}}};
+  if (program.for_models) {
+    spec.arguments = {program.path, "--serve"};
+    spec.environment = {{"CUDA_VISIBLE_DEVICES", device.card ? device.card->uuid : ""}};
+    return spec;
+  }
   if (device.card.has_value()) {
     spec.arguments = {program.path, "--cuda", program.kernel_cache};
     spec.environment = {{"CUDA_VISIBLE_DEVICES", device.card->uuid}, {"OMP_NUM_THREADS", "1"}};
@@ -33,7 +40,7 @@ ProcessSpec SpecFor(const DeviceInfo& device, const WorkerProgram& program) {
       absl::StrJoin(device.cores.cores, ",", [](std::string* out, auto& cpus) {
         absl::StrAppend(out, "{", absl::StrJoin(cpus, ","), "}");
       });
-  spec.arguments = {program.path, "--cpu", absl::StrCat(LaneCount(device))};
+  spec.arguments = {program.path, "--cpu", absl::StrCat(LaneCount(device, program))};
   spec.environment = {{"CUDA_VISIBLE_DEVICES", ""},
                       {"OMP_NUM_THREADS", threads},
                       {"OPENBLAS_NUM_THREADS", threads},
@@ -69,7 +76,7 @@ class WorkerProcess final : public WorkerLink {
   absl::Status Start(const DeviceInfo& device, const WorkerProgram& program) {
     ProcessSpec spec = SpecFor(device, program);
     std::vector<UniqueFd> their_ends;
-    for (int lane = 0; lane < LaneCount(device); ++lane) {
+    for (int lane = 0; lane < LaneCount(device, program); ++lane) {
       std::array<int, 2> ends{};
       if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
         return absl::ErrnoToStatus(errno, "socketpair");

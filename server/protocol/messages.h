@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/protocol/kernel.h"
+#include "server/protocol/model_messages.h"
 
 namespace gpuyard::server {
 
@@ -90,8 +91,8 @@ struct Calibrate {
   int64_t most_bytes = 0;  // Of the device's memory.
 };
 
-using WorkerRequest =
-    std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob, Fence, Calibrate>;
+using WorkerRequest = std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob, Fence,
+                                   Calibrate, LoadModel, CallModel, DeliverOutputs>;
 
 // The answer to Calibrate. All are per second, and 0 if they were not measured.
 struct Calibration {
@@ -131,6 +132,10 @@ struct StageDone {
   std::vector<std::string> handles;
   // The device could not be set up, so whatever the outcome, only a new process can try again.
   bool never_started = false;
+
+  // From a model's worker: what a LoadModel left to the CPU, and what a CallModel gave.
+  std::vector<std::string> cpu_ops;
+  std::vector<ModelOutput> outputs;
 };
 
 using WorkerReply = std::variant<StageDone, Fence, Calibration>;

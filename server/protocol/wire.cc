@@ -44,7 +44,14 @@ GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
 GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node,
                it.start_nanoseconds, it.seconds, it.cold, it.setup_seconds, it.page_faults,
-               it.handles, it.never_started)
+               it.handles, it.never_started, it.cpu_ops, it.outputs)
+GPUYARD_FIELDS(HostPlace, it.slab, it.offset, it.bytes)
+GPUYARD_FIELDS(LoadModel::File, it.name, it.place)
+GPUYARD_FIELDS(LoadModel, it.files, it.most_bytes, it.on_card, it.threads)
+GPUYARD_FIELDS(CallModel::Input, it.name, it.type.dtype, it.type.shape, it.place)
+GPUYARD_FIELDS(CallModel, it.inputs, it.outputs)
+GPUYARD_FIELDS(ModelOutput, it.type.dtype, it.type.shape, it.bytes)
+GPUYARD_FIELDS(DeliverOutputs, it.places)
 GPUYARD_FIELDS(Calibrate, it.has_links, it.is_card, it.most_bytes)
 GPUYARD_FIELDS(Calibration, it.float32_flops, it.float64_flops, it.memory_bandwidth,
                it.upload_bandwidth, it.download_bandwidth)

@@ -7,6 +7,13 @@
 #include "server/base/digest.h"
 
 namespace gpuyard::server {
+namespace {
+
+std::filesystem::path ModelProgram(const WorkerProgram& worker) {
+  return worker.path.parent_path() / "gpuyard-onnx-worker";
+}
+
+}  // namespace
 
 Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
            Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup,
@@ -23,6 +30,10 @@ Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const Wor
                  .tensor_grace = tensor_grace,
                  .nonce_seed = std::stoull(RandomHex(8), nullptr, 16),
                  .costs_folder = std::move(costs_folder)}),
+      models(*loop, pool, scheduler.machine(),
+             census.Watch(ProcessLauncher(*loop, {ModelProgram(worker), {}, true})),
+             ModelProgram(worker)),
+      jobs(scheduler, models),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(lease_setup)),
       monitor(*loop, {pool, scheduler, readings, leases}, store,
               [this](uint64_t id) { return JobName(id); }),

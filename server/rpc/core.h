@@ -7,6 +7,7 @@
 #include "server/jobs/scheduler.h"
 #include "server/leases/lease_manager.h"
 #include "server/leases/system_processes.h"
+#include "server/models/job_router.h"
 #include "server/monitor/driver_readings.h"
 #include "server/monitor/monitor.h"
 #include "server/pool/worker_process.h"
@@ -36,6 +37,8 @@ struct Core {
   Pool pool;
   DriverReadings readings;
   Scheduler scheduler;
+  ModelStore models;
+  JobRouter jobs;
   SystemProcesses processes;
   LeaseManager leases;
   Monitor monitor;

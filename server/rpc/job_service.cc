@@ -43,7 +43,7 @@ class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
     const auto run = std::make_shared<UnaryRun>(core, options, response);
     run->self_ = run;
     core.loop->Post([run, request = std::move(request)]() mutable {
-      run->core_.scheduler.Submit(run->id_, std::move(request), run);
+      run->core_.jobs.Submit(run->id_, std::move(request), run);
     });
     return run.get();
   }
@@ -60,8 +60,7 @@ class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
   }
 
   void OnCancel() override {
-    core_.loop->Post(
-        [&core = core_, id = id_] { core.scheduler.Cancel(id, absl::CancelledError()); });
+    core_.loop->Post([&core = core_, id = id_] { core.jobs.Cancel(id, absl::CancelledError()); });
   }
 
   void OnDone() override { self_.reset(); }
@@ -111,11 +110,10 @@ class JobService final : public v1::JobService::CallbackService {
     if (!request.ok()) return FinishNow(*context, request.status());
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     core_.loop->Post([this, reactor, message, response, request = *std::move(request)]() mutable {
-      core_.scheduler.PlanOnly(
-          std::move(request), [=, this](const absl::StatusOr<PlannedJob>& planned) {
-            if (planned.ok()) WritePlan(*planned, core_.scheduler.machine(), *message, *response);
-            reactor->Finish(ToGrpcStatus(planned.status()));
-          });
+      core_.jobs.PlanOnly(std::move(request), [=, this](const absl::StatusOr<PlannedJob>& planned) {
+        if (planned.ok()) WritePlan(*planned, core_.scheduler.machine(), *message, *response);
+        reactor->Finish(ToGrpcStatus(planned.status()));
+      });
     });
     return reactor;
   }

@@ -11,7 +11,8 @@ namespace {
 // Messages that are joined read as one, so each entry is written by itself, through the same
 // strings.
 std::string EncodeEntries(const Plan& plan, const Machine& machine) {
-  const std::vector<Node>& nodes = plan.program->graph->nodes;
+  const Graph& graph = *plan.program->graph;
+  const std::vector<Node>& nodes = graph.nodes;
   std::string bytes;
   v1::Report message;
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -21,6 +22,11 @@ std::string EncodeEntries(const Plan& plan, const Machine& machine) {
     entry.set_op(nodes[i].op->name);
     entry.set_reason(placement.reason);
     entry.set_rule(placement.rule);
+    if (const auto run = graph.model_runs.find(i); run != graph.model_runs.end()) {
+      entry.set_op("Model");
+      entry.set_model_run(run->second.whole ? "whole" : "split");
+      entry.set_reason(absl::StrCat(run->second.reason, "; ", placement.reason));
+    }
     if (placement.part_of != kNone) entry.set_part_of(nodes[placement.part_of].name);
     if (placement.device != kNone) {
       entry.set_device(machine.devices[placement.device].name);

@@ -50,8 +50,8 @@ class GrpcServer final : public RpcServer {
     for (size_t i = 0; i < addresses.size(); ++i) {
       builder.AddListeningPort(addresses[i].Text(), grpc::InsecureServerCredentials(), &ports[i]);
     }
-    for (const auto make : {MakeDeviceService, MakeJobService, MakeLeaseService, MakeStatusService,
-                            MakeTensorService}) {
+    for (const auto make : {MakeDeviceService, MakeJobService, MakeLeaseService, MakeModelService,
+                            MakeStatusService, MakeTensorService}) {
       builder.RegisterService(services_.emplace_back(make(core_)).get());
     }
     server_ = builder.BuildAndStart();
@@ -59,8 +59,8 @@ class GrpcServer final : public RpcServer {
       return absl::UnavailableError("gRPC could not listen; its log says why");
     for (const char* name :
          {v1::DeviceService::service_full_name(), v1::JobService::service_full_name(),
-          v1::LeaseService::service_full_name(), v1::StatusService::service_full_name(),
-          v1::TensorService::service_full_name()}) {
+          v1::LeaseService::service_full_name(), v1::ModelService::service_full_name(),
+          v1::StatusService::service_full_name(), v1::TensorService::service_full_name()}) {
       server_->GetHealthCheckService()->SetServingStatus(name, true);
     }
     for (size_t i = 0; i < addresses.size(); ++i) addresses_.push_back(addresses[i].Text(ports[i]));

@@ -40,7 +40,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     if (!request.ok()) return OnFinished(request.status());
     core_.loop->Post([this, self = self_, request = *std::move(request)]() mutable {
       if (cancelled_) return OnFinished(absl::CancelledError());
-      core_.scheduler.Submit(id_, std::move(request), std::move(self));
+      core_.jobs.Submit(id_, std::move(request), std::move(self));
     });
   }
 
@@ -126,7 +126,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
 
   void Fail(absl::Status cause) {
     core_.loop->Post(
-        [&core = core_, id = id_, cause = std::move(cause)] { core.scheduler.Cancel(id, cause); });
+        [&core = core_, id = id_, cause = std::move(cause)] { core.jobs.Cancel(id, cause); });
   }
 
   void FailUpload(std::string_view problem) {

@@ -17,6 +17,7 @@ namespace gpuyard::server {
 std::unique_ptr<grpc::Service> MakeDeviceService(Core& core);
 std::unique_ptr<grpc::Service> MakeJobService(Core& core);
 std::unique_ptr<grpc::Service> MakeLeaseService(Core& core);
+std::unique_ptr<grpc::Service> MakeModelService(Core& core);
 std::unique_ptr<grpc::Service> MakeStatusService(Core& core);
 std::unique_ptr<grpc::Service> MakeTensorService(Core& core);
 

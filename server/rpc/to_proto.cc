@@ -133,8 +133,13 @@ void WriteResident(const Resident& resident, const Machine& machine, v1::Residen
   message.set_device(machine.devices[resident.device].name);
   message.set_size_bytes(ByteSize(resident.type));
   message.set_owner(resident.owner);
-  WriteTime(std::chrono::system_clock::now().time_since_epoch() + (resident.expiry - Clock::now()),
-            *message.mutable_expire_time());
+  *message.mutable_expire_time() = ToTimestamp(resident.expiry);
+}
+
+google::protobuf::Timestamp ToTimestamp(Clock::time_point time) {
+  google::protobuf::Timestamp message;
+  WriteTime(std::chrono::system_clock::now().time_since_epoch() + (time - Clock::now()), message);
+  return message;
 }
 
 google::protobuf::Duration ToDuration(Clock::duration duration) {

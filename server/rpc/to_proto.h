@@ -29,5 +29,6 @@ void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::Plan
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message);
 
 google::protobuf::Duration ToDuration(Clock::duration duration);
+google::protobuf::Timestamp ToTimestamp(Clock::time_point time);
 
 }  // namespace gpuyard::server

@@ -1,6 +1,8 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_library(GPUYARD_ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+find_path(GPUYARD_ONNXRUNTIME_INCLUDE_DIR onnxruntime/core/session/onnxruntime_cxx_api.h REQUIRED)
 find_library(GPUYARD_OPENBLAS_LIBRARY openblas REQUIRED)
 find_path(GPUYARD_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 
@@ -28,3 +30,8 @@ target_link_libraries(gpuyard_cuda
 add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.cc slab_table.cc
   monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda)
+
+add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)
+target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(gpuyard-onnx-worker
+  PRIVATE gpuyard_onnx_file gpuyard_protocol ${GPUYARD_ONNXRUNTIME_LIBRARY})

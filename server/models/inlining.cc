@@ -1,0 +1,113 @@
+#include "server/models/inlining.h"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <numeric>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::server {
+namespace {
+
+class Inliner : public InlinedGraph {
+ public:
+  Inliner(const Graph& graph, const LayoutOptions& options) : graph_(graph), options_(options) {}
+
+  absl::Status Inline() {
+    origins.resize(graph_.nodes.size());
+    std::iota(origins.begin(), origins.end(), 0);
+    for (const int32_t index : origins) definition.nodes.push_back(Placed(index));
+    for (const Output& output : graph_.outputs) definition.outputs.push_back(output.name);
+    for (int32_t call = 0; call < std::ssize(options_.calls); ++call) {
+      const int32_t index = graph_.model_calls[call];
+      RETURN_IF_ERROR(graph_.Blame(index, CheckPorts(index, options_.calls[call])));
+      definition.model_runs[index] = options_.calls[call].run;
+      if (!options_.calls[call].run.whole) InlineCall(call);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  NodeDefinition Placed(int32_t index) {
+    NodeDefinition node = DefinitionOf(graph_, index);
+    const int32_t group = graph_.nodes[index].group;
+    if (const auto pin = options_.group_devices.find(group); pin != options_.group_devices.end()) {
+      if (node.device.empty()) colocated.push_back(index);
+      node.device = pin->second;
+    } else if (group != index) {
+      node.colocate_with = {graph_.nodes[group].name};
+    }
+    return node;
+  }
+
+  absl::Status CheckPorts(int32_t index, const LayoutOptions::Call& call) const {
+    const ModelContent& content = *call.content;
+    const size_t given = graph_.nodes[index].inputs.size();
+    if (given != content.inputs.size()) {
+      const auto name = [](std::string* out, const OnnxPort& port) { *out += Quote(port.name); };
+      return Invalid("the model's inputs are [",
+                     Abbreviate(absl::StrJoin(content.inputs, ", ", name), 500), "], but it has ",
+                     given);
+    }
+    int32_t last_read = 0;
+    const auto note = [&](Port port) {
+      if (port.node == index) last_read = std::max(last_read, port.output);
+    };
+    for (const Node& node : graph_.nodes) std::ranges::for_each(node.inputs, note);
+    std::ranges::for_each(graph_.outputs, note, &Output::port);
+    if (last_read < std::ssize(content.outputs)) return absl::OkStatus();
+    return InvalidArgument("UNKNOWN_NODE",
+                           absl::StrCat(Quote(ReferenceTo(graph_, {index, last_read})),
+                                        " does not exist: the model has ", content.outputs.size(),
+                                        content.outputs.size() == 1 ? " output" : " outputs"));
+  }
+
+  // The call's own node stays, to pass on the first output.
+  void InlineCall(int32_t call) {
+    const int32_t index = graph_.model_calls[call];
+    const ImportedModel& imported = options_.calls[call].content->imported;
+    const NodeDefinition outer = definition.nodes[index];
+    const bool shares_device = graph_.nodes[index].pin_class >= 0 && options_.group_devices.empty();
+    const auto rename = [&](const std::string& inner) {
+      if (inner.starts_with('#')) return outer.inputs[std::stoi(inner.substr(1))];
+      return inner.empty() ? "" : absl::StrCat(outer.name, "/", inner);
+    };
+    const auto add = [&](NodeDefinition node) {
+      node.device = outer.device;
+      if (shares_device) node.colocate_with = {outer.name};
+      definition.nodes.push_back(std::move(node));
+      origins.push_back(index);
+    };
+    for (NodeDefinition node : imported.nodes) {
+      node.name = rename(node.name);
+      for (std::string& input : node.inputs) input = rename(input);
+      add(std::move(node));
+    }
+    for (int32_t i = 0; i < std::ssize(imported.weights); ++i) {
+      weights[rename(imported.weights[i].node)] = {call, i};
+    }
+    for (int32_t i = 1; i < std::ssize(imported.outputs); ++i) {
+      add({ReferenceTo(graph_, {index, i}), "Identity", {rename(imported.outputs[i])}});
+    }
+    NodeDefinition& first = definition.nodes[index];
+    first.op = "Identity";
+    first.inputs = {rename(imported.outputs[0])};
+    first.attributes.clear();
+  }
+
+  const Graph& graph_;
+  const LayoutOptions& options_;
+};
+
+}  // namespace
+
+absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const LayoutOptions& options) {
+  Inliner inliner(graph, options);
+  RETURN_IF_ERROR(inliner.Inline());
+  return std::move(static_cast<InlinedGraph&>(inliner));
+}
+
+}  // namespace gpuyard::server

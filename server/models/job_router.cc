@@ -1,0 +1,124 @@
+#include "server/models/job_router.h"
+
+#include "common/status_macros.h"
+#include "server/models/ways.h"
+#include "server/placement/candidates.h"
+
+namespace gpuyard::server {
+namespace {
+
+class PlanObserver final : public JobObserver {
+ public:
+  explicit PlanObserver(Planner::Answer answer) : answer_(std::move(answer)) {}
+
+  void OnFinished(absl::StatusOr<JobResult> result) override {
+    result.ok() ? answer_(std::move(result->planned)) : answer_(result.status());
+  }
+
+ private:
+  Planner::Answer answer_;
+};
+
+LayoutOptions::Source SourceOf(const std::optional<JobInput>& input) {
+  using enum LayoutOptions::Source;
+  if (!input.has_value()) return kAtHand;
+  if (std::holds_alternative<JobInput::InResident>(input->content)) return kResident;
+  return std::holds_alternative<JobInput::Streamed>(input->content) ? kStreamed : kAtHand;
+}
+
+}  // namespace
+
+void JobRouter::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer) {
+  if (request.graph->model_calls.empty()) {
+    return scheduler_.Submit(id, std::move(request), std::move(observer));
+  }
+  std::vector<ModelJob::Call> calls;
+  LayoutOptions options;
+  if (const absl::Status decided = Decide(request, calls, options); !decided.ok()) {
+    return observer->OnFinished(decided);
+  }
+  std::shared_ptr<const Graph> graph = request.graph;
+  const auto job =
+      std::make_shared<ModelJob>(scheduler_, store_, id, std::move(request), std::move(calls),
+                                 std::move(observer), [this, id] { jobs_.erase(id); });
+  if (id != 0) jobs_.emplace(id, job);
+  std::string key = graph->id + options.Key();
+  if (const auto* layout = layouts_.Find(key)) return job->Start(*layout);
+  store_.executor().Offload(
+      [this, job, key = std::move(key), graph = std::move(graph), options = std::move(options)] {
+        store_.executor().Post([this, job, key, made = MakeLayout(*graph, options)]() mutable {
+          if (!made.ok()) return job->Cancel(made.status());
+          const auto layout = std::make_shared<const Layout>(*std::move(made));
+          layouts_.Insert(key, layout, 3 * layout->graph->Weight());
+          job->Start(layout);
+        });
+      });
+}
+
+void JobRouter::Cancel(uint64_t id, const absl::Status& cause) {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return scheduler_.Cancel(id, cause);
+  std::shared_ptr<ModelJob>(found->second)->Cancel(cause);
+}
+
+void JobRouter::PlanOnly(JobRequest request, Planner::Answer answer) {
+  if (request.graph->model_calls.empty()) {
+    return scheduler_.PlanOnly(std::move(request), std::move(answer));
+  }
+  Submit(0, std::move(request), std::make_shared<PlanObserver>(std::move(answer)));
+}
+
+// Every pin is checked here, before any part runs.
+absl::Status JobRouter::Decide(const JobRequest& request, std::vector<ModelJob::Call>& calls,
+                               LayoutOptions& options) {
+  const Graph& graph = *request.graph;
+  const Machine& machine = scheduler_.CurrentMachine();
+  ASSIGN_OR_RETURN(const Constraints constraints,
+                   ResolveConstraints(graph,
+                                      {.default_device = request.default_device,
+                                       .soft_placement = request.soft_placement},
+                                      machine));
+  for (const int32_t index : graph.model_calls) {
+    const Node& node = graph.nodes[index];
+    const Attributes attributes(node.attributes, node.op->attributes);
+    const absl::StatusOr<ModelRef> model =
+        store_.Find(request.caller.user, attributes.Text("model"));
+    RETURN_IF_ERROR(graph.Blame(index, model.status()));
+    const Constraint& constraint = constraints.Of(node.group);
+    const absl::StatusOr<ModelRun> run =
+        ChooseWay(*(*model)->content, attributes.Text("run"), request.loop.has_value(), constraint,
+                  machine, store_);
+    RETURN_IF_ERROR(graph.Blame(index, run.status()));
+    calls.push_back({*model, constraint});
+    options.calls.push_back({(*model)->content, *run});
+  }
+  for (const std::optional<JobInput>& input : request.inputs)
+    options.feeds.push_back(SourceOf(input));
+  for (const KeepRequest& keep : request.keep) options.kept_outputs.push_back(keep.output);
+  if (std::ranges::any_of(options.calls, [](const auto& call) { return call.run.whole; })) {
+    PinGroups(graph, constraints, options);
+  }
+  return absl::OkStatus();
+}
+
+void JobRouter::PinGroups(const Graph& graph, const Constraints& constraints,
+                          LayoutOptions& options) {
+  const Machine& machine = scheduler_.CurrentMachine();
+  std::vector<int32_t> groups_on(machine.devices.size());
+  for (int32_t index = 0; index < std::ssize(graph.nodes); ++index) {
+    const int32_t group = graph.nodes[index].group;
+    if (group == index || constraints.of_group[group] == kNone ||
+        options.group_devices.contains(group)) {
+      continue;
+    }
+    const int32_t device =
+        std::ranges::min(TargetDevices(constraints.Of(group), machine), {}, [&](int32_t it) {
+          return std::tuple(ReachOf(machine.devices[it]), groups_on[it],
+                            scheduler_.workload().backlog()[it]);
+        });
+    ++groups_on[device];
+    options.group_devices[group] = machine.devices[device].name;
+  }
+}
+
+}  // namespace gpuyard::server

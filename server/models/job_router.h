@@ -1,0 +1,33 @@
+#pragma once
+
+#include "server/models/model_job.h"
+
+namespace gpuyard::server {
+
+// The way in for every job. It passes those that call no model straight to the scheduler.
+// Use it only from the executor's actions.
+class JobRouter {
+ public:
+  JobRouter(Scheduler& scheduler, ModelStore& store) : scheduler_(scheduler), store_(store) {
+    scheduler_.SetCaches(store_);
+  }
+
+  // As the scheduler's.
+  void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
+  void Cancel(uint64_t id, const absl::Status& cause);
+  void PlanOnly(JobRequest request, Planner::Answer answer);
+
+ private:
+  static constexpr int64_t kLayoutCacheBytes = int64_t{128} << 20;
+
+  absl::Status Decide(const JobRequest& request, std::vector<ModelJob::Call>& calls,
+                      LayoutOptions& options);
+  void PinGroups(const Graph& graph, const Constraints& constraints, LayoutOptions& options);
+
+  Scheduler& scheduler_;
+  ModelStore& store_;
+  std::unordered_map<uint64_t, std::shared_ptr<ModelJob>> jobs_;
+  LruCache<std::string, std::shared_ptr<const Layout>> layouts_{kLayoutCacheBytes};
+};
+
+}  // namespace gpuyard::server

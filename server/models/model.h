@@ -1,0 +1,80 @@
+#pragma once
+
+#include "server/base/lru_cache.h"
+#include "server/jobs/request.h"
+#include "server/models/import.h"
+#include "server/models/model_worker.h"
+
+namespace gpuyard::server {
+
+// An uploaded model's files, and what they say. It never changes, so any thread may read it.
+struct ModelContent {
+  struct File {
+    std::string name;
+    int64_t offset = 0;  // In the block.
+    int64_t bytes = 0;
+    std::string sha256;
+  };
+
+  std::string id;
+  std::vector<File> files;  // The model's own comes first.
+  int64_t bytes = 0;
+  BlockRef block;
+  std::vector<OnnxPort> inputs;
+  std::vector<OnnxPort> outputs;
+  ImportedModel imported;
+};
+
+// A replica for running op by op: the weights, where a job left them.
+struct WeightSet {
+  std::vector<JobInput::Held> weights;  // One that the job had no use for has no block.
+  std::set<int32_t> devices;
+  Clock::time_point last_used;
+};
+
+// Use it only from the executor's actions.
+struct Model {
+  // What whole calls with some types of input have shown.
+  struct Experience {
+    double seconds = 0;
+    int64_t output_bytes = 0;
+    int64_t least_budget = 0;
+  };
+
+  std::shared_ptr<const ModelContent> content;
+  std::string owner;
+  std::string name;
+  bool keep_loaded = false;
+  bool unloaded = false;  // It goes when its jobs have ended.
+  int32_t jobs = 0;
+  Clock::time_point last_used;
+
+  std::vector<std::shared_ptr<ModelWorker>> workers;
+  std::vector<WeightSet> weight_sets;
+
+  LruCache<std::string, Experience> experience{256};
+  double last_call_seconds = 0;
+  double load_seconds = 0;
+  // What calls have waited for busy replicas while other devices were free.
+  double lost_seconds = 0;
+
+  // Null if the device has none that takes calls.
+  std::shared_ptr<ModelWorker> WorkerOn(int32_t device) const {
+    for (const std::shared_ptr<ModelWorker>& worker : workers) {
+      if (worker->device() == device && worker->usable()) return worker;
+    }
+    return nullptr;
+  }
+
+  // Counts a wait that a further replica would save. True once such waits have cost as much as
+  // making one, which is never worse than twice the best choice in hindsight.
+  bool RepaysReplica(double wait_seconds, double making_seconds) {
+    if (wait_seconds <= 0 || (lost_seconds += wait_seconds) < making_seconds) return false;
+    lost_seconds = 0;
+    return true;
+  }
+};
+
+using ModelRef = std::shared_ptr<Model>;
+
+}  // namespace gpuyard::server

@@ -1,0 +1,19 @@
+// Keeps the weights of a model that runs op by op on the devices where a job put them, so that
+// later jobs copy nothing. Use these only from the executor's actions.
+#pragma once
+
+#include "server/jobs/workload.h"
+#include "server/models/model.h"
+#include "server/placement/constraints.h"
+
+namespace gpuyard::server {
+
+// The set that a job should use, or null if it should make a new one. A job that `will_run` counts
+// towards a further replica if it has to wait.
+WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Machine& machine,
+                           const Workload& workload, bool will_run);
+
+// It replaces any that is on the same devices.
+void AddWeightSet(Model& model, WeightSet set);
+
+}  // namespace gpuyard::server

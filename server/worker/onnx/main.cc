@@ -1,0 +1,134 @@
+// gpuyard-onnx-worker: runs one model whole for gpuyard-server. It is a program of its own, so that
+// only it loads ONNX Runtime.
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <unordered_map>
+
+#include "common/status_macros.h"
+#include "server/worker/lane_socket.h"
+#include "server/worker/onnx/session.h"
+
+namespace gpuyard::server {
+namespace {
+
+constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of these forms:
+  gpuyard-onnx-worker --probe   Print why ONNX Runtime cannot use a GPU, or nothing if it can
+  gpuyard-onnx-worker --serve   Load and run one model
+)";
+
+StageDone::Outcome OutcomeOf(const absl::Status& status) {
+  if (status.ok()) return StageDone::Outcome::kOk;
+  if (absl::IsResourceExhausted(status)) return StageDone::Outcome::kOutOfMemory;
+  return absl::IsAborted(status) ? StageDone::Outcome::kFatal : StageDone::Outcome::kBadData;
+}
+
+class ModelServer {
+ public:
+  void Serve() {
+    while (const std::optional<LaneSocket::Received> next = socket_.Next()) {
+      if (const auto* map = std::get_if<MapSlab>(&next->request)) {
+        void* data =
+            mmap(nullptr, map->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, next->fd.get(), 0);
+        if (data == MAP_FAILED) return;
+        slabs_[map->slab] = {static_cast<char*>(data), static_cast<size_t>(map->bytes)};
+      } else if (const auto* release = std::get_if<ReleaseSlab>(&next->request)) {
+        const std::span<char> slab = slabs_.extract(release->slab).mapped();
+        munmap(slab.data(), slab.size());
+      } else {
+        Answer(next->request);
+      }
+    }
+  }
+
+ private:
+  void Answer(const WorkerRequest& request) {
+    StageDone done;
+    const auto start = std::chrono::steady_clock::now();
+    absl::Status status;
+    if (const auto* load = std::get_if<LoadModel>(&request)) {
+      status = Load(*load, done);
+    } else if (const auto* call = std::get_if<CallModel>(&request)) {
+      status = Call(*call, done);
+    } else {
+      Deliver(std::get<DeliverOutputs>(request));
+    }
+    done.outcome = OutcomeOf(status);
+    done.message = status.message();
+    done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
+    done.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    socket_.Answer(done);
+  }
+
+  char* DataAt(const HostPlace& place) const { return slabs_.at(place.slab).data() + place.offset; }
+  std::string_view BytesAt(const HostPlace& place) const {
+    return {DataAt(place), static_cast<size_t>(place.bytes)};
+  }
+
+  absl::Status Load(const LoadModel& load, StageDone& done) {
+    OnnxDataFiles files;
+    for (const auto& [name, place] : std::span(load.files).subspan(1)) files[name] = BytesAt(place);
+    ASSIGN_OR_RETURN(session_, OnnxSession::Load(load, BytesAt(load.files[0].place), files));
+    done.cpu_ops = session_->CpuOps();
+    return absl::OkStatus();
+  }
+
+  absl::Status Call(const CallModel& call, StageDone& done) {
+    std::vector<std::string_view> inputs;
+    inputs.reserve(call.inputs.size());
+    for (const CallModel::Input& input : call.inputs) inputs.push_back(BytesAt(input.place));
+    ASSIGN_OR_RETURN(const std::vector<OnnxSession::Output> outputs, session_->Run(call, inputs));
+    held_.clear();
+    for (const auto& [type, bytes] : outputs) {
+      const bool small = std::ssize(bytes) <= kMaxAnsweredOutputBytes;
+      done.outputs.push_back({type, small ? std::string(bytes) : ""});
+      if (!small) held_.push_back(bytes);
+    }
+    return absl::OkStatus();
+  }
+
+  void Deliver(const DeliverOutputs& order) {
+    for (size_t i = 0; i < order.places.size(); ++i) {
+      std::memcpy(DataAt(order.places[i]), held_[i].data(), held_[i].size());
+    }
+    session_->DropOutputs();
+  }
+
+  LaneSocket socket_{kFirstLaneFd};
+  std::unordered_map<uint64_t, std::span<char>> slabs_;
+  std::unique_ptr<OnnxSession> session_;
+  std::vector<std::string_view> held_;
+};
+
+int Main(std::string_view mode) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (mode == "--probe") {
+    std::fputs(OnnxSession::CudaObstacle().c_str(), stdout);
+    return 0;
+  }
+  if (mode != "--serve") {
+    std::fputs(kUsage, stderr);
+    return 2;
+  }
+  // No file that a model could name is here, should ONNX Runtime ever look for one.
+  if (chdir("/proc/self/fdinfo") != 0) return 1;
+  ModelServer server;
+  server.Serve();
+  return 0;
+}
+
+}  // namespace
+}  // namespace gpuyard::server
+
+int main(int argc, char** argv) {
+  const int status = gpuyard::server::Main(argc == 2 ? argv[1] : "");
+  std::fflush(nullptr);
+  // ONNX Runtime's providers may crash while they are being unloaded.
+  _exit(status);
+}

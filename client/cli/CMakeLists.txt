@@ -6,6 +6,7 @@ add_executable(gpuyard_cli
   jobs.cc
   json_output.cc
   main.cc
+  models.cc
   output_files.cc
   progress_bar.cc
   session.cc

@@ -8,6 +8,7 @@ namespace gpuyard::cli {
 void AddDeviceCommands(Command program);
 void AddDoctorCommand(Command program);
 void AddJobCommands(Command program);
+void AddModelCommands(Command program);
 void AddStatusCommands(Command program);
 void AddTensorCommands(Command program);
 void AddTopCommand(Command program);

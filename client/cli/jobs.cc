@@ -1,5 +1,6 @@
 // gpuyard run, and gpuyard plan
 
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
@@ -33,6 +34,8 @@ struct JobFlags {
   std::string precision = "strict";
   bool unfused = false;
   bool detail = false;
+  bool split = false;
+  bool whole = false;
   bool dot = false;  // For `plan` only.
   // For `run` only.
   std::optional<int64_t> repeat;
@@ -43,6 +46,18 @@ struct JobFlags {
   int32_t priority = 0;
   std::string trace_file;
 };
+
+absl::StatusOr<Graph> ReadGraph(const JobFlags& flags) {
+  if (!absl::EndsWithIgnoreCase(flags.file, ".onnx")) {
+    if (!flags.split && !flags.whole) return Graph::FromFile(flags.file);
+    return InvalidArgument("INVALID_REQUEST",
+                           "--split and --whole are for a model, whose name ends in .onnx");
+  }
+  const ModelRun run = flags.split ? ModelRun::kSplit : ModelRun::kAuto;
+  ASSIGN_OR_RETURN(const Model model,
+                   Model::FromFile(flags.file, flags.whole ? ModelRun::kWhole : run));
+  return model.AsGraph();
+}
 
 // `read` gives a Tensor, or for a plan it may give a TensorType.
 template <typename Read>
@@ -148,7 +163,7 @@ void PrintDot(std::string_view dot) {
 }
 
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
+  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   if (!flags.output_dir.empty()) RETURN_IF_ERROR(PrepareOutputFolder(flags.output_dir));
@@ -175,7 +190,7 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
 }
 
 absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Graph graph, Graph::FromFile(flags.file));
+  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   const absl::StatusOr<Plan> plan = pool.Plan(graph, inputs, Options(common, flags));
@@ -192,7 +207,8 @@ absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
 }
 
 void AddJobFlags(Command command, JobFlags& flags) {
-  command.Text("FILE", "", flags.file, "A graph, in JSON").Required();
+  command.Text("FILE", "", flags.file, "A graph in JSON, or a model whose name ends in .onnx")
+      .Required();
   command.Pairs("--input", "NAME=FILE.npy", flags.inputs,
                 "Feed an Input node; give it once for each");
   command.Text("--device", "HINT", flags.device, "The device hint for nodes that have none");
@@ -202,6 +218,9 @@ void AddJobFlags(Command command, JobFlags& flags) {
             "fast allows TF32 and reordered products (default: strict)")
       .OneOf({"strict", "fast"});
   command.Switch("--unfused", flags.unfused, "Run each node by itself, to find a fault");
+  const Flag split =
+      command.Switch("--split", flags.split, "Run a model op by op, on one device or several");
+  command.Switch("--whole", flags.whole, "Run a model whole, in ONNX Runtime").Excludes(split);
   command.Switch("--detail", flags.detail, "Show each node and copy, however large the graph is");
 }
 
@@ -230,9 +249,9 @@ void AddIterationFlags(Command command, JobFlags& flags) {
 
 void AddJobCommands(Command program) {
   auto& flags = program.Keep<JobFlags>();
-  const Command run = program.Add("run", "Run a graph file", [&flags](const CommonFlags& common) {
-    return RunGraph(common, flags);
-  });
+  const Command run =
+      program.Add("run", "Run a graph file or an ONNX model",
+                  [&flags](const CommonFlags& common) { return RunGraph(common, flags); });
   AddJobFlags(run, flags);
   run.Text("--output-dir", "DIR", flags.output_dir, "Save each output as DIR/NAME.npy").NotEmpty();
   run.Switch("--log-placement", flags.log_placement, "Show where each node ran, and why");

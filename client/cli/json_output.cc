@@ -44,7 +44,8 @@ Json ReportJson(Json outputs, const Report& report) {
                          {"rule", entry.rule},
                          {"emulated", entry.emulated},
                          {"part_of", entry.part_of},
-                         {"split_over", entry.split_over}});
+                         {"split_over", entry.split_over},
+                         {"model_run", entry.model_run}});
   }
   Json copies = Json::array();
   for (const Copy& copy : report.copies) {

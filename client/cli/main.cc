@@ -11,6 +11,7 @@ void AddAllCommands(Command program) {
   AddStatusCommands(program);
   AddJobCommands(program);
   AddTensorCommands(program);
+  AddModelCommands(program);
   AddLeaseCommands(program);
   AddFreeGpuCommand(program);
   AddDrainCommands(program);

@@ -1,11 +1,11 @@
 set(graph_sources
   elements.cc graph.cc graph_file.cc graph_outline.cc messages.cc node.cc print.cc terminal_text.cc
   elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc
-  print_devices.cc print_status.cc)
+  model.cc print_devices.cc print_status.cc)
 set(call_sources
   address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
   private_server.cc residents.cc tensor_keeper.cc transfer.cc
-  held_lease.cc lease_messages.cc pool_leases.cc pool_status.cc)
+  held_lease.cc lease_messages.cc pool_leases.cc pool_models.cc pool_status.cc)
 add_library(gpuyard_client STATIC ${graph_sources} ${call_sources})
 # Two batches, which compile side by side.
 set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD_MODE GROUP)
@@ -16,7 +16,7 @@ target_include_directories(gpuyard_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(gpuyard_client
   PUBLIC gpuyard_common
-  PRIVATE gpuyard_grpc Threads::Threads utf8_range::utf8_validity)
+  PRIVATE gpuyard_grpc gpuyard_onnx_file OpenSSL::Crypto Threads::Threads utf8_range::utf8_validity)
 # Only its header is used, so an installed client does not depend on it.
 target_include_directories(gpuyard_client SYSTEM PRIVATE
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -26,7 +26,7 @@ write_basic_package_version_file(gpuyard-config-version.cmake COMPATIBILITY Same
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/gpuyard)
 set_target_properties(gpuyard_client PROPERTIES EXPORT_NAME client)
 
-install(TARGETS gpuyard_client gpuyard_common gpuyard_grpc gpuyard_proto
+install(TARGETS gpuyard_client gpuyard_common gpuyard_grpc gpuyard_onnx_file gpuyard_proto
   EXPORT gpuyard-targets COMPONENT client)
 install(DIRECTORY include/ ${PROJECT_SOURCE_DIR}/common/include/ TYPE INCLUDE COMPONENT client)
 install(EXPORT gpuyard-targets NAMESPACE gpuyard:: DESTINATION ${package_dir} COMPONENT client)

@@ -151,6 +151,7 @@ bool MayFillSocket(const google::protobuf::Message& request) {
 using Devices = v1::DeviceService::Stub;
 using Jobs = v1::JobService::Stub;
 using Leases = v1::LeaseService::Stub;
+using Models = v1::ModelService::Stub;
 using Statuses = v1::StatusService::Stub;
 using Tensors = v1::TensorService::Stub;
 
@@ -158,11 +159,17 @@ using Tensors = v1::TensorService::Stub;
 
 struct Channel::Stubs {
   explicit Stubs(const std::shared_ptr<grpc::Channel>& channel)
-      : devices(channel), jobs(channel), leases(channel), status(channel), tensors(channel) {}
+      : devices(channel),
+        jobs(channel),
+        leases(channel),
+        models(channel),
+        status(channel),
+        tensors(channel) {}
 
   Devices devices;
   Jobs jobs;
   Leases leases;
+  Models models;
   Statuses status;
   Tensors tensors;
 };
@@ -261,6 +268,43 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::DrainDeviceRequest&
 absl::Status Channel::Send(const Attempt& attempt, const v1::UndrainDeviceRequest& request,
                            v1::UndrainDeviceResponse* response) {
   return Unary(stubs_->leases, &Leases::UndrainDevice, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListModelsRequest& request,
+                           v1::ListModelsResponse* response) {
+  return Unary(stubs_->models, &Models::ListModels, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::UpdateModelRequest& request,
+                           v1::UpdateModelResponse* response) {
+  return Unary(stubs_->models, &Models::UpdateModel, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::UnloadModelsRequest& request,
+                           v1::UnloadModelsResponse* response) {
+  return Unary(stubs_->models, &Models::UnloadModels, attempt, request, response);
+}
+
+absl::Status Channel::UploadModel(
+    const Attempt& attempt, absl::FunctionRef<absl::StatusOr<bool>(v1::UploadModelRequest*)> next,
+    v1::UploadModelResponse* response) {
+  using Rpc = AsyncCall<grpc::ClientAsyncWriter<v1::UploadModelRequest>, v1::UploadModelResponse>;
+  const Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, &rpc->context);
+  void* const tag = rpc.get();
+  rpc->stream = stubs_->models.AsyncUploadModel(&rpc->context, &rpc->response, &rpc->queue, tag);
+  for (bool more = true;;) {
+    // An operation that fails means that the call has ended, and its status says why.
+    ASSIGN_OR_RETURN(const Rpc::Event event, rpc->Next(attempt.call));
+    if (!event.ok || !more) break;
+    v1::UploadModelRequest part;
+    ASSIGN_OR_RETURN(more, next(&part));
+    more ? rpc->stream->Write(part, tag) : rpc->stream->WritesDone(tag);
+  }
+  rpc->stream->Finish(&rpc->status, tag);
+  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
+  *response = std::move(rpc->response);
+  return binding.Outcome(rpc->status);
 }
 
 absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,

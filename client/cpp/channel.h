@@ -12,6 +12,7 @@
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
 #include "gpuyard/v1/leases.pb.h"
+#include "gpuyard/v1/models.pb.h"
 #include "gpuyard/v1/status.pb.h"
 #include "gpuyard/v1/tensors.pb.h"
 
@@ -47,6 +48,14 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListLeasesRequest&, v1::ListLeasesResponse*);
   absl::Status Send(const Attempt&, const v1::DrainDeviceRequest&, v1::DrainDeviceResponse*);
   absl::Status Send(const Attempt&, const v1::UndrainDeviceRequest&, v1::UndrainDeviceResponse*);
+  absl::Status Send(const Attempt&, const v1::ListModelsRequest&, v1::ListModelsResponse*);
+  absl::Status Send(const Attempt&, const v1::UpdateModelRequest&, v1::UpdateModelResponse*);
+  absl::Status Send(const Attempt&, const v1::UnloadModelsRequest&, v1::UnloadModelsResponse*);
+
+  // Sends whatever `next` fills in until it returns false or fails.
+  absl::Status UploadModel(const Attempt& attempt,
+                           absl::FunctionRef<absl::StatusOr<bool>(v1::UploadModelRequest*)> next,
+                           v1::UploadModelResponse* response);
 
   // Gives `receive` each state of the lease, and ends with the call.
   absl::Status AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,

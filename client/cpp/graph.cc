@@ -8,6 +8,7 @@
 #include "client/cpp/access.h"
 #include "client/cpp/graph_state.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/model_state.h"
 #include "client/cpp/node_state.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
@@ -170,6 +171,7 @@ class GraphWriter {
                  attribute.second);
     }
     if (node.value) WriteConstant(node, needed, message);
+    if (node.model) graph_.models[node.model->id] = node.model;
   }
 
   static std::string PinOf(const NodeState& node) {

@@ -10,6 +10,8 @@
 
 namespace gpuyard::internal {
 
+struct ModelState;
+
 // A Constant whose value travels with the inputs instead of in the graph.
 struct FedConstant {
   std::string node;
@@ -21,6 +23,7 @@ struct GraphState {
   absl::Status status;
   v1::Graph message;
   std::vector<FedConstant> constants;
+  std::unordered_map<std::string, std::shared_ptr<const ModelState>> models;  // By id.
   // The user's names for `message.outputs()`, in that order.
   std::vector<std::string> output_names;
   // From an entry of `message.outputs()` to the user's name, where the two differ.

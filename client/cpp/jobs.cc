@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "client/cpp/messages.h"
+#include "client/cpp/pool_models.h"
 #include "client/cpp/residents.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/transfer.h"
@@ -144,8 +145,10 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
 
   Reply reply;
   const std::function<void(const Progress&)> on_progress = ProgressHandler(job);
-  const absl::Status status = connection.Retry(job.call, [&](const Attempt& attempt) {
-    return TransferJob(connection, attempt, request, uploads, on_progress, &reply);
+  const absl::Status status = SendWithModels(connection, job.graph, job.call, [&] {
+    return connection.Retry(job.call, [&](const Attempt& attempt) {
+      return TransferJob(connection, attempt, request, uploads, on_progress, &reply);
+    });
   });
   // The handles come first, so that a failed download frees what the job kept.
   Result result;
@@ -200,7 +203,8 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
   }
   request.set_dot(job.options.dot);
   v1::PlanResponse response;
-  RETURN_IF_ERROR(job.graph.Locate(connection.Send(job.call, request, &response)));
+  const auto send = [&] { return connection.Send(job.call, request, &response); };
+  RETURN_IF_ERROR(job.graph.Locate(SendWithModels(connection, job.graph, job.call, send)));
   Plan plan;
   for (const v1::Tensor& output : response.outputs()) {
     ASSIGN_OR_RETURN(plan.outputs[job.graph.OutputName(output.name())], ToType(output));

@@ -92,7 +92,8 @@ void MoveReport(v1::Report* message, Report* report) {
          .rule = entry.rule(),
          .emulated = entry.emulated(),
          .part_of = entry.part_of(),
-         .split_over = {entry.split_over().begin(), entry.split_over().end()}});
+         .split_over = {entry.split_over().begin(), entry.split_over().end()},
+         .model_run = entry.model_run()});
   }
   report->warnings.assign(message->warnings().begin(), message->warnings().end());
   for (const v1::Copy& copy : message->copies()) {

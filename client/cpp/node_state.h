@@ -14,6 +14,8 @@
 
 namespace gpuyard::internal {
 
+struct ModelState;
+
 using NodePtr = std::shared_ptr<const NodeState>;
 using Attribute = std::variant<double, int64_t, bool, std::string, Shape>;
 
@@ -38,6 +40,7 @@ struct NodeState {
   std::vector<NodePtr> inputs;  // Null for one that is skipped.
   std::vector<std::pair<std::string_view, Attribute>> attributes;
   std::optional<Tensor> value;
+  std::shared_ptr<const ModelState> model;
   std::optional<Shape> measured;  // What a Shape op gives, if the rank of its input is known.
   std::string device;
   std::vector<NodePtr> colocate_with;

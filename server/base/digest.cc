@@ -2,11 +2,11 @@
 
 #include <absl/strings/escaping.h>
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
+
+#include "common/sha256.h"
 
 namespace gpuyard::server {
 namespace {
@@ -18,11 +18,7 @@ namespace {
 
 }  // namespace
 
-std::string Digest(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return absl::BytesToHexString({reinterpret_cast<const char*>(digest.data()), digest.size()});
-}
+std::string Digest(std::string_view bytes) { return Sha256(bytes); }
 
 std::string RandomHex(size_t bytes) {
   std::string random(bytes, '\0');

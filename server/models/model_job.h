@@ -3,6 +3,7 @@
 #include "server/jobs/scheduler.h"
 #include "server/models/joined_plan.h"
 #include "server/models/whole_call.h"
+#include "server/placement/constraints.h"
 
 namespace gpuyard::server {
 

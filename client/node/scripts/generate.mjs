@@ -9,7 +9,9 @@ import protobuf from "protobufjs";
 
 const protoFolder = fileURLToPath(new URL("../../../proto", import.meta.url));
 const outputFolder = fileURLToPath(new URL("../src/generated", import.meta.url));
-const files = readdirSync(join(protoFolder, "gpuyard/v1")).map((file) => `gpuyard/v1/${file}`);
+const files = ["gpuyard/v1", "gpuyard/onnx/v1"].flatMap((folder) =>
+  readdirSync(join(protoFolder, folder)).map((file) => `${folder}/${file}`),
+);
 
 rmSync(outputFolder, { recursive: true, force: true });
 

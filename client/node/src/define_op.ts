@@ -5,6 +5,7 @@ import { CallSite } from "./call_site";
 import type { DType, DTypes } from "./dtype";
 import { invalid, reword } from "./errors";
 import { Node, type OutputType } from "./node";
+import type { ModelSource } from "./onnx_file";
 import { ResidentTensor } from "./resident";
 import { currentScope } from "./scopes";
 import { checkRank, type NodeShape } from "./shape";
@@ -42,6 +43,7 @@ interface OpCall {
   options: NodeOptions;
   attributes?: Attributes;
   value?: Tensor;
+  model?: ModelSource;
   /** The operands' dtype, unless given. */
   dtype?: DType;
   /** A skipped operand has a shape of null. */
@@ -137,7 +139,8 @@ function makeNode(op: string, call: OpCall, site: CallSite): Node {
   while (inputs.at(-1) === null) inputs.pop();
 
   const outputs: Node[] = [];
-  const details = { attributes: call.attributes, value: call.value, colocateWith, site, outputs };
+  const { attributes, value, model } = call;
+  const details = { attributes, value, model, colocateWith, site, outputs };
   for (const { dtype, shape } of [first, ...(call.laterOutputs?.(first, shapes) ?? [])]) {
     const outputIndex = outputs.length;
     outputs.push(

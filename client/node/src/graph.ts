@@ -7,6 +7,7 @@ import { invalid, GpuyardError, reword } from "./errors";
 import type { Graph as GraphMessage } from "./generated/gpuyard/v1/Graph";
 import type { Node as NodeMessage } from "./generated/gpuyard/v1/Node";
 import { Node } from "./node";
+import type { ModelSource } from "./onnx_file";
 import type { Tensor } from "./tensor";
 import { inlineTensor, isSmall } from "./tensor_bytes";
 
@@ -29,6 +30,8 @@ export interface GraphParts {
   readonly outputs: ReadonlyMap<string, string>;
   readonly inputDTypes: ReadonlyMap<string, DType>;
   readonly constants: readonly LargeConstant[];
+  /** By id. */
+  readonly models?: ReadonlyMap<string, ModelSource>;
   readonly sites: ReadonlyMap<string, CallSite>;
 }
 
@@ -217,6 +220,7 @@ export function compile(outputs: Outputs): GraphParts {
       nodes.filter((node) => node.op === "Input").map((node) => [names.of(node), node.dtype]),
     ),
     constants: neededConstants(roots, large, names),
+    models: new Map(nodes.flatMap(({ details: { model } }) => (model ? [[model.id, model]] : []))),
     sites: new Map(nodes.map((node) => [names.of(node), node.details.site])),
   };
 }

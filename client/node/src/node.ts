@@ -2,6 +2,7 @@ import type { Attributes } from "./attributes";
 import type { CallSite } from "./call_site";
 import type { DType } from "./dtype";
 import { invalid } from "./errors";
+import type { ModelSource } from "./onnx_file";
 import type { NodeShape } from "./shape";
 import type { Tensor } from "./tensor";
 
@@ -15,6 +16,7 @@ export interface NodeDetails {
   readonly attributes?: Attributes;
   /** A constant's elements. */
   readonly value?: Tensor;
+  readonly model?: ModelSource;
   readonly colocateWith: readonly Node[];
   readonly site: CallSite;
   /** The op's outputs, from the first. */

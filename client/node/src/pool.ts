@@ -2,6 +2,7 @@ import { defaultAddress } from "./address";
 import { checkOptions, expect } from "./arguments";
 import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
 import { Connection } from "./connection";
+import { hasReason } from "./errors";
 import { compile, type Outputs } from "./graph";
 import {
   COMPUTE_OPTIONS,
@@ -15,6 +16,8 @@ import {
   TRANSFER_OPTIONS,
 } from "./job_options";
 import { MachineCalls } from "./machine";
+import { Model } from "./model";
+import { type ModelInfo, readModelInfo, uploadModel } from "./model_calls";
 import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
 import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
 import { ResidentTensor } from "./resident";
@@ -23,7 +26,7 @@ import { Runner } from "./runner";
 import { readTensor, type TensorLike } from "./tensor";
 import { checkByteOrder } from "./tensor_bytes";
 import { warnOnce } from "./warnings";
-import { allPages, tensorService } from "./wire";
+import { allPages, modelService, tensorService } from "./wire";
 
 /** `signal` and `timeoutMs` apply to connecting alone. */
 export interface ConnectOptions extends CallOptions {
@@ -38,6 +41,11 @@ export interface ConnectOptions extends CallOptions {
 }
 
 export interface LocalOptions extends ConnectOptions, ServerOptions {}
+
+export interface LoadOptions extends CallOptions {
+  /** It is not evicted when memory is short. */
+  keepLoaded?: boolean;
+}
 
 const CONNECT_OPTIONS = {
   ...CALL_OPTIONS,
@@ -140,6 +148,38 @@ export class Pool extends MachineCalls {
       this.limits(options),
     );
     return new ResidentTensor(tensor!, this.#runner);
+  }
+
+  /** Uploads a model ahead of its first job, unless the server has it. */
+  async load(model: Model, options: LoadOptions = {}): Promise<ModelInfo> {
+    expect(model instanceof Model, "a model", "what `await model(path)` gives", model);
+    checkOptions(options, { keepLoaded: "flag", ...CALL_OPTIONS });
+    const { keepLoaded = false, ...rest } = options;
+    const limits = this.limits(rest);
+    try {
+      const request = { id: model.id, keepLoaded };
+      const held = await this.#connection.call(modelService.UpdateModel, request, limits);
+      return readModelInfo(held.model!);
+    } catch (error) {
+      if (!hasReason(error, "MODEL_NOT_FOUND")) throw error;
+      return uploadModel(this.#connection, model.source, keepLoaded, limits);
+    }
+  }
+
+  /** Lists the caller's models. */
+  async models(options: CallOptions = {}): Promise<ModelInfo[]> {
+    const limits = this.limits(options);
+    const pages = await allPages((pageToken) =>
+      this.#connection.call(modelService.ListModels, { pageToken }, limits),
+    );
+    return pages.flatMap((page) => page.models).map(readModelInfo);
+  }
+
+  /** Frees a model's memory once its jobs have ended. One that the server lacks is no error. */
+  async unload(model: Model | ModelInfo | string, options: CallOptions = {}): Promise<void> {
+    const id: unknown = typeof model === "string" ? model : (model as ModelInfo | undefined)?.id;
+    expect(typeof id === "string", "what to unload", "a model or its id", model);
+    await this.#connection.call(modelService.UnloadModels, { ids: [id] }, this.limits(options));
   }
 
   /** Ends its calls, unnamed tensors and untimed leases, and stops a server that `local` started. */

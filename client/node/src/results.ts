@@ -19,6 +19,8 @@ export interface Placement {
   readonly partOf: string;
   /** If the node was split, the device of each part. `device` is the first. */
   readonly splitOver: readonly string[];
+  /** For a Model node, "whole" or "split". Otherwise empty. */
+  readonly modelRun: string;
 }
 
 /** A tensor's move between two memories, each a GPU's name or "host". */

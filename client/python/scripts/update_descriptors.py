@@ -14,7 +14,7 @@ PROTO = PROJECT.parent.parent / "proto"
 
 def main() -> None:
     output = Path(sys.argv[1]).resolve() if sys.argv[1:] else PROJECT / "src/gpuyard/api.binpb"
-    sources = sorted(str(path.relative_to(PROTO)) for path in PROTO.glob("gpuyard/v1/*.proto"))
+    sources = sorted(str(path.relative_to(PROTO)) for path in PROTO.glob("gpuyard/**/*.proto"))
     # protoc lists each file after those that it imports. Google's own files are left out: the
     # package takes them from the installed protobuf.
     subprocess.run(["protoc", f"--descriptor_set_out={output}", *sources], cwd=PROTO, check=True)

@@ -7,6 +7,7 @@
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
 #include "gpuyard/lease.h"
+#include "gpuyard/model.h"
 #include "gpuyard/ops.h"
 #include "gpuyard/pool.h"
 #include "gpuyard/print.h"

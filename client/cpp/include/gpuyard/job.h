@@ -86,6 +86,8 @@ struct Placement {
   std::string part_of = {};
   // If the node was split, the device of each part. `device` is the first.
   std::vector<std::string> split_over = {};
+  // For a Model node: "whole" or "split".
+  std::string model_run = {};
 };
 
 // A tensor's move between two memories, each a GPU's name or "host".

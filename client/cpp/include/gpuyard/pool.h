@@ -26,6 +26,7 @@
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
 #include "gpuyard/lease.h"
+#include "gpuyard/model.h"
 #include "gpuyard/resident_tensor.h"
 #include "gpuyard/status.h"
 
@@ -71,6 +72,12 @@ struct PutOptions {
   std::optional<Seconds> timeout = {};
   std::stop_token stop = {};
   std::function<void(const Progress&)> on_progress = {};
+};
+
+struct LoadOptions {
+  bool keep_loaded = false;  // It is not evicted when memory is short.
+  std::optional<Seconds> timeout = {};
+  std::stop_token stop = {};
 };
 
 // A graph that the server already has, with its large constants, so that a job sends only its
@@ -132,6 +139,13 @@ class Pool {
   absl::StatusOr<std::vector<ResidentTensor>> Tensors(const CallOptions& options = {}) const;
   absl::StatusOr<ResidentTensor> GetTensor(std::string_view name,
                                            const CallOptions& options = {}) const;
+
+  // Uploads a model ahead of its first job, unless the server has it.
+  absl::StatusOr<ModelInfo> Load(const Model& model, const LoadOptions& options = {}) const;
+  // The models of this user, from every client.
+  absl::StatusOr<std::vector<ModelInfo>> Models(const CallOptions& options = {}) const;
+  // Frees a model's memory once its jobs have ended. An id that the server lacks is no error.
+  absl::Status Unload(std::string_view id, const CallOptions& options = {}) const;
 
   // Waits for GPUs. It keeps asking through a restart of the server.
   absl::StatusOr<Lease> AcquireLease(const LeaseOptions& options = {}) const;

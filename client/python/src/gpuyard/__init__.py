@@ -33,7 +33,10 @@ from ._errors import (
 from ._graph import Graph, load_graph
 from ._lease import Lease
 from ._lease_info import GpuWish, LeasedGpu, LeaseInfo, LeaseNotice
+from ._model import Model, model
+from ._model_calls import ModelInfo
 from ._node import Node
+from ._onnx_file import ModelPort
 from ._ops.building import constant
 from ._ops.elementwise import (
     abs,
@@ -154,6 +157,9 @@ __all__ = [
     "LeaseWarning",
     "LeasedGpu",
     "MemoryUse",
+    "Model",
+    "ModelInfo",
+    "ModelPort",
     "Node",
     "NotFoundError",
     "PermissionDeniedError",
@@ -229,6 +235,7 @@ __all__ = [
     "mean",
     "min",
     "mod",
+    "model",
     "mul",
     "neg",
     "not_",

@@ -51,11 +51,15 @@ _make_class = (
 )
 
 
+def message_class(full_name: str) -> Any:
+    return _make_class(_POOL.FindMessageTypeByName(full_name))
+
+
 class _Messages:
     def __getattr__(self, name: str) -> Any:
-        message_class = _make_class(_POOL.FindMessageTypeByName(f"gpuyard.v1.{name}"))
-        setattr(self, name, message_class)
-        return message_class
+        found = message_class(f"gpuyard.v1.{name}")
+        setattr(self, name, found)
+        return found
 
 
 messages = _Messages()

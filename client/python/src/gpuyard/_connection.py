@@ -116,6 +116,12 @@ class Connection:
         control.attach(rpc)
         return rpc
 
+    def send_stream(self, method: str, parts: object, session: Session, control: Control) -> Any:
+        """`stream`, for a call with one answer. It gives a future."""
+        rpc = self._methods[method].future(parts, control.check(), session.metadata)
+        control.attach(rpc)
+        return rpc
+
     def try_once(self, method: str, request: bytes, timeout: float) -> None:
         """A unary call that is not worth waiting for, or hearing about if it fails."""
         with contextlib.suppress(grpc.RpcError, grpc.FutureCancelledError):

@@ -16,7 +16,9 @@ from . import _api
 from ._api import messages
 from ._arrays import Array, inline_tensor, is_small
 from ._errors import Error, InvalidArgumentError, Location, NotFoundError, invalid_request
+from ._model import Model
 from ._node import Node
+from ._onnx_file import ModelSource
 from ._ops.building import VALUE, attributes
 from ._ops.layout import identity
 from ._scopes import colocate_with, device
@@ -46,6 +48,7 @@ class Graph:
         self._outputs: dict[str, str] = {}
         self._input_dtypes: dict[str, str] = {}
         self._constants: dict[str, LargeConstant] = {}
+        self._models: dict[str, ModelSource] = {}
         self._locations: dict[str, Location] = {}
 
     @property
@@ -78,7 +81,7 @@ class Graph:
         return self
 
 
-Outputs: TypeAlias = Mapping[str, Node] | Graph
+Outputs: TypeAlias = Mapping[str, Node] | Graph | Model
 
 
 def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
@@ -120,6 +123,8 @@ def _as_list(value: Any) -> Any:
 def as_graph(outputs: Outputs) -> Graph:
     if isinstance(outputs, Graph):
         return outputs
+    if isinstance(outputs, Model):
+        outputs = outputs._by_itself
     if not isinstance(outputs, Mapping) or not outputs:
         raise InvalidArgumentError(
             'name at least one output, as in {"out": node}, or pass gy.load_graph(path)',
@@ -208,6 +213,7 @@ def _compile(outputs: dict[str, Node]) -> Graph:
     graph = Graph()
     graph._outputs = {label: names[node] for label, node in outputs.items()}
     graph._locations = dict(zip(names.values(), map(_location, nodes), strict=True))
+    graph._models = {node._model.id: node._model for node in nodes if node._model is not None}
     values: dict[Node, bytes] = {}
     large, room = [], _INLINE_CONSTANTS_BYTES
     for node in [node for node in nodes if not node._inputs]:

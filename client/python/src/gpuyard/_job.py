@@ -228,7 +228,7 @@ class Job:
         else:
             self._listener = bar = Bar() if self._progress else None
         try:
-            response, values = self._pool._connection.retry(self._attempt, self.control)
+            response, values = self._send_with_models() if self.graph._models else self._retry()
         except Error as error:
             self.graph._locate(error)
             raise
@@ -243,6 +243,13 @@ class Job:
                 _errors.warn_user(text, self._caller)
         outputs = {label: values[name] for label, name in self.graph._outputs.items()}
         return Result(self.graph, response, outputs)
+
+    def _retry(self) -> tuple[Message, dict[str, Any]]:
+        return self._pool._connection.retry(self._attempt, self.control)
+
+    def _send_with_models(self) -> tuple[Message, dict[str, Any]]:
+        uploader = self._pool._uploader
+        return uploader.providing(self.graph._models, self._retry, self.control, self._listener)
 
     def _attempt(self, session: Session) -> tuple[Message, dict[str, Any]]:
         parts = [self._program, *self._parts]

@@ -17,6 +17,7 @@ from ._errors import InvalidArgumentError, user_location
 
 if TYPE_CHECKING:
     from ._graph import Graph
+    from ._onnx_file import ModelSource
     from ._ops.building import Operand
 
 # The device hint for new nodes, and the nodes whose device they must share.
@@ -45,6 +46,7 @@ class Node:
         "_graph",
         "_inputs",
         "_location",
+        "_model",
         "_name",
         "_op",
         "_output",
@@ -75,6 +77,7 @@ class Node:
         self._shape = shape
         self._name = name
         self._value = value
+        self._model: ModelSource | None = None
         # For a Shape node, what is known of its elements.
         self._sizes: _shapes.Shape = None
         # Which of its op's outputs it is. A later one has the first as its only input.

@@ -10,17 +10,20 @@ import weakref
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _job, _planning
+from . import _arrays, _job, _planning, _predict
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
 from ._devices import Device
+from ._errors import invalid_request
 from ._graph import Graph, Outputs, as_graph, load_graph
 from ._job import Inputs, Job, JobSettings, Keeps, PlanInputs, Precision, RunOptions
 from ._machine import MachineCalls
+from ._model import Model
+from ._model_calls import ModelInfo, Uploader, model_info
 from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
@@ -97,6 +100,7 @@ class Pool(MachineCalls):
         self._server = server
         self._keeper = Keeper(connection)
         self._sender = GraphSender(connection)
+        self._uploader = Uploader(connection)
         self._closing = threading.Lock()
         _open_pools.add(self)
 
@@ -135,7 +139,7 @@ class Pool(MachineCalls):
         """Runs a job and waits for it. Ctrl-C cancels it.
 
         Args:
-            outputs: The nodes to compute, by name, or a graph from `load_graph`.
+            outputs: The nodes to compute, by name; a graph from `load_graph`; or a model.
             inputs: An array or a resident tensor for each input that they need, by name.
             device: The hint for nodes that have none.
             soft_placement: Move a node whose pin cannot be met, with a warning, instead of failing.
@@ -205,7 +209,9 @@ class Pool(MachineCalls):
         options = _job.job_options(device, soft_placement, precision, unfused)
         options.detail = bool(detail)
         settings = messages.PlanRequest(options=options, dot=bool(dot))
-        return _planning.plan(self._connection, graph, tensors, settings, Control(timeout))
+        control = Control(timeout)
+        send = functools.partial(_planning.plan, self._connection, graph, tensors, settings, control)
+        return self._uploader.providing(graph._models, send, control)
 
     def prepare(
         self,
@@ -249,6 +255,53 @@ class Pool(MachineCalls):
         request = messages.GetTensorRequest(name=name).SerializeToString()
         response = self._connection.call("GetTensor", request, Control(timeout))
         return ResidentTensor(self, response.tensor, owning=False)
+
+    def predict(
+        self,
+        model: Any,
+        x: Any,
+        *,
+        device: str | Device | None = None,
+        batch_size: int = 32,
+        soft_placement: bool = False,
+        timeout: float | None = None,
+        progress: bool | Listener | None = None,
+    ) -> Any:
+        """Runs a model on the samples of `x` in batches, and gives what Keras's `predict` would.
+
+        Args:
+            model: From `gy.model` or `gy.keras.model`, or a Keras model, which is converted first.
+            x: An array, or for several inputs a list or a mapping of them.
+            device: Without one, the batches spread over all GPUs that are free to use.
+        """
+        return _predict.predict(
+            self,
+            model,
+            x,
+            device=device,
+            batch_size=batch_size,
+            soft_placement=soft_placement,
+            timeout=timeout,
+            progress=progress,
+        )
+
+    def load(
+        self, model: Model, *, keep_loaded: bool = False, timeout: float | None = None
+    ) -> ModelInfo:
+        """Uploads a model ahead of its first job. `keep_loaded` spares it when memory is short."""
+        if not isinstance(model, Model):
+            raise invalid_request(f"load takes what gy.model gives, not a {type(model).__name__}")
+        return self._uploader.load(model._source, bool(keep_loaded), Control(timeout))
+
+    def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
+        """This user's models."""
+        pages = self._connection.pages("ListModels", messages.ListModelsRequest(), Control(timeout))
+        return Table(model_info(model) for page in pages for model in page.models)
+
+    def unload(self, model: Model | ModelInfo | str, *, timeout: float | None = None) -> None:
+        """Frees a model's memory once its jobs have ended. One that the server lacks is no error."""
+        request = messages.UnloadModelsRequest(ids=[model if isinstance(model, str) else model.id])
+        self._connection.call("UnloadModels", request.SerializeToString(), Control(timeout))
 
     def close(self) -> None:
         """Ends its calls, unnamed tensors and untimed leases, and stops any private server."""

@@ -95,18 +95,18 @@ class PreparedGraph:
     ) -> Job:
         return Job(self._pool, self._graph, inputs, Control(timeout, cancellable=True), **settings)
 
-    def _run(self, job: Job) -> Result:
+    def _run(self, job: Job, warn: bool = True) -> Result:
         for _ in range(_MOST_RECOVERIES):
             installed = self._installed
             try:
-                return job.run(installed.program)
+                return job.run(installed.program, warn)
             except Error as error:
                 lost_graph = error.reason == "GRAPH_NOT_PREPARED"
                 ours = {tensor.id for tensor in installed.constants.values()}
                 if not lost_graph and error.fields.get("tensor") not in ours:
                     raise
             self._recover(installed, lost_graph, job.control)
-        return job.run(self._installed.program)
+        return job.run(self._installed.program, warn)
 
     def _recover(self, stale: _Installed, lost_graph: bool, control: Control) -> None:
         while not self._lock.acquire(timeout=_LOCK_POLL_SECONDS):

@@ -43,6 +43,8 @@ class Placement:
     location: tuple[str, int] | None
     # If it was split, the device of each part. `device` is the first.
     split_over: tuple[str, ...] = ()
+    # For a Model node, "whole" or "split".
+    model_run: str = ""
 
     def _cells(self) -> dict[str, str]:
         return {
@@ -127,6 +129,7 @@ class _Report:
                 p.part_of,
                 locations.get(p.node),
                 tuple(p.split_over),
+                p.model_run,
             )
             for p in map(messages.Placement.FromString, self._response.report.placement)
         )

@@ -1,0 +1,135 @@
+// gpuyard models, gpuyard models load, and gpuyard models unload
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/json.h"
+#include "client/cli/session.h"
+#include "client/cpp/terminal_text.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::cli {
+namespace {
+
+constexpr size_t kShownIdLength = 12;
+constexpr size_t kShortestIdPrefix = 4;
+
+struct ModelFlags {
+  std::string file;
+  bool keep = false;
+  std::vector<std::string> names_or_ids;
+};
+
+Json PortsJson(const std::vector<ModelPort>& ports) {
+  Json list = Json::array();
+  for (const ModelPort& port : ports) {
+    list.push_back({{"name", port.name},
+                    {"dtype", port.dtype},
+                    {"shape", port.shape ? Json(*port.shape) : Json()}});
+  }
+  return list;
+}
+
+Json ModelJson(const ModelInfo& model) {
+  return {{"id", model.id},
+          {"name", model.name},
+          {"owner", model.owner},
+          {"size_bytes", model.size_bytes},
+          {"inputs", PortsJson(model.inputs)},
+          {"outputs", PortsJson(model.outputs)},
+          {"unsupported_ops", model.unsupported_ops},
+          {"replicas", model.replicas},
+          {"keep_loaded", model.keep_loaded},
+          {"last_use_time", TimeJson(model.last_use_time)}};
+}
+
+void PrintModels(const std::vector<ModelInfo>& models) {
+  internal::Table table({"ID", "NAME", "SIZE", "READY ON", "KEPT", "IDLE FOR", "ONLY WHOLE, FOR"});
+  for (const ModelInfo& model : models) {
+    table.AddRow({model.id.substr(0, kShownIdLength), model.name, BytesText(model.size_bytes),
+                  absl::StrJoin(model.replicas, " "), model.keep_loaded ? "yes" : "",
+                  internal::SpanText(std::chrono::system_clock::now() - model.last_use_time),
+                  Abbreviate(absl::StrJoin(model.unsupported_ops, ", "), 60)});
+  }
+  std::cout << (models.empty() ? "You have no models on the server.\n" : "") << table;
+}
+
+absl::Status ListModels(const CommonFlags& common) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const std::vector<ModelInfo> models,
+                   pool.Models({common.timeout, StopOnInterrupt()}));
+  Json list = Json::array();
+  for (const ModelInfo& model : models) list.push_back(ModelJson(model));
+  if (common.json) {
+    std::cout << Dump({{"models", std::move(list)}}) << '\n';
+  } else {
+    PrintModels(models);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadModel(const CommonFlags& common, const ModelFlags& flags) {
+  ASSIGN_OR_RETURN(const Model model, Model::FromFile(flags.file));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const ModelInfo info,
+                   pool.Load(model, {flags.keep, common.timeout, StopOnInterrupt()}));
+  std::cout << (common.json ? Dump({{"model", ModelJson(info)}}) : info.id) << '\n';
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelInfo> FindModel(std::vector<ModelInfo> models, const std::string& wanted) {
+  std::erase_if(models, [&](const ModelInfo& model) {
+    return model.name != wanted &&
+           (wanted.size() < kShortestIdPrefix || !model.id.starts_with(wanted));
+  });
+  if (models.size() == 1) return models[0];
+  return MakeError(absl::StatusCode::kNotFound, "MODEL_NOT_FOUND",
+                   absl::StrCat("you have ", models.empty() ? "no model" : "several models",
+                                " with the name or id ", Quote(wanted),
+                                ", so nothing was unloaded; `gpuyard models` lists their ids"),
+                   {{"model", wanted}});
+}
+
+absl::Status UnloadModels(const CommonFlags& common, const ModelFlags& flags) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const CallOptions options{common.timeout, StopOnInterrupt()};
+  ASSIGN_OR_RETURN(const std::vector<ModelInfo> models, pool.Models(options));
+  std::map<std::string, std::string> names;  // By id.
+  for (const std::string& wanted : flags.names_or_ids) {
+    ASSIGN_OR_RETURN(const ModelInfo model, FindModel(models, wanted));
+    names[model.id] = model.name.empty() ? model.id : model.name;
+  }
+  Json unloaded = Json::array();
+  for (const auto& [id, name] : names) {
+    RETURN_IF_ERROR(pool.Unload(id, options));
+    unloaded.push_back(id);
+    if (!common.json) std::cout << "Unloaded " << internal::Printable(name) << ".\n";
+  }
+  if (common.json) std::cout << Dump({{"unloaded", std::move(unloaded)}}) << '\n';
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddModelCommands(Command program) {
+  auto& flags = program.Keep<ModelFlags>();
+  const Command models = program.Add("models", "List, load or unload your ONNX models", ListModels);
+  models.Add("list", "List them, which is the default", ListModels);
+  const Command load =
+      models.Add("load", "Upload one ahead of its first job, and print its id",
+                 [&flags](const CommonFlags& common) { return LoadModel(common, flags); });
+  load.Text("FILE", "", flags.file, "An ONNX model").Required();
+  load.Switch("--keep", flags.keep, "Do not evict it when memory is short");
+  models
+      .Add("unload", "Free their memory, once their jobs have ended",
+           [&flags](const CommonFlags& common) { return UnloadModels(common, flags); })
+      .List("MODEL", "", flags.names_or_ids, "A name, or the start of an id")
+      .Required();
+}
+
+}  // namespace gpuyard::cli

@@ -1,0 +1,92 @@
+// ONNX models as nodes. A job uploads its models if the server lacks them.
+import { fileURLToPath } from "node:url";
+import { checkOptions, expect, isList } from "./arguments";
+import { Apart, defineOp, type NodeOptions, nodeOptions, type Operand } from "./define_op";
+import { isDType } from "./dtype";
+import { invalid } from "./errors";
+import { compile, Graph } from "./graph";
+import type { Node, OutputType } from "./node";
+import { type ModelPort, type ModelSource, readModel } from "./onnx_file";
+import { input } from "./ops/sources";
+import { device } from "./scopes";
+
+const RUNS = ["auto", "whole", "split"] as const;
+
+export interface ModelOptions {
+  /** "whole" runs it in ONNX Runtime on one device, and "split" op by op on any number. */
+  run?: (typeof RUNS)[number];
+}
+
+/** The server refuses a job that uses an output whose type it lacks. */
+function typeOf({ dtype, shape }: ModelPort): OutputType {
+  return { dtype: isDType(dtype) ? dtype : "float32", shape };
+}
+
+const callModel = defineOp(
+  "Model",
+  (source: ModelSource, run: string, operands: readonly Operand[], options?: NodeOptions) => {
+    if (!isList(operands) || operands.length !== source.inputs.length) {
+      const names = source.inputs.map(({ name }) => name).join(", ");
+      throw invalid("INVALID_GRAPH", `it takes a list of its inputs: [${names}]`);
+    }
+    const [first, ...later] = source.outputs.map(typeOf);
+    return {
+      operands: source.inputs.map(({ name, dtype }, index) => {
+        if (isDType(dtype)) return new Apart(`input "${name}"`, operands[index]!, [dtype], dtype);
+        throw invalid("DTYPE_MISMATCH", `gpuyard has no dtype for input "${name}": ${dtype}`);
+      }),
+      options: nodeOptions(options),
+      attributes: { model: source.id, run },
+      model: source,
+      dtype: first!.dtype,
+      shape: () => first!.shape,
+      laterOutputs: () => later,
+    };
+  },
+);
+
+/** The model by itself, under its own names. */
+function graphOf(source: ModelSource, run: string) {
+  const inputs = source.inputs.map((port) => input(port.name, typeOf(port).dtype, port.shape));
+  const name = inputs.some((node) => node.name === "model") ? undefined : "model";
+  const call = callModel(source, run, inputs, { name });
+  const outputs = source.outputs.flatMap(({ name, dtype }, index) =>
+    isDType(dtype) ? [[name, call.output(index)] as const] : [],
+  );
+  return { ...compile(outputs.length > 0 ? Object.fromEntries(outputs) : { call }), sites: new Map() };
+}
+
+/** An ONNX model, from `model`. It runs as a graph does, or inside one with `call`. */
+export class Model extends Graph {
+  /** A digest of its files. */
+  readonly id: string;
+  readonly inputPorts: readonly ModelPort[];
+  readonly outputPorts: readonly ModelPort[];
+  /** @internal */
+  readonly source: ModelSource;
+  readonly #run: string;
+
+  /** @internal */
+  constructor(source: ModelSource, run: string) {
+    super(device(null, () => graphOf(source, run)));
+    this.id = source.id;
+    this.inputPorts = source.inputs;
+    this.outputPorts = source.outputs;
+    this.source = source;
+    this.#run = run;
+  }
+
+  /** Gives its first output, whose `output(i)` gives the others. */
+  call(inputs: readonly Operand[], options?: NodeOptions): Node {
+    return callModel(this.source, this.#run, inputs, options);
+  }
+}
+
+/** Reads an ONNX file, whose external data must be in its folder. Leave the files as they are. */
+export async function model(path: string | URL, options: ModelOptions = {}): Promise<Model> {
+  expect(typeof path === "string" || path instanceof URL, "a model's path", "a string", path);
+  checkOptions(options, { run: "text" });
+  const { run = "auto" } = options;
+  expect(RUNS.includes(run), "run", '"auto", "whole" or "split"', run);
+  return new Model(await readModel(path instanceof URL ? fileURLToPath(path) : path), run);
+}

@@ -1,0 +1,157 @@
+// Reads an ONNX model's ports, and finds and hashes its files.
+import { createHash } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { readFile, realpath, stat } from "node:fs/promises";
+import { basename, dirname, join, sep } from "node:path";
+import { GpuyardError, invalid, makeError, reword } from "./errors";
+import type { Attribute__Output } from "./generated/gpuyard/onnx/v1/Attribute";
+import type { Graph__Output } from "./generated/gpuyard/onnx/v1/Graph";
+import type { Model__Output } from "./generated/gpuyard/onnx/v1/Model";
+import type { Port__Output } from "./generated/gpuyard/onnx/v1/Port";
+import type { Tensor__Output } from "./generated/gpuyard/onnx/v1/Tensor";
+import type { NodeShape } from "./shape";
+import { printable } from "./text";
+import { onnxModel } from "./wire";
+
+/** An input or an output of a model. */
+export interface ModelPort {
+  readonly name: string;
+  /** A dtype, or words such as "string" for a type that gpuyard lacks. */
+  readonly dtype: string;
+  readonly shape: NodeShape;
+}
+
+/** @internal */
+export interface ModelFile {
+  /** Empty for the model's own. */
+  readonly name: string;
+  readonly path: string;
+  readonly sizeBytes: number;
+  readonly sha256: string;
+}
+
+/** @internal */
+export interface ModelSource {
+  readonly id: string;
+  readonly name: string;
+  readonly files: readonly ModelFile[];
+  readonly inputs: readonly ModelPort[];
+  readonly outputs: readonly ModelPort[];
+}
+
+const EXTERNAL = 1;
+const DTYPE_NAMES: Readonly<Record<number, string>> = {
+  1: "float32",
+  2: "uint8",
+  3: "int8",
+  6: "int32",
+  7: "int64",
+  8: "string",
+  9: "bool",
+  10: "float16",
+  11: "float64",
+  16: "bfloat16",
+};
+
+const sha256 = (bytes: string | Buffer) => createHash("sha256").update(bytes).digest("hex");
+
+function readPort({ name, type }: Port__Output): ModelPort {
+  if (!type?.tensor) return { name, dtype: "non-tensor", shape: null };
+  const { dtype, shape } = type.tensor;
+  const sizes = shape?.sizes.map(({ value = -1 }) => (value < 0 ? null : value));
+  return { name, dtype: DTYPE_NAMES[dtype] ?? `ONNX type ${dtype}`, shape: sizes ?? null };
+}
+
+function* tensorsOfAttribute(attribute: Attribute__Output): Generator<Tensor__Output | null> {
+  yield attribute.tensor;
+  yield* attribute.tensors;
+  for (const sparse of [attribute.sparseTensor, ...attribute.sparseTensors]) {
+    if (sparse) yield* [sparse.values, sparse.indices];
+  }
+  for (const graph of [attribute.graph, ...attribute.graphs]) if (graph) yield* tensorsOf(graph);
+}
+
+function* tensorsOf(graph: Graph__Output): Generator<Tensor__Output | null> {
+  yield* graph.initializers;
+  for (const sparse of graph.sparseInitializers) yield* [sparse.values, sparse.indices];
+  for (const node of graph.nodes)
+    for (const attribute of node.attributes) yield* tensorsOfAttribute(attribute);
+}
+
+/** Sorted by their bytes, as the model's id needs. */
+function externalLocations(model: Model__Output): string[] {
+  const inFunctions = model.functions
+    .flatMap(({ nodes, defaults }) => [...defaults, ...nodes.flatMap((node) => node.attributes)])
+    .flatMap((attribute) => [...tensorsOfAttribute(attribute)]);
+  const locations = [...tensorsOf(model.graph!), ...inFunctions]
+    .filter((tensor) => tensor?.storage === EXTERNAL)
+    .map((tensor) => tensor!.external.filter(({ key }) => key === "location").at(-1)?.value ?? "");
+  return [...new Set(locations)].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+}
+
+function parse(bytes: Buffer): Model__Output {
+  try {
+    const model = onnxModel.deserialize(bytes);
+    if (model.graph?.outputs.length) return model;
+  } catch {
+    // It is reported below, since the decoder's own words would not help.
+  }
+  throw invalid("INVALID_MODEL", "it is damaged, or is not an ONNX model; export it again");
+}
+
+async function sizeOfFile(path: string): Promise<number> {
+  const facts = await stat(path);
+  if (!facts.isFile()) throw invalid("BAD_FILE", "it is not a regular file");
+  return facts.size;
+}
+
+/** Names the file in whatever goes wrong with it. */
+async function reading<T>(label: string, file: string, read: () => Promise<T>): Promise<T> {
+  try {
+    return await read();
+  } catch (error) {
+    const { code, message } = error as NodeJS.ErrnoException;
+    const ours =
+      error instanceof GpuyardError
+        ? error
+        : makeError(code === "ENOENT" ? "NOT_FOUND" : "INVALID_ARGUMENT", "BAD_FILE", message);
+    throw reword(ours, (text) => `${label}: ${text}`, { fields: { file, ...ours.fields } });
+  }
+}
+
+/** A link may lead only into the model's folder, or into that of the file that the model links to. */
+async function dataFile(modelPath: string, name: string): Promise<ModelFile> {
+  const outside = invalid("INVALID_MODEL", "it is not inside the model's folder; copy it there");
+  const parts = name.split(/[/\\]/);
+  if (parts[0] === "" || parts.includes("..") || /^\*|[\0\n]/.test(name)) throw outside;
+  const path = await realpath(join(dirname(modelPath), name));
+  const folders = [await realpath(dirname(modelPath)), dirname(await realpath(modelPath))];
+  if (!folders.some((folder) => path.startsWith(join(folder, sep)))) throw outside;
+  const sizeBytes = await sizeOfFile(path);
+  const hash = createHash("sha256");
+  for await (const chunk of createReadStream(path)) hash.update(chunk as Buffer);
+  return { name, path, sizeBytes, sha256: hash.digest("hex") };
+}
+
+/** @internal */
+export function readModel(path: string): Promise<ModelSource> {
+  return reading(printable(path), path, async () => {
+    const sizeBytes = await sizeOfFile(path);
+    const bytes = await readFile(path);
+    const model = parse(bytes);
+    const files = [{ name: "", path: await realpath(path), sizeBytes, sha256: sha256(bytes) }];
+    for (const name of externalLocations(model)) {
+      const label = `its external data file "${printable(name)}"`;
+      files.push(await reading(label, name, () => dataFile(path, name)));
+    }
+    const { inputs, outputs, initializers } = model.graph!;
+    const defaults = new Set(initializers.map(({ name }) => name));
+    return {
+      id: sha256(files.map((file) => `${file.sha256} ${file.name}\n`).join("")),
+      name: printable(basename(path)),
+      files,
+      inputs: inputs.filter(({ name }) => !defaults.has(name)).map(readPort),
+      outputs: outputs.map(readPort),
+    };
+  });
+}

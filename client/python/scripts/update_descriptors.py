@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Rewrites the package's copy of the API after a change under proto/. Needs protoc.
+"""Rewrites the package's descriptor sets after a change to a .proto file. Needs protoc.
 
-Usage: update_descriptors.py [OUTPUT]
+Usage: update_descriptors.py [OUTPUT_FOLDER]
 """
 
 import subprocess
@@ -9,15 +9,22 @@ import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
+PACKAGE = PROJECT / "src/gpuyard"
 PROTO = PROJECT.parent.parent / "proto"
 
 
-def main() -> None:
-    output = Path(sys.argv[1]).resolve() if sys.argv[1:] else PROJECT / "src/gpuyard/api.binpb"
-    sources = sorted(str(path.relative_to(PROTO)) for path in PROTO.glob("gpuyard/**/*.proto"))
+def compile_folder(folder: Path, output: Path) -> None:
+    sources = sorted(str(path.relative_to(folder)) for path in folder.rglob("*.proto"))
+    output.parent.mkdir(exist_ok=True)
     # protoc lists each file after those that it imports. Google's own files are left out: the
     # package takes them from the installed protobuf.
-    subprocess.run(["protoc", f"--descriptor_set_out={output}", *sources], cwd=PROTO, check=True)
+    subprocess.run(["protoc", f"--descriptor_set_out={output}", *sources], cwd=folder, check=True)
+
+
+def main() -> None:
+    output = Path(sys.argv[1]).resolve() if sys.argv[1:] else PACKAGE
+    compile_folder(PROTO, output / "api.binpb")
+    compile_folder(PACKAGE / "tensorflow", output / "tensorflow/graph_def.binpb")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,9 @@ with gy.connect() as pool:
     print(pool.run({"square": square}, inputs={"a": [[1, 2], [3, 4]]})["square"])
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess
 from ._errors import (
     AbortedError,
@@ -272,3 +275,14 @@ __all__ = [
     "where",
     "xor",
 ]
+
+if TYPE_CHECKING:
+    from . import keras as keras
+    from . import tensorflow as tensorflow
+else:
+
+    def __getattr__(name: str) -> object:
+        """Few programs need `gy.keras` or `gy.tensorflow`, so each is imported on first use."""
+        if name in ("keras", "tensorflow"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -51,6 +51,10 @@ _make_class = (
 )
 
 
+def add_file(file: Message) -> None:
+    _POOL.AddSerializedFile(file.SerializeToString())
+
+
 def message_class(full_name: str) -> Any:
     return _make_class(_POOL.FindMessageTypeByName(full_name))
 

@@ -58,7 +58,9 @@ class Model:
         with Op("Model", name) as op:
             operands = tuple(map(_input_node, self.inputs, self._in_order(inputs)))
             dtypes = [port.dtype if port.dtype in ANY else "float32" for port in self.outputs]
-            first = op.node(operands, dtypes[0], self.outputs[0].shape, model=self.id, run=self._run)
+            first = op.node(
+                operands, dtypes[0], self.outputs[0].shape, model=self.id, run=self._run
+            )
             first._model = self._source
         return tuple(
             (first._sibling(index, port.dtype, port.shape) if index else first)

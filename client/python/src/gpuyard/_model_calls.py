@@ -85,7 +85,9 @@ class Uploader:
         try:
             request = messages.UpdateModelRequest(id=source.id, keep_loaded=keep_loaded)
             try:
-                response = self._connection.call("UpdateModel", request.SerializeToString(), control)
+                response = self._connection.call(
+                    "UpdateModel", request.SerializeToString(), control
+                )
             except NotFoundError:
                 upload = _Upload(self._connection, source, bool(keep_loaded), control, listener)
                 response = self._connection.retry(upload.attempt, control)

@@ -210,7 +210,9 @@ class Pool(MachineCalls):
         options.detail = bool(detail)
         settings = messages.PlanRequest(options=options, dot=bool(dot))
         control = Control(timeout)
-        send = functools.partial(_planning.plan, self._connection, graph, tensors, settings, control)
+        send = functools.partial(
+            _planning.plan, self._connection, graph, tensors, settings, control
+        )
         return self._uploader.providing(graph._models, send, control)
 
     def prepare(

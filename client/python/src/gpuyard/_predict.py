@@ -110,7 +110,9 @@ class _Prediction:
             self.warnings.update(dict.fromkeys(result.warnings))
             if self._listener is not None:
                 done = len(self._results)
-                self._listener(Progress("running", f"{done} of {self.count} batches", done / self.count))
+                self._listener(
+                    Progress("running", f"{done} of {self.count} batches", done / self.count)
+                )
 
     def joined(self) -> Any:
         columns = zip(*(self._results[number] for number in range(self.count)), strict=True)

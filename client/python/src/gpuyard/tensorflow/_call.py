@@ -1,0 +1,111 @@
+"""What a converter is given: one TensorFlow node, and what is known of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._api import Message
+from .._arrays import Array
+from .._node import Node
+from .._shapes import Shape
+from ._graph_def import attribute_of, malformed
+
+_REQUIRED = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    node: Node
+    # For a small one: its elements as far as they are known while importing, with None for the rest.
+    known: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class TensorList:
+    """A loop's inputs or outputs. Loops are unrolled, so its items are separate nodes."""
+
+    items: tuple[Node | None, ...]
+    dtype: str
+    item_shape: Shape
+
+
+Value: TypeAlias = Tensor | TensorList
+Made: TypeAlias = Node | Value | Sequence[Node | Value]
+
+
+class NotStaticError(Exception):
+    """A converter needs a value or a shape that is known only when the job runs."""
+
+
+@dataclass(frozen=True)
+class Call:
+    definition: Message
+    values: Sequence[Value]
+    # Imports a function of the graph's library, given its name and its arguments.
+    run_function: Callable[[str, Sequence[Value]], list[Value]]
+
+    def tensor(self, index: int) -> Tensor:
+        value = self.values[index]
+        if not isinstance(value, Tensor):
+            raise malformed(f"its input {index} is a list, not a tensor")
+        return value
+
+    def tensor_list(self, index: int) -> TensorList:
+        value = self.values[index]
+        if not isinstance(value, TensorList):
+            raise malformed(f"its input {index} is a tensor, not a list")
+        return value
+
+    def __getitem__(self, index: int) -> Node:
+        return self.tensor(index).node
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [self[index] for index in range(len(self.values))]
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        value = attribute_of(self.definition, name)
+        if value is None and default is _REQUIRED:
+            raise malformed(f"it lacks the attribute {name!r}")
+        return default if value is None else value
+
+    def is_static(self, index: int) -> bool:
+        known = self.tensor(index).known
+        return known is not None and all(item is not None for item in known.flat)
+
+    def static(self, index: int) -> Any:
+        """An input's value, as Python numbers."""
+        known = self.tensor(index).known
+        if known is None or not self.is_static(index):
+            raise NotStaticError(f"the value of its input {self.definition.input[index]!r}")
+        return known.tolist()
+
+    def sizes(self, index: int) -> Any:
+        """An input that decides a shape: numbers where they are known, and otherwise nodes."""
+        node, known = self[index], self.tensor(index).known
+        if known is None or (known.ndim != 1 and not self.is_static(index)):
+            return node
+        return [node[i] if size is None else size for i, size in enumerate(np.ravel(known))]
+
+    def shape(self, index: int) -> tuple[int | None, ...]:
+        shape = self[index].shape
+        if shape is None:
+            raise NotStaticError(f"the rank of its input {self.definition.input[index]!r}")
+        return shape
+
+    def rank(self, index: int) -> int:
+        return len(self.shape(index))
+
+    def size(self, index: int, axis: int) -> int:
+        size = self.shape(index)[axis]
+        if size is None:
+            name = self.definition.input[index]
+            raise NotStaticError(f"the size of axis {axis} of its input {name!r}")
+        return size
+
+
+Converter: TypeAlias = Callable[[Call], Made]

@@ -1,0 +1,189 @@
+"""Turns the part of a GraphDef that some outputs need into our nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+from .._api import Message
+from .._errors import Error, FailedPreconditionError, InvalidArgumentError
+from .._node import Node, scope
+from .._ops import building, layout, sources
+from ._body import CONTROL, Body, Port, port_of
+from ._call import Call, NotStaticError, Tensor, Value
+from ._graph_def import attribute_of, dtype_of, has_dtype, malformed
+from ._known import known_array, known_result
+from ._ops import CONVERTERS, control
+
+_VARIANT = 21
+_TYPE_ATTRIBUTES = ("T", "dtype", "DstT", "SrcT")
+_STATEFUL_MARKS = ("Variable", "VarHandle", "Assign", "Resource")
+_THROUGH_ONNX = "export it to ONNX (with tf2onnx) and run that with gy.model"
+
+
+def constant_tensor(value: building.Value) -> Tensor:
+    node = building.constant(value)
+    return Tensor(node, known_array(node._value))
+
+
+def _placeholder(call: Call) -> Node:
+    return sources.input(call.definition.name, call.attr("dtype"), call.attr("shape", None))
+
+
+_CONVERTERS = {
+    **CONVERTERS,
+    "Const": lambda call: constant_tensor(call.attr("value")),
+    "Placeholder": _placeholder,
+}
+
+
+class Importer:
+    """`place` turns a node's name and TensorFlow's device for it into a hint."""
+
+    def __init__(self, graph: Message, place: Callable[[str, str], str] | None = None) -> None:
+        self.main = Body(graph.node)
+        self._functions = {f.signature.name: (f, Body(f.node_def)) for f in graph.library.function}
+        self._place = place or (lambda _, device: device)
+
+    def outputs(
+        self, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str = ""
+    ) -> dict[Port, Node]:
+        """The scope in force applies to nodes that have no device of their own."""
+        self._check_supported(wanted, given)
+        values = self._import(self.main, wanted, given, prefix)
+        nodes = {}
+        for port in wanted:
+            if port[1] == CONTROL:
+                continue
+            value = _look_up(values, port)
+            if not isinstance(value, Tensor):
+                raise malformed(f"{port[0]!r} is a list of tensors; stack it first")
+            nodes[port] = value.node
+        return nodes
+
+    def _function(self, name: str) -> tuple[Body, list[Port], list[Port]]:
+        """Its body, its arguments and its results, which end with those wanted for their effects."""
+        if name not in self._functions:
+            raise malformed(f"the graph's library has no function {name!r}")
+        function, body = self._functions[name]
+        results = [port_of(function.ret[arg.name]) for arg in function.signature.output_arg]
+        effects = [(node, CONTROL) for node in function.control_ret.values()]
+        return body, [(arg.name, 0) for arg in function.signature.input_arg], results + effects
+
+    def _check_supported(self, wanted: Sequence[Port], given: Mapping[Port, Value]) -> None:
+        nodes, seen = self.main.order(wanted, given), set()
+        lacking: dict[str, str] = {}
+        for node in nodes:
+            if (obstacle := _obstacle(node)) is not None:
+                lacking.setdefault(obstacle, node.name)
+            for name in {
+                attribute_of(node, key) for key in control.FUNCTIONS.get(node.op, ())
+            } - seen:
+                seen.add(name)
+                body, arguments, results = self._function(name)
+                nodes += body.order(results, arguments)
+        if not lacking:
+            return
+        ops = ", ".join(f"{op} (node {name!r})" for op, name in sorted(lacking.items()))
+        stateful = any(mark in op for op in lacking for mark in _STATEFUL_MARKS)
+        freeze = "turn its variables into constants, or " if stateful else ""
+        raise FailedPreconditionError(
+            f"gpuyard cannot import these TensorFlow ops: {ops}. To run the graph, "
+            f"{freeze}{_THROUGH_ONNX}",
+            "UNSUPPORTED_OPS",
+            {"ops": ", ".join(sorted(lacking))},
+        )
+
+    def _import(
+        self, body: Body, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str
+    ) -> dict[Port, Value]:
+        values = dict(given)
+        leaders: dict[str, Node] = {}
+        for node in body.order(wanted, given):
+            name, group = prefix + node.name, body.group_of(node.name)
+            own = body.device_of(node)
+            device, colocated = (self._place(name, own), ()) if own else scope.get()
+            token = scope.set((device, (leaders[group],) if group in leaders else colocated))
+            try:
+                made = self._convert(node, values, name)
+            finally:
+                scope.reset(token)
+            if made and isinstance(made[0], Tensor) and body.is_colocated(node.name):
+                leaders.setdefault(group, made[0].node._first_output())
+            for output, value in enumerate(made):
+                values.setdefault((node.name, output), value)
+        return values
+
+    def _convert(self, node: Message, values: Mapping[Port, Value], name: str) -> list[Value]:
+        calls = itertools.count()
+
+        def run_function(function: str, arguments: Sequence[Value]) -> list[Value]:
+            body, parameters, results = self._function(function)
+            given = dict(zip(parameters, arguments, strict=True))
+            inner = self._import(body, results, given, f"{name}/{next(calls)}/")
+            return [_look_up(inner, port) for port in results if port[1] != CONTROL]
+
+        try:
+            ports = [port for port in map(port_of, node.input) if port[1] != CONTROL]
+            call = Call(node, [_look_up(values, port) for port in ports], run_function)
+            made = _CONVERTERS[node.op](call)
+            if isinstance(made, Node | Tensor):
+                made = [_named(made, name, call)]
+            outputs = list(made) if isinstance(made, Sequence) else [made]
+            return [_with_known(call, value, index) for index, value in enumerate(outputs)]
+        except NotStaticError as unknown:
+            error: Error = InvalidArgumentError(
+                f"{unknown} must be known while importing; give the graph's inputs whole shapes, "
+                f"or {_THROUGH_ONNX}",
+                "SHAPE_NOT_STATIC",
+            )
+        except Error as failure:
+            if "tensorflow_op" in failure.fields:
+                raise
+            error = failure
+        except (
+            ArithmeticError,
+            LookupError,
+            TypeError,
+            ValueError,
+            MemoryError,
+            RecursionError,
+        ) as cause:
+            error = malformed(f"it cannot be imported: {cause}")
+        error.message = f"node {name!r} ({node.op}): {error.message}"
+        error.fields.update(node=name, tensorflow_op=node.op)
+        raise error from None
+
+
+def _look_up(values: Mapping[Port, Value], port: Port) -> Value:
+    if port not in values:
+        raise malformed(f"'{port[0]}:{port[1]}' is on a cycle, or is an output that gpuyard lacks")
+    return values[port]
+
+
+def _obstacle(node: Message) -> str | None:
+    if node.op not in _CONVERTERS:
+        return str(node.op)
+    for name in _TYPE_ATTRIBUTES:
+        if name in node.attr and node.attr[name].WhichOneof("value") == "type":
+            number = node.attr[name].type
+            if not has_dtype(number) and number != _VARIANT:
+                return f"{node.op} of {dtype_of(number)}"
+    return None
+
+
+def _named(made: Node | Tensor, name: str, call: Call) -> Node | Tensor:
+    """Gives it the TensorFlow node's name. One that only passes an input on gets a node for that."""
+    if call.definition.op == "Placeholder":
+        return made
+    node = made.node if isinstance(made, Tensor) else made
+    inputs = [value.node for value in call.values if isinstance(value, Tensor)]
+    from_list = len(inputs) < len(call.values)
+    if from_list or node._output or node._name or any(node is n for n in inputs):
+        node = layout.identity(node)
+    node._name = name
+    return Tensor(node, made.known) if isinstance(made, Tensor) else node
+
+
+def _with_known(call: Call, value: Node | Value, output: int) -> Value:
+    return Tensor(value, known_result(call, value, output)) if isinstance(value, Node) else value

@@ -1,0 +1,86 @@
+"""GraphDefs and tf.functions as nodes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._errors import invalid_request
+from .._node import Node
+from .._ops.building import Operand
+from ._body import Port, port_of
+from ._call import Tensor, Value
+from ._graph_def import read_graph_def
+from ._importer import Importer, constant_tensor
+
+_function_numbers = itertools.count(1)
+
+
+def _given(value: Operand) -> Value:
+    return Tensor(value) if isinstance(value, Node) else constant_tensor(value)
+
+
+def import_graph_def(
+    source: Any,
+    outputs: str | Iterable[str] | None = None,
+    inputs: Mapping[str, Operand] | None = None,
+    *,
+    prefix: str = "",
+) -> dict[str, Node]:
+    """Gives a graph's outputs by name, ready for `pool.run`. Its pins and colocation are kept.
+
+    Args:
+        source: A .pb or .pbtxt file's path, a GraphDef or its bytes, or a tf.Graph.
+        outputs: Such as "sum" or "split:1". The default is every node that nothing reads.
+        inputs: Nodes or arrays to stand for some of its tensors. Other placeholders become inputs
+            of their own names.
+        prefix: Goes before its nodes' names, so that one job can hold two imports.
+    """
+    importer = Importer(read_graph_def(source))
+    if outputs is None:
+        outputs = importer.main.sinks()
+    ports = {name: port_of(name) for name in ([outputs] if isinstance(outputs, str) else outputs)}
+    given = {port_of(name): _given(value) for name, value in (inputs or {}).items()}
+    for name, _ in given:
+        if name not in importer.main.nodes:
+            raise invalid_request(f"`inputs` names {name!r}, which is not a node of the graph")
+    nodes = importer.outputs(list(ports.values()), given, prefix)
+    return {name: nodes[port] for name, port in ports.items() if port in nodes}
+
+
+def import_function(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls a tf.function on nodes, and gives nodes in the structure that it returns.
+
+    The variables that it reads become constants, with the values that they have now.
+    """
+    import tensorflow as tf  # Slow to import, and only this needs it.
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    def specified(value: Any) -> Any:
+        return tf.TensorSpec(value.shape, value._dtype) if isinstance(value, Node) else value
+
+    nodes = [value for value in tf.nest.flatten((args, kwargs)) if isinstance(value, Node)]
+
+    def on_tensors(*tensors: Any) -> Any:
+        rest = iter(tensors)
+        filled = tf.nest.map_structure(
+            lambda value: next(rest) if isinstance(value, Node) else value, (args, kwargs)
+        )
+        return function(*filled[0], **filled[1])
+
+    traced = tf.function(on_tensors).get_concrete_function(*map(specified, nodes))
+    frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    given: dict[Port, Value] = {
+        port_of(tensor.name): Tensor(node)
+        for tensor, node in zip(frozen.inputs, nodes, strict=True)
+    }
+    ports = [port_of(tensor.name) for tensor in frozen.outputs]
+    name = getattr(function, "__name__", None) or getattr(function, "name", "function")
+    made = Importer(read_graph_def(frozen.graph)).outputs(
+        ports, given, f"{name}_{next(_function_numbers)}/"
+    )
+    results = iter(made[port] for port in ports)
+    return tf.nest.map_structure(
+        lambda value: None if value is None else next(results), traced.structured_outputs
+    )

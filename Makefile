@@ -13,8 +13,8 @@ PEERS := $(CURDIR)/.conda-peers
 NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-threads test-versions lint format peers bench \
-	bench-full-size gpu-check-bundle environment server programs clean
+.PHONY: build demo test test-sanitize test-threads test-versions test-interop lint format peers \
+	bench bench-full-size gpu-check-bundle environment server programs clean
 
 build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
 	$(NPM) run --silent build
@@ -43,6 +43,9 @@ test-threads: environment
 test-versions: server
 	client/python/scripts/test-versions
 
+test-interop: server peers
+	$(PEERS)/bin/python -m pytest tests/interop
+
 lint: build
 	scripts/lint
 
@@ -66,6 +69,7 @@ bench: programs $(PYTHON_CLIENT) peers
 	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
 	@$(BENCH) $(PYTHON) tests/bench/status.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/graphs.py
+	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
 
 bench-full-size: server $(PYTHON_CLIENT)
 	@$(BENCH) $(PYTHON) tests/bench/full_size.py

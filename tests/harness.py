@@ -20,6 +20,19 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def python_blocks(document, address):
+    """A document's Python as one script, which reaches only the server at `address`."""
+    lines, language = [], None
+    for line in (ROOT / document).read_text().splitlines():
+        if line.startswith("```"):
+            language = line.removeprefix("```") if language is None else None
+            assert language in (None, "python") or document != "docs/python.md", "an untested block"
+        # Blank lines keep a traceback's numbers those of the document.
+        lines.append(line if language == "python" and not line.startswith("```") else "")
+    assert any(lines)
+    return "\n".join(lines).replace("127.0.0.1:7460", address)
+
+
 def run_gtest(program, tests="*", prefix=(), **env):
     done = subprocess.run(
         [*prefix, BIN / program, f"--gtest_filter={tests}", "--gtest_brief=1"],

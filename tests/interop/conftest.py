@@ -6,6 +6,7 @@ import gpuyard as gy
 import pytest
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import runpy
 import sys
 
 import gpuyard as gy
-import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import ROOT
@@ -35,7 +34,7 @@ def device_of(ran, name="product"):
 
 
 def test_the_two_towers(capsys):
-    runpy.run_path(ROOT / "examples/tensorflow/two_towers.py")
+    runpy.run_path(ROOT / "examples/tf1/two_towers.py")
     printed, log = capsys.readouterr()
     assert printed == "[[ 44.  56.]\n [ 98. 128.]]\n"
     assert re.findall(r"\((MatMul|AddN)\): \S+device:(\S+)", log) == [
@@ -47,10 +46,12 @@ def test_the_two_towers(capsys):
 
 def test_the_matrix_powers(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["matrix_powers.py", "64"])
-    script = runpy.run_path(ROOT / "examples/tensorflow/matrix_powers.py")
+    script = runpy.run_path(ROOT / "examples/tf1/matrix_powers.py")
     printed, log = capsys.readouterr()
     with tf.Session(config=tf.ConfigProto(allow_soft_placement=True)) as real:
-        assert float(printed) == pytest.approx(real.run(script["total"], script["feeds"])[0, 0], 1e-5)
+        assert float(printed) == pytest.approx(
+            real.run(script["total"], script["feeds"])[0, 0], 1e-5
+        )
     assert re.findall(r"\(MatMul\): \S+device:(\S+)", log) == ["GPU:0"] * 10 + ["GPU:1"] * 10
 
 

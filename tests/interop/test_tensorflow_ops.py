@@ -21,6 +21,7 @@ ODD = np.array([0, -0.0, 1e-9, -1e-9, 0.5, -1, 1.5, 2.5, -30, 30, np.inf, -np.in
 INTS, DIVISORS = np.array([[7, -7, 7, -7, 0], [2, 2, -2, -2, 3]], "int32")
 PICKS = np.array([[2, 0], [1, 1]], "int32")
 CASES = []
+words = str.split
 
 
 def case(label, function, *inputs):
@@ -32,20 +33,22 @@ def raw_case(op, *inputs, **attributes):
     case(op, lambda *tensors: function(*tensors, **attributes), *inputs)
 
 
-for op in """Abs Neg Sign Sqrt Rsqrt Square Reciprocal Inv Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh
+for op in words("""Abs Neg Sign Sqrt Rsqrt Square Reciprocal Inv Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh
         Tanh Asinh Acosh Atanh Erf Erfc Floor Ceil Round Rint IsNan IsInf IsFinite Sigmoid Softplus
-        Elu Selu ZerosLike OnesLike""".split():
+        Elu Selu ZerosLike OnesLike"""):
     raw_case(op, ODD)
-for op in """Relu Relu6 LeakyRelu Softsign Softmax LogSoftmax L2Loss Identity StopGradient Snapshot
-        PreventGradient DeepCopy Shape Size Rank""".split():
+for (
+    op
+) in words("""Relu Relu6 LeakyRelu Softsign Softmax LogSoftmax L2Loss Identity StopGradient Snapshot
+        PreventGradient DeepCopy Shape Size Rank"""):
     raw_case(op, X * 4)
-for op in """Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateMod TruncateDiv Pow Maximum
-        Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual""".split():
+for op in words("""Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateMod TruncateDiv Pow Maximum
+        Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual"""):
     raw_case(op, X, Y[0])
     if op not in ("RealDiv", "Pow"):
         raw_case(op, INTS, DIVISORS)
-for op in """DivNoNan MulNoNan Xdivy Xlogy Xlog1py ApproximateEqual ReluGrad TanhGrad
-        SigmoidGrad""".split():
+for op in words("""DivNoNan MulNoNan Xdivy Xlogy Xlog1py ApproximateEqual ReluGrad TanhGrad
+        SigmoidGrad"""):
     raw_case(op, X, Y)
 for op in ("LogicalAnd", "LogicalOr"):
     raw_case(op, X > 0, Y > 0)

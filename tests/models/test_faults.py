@@ -92,9 +92,9 @@ def test_a_crash_fails_that_job_alone(pool):
     pool.run(model, {"x": [1], "times": 1}, device="/gpu:0")
     worker = psutil.Process(model_workers(pool.server)[-1])
     idle_seconds = worker.cpu_times().user
-    doomed = pool.submit(model, ENDLESS, device="/gpu:0")
+    doomed = pool.run_future(model, ENDLESS, device="/gpu:0")
     eventually(lambda: worker.cpu_times().user > idle_seconds + 0.1)
-    behind = pool.submit(model, {"x": [1], "times": 2}, device="/gpu:0")
+    behind = pool.run_future(model, {"x": [1], "times": 2}, device="/gpu:0")
     os.kill(worker.pid, signal.SIGKILL)
     with pytest.raises(gy.AbortedError, match=r"GPU:0.*new worker") as caught:
         doomed.result()
@@ -113,7 +113,9 @@ def test_an_endless_model_ends_with_its_job(pool):
 
 
 def test_an_output_of_strings_is_left_out(pool):
-    model = parsed("m (float[1] x) => (string[1] s, float[1] y) { s = Cast <to = 8> (x) y = Neg(x) }")
+    model = parsed(
+        "m (float[1] x) => (string[1] s, float[1] y) { s = Cast <to = 8> (x) y = Neg(x) }"
+    )
     onnx.checker.check_model(model)
     assert {name: y.tolist() for name, y in pool.run(gy.model(model), {"x": [1]}).items()} == {
         "y": [-1]

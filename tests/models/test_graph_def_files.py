@@ -10,7 +10,9 @@ GRAPH = """
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
 node {
   name: "two" op: "Const"
-  attr { key: "value" value { tensor { dtype: DT_FLOAT tensor_shape { dim { size: 2 } } float_val: 2 } } }
+  attr { key: "value" value {
+    tensor { dtype: DT_FLOAT tensor_shape { dim { size: 2 } } float_val: 2 }
+  } }
 }
 node { name: "y" op: "Mul" input: ["x", "two"] device: "/device:GPU:1" }
 """

@@ -1,4 +1,4 @@
-"""ONNX's node tests as model files, which covers the ops that the server writes in terms of others."""
+"""ONNX's node tests as model files, with the ops that the server writes in terms of others."""
 
 import gpuyard as gy
 import numpy as np

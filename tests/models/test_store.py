@@ -82,7 +82,10 @@ def test_idle_models_make_room_unless_kept(start, run):
     gpu = pool.devices("GPU")[0]
     filler = np.zeros(gpu.memory_total_bytes - gpu.memory_live_bytes + MIB, "uint8")
     pool.put(filler, device="/gpu:0", timeout=60).free()
-    assert {info.id: bool(info.replicas) for info in pool.models()} == {kept.id: True, idle.id: False}
+    assert {info.id: bool(info.replicas) for info in pool.models()} == {
+        kept.id: True,
+        idle.id: False,
+    }
     with pytest.raises(gy.ResourceExhaustedError):
         pool.put(np.zeros(60 * MIB, "uint8"), device="/gpu:0", timeout=60)
 

@@ -26,7 +26,7 @@ def op_table():
 
 def op_names():
     first_cells = re.findall(r"^\|([^|]*)\|", op_table(), re.MULTILINE)
-    return set(re.findall(r"`(\w+)`", " ".join(first_cells)))
+    return set(re.findall(r"`(\w+)`", " ".join(first_cells))) - {"Model"}  # It is not ONNX's.
 
 
 @dataclass(frozen=True)

@@ -98,11 +98,11 @@ class Machine:
             (self.bin / name).write_bytes(MANAGER)
             (self.bin / name).chmod(0o755)
 
-    def set_up(self):
+    def set_up(self, **env):
         return subprocess.run(
             [SCRIPT, "environment.yml", ".conda"],
             cwd=self.checkout,
-            env={"PATH": self.bin, "HOME": self.home, "MICROMAMBA_RELEASES_URL": self.url},
+            env={"PATH": self.bin, "HOME": self.home, "MICROMAMBA_RELEASES_URL": self.url, **env},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -231,3 +231,16 @@ def test_folder_that_is_no_environment_is_not_deleted(bare):
     assert result.returncode == 1
     assert str(bare.prefix) in result.stderr
     assert (bare.prefix / "notes").exists()
+
+
+def test_a_driver_brings_other_builds_in_place_of_the_usual(bare):
+    bare.add_managers("conda")
+    amendments = "# Why.\ndependencies:\n  - openblas =0.3 cuda*\n  - nin =1\n"
+    bare.file.with_suffix(".nvidia.yml").write_text(amendments)
+    for answer in ("yes", "yes", "no"):
+        assert bare.set_up(GPUYARD_NVIDIA=answer).returncode == 0
+    assert [call.partition("conda-forge ")[2] for call in bare.calls()] == [
+        "ninja >=1.13,<2 openblas =0.3 cuda* nin =1",
+        "ninja >=1.13,<2 openblas =0.3 openmp*",
+    ]
+    assert "yes or no" in bare.set_up(GPUYARD_NVIDIA="1").stderr

@@ -34,7 +34,7 @@ function build(dtype, declare = (shape) => shape) {
 test("each of the server's ops has a function, and a case here", async () => {
   const { stdout } = await run(process.env.GPUYARD_SERVER, ["--list-ops"]);
   const listed = stdout.match(/^\| `[A-Z][^|]*/gm).flatMap((cell) => cell.match(/\w+/g));
-  const tried = new Set(["Input", ...build("float32").cases.map(({ node }) => node.op)]);
+  const tried = new Set(["Input", "Model", ...build("float32").cases.map(({ node }) => node.op)]);
   assert.deepEqual(new Set(listed), tried);
   for (const op of tried)
     assert.equal(typeof gy[op[0].toLowerCase() + op.slice(1)], "function", op);

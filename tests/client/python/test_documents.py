@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from client.python.support import python
-from harness import ROOT
+from harness import ROOT, python_blocks
 
 
 def test_two_towers(server):
@@ -45,16 +45,10 @@ def test_data_parallel_training(server):
     assert output.endswith("after 1000 steps on /device:GPU:0, /device:GPU:1\n")
 
 
-@pytest.mark.parametrize("document", ["docs/python.md", "docs/execution.md", "README.md"])
+@pytest.mark.parametrize(
+    "document", ["docs/python.md", "docs/execution.md", "docs/models.md", "README.md"]
+)
 def test_a_documents_python_blocks_run_in_order(own_server, tmp_path, document):
-    lines, language = [], None
-    for line in (ROOT / document).read_text().splitlines():
-        if line.startswith("```"):
-            language = line.removeprefix("```") if language is None else None
-            assert language in (None, "python") or document != "docs/python.md", "an untested block"
-        # Blank lines keep a traceback's numbers those of the document.
-        lines.append(line if language == "python" and not line.startswith("```") else "")
-    assert any(lines)
     script = tmp_path / "blocks.py"
-    script.write_text("\n".join(lines).replace("127.0.0.1:7460", own_server.address))
+    script.write_text(python_blocks(document, own_server.address))
     python(script, address=own_server.address, cwd=ROOT)

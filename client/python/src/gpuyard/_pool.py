@@ -301,7 +301,7 @@ class Pool(MachineCalls):
         return Table(model_info(model) for page in pages for model in page.models)
 
     def unload(self, model: Model | ModelInfo | str, *, timeout: float | None = None) -> None:
-        """Frees a model's memory once its jobs have ended. One that the server lacks is no error."""
+        """Frees a model's memory once its jobs have ended. One that it lacks is no error."""
         request = messages.UnloadModelsRequest(ids=[model if isinstance(model, str) else model.id])
         self._connection.call("UnloadModels", request.SerializeToString(), Control(timeout))
 

@@ -11,7 +11,7 @@ from ._graph_def import attribute_of, malformed
 Port = tuple[str, int]
 CONTROL = -1
 
-# Inside functions, outputs go by name. These are the ones that we give and are not their op's first.
+# Inside functions, outputs go by name. Of those that we give, these are not their op's first.
 _LATER_OUTPUTS = {"backprop": 1, "batch_mean": 1, "batch_variance": 2}
 # Only other nodes' control inputs reach these, and jobs leave them out.
 _SKIPPED_OPS = ("Assert", "PrintV2")

@@ -20,7 +20,7 @@ _REQUIRED = object()
 @dataclass(frozen=True, eq=False)
 class Tensor:
     node: Node
-    # For a small one: its elements as far as they are known while importing, with None for the rest.
+    # For a small one: those of its elements that are known while importing, and None for the rest.
     known: Array | None = None
 
 

@@ -62,7 +62,7 @@ class Importer:
         return nodes
 
     def _function(self, name: str) -> tuple[Body, list[Port], list[Port]]:
-        """Its body, its arguments and its results, which end with those wanted for their effects."""
+        """Its body, arguments and results, which end with those wanted for their effects."""
         if name not in self._functions:
             raise malformed(f"the graph's library has no function {name!r}")
         function, body = self._functions[name]
@@ -71,14 +71,14 @@ class Importer:
         return body, [(arg.name, 0) for arg in function.signature.input_arg], results + effects
 
     def _check_supported(self, wanted: Sequence[Port], given: Mapping[Port, Value]) -> None:
-        nodes, seen = self.main.order(wanted, given), set()
+        nodes = self.main.order(wanted, given)
+        seen: set[str] = set()
         lacking: dict[str, str] = {}
         for node in nodes:
             if (obstacle := _obstacle(node)) is not None:
                 lacking.setdefault(obstacle, node.name)
-            for name in {
-                attribute_of(node, key) for key in control.FUNCTIONS.get(node.op, ())
-            } - seen:
+            called = {attribute_of(node, key) for key in control.FUNCTIONS.get(node.op, ())}
+            for name in called - seen:
                 seen.add(name)
                 body, arguments, results = self._function(name)
                 nodes += body.order(results, arguments)
@@ -173,7 +173,7 @@ def _obstacle(node: Message) -> str | None:
 
 
 def _named(made: Node | Tensor, name: str, call: Call) -> Node | Tensor:
-    """Gives it the TensorFlow node's name. One that only passes an input on gets a node for that."""
+    """Gives it the TensorFlow node's name. One that only passes an input on gets a new node."""
     if call.definition.op == "Placeholder":
         return made
     node = made.node if isinstance(made, Tensor) else made

@@ -65,7 +65,8 @@ def _strided_slice(call: Call) -> Node:
 
 
 def _slice(call: Call) -> Node:
-    starts, ends = _bounds(call, 1), []
+    starts = _bounds(call, 1)
+    ends: list[Any] = []
     for start, size in zip(starts, _bounds(call, 2), strict=True):
         if isinstance(size, Node):
             ends.append(gy.where(size < 0, _FAR, (size + start).astype("int64")))

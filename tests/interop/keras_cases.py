@@ -59,7 +59,7 @@ def subclassed():
         def call(self, inputs):
             return [self.dense(inputs[0]) * 2, inputs[1] + 1]
 
-    return Doubler(), [floats(11, 3), floats(11, 1)]
+    return Doubler(), [floats(11, 3), floats(11, 1), floats(11, 2)]  # It ignores the last.
 
 
 def assert_same(actual, expected):

@@ -6,6 +6,7 @@ import runpy
 import sys
 
 import gpuyard as gy
+import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from harness import ROOT
@@ -67,7 +68,7 @@ def test_nested_fetches_and_every_kind_of_feed():
         for feeds in (
             {x: [[1, 2]], axis: 0},
             {"x:0": [[1, 2], [3, 4]], axis: 1, scale: 5},
-            {(x, axis): ([[1, 2]], 1), scaled: [[7, 8]], right: [[9]]},
+            {(x, axis): (np.ones((1, 2)), 1), scaled: [[7, 8]], right: [[9]]},
         ):
             assert repr(ours.run(fetches, feeds)) == repr(real.run(fetches, feeds))
         assert (x + 1).eval({x: [[1, 2]]}).tolist() == [[2, 3]]

@@ -33,22 +33,27 @@ def raw_case(op, *inputs, **attributes):
     case(op, lambda *tensors: function(*tensors, **attributes), *inputs)
 
 
-for op in words("""Abs Neg Sign Sqrt Rsqrt Square Reciprocal Inv Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh
-        Tanh Asinh Acosh Atanh Erf Erfc Floor Ceil Round Rint IsNan IsInf IsFinite Sigmoid Softplus
-        Elu Selu ZerosLike OnesLike"""):
+for op in words("""
+    Abs Neg Sign Sqrt Rsqrt Square Reciprocal Inv Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh
+    Asinh Acosh Atanh Erf Floor Ceil Round Rint IsNan IsInf IsFinite Sigmoid Softplus ZerosLike OnesLike
+"""):
     raw_case(op, ODD)
-for (
-    op
-) in words("""Relu Relu6 LeakyRelu Softsign Softmax LogSoftmax L2Loss Identity StopGradient Snapshot
-        PreventGradient DeepCopy Shape Size Rank"""):
+for op in words("""
+    Elu Selu Erfc
+    Relu Relu6 LeakyRelu Softsign Softmax LogSoftmax L2Loss Identity StopGradient Snapshot
+    PreventGradient DeepCopy Shape Size Rank
+"""):
     raw_case(op, X * 4)
-for op in words("""Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateMod TruncateDiv Pow Maximum
-        Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual"""):
+for op in words("""
+    Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateMod TruncateDiv Pow Maximum
+    Minimum SquaredDifference Less LessEqual Greater GreaterEqual Equal NotEqual
+"""):
     raw_case(op, X, Y[0])
     if op not in ("RealDiv", "Pow"):
         raw_case(op, INTS, DIVISORS)
-for op in words("""DivNoNan MulNoNan Xdivy Xlogy Xlog1py ApproximateEqual ReluGrad TanhGrad
-        SigmoidGrad"""):
+for op in words("""
+    DivNoNan MulNoNan Xdivy Xlogy Xlog1py ApproximateEqual ReluGrad TanhGrad SigmoidGrad
+"""):
     raw_case(op, X, Y)
 for op in ("LogicalAnd", "LogicalOr"):
     raw_case(op, X > 0, Y > 0)
@@ -143,7 +148,7 @@ for label, function in {
     "reverse": lambda x: tf.reverse(x, [0, -1]),
     "gather": lambda x: (tf.gather(x, PICKS, axis=2), tf.gather(x, PICKS, axis=2, batch_dims=1)),
     "filling": lambda x: (tf.fill(tf.shape(x), 2.5), tf.broadcast_to(x[0], [5, 3, 4])),
-    "range": lambda x: (tf.range(tf.shape(x)[0]), tf.range(1.0, 2.0, 0.25)),
+    "range": lambda x: (tf.range(tf.shape(x)[0]), tf.range(1.0, 2.0, 0.25) * x),
     "one_hot": lambda x: (tf.one_hot(tf.argmax(x, 1), 3), tf.one_hot(PICKS, 3, 5, -1, axis=1)),
     "matrices": lambda x: (tf.linalg.band_part(x, 1, 0), tf.linalg.diag(x), tf.eye(3) @ x),
     "pad_value": lambda x: tf.pad(x, [[0, 0], [1, 1], [0, 2]], constant_values=3),

@@ -62,7 +62,7 @@ def test_colocation_reaches_across_a_model(pool, run):
 
 
 def test_a_job_that_repeats_runs_it_op_by_op(pool):
-    result = pool.run(gy.model(FIRST.proto), {"x": FIRST.x}, repeat=2, carry={"x": "y"})
+    result = pool.run(gy.model(FIRST.proto), {"x": FIRST.x}, repeat=2, carry={"y": "x"})
     FIRST.check(result["y"], FIRST.expected(FIRST.x))
     assert "as the job repeats" in call_of(result).reason
 

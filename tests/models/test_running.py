@@ -22,7 +22,7 @@ def test_a_model_runs_where_it_is_pinned(pool, run, device):
 def test_left_alone_it_runs_whole_on_a_gpu_and_says_why(pool):
     result = pool.run(gy.model(NET.proto), {"x": NET.x})
     assert "GPU" in call_of(result).device
-    assert "whole, in ONNX Runtime, as it fits on one device" in result.log()
+    assert "whole, in ONNX Runtime, as it fits on one device" in str(result.log())
 
 
 def test_control_flow_and_data_dependent_shapes_run_whole(pool):
@@ -67,8 +67,9 @@ def test_a_missing_device_fails_unless_placement_is_soft(pool, run):
 
 def test_bad_inputs_are_named(pool, run):
     model = gy.model(NET.proto, run=run)
-    with pytest.raises(gy.InvalidArgumentError, match=r"x.*64"):
+    with pytest.raises(gy.InvalidArgumentError, match=r"x.*64") as caught:
         pool.run(model, {"x": np.zeros((2, 3), "float32")})
+    assert caught.value.location[0] == __file__
     with pytest.raises(gy.InvalidArgumentError, match="x"):
         pool.run(model)
     with pytest.raises(gy.InvalidArgumentError, match="model"):

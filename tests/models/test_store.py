@@ -77,7 +77,7 @@ def test_idle_models_make_room_unless_kept(start, run):
     kept, idle = (gy.model(Layers(width=1024, seed=seed).proto, run=run) for seed in (1, 2))
     assert pool.load(kept, keep_loaded=True).keep_loaded
     for model in (kept, idle):
-        pool.run(model, {"x": np.ones((1, 1024))}, device="/gpu:0")
+        pool.run(model, {"x": np.ones((1, 1024), "float32")}, device="/gpu:0")
     assert all(info.replicas for info in pool.models())
     gpu = pool.devices("GPU")[0]
     filler = np.zeros(gpu.memory_total_bytes - gpu.memory_live_bytes + MIB, "uint8")
@@ -95,7 +95,7 @@ def test_a_lease_gets_its_gpu_even_from_a_kept_model(start, run):
     model = gy.model(net.proto, run=run)
     pool.load(model, keep_loaded=True)
     pool.run(model, {"x": net.x}, device="/gpu:0")
-    with pool.lease(timeout=60):
+    with pool.lease(wait=60):
         assert not pool.models()[0].replicas
     net.check(pool.run(model, {"x": net.x}, device="/gpu:0")["y"])
 

@@ -59,7 +59,14 @@ export * from "./ops/shapes";
 export * from "./ops/sources";
 export * from "./ops/windows";
 export { placementLog } from "./placement_log";
-export { connect, type ConnectOptions, local, type LoadOptions, type LocalOptions, Pool } from "./pool";
+export {
+  connect,
+  type ConnectOptions,
+  local,
+  type LoadOptions,
+  type LocalOptions,
+  Pool,
+} from "./pool";
 export type { PreparedGraph, PrepareOptions } from "./prepared";
 export { ResidentTensor } from "./resident";
 export type {

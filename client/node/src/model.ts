@@ -53,7 +53,10 @@ function graphOf(source: ModelSource, run: string) {
   const outputs = source.outputs.flatMap(({ name, dtype }, index) =>
     isDType(dtype) ? [[name, call.output(index)] as const] : [],
   );
-  return { ...compile(outputs.length > 0 ? Object.fromEntries(outputs) : { call }), sites: new Map() };
+  return {
+    ...compile(outputs.length > 0 ? Object.fromEntries(outputs) : { call }),
+    sites: new Map(),
+  };
 }
 
 /** An ONNX model, from `model`. It runs as a graph does, or inside one with `call`. */

@@ -66,7 +66,9 @@ export class Runner implements ResidentHome {
     const limits = this.connection.limits(options);
     try {
       const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
-      const send = withModels(this.connection, graph, limits, (program: Program) => sendJob(this.connection, job.message(program), limits));
+      const send = withModels(this.connection, graph, limits, (program: Program) =>
+        sendJob(this.connection, job.message(program), limits),
+      );
       const answer = await (source ? source(limits, send) : send(sentProgram(graph)));
       const kept = answer.response.kept.map((message) => new ResidentTensor(message, this));
       for (const tensor of kept) if (tensor.name === undefined) this.upkeep.adopt(tensor);
@@ -86,7 +88,8 @@ export class Runner implements ResidentHome {
     try {
       const described = await readPlanInputs(graph, inputs);
       const send = withModels(this.connection, graph, limits, (program: Program) =>
-        this.connection.call(jobService.Plan, planRequest(program, described, options), limits));
+        this.connection.call(jobService.Plan, planRequest(program, described, options), limits),
+      );
       return readPlan(graph, await (source ? source(limits, send) : send(sentProgram(graph))));
     } catch (error) {
       throw pointAtNode(error, graph);

@@ -23,7 +23,10 @@ export const leaseService = definition("LeaseService") as LeaseServiceDefinition
 export const modelService = definition("ModelService") as ModelServiceDefinition;
 export const statusService = definition("StatusService") as StatusServiceDefinition;
 export const tensorService = definition("TensorService") as TensorServiceDefinition;
-export const onnxModel = definitions["gpuyard.onnx.v1.Model"] as MessageTypeDefinition<never, Model__Output>;
+export const onnxModel = definitions["gpuyard.onnx.v1.Model"] as MessageTypeDefinition<
+  never,
+  Model__Output
+>;
 const errorStatus = definition("ErrorStatus") as MessageTypeDefinition<never, ErrorStatus__Output>;
 const errorInfo = definition("ErrorInfo") as MessageTypeDefinition<never, ErrorInfo__Output>;
 

@@ -189,10 +189,14 @@ def invalid_request(message: str) -> InvalidArgumentError:
     return InvalidArgumentError(message, "INVALID_REQUEST")
 
 
+# functools stands between a cached property and its caller.
+_NOT_THE_USERS = ("gpuyard.", "functools")
+
+
 def user_location() -> Location:
     """The innermost line outside this package that is being executed."""
     frame = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith("gpuyard.") and frame.f_back is not None:
+    while frame.f_globals.get("__name__", "").startswith(_NOT_THE_USERS) and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -103,7 +103,8 @@ class _Prediction:
         padded = self._batching.fixed_size is not None and length < self._size
         if padded:
             inputs = {name: _padded(array, self._size) for name, array in inputs.items()}
-        job = _job.Job(step._pool, step._graph, inputs, control, progress=False)
+        read = {name: array for name, array in inputs.items() if name in step._graph._input_dtypes}
+        job = _job.Job(step._pool, step._graph, read, control, progress=False)
         result = step._run(job, warn=False)
         with self._lock:
             self._results[number] = [a[:length] if padded else a for a in result.values()]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _model
-from ._errors import Error, FailedPreconditionError, invalid_request
+from ._errors import Error, FailedPreconditionError, InvalidArgumentError, invalid_request
 from ._node import Node, scope
 from ._onnx_file import naming_file, read_model
 from ._ops import building, sources
@@ -100,6 +100,9 @@ class Model:
         else:
             dtypes = [tensor.dtype for tensor in tree.flatten(declared)]
         arrays = list(map(as_input, given, dtypes))
+        if declared is not None:
+            for tensor, array in zip(tree.flatten(declared), arrays, strict=True):
+                _check_sizes(tensor, array.shape)
         specs: list[_Spec] = [
             (d, (None, *a.shape[1:])) for d, a in zip(dtypes, arrays, strict=True)
         ]
@@ -167,6 +170,16 @@ class Model:
 
 class _ExportError(FailedPreconditionError):
     pass
+
+
+def _check_sizes(tensor: Any, given: tuple[int, ...]) -> None:
+    """Other ranks are left to Keras, which adds or drops a last axis of 1."""
+    sizes = zip(tensor.shape[1:], given[1:], strict=False)
+    if len(tensor.shape) == len(given) and any(size not in (None, n) for size, n in sizes):
+        raise InvalidArgumentError(
+            f"the model's input {tensor.name!r} takes shape {tensor.shape}, not {given}",
+            "SHAPE_MISMATCH",
+        )
 
 
 def _usual_dtype(value: Any, floats: str) -> str:

@@ -14,7 +14,7 @@ NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-versions test-interop lint format peers \
-	bench bench-full-size gpu-check-bundle environment server programs clean
+	bench bench-full-size gpu-check-bundle environment server programs sanitized clean
 
 build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
 	$(NPM) run --silent build
@@ -28,9 +28,7 @@ test: build
 	$(PYTHON) -m pytest
 	$(NPM) test
 
-test-sanitize: $(PYTHON_CLIENT)
-	$(CMAKE) --preset sanitize --log-level=WARNING
-	$(CMAKE) --build --preset sanitize
+test-sanitize: sanitized $(PYTHON_CLIENT)
 	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only"
 
 # Only the core: gRPC comes prebuilt, so TSan cannot see its locks.
@@ -93,6 +91,10 @@ server: environment
 programs: server
 	$(CMAKE) --build --preset release --target gpuyard_cli standin placement_bench
 	@ln -sf ../../build/release/bin/gpuyard $(ENVIRONMENT)/bin/
+
+sanitized: environment
+	$(CMAKE) --preset sanitize --log-level=WARNING
+	$(CMAKE) --build --preset sanitize
 
 $(PYTHON_CLIENT): client/python/pyproject.toml environment.yml | environment
 	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation \

@@ -35,7 +35,8 @@ def raw_case(op, *inputs, **attributes):
 
 for op in words("""
     Abs Neg Sign Sqrt Rsqrt Square Reciprocal Inv Exp Expm1 Log Log1p Sin Cos Tan Sinh Cosh Tanh
-    Asinh Acosh Atanh Erf Floor Ceil Round Rint IsNan IsInf IsFinite Sigmoid Softplus ZerosLike OnesLike
+    Asinh Acosh Atanh Erf Floor Ceil Round Rint IsNan IsInf IsFinite Sigmoid Softplus
+    ZerosLike OnesLike
 """):
     raw_case(op, ODD)
 for op in words("""

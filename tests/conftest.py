@@ -26,6 +26,9 @@ def state_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server():
-    """A server with two emulated GPUs, shared by tests that leave it as they found it."""
-    with Server("--emulate-gpus", 2) as running:
+    """A server with two emulated GPUs, shared by tests that leave it as they found it.
+
+    Its plans must not depend on what else the machine was doing when it measured its speeds.
+    """
+    with Server("--emulate-gpus", 2, "--fixed-costs") as running:
         yield running

@@ -242,8 +242,9 @@ void Admission::Announce(const JobRef& job, Wait before, int32_t position, bool 
   if (job->request.max_seconds < kUnbounded && !job->admission.has_value()) {
     return events_.refuse(job, UseStream("the job has to wait"));
   }
-  const bool moved = position != job->announced_position;
-  if (job->wait == before && !(moved && (announce_all || position <= kPromptPositions))) return;
+  const bool moved =
+      position != job->announced_position && (announce_all || position <= kPromptPositions);
+  if (job->wait == before && !moved) return;
   job->announced_position = position;
   job->observer->OnWaiting(position, Describe(*job));
 }

@@ -69,7 +69,9 @@ struct Model {
   // Counts a wait that a further replica would save. True once such waits have cost as much as
   // making one, which is never worse than twice the best choice in hindsight.
   bool RepaysReplica(double wait_seconds, double making_seconds) {
-    if (wait_seconds <= 0 || (lost_seconds += wait_seconds) < making_seconds) return false;
+    if (wait_seconds <= 0) return false;
+    lost_seconds += wait_seconds;
+    if (lost_seconds < making_seconds) return false;
     lost_seconds = 0;
     return true;
   }

@@ -60,10 +60,9 @@ void WholeCall::Cancel() {
   });
 }
 
-void WholeCall::Ask(const WorkerRequest& request, void (WholeCall::*next)(StageDone)) {
-  worker_->Ask(request, [self = shared_from_this(), next](StageDone done) {
-    ((*self).*next)(std::move(done));
-  });
+void WholeCall::Ask(const WorkerRequest& request, void (WholeCall::*next)(StageDone&)) {
+  worker_->Ask(request,
+               [self = shared_from_this(), next](StageDone done) { ((*self).*next)(done); });
 }
 
 void WholeCall::OnTurn(bool granted) {
@@ -82,7 +81,7 @@ void WholeCall::OnTurn(bool granted) {
   Ask(load, &WholeCall::OnLoaded);
 }
 
-void WholeCall::OnLoaded(StageDone done) {
+void WholeCall::OnLoaded(StageDone& done) {
   if (done.outcome != StageDone::Outcome::kOk) {
     worker_->Stop();
     return OnWorkerFailed(done, "INVALID_MODEL", "ONNX Runtime could not load it");
@@ -126,7 +125,7 @@ void WholeCall::Call() {
   Ask(call, &WholeCall::OnCalled);
 }
 
-void WholeCall::OnCalled(StageDone done) {
+void WholeCall::OnCalled(StageDone& done) {
   if (done.outcome != StageDone::Outcome::kOk) {
     return OnWorkerFailed(done, "MODEL_FAILED", "ONNX Runtime failed");
   }
@@ -173,7 +172,7 @@ void WholeCall::OnRoom(absl::StatusOr<std::vector<BlockRef>> blocks) {
   order.places.empty() ? End() : Ask(order, &WholeCall::OnDelivered);
 }
 
-void WholeCall::OnDelivered(StageDone done) {
+void WholeCall::OnDelivered(StageDone& done) {
   done.outcome == StageDone::Outcome::kOk ? End() : OnWorkerFailed(done, "", "");
 }
 

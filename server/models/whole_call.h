@@ -24,13 +24,13 @@ class WholeCall final : public OutsideCall, public std::enable_shared_from_this<
 
  private:
   bool HasWorker() const;
-  void Ask(const WorkerRequest& request, void (WholeCall::*next)(StageDone));
+  void Ask(const WorkerRequest& request, void (WholeCall::*next)(StageDone&));
   void OnTurn(bool granted);
-  void OnLoaded(StageDone done);
+  void OnLoaded(StageDone& done);
   void Call();
-  void OnCalled(StageDone done);
+  void OnCalled(StageDone& done);
   void OnRoom(absl::StatusOr<std::vector<BlockRef>> blocks);
-  void OnDelivered(StageDone done);
+  void OnDelivered(StageDone& done);
   // These three end the try.
   void OnWorkerFailed(const StageDone& done, std::string_view reason, std::string_view context);
   void Fail(const absl::Status& failure);

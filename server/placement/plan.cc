@@ -35,8 +35,9 @@ absl::Status CheckLoop(const Program& program, const PlanOptions::Loop& loop) {
 
 }  // namespace
 
-absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const PlanOptions& options,
-                              const Machine& machine, const Situation& situation) {
+absl::StatusOr<Plan> MakePlan(const std::shared_ptr<const Program>& program,
+                              const PlanOptions& options, const Machine& machine,
+                              const Situation& situation) {
   if (options.loop.has_value()) RETURN_IF_ERROR(CheckLoop(*program, *options.loop));
   ASSIGN_OR_RETURN(const Constraints constraints,
                    ResolveConstraints(*program->graph, options, machine));

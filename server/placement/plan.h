@@ -150,8 +150,9 @@ struct Plan {
   bool Repeats(int32_t stage) const { return loop && stage >= loop->first && stage < loop->end; }
 };
 
-absl::StatusOr<Plan> MakePlan(std::shared_ptr<const Program> program, const PlanOptions& options,
-                              const Machine& machine, const Situation& situation);
+absl::StatusOr<Plan> MakePlan(const std::shared_ptr<const Program>& program,
+                              const PlanOptions& options, const Machine& machine,
+                              const Situation& situation);
 
 // The error for a plan that needs more of `memory` than `available`. `cause` ends a sentence.
 absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t memory,

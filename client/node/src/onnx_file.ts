@@ -30,7 +30,6 @@ export interface ModelFile {
   readonly sha256: string;
 }
 
-/** @internal */
 export interface ModelSource {
   readonly id: string;
   readonly name: string;

@@ -37,6 +37,7 @@ export class Server {
       newFolder(),
       "--emulate-gpus",
       "2",
+      "--fixed-costs",
       ...flags,
     ];
   }

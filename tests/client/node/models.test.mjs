@@ -24,7 +24,7 @@ for (const way of ["whole", "split"]) {
     const step = await the.pool.prepare({ out });
     for (let turn = 0; turn < 2; turn++) {
       await the.pool.unload(model);
-      assert.deepEqual((await step.run(inputs)).outputs.out.toArray(), [[-5, 5]]);
+      assert.deepEqual((await step(inputs)).outputs.out.toArray(), [[-5, 5]]);
     }
   });
 }

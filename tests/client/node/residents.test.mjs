@@ -31,7 +31,7 @@ test("a tensor is put, used, downloaded and freed", async () => {
 
   assert.throws(() => gy.neg(x), /feed it to an input/);
   const input = gy.input("x", "float32");
-  const { placement } = await pool.plan({ out: gy.matMul(input, input) }, { inputs: { x } });
+  const { placement } = await pool.plan({ out: gy.reduceSum(input) }, { inputs: { x } });
   assert.equal(placement.at(-1).device, "/device:GPU:1");
   assertSameBytes((await x.download()).data, value.data);
 

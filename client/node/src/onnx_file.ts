@@ -21,7 +21,6 @@ export interface ModelPort {
   readonly shape: NodeShape;
 }
 
-/** @internal */
 export interface ModelFile {
   /** Empty for the model's own. */
   readonly name: string;

@@ -4,4 +4,3 @@ dependencies:
   - onnxruntime-cpp >=1.24,<1.27 *cuda*
   - cudnn =9
   - libcufft
-  - libcurand

@@ -79,8 +79,13 @@ gpu-check-bundle: programs
 clean:
 	rm -rf build client/node/dist
 
+# Packages keep their own dates, so Ninja would not notice that they have been replaced.
 environment:
 	@scripts/setup-env environment.yml $(ENVIRONMENT)
+	@for cache in $(wildcard build/release/CMakeCache.txt build/sanitize/CMakeCache.txt \
+		build/threads/CMakeCache.txt); do \
+		if [ $$cache -ot $(ENVIRONMENT)/conda-meta/gpuyard-environment ]; then rm -r $${cache%/*}; fi; \
+	done
 
 # The links let gpuyard.local() find the server beside the environment's Python.
 server: environment

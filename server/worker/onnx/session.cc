@@ -30,11 +30,18 @@ constexpr auto kShapeOps = std::to_array<std::string_view>(
      "Split",      "Sqrt",     "Squeeze", "Sub",    "Transpose",
      "Unsqueeze",  "Where"});
 
+// Without the path and the signature that come before a CUDA error, or the facts after it.
+std::string_view Gist(std::string_view text) {
+  const size_t start = text.find("CUDA failure");
+  return start == std::string_view::npos ? text
+                                         : text.substr(start, text.find(" ;", start) - start);
+}
+
 // ONNX Runtime gives nearly all its errors one code, so only their words tell them apart.
 absl::Status ToStatus(const std::exception& error) {
   const std::string_view text = error.what();
   const auto mentions = [&](std::string_view words) { return absl::StrContains(text, words); };
-  const std::string message = Abbreviate(text, kMaxErrorBytes);
+  const std::string message = Abbreviate(Gist(text), kMaxErrorBytes);
   if (std::ranges::any_of(std::array{"Available memory of", "Failed to allocate memory",
                                      "bad_alloc", "out of memory"},
                           mentions)) {

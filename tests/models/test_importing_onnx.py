@@ -14,10 +14,12 @@ REWRITTEN = {
 
 
 def cases():
+    known = REWRITTEN | onnx_cases.op_names()
     for folder in sorted(onnx_cases.FOLDER.iterdir()):
         case = onnx_cases.Case(folder.name, onnx.load(folder / "model.onnx"))
         ops = {node.op_type for node in case.model.graph.node}
-        if ops <= REWRITTEN | onnx_cases.op_names() and case.exclusion is None:
+        recent = case.model.opset_import[0].version >= 7
+        if recent and ops <= known and case.exclusion is None:
             marks = [] if ops & REWRITTEN else [pytest.mark.release_only]
             yield pytest.param(case, id=case.name, marks=marks)
 

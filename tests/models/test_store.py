@@ -46,6 +46,7 @@ def test_external_data_goes_with_it(pool, run, tmp_path, one_file):
 
 
 @pytest.mark.large
+@pytest.mark.filterwarnings("ignore:heavy work")
 def test_a_model_past_two_gigabytes(start, run, tmp_path):
     rows = 2200 * MIB // 4096
     with (tmp_path / "table.data").open("wb") as file:
@@ -59,11 +60,12 @@ def test_a_model_past_two_gigabytes(start, run, tmp_path):
 
 
 def test_a_model_larger_than_one_gpu_runs_across_two(start):
-    pool = start("--emulate-gpus", 2, "--emulated-gpu-memory", "24MiB")
+    pool = start("--emulate-gpus", 2, "--emulated-gpu-memory", "24MiB", "--fixed-costs")
     net = Layers(count=8, width=1024)
     model = gy.model(net.proto)
-    for _ in range(2):
+    for turn in range(3):
         result = pool.run(model, {"x": net.x})
+        assert turn == 0 or sum(copy.size_bytes for copy in result.copies) < MIB, "weights moved"
         net.check(result["y"])
         assert "op by op, as whole it needs" in call_of(result).reason
         products = {p.device for p in result.placement if p.op == "MatMul"}

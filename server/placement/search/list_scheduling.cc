@@ -71,8 +71,8 @@ class ListScheduler {
     const auto fits = [&](int32_t device) {
       return problem_.Allows(task, device) && loads_[device] + weight <= problem_.caps[device];
     };
-    if (!pass_.wishes.empty() && fits(pass_.wishes[task]))
-      return OpeningOn(task, pass_.wishes[task]);
+    const int32_t wish = pass_.wishes.empty() ? kNowhere : pass_.wishes[task];
+    if (wish != kNowhere && fits(wish)) return OpeningOn(task, wish);
     Board::Opening best;
     double least = kNever;
     for (const int32_t device : problem_.preference) {

@@ -24,7 +24,7 @@ struct ListPass {
   Direction direction = Direction::kForward;
   std::span<const int32_t> order;
   std::span<const double> lookahead;  // May be empty.
-  // If not empty: a device for each task, which it takes if it is allowed there and fits.
+  // If not empty: for each task kNowhere, or a device that it takes if it may, and fits.
   std::span<const int32_t> wishes;
 };
 

@@ -90,6 +90,11 @@ struct Problem {
   const Edges& After(Direction direction) const {
     return direction == Direction::kForward ? readers : inputs;
   }
+  // Whether it stands for data that is on a GPU from the start.
+  bool IsOnGpu(int32_t task) const {
+    return is_marker[task] && lanes.has_value() && only_device[task] != kNowhere &&
+           only_device[task] < lanes->host;
+  }
   // Calls `visit` with each task of this one's group, itself first.
   template <typename Visit>
   void ForGroup(int32_t task, Visit visit) const {
@@ -126,9 +131,10 @@ struct Schedule {
   std::vector<int32_t> devices;  // For each task.
   // All the tasks, each after its inputs. Devices run them, and lanes copy for them, in this order.
   std::vector<int32_t> order;
-  // Timer::Evaluate() fills in these two.
+  // Timer::Evaluate() fills in the rest.
   double makespan = kNever;
-  double copy_seconds = 0;  // Added up over the lanes, if there are any.
+  double copy_seconds = 0;    // Added up over the lanes, if there are any.
+  double moving_seconds = 0;  // The part of that which takes data off the GPU that it started on.
 };
 
 // The weight on each device. Tasks that are kNowhere count for none.

@@ -43,6 +43,7 @@ class Searcher {
     }
     Offer(ListSchedule(problem_, {.order = ranked_}));
     TryOneDevice();
+    TryFollowingData();
     TryOtherHeuristics();
     if (!best_.has_value()) Offer(Pack(problem_));
     if (!best_.has_value()) return std::nullopt;
@@ -123,6 +124,21 @@ class Searcher {
       const std::vector<int32_t> wishes(problem_.tasks(), candidate.device);
       Offer(ListSchedule(problem_, {.order = ranked_, .wishes = wishes}));
     }
+  }
+
+  // Puts each task that reads data from a GPU where the largest of that is.
+  void TryFollowingData() {
+    if (!best_.has_value() || best_->moving_seconds == 0) return;
+    std::vector<int32_t> wishes(problem_.tasks(), kNowhere);
+    for (int32_t task = 0; task < problem_.tasks(); ++task) {
+      double largest = 0;
+      for (const auto& [input, bytes] : problem_.inputs[task]) {
+        if (!problem_.IsOnGpu(input) || bytes <= largest) continue;
+        largest = bytes;
+        wishes[task] = problem_.only_device[input];
+      }
+    }
+    Offer(ListSchedule(problem_, {.order = ranked_, .wishes = wishes}));
   }
 
   void TryOtherHeuristics() {

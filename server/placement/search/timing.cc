@@ -14,7 +14,7 @@ void Timeline::Clear() {
   const size_t host = problem_.lanes->host;
   arrivals_.assign(runs_.size() * (host + 1), kNever);
   lane_free_.assign(2 * host, 0);
-  copy_seconds_ = 0;
+  copy_seconds_ = moving_seconds_ = 0;
 }
 
 double Timeline::InputsThroughLanesAt(int32_t task, int32_t device, bool keep) {
@@ -56,6 +56,7 @@ double Timeline::Copy(const Edge& result, int32_t to, bool keep) {
   double& lane = lane_free_[to == host ? host + from : to];
   if (keep) {
     copy_seconds_ += link.Seconds(result.bytes);
+    if (problem_.IsOnGpu(result.task)) moving_seconds_ += result.bytes * link.seconds_per_byte;
   } else {
     undo_.emplace_back(&lane, lane);
     undo_.emplace_back(&arrival, arrival);
@@ -126,6 +127,7 @@ void Timer::Replay(Schedule& schedule, std::vector<Alternative>* alternatives) {
   }
   schedule.makespan = makespan;
   schedule.copy_seconds = timeline_.copy_seconds();
+  schedule.moving_seconds = timeline_.moving_seconds();
 }
 
 Timer::Alternative Timer::BestOther(int32_t task, int32_t chosen) {
@@ -142,7 +144,10 @@ Timer::Alternative Timer::BestOther(int32_t task, int32_t chosen) {
 
 double Score(const Problem& problem, const Schedule& schedule, double device_price) {
   constexpr double kCopyWeight = 0.05;
-  double score = schedule.makespan + kCopyWeight * schedule.copy_seconds / problem.devices;
+  // Moving resident data is seldom as free as it looks behind other work, and every job repeats it.
+  constexpr double kMovingWeight = 0.25;
+  double score = schedule.makespan + kCopyWeight * schedule.copy_seconds / problem.devices +
+                 kMovingWeight * schedule.moving_seconds;
   if (device_price == 0) return score;
   std::vector<bool> used(problem.devices);
   for (int32_t task = 0; task < problem.tasks(); ++task) {

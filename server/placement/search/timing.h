@@ -40,6 +40,7 @@ class Timeline {
   double finish(int32_t task) const { return runs_[task].finish; }
   int32_t device(int32_t task) const { return runs_[task].device; }
   double copy_seconds() const { return copy_seconds_; }
+  double moving_seconds() const { return moving_seconds_; }
 
  private:
   struct Run {
@@ -69,6 +70,7 @@ class Timeline {
   std::vector<double> lane_free_;  // The lanes in, then the lanes out.
   std::vector<std::pair<double*, double>> undo_;
   double copy_seconds_ = 0;
+  double moving_seconds_ = 0;
 };
 
 // Times whole schedules. Every prediction, and every comparison of schedules, comes from here.

@@ -55,4 +55,4 @@ def test_bad_files_are_named(cli):
     (cli.folder / "net.onnx").rename(cli.folder / "inner/net.onnx")
     assert "net.data" in cli.error("run", "inner/net.onnx")
     (cli.folder / "inner/net.data").symlink_to(cli.folder / "net.data")
-    assert "not inside the model's folder" in cli.error("run", "inner/net.onnx")
+    assert "out of the model's folder" in cli.error("run", "inner/net.onnx")

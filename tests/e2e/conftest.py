@@ -5,12 +5,14 @@ import subprocess
 
 import gpuyard as gy
 import pytest
-from harness import WITH_GPUS, Server
+from harness import WITH_GPUS, Server, eventually
 
 
 @pytest.fixture
 def pool(server):
     with gy.connect(server.address) as connected:
+        # A job that an earlier test cancelled may still be ending, which would sway placement.
+        eventually(lambda: not any(device.jobs for device in connected.devices()))
         yield connected
 
 

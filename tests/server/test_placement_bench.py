@@ -8,6 +8,7 @@ import pytest
 from bench import placement
 from harness import BIN
 
+pytestmark = pytest.mark.release_only
 # The reader comes first in the file, and may only use the device that cannot hold both.
 CASE = {
     "devices": [{"name": "a", "memory": 10}, {"name": "b"}],
@@ -61,7 +62,6 @@ def test_refuses_other_text_and_unknown_flags(tmp_path):
     assert run(tmp_path, json.dumps(CASE), "--fast").returncode == 2
 
 
-@pytest.mark.release_only
 def test_schedules_are_near_the_best_known():
     if not placement.CASES.exists():
         pytest.skip(f"{placement.CASES} is absent")

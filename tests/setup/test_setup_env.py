@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from harness import ROOT
 
+pytestmark = pytest.mark.release_only
 SCRIPT = ROOT / "scripts/setup-env"
 RELEASE = re.search(r"micromamba_release=(\S+)", SCRIPT.read_text())[1]
 PLATFORM = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}[platform.machine()]

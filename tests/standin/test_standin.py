@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import WITH_GPUS
 
+pytestmark = pytest.mark.release_only
 VIOLATION = "stand-in violation"
 BOTH = ("lazy", "eager")
 

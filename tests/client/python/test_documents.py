@@ -7,6 +7,8 @@ import pytest
 from client.python.support import python
 from harness import ROOT, python_blocks
 
+pytestmark = pytest.mark.release_only
+
 
 def test_two_towers(server):
     output = python(ROOT / "examples/python/two_towers.py", address=server.address)

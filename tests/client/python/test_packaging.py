@@ -10,6 +10,7 @@ import pytest
 from client.python.support import python
 from harness import ROOT
 
+pytestmark = pytest.mark.release_only
 PROJECT = ROOT / "client/python"
 PIP = ["-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]

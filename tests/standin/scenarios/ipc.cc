@@ -68,7 +68,10 @@ std::function<void(bool)> SharingWith(Mistake planted) {
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) std::_Exit(1);
     const bool is_child = fork() == 0;
     close(ends[is_child ? 0 : 1]);
-    if (is_child) return ImportFrom(Line(ends[1]), mistake);
+    if (is_child) {
+      ImportFrom(Line(ends[1]), mistake);
+      std::_Exit(0);  // OpenMP's runtime forgets its memory in a fork, which would count as a leak.
+    }
     ExportTo(Line(ends[0]), mistake);
     int status = 0;
     if (wait(&status) < 0 || status != 0) std::_Exit(1);

@@ -75,6 +75,16 @@ def test_nested_fetches_and_every_kind_of_feed():
         assert ours.last_result.placement
 
 
+def test_a_graph_whose_axis_is_fed_is_imported_once_for_each_value(monkeypatch):
+    axis = tf.placeholder(tf.int32, [])
+    sums = tf.cumsum([[1.0, 2.0], [3.0, 4.0]], axis)
+    with session() as ours:
+        first = [ours.run(sums, {axis: value}).tolist() for value in (0, 1)]
+        assert first == [[[1, 2], [4, 6]], [[1, 3], [3, 7]]]
+        monkeypatch.setattr(ours, "_prepare", lambda *_: pytest.fail("it was imported again"))
+        assert [ours.run(sums, {axis: value}).tolist() for value in (0, 1)] == first
+
+
 def test_colocation_is_kept():
     anchor = product("/gpu:1", "anchor")
     with tf.colocate_with(anchor):

@@ -64,6 +64,7 @@ class Session:
         self._lock = threading.Lock()
         self._importer: tuple[int, Importer] | None = None
         self._prepared: OrderedDict[object, PreparedGraph | None] = OrderedDict()
+        self._need_values: set[object] = set()
         self._contexts: list[Any] = []
         self._closed = False
         if self._logs:
@@ -161,16 +162,18 @@ class Session:
     def _compute(
         self, wanted: tuple[Port, ...], feeds: dict[Port, Array], timeout: float | None
     ) -> dict[Port, Array]:
+        # Small feeds may be axes or counts. The graph is then imported for their values.
+        small = {p: a for p, a in feeds.items() if a.dtype.kind in "ib" and is_small(a)}
+        call = (wanted, frozenset(feeds))
+        fixed = small if call in self._need_values else {}
+        sent = {port: array for port, array in feeds.items() if port not in fixed}
         try:
-            step, fresh = self._step(wanted, feeds, {})
-            sent = feeds
-        except InvalidArgumentError as error:
-            # Small feeds may be axes or counts. The graph is then imported for their values.
-            fixed = {p: a for p, a in feeds.items() if a.dtype.kind in "ib" and is_small(a)}
-            if error.reason != "SHAPE_NOT_STATIC" or not fixed:
-                raise
-            sent = {port: array for port, array in feeds.items() if port not in fixed}
             step, fresh = self._step(wanted, sent, fixed)
+        except InvalidArgumentError as error:
+            if error.reason != "SHAPE_NOT_STATIC" or fixed or not small:
+                raise
+            self._need_values.add(call)
+            return self._compute(wanted, feeds, timeout)
         if step is None:
             return {}
         used = step._graph._input_dtypes

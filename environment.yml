@@ -44,7 +44,6 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
-  - pytest-xdist >=3.6,<4
   - onnx =1.21  # For its node tests, which docs/ops.md counts.
   # Node.js client
   - nodejs >=22,<27

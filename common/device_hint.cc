@@ -74,6 +74,18 @@ bool DeviceHint::IsLocal() const {
   return (job.empty() || job == "localhost") && replica.value_or(0) == 0 && task.value_or(0) == 0;
 }
 
+std::string HintForTask(const std::string& text, std::optional<int32_t> task) {
+  if (!task.has_value()) return text;
+  const absl::StatusOr<DeviceHint> hint = ParseDeviceHint(text);
+  if (!hint.ok() || hint->task != task) return text;
+  std::string rest;
+  for (const std::string_view field : absl::StrSplit(text, '/', absl::SkipEmpty())) {
+    if (field.starts_with("job:") || field.starts_with("task:")) continue;
+    absl::StrAppend(&rest, "/", field);
+  }
+  return rest;
+}
+
 absl::StatusOr<DeviceHint> ParseDeviceHint(std::string_view text) {
   DeviceHint hint;
   if (IsUuidPrefix(text)) {

@@ -30,6 +30,10 @@ struct DeviceHint {
   bool NamesDevice() const { return !type.empty() || index.has_value(); }
 };
 
+// A hint as the cluster's node number `task` reads it: without its job and task, if it names that
+// task. Any other text comes back as it is.
+std::string HintForTask(const std::string& text, std::optional<int32_t> task);
+
 // Fails with INVALID_DEVICE.
 absl::StatusOr<DeviceHint> ParseDeviceHint(std::string_view text);
 

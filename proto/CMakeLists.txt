@@ -3,7 +3,8 @@ file(MAKE_DIRECTORY ${generated})
 
 # Messages are apart from services, so that code can use them without compiling gRPC's headers.
 add_library(gpuyard_proto STATIC
-  gpuyard/v1/devices.proto gpuyard/v1/errors.proto gpuyard/v1/graph.proto gpuyard/v1/jobs.proto
+  gpuyard/v1/detached.proto gpuyard/v1/devices.proto gpuyard/v1/errors.proto gpuyard/v1/graph.proto
+  gpuyard/v1/jobs.proto
   gpuyard/v1/leases.proto gpuyard/v1/models.proto gpuyard/v1/services.proto
   gpuyard/v1/status.proto gpuyard/v1/tensors.proto)
 protobuf_generate(TARGET gpuyard_proto
@@ -17,11 +18,12 @@ protobuf_generate(TARGET gpuyard_onnx_file
 target_include_directories(gpuyard_onnx_file SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(gpuyard_onnx_file PUBLIC protobuf::libprotobuf gpuyard_common)
 
-add_library(gpuyard_grpc STATIC grpc_status.cc)
+add_library(gpuyard_grpc STATIC bounded_parsing.cc grpc_status.cc)
 protobuf_generate(TARGET gpuyard_grpc LANGUAGE grpc
   PROTOS gpuyard/v1/services.proto
   GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
   PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>"
+  PLUGIN_OPTIONS additional_header_includes=proto/bounded_parsing.h
   IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
 target_link_libraries(gpuyard_grpc PUBLIC gpuyard_proto gRPC::grpc++)
 

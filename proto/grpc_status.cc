@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include <absl/strings/numbers.h>
+
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "gpuyard/v1/errors.pb.h"
@@ -35,6 +37,13 @@ grpc::Status ToGrpcStatus(const absl::Status& status) {
   v1::ErrorDetail* detail = details.add_details();
   detail->set_type_url(kErrorInfoType);
   detail->set_value(info.SerializeAsString());
+  if (int64_t seconds = 0; absl::SimpleAtoi(ErrorField(status, "retry_after_seconds"), &seconds)) {
+    v1::RetryInfo retry;
+    retry.mutable_retry_delay()->set_seconds(seconds);
+    detail = details.add_details();
+    detail->set_type_url("type.googleapis.com/google.rpc.RetryInfo");
+    detail->set_value(retry.SerializeAsString());
+  }
   return {static_cast<grpc::StatusCode>(status.code()), message, details.SerializeAsString()};
 }
 

@@ -9,10 +9,11 @@ add_subdirectory(jobs)
 add_subdirectory(models)
 add_subdirectory(monitor)
 add_subdirectory(leases)
+add_subdirectory(detached)
 add_subdirectory(rpc)
 add_subdirectory(worker)
 
-add_executable(gpuyard-server main.cc options.cc)
+add_executable(gpuyard-server lifecycle.cc main.cc options.cc)
 target_link_libraries(gpuyard-server PRIVATE gpuyard_rpc CLI11::CLI11)
 # These run once, and CLI11 is slow to optimise.
 target_compile_options(gpuyard-server PRIVATE -O0)

@@ -3,12 +3,8 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <malloc.h>
-#include <poll.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 
-#include <array>
-#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <future>
@@ -16,40 +12,14 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/base/log.h"
+#include "server/lifecycle.h"
 #include "server/monitor/metrics.h"
 #include "server/options.h"
-#include "server/rpc/rpc_server.h"
+#include "server/rpc/detached_run.h"
 #include "server/store/schema.h"
 
 namespace gpuyard::server {
 namespace {
-
-// Before any thread starts, so that all inherit the mask.
-UniqueFd CatchStopSignals(bool is_private) {
-  std::signal(SIGPIPE, SIG_IGN);
-  // An ignored SIGCHLD is inherited, and would lose the workers' exit statuses.
-  std::signal(SIGCHLD, SIG_DFL);
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  // Ctrl-C in the program that owns a private server is meant for that program's job.
-  if (is_private) {
-    std::signal(SIGINT, SIG_IGN);
-  } else {
-    sigaddset(&signals, SIGINT);
-  }
-  sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
-}
-
-void AwaitStop(int signals, bool is_private) {
-  while (true) {
-    std::array<pollfd, 2> watched = {{{signals, POLLIN}, {is_private ? STDIN_FILENO : -1, POLLIN}}};
-    if (poll(watched.data(), watched.size(), -1) <= 0) continue;
-    char ignored = 0;
-    if (watched[0].revents != 0 || read(STDIN_FILENO, &ignored, 1) <= 0) return;
-  }
-}
 
 // Each large host tensor takes a descriptor.
 void RaiseFileLimit() {
@@ -75,10 +45,18 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
   std::vector<ListenAddress> addresses;
   for (const std::string& text : options.listen) {
     ASSIGN_OR_RETURN(addresses.emplace_back(), CheckListenAddress(text));
-    if (addresses.back().is_local || options.insecure) continue;
+    ListenAddress& address = addresses.back();
+    address.tls = address.tls || (!address.is_local && !options.insecure);
+    std::error_code ignored;
+    if (!address.tls ||
+        std::filesystem::exists(options.access.folder / kCertificateFile, ignored)) {
+      continue;
+    }
     return absl::InvalidArgumentError(absl::StrCat(
-        "anyone who can reach ", text, " could use this machine's devices, and there is no TLS. ",
-        "Listen on loopback and forward the port with SSH, or pass --insecure"));
+        text, " needs TLS and authentication, and there is no ",
+        (options.access.folder / kCertificateFile).string(),
+        ". Run `gpuyard access add USER`, or pass --insecure to let anyone who can reach it use "
+        "this machine's devices"));
   }
   return addresses;
 }
@@ -89,6 +67,7 @@ absl::StatusOr<std::optional<ListenAddress>> CheckHttpAddress(const ServerOption
     return absl::InvalidArgumentError("--http takes host:port, since Prometheus scrapes over TCP");
   }
   ASSIGN_OR_RETURN(ListenAddress address, CheckListenAddress(options.http));
+  if (address.tls) return absl::InvalidArgumentError("--http has no TLS");
   if (address.is_local || options.insecure) return address;
   return absl::InvalidArgumentError(absl::StrCat(
       "anyone who can reach ", options.http, " could read this machine's metrics, and there is no ",
@@ -100,7 +79,8 @@ struct State {
   std::string why_not_kept;  // Empty if it outlives the server, or need not.
 };
 
-// A default folder that cannot be had costs only the leases. One that is damaged may hold some.
+// A default folder that cannot be had costs only the leases and detached jobs. One that is
+// damaged may hold some.
 absl::StatusOr<State> OpenState(const ServerOptions& options) {
   State state;
   if (!options.is_private && options.state_dir.empty()) {
@@ -116,18 +96,11 @@ absl::StatusOr<State> OpenState(const ServerOptions& options) {
     state.why_not_kept = kept.status().message();
   }
   if (!state.why_not_kept.empty()) {
-    LogWarning(absl::StrCat("leases are off, since ", state.why_not_kept, "; pass --state-dir"));
+    LogWarning(absl::StrCat("leases and detached jobs are off, since ", state.why_not_kept,
+                            "; pass --state-dir"));
   }
   ASSIGN_OR_RETURN(state.database, Database::Open({}, Migrations()));
   return state;
-}
-
-absl::StatusOr<LeaseSetup> SetUpLeases(const LeaseOptions& options, const Inventory& inventory,
-                                       const State& state) {
-  ASSIGN_OR_RETURN(std::vector<Card> cards, ListCards(inventory, options.jobs_only_gpus));
-  ASSIGN_OR_RETURN(StoredLeases stored, LoadLeases(*state.database, SystemProcesses().Self()));
-  return LeaseSetup{options, std::move(cards), std::move(stored), inventory.no_gpu_cause,
-                    state.why_not_kept};
 }
 
 void LogInventory(const Inventory& inventory) {
@@ -162,45 +135,85 @@ struct Listeners {
   std::unique_ptr<RpcServer> rpc;
 };
 
-absl::StatusOr<Listeners> Listen(Core& core, std::span<const ListenAddress> addresses,
-                                 const std::optional<ListenAddress>& http) {
+struct Addresses {
+  std::vector<ListenAddress> api;
+  std::optional<ListenAddress> http;
+  std::optional<ListenAddress> health;
+};
+
+absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
   Listeners listeners;
+  const std::optional<ListenAddress>& http = addresses.http;
   if (http.has_value()) {
     ASSIGN_OR_RETURN(listeners.metrics,
                      MetricsServer::Start(*core.loop, core.monitor, http->Text()));
   }
-  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core, addresses));
+  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core, addresses.api, addresses.health));
+  std::promise<void> started;
+  core.loop->Post([&, rpc = listeners.rpc.get()] {
+    rpc->UpdateHealth();
+    core.scheduler.SetOnGpusChanged(
+        [&core, rpc] { core.loop->Post([rpc] { rpc->UpdateHealth(); }); });
+    core.book.Start({.start = std::bind_front(StartAttempt, std::ref(core)),
+                     .cancel = std::bind_front(&JobRouter::Cancel, &core.jobs)});
+    started.set_value();
+  });
+  started.get_future().wait();
   for (const std::string& address : listeners.rpc->addresses()) {
     std::printf("listening on %s\n", address.c_str());
   }
   if (http.has_value()) {
     std::printf("metrics on http://%s/metrics\n", http->Text(listeners.metrics->port()).c_str());
   }
+  if (addresses.health.has_value())
+    std::printf("health on %s\n", listeners.rpc->health_address().c_str());
   std::fflush(stdout);
+  NotifyServiceManager("READY=1");
   return listeners;
 }
 
-void StopWorkers(Core& core) {
-  const auto stopped = std::make_shared<std::promise<void>>();
-  core.loop->Post([&core, stopped] { core.pool.Shutdown([stopped] { stopped->set_value(); }); });
-  // One that is stuck in the driver may never end.
-  stopped->get_future().wait_for(std::chrono::seconds(10));
-}
-
-void FlushStore(Core& core) {
-  const auto written = std::make_shared<std::promise<void>>();
-  core.loop->Post([&core, written] {
-    core.monitor.usage.Flush();
-    core.store.Write({}, [written](const absl::Status& /*status*/) { written->set_value(); });
-  });
-  written->get_future().wait_for(std::chrono::seconds(10));
+absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
+  const auto in_state = [&](const char* name) {
+    return options.state_dir.empty() ? "" : options.state_dir / name;
+  };
+  ASSIGN_OR_RETURN(State state, OpenState(options));
+  ASSIGN_OR_RETURN(const std::vector<Row> server,
+                   state.database->Query({"SELECT node_id FROM server"}));
+  if (server.empty()) return absl::DataLossError("the database has lost its node id");
+  const std::string node_id = server[0].Text(0);
+  CoreSetup setup{
+      .node_id = node_id,
+      .worker = {std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-worker"),
+                 in_state("kernels")},
+      .scheduler = {.tensor_grace = FromSeconds(options.tensor_grace_seconds),
+                    .costs_folder = in_state("costs"),
+                    .hang_timeout = std::chrono::ceil<std::chrono::seconds>(options.hang_timeout)},
+      .leases = {.options = options.leases,
+                 .why_not_stored = state.why_not_kept,
+                 .id_prefix = node_id},
+      .detached = {.options = options.detached,
+                   .folder = in_state("jobs"),
+                   .node_id = node_id,
+                   .why_off = options.is_private ? "it is private, and ends with its program"
+                                                 : state.why_not_kept},
+      .limits = options.limits,
+      .access = options.access};
+  ASSIGN_OR_RETURN(setup.inventory, TakeInventory(options.devices, setup.worker.path));
+  LogInventory(setup.inventory);
+  setup.leases.no_gpu_cause = setup.inventory.no_gpu_cause;
+  ASSIGN_OR_RETURN(setup.leases.cards, ListCards(setup.inventory, options.leases.jobs_only_gpus));
+  ASSIGN_OR_RETURN(setup.leases.stored, LoadLeases(*state.database, SystemProcesses().Self()));
+  ASSIGN_OR_RETURN(setup.detached.jobs, LoadJobs(*state.database));
+  ASSIGN_OR_RETURN(setup.loop, EventLoop::Create());
+  setup.database = std::move(state.database);
+  return setup;
 }
 
 absl::Status Serve(ServerOptions options) {
   ConfigureLog(
       options.log_level.value_or(options.is_private ? LogLevel::kWarning : LogLevel::kInfo),
       options.log_format);
-  const UniqueFd signals = CatchStopSignals(options.is_private);
+  StopRequests stop_requests(options.is_private);
   RaiseFileLimit();
 
   std::string private_folder;
@@ -213,41 +226,35 @@ absl::Status Serve(ServerOptions options) {
     options.listen = {absl::StrCat("unix:", private_folder, "/socket")};
   }
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
-  ASSIGN_OR_RETURN(const std::vector<ListenAddress> addresses, CheckAddresses(options));
-  ASSIGN_OR_RETURN(const std::optional<ListenAddress> http, CheckHttpAddress(options));
+  Addresses addresses;
+  ASSIGN_OR_RETURN(addresses.api, CheckAddresses(options));
+  ASSIGN_OR_RETURN(addresses.http, CheckHttpAddress(options));
+  if (!options.health.empty()) {
+    ASSIGN_OR_RETURN(addresses.health, CheckListenAddress(options.health));
+  }
+  options.access.has_tls = std::ranges::any_of(addresses.api, &ListenAddress::tls);
 
-  ASSIGN_OR_RETURN(State state, OpenState(options));
-
-  const WorkerProgram worker{
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-worker"),
-      options.state_dir.empty() ? "" : options.state_dir / "kernels"};
-  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(options.devices, worker.path));
-  LogInventory(inventory);
-  ASSIGN_OR_RETURN(LeaseSetup leases, SetUpLeases(options.leases, inventory, state));
-  ASSIGN_OR_RETURN(std::unique_ptr<EventLoop> loop, EventLoop::Create());
+  ASSIGN_OR_RETURN(CoreSetup setup, SetUp(options));
   // Never destroyed: gRPC's threads may let go of a block of memory at any time.
-  static Core& core =
-      *new Core(std::move(loop), std::move(inventory), worker,
-                FromSeconds(options.tensor_grace_seconds), std::move(state.database),
-                std::move(leases), options.state_dir.empty() ? "" : options.state_dir / "costs");
+  static Core& core = *new Core(std::move(setup));
   if (options.diagnose) {
     StartReadings(core);
     return PrintFindings(core);
   }
-  RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
+  RETURN_IF_ERROR(core.users.Reload());
+  // With only TLS, no call could use a session, and so no local user gets one.
+  if (!std::ranges::all_of(addresses.api, &ListenAddress::tls)) {
+    RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
+  }
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
   StartReadings(core);
 
-  // They outlive the stopping, whose actions may still refer to them.
-  const absl::StatusOr<Listeners> listeners = Listen(core, addresses, http);
-  if (listeners.ok()) {
-    AwaitStop(signals.get(), options.is_private);
-    LogInfo("shutting down");
-    listeners->rpc->Stop();
-  }
-  StopWorkers(core);
-  FlushStore(core);
+  // Never destroyed either, since actions may refer to them until the end.
+  static const auto& listeners = *new absl::StatusOr<Listeners>(Listen(core, addresses));
+  if (listeners.ok())
+    ServeUntilStopped(core, *listeners->rpc, stop_requests, options.drain_timeout);
+  WindUp(core);
   return listeners.status();
 }
 

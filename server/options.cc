@@ -1,26 +1,22 @@
 #include "server/options.h"
 
-#include <CLI/CLI.hpp>
-#include <cstdlib>
+#include <absl/strings/str_cat.h>
 
+#include <CLI/CLI.hpp>
+#include <fstream>
+#include <sstream>
+
+#include "common/state_folder.h"
 #include "common/text.h"
 #include "common/time_text.h"
 #include "server/graph/ops.h"
+#include "server/rpc/listen_address.h"
 
 namespace gpuyard::server {
 namespace {
 
-std::filesystem::path DefaultStateDir() {
-  const auto folder = [](const char* variable) {
-    const char* value = std::getenv(variable);
-    return std::filesystem::path(value == nullptr ? "" : value);
-  };
-  if (!folder("XDG_STATE_HOME").empty()) return folder("XDG_STATE_HOME") / "gpuyard";
-  return folder("HOME").empty() ? "" : folder("HOME") / ".local/state/gpuyard";
-}
-
-void AddSize(CLI::App& app, const std::string& flag, std::optional<int64_t>& bytes,
-             const std::string& help) {
+template <typename Target>
+void AddSize(CLI::App& app, const std::string& flag, Target& bytes, const std::string& help) {
   const auto read = [&bytes, flag](const std::string& text) {
     const absl::StatusOr<int64_t> parsed = ParseBytes(text);
     if (!parsed.ok()) throw CLI::ValidationError(flag, std::string(parsed.status().message()));
@@ -31,10 +27,11 @@ void AddSize(CLI::App& app, const std::string& flag, std::optional<int64_t>& byt
 }
 
 template <typename Target>
-void AddTime(CLI::App& app, const std::string& flag, Target& time, const std::string& help) {
+void AddTime(CLI::App& app, const std::string& flag, Target& time, const std::string& help,
+             bool may_be_zero = false) {
   constexpr double kTenYears = 10 * 366 * 86400.0;
-  const auto read = [&time, flag](const std::string& text) {
-    const absl::StatusOr<double> seconds = ParseSeconds(text);
+  const auto read = [&time, flag, may_be_zero](const std::string& text) {
+    const absl::StatusOr<double> seconds = may_be_zero && text == "0" ? 0 : ParseSeconds(text);
     if (!seconds.ok()) throw CLI::ValidationError(flag, std::string(seconds.status().message()));
     if (*seconds > kTenYears) throw CLI::ValidationError(flag, "the limit is ten years");
     time = FromSeconds(*seconds);
@@ -62,14 +59,42 @@ void AddChoice(CLI::App& app, const std::string& flag, Target& target,
       ->check(CLI::IsMember(choices));
 }
 
-}  // namespace
+template <typename Target>
+void AddCount(CLI::App& app, const char* flag, Target& count, int least, int most,
+              const char* help) {
+  app.add_option(flag, count, help)->check(CLI::Range(least, most))->capture_default_str();
+}
 
-std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
-  ServerOptions options;
+void AddLimitFlags(CLI::App& app, ServerOptions& options) {
+  constexpr int kMost = 10'000'000;
+  LimitOptions& limits = options.limits;
+  AddCount(app, "--max-jobs", limits.max_jobs, 1, kMost, "The most jobs that wait or run at once");
+  AddCount(app, "--max-streams", limits.max_streams, 1, kMost, "The most streaming calls at once");
+  AddSize(app, "--request-memory", limits.request_memory,
+          "The most that the graphs and inline inputs of queued jobs take [2GiB]");
+  AddCount(app, "--quota-jobs", limits.quota_jobs, 1, kMost, "One user's jobs that wait or run");
+  AddSize(app, "--quota-resident", limits.quota_resident, "One user's resident tensors [no limit]");
+  AddCount(app, "--quota-leased-gpus", options.leases.quota_gpus, 0, kMost,
+           "The GPUs that one user holds or waits for [no limit]");
+  AddSize(app, "--job-disk", options.detached.disk_bytes,
+          "The most that detached jobs and their results take on the disk [20GiB]");
+  AddTime(app, "--job-retention", options.detached.retention,
+          "How long a detached job's result is kept [7d]");
+  AddTime(app, "--stall-timeout", limits.stall_timeout,
+          "End a transfer that stalls this long [2m]");
+  AddTime(app, "--hang-timeout", options.hang_timeout,
+          "Replace a worker that is silent this long, and far longer than predicted [2m]");
+  AddTime(app, "--drain-timeout", options.drain_timeout,
+          "How long running jobs may go on after SIGTERM, or 0 [30s]", true);
+}
+
+std::string AddressMistake(const std::string& text) {
+  return std::string(ParseListenAddress(text).status().message());
+}
+
+void AddFlags(CLI::App& app, ServerOptions& options) {
   DeviceOptions& devices = options.devices;
-  std::string state_dir = DefaultStateDir();
-  CLI::App app("Owns this machine's GPUs and CPUs, and runs tensor graphs on them.",
-               "gpuyard-server");
+  options.state_dir = DefaultStateFolder();
   app.set_version_flag("--version", "gpuyard-server " GPUYARD_VERSION);
   app.add_flag_callback(
       "--list-ops", [] { throw CLI::CallForVersion(OpTable(), 0); },
@@ -77,31 +102,44 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   app.set_config("--config", "", "A TOML file of these flags, named without their dashes")
       ->type_name("FILE");
   app.allow_config_extras(CLI::config_extras_mode::error);
-  app.add_option("--listen", options.listen, "host:port or unix:PATH; repeatable [127.0.0.1:7460]")
-      ->type_name("ADDR");
+  app.add_option("--listen", options.listen,
+                 "host:port, tls:host:port or unix:PATH; repeatable [127.0.0.1:7460]")
+      ->type_name("ADDR")
+      ->check(AddressMistake);
   app.add_option("--http", options.http, "Serve Prometheus metrics on this host:port")
-      ->type_name("ADDR");
+      ->type_name("ADDR")
+      ->check(AddressMistake);
+  app.add_option("--health", options.health,
+                 "Also answer health checks, and nothing else, on this host:port with no TLS")
+      ->type_name("ADDR")
+      ->check(AddressMistake);
+  app.add_option("--access-dir", options.access.folder,
+                 "Where the users file and the certificates are [access in the state folder]")
+      ->type_name("DIR");
+  AddChoice<Role>(app, "--anonymous-role", options.access.anonymous_role,
+                  {{"none", Role::kNone}, {"viewer", Role::kViewer}, {"user", Role::kUser}},
+                  "What callers who prove nothing may do, where there is no TLS [user]");
   app.add_flag("--diagnose", options.diagnose,
                "Print what `gpuyard doctor` would find, as JSON, and exit; it takes no GPU");
   app.add_flag("--insecure", options.insecure,
                "Allow an address that other machines can reach, with no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
-  app.add_option("--state-dir", state_dir,
-                 "Where to keep leases, drains, usage, measured costs and compiled kernels")
+  app.add_option("--state-dir", options.state_dir,
+                 "Where to keep jobs, leases, usage, measured costs and compiled kernels")
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option_function<std::string>(
          "--gpus", [&](const std::string& list) { devices.gpus = list; },
          "Which of the visible GPUs to own, by number or UUID, or none [all]")
       ->type_name("LIST");
-  const auto add_count = [&](const char* flag, int& count, int least, int most, const char* help) {
-    app.add_option(flag, count, help)->check(CLI::Range(least, most))->capture_default_str();
-  };
-  add_count("--cpu-devices", devices.cpu_devices, 1, 256,
-            "Divide the cores into this many devices");
-  add_count("--emulate-gpus", devices.emulated_gpus, 0, 64, "Add CPU workers that act as GPUs");
-  add_count("--split-gpus", devices.split_gpus, 1, 16, "Make this many devices of each real GPU");
+  AddCount(app, "--cpu-threads", devices.cpu_threads, 1, 4096,
+           "Compute on at most this many cores [all]");
+  AddCount(app, "--cpu-devices", devices.cpu_devices, 1, 256,
+           "Divide the cores into this many devices");
+  AddCount(app, "--emulate-gpus", devices.emulated_gpus, 0, 64, "Add CPU workers that act as GPUs");
+  AddCount(app, "--split-gpus", devices.split_gpus, 1, 16,
+           "Make this many devices of each real GPU");
   AddSize(app, "--emulated-gpu-memory", devices.emulated_gpu_memory,
           "Each emulated GPU's memory [an equal share of half the host's budget]");
   AddSize(app, "--host-memory", devices.host_memory,
@@ -113,6 +151,7 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
       ->check(CLI::Range(0.01, 1e7))
       ->capture_default_str();
   AddLeaseFlags(app, options.leases);
+  AddLimitFlags(app, options);
   AddChoice<LogFormat>(app, "--log-format", options.log_format,
                        {{"text", LogFormat::kText}, {"json", LogFormat::kJson}},
                        "How to write the log [text]");
@@ -120,19 +159,75 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
       app, "--log-level", options.log_level,
       {{"debug", LogLevel::kDebug}, {"info", LogLevel::kInfo}, {"warning", LogLevel::kWarning}},
       "The least that is logged; debug has every job [info]");
+}
+
+// CLI11 does not say where a mistake is, so ever more of the file is read until that fails.
+std::string FindMistake(const std::string& path) {
+  std::ifstream file(path);
+  std::string text;
+  int64_t open_lists = 0;
+  int first_line = 0;
+  int number = 0;
+  for (std::string line; std::getline(file, line);) {
+    ++number;
+    if (open_lists <= 0) first_line = number;
+    absl::StrAppend(&text, line, "\n");
+    line.resize(std::min(line.size(), line.find('#')));
+    open_lists += std::ranges::count(line, '[') - std::ranges::count(line, ']');
+    if (open_lists > 0 && file.peek() != EOF) continue;
+    ServerOptions ignored;
+    CLI::App app;
+    AddFlags(app, ignored);
+    try {
+      std::istringstream stream(text);
+      app.parse_from_stream(stream);
+    } catch (const CLI::ParseError& error) {
+      const bool unknown = std::string_view(error.what()).starts_with("INI was not able");
+      return absl::StrCat(
+          path, ", line ", first_line, ": ",
+          unknown ? absl::StrCat(Quote(line), " sets no flag; see --help") : error.what());
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
+  ServerOptions options;
+  CLI::App app("Owns this machine's GPUs and CPUs, and runs tensor graphs on them.",
+               "gpuyard-server");
+  AddFlags(app, options);
+  std::optional<CLI::ParseError> failure;
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    failure = error;
+  }
+  // Even without a failure, since a flag hides the file's value for it.
+  for (const std::string& path : app.get_config_ptr()->results()) {
+    const std::string mistake = FindMistake(path);
+    if (mistake.empty()) continue;
+    std::fprintf(stderr, "gpuyard-server: %s\n", mistake.c_str());
+    return 2;
+  }
+  if (failure.has_value()) {
+    app.exit(*failure);
+    return 2;
   }
   if (options.diagnose) {
     // It must not get in the way of a server that runs with the same config file.
     options.is_private = true;
     options.listen.clear();
     options.http.clear();
-    devices.lock_gpus = false;
+    options.health.clear();
+    options.devices.lock_gpus = false;
   }
-  options.state_dir = state_dir;
+  if (options.is_private) options.drain_timeout = {};
+  if (options.access.folder.empty() && !options.state_dir.empty() && !options.is_private) {
+    options.access.folder = options.state_dir / "access";
+  }
   options.state_dir_given = app.count("--state-dir") > 0;
   return options;
 }

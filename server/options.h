@@ -8,12 +8,14 @@
 #include "server/base/log.h"
 #include "server/leases/lease_options.h"
 #include "server/pool/inventory.h"
+#include "server/rpc/core.h"
 
 namespace gpuyard::server {
 
 struct ServerOptions {
   std::vector<std::string> listen;
-  std::string http;  // Empty for no metrics.
+  std::string http;    // Empty for no metrics.
+  std::string health;  // Empty for no address of its own.
   bool diagnose = false;
   bool insecure = false;
   bool is_private = false;
@@ -23,7 +25,12 @@ struct ServerOptions {
   LogFormat log_format = LogFormat::kText;
   DeviceOptions devices;
   LeaseOptions leases;
+  AccessOptions access;
+  LimitOptions limits;
+  DetachedOptions detached;
   double tensor_grace_seconds = 600;
+  Clock::duration hang_timeout = std::chrono::minutes(2);
+  Clock::duration drain_timeout = std::chrono::seconds(30);
 };
 
 // Reads the flags and the config file. After help or a mistake, gives the exit status instead.

@@ -9,6 +9,7 @@ os.environ["GPUYARD_SERVER"] = str(BIN / "gpuyard-server")
 os.environ["GPUYARD_BIN_DIR"] = str(BIN)  # Absolute, for programs that start in another folder.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("GPUYARD_ADDRESS", None)
+Server.fixed_costs = True
 # A shell ignores these in a background job, and nohup the last. Programs under test would inherit
 # that, but not a handler.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
@@ -26,9 +27,6 @@ def state_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server():
-    """A server with two emulated GPUs, shared by tests that leave it as they found it.
-
-    Its plans must not depend on what else the machine was doing when it measured its speeds.
-    """
-    with Server("--emulate-gpus", 2, "--fixed-costs") as running:
+    """A server with two emulated GPUs, shared by tests that leave it as they found it."""
+    with Server("--emulate-gpus", 2) as running:
         yield running

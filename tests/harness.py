@@ -54,14 +54,29 @@ class Server:
     to start it under, as is `inner_prefix` inside the stand-in. In `env`, None unsets a variable.
     """
 
+    # Tests turn this on, since plans must not depend on what else the machine was doing when the
+    # server measured its speeds. `measuring` exempts one server.
+    fixed_costs = False
+
     def __init__(
-        self, *flags, listen="127.0.0.1:0", standin_gpus=0, env=None, prefix=(), inner_prefix=()
+        self,
+        *flags,
+        listen="127.0.0.1:0",
+        standin_gpus=0,
+        env=None,
+        prefix=(),
+        inner_prefix=(),
+        measuring=False,
     ):
         self._folder = tempfile.TemporaryDirectory(prefix="gpuyard-test-")
         self._log = Path(self._folder.name) / "log"
         command = [*inner_prefix, BIN / "gpuyard-server", "--listen", listen]
         if "--state-dir" not in flags:
             command += ["--state-dir", self._folder.name]
+        if self.fixed_costs and not measuring and "--fixed-costs" not in flags:
+            command.append("--fixed-costs")
+        if "--drain-timeout" not in flags:
+            command += ["--drain-timeout", 0]
         if standin_gpus:
             command = [WITH_GPUS, standin_gpus, *command]
         environment = {

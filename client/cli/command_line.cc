@@ -27,7 +27,7 @@ std::string CheckSize(const std::string& text) {
 }
 
 std::string CheckAddress(const std::string& text) {
-  return std::string(internal::ParseAddress(text).status().message());
+  return std::string(internal::CheckAddressForm(text).message());
 }
 
 std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
@@ -99,8 +99,8 @@ class CommandLine {
     const auto end = rest == rests_.end() ? words.end() : dashes;
     app_.parse(static_cast<int>(end - words.begin()), words.data());
     if (rest == rests_.end()) return;
-    if (words.end() - end < 2) throw CLI::ValidationError("give the command to run after --");
-    rest->second->assign(end + 1, words.end());
+    if (words.end() - end >= 2) return rest->second.words->assign(end + 1, words.end());
+    if (rest->second.required) throw CLI::ValidationError("give the command to run after --");
   }
 
   void AddCommonFlags(CLI::App* command) {
@@ -108,7 +108,8 @@ class CommandLine {
       return command->add_option(flag, value, help)->type_name(type);
     };
     add("--address", common_.address, "ADDR",
-        "host:port or unix:PATH (default: $GPUYARD_ADDRESS, or 127.0.0.1:7460)")
+        "host:port, unix:PATH, a list, or a connection file (default: $GPUYARD_ADDRESS, or "
+        "127.0.0.1:7460)")
         ->check(CheckNotEmpty)
         ->check(CheckAddress);
     command->add_flag("--json", common_.json, "Print JSON, for programs");
@@ -181,7 +182,11 @@ class CommandLine {
                 "gpuyard"};
   std::map<const CLI::App*, Command::Action> actions_;
   std::map<const CLI::App*, Command::FailureHandler> failure_handlers_;
-  std::map<const CLI::App*, std::vector<std::string>*> rests_;
+  struct Rest {
+    std::vector<std::string>* words;
+    bool required;
+  };
+  std::map<const CLI::App*, Rest> rests_;
   std::vector<const CLI::Option*> server_flags_;
   std::vector<std::shared_ptr<void>> kept_;
   CommonFlags common_;
@@ -273,9 +278,9 @@ Flag Command::Pairs(const char* name, const char* form, std::map<std::string, st
                   ->type_name(form));
 }
 
-void Command::Rest(std::vector<std::string>& words, const char* usage) const {
+void Command::Rest(std::vector<std::string>& words, const char* usage, bool required) const {
   app_->usage(usage);
-  line_->rests_[app_] = &words;
+  line_->rests_[app_] = {&words, required};
 }
 
 void Command::OnFailure(FailureHandler handler) const {

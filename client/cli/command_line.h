@@ -98,7 +98,7 @@ class Command {
   Flag Pairs(const char* name, const char* form, std::map<std::string, std::string>& pairs,
              const char* help) const;
   // Another program's command line: all that follows `--`. `usage` is the first line of the help.
-  void Rest(std::vector<std::string>& words, const char* usage) const;
+  void Rest(std::vector<std::string>& words, const char* usage, bool required = true) const;
 
   // Called after an error of this command has been printed, be it a usage error.
   void OnFailure(FailureHandler handler) const;

@@ -5,6 +5,9 @@
 
 namespace gpuyard::cli {
 
+void AddAccessCommands(Command program);
+void AddClusterCommands(Command program);
+void AddVersionCommand(Command program);
 void AddDeviceCommands(Command program);
 void AddDoctorCommand(Command program);
 void AddJobCommands(Command program);

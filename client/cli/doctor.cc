@@ -10,6 +10,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/session.h"
 #include "client/cli/status_json.h"
+#include "client/cli/version.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/print.h"
@@ -47,7 +48,10 @@ std::optional<Finding> CheckOwnMask() {
 
 absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  return pool.Diagnose({.timeout = common.timeout.value_or(kDoctorPatience)});
+  ASSIGN_OR_RETURN(std::vector<Finding> findings,
+                   pool.Diagnose({.timeout = common.timeout.value_or(kDoctorPatience)}));
+  std::ranges::move(VersionMismatches(pool.Servers()), std::back_inserter(findings));
+  return findings;
 }
 
 absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {

@@ -1,4 +1,4 @@
-// gpuyard run, and gpuyard plan
+// gpuyard run, plan, submit, result and cancel
 
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
@@ -12,6 +12,7 @@
 #include "client/cli/output_files.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/session.h"
+#include "client/cli/status_json.h"
 #include "client/cpp/elements.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
@@ -37,7 +38,7 @@ struct JobFlags {
   bool split = false;
   bool whole = false;
   bool dot = false;  // For `plan` only.
-  // For `run` only.
+  // For the other commands.
   std::optional<int64_t> repeat;
   std::map<std::string, std::string> carry;  // From an output to an input.
   std::optional<std::string> until;
@@ -45,6 +46,10 @@ struct JobFlags {
   bool log_placement = false;
   int32_t priority = 0;
   std::string trace_file;
+  bool trace = false;
+  std::string request_id;
+  std::string id;
+  bool deletes = false;
 };
 
 absl::StatusOr<Graph> ReadGraph(const JobFlags& flags) {
@@ -86,13 +91,14 @@ RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
           .unfused = flags.unfused,
           .priority = flags.priority,
           .detail = flags.detail || common.json,
-          .trace = !flags.trace_file.empty(),
+          .trace = flags.trace || !flags.trace_file.empty(),
           .dot = flags.dot,
           .repeat = flags.repeat,
           .carry = flags.carry,
           .until = flags.until,
           .timeout = common.timeout,
-          .stop = StopOnInterrupt()};
+          .stop = StopOnInterrupt(),
+          .request_id = flags.request_id};
 }
 
 // The server knows nothing of flags and files.
@@ -114,11 +120,12 @@ absl::Status Advise(const absl::Status& error, const JobFlags& flags) {
                    ErrorFields(error));
 }
 
-absl::StatusOr<Result> RunWithProgress(const Pool& pool, const Graph& graph, const Inputs& inputs,
-                                       RunOptions options) {
+// The bar is gone by the time that this returns.
+template <typename Options, typename Work>
+auto WithProgress(Options options, const Work& work) {
   ProgressBar bar;
   options.on_progress = [&](const Progress& progress) { bar.Update(progress); };
-  return pool.Run(graph, inputs, options);
+  return work(options);
 }
 
 void PrintShortcuts(const Report& report) {
@@ -162,29 +169,78 @@ void PrintDot(std::string_view dot) {
     std::cout << Printable(line) << '\n';
 }
 
+absl::Status CheckDestinations(const JobFlags& flags) {
+  if (!flags.output_dir.empty()) RETURN_IF_ERROR(PrepareOutputFolder(flags.output_dir));
+  return flags.trace_file.empty() ? absl::OkStatus() : CheckTraceFile(flags.trace_file);
+}
+
+absl::Status Deliver(const Result& result, const CommonFlags& common, const JobFlags& flags) {
+  for (const std::string& warning : result.warnings) Say("warning", warning);
+  std::map<std::string, std::string> files;
+  if (!flags.output_dir.empty()) {
+    ASSIGN_OR_RETURN(files, SaveOutputs(flags.output_dir, result.outputs, StopOnInterrupt()));
+  }
+  if (!flags.trace_file.empty() && result.trace.empty()) {
+    Say("warning", "the job has no trace, since it was submitted without --trace");
+  } else if (!flags.trace_file.empty()) {
+    RETURN_IF_ERROR(SaveTrace(flags.trace_file, result.trace));
+  }
+  if (common.json) {
+    std::cout << ResultJson(result, result.output_names, files) << '\n';
+  } else {
+    if (flags.log_placement || flags.detail)
+      std::cout << PlacementLog(result, {.detail = flags.detail}) << '\n';
+    PrintResult(result, result.output_names, files);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  if (!flags.output_dir.empty()) RETURN_IF_ERROR(PrepareOutputFolder(flags.output_dir));
-  if (!flags.trace_file.empty()) RETURN_IF_ERROR(CheckTraceFile(flags.trace_file));
+  RETURN_IF_ERROR(CheckDestinations(flags));
+  const absl::StatusOr<Result> result = WithProgress(
+      Options(common, flags), [&](const RunOptions& it) { return pool.Run(graph, inputs, it); });
+  return result.ok() ? Deliver(*result, common, flags) : Advise(result.status(), flags);
+}
 
-  const absl::StatusOr<Result> result =
-      RunWithProgress(pool, graph, inputs, Options(common, flags));
-  if (!result.ok()) return Advise(result.status(), flags);
-  for (const std::string& warning : result->warnings) Say("warning", warning);
+absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
+  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
+  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const absl::StatusOr<JobInfo> job = WithProgress(
+      Options(common, flags), [&](const RunOptions& it) { return pool.Submit(graph, inputs, it); });
+  if (!job.ok()) return Advise(job.status(), flags);
+  std::cout << (common.json ? Dump(JobsJson({*job})[0]) : Printable(job->id)) << '\n';
+  return absl::OkStatus();
+}
 
-  std::map<std::string, std::string> files;
-  if (!flags.output_dir.empty()) {
-    ASSIGN_OR_RETURN(files, SaveOutputs(flags.output_dir, result->outputs, StopOnInterrupt()));
-  }
-  if (!flags.trace_file.empty()) RETURN_IF_ERROR(SaveTrace(flags.trace_file, result->trace));
+absl::Status FetchResult(const CommonFlags& common, const JobFlags& flags) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  RETURN_IF_ERROR(CheckDestinations(flags));
+  ASSIGN_OR_RETURN(
+      const Result result,
+      WithProgress(ResultOptions{common.timeout, StopOnInterrupt()},
+                   [&](const ResultOptions& it) { return pool.GetResult(flags.id, it); }));
+  RETURN_IF_ERROR(Deliver(result, common, flags));
+  if (!flags.deletes || !std::cout.flush()) return absl::OkStatus();
+  return pool.DeleteJob(flags.id, {common.timeout, StopOnInterrupt()});
+}
+
+absl::Status CancelJob(const CommonFlags& common, const JobFlags& flags) {
+  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  const CallOptions call{common.timeout, StopOnInterrupt()};
+  ASSIGN_OR_RETURN(const JobInfo before, pool.GetJob(flags.id, call));
+  RETURN_IF_ERROR(flags.deletes ? pool.DeleteJob(flags.id, call) : pool.CancelJob(flags.id, call));
+  const char* kept = before.active() ? "cancelled" : before.state.c_str();
+  const std::string state = flags.deletes ? "deleted" : kept;
   if (common.json) {
-    std::cout << ResultJson(*result, graph.output_names(), files) << '\n';
+    std::cout << Dump({{"id", flags.id}, {"state", state}}) << '\n';
   } else {
-    if (flags.log_placement || flags.detail)
-      std::cout << PlacementLog(*result, {.detail = flags.detail}) << '\n';
-    PrintResult(*result, graph.output_names(), files);
+    std::cout << "Job " << Printable(flags.id)
+              << (flags.deletes || before.active() ? " is " : " had already ended: ") << state
+              << ".\n";
   }
   return absl::OkStatus();
 }
@@ -230,7 +286,20 @@ absl::Status ParsePriority(const std::string& text, int32_t& priority) {
   return absl::InvalidArgumentError(Quote(text) + " is not a whole number from -10 to 10");
 }
 
-void AddIterationFlags(Command command, JobFlags& flags) {
+void AddResultFlags(Command command, JobFlags& flags) {
+  command.Text("--output-dir", "DIR", flags.output_dir, "Save each output as DIR/NAME.npy")
+      .NotEmpty();
+  command.Switch("--log-placement", flags.log_placement, "Show where each node ran, and why");
+  command.Text("--trace", "FILE", flags.trace_file, "Write a timeline that Perfetto opens")
+      .NotEmpty();
+}
+
+void AddRunFlags(Command command, JobFlags& flags) {
+  AddJobFlags(command, flags);
+  command.Parsed(
+      "--priority", "N",
+      [&flags](const std::string& text) { return ParsePriority(text, flags.priority); },
+      "From -10 to 10; higher goes first (default: 0)");
   const Flag repeat =
       command.Count("--repeat", flags.repeat, "Run the graph up to N times on the server");
   command
@@ -249,24 +318,33 @@ void AddIterationFlags(Command command, JobFlags& flags) {
 
 void AddJobCommands(Command program) {
   auto& flags = program.Keep<JobFlags>();
-  const Command run =
-      program.Add("run", "Run a graph file or an ONNX model",
-                  [&flags](const CommonFlags& common) { return RunGraph(common, flags); });
-  AddJobFlags(run, flags);
-  run.Text("--output-dir", "DIR", flags.output_dir, "Save each output as DIR/NAME.npy").NotEmpty();
-  run.Switch("--log-placement", flags.log_placement, "Show where each node ran, and why");
-  run.Text("--trace", "FILE", flags.trace_file, "Write a timeline that Perfetto opens").NotEmpty();
-  run.Parsed(
-      "--priority", "N",
-      [&flags](const std::string& text) { return ParsePriority(text, flags.priority); },
-      "From -10 to 10; higher goes first (default: 0)");
-  AddIterationFlags(run, flags);
+  const auto add = [&](const char* name, const char* description, auto* action) {
+    return program.Add(name, description, [&flags, action](const CommonFlags& common) {
+      return action(common, flags);
+    });
+  };
+  const Command run = add("run", "Run a graph file or an ONNX model", RunGraph);
+  AddRunFlags(run, flags);
+  AddResultFlags(run, flags);
 
-  const Command plan =
-      program.Add("plan", "Show placement, time and memory, without running",
-                  [&flags](const CommonFlags& common) { return PlanGraph(common, flags); });
+  const Command plan = add("plan", "Show placement, time and memory, without running", PlanGraph);
   AddJobFlags(plan, flags);
   plan.Switch("--dot", flags.dot, "Print the graph for Graphviz, coloured by device");
+
+  const Command submit = add("submit", "Start a detached job, and print its id", SubmitGraph);
+  AddRunFlags(submit, flags);
+  submit.Switch("--trace", flags.trace, "Record a timeline, for `result --trace`");
+  submit.Text("--request-id", "TEXT", flags.request_id, "Make no second job for the same text")
+      .NotEmpty();
+
+  const Command result = add("result", "Wait for a detached job, and give its result", FetchResult);
+  result.Text("ID", "", flags.id, "What `submit` printed").Required();
+  AddResultFlags(result, flags);
+  result.Switch("--delete", flags.deletes, "Then delete it from the server");
+
+  const Command cancel = add("cancel", "Stop a job", CancelJob);
+  cancel.Text("ID", "", flags.id, "As `submit` or `jobs` prints it").Required();
+  cancel.Switch("--delete", flags.deletes, "Also delete it, with any result");
 }
 
 }  // namespace gpuyard::cli

@@ -90,6 +90,7 @@ std::string ResultJson(const Result& result, const std::vector<std::string>& nam
   }
   Json json = ReportJson(std::move(outputs), result);
   json["job_id"] = result.job_id;
+  json["task"] = result.task;
   json["wait_seconds"] = result.wait_seconds;
   json["run_seconds"] = result.run_seconds;
   json["iterations"] = result.iterations;

@@ -15,6 +15,9 @@ void AddAllCommands(Command program) {
   AddLeaseCommands(program);
   AddFreeGpuCommand(program);
   AddDrainCommands(program);
+  AddAccessCommands(program);
+  AddClusterCommands(program);
+  AddVersionCommand(program);
 }
 
 }  // namespace

@@ -78,7 +78,18 @@ Json JobJson(const JobInfo& job) {
           {"wait_seconds", job.wait_seconds},
           {"run_seconds", job.run_seconds},
           {"predicted_seconds", job.predicted_seconds},
-          {"fallback_cause", job.fallback_cause}};
+          {"fallback_cause", job.fallback_cause},
+          {"detached", job.detached},
+          {"attempts", job.attempts},
+          {"expire_time", job.expire_time ? TimeJson(*job.expire_time) : Json()}};
+}
+
+Json ServerJson(const ServerInfo& server) {
+  return {{"task", server.task},       {"address", server.address},
+          {"state", server.state},     {"state_cause", server.state_cause},
+          {"version", server.version}, {"node_id", server.node_id},
+          {"user", server.user},       {"role", server.role},
+          {"jobs", server.jobs},       {"queued_seconds", server.queued_seconds}};
 }
 
 Json UserJson(const UserUsage& usage) {
@@ -104,6 +115,7 @@ Json DevicesJson(const DeviceList& list) {
 }
 
 Json JobsJson(const std::vector<JobInfo>& jobs) { return ListJson(jobs, JobJson); }
+Json ServersJson(const std::vector<ServerInfo>& servers) { return ListJson(servers, ServerJson); }
 Json UsageJson(const std::vector<UserUsage>& usage) { return ListJson(usage, UserJson); }
 Json FindingsJson(const std::vector<Finding>& findings) { return ListJson(findings, FindingJson); }
 

@@ -12,6 +12,7 @@ Json DevicesJson(const DeviceList& list);
 
 // Each is a list.
 Json JobsJson(const std::vector<JobInfo>& jobs);
+Json ServersJson(const std::vector<ServerInfo>& servers);
 Json UsageJson(const std::vector<UserUsage>& usage);
 Json FindingsJson(const std::vector<Finding>& findings);
 

@@ -192,8 +192,12 @@ void TopView::Update(absl::StatusOr<MachineState> state) {
 }
 
 std::vector<ScreenLine> TopView::DeviceLines(int width, bool with_causes) const {
-  const int history = std::max(7, width - 60);
-  const std::vector<int> widths = {6, 9, 4, history, kMemoryBarWidth + 16};
+  int name = 6;
+  for (const Device& device : state_->devices.devices) {
+    name = std::max<int>(name, std::ssize(internal::ShortName(device.name)));
+  }
+  const int history = std::max(7, width - 54 - name);
+  const std::vector<int> widths = {name, 9, 4, history, kMemoryBarWidth + 16};
   ScreenLines lines = {
       {JoinCells(widths, {"DEVICE", "STATE", "LOAD", "HISTORY", "MEMORY", "TEMP POWER"}),
        Style::kHeading}};
@@ -216,6 +220,9 @@ std::vector<ScreenLine> TopView::DeviceLines(int width, bool with_causes) const 
          style});
     const std::string remark = DeviceRemark(device);
     if (with_causes && !remark.empty()) lines.push_back({"       " + remark, Style::kQuiet});
+  }
+  for (const std::string& note : state_->devices.notes) {
+    if (note.ends_with(" is unreachable")) lines.push_back({note, Style::kAlarm});
   }
   return lines;
 }

@@ -4,9 +4,13 @@
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <arpa/inet.h>
+#include <google/protobuf/json/json.h>
+#include <google/protobuf/struct.pb.h>
 #include <ifaddrs.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -16,7 +20,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <set>
 
+#include "common/input_file.h"
+#include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
 
@@ -75,15 +82,8 @@ std::string EscapeForUri(std::string_view text) {
   return escaped;
 }
 
-}  // namespace
-
-absl::StatusOr<Address> ParseAddress(std::string_view text) {
-  std::string_view origin = "the address";
-  if (text.empty()) {
-    const char* variable = std::getenv("GPUYARD_ADDRESS");
-    text = variable != nullptr && *variable != '\0' ? variable : kDefaultAddress;
-    origin = "GPUYARD_ADDRESS";
-  }
+// `origin` is such as "the address".
+absl::StatusOr<Address> ParseOne(std::string_view text, std::string_view origin) {
   const auto refuse = [&](std::string_view cause) {
     return InvalidArgument("INVALID_ADDRESS", absl::StrCat(origin, " ", Quote(text), " ", cause),
                            {{"address", std::string(text)}});
@@ -109,9 +109,153 @@ absl::StatusOr<Address> ParseAddress(std::string_view text) {
   if (host.empty() || !std::ranges::all_of(host, fits_host) ||
       !std::ranges::all_of(port_text, absl::ascii_isdigit) || !absl::SimpleAtoi(port_text, &port) ||
       port < 1 || port > 65535) {
-    return refuse(absl::StrCat("is not host:port or unix:PATH; write it like ", kDefaultAddress));
+    return refuse(
+        absl::StrCat("is not host:port, unix:PATH or FILE.json; write it like ", kDefaultAddress));
   }
   return Address{std::string(text), absl::StrCat("dns:///", EscapeForUri(text)), IsLocalHost(host)};
+}
+
+bool IsConnectionFile(std::string_view text) {
+  return text.ends_with(".json") && !text.starts_with("unix:");
+}
+
+std::vector<std::string> SplitList(std::string_view text) {
+  // A socket's path may have a comma.
+  if (text.starts_with("unix:") && !absl::StrContains(text, ",unix:")) return {std::string(text)};
+  return absl::StrSplit(text, ',');
+}
+
+bool ConsumeDns(std::string_view& text) {
+  return std::ranges::count(text, ':') == 2 && absl::ConsumePrefix(&text, "dns:");
+}
+
+// Sorted, so that all clients number the nodes alike. IPv6 counts only where there is no IPv4,
+// since a node may have both.
+absl::StatusOr<std::set<std::string>> LookUp(std::string_view name_and_port) {
+  const std::pair<std::string, std::string> parts = absl::StrSplit(name_and_port, ':');
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(parts.first.c_str(), nullptr, &hints, &first)) {
+    return MakeError(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
+                     absl::StrCat("cannot look up ", parts.first, " (", gai_strerror(error),
+                                  "); check the name"),
+                     {{"address", absl::StrCat("dns:", name_and_port)}});
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::set<std::string> v4;
+  std::set<std::string> v6;
+  for (const addrinfo* it = first; it != nullptr; it = it->ai_next) {
+    std::array<char, NI_MAXHOST> host{};
+    getnameinfo(it->ai_addr, it->ai_addrlen, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+    if (it->ai_family == AF_INET) v4.insert(absl::StrCat(host.data(), ":", parts.second));
+    if (it->ai_family == AF_INET6) v6.insert(absl::StrCat("[", host.data(), "]:", parts.second));
+  }
+  return v4.empty() ? v6 : v4;
+}
+
+struct ConnectionFile {
+  std::vector<std::string> addresses;
+  std::shared_ptr<const Credentials> tls;
+};
+
+// Its errors quote nothing from the file, which holds secrets.
+absl::StatusOr<ConnectionFile> ReadConnectionFile(const std::string& path) {
+  constexpr size_t kMaxBytes = 1 << 20;
+  const auto refuse = [&](std::string_view cause) {
+    return InvalidArgument("INVALID_ADDRESS",
+                           absl::StrCat("cannot use the connection file ", Quote(path), ": ", cause,
+                                        "; `gpuyard access add` writes one"),
+                           {{"address", path}});
+  };
+  std::string text(kMaxBytes + 1, '\0');
+  absl::StatusOr<InputFile> file = InputFile::Open(path);
+  const absl::StatusOr<size_t> size =
+      file.ok() ? file->Read(std::as_writable_bytes(std::span(text))) : file.status();
+  if (!size.ok()) return refuse(size.status().message());
+  if (*size > kMaxBytes) return refuse("it is over 1 MiB");
+  text.resize(*size);
+
+  google::protobuf::Struct json;
+  const std::string_view body = absl::StripPrefix(text, "\xEF\xBB\xBF");
+  if (!google::protobuf::json::JsonStringToMessage(body, &json).ok()) {
+    return refuse("it is not a JSON object");
+  }
+  auto& fields = *json.mutable_fields();
+  ConnectionFile read;
+  for (const google::protobuf::Value& address : fields["addresses"].list_value().values()) {
+    read.addresses.push_back(address.string_value());
+  }
+  if (read.addresses.empty()) return refuse("it has no list of `addresses`");
+  Credentials tls;
+  for (const auto& [key, value] : {std::pair{"token", &tls.token},
+                                   {"server_name", &tls.server_name},
+                                   {"ca", &tls.authority},
+                                   {"client_certificate", &tls.certificate},
+                                   {"client_key", &tls.key}}) {
+    if (!fields.contains(key)) continue;
+    if (!fields[key].has_string_value()) return refuse(absl::StrCat("`", key, "` is not a string"));
+    *value = fields[key].string_value();
+  }
+  if (!std::ranges::all_of(tls.token, absl::ascii_isgraph)) {
+    return refuse("`token` has a character that no token has");
+  }
+  if (tls.certificate.empty() != tls.key.empty()) {
+    return refuse("`client_certificate` and `client_key` go together");
+  }
+  for (const std::string* pem : {&tls.authority, &tls.certificate, &tls.key}) {
+    if (pem->empty() || absl::StrContains(*pem, "-----BEGIN ")) continue;
+    return refuse("certificates and keys must be PEM text, not paths");
+  }
+  read.tls = std::make_shared<const Credentials>(std::move(tls));
+  return read;
+}
+
+}  // namespace
+
+std::string_view AddressOrDefault(std::string_view text) {
+  if (!text.empty()) return text;
+  const char* variable = std::getenv("GPUYARD_ADDRESS");
+  return variable != nullptr && *variable != '\0' ? variable : kDefaultAddress;
+}
+
+absl::Status CheckAddressForm(std::string_view text) {
+  if (IsConnectionFile(text)) return absl::OkStatus();
+  for (std::string_view entry : SplitList(text)) {
+    ConsumeDns(entry);
+    RETURN_IF_ERROR(ParseOne(entry, "the address").status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text) {
+  std::string origin = text.empty() ? "GPUYARD_ADDRESS" : "the address";
+  text = AddressOrDefault(text);
+  ConnectionFile file;
+  if (IsConnectionFile(text)) {
+    ASSIGN_OR_RETURN(file, ReadConnectionFile(std::string(text)));
+    origin = absl::StrCat("in ", Quote(text), ", the address");
+  } else {
+    file.addresses = SplitList(text);
+  }
+  std::vector<Address> nodes;
+  for (std::string_view entry : file.addresses) {
+    std::set<std::string> found = {std::string(entry)};
+    std::shared_ptr<const Credentials> tls = file.tls;
+    if (ConsumeDns(entry)) {
+      RETURN_IF_ERROR(ParseOne(entry, origin).status());
+      ASSIGN_OR_RETURN(found, LookUp(entry));
+      if (tls != nullptr && tls->server_name.empty()) {
+        Credentials named = *tls;
+        named.server_name = entry.substr(0, entry.find(':'));
+        tls = std::make_shared<const Credentials>(std::move(named));
+      }
+    }
+    for (const std::string& one : found) {
+      ASSIGN_OR_RETURN(nodes.emplace_back(), ParseOne(one, origin));
+      nodes.back().tls = tls;
+    }
+  }
+  return nodes;
 }
 
 }  // namespace gpuyard::internal

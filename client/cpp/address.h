@@ -2,19 +2,37 @@
 
 #include <absl/status/statusor.h>
 
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gpuyard::internal {
+
+// From a connection file (docs/security.md). Each may be empty, and the last three are PEM.
+struct Credentials {
+  std::string token;
+  std::string server_name;
+  std::string authority;
+  std::string certificate;
+  std::string key;
+};
 
 // Where a server listens.
 struct Address {
   std::string text;    // "host:port" or "unix:PATH".
   std::string target;  // The same, as gRPC spells it.
   bool local = false;  // On this machine, and so never behind a proxy.
+  std::shared_ptr<const Credentials> tls = {};
 };
 
 // Empty text means $GPUYARD_ADDRESS, or else the server's default.
-absl::StatusOr<Address> ParseAddress(std::string_view text);
+std::string_view AddressOrDefault(std::string_view text);
+
+// Looks only at the form of an address: it reads no file and asks no name server.
+absl::Status CheckAddressForm(std::string_view text);
+
+// Gives the nodes, in the order of their tasks.
+absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text);
 
 }  // namespace gpuyard::internal

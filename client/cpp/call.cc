@@ -21,6 +21,12 @@ Call::Call(std::optional<Seconds> timeout, std::stop_token stop)
   if (timeout) deadline_ = After(*timeout);
 }
 
+Call Call::WithoutRetries() const {
+  Call call = *this;
+  call.retries_ = false;
+  return call;
+}
+
 absl::Status Call::Check() const {
   if (stop_.stop_requested()) return absl::CancelledError("the call was cancelled");
   if (deadline_ && Clock::now() >= *deadline_) return TimedOut();
@@ -28,8 +34,8 @@ absl::Status Call::Check() const {
 }
 
 absl::Status Call::TimedOut() const {
-  return absl::DeadlineExceededError(absl::StrCat(
-      "the call passed its timeout of ", SecondsText(timeout_.value_or(Seconds(0)).count())));
+  return absl::DeadlineExceededError(
+      absl::StrCat("the call passed its timeout of ", SecondsText(timeout().count())));
 }
 
 absl::Status Call::Sleep(Seconds delay) const {

@@ -23,7 +23,12 @@ class Call {
   explicit Call(const CallOptions& options) : Call(options.timeout, options.stop) {}
 
   const std::optional<Clock::time_point>& deadline() const { return deadline_; }
+  Seconds timeout() const { return timeout_.value_or(Seconds(0)); }
   const std::stop_token& stop() const { return stop_; }
+
+  // The same call, for a caller that has another server to turn to if this one is away.
+  Call WithoutRetries() const;
+  bool retries() const { return retries_; }
 
   // CANCELLED or DEADLINE_EXCEEDED once the call must end.
   absl::Status Check() const;
@@ -40,6 +45,7 @@ class Call {
   std::optional<Seconds> timeout_;
   std::optional<Clock::time_point> deadline_;
   std::stop_token stop_;
+  bool retries_ = true;
 };
 
 }  // namespace gpuyard::internal

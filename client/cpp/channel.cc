@@ -1,8 +1,10 @@
 #include "client/cpp/channel.h"
 
+#include <google/protobuf/wrappers.pb.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
@@ -16,6 +18,8 @@
 
 namespace gpuyard::internal {
 namespace {
+
+using Headers = std::vector<std::pair<std::string, std::string>>;
 
 std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, Seconds connect_timeout) {
   grpc::ChannelArguments arguments;
@@ -34,13 +38,21 @@ std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, Seconds conne
   // Despite its name, this is how long one attempt to connect may take.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
                    static_cast<int>(std::clamp(connect_timeout.count(), 0.1, 3600.0) * 1000));
-  return grpc::CreateCustomChannel(address.target, grpc::InsecureChannelCredentials(), arguments);
+  if (address.tls == nullptr) {
+    return grpc::CreateCustomChannel(address.target, grpc::InsecureChannelCredentials(), arguments);
+  }
+  const Credentials& tls = *address.tls;
+  if (!tls.server_name.empty()) arguments.SetSslTargetNameOverride(tls.server_name);
+  return grpc::CreateCustomChannel(
+      address.target, grpc::SslCredentials({tls.authority, tls.key, tls.certificate}), arguments);
 }
 
 // Gives a ClientContext the identity, deadline and stop request of an Attempt, while this lives.
 class Binding {
  public:
-  Binding(const Attempt& attempt, grpc::ClientContext* context) : call_(attempt.call) {
+  Binding(const Attempt& attempt, const Headers& headers, grpc::ClientContext* context)
+      : call_(attempt.call) {
+    for (const auto& [name, value] : headers) context->AddMetadata(name, value);
     if (attempt.session != nullptr) {
       context->AddMetadata("authorization", attempt.session->authorization());
     }
@@ -68,13 +80,22 @@ class Binding {
   std::optional<std::stop_callback<Canceller>> on_stop_;
 };
 
+// A service's stub, with what each call to it carries.
+template <typename Stub>
+struct Service {
+  Service(const std::shared_ptr<grpc::Channel>& channel, const Headers& headers)
+      : stub(channel), headers(headers) {}
+  Stub stub;
+  const Headers& headers;
+};
+
 template <typename Stub, typename Request, typename Response>
-absl::Status Unary(Stub& stub,
+absl::Status Unary(Service<Stub>& service,
                    grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                    const Attempt& attempt, const Request& request, Response* response) {
   grpc::ClientContext context;
-  const Binding binding(attempt, &context);
-  return binding.Outcome((stub.*method)(&context, request, response));
+  const Binding binding(attempt, service.headers, &context);
+  return binding.Outcome((service.stub.*method)(&context, request, response));
 }
 
 // A call that its caller can walk away from. gRPC ends no call, even a cancelled one, while its
@@ -130,15 +151,38 @@ struct AsyncCall {
 
 // Unary, for a request that may fill the socket.
 template <typename Stub, typename Request, typename Response>
-absl::Status LargeUnary(Stub& stub,
+absl::Status LargeUnary(Service<Stub>& service,
                         std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*method)(
                             grpc::ClientContext*, const Request&, grpc::CompletionQueue*),
                         const Attempt& attempt, const Request& request, Response* response) {
   using Rpc = AsyncCall<grpc::ClientAsyncResponseReader<Response>, Response>;
   const typename Rpc::Owner rpc(new Rpc);
-  const Binding binding(attempt, &rpc->context);
-  rpc->stream = (stub.*method)(&rpc->context, request, &rpc->queue);
+  const Binding binding(attempt, service.headers, &rpc->context);
+  rpc->stream = (service.stub.*method)(&rpc->context, request, &rpc->queue);
   rpc->stream->Finish(&rpc->response, &rpc->status, &rpc->status);
+  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
+  *response = std::move(rpc->response);
+  return binding.Outcome(rpc->status);
+}
+
+template <typename Stub, typename Method, typename Request, typename Response>
+absl::Status WriteStream(Service<Stub>& service, Method method, const Attempt& attempt,
+                         absl::FunctionRef<absl::StatusOr<bool>(Request*)> next,
+                         Response* response) {
+  using Rpc = AsyncCall<grpc::ClientAsyncWriter<Request>, Response>;
+  const typename Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, service.headers, &rpc->context);
+  void* const tag = rpc.get();
+  rpc->stream = (service.stub.*method)(&rpc->context, &rpc->response, &rpc->queue, tag);
+  for (bool more = true;;) {
+    // An operation that fails means that the call has ended, and its status says why.
+    ASSIGN_OR_RETURN(const typename Rpc::Event event, rpc->Next(attempt.call));
+    if (!event.ok || !more) break;
+    Request part;
+    ASSIGN_OR_RETURN(more, next(&part));
+    more ? rpc->stream->Write(part, tag) : rpc->stream->WritesDone(tag);
+  }
+  rpc->stream->Finish(&rpc->status, tag);
   RETURN_IF_ERROR(rpc->Next(attempt.call).status());
   *response = std::move(rpc->response);
   return binding.Outcome(rpc->status);
@@ -148,6 +192,11 @@ bool MayFillSocket(const google::protobuf::Message& request) {
   return request.ByteSizeLong() > size_t{16} << 10;
 }
 
+// These have the wire form of grpc.health.v1's messages, which a program may define itself.
+using HealthQuestion = google::protobuf::StringValue;
+using HealthAnswer = google::protobuf::Int32Value;
+
+using Detached = v1::DetachedJobService::Stub;
 using Devices = v1::DeviceService::Stub;
 using Jobs = v1::JobService::Stub;
 using Leases = v1::LeaseService::Stub;
@@ -158,24 +207,27 @@ using Tensors = v1::TensorService::Stub;
 }  // namespace
 
 struct Channel::Stubs {
-  explicit Stubs(const std::shared_ptr<grpc::Channel>& channel)
-      : devices(channel),
-        jobs(channel),
-        leases(channel),
-        models(channel),
-        status(channel),
-        tensors(channel) {}
+  explicit Stubs(std::shared_ptr<grpc::Channel> opened) : channel(std::move(opened)) {}
 
-  Devices devices;
-  Jobs jobs;
-  Leases leases;
-  Models models;
-  Statuses status;
-  Tensors tensors;
+  const std::shared_ptr<grpc::Channel> channel;
+  Headers headers;
+  Service<Detached> detached{channel, headers};
+  Service<Devices> devices{channel, headers};
+  Service<Jobs> jobs{channel, headers};
+  Service<Leases> leases{channel, headers};
+  Service<Models> models{channel, headers};
+  Service<Statuses> status{channel, headers};
+  Service<Tensors> tensors{channel, headers};
+  grpc::TemplatedGenericStub<HealthQuestion, HealthAnswer> health{channel};
 };
 
-Channel::Channel(const Address& address, Seconds connect_timeout)
-    : stubs_(std::make_unique<Stubs>(OpenChannel(address, connect_timeout))) {}
+Channel::Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout)
+    : stubs_(std::make_unique<Stubs>(OpenChannel(address, connect_timeout))) {
+  if (address.tls != nullptr && !address.tls->token.empty()) {
+    stubs_->headers.emplace_back("authorization", "Bearer " + address.tls->token);
+  }
+  if (task.has_value()) stubs_->headers.emplace_back("gpuyard-task", std::to_string(*task));
+}
 
 Channel::~Channel() = default;
 
@@ -285,33 +337,66 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::UnloadModelsRequest
   return Unary(stubs_->models, &Models::UnloadModels, attempt, request, response);
 }
 
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetJobRequest& request,
+                           v1::GetJobResponse* response) {
+  return Unary(stubs_->detached, &Detached::GetJob, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::CancelJobRequest& request,
+                           v1::CancelJobResponse* response) {
+  return Unary(stubs_->detached, &Detached::CancelJob, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::DeleteJobRequest& request,
+                           v1::DeleteJobResponse* response) {
+  return Unary(stubs_->detached, &Detached::DeleteJob, attempt, request, response);
+}
+
+absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* service) {
+  constexpr int kServing = 1;
+  using Rpc = AsyncCall<grpc::ClientAsyncResponseReader<HealthAnswer>, HealthAnswer>;
+  const Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, {}, &rpc->context);
+  HealthQuestion question;
+  question.set_value(service);
+  rpc->stream = stubs_->health.PrepareUnaryCall(&rpc->context, "/grpc.health.v1.Health/Check",
+                                                question, &rpc->queue);
+  rpc->stream->StartCall();
+  rpc->stream->Finish(&rpc->response, &rpc->status, &rpc->status);
+  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
+  RETURN_IF_ERROR(binding.Outcome(rpc->status));
+  return rpc->response.value() == kServing;
+}
+
+absl::Status Channel::GetJobResult(
+    const Attempt& attempt, const v1::GetJobResultRequest& request,
+    absl::FunctionRef<absl::Status(v1::GetJobResultResponse&)> receive) {
+  grpc::ClientContext context;
+  const Binding binding(attempt, stubs_->headers, &context);
+  const auto stream = stubs_->detached.stub.GetJobResult(&context, request);
+  for (v1::GetJobResultResponse response; stream->Read(&response);) {
+    RETURN_IF_ERROR(receive(response));
+  }
+  return binding.Outcome(stream->Finish());
+}
+
+absl::Status Channel::SubmitJob(const Attempt& attempt,
+                                absl::FunctionRef<absl::StatusOr<bool>(v1::SubmitJobRequest*)> next,
+                                v1::SubmitJobResponse* response) {
+  return WriteStream(stubs_->detached, &Detached::AsyncSubmitJob, attempt, next, response);
+}
+
 absl::Status Channel::UploadModel(
     const Attempt& attempt, absl::FunctionRef<absl::StatusOr<bool>(v1::UploadModelRequest*)> next,
     v1::UploadModelResponse* response) {
-  using Rpc = AsyncCall<grpc::ClientAsyncWriter<v1::UploadModelRequest>, v1::UploadModelResponse>;
-  const Rpc::Owner rpc(new Rpc);
-  const Binding binding(attempt, &rpc->context);
-  void* const tag = rpc.get();
-  rpc->stream = stubs_->models.AsyncUploadModel(&rpc->context, &rpc->response, &rpc->queue, tag);
-  for (bool more = true;;) {
-    // An operation that fails means that the call has ended, and its status says why.
-    ASSIGN_OR_RETURN(const Rpc::Event event, rpc->Next(attempt.call));
-    if (!event.ok || !more) break;
-    v1::UploadModelRequest part;
-    ASSIGN_OR_RETURN(more, next(&part));
-    more ? rpc->stream->Write(part, tag) : rpc->stream->WritesDone(tag);
-  }
-  rpc->stream->Finish(&rpc->status, tag);
-  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
-  *response = std::move(rpc->response);
-  return binding.Outcome(rpc->status);
+  return WriteStream(stubs_->models, &Models::AsyncUploadModel, attempt, next, response);
 }
 
 absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,
                                    absl::FunctionRef<void(const v1::Lease&)> receive) {
   grpc::ClientContext context;
-  const Binding binding(attempt, &context);
-  const auto stream = stubs_->leases.AcquireLease(&context, request);
+  const Binding binding(attempt, stubs_->headers, &context);
+  const auto stream = stubs_->leases.stub.AcquireLease(&context, request);
   for (v1::AcquireLeaseResponse response; stream->Read(&response);) receive(response.lease());
   const grpc::Status status = stream->Finish();
   // The server's account of a wait that ran out says more than that of the call's own deadline.
@@ -322,8 +407,8 @@ absl::Status Channel::WatchDevices(
     const Attempt& attempt, const v1::WatchDevicesRequest& request,
     absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive) {
   grpc::ClientContext context;
-  const Binding binding(attempt, &context);
-  const auto stream = stubs_->devices.WatchDevices(&context, request);
+  const Binding binding(attempt, stubs_->headers, &context);
+  const auto stream = stubs_->devices.stub.WatchDevices(&context, request);
   v1::WatchDevicesResponse response;
   // Dropping the context cancels the call.
   while (stream->Read(&response)) {
@@ -339,8 +424,8 @@ absl::Status Channel::RunStream(const Attempt& attempt, const v1::RunStreamReque
   using Rpc = AsyncCall<grpc::ClientAsyncReaderWriter<v1::RunStreamRequest, v1::RunStreamResponse>,
                         v1::RunStreamResponse>;
   const Rpc::Owner rpc(new Rpc);
-  const Binding binding(attempt, &rpc->context);
-  rpc->stream = stubs_->jobs.PrepareAsyncRunStream(&rpc->context, &rpc->queue);
+  const Binding binding(attempt, stubs_->headers, &rpc->context);
+  rpc->stream = stubs_->jobs.stub.PrepareAsyncRunStream(&rpc->context, &rpc->queue);
   // The addresses of these are the tags of the operations.
   static char started, wrote, closed, received, finished;
   rpc->stream->StartCall(&started);

@@ -9,6 +9,7 @@
 
 #include "client/cpp/address.h"
 #include "client/cpp/call.h"
+#include "gpuyard/v1/detached.pb.h"
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
 #include "gpuyard/v1/leases.pb.h"
@@ -20,7 +21,7 @@ namespace gpuyard::internal {
 
 class LocalSession;
 
-// One try at a call, as the user of `session`, or as "anonymous" if that is null.
+// One try at a call, as the user of `session` unless that is null.
 struct Attempt {
   const Call& call;
   LocalSession* session;
@@ -28,7 +29,8 @@ struct Attempt {
 
 class Channel {
  public:
-  Channel(const Address& address, Seconds connect_timeout);
+  // `task` is the server's number, if it is one of a cluster.
+  Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout);
   ~Channel();
 
   absl::Status Send(const Attempt&, const v1::GetServerRequest&, v1::GetServerResponse*);
@@ -51,8 +53,21 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListModelsRequest&, v1::ListModelsResponse*);
   absl::Status Send(const Attempt&, const v1::UpdateModelRequest&, v1::UpdateModelResponse*);
   absl::Status Send(const Attempt&, const v1::UnloadModelsRequest&, v1::UnloadModelsResponse*);
+  absl::Status Send(const Attempt&, const v1::GetJobRequest&, v1::GetJobResponse*);
+  absl::Status Send(const Attempt&, const v1::CancelJobRequest&, v1::CancelJobResponse*);
+  absl::Status Send(const Attempt&, const v1::DeleteJobRequest&, v1::DeleteJobResponse*);
 
-  // Sends whatever `next` fills in until it returns false or fails.
+  // Asks gRPC's standard health service.
+  absl::StatusOr<bool> IsServing(const Attempt& attempt, const char* service);
+
+  // An error from `receive` ends the call.
+  absl::Status GetJobResult(const Attempt& attempt, const v1::GetJobResultRequest& request,
+                            absl::FunctionRef<absl::Status(v1::GetJobResultResponse&)> receive);
+
+  // These two send whatever `next` fills in until it returns false or fails.
+  absl::Status SubmitJob(const Attempt& attempt,
+                         absl::FunctionRef<absl::StatusOr<bool>(v1::SubmitJobRequest*)> next,
+                         v1::SubmitJobResponse* response);
   absl::Status UploadModel(const Attempt& attempt,
                            absl::FunctionRef<absl::StatusOr<bool>(v1::UploadModelRequest*)> next,
                            v1::UploadModelResponse* response);

@@ -29,36 +29,34 @@ std::string RandomPrefix() {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
-    std::string_view address, ConnectOptions options, std::unique_ptr<PrivateServer> server) {
-  ASSIGN_OR_RETURN(Address parsed, ParseAddress(address));
-  if (!(options.connect_timeout.count() > 0)) {
-    return InvalidArgument("INVALID_REQUEST", "connect_timeout must be above zero");
-  }
-  const Seconds timeout = options.connect_timeout;
-  auto connection =
-      std::make_shared<Connection>(std::move(parsed), std::move(options), std::move(server));
-  const absl::Status status = connection->Handshake(Call(timeout, {}), nullptr);
-  if (status.ok()) return connection;
-  if (absl::IsDeadlineExceeded(status)) {
-    return connection->Unreachable(absl::StrCat("no answer in ", SecondsText(timeout.count())));
-  }
-  if (absl::IsUnimplemented(status)) return connection->Unreachable("another service is there");
-  return absl::IsUnavailable(status) ? connection->Unreachable(status.message()) : status;
-}
-
-Connection::Connection(Address address, ConnectOptions options,
+Connection::Connection(Address address, std::optional<int32_t> task, ConnectOptions options,
                        std::unique_ptr<PrivateServer> server)
     : server_(std::move(server)),
       address_(std::move(address)),
+      task_(task),
       options_(std::move(options)),
-      channel_(address_, options_.connect_timeout),
+      channel_(address_, task, options_.connect_timeout),
       request_id_prefix_(RandomPrefix()) {}
+
+absl::Status Connection::Open(const Call& call) {
+  absl::Status status = opened_ ? absl::OkStatus() : Handshake(call, nullptr);
+  if (absl::IsDeadlineExceeded(status)) {
+    return Unreachable(absl::StrCat("no answer in ", SecondsText(call.timeout().count())));
+  }
+  if (absl::IsUnimplemented(status)) return Unreachable("another service is there");
+  return absl::IsUnavailable(status) ? Unreachable(status.message()) : status;
+}
+
+std::string Connection::FullName(std::string_view device) const {
+  return task_.has_value() ? absl::StrCat("/task:", *task_, device) : std::string(device);
+}
 
 absl::Status Connection::Try(const Call& call, Action action) {
   RETURN_IF_ERROR(call.Check());
+  if (!opened_) RETURN_IF_ERROR(Handshake(call, nullptr));
   const std::shared_ptr<LocalSession> session = CurrentSession();
   absl::Status status = action({call, session.get()});
+  if (absl::IsUnimplemented(status) && ErrorReason(status).empty()) return TooOld(call);
   if (!absl::IsUnauthenticated(status) || ErrorReason(status) != "SESSION_EXPIRED") return status;
   RETURN_IF_ERROR(Handshake(call, session.get()));
   return action({call, CurrentSession().get()});
@@ -69,7 +67,7 @@ absl::Status Connection::Retry(const Call& call, Action action) {
   if (!absl::IsUnavailable(status)) return status;
   Clock::time_point give_up_at = After(options_.connect_timeout);
   Seconds delay = kFirstRetryDelay;
-  for (int outages = 1; Clock::now() < give_up_at;) {
+  for (int outages = 1; call.retries() && Clock::now() < give_up_at;) {
     RETURN_IF_ERROR(call.Sleep(delay));
     delay = std::min(2 * delay, kLongestRetryDelay);
     const Clock::time_point start = Clock::now();
@@ -95,6 +93,10 @@ absl::Status Connection::Handshake(const Call& call, const LocalSession* expired
   std::shared_ptr<LocalSession> session;
   v1::GetServerResponse server;
   RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &server));
+  if (address_.tls != nullptr) {
+    opened_ = true;
+    return absl::OkStatus();
+  }
   const std::string instance_id = server.instance_id();
   if (auto opened = LocalSession::Open(instance_id, call); opened.ok()) {
     // Anyone can listen on an abstract socket, so the server must know the token.
@@ -113,7 +115,18 @@ absl::Status Connection::Handshake(const Call& call, const LocalSession* expired
   }
   const std::lock_guard lock(mutex_);
   session_ = std::move(session);
+  opened_ = true;
   return absl::OkStatus();
+}
+
+absl::Status Connection::TooOld(const Call& call) {
+  v1::GetServerResponse server;
+  RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &server));
+  return MakeError(
+      absl::StatusCode::kUnimplemented, "SERVER_TOO_OLD",
+      absl::StrCat("the server at ", address_.text, " is version ", server.version(),
+                   ", and lacks this call of version " GPUYARD_VERSION "; upgrade the server"),
+      {{"address", address_.text}});
 }
 
 absl::Status Connection::Unreachable(std::string_view cause) const {
@@ -126,7 +139,10 @@ absl::Status Connection::Unreachable(std::string_view cause) const {
                    server_ ? absl::StrCat("the private server has stopped (", cause, ")")
                            : absl::StrCat("cannot reach a gpuyard server at ", address_.text, " (",
                                           Abbreviate(cause, 300),
-                                          "); start gpuyard-server, or check the address"),
+                                          "); start gpuyard-server, or check the address",
+                                          address_.local && address_.tls == nullptr
+                                              ? ""
+                                              : ". One with TLS needs its own connection file"),
                    {{"address", address_.text}});
 }
 

@@ -1,4 +1,5 @@
-// What a Pool and its handles share. It keeps the local session open and repeats failed calls.
+// The way to one server, which a Pool and its handles share. It keeps the local session open and
+// repeats failed calls.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -23,13 +24,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   using Action = absl::FunctionRef<absl::Status(const Attempt&)>;
 
-  // `server` is null unless the connection owns a private one.
-  static absl::StatusOr<std::shared_ptr<Connection>> Open(std::string_view address,
-                                                          ConnectOptions options,
-                                                          std::unique_ptr<PrivateServer> server);
-  Connection(Address address, ConnectOptions options, std::unique_ptr<PrivateServer> server);
+  // `task` is the server's number, if it is one of a cluster. `server` is null unless the
+  // connection owns a private one.
+  Connection(Address address, std::optional<int32_t> task, ConnectOptions options,
+             std::unique_ptr<PrivateServer> server);
+
+  // Makes the first contact, which a call otherwise does, with no retries.
+  absl::Status Open(const Call& call);
 
   const std::string& address() const { return address_.text; }
+  std::optional<int32_t> task() const { return task_; }
+  // Such as "/task:2/device:GPU:0" in a cluster.
+  std::string FullName(std::string_view device) const;
   const ConnectOptions& options() const { return options_; }
   Channel& channel() { return channel_; }
   TensorKeeper& keeper() { return keeper_; }
@@ -57,15 +63,18 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<LocalSession> CurrentSession();
   // Opens a session in place of `expired`, unless another thread already has.
   absl::Status Handshake(const Call& call, const LocalSession* expired);
+  absl::Status TooOld(const Call& call);
   absl::Status Unreachable(std::string_view cause) const;
 
   const std::unique_ptr<PrivateServer> server_;  // First, so that it outlives every call.
   const Address address_;
+  const std::optional<int32_t> task_;
   const ConnectOptions options_;
   Channel channel_;
   const std::string request_id_prefix_;
   std::atomic<uint64_t> request_count_ = 0;
 
+  std::atomic<bool> opened_ = false;
   std::timed_mutex handshake_mutex_;
   std::mutex mutex_;                       // Guards the next two.
   std::shared_ptr<LocalSession> session_;  // Null if the local socket is out of reach.

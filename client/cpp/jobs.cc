@@ -20,6 +20,8 @@ namespace {
 
 // The server's limit for a message, less room for inline inputs.
 constexpr size_t kMaxGraphBytes = size_t{254} << 20;
+// How often a job is sent again whose inputs were lost with a worker.
+constexpr int kMaxResends = 2;
 
 // Writes all that RunRequest and PlanRequest share, and lists the inputs that have elements.
 template <typename Request>
@@ -132,24 +134,52 @@ absl::Status WriteKeep(const GraphState& graph, const Keep& keep, v1::Keep* mess
   return absl::OkStatus();
 }
 
-absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job) {
+absl::StatusOr<std::vector<Upload>> WriteStart(Connection& connection, const Job& job,
+                                               v1::RunRequest* start) {
   RETURN_IF_ERROR(RequireElements(job));
-  v1::RunStreamRequest request;
-  v1::RunRequest* start = request.mutable_start();
-  ASSIGN_OR_RETURN(const std::vector<Upload> uploads, WriteRequest(job, start));
+  ASSIGN_OR_RETURN(std::vector<Upload> uploads, WriteRequest(job, start));
   start->set_request_id(connection.NewRequestId());
   start->set_trace(job.options.trace);
-  const std::vector<Keep>& keep = job.options.keep;
-  for (const Keep& entry : keep) RETURN_IF_ERROR(WriteKeep(job.graph, entry, start->add_keep()));
+  for (const Keep& entry : job.options.keep) {
+    RETURN_IF_ERROR(WriteKeep(job.graph, entry, start->add_keep()));
+  }
   RETURN_IF_ERROR(WriteIteration(job, start));
+  return uploads;
+}
+
+// Takes all but the kept tensors. `graph` is null if the server has the caller's names.
+void MoveReply(Reply& reply, const GraphState* graph, Result& result) {
+  for (int i = 0; i < reply.message.outputs_size(); ++i) {
+    const std::string& name = reply.message.outputs(i).name();
+    result.output_names.push_back(graph == nullptr ? name : graph->OutputName(name));
+    result.outputs.emplace(result.output_names.back(), std::move(reply.outputs[i]));
+  }
+  MoveReport(reply.message.mutable_report(), &result);
+  result.job_id = std::move(*reply.message.mutable_job_id());
+  result.task = reply.message.task();
+  result.wait_seconds = reply.message.wait_seconds();
+  result.run_seconds = reply.message.run_seconds();
+  result.iterations = reply.message.iterations();
+  result.trace = std::move(*reply.message.mutable_trace());
+}
+
+absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job) {
+  v1::RunStreamRequest request;
+  ASSIGN_OR_RETURN(const std::vector<Upload> uploads,
+                   WriteStart(connection, job, request.mutable_start()));
+  const std::vector<Keep>& keep = job.options.keep;
 
   Reply reply;
   const std::function<void(const Progress&)> on_progress = ProgressHandler(job);
-  const absl::Status status = SendWithModels(connection, job.graph, job.call, [&] {
-    return connection.Retry(job.call, [&](const Attempt& attempt) {
-      return TransferJob(connection, attempt, request, uploads, on_progress, &reply);
+  absl::Status status;
+  int resends = 0;
+  do {
+    status = SendWithModels(connection, job.graph, job.call, [&] {
+      return connection.Retry(job.call, [&](const Attempt& attempt) {
+        return TransferJob(connection, attempt, request, uploads, on_progress, &reply);
+      });
     });
-  });
+  } while (!status.ok() && ErrorReason(status) == "INPUTS_LOST" && ++resends <= kMaxResends);
   // The handles come first, so that a failed download frees what the job kept.
   Result result;
   for (int i = 0; i < std::min<int>(reply.message.kept_size(), keep.size()); ++i) {
@@ -159,20 +189,11 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   }
   if (!status.ok()) return job.graph.Locate(status);
 
-  for (int i = 0; i < reply.message.outputs_size(); ++i) {
-    result.outputs.emplace(job.graph.OutputName(reply.message.outputs(i).name()),
-                           std::move(reply.outputs[i]));
-  }
+  MoveReply(reply, &job.graph, result);
   for (const std::string& name : job.graph.output_names) {
     if (result.outputs.contains(name) || result.kept.contains(name)) continue;
     return absl::InternalError(absl::StrCat("the server's reply lacks the output ", Quote(name)));
   }
-  MoveReport(reply.message.mutable_report(), &result);
-  result.job_id = std::move(*reply.message.mutable_job_id());
-  result.wait_seconds = reply.message.wait_seconds();
-  result.run_seconds = reply.message.run_seconds();
-  result.iterations = reply.message.iterations();
-  result.trace = std::move(*reply.message.mutable_trace());
   return result;
 }
 
@@ -192,6 +213,54 @@ GraphState PassThroughGraph(const std::string& name, DType dtype) {
 absl::StatusOr<Result> RunJob(Connection& connection, const Job& job) {
   absl::StatusOr<Result> result = RunWithoutWarnings(connection, job);
   if (result.ok()) connection.ShowWarnings(result->warnings);
+  return result;
+}
+
+absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job) {
+  if (!job.options.keep.empty()) {
+    return InvalidArgument("INVALID_REQUEST", "a detached job keeps no resident tensor");
+  }
+  v1::SubmitJobRequest request;
+  v1::RunRequest& start = *request.mutable_start();
+  ASSIGN_OR_RETURN(const std::vector<Upload> uploads, WriteStart(connection, job, &start));
+  RETURN_IF_ERROR(RequireUtf8(job.options.request_id, "the request id"));
+  if (!job.options.request_id.empty()) start.set_request_id(job.options.request_id);
+  for (const std::string& name : job.graph.output_names) {
+    RETURN_IF_ERROR(RequireUtf8(name, "an output's name"));
+    start.add_output_names(name);
+  }
+  v1::SubmitJobResponse response;
+  RETURN_IF_ERROR(job.graph.Locate(SendWithModels(connection, job.graph, job.call, [&] {
+    return connection.Retry(job.call, [&](const Attempt& attempt) {
+      return TransferSubmission(connection, attempt, request, uploads, job.options.on_progress,
+                                &response);
+    });
+  })));
+  return response.job();
+}
+
+absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
+                                   const ResultOptions& options) {
+  const Call call(options.timeout, options.stop);
+  v1::GetJobResultRequest request;
+  request.set_id(id);
+  Reply reply;
+  for (bool again = true; std::exchange(again, false);) {
+    RETURN_IF_ERROR(connection.Retry(call, [&](const Attempt& attempt) {
+      bool heard = false;
+      const std::function<void(const Progress&)> on_progress = [&](const Progress& progress) {
+        heard = true;
+        if (options.on_progress) options.on_progress(progress);
+      };
+      const absl::Status status = TransferResult(connection, attempt, request, on_progress, &reply);
+      // The job outlives any number of restarts, so each outage gets its own retries.
+      again = heard && absl::IsUnavailable(status);
+      return again ? call.Sleep(Call::kCheckInterval) : status;
+    }));
+  }
+  Result result;
+  MoveReply(reply, nullptr, result);
+  connection.ShowWarnings(result.warnings);
   return result;
 }
 

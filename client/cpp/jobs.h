@@ -23,6 +23,9 @@ struct Job {
 
 absl::StatusOr<Result> RunJob(Connection& connection, const Job& job);
 absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job);
+absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job);
+absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
+                                   const ResultOptions& options);
 
 // Jobs of one Input node, which for an upload is named `keep.output`. They show no warnings.
 absl::StatusOr<ResidentTensor> PutTensor(Connection& connection, const Tensor& tensor,

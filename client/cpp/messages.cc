@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "client/cpp/terminal_text.h"
+#include "client/cpp/timestamps.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
 
@@ -79,6 +80,27 @@ Device ToDevice(const v1::Device& message) {
          it.has_memory_bytes() ? std::optional(it.memory_bytes()) : std::nullopt, it.kind()});
   }
   return device;
+}
+
+JobInfo ToJobInfo(const v1::Job& job, const std::string& task) {
+  JobInfo info{.id = job.id(),
+               .owner = job.owner(),
+               .state = job.state(),
+               .state_cause = job.state_cause(),
+               .priority = job.priority(),
+               .queue_position = job.queue_position(),
+               .nodes = job.nodes(),
+               .fraction = job.fraction(),
+               .create_time = ToTime(job.create_time()),
+               .wait_seconds = job.wait_seconds(),
+               .run_seconds = job.run_seconds(),
+               .predicted_seconds = job.predicted_seconds(),
+               .fallback_cause = job.fallback_cause(),
+               .detached = job.detached(),
+               .attempts = job.attempts()};
+  for (const std::string& device : job.devices()) info.devices.push_back(task + device);
+  if (job.has_expire_time()) info.expire_time = ToTime(job.expire_time());
+  return info;
 }
 
 void MoveReport(v1::Report* message, Report* report) {

@@ -8,8 +8,10 @@
 
 #include "gpuyard/device.h"
 #include "gpuyard/job.h"
+#include "gpuyard/status.h"
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
+#include "gpuyard/v1/status.pb.h"
 
 namespace gpuyard::internal {
 
@@ -33,6 +35,8 @@ absl::StatusOr<TensorType> ToType(const Message& message) {
 }
 
 Device ToDevice(const v1::Device& message);
+// `task` goes before the names of its devices.
+JobInfo ToJobInfo(const v1::Job& job, const std::string& task);
 // Takes the message's strings.
 void MoveReport(v1::Report* message, Report* report);
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include "client/cpp/access.h"
-#include "client/cpp/connection.h"
 #include "client/cpp/held_lease.h"
 #include "client/cpp/lease_messages.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/nodes.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 #include "gpuyard/pool.h"
@@ -109,24 +109,31 @@ class Acquisition {
 };
 
 template <typename Response, typename Request>
-absl::StatusOr<LeaseInfo> SendAboutLease(Connection& connection, Request request,
-                                         std::string_view id, const LeaseCallOptions& options) {
+absl::StatusOr<LeaseInfo> SendAboutLease(Nodes& nodes, Request request, std::string_view id,
+                                         const LeaseCallOptions& options) {
   RETURN_IF_ERROR(RequireUtf8(id, "a lease's id"));
   RETURN_IF_ERROR(RequireUtf8(options.key, "a lease's key"));
   request.set_id(id);
   request.set_key(options.key);
   Response response;
-  RETURN_IF_ERROR(connection.Send(Call(options.timeout, options.stop), request, &response));
+  ASSIGN_OR_RETURN(Connection* const node, nodes.OwnerOf(id));
+  RETURN_IF_ERROR(node->Send(Call(options.timeout, options.stop), request, &response));
   return ToLeaseInfo(response.lease());
 }
 
 template <typename Response, typename Request>
-absl::StatusOr<Device> SendAboutDevice(Connection& connection, Request request,
-                                       std::string_view device, const CallOptions& options) {
+absl::StatusOr<Device> SendAboutDevice(Nodes& nodes, Request request, std::string_view device,
+                                       const CallOptions& options) {
   RETURN_IF_ERROR(RequireUtf8(device, "a device hint"));
   request.set_device(device);
   Response response;
-  RETURN_IF_ERROR(connection.Send(Call(options), request, &response));
+  Task task;
+  RETURN_IF_ERROR(nodes.FollowHint(device, task));
+  if (nodes.is_cluster() && !task.has_value()) {
+    return InvalidArgument("INVALID_DEVICE", "in a cluster, name the node too, as in /task:0/gpu:1",
+                           {{"device", std::string(device)}});
+  }
+  RETURN_IF_ERROR(nodes.at(task.value_or(0)).Send(Call(options), request, &response));
   return ToDevice(response.device());
 }
 
@@ -134,19 +141,25 @@ absl::StatusOr<Device> SendAboutDevice(Connection& connection, Request request,
 }  // namespace internal
 
 absl::StatusOr<Lease> Pool::AcquireLease(const LeaseOptions& options) const {
-  return internal::Acquisition(*connection_, options).Run();
+  internal::Task task;
+  for (const std::string& hint : options.wish.devices)
+    RETURN_IF_ERROR(nodes_->FollowHint(hint, task));
+  ASSIGN_OR_RETURN(internal::Connection* const node,
+                   nodes_->Choose(internal::Call(options.timeout, options.stop), task));
+  return internal::Acquisition(*node, options).Run();
 }
 
 absl::StatusOr<std::vector<LeaseInfo>> Pool::Leases(const CallOptions& options) const {
-  const internal::Call call(options);
-  v1::ListLeasesRequest request;
   std::vector<LeaseInfo> leases;
-  do {
-    v1::ListLeasesResponse page;
-    RETURN_IF_ERROR(connection_->Send(call, request, &page));
-    for (const v1::Lease& lease : page.leases()) leases.push_back(internal::ToLeaseInfo(lease));
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
+  RETURN_IF_ERROR(nodes_->ReadPages<v1::ListLeasesResponse>(
+      internal::Call(options), v1::ListLeasesRequest(),
+      [&](const internal::Connection& node, const v1::ListLeasesResponse& page) {
+        for (const v1::Lease& lease : page.leases()) {
+          leases.push_back(internal::ToLeaseInfo(lease));
+          for (LeasedGpu& gpu : leases.back().gpus) gpu.name = node.FullName(gpu.name);
+        }
+        return absl::OkStatus();
+      }));
   return leases;
 }
 
@@ -154,13 +167,13 @@ absl::StatusOr<LeaseInfo> Pool::RenewLease(std::string_view id, std::optional<Se
                                            const LeaseCallOptions& options) const {
   v1::RenewLeaseRequest request;
   if (duration) internal::SetDuration(*duration, request.mutable_duration());
-  return internal::SendAboutLease<v1::RenewLeaseResponse>(*connection_, request, id, options);
+  return internal::SendAboutLease<v1::RenewLeaseResponse>(*nodes_, request, id, options);
 }
 
 absl::StatusOr<LeaseInfo> Pool::ReleaseLease(std::string_view id,
                                              const LeaseCallOptions& options) const {
-  return internal::SendAboutLease<v1::ReleaseLeaseResponse>(*connection_, v1::ReleaseLeaseRequest(),
-                                                            id, options);
+  return internal::SendAboutLease<v1::ReleaseLeaseResponse>(*nodes_, v1::ReleaseLeaseRequest(), id,
+                                                            options);
 }
 
 absl::StatusOr<Device> Pool::Drain(std::string_view device, std::string_view reason,
@@ -168,12 +181,12 @@ absl::StatusOr<Device> Pool::Drain(std::string_view device, std::string_view rea
   RETURN_IF_ERROR(internal::RequireUtf8(reason, "the reason for a drain"));
   v1::DrainDeviceRequest request;
   request.set_reason(reason);
-  return internal::SendAboutDevice<v1::DrainDeviceResponse>(*connection_, request, device, options);
+  return internal::SendAboutDevice<v1::DrainDeviceResponse>(*nodes_, request, device, options);
 }
 
 absl::StatusOr<Device> Pool::Undrain(std::string_view device, const CallOptions& options) const {
-  return internal::SendAboutDevice<v1::UndrainDeviceResponse>(
-      *connection_, v1::UndrainDeviceRequest(), device, options);
+  return internal::SendAboutDevice<v1::UndrainDeviceResponse>(*nodes_, v1::UndrainDeviceRequest(),
+                                                              device, options);
 }
 
 }  // namespace gpuyard

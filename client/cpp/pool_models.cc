@@ -5,6 +5,7 @@
 #include "client/cpp/access.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/model_state.h"
+#include "client/cpp/nodes.h"
 #include "client/cpp/timestamps.h"
 #include "common/input_file.h"
 #include "common/status_macros.h"
@@ -114,24 +115,38 @@ absl::Status SendWithModels(Connection& connection, const GraphState& graph, con
 }  // namespace internal
 
 absl::StatusOr<ModelInfo> Pool::Load(const Model& model, const LoadOptions& options) const {
-  const internal::Call call(options.timeout, options.stop);
-  absl::StatusOr<ModelInfo> held =
-      internal::UpdateModel(*connection_, model.id(), options.keep_loaded, call);
-  if (!absl::IsNotFound(held.status())) return held;
-  return internal::UploadModel(*connection_, *internal::Access::State(model), options.keep_loaded,
-                               call);
+  absl::StatusOr<ModelInfo> loaded;
+  const auto load = [&](internal::Connection& node, const internal::Call& call) -> absl::Status {
+    absl::StatusOr<ModelInfo> held =
+        internal::UpdateModel(node, model.id(), options.keep_loaded, call);
+    if (absl::IsNotFound(held.status())) {
+      held =
+          internal::UploadModel(node, *internal::Access::State(model), options.keep_loaded, call);
+    }
+    if (held.ok()) loaded = held;
+    return held.status();
+  };
+  RETURN_IF_ERROR(nodes_->OnEach(internal::Call(options.timeout, options.stop), load));
+  return loaded;
 }
 
 absl::StatusOr<std::vector<ModelInfo>> Pool::Models(const CallOptions& options) const {
-  const internal::Call call(options);
-  v1::ListModelsRequest request;
   std::vector<ModelInfo> models;
-  do {
-    v1::ListModelsResponse page;
-    RETURN_IF_ERROR(connection_->Send(call, request, &page));
-    for (const v1::Model& model : page.models()) models.push_back(internal::ToModelInfo(model));
-    request.set_page_token(page.next_page_token());
-  } while (!request.page_token().empty());
+  RETURN_IF_ERROR(nodes_->ReadPages<v1::ListModelsResponse>(
+      internal::Call(options), v1::ListModelsRequest(),
+      [&](const internal::Connection& node, const v1::ListModelsResponse& page) {
+        for (const v1::Model& model : page.models()) {
+          auto known = std::ranges::find(models, model.id(), &ModelInfo::id);
+          if (known == models.end()) {
+            known = models.insert(known, internal::ToModelInfo(model));
+            known->replicas.clear();
+          }
+          for (const std::string& device : model.replicas()) {
+            known->replicas.push_back(node.FullName(device));
+          }
+        }
+        return absl::OkStatus();
+      }));
   return models;
 }
 
@@ -140,7 +155,10 @@ absl::Status Pool::Unload(std::string_view id, const CallOptions& options) const
   v1::UnloadModelsRequest request;
   request.add_ids(id);
   v1::UnloadModelsResponse response;
-  return connection_->Send(internal::Call(options), request, &response);
+  return nodes_->OnEach(internal::Call(options),
+                        [&](internal::Connection& node, const internal::Call& call) {
+                          return node.Send(call, request, &response);
+                        });
 }
 
 }  // namespace gpuyard

@@ -4,16 +4,18 @@
 
 #include "client/cpp/access.h"
 #include "client/cpp/jobs.h"
+#include "client/cpp/nodes.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
 namespace gpuyard {
 namespace internal {
 
-class PreparedState {
+// A prepared graph on one server.
+class Preparation {
  public:
-  PreparedState(std::shared_ptr<Connection> connection, std::shared_ptr<const GraphState> graph)
-      : connection_(std::move(connection)), graph_(std::move(graph)) {}
+  Preparation(Connection& connection, const GraphState& graph)
+      : connection_(&connection), graph_(&graph) {}
 
   // Gives the server whatever it lacks of `stale`, unless another thread already has.
   // `lost_id` is a constant that is known to be lost, or is empty.
@@ -41,8 +43,9 @@ class PreparedState {
   // `perform` is RunJob or PlanJob.
   template <typename Outcome>
   absl::StatusOr<Outcome> Perform(absl::StatusOr<Outcome> (*perform)(Connection&, const Job&),
-                                  const Inputs& inputs, const RunOptions& options) {
-    const Call call(options.timeout, options.stop);
+                                  const Inputs& inputs, const RunOptions& options,
+                                  const Call& call) {
+    if (Current() == nullptr) RETURN_IF_ERROR(graph_->Locate(Install(call, nullptr, "")));
     // A faulty GPU loses all its constants at once, but the server names one at a time.
     const size_t max_recoveries = 3 + graph_->constants.size();
     for (size_t recoveries = 0;; ++recoveries) {
@@ -84,11 +87,38 @@ class PreparedState {
                      {.default_device = constant.device, .soft_placement = true}, call);
   }
 
-  const std::shared_ptr<Connection> connection_;
-  const std::shared_ptr<const GraphState> graph_;
+  Connection* const connection_;
+  const GraphState* const graph_;
   std::timed_mutex install_mutex_;
   std::mutex mutex_;  // Guards `installation_`, and is never held during a call.
   std::shared_ptr<const Installation> installation_;
+};
+
+// Each node of a cluster gets the graph with its first job there.
+class PreparedState {
+ public:
+  PreparedState(std::shared_ptr<Nodes> nodes, std::shared_ptr<const GraphState> graph)
+      : nodes_(std::move(nodes)), graph_(std::move(graph)) {
+    for (int32_t task = 0; std::cmp_less(task, nodes_->size()); ++task) {
+      preparations_.emplace_back(nodes_->at(task), *graph_);
+    }
+  }
+
+  Preparation& On(const Connection& node) { return preparations_[node.task().value_or(0)]; }
+
+  template <typename Outcome>
+  absl::StatusOr<Outcome> Perform(absl::StatusOr<Outcome> (*perform)(Connection&, const Job&),
+                                  const Inputs& inputs, const RunOptions& options) {
+    return nodes_->Perform<Outcome>(*graph_, inputs, options,
+                                    [&](Connection& node, const Call& call) {
+                                      return On(node).Perform(perform, inputs, options, call);
+                                    });
+  }
+
+ private:
+  const std::shared_ptr<Nodes> nodes_;
+  const std::shared_ptr<const GraphState> graph_;
+  std::deque<Preparation> preparations_;
 };
 
 }  // namespace internal
@@ -96,8 +126,12 @@ class PreparedState {
 absl::StatusOr<PreparedGraph> Pool::Prepare(const Graph& graph, const CallOptions& options) const {
   const std::shared_ptr<const internal::GraphState>& built = internal::Access::State(graph);
   RETURN_IF_ERROR(internal::CheckGraph(*built));
-  auto state = std::make_shared<internal::PreparedState>(connection_, built);
-  RETURN_IF_ERROR(built->Locate(state->Install(internal::Call(options), nullptr, "")));
+  auto state = std::make_shared<internal::PreparedState>(nodes_, built);
+  ASSIGN_OR_RETURN(const internal::Task task, nodes_->TaskOfJob(*built, {}, {}));
+  const auto install = [&](internal::Connection& node, const internal::Call& call) {
+    return state->On(node).Install(call, nullptr, "");
+  };
+  RETURN_IF_ERROR(built->Locate(nodes_->OnOne(internal::Call(options), task, install)));
   return internal::Access::Wrap<PreparedGraph>(std::move(state));
 }
 

@@ -1,5 +1,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include <ostream>
@@ -13,7 +14,8 @@ namespace gpuyard {
 namespace internal {
 
 std::string ShortName(std::string_view device) {
-  return std::string(absl::StripPrefix(device, "/device:"));
+  return absl::StrReplaceAll(absl::StripPrefix(device, "/device:"),
+                             {{"/task:", ""}, {"/device:", "/"}});
 }
 
 std::string ShortNames(const std::vector<std::string>& devices) {
@@ -41,6 +43,15 @@ std::string JobRemark(const JobInfo& job) {
 }
 
 }  // namespace internal
+
+std::ostream& operator<<(std::ostream& out, const std::vector<ServerInfo>& servers) {
+  internal::Table table({"TASK", "ADDRESS", "STATE", "VERSION", "JOBS"});
+  for (const ServerInfo& it : servers) {
+    table.AddRow({absl::StrCat(it.task), it.address, it.state, it.version,
+                  it.state == "unreachable" ? "" : absl::StrCat(it.jobs)});
+  }
+  return out << table;
+}
 
 std::ostream& operator<<(std::ostream& out, const std::vector<JobInfo>& jobs) {
   internal::Table table(

@@ -30,18 +30,8 @@ constexpr std::string_view kProgram = "gpuyard-server";
 constexpr Seconds kStartTimeout(120);
 constexpr Seconds kStopTimeout(10);
 
-// A bare name is left for the PATH.
-std::string FindProgram() {
-  const char* variable = std::getenv("GPUYARD_SERVER");
-  if (variable != nullptr && *variable != '\0') return variable;
-  std::error_code error;
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
-  const std::filesystem::path beside = self.parent_path() / kProgram;
-  return !error && access(beside.c_str(), X_OK) == 0 ? beside.string() : std::string(kProgram);
-}
-
 std::vector<std::string> CommandLine(const LocalOptions& options) {
-  std::vector<std::string> words = {FindProgram(), "--private"};
+  std::vector<std::string> words = {FindServerProgram(), "--private"};
   const auto add = [&](const char* flag, const auto& value) {
     if (value) words.insert(words.end(), {flag, absl::StrCat(*value)});
   };
@@ -113,6 +103,15 @@ void CopyLog(const std::stop_token& stop, int fd, std::string text) {
 }
 
 }  // namespace
+
+std::string FindServerProgram() {
+  const char* variable = std::getenv("GPUYARD_SERVER");
+  if (variable != nullptr && *variable != '\0') return variable;
+  std::error_code error;
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", error);
+  const std::filesystem::path beside = self.parent_path() / kProgram;
+  return !error && access(beside.c_str(), X_OK) == 0 ? beside.string() : std::string(kProgram);
+}
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const LocalOptions& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateServer> server, Launch(CommandLine(options)));

@@ -13,6 +13,9 @@
 
 namespace gpuyard::internal {
 
+// $GPUYARD_SERVER, or the program beside this one, or else its bare name, for the PATH.
+std::string FindServerProgram();
+
 // A `gpuyard-server --private` process. It ends with this object, or with this process.
 class PrivateServer {
  public:

@@ -17,6 +17,7 @@ struct ResidentState {
         message(std::move(message)),
         type(std::move(type)),
         held(held) {
+    device = connection.FullName(this->message.device());
     if (held) connection.keeper().Hold(this->message.id());
   }
   ResidentState(const ResidentState&) = delete;
@@ -29,6 +30,7 @@ struct ResidentState {
   const v1::ResidentTensor message;
   const TensorType type;
   const bool held;
+  std::string device;
 };
 
 absl::StatusOr<ResidentTensor> MakeResident(Connection& connection,
@@ -45,7 +47,7 @@ absl::StatusOr<ResidentTensor> MakeResident(Connection& connection,
 const std::string& ResidentTensor::id() const { return state_->message.id(); }
 const std::string& ResidentTensor::name() const { return state_->message.name(); }
 const TensorType& ResidentTensor::type() const { return state_->type; }
-const std::string& ResidentTensor::device() const { return state_->message.device(); }
+const std::string& ResidentTensor::device() const { return state_->device; }
 const std::string& ResidentTensor::owner() const { return state_->message.owner(); }
 
 std::chrono::system_clock::time_point ResidentTensor::expire_time() const {

@@ -80,11 +80,34 @@ class Transfer {
     RETURN_IF_ERROR(channel_.RunStream(
         attempt_, request, [&](v1::RunStreamRequest* next) { return NextChunk(next); },
         [&](v1::RunStreamResponse& response) { return Receive(response); }));
+    return CheckComplete();
+  }
+
+  absl::Status Submit(const v1::SubmitJobRequest& first, const std::vector<Upload>& uploads,
+                      v1::SubmitJobResponse* response) {
+    session_ = nullptr;
+    RETURN_IF_ERROR(StageInputs(uploads));
+    bool started = false;
+    const auto next = [&](v1::SubmitJobRequest* request) -> absl::StatusOr<bool> {
+      if (std::exchange(started, true)) return NextChunk(request);
+      *request = first;
+      return true;
+    };
+    return channel_.SubmitJob(attempt_, next, response);
+  }
+
+  absl::Status Fetch(const v1::GetJobResultRequest& request) {
+    RETURN_IF_ERROR(channel_.GetJobResult(
+        attempt_, request, [&](v1::GetJobResultResponse& response) { return Receive(response); }));
+    return CheckComplete();
+  }
+
+ private:
+  absl::Status CheckComplete() const {
     if (has_result_ && filled_ == to_fill_.size()) return absl::OkStatus();
     return BadReply("the stream ended early");
   }
 
- private:
   absl::Status StageInputs(const std::vector<Upload>& uploads) {
     for (const Upload& upload : uploads) upload_meter_.Expect(upload.tensor->bytes().size());
     size_t unshared_bytes = 0;
@@ -130,15 +153,15 @@ class Transfer {
     return absl::OkStatus();
   }
 
-  bool NextChunk(v1::RunStreamRequest* request) {
-    if (const size_t written = request->chunk().data().size(); written > 0) {
-      upload_meter_.Count(written);
-    }
+  template <typename Request>
+  bool NextChunk(Request* request) {
+    if (on_its_way_ > 0) upload_meter_.Count(std::exchange(on_its_way_, 0));
     if (sent_ == to_send_.size()) return false;
     const Tensor& tensor = *to_send_[sent_];
     const std::string_view piece = AsText(tensor.bytes()).substr(send_offset_, kChunkBytes);
     // gRPC sends straight from the tensor, and may hold the chunk after a cancelled call returns.
     request->mutable_chunk()->set_data(absl::MakeCordFromExternal(piece, [owner = tensor] {}));
+    on_its_way_ = piece.size();
     send_offset_ += piece.size();
     if (send_offset_ == tensor.bytes().size()) {
       ++sent_;
@@ -147,7 +170,8 @@ class Transfer {
     return true;
   }
 
-  absl::Status Receive(v1::RunStreamResponse& response) {
+  template <typename Response>
+  absl::Status Receive(Response& response) {
     if (response.has_chunk()) return FillOutput(response.chunk().data());
     if (response.has_result()) {
       if (std::exchange(has_result_, true)) return BadReply("it has two results");
@@ -233,7 +257,7 @@ class Transfer {
 
   Channel& channel_;
   const Attempt& attempt_;
-  LocalSession* const session_;  // Null if there is no shared memory.
+  LocalSession* session_;  // Null if there is no shared memory.
   const std::function<void(const Progress&)>& on_progress_;
   Reply& reply_;
   std::vector<uint64_t> segments_;  // Those of the inputs, and later those of the outputs.
@@ -242,6 +266,7 @@ class Transfer {
   std::vector<const Tensor*> to_send_;
   size_t sent_ = 0;
   size_t send_offset_ = 0;
+  size_t on_its_way_ = 0;
 
   Meter download_meter_{"downloading", on_progress_};
   bool has_result_ = false;
@@ -254,9 +279,24 @@ class Transfer {
 absl::Status TransferJob(Connection& connection, const Attempt& attempt,
                          v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
                          const std::function<void(const Progress&)>& on_progress, Reply* reply) {
-  reply->message.Clear();
-  reply->outputs.clear();
+  *reply = {};
   return Transfer(connection, attempt, on_progress, reply).Run(request, uploads);
+}
+
+absl::Status TransferSubmission(Connection& connection, const Attempt& attempt,
+                                const v1::SubmitJobRequest& request,
+                                const std::vector<Upload>& uploads,
+                                const std::function<void(const Progress&)>& on_progress,
+                                v1::SubmitJobResponse* response) {
+  Reply none;
+  return Transfer(connection, attempt, on_progress, &none).Submit(request, uploads, response);
+}
+
+absl::Status TransferResult(Connection& connection, const Attempt& attempt,
+                            const v1::GetJobResultRequest& request,
+                            const std::function<void(const Progress&)>& on_progress, Reply* reply) {
+  *reply = {};
+  return Transfer(connection, attempt, on_progress, reply).Fetch(request);
 }
 
 }  // namespace gpuyard::internal

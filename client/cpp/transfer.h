@@ -27,4 +27,14 @@ absl::Status TransferJob(Connection& connection, const Attempt& attempt,
                          v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
                          const std::function<void(const Progress&)>& on_progress, Reply* reply);
 
+// The two halves of a detached job, neither of which uses shared memory.
+absl::Status TransferSubmission(Connection& connection, const Attempt& attempt,
+                                const v1::SubmitJobRequest& request,
+                                const std::vector<Upload>& uploads,
+                                const std::function<void(const Progress&)>& on_progress,
+                                v1::SubmitJobResponse* response);
+absl::Status TransferResult(Connection& connection, const Attempt& attempt,
+                            const v1::GetJobResultRequest& request,
+                            const std::function<void(const Progress&)>& on_progress, Reply* reply);
+
 }  // namespace gpuyard::internal

@@ -20,6 +20,10 @@ namespace {
 
 std::string Digest(std::string_view bytes) { return Sha256(bytes); }
 
+bool SameDigest(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
+}
+
 std::string RandomHex(size_t bytes) {
   std::string random(bytes, '\0');
   // It fails only on kernels older than the C library supports, and nothing weaker would do.

@@ -11,8 +11,6 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr int kMaxOffloadThreads = 4;
-
 void Control(int epoll, int operation, int fd, uint32_t events) {
   epoll_event event{.events = events | EPOLLET, .data = {.fd = fd}};
   epoll_ctl(epoll, operation, fd, &event);
@@ -58,27 +56,6 @@ void EventLoop::PostAfter(Clock::duration delay, Action action) {
   const std::lock_guard lock(mutex_);
   const auto timer = timers_.emplace(Now() + delay, std::move(action));
   if (timer == timers_.begin()) Wake();
-}
-
-void EventLoop::Offload(Action work) {
-  const std::lock_guard lock(mutex_);
-  offloaded_.push_back(std::move(work));
-  if (offload_threads_ == kMaxOffloadThreads) return;
-  ++offload_threads_;
-  std::thread([this] { RunOffloaded(); }).detach();
-}
-
-void EventLoop::RunOffloaded() {
-  std::unique_lock lock(mutex_);
-  while (!offloaded_.empty()) {
-    Action work = std::move(offloaded_.front());
-    offloaded_.pop_front();
-    lock.unlock();
-    work();
-    work = nullptr;
-    lock.lock();
-  }
-  --offload_threads_;
 }
 
 void EventLoop::Watch(int fd, uint32_t events, Handler handler) {

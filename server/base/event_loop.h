@@ -12,6 +12,7 @@
 
 #include "common/unique_fd.h"
 #include "server/base/executor.h"
+#include "server/base/thread_pool.h"
 
 namespace gpuyard::server {
 
@@ -29,7 +30,7 @@ class EventLoop final : public Executor {
   Clock::time_point Now() const override { return Clock::now(); }
   void Post(Action action) override;
   void PostAfter(Clock::duration delay, Action action) override;
-  void Offload(Action work) override;
+  void Offload(Action work) override { offloaded_.Run(std::move(work)); }
 
   // Call these from an action. A handler may unwatch its own descriptor.
   void Watch(int fd, uint32_t events, Handler handler);
@@ -43,7 +44,6 @@ class EventLoop final : public Executor {
   // Posts those that are due, and returns the milliseconds until the next, or -1.
   int FireTimers();
   void Wake();
-  void RunOffloaded();
 
   const UniqueFd epoll_;
   const UniqueFd wake_;
@@ -53,8 +53,7 @@ class EventLoop final : public Executor {
   std::deque<Action> actions_;
   bool running_ = false;
   std::multimap<Clock::time_point, Action> timers_;
-  std::deque<Action> offloaded_;
-  int offload_threads_ = 0;
+  ThreadPool offloaded_{4};
 
   std::jthread poller_;
 };

@@ -34,5 +34,11 @@ inline void LogInfo(std::string_view message, LogFields fields = {}) {
 inline void LogWarning(std::string_view message, LogFields fields = {}) {
   Log(LogLevel::kWarning, message, fields);
 }
+// As a warning, so that no log level hides it. `owner` is whose job or lease the target is.
+inline void LogAdminAction(std::string_view admin, std::string_view action, std::string_view target,
+                           std::string_view owner = {}) {
+  LogWarning("admin action",
+             {{"admin", admin}, {"action", action}, {"target", target}, {"owner", owner}});
+}
 
 }  // namespace gpuyard::server

@@ -194,12 +194,12 @@ void Dispatcher::Send(const JobRef& job, int32_t index) {
                    .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U + part,
                    .iteration = static_cast<uint32_t>(attempt.iterations),
                    .key = (*job->planned.stage_keys)[index],
-                   .steps = {job->planned.plan, &stage.steps}};
+                   .steps = {job->planned.plan, &stage.steps},
+                   .predicted_seconds = stage.seconds};
   order.blocks.reserve(stage.slots.size());
   for (const int32_t slot : stage.slots) {
     if (attempt.slots[slot]->slab->lost) {
-      return events_.on_failed(
-          job, stage, {StageDone::Outcome::kFatal, "a worker died while it held this job's data"});
+      return events_.on_failed(job, stage, {StageDone::Outcome::kFatal, kLostDataCause});
     }
     order.blocks.push_back(attempt.slots[slot].get());
   }

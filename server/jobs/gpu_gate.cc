@@ -1,5 +1,7 @@
 #include "server/jobs/gpu_gate.h"
 
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
 
 namespace gpuyard::server {
@@ -25,22 +27,27 @@ GpuGate::GpuGate(Executor& executor, Pool& pool, const CostModel& costs, const W
       mover_(mover),
       jobs_(jobs),
       events_(std::move(events)),
-      gpus_(costs.machine()->first_cpu()) {}
+      gpus_(costs.machine()->first_cpu()),
+      health_(executor, pool, costs.machine()->first_cpu(),
+              {.on_changed = [this] { OnChanged(); },
+               .may_test = [this](int32_t gpu) { return gpus_[gpu].withheld.empty(); }}) {}
+
+void GpuGate::OnChanged() {
+  current_ = nullptr;
+  events_.on_changed();
+}
 
 void GpuGate::Withhold(int32_t gpu, std::string cause, Action on_empty) {
   Open(gpus_[gpu].emptying, std::move(on_empty));
   if (gpus_[gpu].withheld == cause) return;
   gpus_[gpu].withheld = std::move(cause);
-  current_ = nullptr;
-  events_.on_changed();
+  OnChanged();
 }
 
 void GpuGate::Restore(int32_t gpu) {
   Request& emptying = gpus_[gpu].emptying;
   emptying = {.serial = emptying.serial + 1};
-  if (std::exchange(gpus_[gpu].withheld, "").empty()) return;
-  current_ = nullptr;
-  events_.on_changed();
+  if (!std::exchange(gpus_[gpu].withheld, "").empty()) OnChanged();
 }
 
 void GpuGate::Claim(int32_t gpu, int64_t bytes, Action on_room) {
@@ -62,10 +69,15 @@ const std::shared_ptr<const Machine>& GpuGate::CurrentMachine() {
   if (current_ != nullptr && costed_ == costs_.machine()) return current_;
   costed_ = costs_.machine();
   Machine machine = *costed_;
-  for (size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
-    machine.devices[gpu].withheld = gpus_[gpu].withheld;
-    machine.devices[gpu].outside_users = gpus_[gpu].outside.users;
+  bool any_works = false;
+  for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
+    DeviceModel& device = machine.devices[gpu];
+    device.withheld = WithheldCause(gpu);
+    device.outside_users = gpus_[gpu].outside.users;
+    if (health_.IsQuarantined(gpu)) device.fault = absl::StrCat("it is ", health_.FaultOf(gpu));
+    any_works = any_works || device.fault.empty();
   }
+  if (!any_works && machine.no_gpu_cause.empty()) machine.no_gpu_cause = "every GPU is faulty";
   return current_ = std::make_shared<Machine>(std::move(machine));
 }
 

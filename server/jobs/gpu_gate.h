@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/costs/cost_model.h"
+#include "server/jobs/gpu_health.h"
 #include "server/jobs/gpu_sharing.h"
 #include "server/jobs/mover.h"
 #include "server/jobs/workload.h"
@@ -29,10 +30,14 @@ class GpuGate final : public GpuSharing {
   void Claim(int32_t gpu, int64_t bytes, Action on_room) override;
   void SetOutsideUse(int32_t gpu, OutsideUse use) override;
   int32_t JobsOn(int32_t device) const override { return workload_.job_counts()[device]; }
+  std::string FaultOf(int32_t gpu) const override { return health_.FaultOf(gpu); }
+  GpuHealth& health() { return health_; }
 
   // The costs, with what is known here. A new object only after a change.
   const std::shared_ptr<const Machine>& CurrentMachine();
-  const std::string& WithheldCause(int32_t gpu) const { return gpus_[gpu].withheld; }
+  const std::string& WithheldCause(int32_t gpu) const {
+    return gpus_[gpu].withheld.empty() ? health_.FaultOf(gpu) : gpus_[gpu].withheld;
+  }
   const std::string& OutsideUsers(int32_t gpu) const { return gpus_[gpu].outside.users; }
 
   bool is_clearing() const;
@@ -57,6 +62,7 @@ class GpuGate final : public GpuSharing {
     Request room;
   };
 
+  void OnChanged();
   void Open(Request& request, Action on_done);
   Action Closer(Request& request);
   // Moves tensors, and then jobs, until `excess` bytes are on their way out.
@@ -70,6 +76,7 @@ class GpuGate final : public GpuSharing {
   const JobTable& jobs_;
   const Events events_;
   std::vector<Gpu> gpus_;
+  GpuHealth health_;
   std::shared_ptr<const Machine> costed_;   // What `current_` was made from.
   std::shared_ptr<const Machine> current_;  // Null after a change.
   int64_t lacking_host_bytes_ = 0;

@@ -32,6 +32,8 @@ class GpuSharing {
 
   // The jobs that have work left on a device.
   virtual int32_t JobsOn(int32_t device) const = 0;
+  // Why a GPU whose worker failed is still out of service; empty if it is not.
+  virtual std::string FaultOf(int32_t gpu) const = 0;
 };
 
 }  // namespace gpuyard::server

@@ -88,7 +88,10 @@ struct Job {
   bool restartable = true;
   Attempt attempt;
 
-  int32_t failures = 0;
+  int32_t failures = 0;  // For lack of memory.
+  // The workers that it has lost, and how many of them were running it at the time.
+  int32_t workers_lost = 0;
+  int32_t workers_lost_running = 0;
   // The memory that the driver refused it, and the error to give if no plan avoids that.
   int32_t refused_memory = kNone;
   absl::Status refusal;

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/graph/folding.h"
+#include "server/jobs/stage_error.h"
 
 namespace gpuyard::server {
 namespace {
@@ -24,16 +25,17 @@ absl::Status CheckKeptNames(const JobRequest& request, Residents& residents) {
   return absl::OkStatus();
 }
 
+absl::Status TensorLost(const std::string& id, const std::string& device) {
+  return MakeError(absl::StatusCode::kDataLoss, "TENSOR_LOST",
+                   absl::StrCat("resident tensor ", Quote(id), " was lost when the worker of ",
+                                device, " died; make it again"),
+                   {{"tensor", id}, {"device", device}});
+}
+
 absl::Status BindResident(Job& job, size_t feed, const std::string& id, Residents& residents,
                           const Machine& machine) {
   ASSIGN_OR_RETURN(const Resident* resident, residents.Find(job.request.caller.user, id));
-  if (resident->block->slab->lost) {
-    const std::string& device = machine.devices[resident->device].name;
-    return MakeError(absl::StatusCode::kDataLoss, "TENSOR_LOST",
-                     absl::StrCat("resident tensor ", Quote(id), " was lost when the worker of ",
-                                  device, " died; make it again"),
-                     {{"tensor", id}, {"device", device}});
-  }
+  if (resident->block->slab->lost) return TensorLost(id, machine.devices[resident->device].name);
   residents.NoteUse(job.request.caller.user, id);
   job.feeds[feed] = {resident->block, resident->device};
   job.request.inputs[feed]->type = resident->type;
@@ -119,6 +121,39 @@ absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine) 
   return absl::OkStatus();
 }
 
+absl::Status CheckInputsKept(const Job& job, const Machine& machine) {
+  const Graph& graph = *job.request.graph;
+  for (size_t feed = 0; feed < job.feeds.size(); ++feed) {
+    const Job::Feed& held = job.feeds[feed];
+    if (held.block == nullptr || !held.block->slab->lost) continue;
+    const std::string& device = machine.devices[held.device].name;
+    const auto* resident = std::get_if<JobInput::InResident>(&job.request.inputs[feed]->content);
+    if (resident == nullptr) return InputsLost(device, "its worker died");
+    return graph.Blame(graph.feeds[feed].node, TensorLost(resident->id, device));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckResidentQuota(const Job& job, Residents& residents) {
+  const JobRequest& request = job.request;
+  if (!request.resident_quota.has_value() || request.keep.empty()) return absl::OkStatus();
+  const Program& program = *job.plan().program;
+  int64_t bytes = 0;
+  for (const KeepRequest& keep : request.keep) {
+    if (keep.is_cache || residents.HasOrigin(request.caller.user, OriginOf(request, keep)))
+      continue;
+    bytes += program.tasks[program.outputs[keep.output]].bytes;
+  }
+  const int64_t held = residents.BytesOf(request.caller.user);
+  if (bytes == 0 || held + bytes <= *request.resident_quota) return absl::OkStatus();
+  return MakeError(
+      absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED",
+      absl::StrCat(request.caller.user, " has ", BytesText(held), " of resident tensors, and ",
+                   BytesText(bytes), " more would pass the quota of ",
+                   BytesText(*request.resident_quota), " (--quota-resident); free some"),
+      {{"limit", "quota_resident"}});
+}
+
 Planner::Question QuestionOf(const Job& job) {
   const JobRequest& request = job.request;
   const Graph& graph = *request.graph;
@@ -201,6 +236,7 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
   const Program& program = *plan.program;
   // Another job may have taken a name meanwhile.
   RETURN_IF_ERROR(CheckKeptNames(request, residents));
+  RETURN_IF_ERROR(CheckResidentQuota(job, residents));
   JobResult result{.planned = job.planned,
                    .iterations = plan.loop.has_value() ? job.attempt.iterations : 1,
                    .kernel_seconds = std::move(job.attempt.kernel_seconds),

@@ -12,6 +12,11 @@ Ledger& LedgerOfMemory(Pool& pool, int32_t memory);
 
 // Finds the job's resident and shared inputs, and holds on to them.
 absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine);
+// Fails if one of those has since been lost with a worker.
+absl::Status CheckInputsKept(const Job& job, const Machine& machine);
+// For a job that has a plan.
+absl::Status CheckResidentQuota(const Job& job, Residents& residents);
+
 Planner::Question QuestionOf(const Job& job);
 
 // Reserves all that the plan needs, which must be available, and copies in the constants and the

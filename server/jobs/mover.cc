@@ -7,6 +7,7 @@
 
 #include "gpuyard/errors.h"
 #include "server/jobs/job_memory.h"
+#include "server/jobs/stage_error.h"
 
 namespace gpuyard::server {
 namespace {
@@ -33,9 +34,8 @@ void ForgetInputs(Job& job) {
 }
 
 absl::Status MoveFailed(const std::string& device, const StageDone& done) {
-  const bool memory = done.outcome == StageDone::Outcome::kOutOfMemory;
-  return MakeError(memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kAborted,
-                   memory ? "OUT_OF_MEMORY" : "WORKER_FAILED",
+  if (done.outcome != StageDone::Outcome::kOutOfMemory) return InputsLost(device, done.message);
+  return MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
                    absl::StrCat(device, " failed while the job's memory was being moved to make ",
                                 "way for a lease: ", done.message),
                    {{"device", device}});

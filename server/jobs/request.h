@@ -47,6 +47,7 @@ struct KeepRequest {
   int32_t output = 0;
   std::string name;
   std::optional<Clock::duration> lifetime;
+  bool is_cache = false;  // The server's own, and so outside its user's quota.
 };
 
 inline constexpr int32_t kMaxPriority = 10;  // The least is its negative.
@@ -66,6 +67,8 @@ struct JobRequest {
   bool accept_shared_memory = false;
   int32_t priority = 0;
   bool trace = false;
+  std::optional<int64_t> resident_quota;  // The most bytes that its user may keep.
+  std::shared_ptr<void> claim;            // On the memory for requests, if it takes much.
   // A job with whole models runs as several parts in turn, all under its id.
   int32_t part = 0;
   std::shared_ptr<OutsideCall> call;  // Usually null.

@@ -17,6 +17,11 @@ absl::Status NotFound(const std::string& tensor) {
 
 }  // namespace
 
+int64_t Residents::BytesOf(const std::string& owner) const {
+  const auto found = bytes_by_owner_.find(owner);
+  return found == bytes_by_owner_.end() ? 0 : found->second;
+}
+
 absl::Status Residents::CheckName(const std::string& owner, const std::string& name,
                                   const std::string& origin) {
   const Resident* holder = LiveIn(id_by_name_, {owner, name});
@@ -36,6 +41,7 @@ const Resident& Residents::Add(Resident resident, std::optional<Clock::duration>
   resident.expiry = lifetime.has_value() ? executor_.Now() + *lifetime : RenewedExpiry();
   if (!resident.name.empty()) id_by_name_[{owner, resident.name}] = resident.id;
   if (!resident.origin.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
+  bytes_by_owner_[owner] += ByteSize(resident.type);
   Key key(owner, resident.id);
   return by_id_.emplace(std::move(key), std::move(resident)).first->second;
 }
@@ -80,6 +86,7 @@ void Residents::Relocate(const BlockRef& from, const BlockRef& to, int32_t devic
 void Residents::Free(const std::string& owner, const std::string& id) {
   const auto freed = by_id_.extract({owner, id});
   if (freed.empty()) return;
+  bytes_by_owner_[freed.mapped().owner] -= ByteSize(freed.mapped().type);
   id_by_name_.erase({freed.mapped().owner, freed.mapped().name});
   id_by_origin_.erase({freed.mapped().owner, freed.mapped().origin});
 }

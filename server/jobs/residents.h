@@ -37,6 +37,11 @@ class Residents {
 
   Clock::duration renewal_period() const { return grace_ / 10; }
 
+  int64_t BytesOf(const std::string& owner) const;
+  // Whether Add would return an earlier tensor.
+  bool HasOrigin(const std::string& owner, const std::string& origin) {
+    return LiveIn(id_by_origin_, {owner, origin}) != nullptr;
+  }
   // Whether Add would succeed.
   absl::Status CheckName(const std::string& owner, const std::string& name,
                          const std::string& origin);
@@ -78,6 +83,7 @@ class Residents {
   std::map<Key, Resident> by_id_;
   std::map<Key, std::string> id_by_name_;
   std::map<Key, std::string> id_by_origin_;
+  std::map<std::string, int64_t> bytes_by_owner_;
 };
 
 }  // namespace gpuyard::server

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gpuyard/errors.h"
+#include "server/base/log.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/one_call.h"
 #include "server/jobs/outside_call.h"
@@ -17,14 +18,13 @@ constexpr std::chrono::seconds kMaintenancePeriod{1};
 // Keeps planning a waiting job again and again to a small share of a core.
 constexpr std::chrono::milliseconds kPausePerNode{1};
 constexpr int32_t kMaxMemoryFailures = 3;
+// A job that was running each time is taken to kill workers. Those behind it get more chances.
+constexpr int32_t kMaxWorkersLostRunning = 3;
+constexpr int32_t kMaxWorkersLost = 20;
 // A job that has done more than this is paused for a lease instead of starting again elsewhere.
 constexpr double kMostSecondsLost = 5;
 // A shorter wait for a turn is not worth a message.
 constexpr double kNoticeableSeconds = 0.25;
-
-absl::Status ShuttingDown() {
-  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is shutting down");
-}
 
 struct Unobserved final : JobObserver {
   void OnFinished(absl::StatusOr<JobResult> /*result*/) override {}
@@ -40,9 +40,14 @@ std::string TurnText(const Machine& machine, int32_t device) {
 
 }  // namespace
 
+absl::Status ShuttingDown() {
+  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is shutting down");
+}
+
 Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
     : executor_(executor),
       pool_(pool),
+      hang_timeout_(options.hang_timeout),
       residents_(executor, options.id_prefix, options.tensor_grace),
       costs_(executor, pool, options.costs_folder),
       machine_(*costs_.machine()),
@@ -53,6 +58,7 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
                  [this] {
                    for (const auto& [id, job] : jobs_) job->outdated = true;
                    ReviewSoon();
+                   on_gpus_changed_();
                  },
              .evict = std::bind_front(&Scheduler::Evict, this)}),
       planner_(
@@ -74,6 +80,7 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
+  ++jobs_by_user_[job->request.caller.user];
   const absl::Status bound = BindInputs(*job, residents_, machine_);
   bound.ok() ? PlanJob(job) : Finish(job, bound);
 }
@@ -94,6 +101,16 @@ void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
   const absl::Status bound = BindInputs(*job, residents_, machine_);
   bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
+}
+
+int64_t Scheduler::JobsOf(const std::string& user) const {
+  const auto found = jobs_by_user_.find(user);
+  return found == jobs_by_user_.end() ? 0 : found->second;
+}
+
+const std::string* Scheduler::OwnerOf(uint64_t id) const {
+  const auto found = jobs_.find(id);
+  return found == jobs_.end() ? nullptr : &found->second->request.caller.user;
 }
 
 std::vector<JobRecord> Scheduler::ActiveJobs() const {
@@ -119,6 +136,12 @@ std::vector<JobRecord> Scheduler::ActiveJobs() const {
   return records;
 }
 
+void Scheduler::RefuseWaiting() {
+  for (const JobRef& job : admission_.InOrder()) {
+    if (!job->admission.has_value() && job->request.part == 0) Cancel(job->id, ShuttingDown());
+  }
+}
+
 void Scheduler::Shutdown() {
   shutting_down_ = true;
   while (!jobs_.empty()) Cancel(jobs_.begin()->first, ShuttingDown());
@@ -141,6 +164,9 @@ void Scheduler::PlanJob(const JobRef& job) {
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
+  if (const absl::Status kept = CheckInputsKept(*job, machine_); !kept.ok()) {
+    return Finish(job, kept);
+  }
   FindPlan(job,
            [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
 }
@@ -153,6 +179,8 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
   if (status.ok()) status = CheckFitsOneCall(job->request, *planned);
   if (!status.ok()) return Finish(job, status);
   job->planned = *std::move(planned);
+  status = CheckResidentQuota(*job, residents_);
+  if (!status.ok()) return Finish(job, status);
   job->state = Job::State::kWaiting;
   job->needs.clear();
   for (const Plan::MemoryUse& use : job->plan().memory) job->needs.push_back(use.bytes);
@@ -191,6 +219,7 @@ void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const Stage
     const absl::Status failure = job->request.call->Failure();
     return failure.ok() ? Restart(job, "") : Finish(job, failure);
   }
+  if (done.outcome == StageDone::Outcome::kFatal) return OnWorkerLost(job, stage, done);
   const absl::Status error = StageError(job->plan(), stage, done, *gate_.CurrentMachine());
   const std::string& device = machine_.devices[stage.device].name;
   // Each refusal takes a link out of the plans, so there is an end to them.
@@ -212,6 +241,19 @@ void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const Stage
   }
   Restart(job,
           absl::StrCat("the job was placed again, as another program took memory on ", device));
+}
+
+void Scheduler::OnWorkerLost(const JobRef& job, const Stage& stage, const StageDone& done) {
+  const std::string& device = machine_.devices[stage.device].name;
+  job->workers_lost_running += done.suspect ? 1 : 0;
+  if (++job->workers_lost >= kMaxWorkersLost ||
+      job->workers_lost_running >= kMaxWorkersLostRunning) {
+    return Finish(job, StageError(job->plan(), stage, done, machine_));
+  }
+  if (!job->restartable) return Finish(job, InputsLost(device, done.message));
+  LogInfo("job placed again",
+          {{"user", job->request.caller.user}, {"device", device}, {"cause", done.message}});
+  Restart(job, absl::StrCat("the job was placed again, as ", device, " failed: ", done.message));
 }
 
 int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
@@ -276,6 +318,7 @@ void Scheduler::PlanAgainIfUploaded(const JobRef& job) {
 void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
   const std::shared_ptr<JobObserver> observer = std::exchange(job->observer, nullptr);
   jobs_.erase(job->id);
+  --jobs_by_user_[job->request.caller.user];
   dispatcher_.Withdraw(*job);
   admission_.Withdraw(job);
   workload_.Remove(*job);
@@ -344,6 +387,8 @@ void Scheduler::Maintain() {
                             executor_.Now());
   residents_.FreeExpired();
   pool_.ReleaseIdle();
+  pool_.Supervise(hang_timeout_.count());
+  gate_.health().Maintain();
   ReplanForIdleGpus();
   gate_.Clear();
   admission_.Review(true);

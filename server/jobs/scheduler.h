@@ -8,6 +8,8 @@
 
 namespace gpuyard::server {
 
+absl::Status ShuttingDown();
+
 // Takes each job from arrival to result: has it planned, admitted and dispatched, and has it start
 // again or pause when it loses its place. It is a state machine with no thread or clock of its own.
 // Use it only from the executor's actions; the machine may be read from anywhere.
@@ -21,6 +23,7 @@ class Scheduler {
     uint64_t nonce_seed = 0;
     // Where measured costs are kept; empty for nowhere.
     std::filesystem::path costs_folder;
+    std::chrono::seconds hang_timeout = std::chrono::minutes(2);
   };
 
   Scheduler(Executor& executor, Pool& pool, const Options& options);
@@ -30,7 +33,10 @@ class Scheduler {
   const Workload& workload() const { return workload_; }
   Residents& residents() { return residents_; }
   GpuSharing& sharing() { return gate_; }
+  const GpuHealth& health() { return gate_.health(); }
   const Machine& CurrentMachine() { return *gate_.CurrentMachine(); }
+  // Called when a GPU leaves service or comes back.
+  void SetOnGpusChanged(std::function<void()> callback) { on_gpus_changed_ = std::move(callback); }
   void SetCaches(Caches& caches) { mover_.SetCaches(caches); }
 
   // `id` is the caller's to choose, and must be new.
@@ -42,6 +48,10 @@ class Scheduler {
   // Plans a job as Submit would now, without running it.
   void PlanOnly(JobRequest request, Planner::Answer answer);
 
+  int64_t job_count() const { return std::ssize(jobs_); }
+  int64_t JobsOf(const std::string& user) const;
+  // Null if the job has ended.
+  const std::string* OwnerOf(uint64_t id) const;
   // The jobs that have yet to end, in no order.
   std::vector<JobRecord> ActiveJobs() const;
   // `on_ended` is on the path of every small job, so it must be quick.
@@ -52,6 +62,8 @@ class Scheduler {
   // For an observer that has taken a job's record.
   void Publish(const JobRecord& ended) const;
 
+  // Fails the jobs that have yet to get their memory.
+  void RefuseWaiting();
   // Fails every job, and all that come later.
   void Shutdown();
 
@@ -62,6 +74,7 @@ class Scheduler {
   void Admit(const JobRef& job);
 
   void OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done);
+  void OnWorkerLost(const JobRef& job, const Stage& stage, const StageDone& done);
   int64_t Evict(const JobRef& job, int32_t gpu);
   void Park(const JobRef& job);
   // Gives up the job's attempt. It is planned again once its uploads are complete.
@@ -76,10 +89,12 @@ class Scheduler {
 
   Executor& executor_;
   Pool& pool_;
+  const std::chrono::seconds hang_timeout_;
   Residents residents_;
   CostModel costs_;
   const Machine machine_;
   JobTable jobs_;
+  std::map<std::string, int64_t> jobs_by_user_;
   Workload workload_;
   Mover mover_;
   GpuGate gate_;
@@ -89,6 +104,7 @@ class Scheduler {
   Dispatcher dispatcher_;
   HandedSegments handed_;
   std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
+  std::function<void()> on_gpus_changed_ = [] {};
   bool review_posted_ = false;
   bool shutting_down_ = false;
 };

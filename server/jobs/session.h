@@ -5,12 +5,10 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "common/users_file.h"
 #include "server/pool/slab.h"
 
 namespace gpuyard::server {
-
-// The user of all callers without a token.
-inline constexpr std::string_view kAnonymous = "anonymous";
 
 // A client on this machine, which has proved who it is and can share memory.
 struct Session {
@@ -35,6 +33,10 @@ struct Session {
 struct Caller {
   std::string user;
   std::shared_ptr<Session> session;  // Null for a remote client.
+  Role role = Role::kUser;
+  std::optional<int32_t> task;  // This server's number in the caller's cluster.
+
+  bool is_admin() const { return role == Role::kAdmin; }
 };
 
 }  // namespace gpuyard::server

@@ -8,6 +8,13 @@
 
 namespace gpuyard::server {
 
+absl::Status InputsLost(const std::string& device, std::string_view cause) {
+  return MakeError(absl::StatusCode::kAborted, "INPUTS_LOST",
+                   absl::StrCat(device, " failed (", cause,
+                                "), and the server no longer has the job's inputs; send it again"),
+                   {{"device", device}});
+}
+
 absl::Status StageError(const Plan& plan, const Stage& stage, const StageDone& done,
                         const Machine& machine) {
   const Program& program = *plan.program;
@@ -30,10 +37,11 @@ absl::Status StageError(const Plan& plan, const Stage& stage, const StageDone& d
     case StageDone::Outcome::kBadData:
       return FaultError(*program.graph, done.fault);
     case StageDone::Outcome::kFatal:
-      return MakeError(absl::StatusCode::kAborted, "WORKER_FAILED",
-                       absl::StrCat(device, " failed at about ", program.graph->Describe(node),
-                                    ": ", done.message, ". The next job gets a new worker"),
-                       {{"device", device}});
+      return MakeError(
+          absl::StatusCode::kAborted, "WORKER_FAILED",
+          absl::StrCat(device, " failed at about ", program.graph->Describe(node), ": ",
+                       done.message, ". The job has lost too many workers to be placed again"),
+          {{"device", device}});
     default:
       return program.graph->Blame(
           node, MakeError(absl::StatusCode::kInternal, "KERNEL_FAILED",

@@ -163,8 +163,28 @@ std::string LeaseManager::WhyOutOfService(int card) const {
   return fault.empty() ? slots_[card].drain_cause : absl::StrCat("faulty: ", fault);
 }
 
+// The scheduler withholds such a card itself, and tests it only while no one else does.
+std::string LeaseManager::WorkerFaultOf(int card) const {
+  for (const int32_t device : cards_[card].devices) {
+    if (std::string fault = sharing_.FaultOf(device); !fault.empty()) return fault;
+  }
+  return "";
+}
+
+bool LeaseManager::CanGrant() const {
+  if (!CheckAvailable().ok()) return false;
+  for (int card = 0; card < std::ssize(cards_); ++card) {
+    if (cards_[card].fault.empty() && WhyOutOfService(card).empty() &&
+        WorkerFaultOf(card).empty()) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::string LeaseManager::WhyUnfit(int card) const {
   if (std::string cause = WhyOutOfService(card); !cause.empty()) return cause;
+  if (std::string fault = WorkerFaultOf(card); !fault.empty()) return fault;
   for (const Tenant& tenant : TenantsOf(card)) {
     if (tenant.lease == nullptr) return absl::StrCat("occupied by ", ProcessText(*tenant.process));
   }

@@ -9,17 +9,13 @@
 #include "gpuyard/errors.h"
 #include "server/base/digest.h"
 #include "server/base/log.h"
-#include "server/jobs/session.h"
+#include "server/jobs/scheduler.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMaxPurposeBytes = 1024;
-
-absl::Status ShuttingDown() {
-  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is stopping");
-}
 
 bool KeyFits(const LeaseRecord& record, const std::string& key) {
   // By digest, so that the time taken says nothing of the key.
@@ -31,6 +27,7 @@ bool KeyFits(const LeaseRecord& record, const std::string& key) {
 LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& readings,
                            Processes& processes, Store& store, LeaseSetup setup)
     : executor_(executor),
+      sharing_(sharing),
       readings_(readings),
       processes_(processes),
       store_(store),
@@ -39,6 +36,7 @@ LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& re
       cards_(std::move(setup.cards)),
       no_gpu_cause_(std::move(setup.no_gpu_cause)),
       why_not_stored_(std::move(setup.why_not_stored)),
+      id_prefix_(std::move(setup.id_prefix)),
       last_round_(executor.Now()) {
   for (const Card& card : cards_) {
     card_of_gpu_.insert(card_of_gpu_.end(), card.devices.size(), static_cast<int>(slots_.size()));
@@ -83,9 +81,12 @@ uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
 absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, LeaseRequest request) {
   RETURN_IF_ERROR(CheckAvailable());
   size_t of_user = 0;
+  int gpus_of_user = 0;
   for (const auto& [number, record] : records_) {
     if (record->lease.owner != caller.user) continue;
     ++of_user;
+    gpus_of_user +=
+        record->granted() ? static_cast<int>(record->uuids.size()) : record->demand.count;
     if (request.request_id.empty() || record->request_id != request.request_id) continue;
     if (record->ending == Ending::kNone) return record.get();
   }
@@ -97,6 +98,13 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
   }
   ASSIGN_OR_RETURN(Demand demand, ResolveWish(cards_, request.wish, no_gpu_cause_));
   if (request.duration.has_value()) RETURN_IF_ERROR(CheckLength(*request.duration));
+  if (!caller.is_admin && gpus_of_user + demand.count > options_.quota_gpus.value_or(INT32_MAX)) {
+    return MakeError(absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED",
+                     absl::StrCat(caller.user, " holds or waits for ", gpus_of_user, " GPUs, and ",
+                                  demand.count, " more would pass the quota of ",
+                                  *options_.quota_gpus, " (--quota-leased-gpus); release some"),
+                     {{"limit", "quota_leased_gpus"}});
+  }
   request.wish.count = demand.count;
 
   LeaseRecord record{.lease = {.owner = caller.user,
@@ -124,7 +132,7 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
     }
   }
   while (record.lease.id.empty() || Find(record.lease.id) != nullptr)
-    record.lease.id = RandomHex(5);
+    record.lease.id = id_prefix_ + RandomHex(3);
   LeaseRecord& inserted = Insert(std::move(record));
   KeepTicking();
   RequestRound();
@@ -147,6 +155,9 @@ void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal,
   if (!record.granted()) return Reply(std::move(answer), record.lease);
   if (const absl::Status status = ApplyRenewal(record, renewal); !status.ok()) {
     return Reply(std::move(answer), status);
+  }
+  if (caller.user != record.lease.owner && !KeyFits(record, renewal.key)) {
+    LogAdminAction(caller.user, "renew lease", renewal.id, record.lease.owner);
   }
   if (record.version == record.stored_version) return Reply(std::move(answer), record.lease);
   Save(record, [answer = std::move(answer), lease = record.lease](const absl::Status& status) {
@@ -202,6 +213,9 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
   LeaseRecord& record = **found;
   const bool by_holder = KeyFits(record, key);
   const std::string cause = absl::StrCat(by_holder ? "its holder" : caller.user, " released it");
+  if (!by_holder && caller.user != record.lease.owner) {
+    LogAdminAction(caller.user, "release lease", id, record.lease.owner);
+  }
   Lease released = record.lease;
   if (record.granted()) {
     record.first_round = next_round_;
@@ -227,12 +241,6 @@ void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
                             std::function<void(absl::StatusOr<int32_t>)> answer) {
   absl::StatusOr<int> card = CardNamed(cards_, hint);
   if (const absl::Status available = CheckAvailable(); !available.ok()) card = available;
-  if (!caller.is_admin) {
-    card = MakeError(absl::StatusCode::kPermissionDenied, "NOT_ADMIN",
-                     absl::StrCat("only root, the server's user and the group gpuyard-admin may "
-                                  "drain a GPU, from the server's machine; you are ",
-                                  caller.user));
-  }
   if (!card.ok()) {
     return executor_.Post([answer = std::move(answer), status = card.status()] { answer(status); });
   }
@@ -247,6 +255,7 @@ void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
                  if (!status.ok()) return answer(NotStored(status));
                  LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
                          {{"device", cards_[card].name}, {"user", user}, {"cause", cause}});
+                 LogAdminAction(user, cause.empty() ? "undrain" : "drain", cards_[card].name);
                  slots_[card].drain_cause = cause;
                  Serve();
                  answer(cards_[card].devices[0]);

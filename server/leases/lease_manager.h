@@ -48,6 +48,7 @@ struct LeaseSetup {
   StoredLeases stored;
   std::string no_gpu_cause;
   std::string why_not_stored;  // If this is set, leases and drains are refused.
+  std::string id_prefix;
 };
 
 // Use it only from the executor's actions. Answers are posted, and come after what they tell of is
@@ -81,6 +82,8 @@ class LeaseManager final : public LeaseView {
   // Refuses those who wait. Those who hold carry on, for the next server.
   void Shutdown();
 
+  // Whether it could grant a lease, now or after a wait.
+  bool CanGrant() const;
   const Card& CardOf(int32_t gpu) const { return cards_[card_of_gpu_[gpu]]; }
 
   std::vector<const Lease*> List() const override;
@@ -136,6 +139,7 @@ class LeaseManager final : public LeaseView {
   void ReconsiderClearing();
   CardState StateOf(int card) const;
   std::string WhyOutOfService(int card) const;
+  std::string WorkerFaultOf(int card) const;
   std::string WhyUnfit(int card) const;
   std::string WhoHas(int card) const;
   int64_t UsedBy(const LeaseRecord& record, int card) const;
@@ -171,6 +175,7 @@ class LeaseManager final : public LeaseView {
   const LeaseRecord* LandlordOf(int card, const GpuProcess& process) const;
 
   Executor& executor_;
+  const GpuSharing& sharing_;
   Readings& readings_;
   Processes& processes_;
   Store& store_;
@@ -179,6 +184,7 @@ class LeaseManager final : public LeaseView {
   const std::vector<Card> cards_;
   const std::string no_gpu_cause_;
   const std::string why_not_stored_;
+  const std::string id_prefix_;
   std::vector<int> card_of_gpu_;
   std::deque<Slot> slots_;  // By card.
 

@@ -14,6 +14,7 @@ struct LeaseOptions {
   std::optional<Clock::duration> max_length;
   std::optional<Clock::duration> reclaim_idle_after;
   Clock::duration idle_warning_after = std::chrono::minutes(1);
+  std::optional<int> quota_gpus;  // That one user holds or waits for. Admins have no quota.
 };
 
 }  // namespace gpuyard::server

@@ -16,6 +16,12 @@ class JobRouter {
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
   void Cancel(uint64_t id, const absl::Status& cause);
   void PlanOnly(JobRequest request, Planner::Answer answer);
+  // These two also hold between the parts of a job.
+  const std::string* OwnerOf(uint64_t id) const {
+    const auto found = jobs_.find(id);
+    return found == jobs_.end() ? scheduler_.OwnerOf(id) : &found->second->owner();
+  }
+  bool idle() const { return jobs_.empty() && scheduler_.job_count() == 0; }
 
  private:
   static constexpr int64_t kLayoutCacheBytes = int64_t{128} << 20;

@@ -133,7 +133,8 @@ void ModelJob::AddWeights(JobRequest& request, bool frugal) {
     // As a stream, so that copying them holds up no other job.
     input.content = JobInput::Streamed();
     loading_.push_back(feed);
-    if (weights_ == Weights::kKeeping) request.keep.push_back({output++});
+    if (weights_ == Weights::kKeeping)
+      request.keep.push_back({.output = output++, .is_cache = true});
   }
 }
 

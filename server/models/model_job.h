@@ -20,6 +20,7 @@ class ModelJob final : public JobObserver, public std::enable_shared_from_this<M
   ModelJob(Scheduler& scheduler, ModelStore& store, uint64_t id, JobRequest request,
            std::vector<Call> calls, std::shared_ptr<JobObserver> observer, Action on_ended);
 
+  const std::string& owner() const { return request_.caller.user; }
   void Start(std::shared_ptr<const Layout> layout);
   void Cancel(const absl::Status& cause);
 

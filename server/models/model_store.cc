@@ -54,12 +54,14 @@ absl::StatusOr<std::shared_ptr<const ModelContent>> ReadModel(std::vector<ModelC
 }
 
 ModelStore::ModelStore(Executor& executor, Pool& pool, const Machine& machine,
-                       WorkerLauncher launcher, std::filesystem::path worker_program)
+                       WorkerLauncher launcher, std::filesystem::path worker_program,
+                       std::chrono::seconds hang_timeout)
     : executor_(executor),
       pool_(pool),
       machine_(machine),
       launcher_(std::move(launcher)),
-      worker_program_(std::move(worker_program)) {
+      worker_program_(std::move(worker_program)),
+      hang_timeout_(hang_timeout) {
   executor_.PostAfter(kUpkeepPeriod, [this] { Maintain(); });
 }
 
@@ -238,6 +240,8 @@ bool ModelStore::Evict(int32_t memory, int64_t bytes, Urgency urgency) {
 void ModelStore::Maintain() {
   const auto has_gone = [](const auto& worker) { return worker->reservation() == nullptr; };
   std::erase_if(workers_, has_gone);
+  // Nothing predicts a whole model's time, so it gets longer.
+  for (const auto& worker : workers_) worker->Supervise(10 * hang_timeout_.count());
   for (const auto& [key, model] : models_) {
     const auto is_stale = [&, &model = model](Clock::time_point last_used) {
       return !model->keep_loaded && model->jobs == 0 &&

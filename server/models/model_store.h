@@ -22,7 +22,7 @@ class ModelStore final : public Caches {
   using OnRoom = absl::AnyInvocable<void(absl::StatusOr<std::vector<BlockRef>>)>;
 
   ModelStore(Executor& executor, Pool& pool, const Machine& machine, WorkerLauncher launcher,
-             std::filesystem::path worker_program);
+             std::filesystem::path worker_program, std::chrono::seconds hang_timeout);
 
   // Finds out, once, where ONNX Runtime works. Call it off the executor, before any Add.
   void ProbeRuntime();
@@ -72,6 +72,7 @@ class ModelStore final : public Caches {
   const Machine& machine_;
   const WorkerLauncher launcher_;
   const std::filesystem::path worker_program_;
+  const std::chrono::seconds hang_timeout_;
   std::once_flag probed_;
   RuntimeObstacles obstacles_;
   std::map<std::pair<std::string, std::string>, ModelRef> models_;  // By owner and id.

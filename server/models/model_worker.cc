@@ -61,6 +61,7 @@ HostPlace ModelWorker::Share(const Block& block, int64_t offset, int64_t bytes) 
 void ModelWorker::Ask(const WorkerRequest& request, OnAnswer on_answer) {
   if (self_ == nullptr) return on_answer({StageDone::Outcome::kFatal, ending_});
   on_answer_ = std::move(on_answer);
+  silent_seconds_ = 0;
   link_->Send(Lane::kCompute, request, -1);
 }
 
@@ -76,9 +77,16 @@ void ModelWorker::Kill() {
   if (self_ != nullptr) link_->Kill();
 }
 
+void ModelWorker::Supervise(int64_t hang_seconds) {
+  if (on_answer_ == nullptr || silent_seconds_++ != hang_seconds) return;
+  ending_ = absl::StrCat("its worker hung for ", hang_seconds, " s (ten times --hang-timeout)");
+  LogWarning(absl::StrCat("model worker ", pid(), ": ", ending_));
+  Kill();
+}
+
 void ModelWorker::OnExit(const std::string& ending) {
   const std::shared_ptr<ModelWorker> self = std::move(self_);
-  ending_ = absl::StrCat("its worker ", ending);
+  if (ending_.empty()) ending_ = absl::StrCat("its worker ", ending);
   if (!stopping_) LogWarning(absl::StrCat("model worker ", pid(), " ", ending));
   reservation_ = nullptr;
   Stop();

@@ -43,6 +43,8 @@ class ModelWorker {
   // It takes no more calls, and exits after the one that it is on.
   void Stop();
   void Kill();
+  // Call it once a second. It kills a worker that has been at one request for this long.
+  void Supervise(int64_t hang_seconds);
 
   bool loaded = false;
   std::vector<std::string> cpu_ops;
@@ -60,6 +62,7 @@ class ModelWorker {
   std::deque<OnTurn> waiting_;
   OnAnswer on_answer_;
   std::string ending_;
+  int64_t silent_seconds_ = 0;
   bool in_turn_ = false;
   bool stopping_ = false;
 };

@@ -13,6 +13,7 @@ namespace gpuyard::server {
 namespace {
 
 constexpr int32_t kMostTries = 32;
+constexpr int32_t kMostWorkersLost = 3;
 constexpr int64_t kBudgetGrowth = 4;
 constexpr int64_t kLeastSharedBytes = int64_t{256} << 10;
 // A cancelled call has this long to end by itself, which saves loading the model again.
@@ -186,10 +187,15 @@ void WholeCall::OnWorkerFailed(const StageDone& done, std::string_view reason,
   const int64_t budget = worker_->reservation() == nullptr ? 0 : worker_->reservation()->bytes;
   worker_->Stop();
   if (done.outcome != StageDone::Outcome::kOutOfMemory) {
-    return Fail(MakeError(
-        absl::StatusCode::kAborted, "WORKER_FAILED",
-        absl::StrCat("on ", device, ", ", done.message, ". The next call gets a new worker"),
-        {{"device", device}}));
+    if (!job_->finished() && ++workers_lost_ < kMostWorkersLost) {
+      job_->warnings.push_back(
+          absl::StrCat("the job was placed again, as on ", device, ", ", done.message));
+      return Fail(absl::OkStatus());
+    }
+    return Fail(MakeError(absl::StatusCode::kAborted, "WORKER_FAILED",
+                          absl::StrCat("on ", device, ", ", done.message,
+                                       ". The job has lost too many workers to be placed again"),
+                          {{"device", device}}));
   }
   if (budget < plan_.most_budget) {
     Experience().least_budget = std::min(kBudgetGrowth * budget, plan_.most_budget);

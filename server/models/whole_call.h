@@ -41,6 +41,7 @@ class WholeCall final : public OutsideCall, public std::enable_shared_from_this<
   const ModelRef model_;
   WholePlan plan_;
   int32_t tries_ = 0;
+  int32_t workers_lost_ = 0;
   std::vector<TensorType> output_types_;
 
   // For one try.

@@ -42,6 +42,8 @@ DeviceState StateOf(const StatusSources& sources, int32_t device) {
   if (info.is_gpu) {
     const std::string& fault = sources.readings.Of(device).fault;
     if (!fault.empty()) return {DeviceState::kFaulty, fault};
+    const std::string worker_fault = sources.scheduler.sharing().FaultOf(device);
+    if (!worker_fault.empty()) return {DeviceState::kFaulty, worker_fault};
     const std::string drain = sources.leases.DrainCause(device);
     if (!drain.empty()) return {DeviceState::kDraining, drain};
     const std::string holders = HoldersText(sources.leases.LeasesOn(device));

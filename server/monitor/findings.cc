@@ -95,6 +95,12 @@ void FindFaults(const StatusSources& sources, Findings& findings) {
            "The GPU is healthy. `dmesg` names the programs; try them under compute-sanitizer."});
     }
   }
+  for (int32_t gpu = 0; gpu < sources.gpu_count(); ++gpu) {
+    // A test takes seconds, and a node's health check must not fail for that.
+    if (!sources.scheduler.health().IsQuarantined(gpu)) continue;
+    findings.push_back(Remedied("GPU_FAULTY", Finding::kError, sources.device(gpu).name,
+                                sources.scheduler.health().FaultOf(gpu)));
+  }
   for (const auto& [error, gpus] : unread) {
     const std::string device = gpus.size() == 1 ? sources.device(gpus[0]).name : "";
     if (sources.readings.Of(gpus[0]).driver_mismatch) {

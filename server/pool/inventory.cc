@@ -141,7 +141,8 @@ void LinkPeers(std::vector<DeviceInfo>& cards) {
 }
 
 absl::Status AddHostDevices(const DeviceOptions& options, Inventory& inventory) {
-  const Host host = InspectHost();
+  Host host = InspectHost();
+  host.cores.threads = std::min(host.cores.threads, options.cpu_threads.value_or(INT32_MAX));
   ASSIGN_OR_RETURN(const HostBudget budget,
                    BudgetHost(options, host, static_cast<int>(inventory.devices.size())));
   if (!budget.warning.empty()) LogWarning(budget.warning);

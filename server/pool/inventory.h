@@ -55,6 +55,7 @@ struct Inventory {
 struct DeviceOptions {
   std::optional<std::string> gpus;
   int cpu_devices = 1;
+  std::optional<int> cpu_threads;
   int emulated_gpus = 0;
   std::optional<int64_t> emulated_gpu_memory;
   int split_gpus = 1;

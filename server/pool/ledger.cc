@@ -160,6 +160,15 @@ void Ledger::ReleaseSession(uint64_t session) {
   ReleaseIf([&](const Entry& entry) { return entry.slab->session == session; });
 }
 
+void Ledger::StopReusing(uint64_t slab) {
+  const auto found = entries_.find(slab);
+  if (found == entries_.end()) return;
+  found->second.slab->worth_caching = false;
+  found->second.for_small_blocks = false;
+  std::erase(small_, &found->second);
+  ReleaseIf([&](const Entry& entry) { return entry.slab->id == slab; });
+}
+
 void Ledger::LoseAll() {
   for (auto& [id, entry] : entries_) entry.slab->lost = true;
   entries_.clear();

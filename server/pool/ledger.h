@@ -53,6 +53,8 @@ class Ledger {
   // Releases a session's slabs, each as soon as it is empty.
   void ReleaseSession(uint64_t session);
 
+  // For a slab that a stuck worker may yet write to. It is released once it is empty.
+  void StopReusing(uint64_t slab);
   // Marks every slab lost, after the worker that held them has ended.
   void LoseAll();
 

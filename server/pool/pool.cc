@@ -46,8 +46,8 @@ absl::StatusOr<Worker*> Pool::WorkerFor(int32_t device) {
   if (state.worker != nullptr) return state.worker;
   if (shutting_down_) return absl::UnavailableError("the server is shutting down");
   const DeviceInfo& info = inventory_.devices[device];
-  const auto on_exit = [this, device](Worker& worker, const std::string& cause) {
-    OnExit(device, worker, cause);
+  const auto on_exit = [this, device](Worker& worker, const StageDone& failure) {
+    OnExit(device, worker, failure);
   };
   ASSIGN_OR_RETURN(std::unique_ptr<Worker> worker,
                    Worker::Launch(launcher_, device, info, on_exit));
@@ -75,8 +75,10 @@ void Pool::Send(int32_t device, Lane lane, StageOrder order) {
   }
   const absl::StatusOr<Worker*> worker = WorkerFor(device);
   if (worker.ok()) return (*worker)->Run(lane, std::move(order));
-  Answer(std::move(order), {StageDone::Outcome::kFatal,
-                            absl::StrCat("it has no worker: ", worker.status().message())});
+  Answer(std::move(order),
+         {.outcome = StageDone::Outcome::kFatal,
+          .message = absl::StrCat("it has no worker: ", worker.status().message()),
+          .suspect = true});
 }
 
 void Pool::Answer(StageOrder order, StageDone done) {
@@ -165,6 +167,35 @@ void Pool::ReleaseIdle() {
   }
 }
 
+void Pool::Supervise(int64_t hang_seconds) {
+  // A copy, since abandoning one may start another.
+  for (const std::shared_ptr<Worker>& worker : std::vector(workers_)) {
+    if (worker->Supervise(hang_seconds)) Abandon(*worker);
+  }
+}
+
+void Pool::Abandon(Worker& worker) {
+  const int32_t device = worker.device();
+  DeviceState& state = devices_[device];
+  const std::string cause =
+      absl::StrCat("its worker (pid ", worker.link().pid(), ") was killed but is still there");
+  LogWarning(absl::StrCat(inventory_.devices[device].name, ": ", cause));
+  for (const uint64_t slab : worker.MappedSlabs()) host_ledger().StopReusing(slab);
+  if (state.worker == &worker) {
+    ++state.faults;
+    state.retired.push_back(&worker);
+    Detach(device);
+  }
+  state.stuck.push_back(&worker);
+  on_fault_(device, cause);
+  worker.Abandon();
+  for (std::deque<StageOrder>& held : state.held) {
+    for (StageOrder& order : std::exchange(held, {})) {
+      Answer(std::move(order), {StageDone::Outcome::kFatal, cause});
+    }
+  }
+}
+
 void Pool::Shutdown(Action on_done) {
   shutting_down_ = true;
   if (workers_.empty()) return on_done();
@@ -192,17 +223,22 @@ void Pool::Retire(int32_t device) {
   const std::weak_ptr<Worker> weak =
       *std::ranges::find(workers_, worker, &std::shared_ptr<Worker>::get);
   executor_.PostAfter(kExitPatience, [weak] {
-    if (const std::shared_ptr<Worker> stuck = weak.lock()) stuck->link().Kill();
+    if (const std::shared_ptr<Worker> stuck = weak.lock()) {
+      stuck->Kill({StageDone::Outcome::kFatal, "its worker did not leave when told to"});
+    }
   });
 }
 
-void Pool::OnExit(int32_t device, Worker& worker, const std::string& cause) {
+void Pool::OnExit(int32_t device, Worker& worker, const StageDone& failure) {
   if (devices_[device].worker == &worker) {
-    LogWarning(absl::StrCat(inventory_.devices[device].name, ": ", cause));
+    LogWarning(absl::StrCat(inventory_.devices[device].name, ": ", failure.message));
     ++devices_[device].faults;
     Detach(device);
+    // Otherwise other programs left no room for a worker, which is not the device's fault.
+    if (failure.outcome == StageDone::Outcome::kFatal) on_fault_(device, failure.message);
   }
   std::erase(devices_[device].retired, &worker);
+  std::erase(devices_[device].stuck, &worker);
   std::erase_if(workers_, [&](const std::shared_ptr<Worker>& it) { return it.get() == &worker; });
   Proceed(device);
   if (workers_.empty() && on_shut_down_ != nullptr) std::exchange(on_shut_down_, nullptr)();

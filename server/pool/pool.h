@@ -38,6 +38,14 @@ class Pool {
     on_worker_started_ = std::move(callback);
   }
 
+  // Called when a worker fails, and when one that was killed does not go. Its stages fail after
+  // that.
+  void SetOnFault(std::function<void(int32_t device, const std::string& cause)> callback) {
+    on_fault_ = std::move(callback);
+  }
+  // Whether a worker of the device was killed long ago and is still there.
+  bool IsStuck(int32_t device) const { return !devices_[device].stuck.empty(); }
+
   // Starts a device's worker ahead of its first stage.
   void Warm(int32_t device) { WorkerFor(device).IgnoreError(); }
   void Run(int32_t device, Lane lane, StageOrder order);
@@ -49,8 +57,9 @@ class Pool {
   // Posts `on_done` once the slabs that the GPU's ledger has released so far are really free.
   void Flush(int32_t gpu, Action on_done);
 
-  // Call it about once a second.
+  // Call these two once a second.
   void ReleaseIdle();
+  void Supervise(int64_t hang_seconds);
   // Ends every worker, by force if need be.
   void Shutdown(Action on_done);
 
@@ -65,6 +74,7 @@ class Pool {
     int32_t closing = 0;
     std::vector<uint64_t> to_free;
     std::vector<Worker*> retired;
+    std::vector<Worker*> stuck;  // Among those.
     std::array<std::deque<StageOrder>, kLaneCount> held;
     std::vector<Action> on_settled;
 
@@ -79,7 +89,8 @@ class Pool {
   void CloseImport(int32_t gpu, Worker& importer, uint64_t slab);
   // Does whatever the device no longer has to wait with.
   void Proceed(int32_t device);
-  void OnExit(int32_t device, Worker& worker, const std::string& cause);
+  void OnExit(int32_t device, Worker& worker, const StageDone& failure);
+  void Abandon(Worker& worker);
   // Leaves the device without the worker that it has.
   void Detach(int32_t device);
   void Retire(int32_t device);
@@ -93,6 +104,7 @@ class Pool {
   std::vector<std::shared_ptr<Worker>> workers_;  // All that have yet to exit.
   std::function<void()> on_memory_freed_ = [] {};
   std::function<void(int32_t, Worker&)> on_worker_started_ = [](int32_t, Worker&) {};
+  std::function<void(int32_t, const std::string&)> on_fault_ = [](int32_t, const std::string&) {};
   bool shutting_down_ = false;
   Action on_shut_down_;
 };

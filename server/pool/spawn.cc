@@ -56,9 +56,11 @@ absl::StatusOr<pid_t> Spawn(const ProcessSpec& spec) {
     posix_spawn_file_actions_adddup2(&actions, moved.back().get(), theirs);
   }
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  sigset_t none;
-  sigemptyset(&none);
-  posix_spawnattr_setsigmask(&attributes, &none);
+  // Slurm sends SIGTERM to every process of a job, and the server needs its workers to drain.
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  sigaddset(&blocked, SIGTERM);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
 
   std::vector<std::string> arguments = spec.arguments;

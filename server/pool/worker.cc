@@ -12,6 +12,10 @@ namespace {
 
 // The lane that is least often busy for long.
 constexpr Lane kFenceLane = Lane::kDownload;
+// A stage hangs once it has taken this many times its prediction, and the hang timeout too.
+constexpr double kMostLateness = 50;
+constexpr int64_t kCancelledSeconds = 10;
+constexpr int64_t kReapingSeconds = 15;
 
 // What a compiled stage takes in a worker, in units of a plain step.
 int64_t WeightOf(const std::vector<Step>& steps) {
@@ -39,6 +43,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(const WorkerLauncher& lau
   auto worker = std::make_unique<Worker>();
   Worker* self = worker.get();
   self->device_ = device;
+  self->is_gpu_ = info.is_gpu;
   self->has_peers_ = !info.peers.empty();
   self->on_exit_ = std::move(on_exit);
   WorkerLink::Events events{
@@ -57,9 +62,14 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(const WorkerLauncher& lau
 
 void Worker::Run(Lane lane, StageOrder order) {
   LaneState& state = lanes_[static_cast<size_t>(lane)];
-  SentStage sent{.on_done = std::move(order.on_done)};
-  RunStage run{
-      .job = order.job, .nonce = order.nonce, .iteration = order.iteration, .key = order.key};
+  SentStage sent{.on_done = std::move(order.on_done),
+                 .job = order.job,
+                 .predicted_seconds = order.predicted_seconds};
+  RunStage run{.job = order.job,
+               .nonce = order.nonce,
+               .iteration = order.iteration,
+               .key = order.key,
+               .self_test = order.self_test};
   run.bindings.reserve(order.blocks.size());
   for (const Block* block : order.blocks) run.bindings.push_back(Bind(lane, *block, sent));
   if (order.key == 0 || state.stages.Find(order.key) == nullptr) {
@@ -71,6 +81,49 @@ void Worker::Run(Lane lane, StageOrder order) {
   }
   state.unanswered.push_back(std::move(sent));
   link_->Send(lane, std::move(run), -1);
+}
+
+void Worker::Cancel(Lane lane, uint64_t job) {
+  for (SentStage& stage : lanes_[static_cast<size_t>(lane)].unanswered) {
+    stage.cancelled = stage.cancelled || stage.job == job;
+  }
+  link_->Send(lane, CancelJob{job}, -1);
+}
+
+void Worker::Kill(StageDone failure) {
+  if (failure_.has_value()) return;
+  failure_ = std::move(failure);
+  link_->Kill();
+}
+
+bool Worker::Supervise(int64_t hang_seconds) {
+  if (failure_.has_value()) return ++seconds_since_kill_ == kReapingSeconds;
+  // A lane may be waiting for another's long stage, since freeing memory waits for the device.
+  double longest = 0;
+  for (const LaneState& lane : lanes_) {
+    if (!lane.unanswered.empty()) longest = std::max(longest, lane.unanswered[0].predicted_seconds);
+  }
+  for (LaneState& lane : lanes_) {
+    if (lane.unanswered.empty()) continue;
+    const int64_t silent = lane.silent_seconds++;
+    if (silent >= hang_seconds && static_cast<double>(silent) > kMostLateness * longest) {
+      Kill({StageDone::Outcome::kFatal,
+            absl::StrCat("its worker hung for ", silent, " s (--hang-timeout)")});
+    } else if (!is_gpu_ && lane.unanswered[0].cancelled && silent >= kCancelledSeconds) {
+      // A GPU's worker would take resident tensors with it.
+      Kill({StageDone::Outcome::kFatal, "its worker was replaced, to stop a cancelled job"});
+    }
+  }
+  return false;
+}
+
+void Worker::Abandon() { TakeUnanswered (*failure_)(); }
+
+std::vector<uint64_t> Worker::MappedSlabs() const {
+  std::vector<uint64_t> slabs;
+  for (const LaneState& lane : lanes_)
+    slabs.insert(slabs.end(), lane.slabs.begin(), lane.slabs.end());
+  return slabs;
 }
 
 Binding Worker::Bind(Lane lane, const Block& block, SentStage& stage) {
@@ -157,10 +210,9 @@ void Worker::OnStageDone(Lane lane, StageDone done) {
   if (failure_.has_value() || unanswered.empty()) return;
   if (done.outcome == StageDone::Outcome::kFatal || done.never_started) {
     // Its stages fail once it has gone, so that the next job finds a new worker.
-    failure_ = StageDone{done.outcome, absl::StrCat("its worker failed: ", done.message)};
-    link_->Kill();
-    return;
+    return Kill({done.outcome, absl::StrCat("its worker failed: ", done.message)});
   }
+  lanes_[static_cast<size_t>(lane)].silent_seconds = 0;
   SentStage stage = std::move(unanswered.front());
   unanswered.pop_front();
   for (size_t i = 0; i < std::min(stage.exports.size(), done.handles.size()); ++i) {
@@ -185,16 +237,28 @@ void Worker::OnFence() {
 void Worker::OnExit(const std::string& ending) {
   const StageDone failure =
       failure_.value_or(StageDone{StageDone::Outcome::kFatal, absl::StrCat("its worker ", ending)});
-  std::array<LaneState, kLaneCount> lanes = std::move(lanes_);
-  std::deque<Action> fences = std::move(fences_);
-  for (auto& [slab, on_closed] : closing_) fences.push_back(std::move(on_closed));
-  imports_.clear();
+  Action fail = TakeUnanswered(failure);
   if (on_calibrated_ != nullptr) on_calibrated_(std::nullopt);
-  std::exchange(on_exit_, nullptr)(*this, failure.message);
-  for (LaneState& lane : lanes) {
-    for (SentStage& stage : lane.unanswered) stage.on_done(failure);
-  }
-  for (Action& on_freed : fences) on_freed();
+  std::exchange(on_exit_, nullptr)(*this, failure);
+  fail();
+}
+
+Action Worker::TakeUnanswered(StageDone failure) {
+  for (auto& [slab, on_closed] : std::exchange(closing_, {}))
+    fences_.push_back(std::move(on_closed));
+  imports_.clear();
+  std::array<std::deque<SentStage>, kLaneCount> stages;
+  for (size_t lane = 0; lane < stages.size(); ++lane) stages[lane].swap(lanes_[lane].unanswered);
+  return [stages = std::move(stages), fences = std::exchange(fences_, {}),
+          failure = std::move(failure)]() mutable {
+    for (std::deque<SentStage>& lane : stages) {
+      for (SentStage& stage : lane) {
+        failure.suspect = &stage == &lane.front();
+        stage.on_done(failure);
+      }
+    }
+    for (Action& on_freed : fences) on_freed();
+  };
 }
 
 }  // namespace gpuyard::server

@@ -27,13 +27,15 @@ struct StageOrder {
   std::vector<const Block*> blocks;  // For its slots. They must stay reserved until it is done.
   // Always called, and never before the worker has finished with the blocks.
   absl::AnyInvocable<void(const StageDone&)> on_done;
+  double predicted_seconds = 0;
+  bool self_test = false;
 };
 
 // One life of a device's worker: what it has been told, and what it has yet to answer. Its exit
 // answers everything. Use it only from the executor's actions.
 class Worker {
  public:
-  using OnExited = std::function<void(Worker&, const std::string& cause)>;
+  using OnExited = std::function<void(Worker&, const StageDone& failure)>;
   // Gets nothing if the worker exits first.
   using OnCalibrated = std::function<void(const std::optional<Calibration>&)>;
 
@@ -43,9 +45,19 @@ class Worker {
                                                         OnExited on_exit);
 
   WorkerLink& link() { return *link_; }
+  int32_t device() const { return device_; }
+
+  // Its stages fail with `failure` once it has gone. Only the first call counts.
+  void Kill(StageDone failure);
+  // Call it once a second. It kills a worker that hangs, and a CPU's that is long at a cancelled
+  // stage. Returns true, once, if a killed worker has not gone.
+  bool Supervise(int64_t hang_seconds);
+  // For such a worker: fails its stages now. It may yet write to the host slabs that it has mapped.
+  void Abandon();
+  std::vector<uint64_t> MappedSlabs() const;
 
   void Run(Lane lane, StageOrder order);
-  void Cancel(Lane lane, uint64_t job) { link_->Send(lane, CancelJob{job}, -1); }
+  void Cancel(Lane lane, uint64_t job);
   void Measure(const Calibrate& request, OnCalibrated on_calibrated);
 
   void Unmap(uint64_t host_slab);
@@ -68,12 +80,17 @@ class Worker {
     // Its blocks keep these alive.
     std::vector<Slab*> exports;
     std::vector<const Slab*> imports;
+    uint64_t job = 0;
+    double predicted_seconds = 0;
+    bool cancelled = false;
   };
 
   struct LaneState {
     std::unordered_set<uint64_t> slabs;
     LruCache<uint64_t, bool> stages{kMaxCachedSteps};
     std::deque<SentStage> unanswered;
+    // Counted, not timed, so that a server that was suspended blames no worker.
+    int64_t silent_seconds = 0;
   };
 
   Binding Bind(Lane lane, const Block& block, SentStage& stage);
@@ -82,8 +99,11 @@ class Worker {
   void OnStageDone(Lane lane, StageDone done);
   void OnFence();
   void OnExit(const std::string& ending);
+  // Takes all that it has yet to answer, and gives an action that fails it.
+  Action TakeUnanswered(StageDone failure);
 
   int32_t device_ = 0;
+  bool is_gpu_ = false;
   bool has_peers_ = false;
   std::unique_ptr<WorkerLink> link_;
   OnExited on_exit_;
@@ -93,6 +113,7 @@ class Worker {
   std::map<uint64_t, Action> closing_;   // Imported slabs that stages still use.
   std::deque<Action> fences_;
   std::optional<StageDone> failure_;  // Why it is being killed.
+  int64_t seconds_since_kill_ = 0;
 };
 
 }  // namespace gpuyard::server

@@ -58,6 +58,8 @@ struct RunStage {
   // Null if the lane already has them.
   std::shared_ptr<const std::vector<Step>> steps;
   std::vector<Binding> bindings;
+  // It has no steps. The worker checks its device, in memory of its own.
+  bool self_test = false;
 };
 
 // A slab of host memory. Its descriptor comes with the message.
@@ -132,6 +134,8 @@ struct StageDone {
   std::vector<std::string> handles;
   // The device could not be set up, so whatever the outcome, only a new process can try again.
   bool never_started = false;
+  // Set by the server, for kFatal: the stage was running when its worker went, and may be why.
+  bool suspect = false;
 
   // From a model's worker: what a LoadModel left to the CPU, and what a CallModel gave.
   std::vector<std::string> cpu_ops;

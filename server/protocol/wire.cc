@@ -67,14 +67,14 @@ void serialize(Archive& /*archive*/, Fence& /*it*/) {}
 
 template <class Archive>
 void save(Archive& archive, const RunStage& it) {
-  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.steps != nullptr);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, it.steps != nullptr);
   if (it.steps != nullptr) archive(*it.steps);
 }
 
 template <class Archive>
 void load(Archive& archive, RunStage& it) {
   bool has_steps = false;
-  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, has_steps);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, has_steps);
   if (!has_steps) return;
   auto steps = std::make_shared<std::vector<Step>>();
   archive(*steps);

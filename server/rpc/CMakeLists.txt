@@ -1,8 +1,16 @@
-add_library(gpuyard_rpc STATIC
-  core.cc devices_to_proto.cc from_proto.cc graph_store.cc job_service.cc listen_address.cc local_socket.cc
-  pool_services.cc rpc_server.cc run_stream.cc to_proto.cc error_info.proto health.proto)
-target_sources(gpuyard_rpc PRIVATE job_trace.cc lease_service.cc model_service.cc plan_drawing.cc
-  report.cc status_service.cc)
+set(message_sources
+  core.cc detached_run.cc devices_to_proto.cc from_proto.cc graph_store.cc health.cc job_trace.cc
+  limits.cc listen_address.cc local_socket.cc plan_drawing.cc report.cc stored_models.cc to_proto.cc
+  users.cc)
+set(call_sources
+  callers.cc detached_service.cc job_listing.cc job_service.cc lease_service.cc model_service.cc
+  pool_services.cc result_stream.cc rpc_server.cc run_stream.cc status_service.cc submission.cc
+  tls.cc)
+add_library(gpuyard_rpc STATIC ${message_sources} ${call_sources} error_info.proto health.proto)
+# Two batches, which compile side by side.
+set_target_properties(gpuyard_rpc PROPERTIES UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${message_sources} PROPERTIES UNITY_GROUP messages)
+set_source_files_properties(${call_sources} PROPERTIES UNITY_GROUP calls)
 protobuf_generate(TARGET gpuyard_rpc
   IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)
 # These only register their descriptors, and use the same static names.
@@ -10,5 +18,5 @@ set_source_files_properties(
   ${PROJECT_BINARY_DIR}/generated/error_info.pb.cc ${PROJECT_BINARY_DIR}/generated/health.pb.cc
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpuyard_rpc
-  PUBLIC gpuyard_leases gpuyard_models gpuyard_monitor gpuyard_store
+  PUBLIC gpuyard_detached gpuyard_leases gpuyard_models gpuyard_monitor gpuyard_store
   PRIVATE gpuyard_grpc gRPC::grpc++_reflection)

@@ -1,9 +1,7 @@
 #include "server/rpc/core.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/strip.h>
 
-#include "gpuyard/errors.h"
 #include "server/base/digest.h"
 
 namespace gpuyard::server {
@@ -13,41 +11,50 @@ std::filesystem::path ModelProgram(const WorkerProgram& worker) {
   return worker.path.parent_path() / "gpuyard-onnx-worker";
 }
 
-}  // namespace
-
-Core::Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-           Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup,
-           std::filesystem::path costs_folder)
-    : instance_id(RandomHex(8)),
-      loop(std::move(event_loop)),
-      database(std::move(state)),
-      store(*loop, *database),
-      census(*loop),
-      pool(*loop, std::move(inventory), census.Watch(ProcessLauncher(*loop, worker))),
-      readings(*loop, pool.inventory(), worker.path, census),
-      scheduler(*loop, pool,
-                {.id_prefix = absl::StrCat(instance_id, "-t"),
-                 .tensor_grace = tensor_grace,
-                 .nonce_seed = std::stoull(RandomHex(8), nullptr, 16),
-                 .costs_folder = std::move(costs_folder)}),
-      models(*loop, pool, scheduler.machine(),
-             census.Watch(ProcessLauncher(*loop, {ModelProgram(worker), {}, true})),
-             ModelProgram(worker)),
-      jobs(scheduler, models),
-      leases(*loop, scheduler.sharing(), readings, processes, store, std::move(lease_setup)),
-      monitor(*loop, {pool, scheduler, readings, leases}, store,
-              [this](uint64_t id) { return JobName(id); }),
-      local_socket(*loop, pool.host_ledger()) {}
-
-absl::StatusOr<Caller> Core::Identify(std::string_view authorization) {
-  if (authorization.empty()) return Caller{std::string(kAnonymous)};
-  if (auto session = local_socket.FindSession(absl::StripPrefix(authorization, "Bearer "))) {
-    return Caller{session->user, session};
-  }
-  return MakeError(absl::StatusCode::kUnauthenticated, "SESSION_EXPIRED",
-                   "the token belongs to no open local session; connect again");
+Scheduler::Options Completed(Scheduler::Options options, const std::string& id_prefix) {
+  options.id_prefix = absl::StrCat(id_prefix, "-t");
+  options.nonce_seed = std::stoull(RandomHex(8), nullptr, 16);
+  return options;
 }
 
-std::string Core::JobName(uint64_t id) const { return absl::StrCat(instance_id, "-j", id); }
+}  // namespace
+
+Core::Core(CoreSetup setup)
+    : instance_id(RandomHex(8)),
+      node_id(std::move(setup.node_id)),
+      id_prefix(node_id + RandomHex(4)),
+      access(std::move(setup.access)),
+      loop(std::move(setup.loop)),
+      database(std::move(setup.database)),
+      store(*loop, *database),
+      census(*loop),
+      pool(*loop, std::move(setup.inventory), census.Watch(ProcessLauncher(*loop, setup.worker))),
+      readings(*loop, pool.inventory(), setup.worker.path, census),
+      scheduler(*loop, pool, Completed(setup.scheduler, id_prefix)),
+      models(*loop, pool, scheduler.machine(),
+             census.Watch(ProcessLauncher(*loop, {ModelProgram(setup.worker), {}, true})),
+             ModelProgram(setup.worker), setup.scheduler.hang_timeout),
+      jobs(scheduler, models),
+      leases(*loop, scheduler.sharing(), readings, processes, store, std::move(setup.leases)),
+      book(*loop, store, std::move(setup.detached)),
+      gate(setup.limits, scheduler, book),
+      streams(setup.limits),
+      monitor(*loop, {pool, scheduler, readings, leases}, store,
+              [this](uint64_t id) { return JobName(id); }),
+      local_socket(*loop, pool.host_ledger()),
+      users(access.folder.empty() ? "" : access.folder / kUsersFile),
+      next_job_id(book.jobs().size() + 1) {}
+
+std::string Core::JobName(uint64_t id) const {
+  const DetachedJob* detached = book.Find(id);
+  return detached != nullptr ? detached->id : absl::StrCat(id_prefix, "-j", id);
+}
+
+void Core::SubmitAttached(uint64_t id, JobRequest request, int64_t bytes,
+                          std::shared_ptr<JobObserver> observer) {
+  const absl::Status admitted = gate.Admit(request, bytes);
+  admitted.ok() ? jobs.Submit(id, std::move(request), std::move(observer))
+                : observer->OnFinished(admitted);
+}
 
 }  // namespace gpuyard::server

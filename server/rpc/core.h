@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <string>
 
 #include "server/base/event_loop.h"
 #include "server/jobs/scheduler.h"
@@ -12,24 +11,47 @@
 #include "server/monitor/monitor.h"
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
+#include "server/rpc/limits.h"
 #include "server/rpc/local_socket.h"
+#include "server/rpc/users.h"
 #include "server/store/store.h"
 
 namespace gpuyard::server {
 
+struct AccessOptions {
+  std::filesystem::path folder;  // Of the users file and the certificates.
+  Role anonymous_role = Role::kUser;
+  bool has_tls = false;
+};
+
+struct CoreSetup {
+  std::unique_ptr<EventLoop> loop;
+  std::unique_ptr<Database> database;
+  std::string node_id;
+  Inventory inventory;
+  WorkerProgram worker;
+  Scheduler::Options scheduler;  // But for its prefix and its seed.
+  LeaseSetup leases;
+  JobBook::Setup detached;
+  LimitOptions limits;
+  AccessOptions access;
+};
+
 // The parts of a server that its services use. Calls reach the pool and the scheduler by posting to
 // the loop.
 struct Core {
-  Core(std::unique_ptr<EventLoop> event_loop, Inventory inventory, const WorkerProgram& worker,
-       Clock::duration tensor_grace, std::unique_ptr<Database> state, LeaseSetup lease_setup,
-       std::filesystem::path costs_folder);
+  explicit Core(CoreSetup setup);
 
-  // From a call's `authorization` header, which may be empty.
-  absl::StatusOr<Caller> Identify(std::string_view authorization);
-  // As clients see it. Like a tensor's id, it starts with the server's own.
+  // As clients see it. Call it from an action.
   std::string JobName(uint64_t id) const;
+  // Passes an attached job through the gate. Its request holds `bytes` of memory.
+  void SubmitAttached(uint64_t id, JobRequest request, int64_t bytes,
+                      std::shared_ptr<JobObserver> observer);
 
   const std::string instance_id;
+  const std::string node_id;
+  const std::string id_prefix;  // Of the jobs and tensors of this start.
+  const AccessOptions access;
   const std::unique_ptr<EventLoop> loop;
   const std::unique_ptr<Database> database;
   Store store;
@@ -41,10 +63,14 @@ struct Core {
   JobRouter jobs;
   SystemProcesses processes;
   LeaseManager leases;
+  JobBook book;
+  JobGate gate;
+  OpenStreams streams;
   Monitor monitor;
   GraphStore graphs;
   LocalSocket local_socket;
-  std::atomic<uint64_t> next_job_id = 1;
+  Users users;
+  std::atomic<uint64_t> next_job_id;
 };
 
 }  // namespace gpuyard::server

@@ -71,7 +71,8 @@ void WriteHolders(const LeaseView& leases, int32_t gpu, v1::Device& device) {
 
 }  // namespace
 
-std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type) {
+std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type,
+                                        std::optional<int32_t> task) {
   Pool& pool = core.pool;
   const Scheduler& scheduler = core.scheduler;
   const Inventory& inventory = pool.inventory();
@@ -79,6 +80,7 @@ std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type) {
   for (int32_t i = 0; i < std::ssize(inventory.devices); ++i) {
     const DeviceInfo& info = inventory.devices[i];
     v1::Device& device = devices.emplace_back(Describe(info, inventory));
+    if (task.has_value()) device.set_name(absl::StrCat("/task:", *task, info.name));
     device.set_jobs(scheduler.workload().job_counts()[i]);
     const DeviceState state = StateOf(core.monitor.sources, i);
     device.set_state(DeviceState::kNames[state.kind]);

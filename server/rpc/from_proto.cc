@@ -10,6 +10,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "proto/bounded_parsing.h"
 
 namespace gpuyard::server {
 namespace {
@@ -120,6 +121,7 @@ absl::StatusOr<JobInput> ReadInput(const v1::Tensor& message, Content content) {
 template <typename Message>
 absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller&& caller, GraphStore& graphs,
                                    Content content) {
+  RETURN_IF_ERROR(ParsingError(message.unknown_fields()));
   if (!message.has_graph() && !message.has_prepared_id()) {
     return InvalidRequest("the request needs a graph or a prepared_id");
   }
@@ -132,14 +134,15 @@ absl::StatusOr<JobRequest> ReadJob(const Message& message, Caller&& caller, Grap
     return InvalidRequest("priority must be from ", -kMaxPriority, " to ", kMaxPriority, ", not ",
                           priority);
   }
+  std::string device = HintForTask(message.options().default_device(), caller.task);
   JobRequest request{.caller = std::move(caller),
-                     .default_device = message.options().default_device(),
+                     .default_device = std::move(device),
                      .soft_placement = message.options().soft_placement(),
                      .fast = precision == "fast",
                      .unfused = message.options().unfused(),
                      .priority = priority};
   ASSIGN_OR_RETURN(request.graph, message.has_graph()
-                                      ? graphs.Add(request.caller.user, message.graph())
+                                      ? graphs.Add(request.caller, message.graph())
                                       : graphs.Find(request.caller.user, message.prepared_id()));
   const Graph& graph = *request.graph;
   request.inputs.resize(graph.feeds.size());
@@ -252,6 +255,29 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
   return request;
 }
 
+int64_t RequestBytes(const v1::RunRequest& message, const JobRequest& request) {
+  int64_t bytes = message.has_graph() ? request.graph->Weight() : 0;
+  for (const v1::Tensor& input : message.inputs()) bytes += std::ssize(input.data());
+  return bytes;
+}
+
+std::vector<StreamedFeed> StreamedFeeds(const v1::RunRequest& message, const JobRequest& request) {
+  const Graph& graph = *request.graph;
+  std::vector<StreamedFeed> feeds;
+  for (const v1::Tensor& tensor : message.inputs()) {
+    if (!tensor.streamed()) continue;
+    const int32_t feed = graph.nodes[graph.node_by_name.at(tensor.name())].feed;
+    feeds.push_back({feed, ByteSize(request.inputs[feed]->type)});
+  }
+  return feeds;
+}
+
+absl::Status BrokenUpload(const Graph& graph, const StreamedFeed& feed, int64_t received,
+                          std::string_view problem) {
+  return graph.Blame(graph.feeds[feed.feed].node,
+                     InvalidTensor(problem, " after ", received, " of its ", feed.bytes, " bytes"));
+}
+
 absl::StatusOr<JobRequest> ReadPlanRequest(const v1::PlanRequest& message, Caller caller,
                                            GraphStore& graphs) {
   ASSIGN_OR_RETURN(JobRequest request,
@@ -264,6 +290,26 @@ absl::StatusOr<JobRequest> ReadPlanRequest(const v1::PlanRequest& message, Calle
     }
   }
   return request;
+}
+
+absl::StatusOr<int64_t> ReadModelFiles(const v1::ModelUpload& start,
+                                       std::vector<ModelContent::File>& files) {
+  constexpr int64_t kMostBytes = int64_t{1} << 50;
+  if (!start.name().empty()) RETURN_IF_ERROR(CheckName(start.name()));
+  int64_t end = 0;
+  for (const v1::ModelFile& file : start.files()) {
+    const bool in_order = files.empty() ? file.name().empty() : files.back().name < file.name();
+    if (!in_order || file.size_bytes() < 0 || file.size_bytes() > kMostBytes - end) {
+      return InvalidArgument("INVALID_REQUEST",
+                             "list the model's own file first, with no name, and then the others "
+                             "sorted by name, each with its size");
+    }
+    files.push_back({file.name(), end, file.size_bytes(), file.sha256()});
+    end += RoundUp(std::max<int64_t>(file.size_bytes(), 1), kBufferAlignment);
+  }
+  if (end > 0) return end;
+  return InvalidArgument("INVALID_REQUEST",
+                         "an UploadModel call must begin with a `start` that lists its files");
 }
 
 absl::StatusOr<Clock::duration> ReadDuration(std::string_view field,

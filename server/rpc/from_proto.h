@@ -2,8 +2,10 @@
 #pragma once
 
 #include "gpuyard/v1/jobs.pb.h"
+#include "gpuyard/v1/models.pb.h"
 #include "server/graph/definition.h"
 #include "server/jobs/request.h"
+#include "server/models/model.h"
 #include "server/rpc/graph_store.h"
 
 namespace gpuyard::server {
@@ -15,6 +17,22 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
                                           GraphStore& graphs);
 absl::StatusOr<JobRequest> ReadPlanRequest(const v1::PlanRequest& message, Caller caller,
                                            GraphStore& graphs);
+
+// Roughly, the memory that a request holds while its job lasts.
+int64_t RequestBytes(const v1::RunRequest& message, const JobRequest& request);
+
+struct StreamedFeed {
+  int32_t feed = 0;
+  int64_t bytes = 0;
+};
+// In the order in which their chunks come.
+std::vector<StreamedFeed> StreamedFeeds(const v1::RunRequest& message, const JobRequest& request);
+absl::Status BrokenUpload(const Graph& graph, const StreamedFeed& feed, int64_t received,
+                          std::string_view problem);
+
+// Lays the files out in one block, and returns its size.
+absl::StatusOr<int64_t> ReadModelFiles(const v1::ModelUpload& start,
+                                       std::vector<ModelContent::File>& files);
 
 // Positive, and at most a century.
 absl::StatusOr<Clock::duration> ReadDuration(std::string_view field,

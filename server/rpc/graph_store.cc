@@ -14,8 +14,9 @@
 namespace gpuyard::server {
 namespace {
 
-std::string IdOf(const std::string& user, const v1::Graph& message) {
-  std::string bytes = absl::StrCat(user.size(), ":", user);
+std::string IdOf(const Caller& caller, const v1::Graph& message) {
+  std::string bytes =
+      absl::StrCat(caller.task.value_or(-1), ":", caller.user.size(), ":", caller.user);
   {
     google::protobuf::io::StringOutputStream stream(&bytes);
     google::protobuf::io::CodedOutputStream coded(&stream);
@@ -29,11 +30,16 @@ std::string IdOf(const std::string& user, const v1::Graph& message) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Graph>> GraphStore::Add(const std::string& user,
+absl::StatusOr<std::shared_ptr<const Graph>> GraphStore::Add(const Caller& caller,
                                                              const v1::Graph& message) {
-  const std::string id = IdOf(user, message);
+  const std::string& user = caller.user;
+  const std::string id = IdOf(caller, message);
   if (std::shared_ptr<const Graph> known = Lookup(user, id)) return known;
   ASSIGN_OR_RETURN(GraphDefinition definition, ReadGraph(message));
+  if (caller.task.has_value()) {
+    for (NodeDefinition& node : definition.nodes)
+      node.device = HintForTask(node.device, caller.task);
+  }
   ASSIGN_OR_RETURN(std::shared_ptr<const Graph> graph, CheckGraph(std::move(definition), id));
   const int64_t weight = graph->Weight();
   const std::lock_guard lock(mutex_);

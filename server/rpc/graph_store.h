@@ -4,6 +4,7 @@
 
 #include "server/base/lru_cache.h"
 #include "server/graph/graph.h"
+#include "server/jobs/session.h"
 
 namespace gpuyard::v1 {
 class Graph;
@@ -15,8 +16,7 @@ namespace gpuyard::server {
 // these, and so a graph that is sent again is not checked again. Thread-safe.
 class GraphStore {
  public:
-  absl::StatusOr<std::shared_ptr<const Graph>> Add(const std::string& user,
-                                                   const v1::Graph& message);
+  absl::StatusOr<std::shared_ptr<const Graph>> Add(const Caller& caller, const v1::Graph& message);
   absl::StatusOr<std::shared_ptr<const Graph>> Find(const std::string& user, const std::string& id);
 
  private:

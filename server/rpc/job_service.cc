@@ -38,12 +38,15 @@ class ArenaAllocator final : public grpc::MessageAllocator<Request, Response> {
 // gRPC and the job each hold it, and it goes when both have done with it.
 class UnaryRun final : public grpc::ServerUnaryReactor, public JobObserver {
  public:
-  static UnaryRun* Start(Core& core, JobRequest request, const ReplyOptions& options,
+  static UnaryRun* Start(Core& core, const v1::RunRequest& message, JobRequest request,
                          v1::RunResponse& response) {
+    const ReplyOptions options{.detail = message.options().detail(), .trace = message.trace()};
+    const int64_t bytes = RequestBytes(message, request);
+    response.set_task(request.caller.task.value_or(0));
     const auto run = std::make_shared<UnaryRun>(core, options, response);
     run->self_ = run;
-    core.loop->Post([run, request = std::move(request)]() mutable {
-      run->core_.jobs.Submit(run->id_, std::move(request), run);
+    core.loop->Post([run, bytes, request = std::move(request)]() mutable {
+      run->core_.SubmitAttached(run->id_, std::move(request), bytes, run);
     });
     return run.get();
   }
@@ -91,8 +94,7 @@ class JobService final : public v1::JobService::CallbackService {
                                 v1::RunResponse* response) override {
     absl::StatusOr<JobRequest> request = ReadUnaryRun(*context, *message);
     if (!request.ok()) return FinishNow(*context, request.status());
-    const ReplyOptions options{.detail = message->options().detail(), .trace = message->trace()};
-    return UnaryRun::Start(core_, *std::move(request), options, *response);
+    return UnaryRun::Start(core_, *message, *std::move(request), *response);
   }
 
   grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>* RunStream(
@@ -103,7 +105,7 @@ class JobService final : public v1::JobService::CallbackService {
   grpc::ServerUnaryReactor* Plan(grpc::CallbackServerContext* context,
                                  const v1::PlanRequest* message,
                                  v1::PlanResponse* response) override {
-    absl::StatusOr<Caller> caller = IdentifyCaller(core_, *context);
+    absl::StatusOr<Caller> caller = IdentifyCaller(core_, *context, Role::kUser);
     if (!caller.ok()) return FinishNow(*context, caller.status());
     absl::StatusOr<JobRequest> request =
         ReadPlanRequest(*message, *std::move(caller), core_.graphs);
@@ -121,9 +123,12 @@ class JobService final : public v1::JobService::CallbackService {
   grpc::ServerUnaryReactor* Prepare(grpc::CallbackServerContext* context,
                                     const v1::PrepareRequest* message,
                                     v1::PrepareResponse* response) override {
-    const absl::StatusOr<Caller> caller = IdentifyCaller(core_, *context);
+    const absl::StatusOr<Caller> caller = IdentifyCaller(core_, *context, Role::kUser);
     if (!caller.ok()) return FinishNow(*context, caller.status());
-    const auto graph = core_.graphs.Add(caller->user, message->graph());
+    if (const absl::Status parsed = ParsingError(message->unknown_fields()); !parsed.ok()) {
+      return FinishNow(*context, parsed);
+    }
+    const auto graph = core_.graphs.Add(*caller, message->graph());
     if (graph.ok()) response->set_prepared_id((*graph)->id);
     return FinishNow(*context, graph.status());
   }
@@ -131,7 +136,7 @@ class JobService final : public v1::JobService::CallbackService {
  private:
   absl::StatusOr<JobRequest> ReadUnaryRun(const grpc::CallbackServerContext& context,
                                           const v1::RunRequest& message) {
-    ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(core_, context));
+    ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(core_, context, Role::kUser));
     if (std::ranges::any_of(message.inputs(), &v1::Tensor::streamed)) {
       return InvalidArgument("INVALID_REQUEST", "only RunStream takes streamed inputs");
     }

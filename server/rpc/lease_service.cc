@@ -32,6 +32,7 @@ absl::StatusOr<ProcessIdentity> ReadProcess(std::string_view field,
 }
 
 absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& message) {
+  RETURN_IF_ERROR(ParsingError(message.unknown_fields()));
   const v1::GpuWish& wish = message.wish();
   RETURN_IF_ERROR(CheckLeaseText("request_id", message.request_id()));
   RETURN_IF_ERROR(CheckLeaseText("model", wish.model()));
@@ -70,10 +71,6 @@ absl::StatusOr<LeaseRenewal> ReadRenewal(const v1::RenewLeaseRequest& message) {
 
 v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases) {
   constexpr std::array kStates = {"waiting", "held", "ending", "ended"};
-  const auto stamp = [](WallTime time) {
-    return google::protobuf::util::TimeUtil::NanosecondsToTimestamp(
-        std::chrono::nanoseconds(time.time_since_epoch()).count());
-  };
   v1::Lease message;
   message.set_id(lease.id);
   message.set_state(kStates[static_cast<size_t>(lease.state)]);
@@ -95,9 +92,10 @@ v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases) {
   }
   message.set_queue_position(lease.queue_position);
   if (lease.holder.has_value()) message.set_holder_pid(lease.holder->pid);
-  *message.mutable_create_time() = stamp(lease.create_time);
-  if (lease.grant_time.has_value()) *message.mutable_grant_time() = stamp(*lease.grant_time);
-  if (lease.expire_time.has_value()) *message.mutable_expire_time() = stamp(*lease.expire_time);
+  *message.mutable_create_time() = ToTimestamp(lease.create_time);
+  if (lease.grant_time.has_value()) *message.mutable_grant_time() = ToTimestamp(*lease.grant_time);
+  if (lease.expire_time.has_value())
+    *message.mutable_expire_time() = ToTimestamp(*lease.expire_time);
   if (lease.by_heartbeat) *message.mutable_heartbeat() = ToDuration(LeaseManager::kHeartbeat);
   for (const LeaseNotice& notice : lease.notices) {
     v1::LeaseNotice& written = *message.add_notices();
@@ -107,11 +105,8 @@ v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases) {
   return message;
 }
 
-absl::StatusOr<LeaseCaller> IdentifyLeaseCaller(Core& core,
-                                                const grpc::CallbackServerContext& context) {
-  ASSIGN_OR_RETURN(const Caller caller, IdentifyCaller(core, context));
-  if (caller.session == nullptr) return LeaseCaller{caller.user};
-  return LeaseCaller{caller.user, caller.session->is_admin, caller.session->pid};
+LeaseCaller ForLeases(const Caller& caller) {
+  return {caller.user, caller.is_admin(), caller.session == nullptr ? 0 : caller.session->pid};
 }
 
 // All its state is touched only by the loop's actions.
@@ -120,16 +115,20 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseRespon
  public:
   explicit LeaseStream(Core& core) : core_(core) {}
 
-  void Begin(absl::StatusOr<LeaseCaller> caller, absl::StatusOr<LeaseRequest> request) {
+  void Begin(absl::StatusOr<Caller> caller, absl::StatusOr<LeaseRequest> request) {
     self_ = shared_from_this();
     core_.loop->Post([this, self = self_, caller = std::move(caller),
-                      request = std::move(request)] {
+                      request = std::move(request)]() mutable {
       if (!caller.ok()) return End(caller.status());
       if (!request.ok()) return End(request.status());
-      ticket_ = core_.leases.Acquire(
-          *caller, *request, [self](const absl::StatusOr<Lease>& lease, const std::string& key) {
-            lease.ok() ? self->Send(*lease, key) : self->End(lease.status());
-          });
+      if (core_.gate.closed()) return End(ShuttingDown());
+      if (const absl::Status opened = core_.streams.Open(place_); !opened.ok()) return End(opened);
+      for (std::string& hint : request->wish.devices) hint = HintForTask(hint, caller->task);
+      ticket_ =
+          core_.leases.Acquire(ForLeases(*caller), *request,
+                               [self](const absl::StatusOr<Lease>& lease, const std::string& key) {
+                                 lease.ok() ? self->Send(*lease, key) : self->End(lease.status());
+                               });
     });
   }
 
@@ -174,6 +173,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseRespon
 
   Core& core_;
   std::shared_ptr<LeaseStream> self_;  // Until gRPC has done with it.
+  OpenStreams::Ticket place_;
   uint64_t ticket_ = 0;
   v1::AcquireLeaseResponse sent_;
   std::optional<v1::Lease> next_;
@@ -189,33 +189,36 @@ class LeaseService final : public v1::LeaseService::CallbackService {
   grpc::ServerWriteReactor<v1::AcquireLeaseResponse>* AcquireLease(
       grpc::CallbackServerContext* context, const v1::AcquireLeaseRequest* request) override {
     const auto stream = std::make_shared<LeaseStream>(core_);
-    stream->Begin(IdentifyLeaseCaller(core_, *context), ReadLeaseRequest(*request));
+    stream->Begin(IdentifyCaller(core_, *context, Role::kUser), ReadLeaseRequest(*request));
     return stream.get();
   }
 
   grpc::ServerUnaryReactor* RenewLease(grpc::CallbackServerContext* context,
                                        const v1::RenewLeaseRequest* request,
                                        v1::RenewLeaseResponse* response) override {
-    return BeginOnLoop(context, [=, this](const LeaseCaller& caller, const Done& done) {
-      const absl::StatusOr<LeaseRenewal> renewal = ReadRenewal(*request);
-      if (!renewal.ok()) return done(renewal.status());
-      core_.leases.Renew(caller, *renewal, AnswerInto(*response->mutable_lease(), done));
-    });
+    return BeginOnLoop(core_, context, Role::kUser,
+                       [=, this](const Caller& caller, const Done& done) {
+                         const absl::StatusOr<LeaseRenewal> renewal = ReadRenewal(*request);
+                         if (!renewal.ok()) return done(renewal.status());
+                         core_.leases.Renew(ForLeases(caller), *renewal,
+                                            AnswerInto(*response->mutable_lease(), done));
+                       });
   }
 
   grpc::ServerUnaryReactor* ReleaseLease(grpc::CallbackServerContext* context,
                                          const v1::ReleaseLeaseRequest* request,
                                          v1::ReleaseLeaseResponse* response) override {
-    return BeginOnLoop(context, [=, this](const LeaseCaller& caller, const Done& done) {
-      core_.leases.Release(caller, request->id(), request->key(),
-                           AnswerInto(*response->mutable_lease(), done));
-    });
+    return BeginOnLoop(core_, context, Role::kUser,
+                       [=, this](const Caller& caller, const Done& done) {
+                         core_.leases.Release(ForLeases(caller), request->id(), request->key(),
+                                              AnswerInto(*response->mutable_lease(), done));
+                       });
   }
 
   grpc::ServerUnaryReactor* ListLeases(grpc::CallbackServerContext* context,
                                        const v1::ListLeasesRequest* request,
                                        v1::ListLeasesResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& /*caller*/) {
+    return AnswerOnLoop(core_, context, Role::kViewer, [=, this](const Caller& /*caller*/) {
       const std::vector<const Lease*> leases = core_.leases.List();
       std::vector<v1::Lease> messages;
       messages.reserve(leases.size());
@@ -237,23 +240,6 @@ class LeaseService final : public v1::LeaseService::CallbackService {
   }
 
  private:
-  using Done = std::function<void(const absl::Status&)>;
-
-  // Like AnswerOnLoop, for a call that ends in a later action.
-  grpc::ServerUnaryReactor* BeginOnLoop(
-      grpc::CallbackServerContext* context,
-      std::function<void(const LeaseCaller&, const Done&)> begin) {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    core_.loop->Post(
-        [reactor, begin = std::move(begin), caller = IdentifyLeaseCaller(core_, *context)] {
-          const Done done = [reactor](const absl::Status& status) {
-            reactor->Finish(ToGrpcStatus(status));
-          };
-          caller.ok() ? begin(*caller, done) : done(caller.status());
-        });
-    return reactor;
-  }
-
   LeaseManager::Answer AnswerInto(v1::Lease& message, const Done& done) {
     return [this, &message, done](const absl::StatusOr<Lease>& lease) {
       if (lease.ok()) message = DescribeLease(*lease, core_.leases);
@@ -263,13 +249,15 @@ class LeaseService final : public v1::LeaseService::CallbackService {
 
   grpc::ServerUnaryReactor* SetDrain(grpc::CallbackServerContext* context, const std::string& hint,
                                      const std::optional<std::string>& reason, v1::Device& device) {
-    return BeginOnLoop(context, [=, this, &device](const LeaseCaller& caller, const Done& done) {
-      core_.leases.SetDrain(caller, hint, reason,
-                            [this, &device, done](const absl::StatusOr<int32_t>& gpu) {
-                              if (gpu.ok()) device = DescribeDevices(core_, "GPU")[*gpu];
-                              done(gpu.status());
-                            });
-    });
+    return BeginOnLoop(
+        core_, context, Role::kAdmin, [=, this, &device](const Caller& caller, const Done& done) {
+          core_.leases.SetDrain(
+              ForLeases(caller), HintForTask(hint, caller.task), reason,
+              [this, &device, done, task = caller.task](const absl::StatusOr<int32_t>& gpu) {
+                if (gpu.ok()) device = DescribeDevices(core_, "GPU", task)[*gpu];
+                done(gpu.status());
+              });
+        });
   }
 
   Core& core_;

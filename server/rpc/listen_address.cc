@@ -68,25 +68,22 @@ absl::Status CheckPort(ListenAddress& address) {
   return bound ? absl::OkStatus() : absl::ErrnoToStatus(failure, "bind");
 }
 
-absl::StatusOr<ListenAddress> Check(std::string_view text) {
+}  // namespace
+
+absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text) {
   if (absl::ConsumePrefix(&text, "unix:") && !text.empty()) {
     absl::ConsumePrefix(&text, "//");
-    ListenAddress address{.port_or_path = std::string(text)};
-    RETURN_IF_ERROR(CheckUnixPath(address.port_or_path));
-    return address;
+    return ListenAddress{.port_or_path = std::string(text)};
   }
+  const bool tls = std::ranges::count(text, ':') > 1 && absl::ConsumePrefix(&text, "tls:");
   const size_t colon = text.rfind(':');
   uint32_t port = 0;
   if (colon == 0 || colon == std::string_view::npos ||
       !absl::SimpleAtoi(text.substr(colon + 1), &port) || port > UINT16_MAX) {
     return absl::InvalidArgumentError("write it as host:port or unix:PATH");
   }
-  ListenAddress address{std::string(text.substr(0, colon)), absl::StrCat(port)};
-  RETURN_IF_ERROR(CheckPort(address));
-  return address;
+  return ListenAddress{std::string(text.substr(0, colon)), absl::StrCat(port), true, tls};
 }
-
-}  // namespace
 
 std::string ListenAddress::Text(int bound_port) const {
   if (host.empty()) return absl::StrCat("unix:", port_or_path);
@@ -94,9 +91,12 @@ std::string ListenAddress::Text(int bound_port) const {
 }
 
 absl::StatusOr<ListenAddress> CheckListenAddress(const std::string& text) {
-  absl::StatusOr<ListenAddress> address = Check(text);
-  if (address.ok()) return address;
-  return WithContext(address.status(), absl::StrCat("cannot listen on ", text));
+  absl::StatusOr<ListenAddress> address = ParseListenAddress(text);
+  absl::Status status = address.status();
+  if (status.ok())
+    status = address->host.empty() ? CheckUnixPath(address->port_or_path) : CheckPort(*address);
+  if (status.ok()) return address;
+  return WithContext(status, absl::StrCat("cannot listen on ", text));
 }
 
 }  // namespace gpuyard::server

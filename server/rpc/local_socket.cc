@@ -18,6 +18,7 @@
 namespace gpuyard::server {
 namespace {
 
+constexpr size_t kMaxSessions = 20'000;
 constexpr size_t kMaxSegments = 256;
 constexpr size_t kMaxLineBytes = 100;
 // Each may hold a descriptor open, so a client that never reads is dropped.
@@ -84,6 +85,8 @@ void LocalSocket::AcceptAll(int listener) {
 }
 
 void LocalSocket::Open(UniqueFd socket, std::string user, bool is_admin, pid_t pid) {
+  // Its client carries on without a session.
+  if (clients_.size() >= kMaxSessions) return;
   Client& client = clients_[++last_session_];
   client.session = std::make_shared<Session>(last_session_, std::move(user), is_admin, pid);
   client.token = RandomHex(16);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/text.h"
+#include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"
 #include "server/rpc/to_proto.h"
 
@@ -43,46 +44,40 @@ v1::Model DescribeModel(const Model& model, const Machine& machine) {
   return message;
 }
 
-// Lays the files out in one block, and returns its size.
-absl::StatusOr<int64_t> ReadFiles(const v1::ModelUpload& start,
-                                  std::vector<ModelContent::File>& files) {
-  constexpr int64_t kMostBytes = int64_t{1} << 50;
-  if (!start.name().empty()) RETURN_IF_ERROR(CheckName(start.name()));
-  int64_t end = 0;
-  for (const v1::ModelFile& file : start.files()) {
-    const bool in_order = files.empty() ? file.name().empty() : files.back().name < file.name();
-    if (!in_order || file.size_bytes() < 0 || file.size_bytes() > kMostBytes - end) {
-      return InvalidArgument("INVALID_REQUEST",
-                             "list the model's own file first, with no name, and then the others "
-                             "sorted by name, each with its size");
-    }
-    files.push_back({file.name(), end, file.size_bytes(), file.sha256()});
-    end += RoundUp(std::max<int64_t>(file.size_bytes(), 1), kBufferAlignment);
-  }
-  if (end > 0) return end;
-  return InvalidArgument("INVALID_REQUEST",
-                         "an UploadModel call must begin with a `start` that lists its files");
-}
-
 // One thing happens at a time: a read, a wait for memory, or the check of what has come.
 class ModelUpload final : public grpc::ServerReadReactor<v1::UploadModelRequest> {
  public:
   ModelUpload(Core& core, absl::StatusOr<Caller> caller, v1::UploadModelResponse& response)
       : core_(core), response_(response) {
-    if (!caller.ok()) {
-      End(caller.status());
+    absl::Status status = caller.status();
+    if (status.ok()) {
+      status = core_.streams.Open(
+          ticket_, [this](const absl::Status& cause) { Finish(ToGrpcStatus(cause)); });
+    }
+    if (!status.ok()) {
+      End(status);
       return;
     }
     owner_ = caller->user;
-    StartRead(&first_);
+    Read(first_);
   }
 
-  void OnReadDone(bool ok) override { block_ == nullptr ? OnStart() : OnChunk(ok); }
+  void OnReadDone(bool ok) override {
+    if (ticket_.Moved(next_.chunk().data().size())) block_ == nullptr ? OnStart() : OnChunk(ok);
+  }
   void OnDone() override { delete this; }
 
  private:
+  void Read(v1::UploadModelRequest& message) {
+    ticket_.Expect();
+    StartRead(&message);
+  }
+
   void OnStart() {
-    const absl::StatusOr<int64_t> bytes = ReadFiles(first_.start(), files_);
+    if (const absl::Status parsed = ParsingError(first_.unknown_fields()); !parsed.ok()) {
+      return End(parsed);
+    }
+    const absl::StatusOr<int64_t> bytes = ReadModelFiles(first_.start(), files_);
     if (!bytes.ok()) return End(bytes.status());
     core_.loop->Post([this, bytes = *bytes] {
       core_.models.AllocateOnHost({{bytes}}, [this](absl::StatusOr<std::vector<BlockRef>> blocks) {
@@ -110,7 +105,7 @@ class ModelUpload final : public grpc::ServerReadReactor<v1::UploadModelRequest>
 
   void Continue() {
     for (; file_ < files_.size() && received_ == files_[file_].bytes; ++file_) received_ = 0;
-    if (file_ < files_.size()) return StartRead(&next_);
+    if (file_ < files_.size()) return Read(next_);
     core_.loop->Offload([this] {
       core_.models.ProbeRuntime();
       core_.loop->Post([this, content = ReadModel(std::move(files_), std::move(block_))] {
@@ -130,6 +125,7 @@ class ModelUpload final : public grpc::ServerReadReactor<v1::UploadModelRequest>
 
   Core& core_;
   v1::UploadModelResponse& response_;
+  OpenStreams::Ticket ticket_;
   std::string owner_;
   v1::UploadModelRequest first_;
   v1::UploadModelRequest next_;
@@ -145,23 +141,24 @@ class ModelService final : public v1::ModelService::CallbackService {
 
   grpc::ServerReadReactor<v1::UploadModelRequest>* UploadModel(
       grpc::CallbackServerContext* context, v1::UploadModelResponse* response) override {
-    return new ModelUpload(core_, IdentifyCaller(core_, *context), *response);
+    return new ModelUpload(core_, IdentifyCaller(core_, *context, Role::kUser), *response);
   }
 
   grpc::ServerUnaryReactor* GetModel(grpc::CallbackServerContext* context,
                                      const v1::GetModelRequest* request,
                                      v1::GetModelResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const ModelRef model, core_.models.Find(caller.user, request->id()));
-      *response->mutable_model() = DescribeModel(*model, machine_);
-      return absl::OkStatus();
-    });
+    return AnswerOnLoop(
+        core_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
+          ASSIGN_OR_RETURN(const ModelRef model, core_.models.Find(caller.user, request->id()));
+          *response->mutable_model() = DescribeModel(*model, machine_);
+          return absl::OkStatus();
+        });
   }
 
   grpc::ServerUnaryReactor* ListModels(grpc::CallbackServerContext* context,
                                        const v1::ListModelsRequest* request,
                                        v1::ListModelsResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
       std::vector<v1::Model> list;
       for (const ModelRef& model : core_.models.List(caller.user)) {
         list.push_back(DescribeModel(*model, machine_));
@@ -173,18 +170,20 @@ class ModelService final : public v1::ModelService::CallbackService {
   grpc::ServerUnaryReactor* UpdateModel(grpc::CallbackServerContext* context,
                                         const v1::UpdateModelRequest* request,
                                         v1::UpdateModelResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const ModelRef model, core_.models.Find(caller.user, request->id()));
-      if (request->has_keep_loaded()) model->keep_loaded = request->keep_loaded();
-      *response->mutable_model() = DescribeModel(*model, machine_);
-      return absl::OkStatus();
-    });
+    return AnswerOnLoop(
+        core_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
+          ASSIGN_OR_RETURN(const ModelRef model, core_.models.Find(caller.user, request->id()));
+          if (request->has_keep_loaded()) model->keep_loaded = request->keep_loaded();
+          *response->mutable_model() = DescribeModel(*model, machine_);
+          return absl::OkStatus();
+        });
   }
 
   grpc::ServerUnaryReactor* UnloadModels(grpc::CallbackServerContext* context,
                                          const v1::UnloadModelsRequest* request,
                                          v1::UnloadModelsResponse* /*response*/) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
+      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
       for (const std::string& id : request->ids()) core_.models.Unload(caller.user, id);
       return absl::OkStatus();
     });

@@ -24,16 +24,28 @@ absl::StatusOr<std::string> ReadDeviceType(const std::string& text) {
                          absl::StrCat("unknown device type ", Quote(text), "; use GPU or CPU"));
 }
 
+double LeastBacklog(Scheduler& scheduler) {
+  const Machine& machine = scheduler.CurrentMachine();
+  const auto& backlog = scheduler.workload().backlog();
+  std::optional<double> least;
+  for (int32_t gpu = 0; gpu < machine.first_cpu(); ++gpu) {
+    if (!machine.devices[gpu].fault.empty() || !machine.devices[gpu].withheld.empty()) continue;
+    least = std::min(least.value_or(backlog[gpu]), backlog[gpu]);
+  }
+  return std::max(0.0, least.value_or(backlog[machine.first_cpu()]));
+}
+
 // All its state is touched only by the loop's actions.
 class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesResponse>,
                           public std::enable_shared_from_this<DeviceWatch> {
  public:
   explicit DeviceWatch(Core& core) : core_(core) {}
 
-  void Begin(const v1::WatchDevicesRequest& request) {
+  void Begin(const CallbackServerContext& context, const v1::WatchDevicesRequest& request) {
     self_ = shared_from_this();
-    core_.loop->Post(
-        [this, self = self_, status = Configure(request)] { status.ok() ? Look() : End(status); });
+    core_.loop->Post([this, self = self_, status = Configure(context, request)] {
+      status.ok() ? Look() : End(status);
+    });
   }
 
   void OnWriteDone(bool ok) override {
@@ -50,7 +62,10 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
   void OnDone() override { self_.reset(); }
 
  private:
-  absl::Status Configure(const v1::WatchDevicesRequest& request) {
+  absl::Status Configure(const CallbackServerContext& context,
+                         const v1::WatchDevicesRequest& request) {
+    RETURN_IF_ERROR(IdentifyCaller(core_, context, Role::kViewer).status());
+    RETURN_IF_ERROR(core_.streams.Open(ticket_));
     ASSIGN_OR_RETURN(type_, ReadDeviceType(request.type()));
     if (request.has_interval()) {
       ASSIGN_OR_RETURN(interval_, ReadDuration("interval", request.interval()));
@@ -81,6 +96,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
 
   Core& core_;
   std::shared_ptr<DeviceWatch> self_;  // Until gRPC has done with it.
+  OpenStreams::Ticket ticket_;
   std::string type_;
   Clock::duration interval_ = std::chrono::seconds(1);
   std::optional<v1::WatchDevicesResponse> sent_;
@@ -95,10 +111,16 @@ class DeviceService final : public v1::DeviceService::CallbackService {
   ServerUnaryReactor* GetServer(CallbackServerContext* context,
                                 const v1::GetServerRequest* /*request*/,
                                 v1::GetServerResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    // A local client needs the answer to prove who it is.
+    return AnswerOnLoop(core_, context, Role::kNone, [=, this](const Caller& caller) {
       response->set_version(GPUYARD_VERSION);
       response->set_instance_id(core_.instance_id);
       response->set_user(caller.user);
+      response->set_role(RoleName(caller.role));
+      response->set_node_id(core_.node_id);
+      if (caller.role == Role::kNone) return absl::OkStatus();
+      response->set_jobs(static_cast<int32_t>(core_.scheduler.job_count()));
+      response->set_queued_seconds(LeastBacklog(core_.scheduler));
       return absl::OkStatus();
     });
   }
@@ -106,18 +128,20 @@ class DeviceService final : public v1::DeviceService::CallbackService {
   ServerUnaryReactor* ListDevices(CallbackServerContext* context,
                                   const v1::ListDevicesRequest* request,
                                   v1::ListDevicesResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller&) -> absl::Status {
-      ASSIGN_OR_RETURN(const std::string type, ReadDeviceType(request->type()));
-      for (const std::string& note : core_.pool.inventory().notes) response->add_notes(note);
-      return WritePage(*request, DescribeDevices(core_, type), *response->mutable_devices(),
-                       *response);
-    });
+    return AnswerOnLoop(core_, context, Role::kViewer,
+                        [=, this](const Caller& caller) -> absl::Status {
+                          ASSIGN_OR_RETURN(const std::string type, ReadDeviceType(request->type()));
+                          for (const std::string& note : core_.pool.inventory().notes)
+                            response->add_notes(note);
+                          return WritePage(*request, DescribeDevices(core_, type, caller.task),
+                                           *response->mutable_devices(), *response);
+                        });
   }
 
   grpc::ServerWriteReactor<v1::WatchDevicesResponse>* WatchDevices(
-      CallbackServerContext* /*context*/, const v1::WatchDevicesRequest* request) override {
+      CallbackServerContext* context, const v1::WatchDevicesRequest* request) override {
     const auto watch = std::make_shared<DeviceWatch>(core_);
-    watch->Begin(*request);
+    watch->Begin(*context, *request);
     return watch.get();
   }
 
@@ -132,7 +156,7 @@ class TensorService final : public v1::TensorService::CallbackService {
 
   ServerUnaryReactor* GetTensor(CallbackServerContext* context, const v1::GetTensorRequest* request,
                                 v1::GetTensorResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
       const absl::StatusOr<const Resident*> found =
           request->has_name() ? residents_.FindByName(caller.user, request->name())
                               : residents_.Find(caller.user, request->id());
@@ -144,24 +168,26 @@ class TensorService final : public v1::TensorService::CallbackService {
   ServerUnaryReactor* ListTensors(CallbackServerContext* context,
                                   const v1::ListTensorsRequest* request,
                                   v1::ListTensorsResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
-      std::vector<const Resident*> page =
-          residents_.List(caller.user, request->page_token(), page_size + 1);
-      if (page.size() > page_size) {
-        page.pop_back();
-        response->set_next_page_token(page.back()->id);
-      }
-      for (const Resident* resident : page)
-        WriteResident(*resident, machine_, *response->add_tensors());
-      return absl::OkStatus();
-    });
+    return AnswerOnLoop(
+        core_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
+          ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
+          std::vector<const Resident*> page =
+              residents_.List(caller.user, request->page_token(), page_size + 1);
+          if (page.size() > page_size) {
+            page.pop_back();
+            response->set_next_page_token(page.back()->id);
+          }
+          for (const Resident* resident : page)
+            WriteResident(*resident, machine_, *response->add_tensors());
+          return absl::OkStatus();
+        });
   }
 
   ServerUnaryReactor* RenewTensors(CallbackServerContext* context,
                                    const v1::RenewTensorsRequest* request,
                                    v1::RenewTensorsResponse* response) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
+      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
       for (const std::string& id : request->ids()) residents_.Find(caller.user, id).IgnoreError();
       *response->mutable_renew_after() = ToDuration(residents_.renewal_period());
       return absl::OkStatus();
@@ -171,7 +197,8 @@ class TensorService final : public v1::TensorService::CallbackService {
   ServerUnaryReactor* FreeTensors(CallbackServerContext* context,
                                   const v1::FreeTensorsRequest* request,
                                   v1::FreeTensorsResponse* /*response*/) override {
-    return AnswerOnLoop(core_, context, [=, this](const Caller& caller) {
+    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
+      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
       for (const std::string& id : request->ids()) residents_.Free(caller.user, id);
       return absl::OkStatus();
     });

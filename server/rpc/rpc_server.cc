@@ -5,19 +5,28 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/resource_quota.h>
+
 #include "common/status_macros.h"
 #include "error_info.pb.h"
 #include "health.pb.h"
+#include "server/rpc/health.h"
 #include "server/rpc/services.h"
+#include "server/rpc/tls.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr int kMaxMessageBytes = 256 << 20;
+constexpr int kMaxHealthBytes = 4096;
+constexpr size_t kTransportBytes = size_t{4} << 30;
 constexpr int kKeepaliveMilliseconds = 60'000;
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // Bounds the messages that are on their way in, which no handler has seen yet.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kTransportBytes));
   // Otherwise a second server would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Pings find clients that vanished, and a client may ping a quiet call as often as it likes.
@@ -41,56 +50,97 @@ class GrpcServer final : public RpcServer {
   explicit GrpcServer(Core& core) : core_(core) {}
 
   absl::Status Listen(std::span<const ListenAddress> addresses) {
-    LinkDescriptors();
-    grpc::EnableDefaultHealthCheckService(true);
+    std::shared_ptr<grpc::ServerCredentials> tls;
+    if (core_.access.has_tls) {
+      ASSIGN_OR_RETURN(tls, LoadTls(core_.access.folder));
+    }
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder);
     std::vector<int> ports(addresses.size());
     for (size_t i = 0; i < addresses.size(); ++i) {
-      builder.AddListeningPort(addresses[i].Text(), grpc::InsecureServerCredentials(), &ports[i]);
+      builder.AddListeningPort(addresses[i].Text(),
+                               addresses[i].tls ? tls : grpc::InsecureServerCredentials(),
+                               &ports[i]);
     }
-    for (const auto make : {MakeDeviceService, MakeJobService, MakeLeaseService, MakeModelService,
-                            MakeStatusService, MakeTensorService}) {
+    for (const auto make :
+         {MakeDetachedJobService, MakeDeviceService, MakeJobService, MakeLeaseService,
+          MakeModelService, MakeStatusService, MakeTensorService}) {
       builder.RegisterService(services_.emplace_back(make(core_)).get());
     }
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr)
-      return absl::UnavailableError("gRPC could not listen; its log says why");
-    for (const char* name :
-         {v1::DeviceService::service_full_name(), v1::JobService::service_full_name(),
-          v1::LeaseService::service_full_name(), v1::ModelService::service_full_name(),
-          v1::StatusService::service_full_name(), v1::TensorService::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(name, true);
-    }
+    RETURN_IF_ERROR(Build(builder));
     for (size_t i = 0; i < addresses.size(); ++i) addresses_.push_back(addresses[i].Text(ports[i]));
     return absl::OkStatus();
   }
 
+  absl::Status ListenForHealth(const ListenAddress& address) {
+    grpc::ServerBuilder builder;
+    Configure(builder);
+    builder.SetMaxReceiveMessageSize(kMaxHealthBytes);
+    int port = 0;
+    builder.AddListeningPort(address.Text(), grpc::InsecureServerCredentials(), &port);
+    // gRPC starts no server that has no service besides its own.
+    builder.RegisterCallbackGenericService(&nothing_else_);
+    RETURN_IF_ERROR(Build(builder));
+    health_address_ = address.Text(port);
+    return absl::OkStatus();
+  }
+
   const std::vector<std::string>& addresses() const override { return addresses_; }
+  const std::string& health_address() const override { return health_address_; }
+
+  void UpdateHealth() override {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, serving] : CheckHealth(core_)) SetHealth(name, serving);
+  }
+
+  void ReportStuck() override {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [name, serving] : health_) SetHealth(name, false);
+  }
 
   void Stop() override {
-    server_->GetHealthCheckService()->Shutdown();
-    core_.loop->Post([this] {
-      core_.leases.Shutdown();
-      core_.scheduler.Shutdown();
-    });
     // Time for the jobs' errors to go out; watches never end by themselves.
-    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+    const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(100);
+    for (const std::unique_ptr<grpc::Server>& server : servers_) server->Shutdown(deadline);
   }
 
  private:
+  absl::Status Build(grpc::ServerBuilder& builder) {
+    std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+    if (server == nullptr) return absl::UnavailableError("gRPC could not listen; its log says why");
+    servers_.push_back(std::move(server));
+    return absl::OkStatus();
+  }
+
+  // Only changes are set, since each is sent to every watcher.
+  void SetHealth(const std::string& name, bool serving) {
+    const auto [entry, is_new] = health_.try_emplace(name, serving);
+    if (std::exchange(entry->second, serving) == serving && !is_new) return;
+    for (const std::unique_ptr<grpc::Server>& server : servers_) {
+      server->GetHealthCheckService()->SetServingStatus(name, serving);
+    }
+  }
+
   Core& core_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
-  std::unique_ptr<grpc::Server> server_;
+  grpc::CallbackGenericService nothing_else_;
+  std::vector<std::unique_ptr<grpc::Server>> servers_;
   std::vector<std::string> addresses_;
+  std::string health_address_;
+  std::mutex mutex_;
+  std::map<std::string, bool> health_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    Core& core, std::span<const ListenAddress> addresses) {
+    Core& core, std::span<const ListenAddress> addresses,
+    const std::optional<ListenAddress>& health) {
+  LinkDescriptors();
+  grpc::EnableDefaultHealthCheckService(true);
   auto server = std::make_unique<GrpcServer>(core);
+  if (health.has_value()) RETURN_IF_ERROR(server->ListenForHealth(*health));
   RETURN_IF_ERROR(server->Listen(addresses));
   return server;
 }

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 #include "server/rpc/core.h"
 #include "server/rpc/listen_address.h"
@@ -13,14 +11,20 @@ namespace gpuyard::server {
 // Serves the API, with standard health checks and reflection.
 class RpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Core& core,
-                                                          std::span<const ListenAddress> addresses);
+  // `health` is an address for the health checks alone.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
+      Core& core, std::span<const ListenAddress> addresses,
+      const std::optional<ListenAddress>& health);
   virtual ~RpcServer() = default;
 
   // With the ports that were picked.
   virtual const std::vector<std::string>& addresses() const = 0;
-
-  // Fails the jobs, and returns once every call has ended.
+  virtual const std::string& health_address() const = 0;
+  // Call it from an action.
+  virtual void UpdateHealth() = 0;
+  // For when no action runs. It lasts until the next update.
+  virtual void ReportStuck() = 0;
+  // Returns once every call has ended.
   virtual void Stop() = 0;
 };
 

@@ -30,21 +30,33 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   // The call holds itself until gRPC has done with it.
   void Begin(std::shared_ptr<RunStream> self) {
     self_ = std::move(self);
+    absl::StatusOr<Caller> caller = IdentifyCaller(core_, context_, Role::kUser);
+    if (!caller.ok()) return OnFinished(caller.status());
+    caller_ = *std::move(caller);
+    const absl::Status opened =
+        core_.streams.Open(ticket_, [weak = std::weak_ptr(self_)](const absl::Status& cause) {
+          if (const std::shared_ptr<RunStream> stream = weak.lock()) stream->OnStall(cause);
+        });
+    if (!opened.ok()) return OnFinished(opened);
+    ticket_.Expect();
     StartRead(&start_);
   }
 
   void OnReadDone(bool ok) override {
+    if (!ticket_.Moved(incoming_.chunk().data().size())) return;
     if (submitted_) return OnChunk(ok);
     submitted_ = true;
     absl::StatusOr<JobRequest> request = ReadStart(ok);
     if (!request.ok()) return OnFinished(request.status());
-    core_.loop->Post([this, self = self_, request = *std::move(request)]() mutable {
+    const int64_t bytes = RequestBytes(start_.start(), *request);
+    core_.loop->Post([this, self = self_, bytes, request = *std::move(request)]() mutable {
       if (cancelled_) return OnFinished(absl::CancelledError());
-      core_.jobs.Submit(id_, std::move(request), std::move(self));
+      core_.SubmitAttached(id_, std::move(request), bytes, std::move(self));
     });
   }
 
   void OnWriteDone(bool ok) override {
+    if (downloading_ && !ticket_.Moved(outgoing_.chunk().data().size())) return;
     // Not under the lock: freeing memory may run the scheduler on this thread.
     outgoing_.Clear();
     std::unique_lock lock(mutex_);
@@ -90,6 +102,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     if (result.ok()) {
       v1::RunResponse& response = *next_.emplace().mutable_result();
       response.set_job_id(core_.JobName(id_));
+      response.set_task(caller_.task.value_or(0));
       const ReplyOptions options{.inline_budget = kInlineOutputBytes,
                                  .detail = start_.start().options().detail(),
                                  .trace = start_.start().trace()};
@@ -101,27 +114,28 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   }
 
  private:
-  struct Upload {
-    int32_t feed = 0;
-    int64_t bytes = 0;
+  struct Upload : StreamedFeed {
     int64_t received = 0;
     HostBytes place;  // Empty if the job has no use for it.
   };
 
   absl::StatusOr<JobRequest> ReadStart(bool ok) {
+    RETURN_IF_ERROR(ParsingError(start_.unknown_fields()));
     if (!ok || !start_.has_start()) {
       return InvalidArgument("INVALID_REQUEST", "a RunStream call must begin with `start`");
     }
-    ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(core_, context_));
-    ASSIGN_OR_RETURN(JobRequest request,
-                     ReadRunRequest(start_.start(), std::move(caller), core_.graphs));
+    ASSIGN_OR_RETURN(JobRequest request, ReadRunRequest(start_.start(), caller_, core_.graphs));
     graph_ = request.graph;
-    for (const v1::Tensor& tensor : start_.start().inputs()) {
-      if (!tensor.streamed()) continue;
-      const int32_t feed = graph_->nodes[graph_->node_by_name.at(tensor.name())].feed;
-      uploads_.push_back({feed, ByteSize(request.inputs[feed]->type)});
-    }
+    for (const StreamedFeed& feed : StreamedFeeds(start_.start(), request))
+      uploads_.push_back({feed});
     return request;
+  }
+
+  void OnStall(const absl::Status& cause) {
+    if (!downloading_) return submitted_ ? Fail(cause) : OnFinished(cause);
+    // A status would only queue behind the bytes that the client is not reading.
+    context_.TryCancel();
+    Finish(ToGrpcStatus(cause));
   }
 
   void Fail(absl::Status cause) {
@@ -130,11 +144,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   }
 
   void FailUpload(std::string_view problem) {
-    const Upload& upload = uploads_.front();
-    Fail(graph_->Blame(
-        graph_->feeds[upload.feed].node,
-        InvalidArgument("INVALID_TENSOR", absl::StrCat(problem, " after ", upload.received,
-                                                       " of its ", upload.bytes, " bytes"))));
+    Fail(BrokenUpload(*graph_, uploads_.front(), uploads_.front().received, problem));
   }
 
   void OnChunk(bool ok) {
@@ -170,7 +180,10 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     if (!uploads_.empty()) {
       // gRPC forbids a read after Finish, and the lock keeps the two apart.
       const std::lock_guard lock(mutex_);
-      if (!status_.has_value()) StartRead(&incoming_);
+      if (!status_.has_value()) {
+        ticket_.Expect();
+        StartRead(&incoming_);
+      }
     }
     for (const int32_t feed : arrived) {
       core.loop->Post([&core, id, feed] { core.scheduler.FeedArrived(id, feed); });
@@ -188,6 +201,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     if (writing_) return;
     if (next_.has_value() && !broken_) {
       outgoing_ = *std::exchange(next_, std::nullopt);
+      downloading_ = outgoing_.has_result();
     } else if (!downloads_.empty() && !broken_) {
       outgoing_.mutable_chunk()->set_data(TakeChunk());
     } else if (!status_.has_value()) {
@@ -198,6 +212,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
       return Finish(ToGrpcStatus(*status_));
     }
     writing_ = true;
+    if (downloading_) ticket_.Expect();
     lock.unlock();
     StartWrite(&outgoing_);
   }
@@ -217,13 +232,16 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   grpc::CallbackServerContext& context_;
   const uint64_t id_;
   std::shared_ptr<RunStream> self_;
+  Caller caller_;
+  OpenStreams::Ticket ticket_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> downloading_ = false;
   Clock::time_point last_progress_;
 
   // The reading side.
   v1::RunStreamRequest start_;
   v1::RunStreamRequest incoming_;
-  bool submitted_ = false;
+  std::atomic<bool> submitted_ = false;
   std::shared_ptr<const Graph> graph_;
   std::deque<Upload> uploads_;
 

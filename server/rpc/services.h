@@ -14,6 +14,7 @@
 
 namespace gpuyard::server {
 
+std::unique_ptr<grpc::Service> MakeDetachedJobService(Core& core);
 std::unique_ptr<grpc::Service> MakeDeviceService(Core& core);
 std::unique_ptr<grpc::Service> MakeJobService(Core& core);
 std::unique_ptr<grpc::Service> MakeLeaseService(Core& core);
@@ -24,21 +25,41 @@ std::unique_ptr<grpc::Service> MakeTensorService(Core& core);
 grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>* StartRunStream(
     Core& core, grpc::CallbackServerContext& context);
 
-inline absl::StatusOr<Caller> IdentifyCaller(Core& core,
-                                             const grpc::CallbackServerContext& context) {
-  const auto header = context.client_metadata().find("authorization");
-  if (header == context.client_metadata().end()) return core.Identify({});
-  return core.Identify({header->second.data(), header->second.size()});
+grpc::ServerReadReactor<v1::SubmitJobRequest>* StartSubmission(Core& core,
+                                                               grpc::CallbackServerContext& context,
+                                                               v1::SubmitJobResponse& response);
+grpc::ServerWriteReactor<v1::GetJobResultResponse>* StartResultStream(
+    Core& core, grpc::CallbackServerContext& context, const std::string& id);
+
+// Fails unless the caller has at least that role. Every call goes through here.
+absl::StatusOr<Caller> IdentifyCaller(Core& core, const grpc::CallbackServerContext& context,
+                                      Role needed);
+
+using Done = std::function<void(const absl::Status&)>;
+
+// Begins a call with `begin(caller, done)`, which runs as one of the loop's actions.
+inline grpc::ServerUnaryReactor* BeginOnLoop(
+    Core& core, grpc::CallbackServerContext* context, Role needed,
+    std::function<void(const Caller&, const Done&)> begin) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  core.loop->Post(
+      [reactor, begin = std::move(begin), caller = IdentifyCaller(core, *context, needed)] {
+        const Done done = [reactor](const absl::Status& status) {
+          reactor->Finish(ToGrpcStatus(status));
+        };
+        caller.ok() ? begin(*caller, done) : done(caller.status());
+      });
+  return reactor;
 }
 
-// Answers a call with `answer(caller)`, which runs as one of the loop's actions.
+// The same, for a call that ends within that action.
 inline grpc::ServerUnaryReactor* AnswerOnLoop(Core& core, grpc::CallbackServerContext* context,
+                                              Role needed,
                                               std::function<absl::Status(const Caller&)> answer) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  core.loop->Post([reactor, answer = std::move(answer), caller = IdentifyCaller(core, *context)] {
-    reactor->Finish(ToGrpcStatus(caller.ok() ? answer(*caller) : caller.status()));
-  });
-  return reactor;
+  return BeginOnLoop(core, context, needed,
+                     [answer = std::move(answer)](const Caller& caller, const Done& done) {
+                       done(answer(caller));
+                     });
 }
 
 inline absl::StatusOr<size_t> ReadPageSize(int32_t requested) {

@@ -137,8 +137,12 @@ void WriteResident(const Resident& resident, const Machine& machine, v1::Residen
 }
 
 google::protobuf::Timestamp ToTimestamp(Clock::time_point time) {
+  return ToTimestamp(std::chrono::system_clock::now() + (time - Clock::now()));
+}
+
+google::protobuf::Timestamp ToTimestamp(std::chrono::system_clock::time_point time) {
   google::protobuf::Timestamp message;
-  WriteTime(std::chrono::system_clock::now().time_since_epoch() + (time - Clock::now()), message);
+  WriteTime(time.time_since_epoch(), message);
   return message;
 }
 

@@ -30,5 +30,6 @@ void WriteResident(const Resident& resident, const Machine& machine, v1::Residen
 
 google::protobuf::Duration ToDuration(Clock::duration duration);
 google::protobuf::Timestamp ToTimestamp(Clock::time_point time);
+google::protobuf::Timestamp ToTimestamp(std::chrono::system_clock::time_point time);
 
 }  // namespace gpuyard::server

@@ -4,11 +4,15 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 
 #include "common/status_macros.h"
 
 namespace gpuyard::server {
 namespace {
+
+// Given up when the disk is full, so that leases and jobs can still be ended.
+constexpr uint64_t kReserveBytes = uint64_t{1} << 20;
 
 absl::StatusOr<UniqueFd> OpenPrivateFile(const std::string& path) {
   UniqueFd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
@@ -82,10 +86,31 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::
     // It holds the leases' keys. SQLite gives its other files the same mode.
     RETURN_IF_ERROR(OpenPrivateFile(database->path_).status());
   }
-  RETURN_IF_ERROR(database->Connect());
+  absl::Status connected = database->Connect();
+  if (!connected.ok() && !absl::IsDataLoss(connected) && database->SpendReserve()) {
+    sqlite3_close(database->connection_);
+    connected = database->Connect();
+  }
+  RETURN_IF_ERROR(connected);
   RETURN_IF_ERROR(database->CheckSound());
   RETURN_IF_ERROR(database->Migrate(migrations));
+  database->KeepReserve();
   return database;
+}
+
+void Database::KeepReserve() {
+  if (!folder_lock_.valid()) return;
+  const absl::StatusOr<UniqueFd> file = OpenPrivateFile(path_ + "-reserve");
+  struct statvfs disk{};
+  // It must not take back the room that spending it has just made.
+  has_reserve_ = file.ok() && fstatvfs(file->get(), &disk) == 0 &&
+                 disk.f_bavail * disk.f_frsize > 2 * kReserveBytes &&
+                 posix_fallocate(file->get(), 0, kReserveBytes) == 0;
+}
+
+bool Database::SpendReserve() {
+  has_reserve_ = false;
+  return folder_lock_.valid() && truncate((path_ + "-reserve").c_str(), 0) == 0;
 }
 
 Database::~Database() { sqlite3_close(connection_); }
@@ -126,6 +151,19 @@ absl::StatusOr<std::vector<Row>> Database::Query(const Statement& statement) {
 
 absl::Status Database::Commit(std::span<const Statement> statements) {
   const std::lock_guard lock(mutex_);
+  absl::Status status = Transact(statements);
+  if (absl::IsResourceExhausted(status) && SpendReserve()) {
+    // The log starts again in the room that it has.
+    RunScript("PRAGMA wal_checkpoint(RESTART)").IgnoreError();
+    status = Transact(statements);
+  } else if (status.ok() && !has_reserve_) {
+    KeepReserve();
+  }
+  if (!statements.empty()) writable_ = status.ok();
+  return status;
+}
+
+absl::Status Database::Transact(std::span<const Statement> statements) {
   absl::Status status = RunScript("BEGIN IMMEDIATE");
   for (const Statement& statement : statements) {
     if (status.ok()) status = Run(statement).status();
@@ -165,14 +203,15 @@ absl::Status Database::RunScript(const std::string& sql) {
 absl::Status Database::LastError() const {
   const int code = sqlite3_errcode(connection_);
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) return Damaged(sqlite3_errmsg(connection_));
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot use ", path_, ": ", sqlite3_errmsg(connection_)));
+  return {code == SQLITE_FULL ? absl::StatusCode::kResourceExhausted
+                              : absl::StatusCode::kFailedPrecondition,
+          absl::StrCat("cannot use ", path_, ": ", sqlite3_errmsg(connection_))};
 }
 
 absl::Status Database::Damaged(std::string_view how) const {
   return absl::DataLossError(absl::StrCat(
       path_, " is damaged (", how,
-      "). Restore it, or move state.db* away to start again without leases, drains and usage"));
+      "). Restore it, or move state.db* away to start again without its leases, jobs and usage"));
 }
 
 }  // namespace gpuyard::server

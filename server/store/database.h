@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -47,11 +48,16 @@ class Database {
   absl::StatusOr<std::vector<Row>> Query(const Statement& statement);
   // All or none of them, and on the disk when it returns.
   absl::Status Commit(std::span<const Statement> statements);
+  // Whether the last write succeeded.
+  bool writable() const { return writable_; }
 
  private:
   Database() = default;
 
   absl::Status Connect();
+  void KeepReserve();
+  bool SpendReserve();
+  absl::Status Transact(std::span<const Statement> statements);
   absl::Status CheckSound();
   absl::Status Migrate(std::span<const char* const> migrations);
   absl::StatusOr<std::vector<Row>> Run(const Statement& statement);
@@ -61,7 +67,9 @@ class Database {
 
   std::string path_ = ":memory:";
   UniqueFd folder_lock_;
+  std::atomic<bool> writable_ = true;
   std::mutex mutex_;
+  bool has_reserve_ = false;
   sqlite3* connection_ = nullptr;
 };
 

@@ -52,6 +52,32 @@ std::span<const char* const> Migrations() {
           PRIMARY KEY (hour, user)
         ) STRICT, WITHOUT ROWID
       )sql",
+      R"sql(
+        CREATE TABLE server (node_id TEXT NOT NULL) STRICT;
+        INSERT INTO server VALUES (lower(hex(randomblob(4))));
+        CREATE TABLE jobs (
+          id TEXT PRIMARY KEY,
+          owner TEXT NOT NULL,
+          request_id TEXT NOT NULL,
+          priority INTEGER NOT NULL,
+          nodes INTEGER NOT NULL,
+          models TEXT NOT NULL,
+          create_time INTEGER NOT NULL,
+          disk_bytes INTEGER NOT NULL,  -- Until it ends, with room for its result.
+          attempts INTEGER NOT NULL,
+          excused INTEGER NOT NULL,  -- The attempts that ended through no fault of the job's.
+          end_time INTEGER,
+          deleted INTEGER NOT NULL,
+          devices TEXT NOT NULL,
+          wait_seconds REAL NOT NULL,
+          run_seconds REAL NOT NULL,
+          error_code INTEGER NOT NULL,  -- As in gRPC, so 0 for none.
+          error_reason TEXT NOT NULL,
+          error_message TEXT NOT NULL,
+          error_fields TEXT NOT NULL  -- A JSON object.
+        ) STRICT;
+        CREATE UNIQUE INDEX jobs_by_request ON jobs (owner, request_id) WHERE request_id != ''
+      )sql",
   });
   return kMigrations;
 }

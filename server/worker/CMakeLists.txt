@@ -27,8 +27,8 @@ target_link_libraries(gpuyard_cuda
   PUBLIC gpuyard_protocol gpuyard_cuda_headers
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})
 
-add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.cc slab_table.cc
-  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
+add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.cc self_test.cc
+  slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda)
 
 add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)

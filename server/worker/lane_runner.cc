@@ -10,6 +10,7 @@
 #include "common/status_macros.h"
 #include "server/worker/calibrator.h"
 #include "server/worker/lane_socket.h"
+#include "server/worker/self_test.h"
 
 namespace gpuyard::server {
 namespace {
@@ -91,6 +92,7 @@ class LaneRunner {
     const auto start = std::chrono::steady_clock::now();
     done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
     absl::Status status = broken_;
+    if (status.ok() && run.self_test) status = SelfTest(backend_);
     if (status.ok()) status = ResolveSlots(run, *stage.steps, done);
     if (status.ok()) status = CompileSteps(stage, done);
     if (status.ok()) {

@@ -1,7 +1,25 @@
+// Where the servers are: an address, a list, a DNS name or a connection file (docs/security.md).
+import { lookup } from "node:dns/promises";
+import { open } from "node:fs/promises";
 import { isIP } from "node:net";
 import { hostname, networkInterfaces } from "node:os";
-import { show } from "./arguments";
-import { invalid } from "./errors";
+import { isRecord, show } from "./arguments";
+import { invalid, makeError } from "./errors";
+
+const MAX_FILE_BYTES = 1024 * 1024;
+const CREDENTIALS = ["token", "server_name", "ca", "client_certificate", "client_key"] as const;
+
+/** A connection file's keys. The last three are PEM. */
+export type Credentials = Partial<Record<(typeof CREDENTIALS)[number], string>>;
+
+export interface Address {
+  readonly text: string;
+  /** gRPC's name for it. */
+  readonly target: string;
+  /** Whether a proxy could only be in its way. */
+  readonly isLocal: boolean;
+  readonly tls?: Credentials;
+}
 
 export function defaultAddress(): string {
   return process.env.GPUYARD_ADDRESS || "127.0.0.1:7460";
@@ -23,18 +41,97 @@ function isThisMachine(host: string): boolean {
   return /(^|\.)localhost\.?$/.test(host) || host === hostname().toLowerCase();
 }
 
-/** gRPC's name for an address, and whether a proxy could only be in its way. */
-export function parseAddress(address: unknown): { target: string; isLocal: boolean } {
-  if (typeof address === "string") {
-    if (/^unix:./.test(address)) return { target: address, isLocal: true };
-    const [, ipv6, name, port] = /^(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})$/.exec(address) ?? [];
+function parseAddress(text: unknown, tls?: Credentials): Address {
+  if (typeof text === "string") {
+    if (/^unix:./.test(text)) return { text, target: text, isLocal: true, tls };
+    const [, ipv6, name, port] = /^(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text) ?? [];
     const host = ipv6 ?? name;
     if (host !== undefined && Number(port) > 0 && Number(port) < 65536) {
-      return { target: `dns:${address}`, isLocal: isThisMachine(host.toLowerCase()) };
+      return { text, target: `dns:${text}`, isLocal: isThisMachine(host.toLowerCase()), tls };
     }
   }
   throw invalid(
     "INVALID_ADDRESS",
-    `${show(address)} is not an address; write host:port or unix:PATH`,
+    `${show(text)} is not an address; write host:port, unix:PATH or FILE.json`,
   );
+}
+
+async function readStart(path: string): Promise<string> {
+  const file = await open(path);
+  try {
+    const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_FILE_BYTES));
+    return new TextDecoder().decode(buffer.subarray(0, bytesRead));
+  } finally {
+    await file.close();
+  }
+}
+
+/** Its errors quote nothing from the file, which holds secrets. */
+async function readConnectionFile(path: string): Promise<[unknown[], Credentials]> {
+  const refuse = (cause: string) =>
+    invalid(
+      "INVALID_ADDRESS",
+      `cannot use the connection file ${show(path)}: ${cause}; \`gpuyard access add\` writes one`,
+      { address: path },
+    );
+  let content: unknown;
+  try {
+    content = JSON.parse(await readStart(path));
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw refuse((error as Error).message);
+  }
+  if (!isRecord(content)) throw refuse("it is not a JSON object of at most 1 MiB");
+  const { addresses } = content;
+  if (!Array.isArray(addresses) || addresses.length === 0)
+    throw refuse("it has no list of `addresses`");
+  const tls: Credentials = {};
+  for (const key of CREDENTIALS) {
+    const value = content[key];
+    if (value !== undefined && typeof value !== "string")
+      throw refuse(`\`${key}\` is not a string`);
+    tls[key] = value || undefined;
+  }
+  if (!/^[!-~]*$/.test(tls.token ?? "")) throw refuse("`token` has a character that no token has");
+  if (!tls.client_certificate !== !tls.client_key)
+    throw refuse("`client_certificate` and `client_key` go together");
+  if (
+    [tls.ca, tls.client_certificate, tls.client_key].some(
+      (pem) => pem && !pem.includes("-----BEGIN "),
+    )
+  )
+    throw refuse("certificates and keys must be PEM text, not paths");
+  return [addresses, tls];
+}
+
+/** Sorted, so that all clients number the nodes alike. A node may have both kinds of address. */
+async function expand(entry: unknown, tls?: Credentials): Promise<Address[]> {
+  const [, name, port] = (typeof entry === "string" && /^dns:([^:]*):([^:]*)$/.exec(entry)) || [];
+  if (name === undefined) return [parseAddress(entry, tls)];
+  parseAddress(`${name}:${port}`);
+  const found = await lookup(name, { all: true }).catch(({ message }: Error) => {
+    throw makeError(
+      "UNAVAILABLE",
+      "SERVER_UNREACHABLE",
+      `cannot look up ${name} (${message}); check the name`,
+      {
+        fields: { address: `dns:${name}:${port}` },
+      },
+    );
+  });
+  const v4 = found.filter(({ family }) => family === 4).map(({ address }) => address);
+  const hosts = v4.length > 0 ? v4 : found.map(({ address }) => `[${address}]`);
+  const named = tls && { ...tls, server_name: tls.server_name ?? name };
+  return [...new Set(hosts.map((host) => `${host}:${port}`))]
+    .sort()
+    .map((one) => parseAddress(one, named));
+}
+
+/** The nodes, in the order of their tasks. */
+export async function resolveAddress(text: unknown): Promise<Address[]> {
+  // A socket's path may have a comma.
+  if (typeof text !== "string" || (text.startsWith("unix:") && !text.includes(",unix:")))
+    return [parseAddress(text)];
+  const isFile = text.endsWith(".json") && !text.startsWith("unix:");
+  const [entries, tls] = isFile ? await readConnectionFile(text) : [text.split(",")];
+  return (await Promise.all(entries.map((entry) => expand(entry, tls)))).flat();
 }

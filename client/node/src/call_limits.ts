@@ -32,6 +32,8 @@ export type Work<T> = (
 export class CallLimits {
   /** In milliseconds since the epoch, or Infinity. */
   readonly deadline: number;
+  /** False while the caller has another server to turn to if this one is away. */
+  retries = true;
   readonly #closed: AbortSignal;
   readonly #options: CallOptions;
 

@@ -1,15 +1,22 @@
 // The channel to one server: who we are to it, and what happens when it goes away.
-import { type CallOptions as GrpcOptions, Client, credentials, Metadata } from "@grpc/grpc-js";
-import { parseAddress } from "./address";
+import type { Readable, Writable } from "node:stream";
+import {
+  type CallOptions as GrpcOptions,
+  type ChannelCredentials,
+  Client,
+  credentials,
+  Metadata,
+} from "@grpc/grpc-js";
+import type { Address, Credentials } from "./address";
 import { MAX_TIMER_MS } from "./arguments";
 import { CallLimits, type CallOptions, type Work } from "./call_limits";
-import { GpuyardError, hasReason, makeError } from "./errors";
+import { GpuyardError, hasReason, invalid, makeError } from "./errors";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
 import { type LocalSession, openLocalSession } from "./local_session";
 import { deviceService, fromServiceError, isServiceError } from "./wire";
 
 /** ConnectOptions explains these. */
-interface Timings {
+export interface Timings {
   connectTimeoutMs?: number;
   reconnectMs?: number;
   keepaliveMs?: number;
@@ -58,15 +65,48 @@ export function unary<Request, Response>(
   };
 }
 
+/** A call that sends each of the parts, and has one answer. */
+export function clientStream<Request, Response>(
+  { client, metadata, options }: Attempt,
+  { path, requestSerialize, responseDeserialize }: Method<Request, Response>,
+  makeParts: () => Readable,
+): Work<Response> {
+  return (resolve, reject) => {
+    const parts = makeParts();
+    const call = client.makeClientStreamRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      metadata,
+      options,
+      (error, response) => {
+        parts.destroy();
+        if (error) reject(error);
+        else resolve(response as Response);
+      },
+    );
+    parts.on("error", (error) => {
+      reject(error);
+      call.cancel();
+    });
+    parts.pipe(call as Writable);
+    return () => call.cancel();
+  };
+}
+
 /** Gives gRPC's errors our types. */
 export function translate(error: unknown, address: string, limits: CallLimits): unknown {
   if (!isServiceError(error)) return error;
   const ours = fromServiceError(error);
   if (ours.reason === "" && ours.code === "DEADLINE_EXCEEDED") return limits.timeoutError();
+  if (ours.reason === "" && ours.code === "UNIMPLEMENTED") {
+    const message = `the server at ${address} lacks this call, so it is older than this client, or is not gpuyard; upgrade it`;
+    return makeError("UNIMPLEMENTED", "SERVER_TOO_OLD", message, { fields: { address } });
+  }
   // CANCELLED here is a stopping server's reset: calls that we cancel have failed already.
   if (ours.reason !== "" || !["UNAVAILABLE", "CANCELLED"].includes(ours.code)) return ours;
   const detail = error.details.replace(/\.? Resolution note: *$/, "");
-  const message = `cannot reach a gpuyard server at ${address}; start gpuyard-server there, or use local() for a private one (${detail})`;
+  const message = `cannot reach a gpuyard server at ${address}; start gpuyard-server there, give its connection file, or use local() for a private one (${detail})`;
   return makeError("UNAVAILABLE", "SERVER_UNREACHABLE", message, { fields: { address } });
 }
 
@@ -74,7 +114,24 @@ export function isUnavailable(error: unknown): boolean {
   return error instanceof GpuyardError && error.code === "UNAVAILABLE";
 }
 
+function channelCredentials(tls: Credentials | undefined): ChannelCredentials {
+  if (tls === undefined) return credentials.createInsecure();
+  const pem = (text?: string) => (text === undefined ? null : Buffer.from(text));
+  try {
+    return credentials.createSsl(pem(tls.ca), pem(tls.client_key), pem(tls.client_certificate));
+  } catch (error) {
+    throw invalid(
+      "INVALID_ADDRESS",
+      `the connection file has a damaged certificate or key (${(error as Error).message})`,
+    );
+  }
+}
+
 export class Connection {
+  readonly address: string;
+  /** What goes before the name of one of its devices. */
+  readonly prefix: string;
+  readonly #tls: Credentials | undefined;
   readonly #client: Client;
   readonly #closed = new AbortController();
   readonly #connectTimeoutMs: number;
@@ -83,14 +140,19 @@ export class Connection {
   #identityInDoubt = false;
   #handshake: Promise<Identity> | undefined;
 
+  /** `task` is the server's number, if it is one of a cluster. */
   constructor(
-    readonly address: string,
+    { text, target, isLocal, tls }: Address,
+    readonly task: number | undefined,
     options: Timings,
   ) {
-    const { target, isLocal } = parseAddress(address);
+    this.address = text;
+    this.prefix = task === undefined ? "" : `/task:${task}`;
+    this.#tls = tls;
     this.#connectTimeoutMs = options.connectTimeoutMs ?? 5000;
     this.#reconnectMs = options.reconnectMs ?? 3000;
-    this.#client = new Client(target, credentials.createInsecure(), {
+    this.#client = new Client(target, channelCredentials(tls), {
+      ...(tls?.server_name && { "grpc.ssl_target_name_override": tls.server_name }),
       "grpc.enable_http_proxy": isLocal ? 0 : 1,
       "grpc.keepalive_time_ms": Math.min(options.keepaliveMs ?? 60_000, MAX_TIMER_MS),
       "grpc.max_receive_message_length": -1,
@@ -107,18 +169,13 @@ export class Connection {
   }
 
   /** As of the last handshake. */
-  get server(): GetServerResponse__Output {
-    return this.#identity!.server;
+  get server(): GetServerResponse__Output | undefined {
+    return this.#identity?.server;
   }
 
   /** Fails at once, with no retry, if nothing answers. */
-  async open(options: CallOptions): Promise<void> {
-    try {
-      await this.limits(options).join(this.#identify());
-    } catch (error) {
-      this.close();
-      throw error;
-    }
+  async open(limits: CallLimits): Promise<GetServerResponse__Output> {
+    return (await limits.join(this.#identify())).server;
   }
 
   /** Cancels the calls in flight. */
@@ -153,7 +210,8 @@ export class Connection {
         }
         if (!isUnavailable(error)) throw error;
         this.#identityInDoubt = true;
-        if (waitedMs >= reconnectMs || hasReason(error, "SERVER_SILENT")) throw error;
+        if (!limits.retries || waitedMs >= reconnectMs || hasReason(error, "SERVER_SILENT"))
+          throw error;
         const pauseMs = Math.min(FIRST_RETRY_MS + waitedMs, LONGEST_RETRY_MS);
         waitedMs += pauseMs;
         await limits.sleep(pauseMs);
@@ -172,7 +230,9 @@ export class Connection {
 
   #attempt({ deadline }: CallLimits, session?: LocalSession): Attempt {
     const metadata = new Metadata();
-    if (session) metadata.set("authorization", `Bearer ${session.token}`);
+    const token = session?.token ?? this.#tls?.token;
+    if (token !== undefined) metadata.set("authorization", `Bearer ${token}`);
+    if (this.task !== undefined) metadata.set("gpuyard-task", String(this.task));
     return {
       client: this.#client,
       metadata,
@@ -198,7 +258,7 @@ export class Connection {
     let identity = await this.#confirm(this.#identity?.session, limits);
     if (identity === undefined) {
       const server = await this.#getServer(limits);
-      const session = await openLocalSession(server.instanceId);
+      const session = this.#tls ? undefined : await openLocalSession(server.instanceId);
       try {
         identity = await this.#confirm(session, limits);
       } finally {

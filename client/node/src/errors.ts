@@ -52,7 +52,7 @@ export class GpuyardError extends Error {
 export class InvalidArgumentError extends GpuyardError {}
 /** Something must be fixed first, such as a pin to a device that the server lacks. */
 export class FailedPreconditionError extends GpuyardError {}
-/** The job does not fit. */
+/** The job does not fit, or the server or a quota is full. */
 export class ResourceExhaustedError extends GpuyardError {}
 /** A resident tensor or a file is not there. */
 export class NotFoundError extends GpuyardError {}
@@ -64,7 +64,7 @@ export class DataLossError extends GpuyardError {}
 export class UnauthenticatedError extends GpuyardError {}
 /** The caller may not do this. */
 export class PermissionDeniedError extends GpuyardError {}
-/** A device's worker died under the job. Running it again may work. */
+/** The job lost too many workers to be placed again. */
 export class AbortedError extends GpuyardError {}
 /** The server, or a library that it uses, failed. */
 export class InternalError extends GpuyardError {}

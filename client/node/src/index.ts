@@ -8,6 +8,7 @@
 
 export type { CallOptions } from "./call_limits";
 export type { NodeOptions, Operand } from "./define_op";
+export { DetachedJob } from "./detached";
 export type { Device, DeviceList, DeviceType, GpuHolder, GpuProcess } from "./devices";
 export type { DType, Scalar, TensorData } from "./dtype";
 export {
@@ -42,6 +43,7 @@ export type {
   PlanOptions,
   PutOptions,
   RunOptions,
+  SubmitOptions,
   TransferOptions,
 } from "./job_options";
 export { Lease } from "./lease";
@@ -81,5 +83,5 @@ export type {
 } from "./results";
 export { colocateWith, device } from "./scopes";
 export type { NodeShape } from "./shape";
-export type { Finding, JobInfo, Usage } from "./status";
+export type { Finding, JobInfo, ServerInfo, Usage } from "./status";
 export { type NestedArray, type Tensor, tensor, type TensorLike, type TensorType } from "./tensor";

@@ -217,17 +217,25 @@ export class Job {
       if (value === undefined) throw badResponse(`output "${output}" is missing`);
       return [key, value] as const;
     });
-    const { jobId, waitSeconds, runSeconds, iterations } = response;
-    return {
-      jobId,
-      outputs: Object.fromEntries(outputs) as Result["outputs"],
-      ...readReport(response.report),
-      waitSeconds,
-      runSeconds,
-      iterations,
-      trace: response.trace || undefined,
-    };
+    return readResult(response, outputs);
   }
+}
+
+export function readResult(
+  response: JobAnswer["response"],
+  outputs: Iterable<readonly [string, Tensor | ResidentTensor]>,
+): Result {
+  const { jobId, task, waitSeconds, runSeconds, iterations } = response;
+  return {
+    jobId,
+    task,
+    outputs: Object.fromEntries(outputs) as Result["outputs"],
+    ...readReport(response.report),
+    waitSeconds,
+    runSeconds,
+    iterations,
+    trace: response.trace || undefined,
+  };
 }
 
 export function planRequest(

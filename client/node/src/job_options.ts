@@ -61,6 +61,11 @@ export interface RunOptions<Kept extends string = never> extends JobOptions<Kept
   inputs?: Inputs;
 }
 
+export interface SubmitOptions extends Omit<RunOptions, "keep"> {
+  /** While the server remembers a job with this id, it makes no second one. */
+  requestId?: string;
+}
+
 export interface PlanningOptions extends ComputeOptions, CallOptions {
   /** Gives the plan a `dot`. */
   dot?: boolean;
@@ -83,12 +88,13 @@ export const COMPUTE_OPTIONS = {
 export const PLANNING_OPTIONS = { ...COMPUTE_OPTIONS, ...CALL_OPTIONS, dot: "flag" } as const;
 export const TRANSFER_OPTIONS = { ...CALL_OPTIONS, onProgress: "callback" } as const;
 export const KEEP_OPTIONS = { name: "text", lifetimeMs: "milliseconds" } as const;
-export const JOB_OPTIONS = {
+const RUNNING_OPTIONS = {
   ...COMPUTE_OPTIONS,
   ...TRANSFER_OPTIONS,
-  keep: "checkedLater",
   repeat: "count",
   carry: "record",
   until: "text",
   trace: "flag",
 } as const;
+export const JOB_OPTIONS = { ...RUNNING_OPTIONS, keep: "checkedLater" } as const;
+export const SUBMIT_OPTIONS = { ...RUNNING_OPTIONS, inputs: "record", requestId: "text" } as const;

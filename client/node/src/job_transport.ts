@@ -1,14 +1,14 @@
 // Carries one job: in a single message if it is small, else in a stream (docs/api.md).
 import { Readable, type Writable } from "node:stream";
-import { status, type StatusObject } from "@grpc/grpc-js";
+import { type ClientReadableStream, status, type StatusObject } from "@grpc/grpc-js";
 import type { CallLimits, Work } from "./call_limits";
-import type { Attempt, Connection } from "./connection";
+import { type Attempt, clientStream, type Connection, isUnavailable } from "./connection";
 import { hasReason } from "./errors";
 import type { Progress__Output } from "./generated/gpuyard/v1/Progress";
 import type { RunRequest } from "./generated/gpuyard/v1/RunRequest";
 import type { RunResponse__Output } from "./generated/gpuyard/v1/RunResponse";
 import type { RunStreamRequest } from "./generated/gpuyard/v1/RunStreamRequest";
-import type { RunStreamResponse__Output } from "./generated/gpuyard/v1/RunStreamResponse";
+import type { RunStreamResponse__Output as AnswerPart } from "./generated/gpuyard/v1/RunStreamResponse";
 import type { Tensor } from "./tensor";
 import {
   badResponse,
@@ -19,9 +19,11 @@ import {
   streamedTensor,
   totalBytes,
 } from "./tensor_bytes";
-import { jobService } from "./wire";
+import { detachedService, jobService } from "./wire";
 
 const MAX_UNARY_INPUT_BYTES = 1024 * 1024;
+// How often a job is sent again whose inputs were lost with a worker.
+const MAX_RESENDS = 2;
 
 export interface JobMessage {
   /** Its inputs are only the resident ones. */
@@ -60,22 +62,17 @@ function* streamParts(job: JobMessage): Generator<RunStreamRequest> {
   }
 }
 
-function stream({ client, metadata, options }: Attempt, job: JobMessage): Work<JobAnswer> {
+/** Reads a call that gives a job's result, and sends it `parts` if there are any. */
+function receiveAnswer(
+  call: ClientReadableStream<AnswerPart>,
+  onProgress: JobMessage["onProgress"],
+  parts?: Readable,
+): Work<JobAnswer> {
   return (resolve, reject) => {
-    const { path, requestSerialize, responseDeserialize } = jobService.RunStream;
-    const call = client.makeBidiStreamRequest(
-      path,
-      requestSerialize,
-      responseDeserialize,
-      metadata,
-      options,
-    );
-    // The pipe makes a chunk only when the call has room for it.
-    const parts = Readable.from(streamParts(job), { highWaterMark: 1 });
     let stopped = false;
     const stop = () => {
       stopped = true;
-      parts.destroy();
+      parts?.destroy();
       call.cancel();
     };
     const fail = (error: unknown) => {
@@ -84,16 +81,16 @@ function stream({ client, metadata, options }: Attempt, job: JobMessage): Work<J
     };
 
     let answer: JobAnswer | undefined;
-    const receive = ({ progress, result, chunk }: RunStreamResponse__Output) => {
-      if (progress) job.onProgress?.(progress);
+    const receive = ({ progress, result, chunk }: AnswerPart) => {
+      if (progress) onProgress?.(progress);
       if (result) answer = { response: result, download: new Download(result.outputs) };
       if (!chunk) return;
       if (!answer) throw badResponse("a chunk came before the result");
       answer.download.add(chunk.data);
-      job.onProgress?.(transferring("downloading", answer.download.fraction));
+      onProgress?.(transferring("downloading", answer.download.fraction));
     };
 
-    call.on("data", (part: RunStreamResponse__Output) => {
+    call.on("data", (part: AnswerPart) => {
       try {
         if (!stopped) receive(part);
       } catch (error) {
@@ -104,19 +101,85 @@ function stream({ client, metadata, options }: Attempt, job: JobMessage): Work<J
     let endsToCome = 2;
     const finish = () => {
       if (--endsToCome > 0) return;
-      parts.destroy();
+      parts?.destroy();
       if (answer?.download.isComplete) resolve(answer);
       else reject(badResponse("the stream ended before the outputs did"));
     };
     call.on("end", finish);
     call.on("status", ({ code }: StatusObject) => code === status.OK && finish());
     call.on("error", fail);
-    parts.on("error", fail).pipe(call as Writable);
+    parts?.on("error", fail).pipe(call as unknown as Writable);
     return stop;
   };
 }
 
-export async function sendJob(
+/** The pipe makes a chunk only when the call has room for it. */
+function readableParts(job: JobMessage): Readable {
+  return Readable.from(streamParts(job), { highWaterMark: 1 });
+}
+
+function stream({ client, metadata, options }: Attempt, job: JobMessage): Work<JobAnswer> {
+  return (resolve, reject) => {
+    const { path, requestSerialize, responseDeserialize } = jobService.RunStream;
+    const call = client.makeBidiStreamRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      metadata,
+      options,
+    );
+    return receiveAnswer(call, job.onProgress, readableParts(job))(resolve, reject);
+  };
+}
+
+export async function submitJob(
+  connection: Connection,
+  job: JobMessage,
+  limits: CallLimits,
+): Promise<string> {
+  const answer = await connection.retrying(limits, (attempt) =>
+    clientStream(attempt, detachedService.SubmitJob, () => readableParts(job)),
+  );
+  return answer.job!.id;
+}
+
+export async function fetchAnswer(
+  connection: Connection,
+  id: string,
+  onProgress: JobMessage["onProgress"],
+  limits: CallLimits,
+): Promise<JobAnswer> {
+  const { path, requestSerialize, responseDeserialize } = detachedService.GetJobResult;
+  for (;;) {
+    let heard = false;
+    const hear = (progress: Progress__Output) => {
+      heard = true;
+      onProgress?.(progress);
+    };
+    try {
+      return await connection.retrying<JobAnswer>(
+        limits,
+        ({ client, metadata, options }) =>
+          (resolve, reject) => {
+            const call = client.makeServerStreamRequest(
+              path,
+              requestSerialize,
+              responseDeserialize,
+              { id },
+              metadata,
+              options,
+            );
+            return receiveAnswer(call, hear)(resolve, reject);
+          },
+      );
+    } catch (error) {
+      // The job outlives any number of restarts, so each outage gets its own retries.
+      if (!heard || !isUnavailable(error)) throw error;
+    }
+  }
+}
+
+async function sendOnce(
   connection: Connection,
   job: JobMessage,
   limits: CallLimits,
@@ -133,4 +196,18 @@ export async function sendJob(
     }
   }
   return connection.retrying(limits, (attempt) => stream(attempt, job));
+}
+
+export async function sendJob(
+  connection: Connection,
+  job: JobMessage,
+  limits: CallLimits,
+): Promise<JobAnswer> {
+  for (let resends = 0; ; resends++) {
+    try {
+      return await sendOnce(connection, job, limits);
+    } catch (error) {
+      if (!hasReason(error, "INPUTS_LOST") || resends === MAX_RESENDS) throw error;
+    }
+  }
 }

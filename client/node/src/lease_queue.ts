@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { expect, isList } from "./arguments";
-import { CALL_OPTIONS, type CallOptions } from "./call_limits";
+import { CALL_OPTIONS, type CallLimits, type CallOptions } from "./call_limits";
 import type { Attempt, Connection } from "./connection";
 import { type Device, hintText } from "./devices";
 import type { AcquireLeaseRequest } from "./generated/gpuyard/v1/AcquireLeaseRequest";
@@ -109,6 +109,7 @@ export async function giveBack(connection: Connection, id: string, key: string):
 export async function acquire(
   connection: Connection,
   options: LeaseOptions,
+  limits: CallLimits,
 ): Promise<Lease__Output> {
   const { waitMs = Infinity, durationMs, onProgress } = options;
   const giveUp = performance.now() + waitMs;
@@ -128,7 +129,6 @@ export async function acquire(
     holder: isLocal && durationMs === undefined ? processIdentity(process.pid) : undefined,
   });
 
-  const limits = connection.limits(options);
   let lease: Lease__Output | null = null;
   try {
     const answers = followStream(connection, leaseService.AcquireLease, requestFor, limits);

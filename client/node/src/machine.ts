@@ -1,6 +1,5 @@
-import { checkOptions, expect, type OptionKinds } from "./arguments";
+import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import { CALL_OPTIONS, type CallLimits, type CallOptions } from "./call_limits";
-import type { Connection } from "./connection";
 import {
   type Device,
   type DeviceList,
@@ -9,14 +8,19 @@ import {
   hintText,
   readDevice,
 } from "./devices";
+import { invalid } from "./errors";
 import type { WatchDevicesRequest } from "./generated/gpuyard/v1/WatchDevicesRequest";
 import { checkDuration, Lease } from "./lease";
 import { type LeaseInfo, readLease } from "./lease_info";
 import { acquire, LEASE_OPTIONS, type LeaseOptions } from "./lease_queue";
+import type { Nodes } from "./nodes";
 import { followStream, REOPEN_PAUSE_MS } from "./server_stream";
-import type { Finding, JobInfo, Usage } from "./status";
+import { type Finding, type JobInfo, readJob, type ServerInfo, type Usage } from "./status";
 import { printable } from "./text";
-import { allPages, deviceService, leaseService, statusService, toDate, toDuration } from "./wire";
+import { deviceService, leaseService, statusService, toDuration } from "./wire";
+
+const SHORTEST_POLL_MS = 100;
+const SEVERITIES = ["error", "warning", "note"];
 
 export interface WatchOptions extends CallOptions {
   /** How often the server looks for a change. The default is a second. */
@@ -38,33 +42,31 @@ function checkLeaseId(id: unknown): void {
 
 /** The half of Pool that concerns the machine and not graphs: devices, leases and status. */
 export class MachineCalls {
-  readonly #connection: Connection;
+  readonly #nodes: Nodes;
   readonly #warn: (warning: string) => void;
   readonly #leases = new Set<Lease>();
 
   /** @internal */
-  constructor(connection: Connection, warn: (warning: string) => void) {
-    this.#connection = connection;
+  constructor(nodes: Nodes, warn: (warning: string) => void) {
+    this.#nodes = nodes;
     this.#warn = warn;
+  }
+
+  /** Asks the server, or each node of a cluster, who and how it is. */
+  servers(): Promise<ServerInfo[]> {
+    return this.#nodes.describe();
   }
 
   async listDevices(type?: DeviceType, options: CallOptions = {}): Promise<DeviceList> {
     checkDeviceType(type);
-    const limits = this.limits(options);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(deviceService.ListDevices, { type, pageToken }, limits),
-    );
-    const notes = new Set(pages.flatMap((page) => page.notes));
-    return deviceList(
-      pages.flatMap((page) => page.devices),
-      [...notes],
-    );
+    return this.#listDevices(type, this.limits(options));
   }
 
   /** Yields the list at once, and again whenever it has changed. Leave the loop to stop. */
   watchDevices(type?: DeviceType, options: WatchOptions = {}): AsyncGenerator<DeviceList, void> {
     checkDeviceType(type);
     const limits = this.limits(options, { intervalMs: "milliseconds" });
+    if (this.#nodes.isCluster) return this.#poll(type, options.intervalMs ?? 1000, limits);
     const interval = options.intervalMs === undefined ? undefined : toDuration(options.intervalMs);
     return this.#watch({ type, interval }, limits);
   }
@@ -75,18 +77,27 @@ export class MachineCalls {
     const { durationMs, onNotice = ({ message }) => this.#warn(printable(message)) } = options;
     const timed = durationMs !== undefined;
     if (timed) checkDuration(durationMs);
-    const connection = this.#connection;
-    const message = await acquire(connection, options);
+    const limits = this.#nodes.first.limits(options);
+    const hints = isList(options.devices) ? options.devices.map(hintText) : [];
+    const connection = await this.#nodes.choose(await this.#nodes.taskOf(hints), limits);
+    const message = await acquire(connection, options, limits);
     return new Lease(message, { connection, open: this.#leases, timed, onNotice });
   }
 
   /** Everybody's leases that are held or ending, and then the queue. */
   async leases(options: CallOptions = {}): Promise<LeaseInfo[]> {
     const limits = this.limits(options);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(leaseService.ListLeases, { pageToken }, limits),
+    return this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(leaseService.ListLeases, { pageToken }, limits),
+      ({ leases }, { prefix }) =>
+        leases.map((lease) =>
+          readLease({
+            ...lease,
+            gpus: lease.gpus.map((gpu) => ({ ...gpu, name: prefix + gpu.name })),
+          }),
+        ),
     );
-    return pages.flatMap((page) => page.leases).map(readLease);
   }
 
   /** Makes a timed lease end `durationMs` from now. */
@@ -99,14 +110,16 @@ export class MachineCalls {
     checkDuration(durationMs);
     const limits = this.limits(options, { key: "text" });
     const request = { id, key: options.key, duration: toDuration(durationMs) };
-    const { lease } = await this.#connection.call(leaseService.RenewLease, request, limits);
+    const node = await this.#nodes.ownerOf(id, limits);
+    const { lease } = await node.call(leaseService.RenewLease, request, limits);
     return readLease(lease!);
   }
 
   async releaseLease(id: string, options: LeaseKeyOptions = {}): Promise<void> {
     checkLeaseId(id);
     const limits = this.limits(options, { key: "text" });
-    await this.#connection.call(leaseService.ReleaseLease, { id, key: options.key }, limits);
+    const node = await this.#nodes.ownerOf(id, limits);
+    await node.call(leaseService.ReleaseLease, { id, key: options.key }, limits);
   }
 
   /** Stops new jobs and leases on a GPU, also after a restart. For admins. */
@@ -116,7 +129,8 @@ export class MachineCalls {
   ): Promise<Device> {
     const limits = this.limits(options, { reason: "text" });
     const request = { device: hintText(device), reason: options.reason };
-    const answer = await this.#connection.call(leaseService.DrainDevice, request, limits);
+    const node = await this.#nodeOfDevice(request.device, limits);
+    const answer = await node.call(leaseService.DrainDevice, request, limits);
     return readDevice(answer.device!);
   }
 
@@ -124,7 +138,8 @@ export class MachineCalls {
   async undrain(device: string | Device, options: CallOptions = {}): Promise<Device> {
     const limits = this.limits(options);
     const request = { device: hintText(device) };
-    const answer = await this.#connection.call(leaseService.UndrainDevice, request, limits);
+    const node = await this.#nodeOfDevice(request.device, limits);
+    const answer = await node.call(leaseService.UndrainDevice, request, limits);
     return readDevice(answer.device!);
   }
 
@@ -132,38 +147,98 @@ export class MachineCalls {
   async jobs(options: CallOptions & { activeOnly?: boolean } = {}): Promise<JobInfo[]> {
     const limits = this.limits(options, { activeOnly: "flag" });
     const { activeOnly } = options;
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(statusService.ListJobs, { activeOnly, pageToken }, limits),
+    const jobs = await this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(statusService.ListJobs, { activeOnly, pageToken }, limits),
+      (page, { prefix }) => page.jobs.map((job) => readJob(job, prefix)),
     );
-    return pages
-      .flatMap((page) => page.jobs)
-      .map((job) => ({ ...job, createTime: toDate(job.createTime) }));
+    return this.#nodes.isCluster ? jobs.sort((a, b) => +b.createTime - +a.createTime) : jobs;
   }
 
   /** GPU-hours by user, over the last `periodMs` or all that is stored. */
   async usage(options: CallOptions & { periodMs?: number } = {}): Promise<Usage[]> {
     const limits = this.limits(options, { periodMs: "milliseconds" });
     const period = options.periodMs === undefined ? undefined : toDuration(options.periodMs);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(statusService.ListUsage, { period, pageToken }, limits),
+    const parts = await this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(statusService.ListUsage, { period, pageToken }, limits),
+      (page) => page.usage,
     );
-    return pages.flatMap((page) => page.usage);
+    const sums = new Map<string, (typeof parts)[number]>();
+    for (const part of parts) {
+      const earlier = sums.get(part.user);
+      part.jobGpuHours += earlier?.jobGpuHours ?? 0;
+      part.leasedGpuHours += earlier?.leasedGpuHours ?? 0;
+      part.unleasedGpuHours += earlier?.unleasedGpuHours ?? 0;
+      sums.set(part.user, part);
+    }
+    const hours = (it: Usage) => it.jobGpuHours + it.leasedGpuHours + it.unleasedGpuHours;
+    return [...sums.values()].sort((a, b) => hours(b) - hours(a));
   }
 
   /** Why GPUs are idle or unfit, each with its fix. */
   async diagnose(options: CallOptions = {}): Promise<Finding[]> {
-    return (await this.#connection.call(statusService.Diagnose, {}, this.limits(options))).findings;
+    const limits = this.limits(options);
+    const found = await this.#nodes.onEach(limits, async (node) => {
+      const { findings } = await node.call(statusService.Diagnose, {}, limits);
+      return findings.map((finding) => ({ ...finding, device: node.prefix + finding.device }));
+    });
+    const away = this.#nodes.away.map(({ task, stateCause }) => ({
+      code: "node_unreachable",
+      severity: "error",
+      device: `/task:${task}`,
+      message: stateCause,
+      fix: "Start its server, or take it out of the address.",
+    }));
+    const rank = ({ severity }: Finding) => SEVERITIES.indexOf(severity);
+    return [...away, ...found.flat()].sort((a, b) => rank(a) - rank(b));
   }
 
   /** @internal */
   protected limits(options: CallOptions, others: OptionKinds = {}): CallLimits {
     checkOptions(options, { ...CALL_OPTIONS, ...others });
-    return this.#connection.limits(options);
+    return this.#nodes.first.limits(options);
   }
 
   /** @internal */
   protected async closeLeases(): Promise<void> {
     await Promise.all([...this.#leases].map((lease) => lease.onPoolClosing()));
+  }
+
+  async #nodeOfDevice(hint: string, limits: CallLimits) {
+    const task = await this.#nodes.taskOf([hint]);
+    if (task !== undefined || !this.#nodes.isCluster) return this.#nodes.choose(task, limits);
+    throw invalid("INVALID_DEVICE", "in a cluster, name the node too, as in /task:0/gpu:1");
+  }
+
+  async #listDevices(type: DeviceType | undefined, limits: CallLimits): Promise<DeviceList> {
+    const pages = await this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(deviceService.ListDevices, { type, pageToken }, limits),
+      ({ devices, notes }, { prefix }) => [
+        { devices, notes: notes.map((note) => (prefix ? `${prefix}: ${note}` : note)) },
+      ],
+    );
+    const away = this.#nodes.away.map(
+      ({ task, address }) => `/task:${task} at ${address} is unreachable`,
+    );
+    return deviceList(
+      pages.flatMap((page) => page.devices),
+      [...new Set(pages.flatMap((page) => page.notes)), ...away],
+    );
+  }
+
+  async *#poll(
+    type: DeviceType | undefined,
+    intervalMs: number,
+    limits: CallLimits,
+  ): AsyncGenerator<DeviceList, void> {
+    for (let shown = ""; ; await limits.sleep(Math.max(intervalMs, SHORTEST_POLL_MS))) {
+      const devices = await this.#listDevices(type, limits);
+      const state = JSON.stringify([devices, devices.notes]);
+      if (state !== shown) yield devices;
+      shown = state;
+    }
   }
 
   async *#watch(
@@ -172,7 +247,7 @@ export class MachineCalls {
   ): AsyncGenerator<DeviceList, void> {
     const method = deviceService.WatchDevices;
     for (;;) {
-      for await (const update of followStream(this.#connection, method, () => request, limits))
+      for await (const update of followStream(this.#nodes.first, method, () => request, limits))
         yield deviceList(update.devices, update.notes);
       await limits.sleep(REOPEN_PAUSE_MS);
     }

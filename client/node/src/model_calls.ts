@@ -1,8 +1,8 @@
 // Uploads models, and reads what the server says of those that it holds.
 import { createReadStream } from "node:fs";
-import { Readable, type Writable } from "node:stream";
+import { Readable } from "node:stream";
 import type { CallLimits } from "./call_limits";
-import type { Connection } from "./connection";
+import { clientStream, type Connection } from "./connection";
 import { hasReason, invalid } from "./errors";
 import type { Model__Output } from "./generated/gpuyard/v1/Model";
 import type { ModelPort__Output } from "./generated/gpuyard/v1/ModelPort";
@@ -51,42 +51,29 @@ async function* uploadParts(
   keepLoaded: boolean,
 ): AsyncGenerator<UploadModelRequest> {
   yield { start: { name, files: [...files], keepLoaded } };
-  for (const { path } of files) {
-    for await (const data of createReadStream(path, { highWaterMark: CHUNK_BYTES })) {
-      yield { chunk: { data: data as Buffer } };
+  try {
+    for (const { path } of files) {
+      for await (const data of createReadStream(path, { highWaterMark: CHUNK_BYTES })) {
+        yield { chunk: { data: data as Buffer } };
+      }
     }
+  } catch (error) {
+    throw invalid("BAD_FILE", `cannot read model "${name}" again: ${(error as Error).message}`);
   }
 }
 
 /** @internal */
-export function uploadModel(
+export async function uploadModel(
   connection: Connection,
   source: ModelSource,
   keepLoaded: boolean,
   limits: CallLimits,
 ): Promise<ModelInfo> {
-  return connection.retrying(limits, ({ client, metadata, options }) => (resolve, reject) => {
-    const { path, requestSerialize, responseDeserialize } = modelService.UploadModel;
-    const parts = Readable.from(uploadParts(source, keepLoaded), { highWaterMark: 1 });
-    const call = client.makeClientStreamRequest(
-      path,
-      requestSerialize,
-      responseDeserialize,
-      metadata,
-      options,
-      (error, response) => {
-        parts.destroy();
-        if (error) reject(error);
-        else resolve(readModelInfo(response!.model!));
-      },
-    );
-    parts.on("error", ({ message }) => {
-      reject(invalid("BAD_FILE", `cannot read model "${source.name}" again: ${message}`));
-      call.cancel();
-    });
-    parts.pipe(call as Writable);
-    return () => call.cancel();
-  });
+  const parts = () => Readable.from(uploadParts(source, keepLoaded), { highWaterMark: 1 });
+  const { model } = await connection.retrying(limits, (attempt) =>
+    clientStream(attempt, modelService.UploadModel, parts),
+  );
+  return readModelInfo(model!);
 }
 
 /** @internal Makes `send` upload each of the graph's models that the server lacks. */

@@ -1,7 +1,7 @@
 import { defaultAddress } from "./address";
 import { checkOptions, expect } from "./arguments";
 import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
-import { Connection } from "./connection";
+import { DetachedJob } from "./detached";
 import { hasReason } from "./errors";
 import { compile, type Outputs } from "./graph";
 import {
@@ -13,20 +13,23 @@ import {
   type PlanOptions,
   type PutOptions,
   type RunOptions,
+  SUBMIT_OPTIONS,
+  type SubmitOptions,
   TRANSFER_OPTIONS,
 } from "./job_options";
 import { MachineCalls } from "./machine";
 import { Model } from "./model";
 import { type ModelInfo, readModelInfo, uploadModel } from "./model_calls";
+import { Nodes } from "./nodes";
 import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
 import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
 import { ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
-import { Runner } from "./runner";
+import { Runners } from "./runners";
 import { readTensor, type TensorLike } from "./tensor";
 import { checkByteOrder } from "./tensor_bytes";
 import { warnOnce } from "./warnings";
-import { allPages, modelService, tensorService } from "./wire";
+import { modelService, tensorService } from "./wire";
 
 /** `signal` and `timeoutMs` apply to connecting alone. */
 export interface ConnectOptions extends CallOptions {
@@ -56,35 +59,38 @@ const CONNECT_OPTIONS = {
 } as const;
 
 /**
- * The devices of one server, from `connect` or `local`. Any number of calls may be in flight. An
+ * The devices of a server or a cluster, from `connect` or `local`. Any number of calls may be in flight. An
  * idle pool does not keep the process alive.
  */
 export class Pool extends MachineCalls {
   readonly address: string;
-  readonly #connection: Connection;
-  readonly #runner: Runner;
+  readonly #nodes: Nodes;
+  readonly #runners: Runners;
   readonly #server: PrivateServer | undefined;
   #closing: Promise<void> | undefined;
 
   /** @internal */
-  constructor(connection: Connection, options: ConnectOptions, server?: PrivateServer) {
+  constructor(nodes: Nodes, options: ConnectOptions, server?: PrivateServer) {
     const { onWarning = warnOnce() } = options;
-    super(connection, onWarning);
-    this.address = connection.address;
-    this.#connection = connection;
-    this.#runner = new Runner(connection, (warnings) =>
-      warnings.forEach((text) => onWarning(text)),
-    );
+    super(nodes, onWarning);
+    this.address = nodes.address;
+    this.#nodes = nodes;
+    this.#runners = new Runners(nodes, (warnings) => warnings.forEach((text) => onWarning(text)));
     this.#server = server;
   }
 
-  /** Who the server takes the caller for: an operating-system user, or "anonymous". */
+  /** Who the server takes the caller for: a local user, a token's, or "anonymous". */
   get user(): string {
-    return this.#connection.server.user;
+    return this.#nodes.identity.user;
+  }
+
+  /** What the caller may do: "none", "viewer", "user" or "admin". */
+  get role(): string {
+    return this.#nodes.identity.role;
   }
 
   get serverVersion(): string {
-    return this.#connection.server.version;
+    return this.#nodes.identity.version;
   }
 
   /** Computes `outputs`. The inputs are not copied, so leave them alone until the call settles. */
@@ -93,9 +99,41 @@ export class Pool extends MachineCalls {
     options: RunOptions<Kept> = {},
   ): Promise<Result<Name, Kept>> {
     checkOptions(options, { inputs: "record", ...JOB_OPTIONS });
-    const result = await this.#runner.run(compile(outputs), options.inputs ?? {}, options);
-    this.#runner.warn(result.warnings);
+    const graph = compile(outputs);
+    const result = await this.#runners.run(
+      graph,
+      options.inputs ?? {},
+      options,
+      (runner, inputs, limits) => runner.run(graph, inputs, options, limits),
+    );
     return result as Result<Name, Kept>;
+  }
+
+  /** Resolves once the job is on the server's disk. It then needs no client, and survives restarts. */
+  async submit<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options: SubmitOptions = {},
+  ): Promise<DetachedJob<Name>> {
+    checkOptions(options, SUBMIT_OPTIONS);
+    const graph = compile(outputs);
+    const limits = this.#nodes.first.limits(options);
+    const inputs = await this.#runners.read(graph, options.inputs ?? {});
+    let task = await this.#runners.taskOf(graph, inputs, options);
+    if (options.requestId) task ??= this.#nodes.taskOfRequest(options.requestId);
+    // It never moves to another node, since the first may have stored it.
+    const node = await this.#nodes.choose(task, limits);
+    const id = await this.#runners.of(node).submit(graph, inputs, options, limits);
+    return new DetachedJob(id, node, this.#runners.warn);
+  }
+
+  /** The job of that id, from any client of this user. The server is not asked yet. */
+  async job(id: string, options: CallOptions = {}): Promise<DetachedJob> {
+    expect(typeof id === "string", "a job's id", "a string", id);
+    return new DetachedJob(
+      id,
+      await this.#nodes.ownerOf(id, this.limits(options)),
+      this.#runners.warn,
+    );
   }
 
   /** Says where each node would run now, and why, without running anything. */
@@ -104,7 +142,10 @@ export class Pool extends MachineCalls {
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
     checkOptions(options, { inputs: "record", ...PLANNING_OPTIONS });
-    return this.#runner.plan(compile(outputs), options.inputs ?? {}, options);
+    const [graph, inputs] = [compile(outputs), options.inputs ?? {}];
+    return this.#runners.onOne(graph, inputs, options, (runner, limits) =>
+      runner.plan(graph, inputs, options, limits),
+    );
   }
 
   /** Sends a graph and its large constants once, and gives a function that runs it. */
@@ -113,41 +154,49 @@ export class Pool extends MachineCalls {
     options: PrepareOptions = {},
   ): Promise<PreparedGraph<Name>> {
     checkOptions(options, { ...COMPUTE_OPTIONS, ...TRANSFER_OPTIONS });
-    return prepare(this.#runner, compile(outputs), options);
+    return prepare(this.#runners, compile(outputs), options);
   }
 
   /** Uploads a tensor, to stay on the server for later jobs. */
   async put(value: TensorLike, options: PutOptions = {}): Promise<ResidentTensor> {
     checkOptions(options, { ...PLACEMENT_OPTIONS, ...KEEP_OPTIONS, ...TRANSFER_OPTIONS });
-    const { resident, warnings } = await this.#runner.put(
-      "tensor",
-      await readTensor(value),
+    const tensor = await readTensor(value);
+    const { resident, warnings } = await this.#runners.onOne(
+      undefined,
+      {},
       options,
+      (runner, limits) => runner.put("tensor", tensor, options, limits),
     );
-    this.#runner.warn(warnings);
+    this.#runners.warn(warnings);
     return resident;
   }
 
   /** Lists the caller's resident tensors. These handles do not keep unnamed ones alive. */
   async tensors(options: CallOptions = {}): Promise<ResidentTensor[]> {
     const limits = this.limits(options);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(tensorService.ListTensors, { pageToken }, limits),
+    return this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(tensorService.ListTensors, { pageToken }, limits),
+      (page, node) => page.tensors.map((it) => new ResidentTensor(it, this.#runners.of(node))),
     );
-    return pages
-      .flatMap((page) => page.tensors)
-      .map((message) => new ResidentTensor(message, this.#runner));
   }
 
   /** Finds the caller's resident tensor of this name. */
   async tensor(name: string, options: CallOptions = {}): Promise<ResidentTensor> {
     expect(typeof name === "string" && name !== "", "a tensor's name", "a string", name);
-    const { tensor } = await this.#connection.call(
-      tensorService.GetTensor,
-      { name },
-      this.limits(options),
-    );
-    return new ResidentTensor(tensor!, this.#runner);
+    const limits = this.limits(options);
+    const answers = await this.#nodes.onEach(limits, async (node) => {
+      try {
+        const { tensor } = await node.call(tensorService.GetTensor, { name }, limits);
+        return new ResidentTensor(tensor!, this.#runners.of(node));
+      } catch (error) {
+        if (!hasReason(error, "TENSOR_NOT_FOUND")) throw error;
+        return error;
+      }
+    });
+    const found = answers.find((answer) => answer instanceof ResidentTensor);
+    if (found === undefined) throw answers[0] as Error;
+    return found;
   }
 
   /** Uploads a model ahead of its first job, unless the server has it. */
@@ -156,36 +205,53 @@ export class Pool extends MachineCalls {
     checkOptions(options, { keepLoaded: "flag", ...CALL_OPTIONS });
     const { keepLoaded = false, ...rest } = options;
     const limits = this.limits(rest);
-    try {
-      const request = { id: model.id, keepLoaded };
-      const held = await this.#connection.call(modelService.UpdateModel, request, limits);
-      return readModelInfo(held.model!);
-    } catch (error) {
-      if (!hasReason(error, "MODEL_NOT_FOUND")) throw error;
-      return uploadModel(this.#connection, model.source, keepLoaded, limits);
-    }
+    const loaded = await this.#nodes.onEach(limits, async (node) => {
+      try {
+        const held = await node.call(
+          modelService.UpdateModel,
+          { id: model.id, keepLoaded },
+          limits,
+        );
+        return readModelInfo(held.model!);
+      } catch (error) {
+        if (!hasReason(error, "MODEL_NOT_FOUND")) throw error;
+        return uploadModel(node, model.source, keepLoaded, limits);
+      }
+    });
+    return loaded[0]!;
   }
 
   /** Lists the caller's models. */
   async models(options: CallOptions = {}): Promise<ModelInfo[]> {
     const limits = this.limits(options);
-    const pages = await allPages((pageToken) =>
-      this.#connection.call(modelService.ListModels, { pageToken }, limits),
+    const copies = await this.#nodes.list(
+      limits,
+      (node, pageToken) => node.call(modelService.ListModels, { pageToken }, limits),
+      ({ models }, { prefix }) =>
+        models.map((it) => ({ ...it, replicas: it.replicas.map((name) => prefix + name) })),
     );
-    return pages.flatMap((page) => page.models).map(readModelInfo);
+    const models = new Map<string, ModelInfo>();
+    for (const copy of copies) {
+      copy.replicas.unshift(...(models.get(copy.id)?.replicas ?? []));
+      models.set(copy.id, readModelInfo(copy));
+    }
+    return [...models.values()];
   }
 
   /** Frees a model's memory once its jobs have ended. One that the server lacks is no error. */
   async unload(model: Model | ModelInfo | string, options: CallOptions = {}): Promise<void> {
     const id: unknown = typeof model === "string" ? model : (model as ModelInfo | undefined)?.id;
     expect(typeof id === "string", "what to unload", "a model or its id", model);
-    await this.#connection.call(modelService.UnloadModels, { ids: [id] }, this.limits(options));
+    const limits = this.limits(options);
+    await this.#nodes.onEach(limits, (node) =>
+      node.call(modelService.UnloadModels, { ids: [id] }, limits),
+    );
   }
 
   /** Ends its calls, unnamed tensors and untimed leases, and stops a server that `local` started. */
   close(): Promise<void> {
     return (this.#closing ??= this.closeLeases()
-      .then(() => this.#runner.close())
+      .then(() => Promise.all(this.#runners.all.map((runner) => runner.close())))
       .then(() => this.#server?.stop()));
   }
 
@@ -200,18 +266,19 @@ async function open(
   server?: PrivateServer,
 ): Promise<Pool> {
   checkByteOrder();
-  const connection = new Connection(address, options);
-  await connection.open(options);
-  return new Pool(connection, options, server);
+  return new Pool(await Nodes.open(address, options), options, server);
 }
 
-/** Connects to `host:port` or `unix:PATH`: by default $GPUYARD_ADDRESS, else 127.0.0.1:7460. */
+/**
+ * Connects to `host:port`, `unix:PATH`, a list of those, `dns:NAME:PORT` for each host of that name,
+ * or a connection file, `FILE.json`. The default is $GPUYARD_ADDRESS, else 127.0.0.1:7460.
+ */
 export async function connect(
-  address: string = defaultAddress(),
+  address: string | readonly string[] = defaultAddress(),
   options: ConnectOptions = {},
 ): Promise<Pool> {
   checkOptions(options, CONNECT_OPTIONS);
-  return open(address, options);
+  return open(Array.isArray(address) ? address.join(",") : (address as string), options);
 }
 
 /** Starts a private server, which ends with the pool or with this process. */

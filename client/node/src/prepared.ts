@@ -1,5 +1,5 @@
 import { checkOptions } from "./arguments";
-import type { CallOptions } from "./call_limits";
+import type { CallLimits } from "./call_limits";
 import { hasReason, makeError } from "./errors";
 import { type GraphParts, pointAtNode } from "./graph";
 import {
@@ -15,6 +15,7 @@ import {
 import type { ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
 import type { ProgramSource, Runner } from "./runner";
+import type { Runners } from "./runners";
 import { jobService } from "./wire";
 
 /** The ComputeOptions become the defaults of every call. */
@@ -46,9 +47,9 @@ interface Installed {
 const constantIds = (constants: Installed["constants"]) =>
   [...constants.values()].map(({ id }) => id);
 
-/** Keeps a graph and its constants on the server. */
+/** Keeps a graph and its constants on one server. */
 class Installation {
-  #installed!: Installed;
+  #installed: Installed | undefined;
   #repair: Promise<void> | undefined;
   #freed = false;
 
@@ -58,11 +59,9 @@ class Installation {
     private readonly defaultDevice: string | undefined,
   ) {}
 
-  async install({ signal, timeoutMs, onProgress }: TransferOptions): Promise<void> {
-    const deadline = Date.now() + (timeoutMs ?? Infinity);
-    const remaining = () => ({ signal, onProgress, timeoutMs: Math.max(deadline - Date.now(), 0) });
-    const source = await this.#prepare({ signal, timeoutMs });
-    this.#installed = { source, constants: await this.#putConstants(remaining) };
+  async install(limits: CallLimits, onProgress?: TransferOptions["onProgress"]): Promise<void> {
+    const source = await this.#prepare(limits);
+    this.#installed = { source, constants: await this.#putConstants(limits, onProgress) };
   }
 
   readonly use: ProgramSource = async (limits, send) => {
@@ -70,6 +69,10 @@ class Installation {
       if (this.#freed)
         throw makeError("FAILED_PRECONDITION", "GRAPH_FREED", "this prepared graph was freed");
       const installed = this.#installed;
+      if (installed === undefined) {
+        await this.#share(limits, (own) => this.install(own));
+        continue;
+      }
       try {
         return await send(installed);
       } catch (error) {
@@ -81,11 +84,8 @@ class Installation {
           recoveries === MAX_RECOVERIES
         )
           throw error;
-        // Calls that fail together share one repair.
-        if (installed === this.#installed && !this.#freed) {
-          this.#repair ??= this.#reinstall(lostConstant).finally(() => (this.#repair = undefined));
-          await limits.join(this.#repair);
-        }
+        if (installed === this.#installed && !this.#freed)
+          await this.#share(limits, (own) => this.#reinstall(installed, lostConstant, own));
       }
     }
   };
@@ -93,38 +93,46 @@ class Installation {
   async free(): Promise<void> {
     this.#freed = true;
     await this.#repair?.catch(() => {});
-    await this.runner.upkeep.discard(constantIds(this.#installed.constants));
+    if (this.#installed) await this.runner.upkeep.discard(constantIds(this.#installed.constants));
   }
 
-  async #reinstall(constantsToo: boolean): Promise<void> {
-    const old = this.#installed.constants;
+  /** Calls that fail together share one repair, which outlasts any one of them. */
+  #share(limits: CallLimits, repair: (own: CallLimits) => Promise<void>): Promise<void> {
+    const own = this.runner.connection.limits();
+    own.retries = limits.retries;
+    return limits.join((this.#repair ??= repair(own).finally(() => (this.#repair = undefined))));
+  }
+
+  async #reinstall(
+    { constants }: Installed,
+    constantsToo: boolean,
+    limits: CallLimits,
+  ): Promise<void> {
+    if (!constantsToo) {
+      this.#installed = { source: await this.#prepare(limits), constants };
+      return;
+    }
     // The survivors go first, in case there is no room for two copies.
-    if (constantsToo) await this.runner.upkeep.discard(constantIds(old));
-    const source = await this.#prepare({});
-    this.#installed = {
-      source,
-      constants: constantsToo ? await this.#putConstants(() => ({})) : old,
-    };
+    await this.runner.upkeep.discard(constantIds(constants));
+    await this.install(limits);
   }
 
-  async #prepare(options: CallOptions): Promise<Installed["source"]> {
-    const { connection } = this.runner;
+  async #prepare(limits: CallLimits): Promise<Installed["source"]> {
     const request = { graph: this.graph.message };
-    const { preparedId } = await connection.call(
-      jobService.Prepare,
-      request,
-      connection.limits(options),
-    );
+    const { preparedId } = await this.runner.connection.call(jobService.Prepare, request, limits);
     return { preparedId };
   }
 
-  async #putConstants(options: () => TransferOptions): Promise<Installed["constants"]> {
+  async #putConstants(
+    limits: CallLimits,
+    onProgress: TransferOptions["onProgress"],
+  ): Promise<Installed["constants"]> {
     const constants = new Map<string, ResidentTensor>();
     for (const { name, value, device = this.defaultDevice } of this.graph.constants) {
       try {
         // Soft, so that a pin which cannot be met is reported by the job, for the user's own node.
-        const placed = { ...options(), device, softPlacement: true };
-        constants.set(name, (await this.runner.put(name, value, placed)).resident);
+        const placed = { onProgress, device, softPlacement: true };
+        constants.set(name, (await this.runner.put(name, value, placed, limits)).resident);
       } catch (error) {
         await this.runner.upkeep.discard(constantIds(constants));
         throw error;
@@ -136,13 +144,19 @@ class Installation {
 
 /** @internal */
 export async function prepare(
-  runner: Runner,
+  runners: Runners,
   graph: GraphParts,
   options: PrepareOptions,
 ): Promise<PreparedGraph> {
-  const installation = new Installation(runner, graph, options.device);
+  // Each node of a cluster gets the graph with its first call there.
+  const installations = new Map(
+    runners.all.map((runner) => [runner, new Installation(runner, graph, options.device)]),
+  );
+  const on = (runner: Runner) => installations.get(runner)!;
   try {
-    await installation.install(options);
+    await runners.onOne(graph, {}, options, (runner, limits) =>
+      on(runner).install(limits, options.onProgress),
+    );
   } catch (error) {
     throw pointAtNode(error, graph);
   }
@@ -159,15 +173,21 @@ export async function prepare(
 
   const call = async (inputs: Inputs = {}, given: JobOptions<string> = {}) => {
     checkOptions(given, JOB_OPTIONS);
-    const result = await runner.run(graph, inputs, withDefaults(given), installation.use);
-    runner.warn(result.warnings);
-    return result;
+    const all = withDefaults(given);
+    return runners.run(graph, inputs, all, (runner, read, limits) =>
+      runner.run(graph, read, all, limits, on(runner).use),
+    );
   };
   const plan = async (inputs: PlanInputs = {}, given: PlanningOptions = {}) => {
     checkOptions(given, PLANNING_OPTIONS);
-    return runner.plan(graph, inputs, withDefaults(given), installation.use);
+    const all = withDefaults(given);
+    return runners.onOne(graph, inputs, all, (runner, limits) =>
+      runner.plan(graph, inputs, all, limits, on(runner).use),
+    );
   };
-  const free = () => installation.free();
+  const free = async () => {
+    await Promise.all(runners.all.map((runner) => on(runner).free()));
+  };
   return Object.assign(call, {
     plan,
     free,

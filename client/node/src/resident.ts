@@ -8,6 +8,7 @@ import { toDate } from "./wire";
 
 /** @internal */
 export interface ResidentHome {
+  readonly connection: { readonly prefix: string };
   download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor>;
   free(tensor: ResidentTensor, options: CallOptions): Promise<void>;
 }
@@ -36,7 +37,7 @@ export class ResidentTensor {
     this.name = message.name || undefined;
     this.dtype = checkDType(message.dtype);
     this.shape = message.shape;
-    this.device = message.device;
+    this.device = home.connection.prefix + message.device;
     this.sizeBytes = message.sizeBytes;
     this.owner = message.owner;
     this.expireTime = toDate(message.expireTime);

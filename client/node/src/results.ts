@@ -77,6 +77,8 @@ export interface Plan<Name extends string = string> extends Report {
 
 export interface Result<Name extends string = string, Kept extends string = never> extends Report {
   readonly jobId: string;
+  /** The node of the cluster that ran it. */
+  readonly task: number;
   /** Those named in `keep` are resident tensors. */
   readonly outputs: Record<Exclude<Name, Kept>, Tensor> & Record<Kept, ResidentTensor>;
   /** From arrival until the job's memory was reserved. */

@@ -19,9 +19,10 @@ import type {
   PlanInputs,
   PlanningOptions,
   PutOptions,
+  SubmitOptions,
   TransferOptions,
 } from "./job_options";
-import { sendJob } from "./job_transport";
+import { sendJob, submitJob } from "./job_transport";
 import { withModels } from "./model_calls";
 import { type ResidentHome, ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
@@ -50,10 +51,7 @@ function transferGraph(name: string, dtype: DType, device?: string): GraphParts 
 export class Runner implements ResidentHome {
   readonly upkeep: Upkeep;
 
-  constructor(
-    readonly connection: Connection,
-    readonly warn: (warnings: readonly string[]) => void,
-  ) {
+  constructor(readonly connection: Connection) {
     this.upkeep = new Upkeep(connection);
   }
 
@@ -61,9 +59,9 @@ export class Runner implements ResidentHome {
     graph: GraphParts,
     inputs: Inputs,
     options: JobOptions<string>,
+    limits: CallLimits,
     source?: ProgramSource,
   ): Promise<Result> {
-    const limits = this.connection.limits(options);
     try {
       const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
       const send = withModels(this.connection, graph, limits, (program: Program) =>
@@ -78,13 +76,32 @@ export class Runner implements ResidentHome {
     }
   }
 
+  /** Stores a detached job, and gives its id. */
+  async submit(
+    graph: GraphParts,
+    inputs: Inputs,
+    options: SubmitOptions,
+    limits: CallLimits,
+  ): Promise<string> {
+    try {
+      const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
+      const message = job.message(sentProgram(graph));
+      message.request.outputNames = [...graph.outputs.keys()];
+      if (options.requestId) message.request.requestId = options.requestId;
+      const send = () => submitJob(this.connection, message, limits);
+      return await withModels(this.connection, graph, limits, send)();
+    } catch (error) {
+      throw pointAtNode(error, graph);
+    }
+  }
+
   async plan(
     graph: GraphParts,
     inputs: PlanInputs,
     options: PlanningOptions,
+    limits: CallLimits,
     source?: ProgramSource,
   ): Promise<Plan> {
-    const limits = this.connection.limits(options);
     try {
       const described = await readPlanInputs(graph, inputs);
       const send = withModels(this.connection, graph, limits, (program: Program) =>
@@ -101,6 +118,7 @@ export class Runner implements ResidentHome {
     node: string,
     tensor: Tensor,
     options: PutOptions,
+    limits: CallLimits,
   ): Promise<{ resident: ResidentTensor; warnings: string[] }> {
     const { device, name, lifetimeMs, ...rest } = options;
     const keep = { tensor: { name, lifetimeMs } };
@@ -108,13 +126,15 @@ export class Runner implements ResidentHome {
       transferGraph(node, tensor.dtype, device),
       { [node]: tensor },
       { ...rest, keep },
+      limits,
     );
     return { resident: outputs.tensor as unknown as ResidentTensor, warnings };
   }
 
   async download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor> {
-    return (await this.run(transferGraph("tensor", tensor.dtype), { tensor }, options)).outputs
-      .tensor!;
+    const graph = transferGraph("tensor", tensor.dtype);
+    const limits = this.connection.limits(options);
+    return (await this.run(graph, { tensor }, options, limits)).outputs.tensor!;
   }
 
   async free({ id }: ResidentTensor, options: CallOptions): Promise<void> {

@@ -28,7 +28,7 @@ export class Upkeep {
   adopt(tensor: ResidentTensor): void {
     this.#ids.add(tensor.id);
     this.#handles.register(tensor, tensor.id);
-    const { instanceId } = this.#connection.server;
+    const instanceId = this.#connection.server?.instanceId;
     if (instanceId !== this.#instanceId) this.#schedule(0);
     this.#instanceId = instanceId;
   }

@@ -4,6 +4,7 @@ import { fromJSON, type MessageTypeDefinition } from "@grpc/proto-loader";
 import { codeName, type GpuyardError, makeError } from "./errors";
 import type { Duration, Duration__Output } from "./generated/google/protobuf/Duration";
 import type { Model__Output } from "./generated/gpuyard/onnx/v1/Model";
+import type { DetachedJobServiceDefinition } from "./generated/gpuyard/v1/DetachedJobService";
 import type { DeviceServiceDefinition } from "./generated/gpuyard/v1/DeviceService";
 import type { ErrorInfo__Output } from "./generated/gpuyard/v1/ErrorInfo";
 import type { ErrorStatus__Output } from "./generated/gpuyard/v1/ErrorStatus";
@@ -17,6 +18,13 @@ import { schema } from "./generated/schema";
 const definitions = fromJSON(schema, { longs: Number, defaults: true, oneofs: true });
 const definition = (name: string): unknown => definitions[`gpuyard.v1.${name}`];
 
+/** gRPC's standard health check, from a short name to whether that is serving. */
+export const healthCheck = {
+  path: "/grpc.health.v1.Health/Check",
+  requestSerialize: (name: string) => Buffer.from([0x0a, name.length, ...Buffer.from(name)]),
+  responseDeserialize: (bytes: Buffer) => ({ serving: bytes.equals(Buffer.from([0x08, 0x01])) }),
+};
+export const detachedService = definition("DetachedJobService") as DetachedJobServiceDefinition;
 export const deviceService = definition("DeviceService") as DeviceServiceDefinition;
 export const jobService = definition("JobService") as JobServiceDefinition;
 export const leaseService = definition("LeaseService") as LeaseServiceDefinition;

@@ -32,17 +32,17 @@ TEST(Connecting, TakesAnySocketPath) {
 TEST(Connecting, RefusesMalformedAddresses) {
   for (const char* text : {"localhost", ":80", "localhost:", "localhost:0", "localhost:65536",
                            "http://localhost:80", "::1:80", "[::1]", "unix:", "local host:80"}) {
-    EXPECT_EQ(ErrorReason(internal::ParseAddress(text).status()), "INVALID_ADDRESS") << text;
+    EXPECT_EQ(ErrorReason(internal::ResolveAddress(text).status()), "INVALID_ADDRESS") << text;
   }
 }
 
 TEST(Connecting, KnowsWhichAddressesAreLocal) {
   for (const char* text : {"LocalHost:1", "a.localhost.:1", "127.3.2.1:1", "0.0.0.0:1", "[::1]:1",
                            "[::ffff:127.0.0.1]:1", "unix:x"}) {
-    EXPECT_TRUE(Must(internal::ParseAddress(text)).local) << text;
+    EXPECT_TRUE(Must(internal::ResolveAddress(text))[0].local) << text;
   }
   for (const char* text : {"127.example:1", "localhost.example:1", "[2001:db8::1]:1"}) {
-    EXPECT_FALSE(Must(internal::ParseAddress(text)).local) << text;
+    EXPECT_FALSE(Must(internal::ResolveAddress(text))[0].local) << text;
   }
 }
 

@@ -189,7 +189,7 @@ def test_a_lost_session_is_opened_again(server):
     array = random_array(1 << 20)
     with Forwarder(server.address) as link, gy.connect(link.address) as pool:
         user = pool.user
-        pool._connection._session.close()
+        pool._first._session.close()
         assert np.array_equal(support.echo(pool, array), array)
         assert pool.user == user
         assert link.sent < array.nbytes

@@ -172,7 +172,7 @@ def test_a_port_forward_from_another_network_streams(tmp_path):
 
 def test_a_session_can_neither_open_nor_name_anothers_segment(server):
     with gy.connect(server.address) as owner, gy.connect(server.address) as other:
-        own_session, other_session = owner._connection._session, other._connection._session
+        own_session, other_session = owner._first._session, other._first._session
         segment_id, mapping = own_session.allocate(MIB)
         mapping[:4] = b"mine"
         node = {"name": "x", "op": "Input", "attributes": {"dtype": "uint8"}}

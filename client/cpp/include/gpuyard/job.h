@@ -72,6 +72,15 @@ struct RunOptions {
   std::stop_token stop = {};
   // Called on the thread that runs the job.
   std::function<void(const Progress&)> on_progress = {};
+  // For Pool::Submit only. While the server remembers a job with this id, it makes no second one.
+  std::string request_id = {};
+};
+
+// As in RunOptions, but the job goes on if the call ends.
+struct ResultOptions {
+  std::optional<Seconds> timeout = {};
+  std::stop_token stop = {};
+  std::function<void(const Progress&)> on_progress = {};
 };
 
 // Where one node ran, and why.
@@ -138,7 +147,9 @@ struct Plan : Report {
 struct Result : Report {
   std::map<std::string, Tensor> outputs;       // Those that were not kept.
   std::map<std::string, ResidentTensor> kept;  // By output name too.
+  std::vector<std::string> output_names;       // The keys of `outputs`, in the graph's order.
   std::string job_id;
+  int task = 0;             // The node of the cluster that ran it.
   double wait_seconds = 0;  // On the server, until the job's memory was reserved.
   double run_seconds = 0;   // From then until its last stage ended, including any upload.
   int64_t iterations = 0;   // How many times the graph ran.

@@ -1,4 +1,4 @@
-// A connection to one server and its devices.
+// A connection to a server, or a cluster of them, and its devices.
 //
 //   absl::StatusOr<Pool> pool = Pool::Connect();  // Or Pool::Local({.emulate_gpus = 2}).
 //   if (!pool.ok()) return pool.status();
@@ -33,7 +33,7 @@
 namespace gpuyard {
 
 namespace internal {
-class Connection;
+class Nodes;
 class PreparedState;
 }  // namespace internal
 
@@ -97,14 +97,19 @@ class PreparedGraph {
 
 class Pool {
  public:
-  // `address` is "host:port" or "unix:PATH". If empty it is $GPUYARD_ADDRESS, or else
+  // `address` is "host:port", "unix:PATH", a list of those with commas, "dns:NAME:PORT" for each
+  // host of that name, or a connection file, "FILE.json". If empty it is $GPUYARD_ADDRESS, or else
   // 127.0.0.1:7460. Fails with UNAVAILABLE if no server answers there.
-  static absl::StatusOr<Pool> Connect(std::string_view address = "", ConnectOptions options = {});
+  static absl::StatusOr<Pool> Connect(std::string_view address = "",
+                                      const ConnectOptions& options = {});
   // Starts a private server, which ends with the connection. The program is $GPUYARD_SERVER, or
   // else the gpuyard-server beside this program or on the PATH.
-  static absl::StatusOr<Pool> Local(const LocalOptions& server = {}, ConnectOptions options = {});
+  static absl::StatusOr<Pool> Local(const LocalOptions& server = {},
+                                    const ConnectOptions& options = {});
 
   const std::string& address() const;
+  // Asks each server who and how it is, for up to `connect_timeout`.
+  std::vector<ServerInfo> Servers() const;
 
   // `type` is "GPU" or "CPU". Empty lists both.
   absl::StatusOr<DeviceList> Devices(std::string_view type = "",
@@ -132,6 +137,17 @@ class Pool {
   absl::StatusOr<gpuyard::Plan> Plan(const Graph& graph, const Inputs& inputs = {},
                                      const RunOptions& options = {}) const;
   absl::StatusOr<PreparedGraph> Prepare(const Graph& graph, const CallOptions& options = {}) const;
+
+  // Returns once the job is on the server's disk. It then needs no client, and survives restarts.
+  absl::StatusOr<JobInfo> Submit(const Graph& graph, const Inputs& inputs = {},
+                                 const RunOptions& options = {}) const;
+  absl::StatusOr<JobInfo> GetJob(std::string_view id, const CallOptions& options = {}) const;
+  // Waits for a detached job, and gives its result or its error, until it expires.
+  absl::StatusOr<Result> GetResult(std::string_view id, const ResultOptions& options = {}) const;
+  // Stops a job, detached or not. One that has ended stays as it is.
+  absl::Status CancelJob(std::string_view id, const CallOptions& options = {}) const;
+  // Stops a job, and deletes its result now.
+  absl::Status DeleteJob(std::string_view id, const CallOptions& options = {}) const;
 
   // Uploads a tensor, which any input then takes.
   absl::StatusOr<ResidentTensor> Put(const Tensor& tensor, const PutOptions& options = {}) const;
@@ -162,9 +178,8 @@ class Pool {
   absl::StatusOr<Device> Undrain(std::string_view device, const CallOptions& options = {}) const;
 
  private:
-  explicit Pool(std::shared_ptr<internal::Connection> connection)
-      : connection_(std::move(connection)) {}
-  std::shared_ptr<internal::Connection> connection_;
+  explicit Pool(std::shared_ptr<internal::Nodes> nodes) : nodes_(std::move(nodes)) {}
+  std::shared_ptr<internal::Nodes> nodes_;
 };
 
 }  // namespace gpuyard

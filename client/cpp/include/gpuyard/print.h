@@ -19,6 +19,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 // Tables, each of which ends in a newline.
 std::ostream& operator<<(std::ostream& out, const DeviceList& list);
+std::ostream& operator<<(std::ostream& out, const std::vector<ServerInfo>& servers);
 std::ostream& operator<<(std::ostream& out, const std::vector<JobInfo>& jobs);
 std::ostream& operator<<(std::ostream& out, const std::vector<UserUsage>& usage);
 std::ostream& operator<<(std::ostream& out, const std::vector<Finding>& findings);

@@ -15,6 +15,21 @@
 
 namespace gpuyard {
 
+// A pool's server, or one node of its cluster.
+struct ServerInfo {
+  int task = 0;
+  std::string address;
+  std::string state;  // "serving", "stopping" or "unreachable".
+  std::string state_cause;
+  // The rest is as it last answered.
+  std::string version;
+  std::string node_id;  // The ids of its jobs, tensors and leases start with this.
+  std::string user;     // Who the caller is there,
+  std::string role;     // and "none", "viewer", "user" or "admin".
+  int jobs = 0;
+  double queued_seconds = 0;
+};
+
 // A job that is waiting or running, or ended lately.
 struct JobInfo {
   std::string id;
@@ -31,6 +46,10 @@ struct JobInfo {
   double run_seconds = 0;
   double predicted_seconds = 0;
   std::string fallback_cause;  // Why its heavy work fell to the CPU. Empty if none did.
+  bool detached = false;
+  int attempts = 0;  // How often a detached job has been started.
+  // When the server forgets a detached job that has ended.
+  std::optional<std::chrono::system_clock::time_point> expire_time;
 
   bool active() const { return state == "waiting" || state == "running"; }
 };

@@ -12,6 +12,7 @@ with gy.connect() as pool:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._detached import DetachedJob
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess
 from ._errors import (
     AbortedError,
@@ -128,7 +129,7 @@ from ._progress import Progress
 from ._residents import Keep, ResidentTensor
 from ._results import Copy, DeviceSummary, MemoryUse, Placement, Plan, Result, TensorType
 from ._scopes import colocate_with, device
-from ._status import Finding, JobInfo, Usage
+from ._status import Finding, JobInfo, ServerInfo, Usage
 
 __version__ = "0.1.0"
 
@@ -139,6 +140,7 @@ __all__ = [
     "Copy",
     "DataLossError",
     "DeadlineExceededError",
+    "DetachedJob",
     "Device",
     "DeviceList",
     "DeviceSummary",
@@ -175,6 +177,7 @@ __all__ = [
     "ResidentTensor",
     "ResourceExhaustedError",
     "Result",
+    "ServerInfo",
     "TensorType",
     "UnauthenticatedError",
     "UnavailableError",

@@ -71,7 +71,7 @@ messages = _Messages()
 
 def methods(channel: Any) -> dict[str, Any]:
     """Every RPC by name. They take and give bytes, so that tensors need not be parsed or copied."""
-    result = {}
+    result = {"Check": channel.unary_unary("/grpc.health.v1.Health/Check")}
     for service in (service for file in _FILES for service in file.service):
         for method in service.method:
             sides = (method.client_streaming, method.server_streaming)

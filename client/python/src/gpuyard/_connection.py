@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import itertools
 import os
-import re
-import socket
 import threading
 import time
 import weakref
@@ -17,10 +14,11 @@ from typing import Any, TypeVar
 import grpc
 
 from . import _api, _errors
+from ._address import Address
 from ._api import Message, messages
 from ._control import Control
 from ._errors import Error, FailedPreconditionError, UnavailableError
-from ._session import Session
+from ._session import Headers, Session
 
 T = TypeVar("T")
 
@@ -29,14 +27,20 @@ _RETRY_PAUSE_SECONDS = 0.05
 _MOST_HANDSHAKES = 3
 # Earlier releases crash if the channel is closed during one. Their futures are slower, but sound.
 _BLOCKING_CALLS_ARE_SAFE = [int(part) for part in grpc.__version__.split(".")[:2]] >= [1, 51]
+_SERVING = b"\x08\x01"
 _REQUEST_ID = _api.tag("RunRequest", "request_id")
 
 
 class Connection:
-    def __init__(self, address: str, patience: float, shared_memory: bool) -> None:
-        if not 0 < patience < 1e6:
-            raise _errors.invalid_request(f"connect_timeout must be some seconds, not {patience}")
-        self.address = address
+    def __init__(
+        self, address: Address, task: int | None, patience: float, shared_memory: bool
+    ) -> None:
+        """`task` is the server's number, if it is one of a cluster."""
+        self.address = address.text
+        self.task = task
+        # What goes before the name of one of its devices.
+        self.prefix = "" if task is None else f"/task:{task}"
+        self.server: Message = None  # Its last answer to GetServer.
         self.shared_memory = shared_memory
         self.closed = False
         self._patience = patience
@@ -46,14 +50,31 @@ class Connection:
         self._id_prefix = _api.field_header(_REQUEST_ID, 24 + 16) + os.urandom(12).hex().encode()
         self._id_numbers = itertools.count()
         self._lock = threading.Lock()
-        self._channel = grpc.insecure_channel(address, _channel_options(address, patience))
+        self._has_tls = address.tls is not None
+        self._channel = _open_channel(address, patience)
         self._methods = _api.methods(self._channel)
-        self._session = Session()
-        try:
-            self._shake_hands(self._session, Control(None))
-        except BaseException:
-            self.close()
-            raise
+        self._headers: Headers = () if task is None else (("gpuyard-task", str(task)),)
+        if address.tls is not None and address.tls.token:
+            self._headers += (("authorization", f"Bearer {address.tls.token}"),)
+        self._session = Session(self._headers)
+
+    def identify(self, control: Control) -> Message:
+        """Asks the server who it is, with no retries."""
+        session = self._session
+        if self.server is not None:
+            with contextlib.suppress(_errors.UnauthenticatedError):
+                self.server = self._identify(session, control)
+                return self.server
+        self._shake_hands(session, control)
+        return self.server
+
+    def is_serving(self, service: str, control: Control) -> bool:
+        """Asks gRPC's standard health service."""
+        question = _api.field(b"\n", service.encode())
+        answer = self.retry(
+            lambda session: self.unary("Check", question, session, control), control
+        )
+        return bool(answer == _SERVING)
 
     def new_request_id(self) -> bytes:
         """The start of a RunRequest, which gives it an id that no other has."""
@@ -61,10 +82,10 @@ class Connection:
 
     def retry(self, attempt: Callable[[Session], T], control: Control) -> T:
         """Repeats `attempt` while the server is briefly away, or after its session has expired."""
-        give_up, expired, handshakes = None, None, 0
+        give_up, handshakes = None, 0
+        expired = self._session if self.server is None else None
         while True:
-            if self.closed or self.inherited:
-                raise self._unusable()
+            self.check_usable()
             try:
                 if expired is not None:
                     self._shake_hands(expired, control)
@@ -88,7 +109,11 @@ class Connection:
                     expired, handshakes = session, handshakes + 1
                     continue
                 give_up = give_up or time.monotonic() + self._patience
-                if error.code != "UNAVAILABLE" or time.monotonic() >= give_up:
+                if (
+                    error.code != "UNAVAILABLE"
+                    or not control.retries
+                    or time.monotonic() >= give_up
+                ):
                     raise error
             finally:
                 del error  # Its traceback holds this frame, and so would keep tensors alive.
@@ -133,6 +158,7 @@ class Connection:
         return getattr(messages, f"{method}Response").FromString(answer)
 
     def pages(self, method: str, request: Message, control: Control) -> list[Message]:
+        request.page_token = ""
         pages = [self.call(method, request.SerializeToString(), control)]
         while pages[-1].next_page_token:
             request.page_token = pages[-1].next_page_token
@@ -150,8 +176,10 @@ class Connection:
             if self._session is not stale:
                 return
             stale.close()
-            server = self._identify(Session(), control)
-            session = Session.open(server.instance_id, self._patience)
+            session = Session(self._headers)
+            server = self._identify(session, control)
+            if not self._has_tls:
+                session = Session.open(self._headers, server.instance_id, self._patience)
             try:
                 if session.is_local:
                     server = self._identify(session, control)
@@ -159,8 +187,9 @@ class Connection:
                 session.close()
                 if not isinstance(failure, _errors.UnauthenticatedError):
                     raise
-                session = Session()  # The token came from something other than this server.
-            self._session, self.user, self.server_version = session, server.user, server.version
+                # The token came from something other than this server.
+                session = Session(self._headers)
+            self._session, self.server = session, server
 
     def _identify(self, session: Session, control: Control) -> Message:
         timeout = min(self._patience, control.check() or self._patience)
@@ -169,9 +198,9 @@ class Connection:
         except grpc.RpcError as failure:
             control.check()
             if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                raise self._unreachable(f"no answer in {timeout:g} s") from None
+                raise self.unreachable(f"no answer in {timeout:g} s") from None
             if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
-                raise self._unreachable("something else is listening there") from None
+                raise self.unreachable("something else is listening there") from None
             raise self._typed(failure) from None
         return messages.GetServerResponse.FromString(answer)
 
@@ -179,24 +208,32 @@ class Connection:
         if self.closed or isinstance(failure, grpc.FutureCancelledError):
             return _errors.CancelledError("the pool was closed during the call")
         error = _errors.from_rpc(failure)
-        return self._unreachable(error.message) if error.reason == "UNAVAILABLE" else error
+        if error.reason == "UNIMPLEMENTED" and self.server is not None:
+            return _errors.UnimplementedError(
+                f"the server at {self.address} is version {self.server.version}, and lacks this "
+                "call; upgrade the server",
+                "SERVER_TOO_OLD",
+                {"address": self.address},
+            )
+        return self.unreachable(error.message) if error.reason == "UNAVAILABLE" else error
 
-    def _unreachable(self, cause: str) -> Error:
+    def unreachable(self, cause: str) -> Error:
         return UnavailableError(
             f"cannot reach a gpuyard server at {self.address}. Start one with `gpuyard-server`, "
-            f"give another address, or use gy.local(). ({cause})",
+            f"give another address or its connection file, or use gy.local(). ({cause})",
             "SERVER_UNREACHABLE",
             {"address": self.address},
         )
 
-    def _unusable(self) -> Error:
+    def check_usable(self) -> None:
         if self.closed:
-            return FailedPreconditionError("the pool is closed", "POOL_CLOSED")
-        return FailedPreconditionError(
-            "a pool cannot be used after fork(); start processes with the 'spawn' or 'forkserver' "
-            "method, and connect in each",
-            "POOL_FORKED",
-        )
+            raise FailedPreconditionError("the pool is closed", "POOL_CLOSED")
+        if self.inherited:
+            raise FailedPreconditionError(
+                "a pool cannot be used after fork(); start processes with the 'spawn' or "
+                "'forkserver' method, and connect in each",
+                "POOL_FORKED",
+            )
 
 
 def _mark_inherited() -> None:
@@ -209,8 +246,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_mark_inherited)
 
 
-def _channel_options(address: str, patience: float) -> list[tuple[str, int]]:
-    options = {
+def _open_channel(address: Address, patience: float) -> Any:
+    options: dict[str, int | str] = {
         "grpc.max_receive_message_length": -1,
         "grpc.max_metadata_size": 1 << 20,
         "grpc.keepalive_time_ms": _KEEPALIVE_MS,
@@ -223,30 +260,17 @@ def _channel_options(address: str, patience: float) -> list[tuple[str, int]]:
         "grpc.use_local_subchannel_pool": 1,
         # Despite its name, this is how long one attempt to connect may take.
         "grpc.min_reconnect_backoff_ms": max(100, int(patience * 1000)),
-        "grpc.enable_http_proxy": int(not _is_local(address)),
+        "grpc.enable_http_proxy": int(not address.is_local),
     }
-    return list(options.items())
-
-
-def _is_local(address: str) -> bool:
-    if re.fullmatch(r"unix:.+", address):
-        return True
-    match = re.fullmatch(r"(?:\[([^\]/]+)\]|([^\s:/\[\]]+)):([0-9]{1,5})", address)
-    if match is None or not 0 < int(match[3]) < 65536:
-        raise _errors.InvalidArgumentError(
-            f"address {address!r} is malformed; write host:port or unix:PATH",
-            "INVALID_ADDRESS",
-            {"address": address},
-        )
-    host = (match[1] or match[2]).lower().rstrip(".")
-    if host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower():
-        return True
-    try:
-        ip = ipaddress.ip_address(host)
-        if not ip.is_loopback:
-            # Only an address of this machine can be bound.
-            with socket.socket(socket.AF_INET if ip.version == 4 else socket.AF_INET6) as probe:
-                probe.bind((host, 0))
-    except (ValueError, OSError):
-        return False
-    return True
+    tls = address.tls
+    if tls is None:
+        return grpc.insecure_channel(address.text, list(options.items()))
+    if tls.server_name:
+        options["grpc.ssl_target_name_override"] = tls.server_name
+    pems = (
+        pem.encode(errors="replace") or None
+        for pem in (tls.ca, tls.client_key, tls.client_certificate)
+    )
+    return grpc.secure_channel(
+        address.text, grpc.ssl_channel_credentials(*pems), list(options.items())
+    )

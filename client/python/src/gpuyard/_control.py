@@ -19,7 +19,7 @@ _LONGEST_SECONDS = 1e9
 class Control:
     """A blocking call needs no more than Ctrl-C to cancel it, which gRPC sees to."""
 
-    __slots__ = ("_cancelled", "_deadline", "_rpc", "cancellable")
+    __slots__ = ("_cancelled", "_deadline", "_rpc", "cancellable", "retries")
 
     def __init__(self, timeout: float | None, cancellable: bool = False) -> None:
         if timeout != timeout:
@@ -27,6 +27,8 @@ class Control:
         endless = timeout is None or timeout > _LONGEST_SECONDS
         self._deadline = None if timeout is None or endless else time.monotonic() + timeout
         self.cancellable = cancellable
+        # False while the caller has another server to turn to if this one is away.
+        self.retries = True
         self._cancelled = False
         self._rpc: Any = None
 

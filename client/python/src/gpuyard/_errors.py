@@ -67,7 +67,7 @@ class FailedPreconditionError(Error):
 
 
 class ResourceExhaustedError(Error):
-    """The job does not fit in memory."""
+    """The job does not fit in memory, or the server or a quota is full."""
 
     code = "RESOURCE_EXHAUSTED"
 
@@ -91,7 +91,7 @@ class DataLossError(Error):
 
 
 class AbortedError(Error):
-    """A device's worker died under the job. The next job gets a new one."""
+    """The job lost too many workers to be placed again."""
 
     code = "ABORTED"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import operator
 import os
@@ -54,6 +55,12 @@ class Graph:
     @property
     def outputs(self) -> tuple[str, ...]:
         return tuple(self._outputs)
+
+    @functools.cached_property
+    def _task_hints(self) -> set[str]:
+        """The device hints that may name a node of a cluster."""
+        nodes = messages.Graph.FromString(self._encoded).nodes if b"task:" in self._encoded else ()
+        return {node.device for node in nodes}
 
     def __repr__(self) -> str:
         return f"<Graph with outputs {', '.join(self._outputs)}>"

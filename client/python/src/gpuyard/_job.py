@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import grpc
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from . import _api, _arrays, _errors, _iteration
 from ._api import Message, messages
 from ._arrays import Array
+from ._connection import Connection
 from ._control import Control
 from ._devices import Device, hint_text
 from ._errors import Error, InvalidArgumentError, invalid_request
@@ -31,6 +32,8 @@ from ._stream import Stream
 
 if TYPE_CHECKING:
     from ._pool import Pool
+
+T = TypeVar("T")
 
 Inputs: TypeAlias = Mapping[str, Value | ResidentTensor]
 PlanInputs: TypeAlias = Mapping[str, Value | ResidentTensor | TensorType]
@@ -63,6 +66,8 @@ class RunOptions(CallOptions, total=False):
 _SHARED_FROM_BYTES = 256 << 10
 _MOST_INLINE_BYTES = 1 << 20
 _COPY_STEP_BYTES = 64 << 20
+# How often a job is sent again whose inputs were lost with a worker.
+_MOST_RESENDS = 2
 
 _INPUTS = _api.tag("RunRequest", "inputs")
 _ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
@@ -134,6 +139,7 @@ class Job:
     __slots__ = (
         "_bulk",
         "_caller",
+        "_connection",
         "_inline_bytes",
         "_kept",
         "_listener",
@@ -169,7 +175,7 @@ class Job:
         # Many futures at once would bury the terminal in bars.
         automatic = pool._on_terminal and not control.cancellable
         self._progress = automatic if progress is None else progress
-        self._parts = [pool._connection.new_request_id()]
+        self._parts = [pool._first.new_request_id()]
         self._inline_bytes = 0
         self._bulk: list[tuple[str, Array]] = []
         # Held so that none is freed before the server has seen the job.
@@ -219,41 +225,67 @@ class Job:
             self._kept.append(message.output)
         self._parts.append(request.SerializeToString())
 
-    def run(self, program: bytes, warn: bool = True) -> Result:
+    def task(self, options: Message) -> int | None:
+        """The node of a cluster that its hints or its resident inputs name."""
+        hints = (options.default_device, *self.graph._task_hints)
+        return self._pool._nodes.task_of(hints, (tensor.id for tensor in self._residents))
+
+    def run(self, connection: Connection, program: bytes, warn: bool = True) -> Result:
         """`program` is the rest of the request: the graph or its id, and the options."""
-        self._program = program
+        response, values = self._perform(connection, program, self._attempt)
+        if self._kept:
+            for name, kept in zip(self._kept, response.kept, strict=True):
+                values[name] = ResidentTensor(self._pool, connection, kept, owning=True)
+        if warn and response.report.warnings:
+            for text in response.report.warnings:
+                _errors.warn_user(text, self._caller)
+        outputs = {label: values[name] for label, name in self.graph._outputs.items()}
+        return Result(self.graph._locations, response, outputs)
+
+    def submit(self, connection: Connection, program: bytes) -> Message:
+        """Stores it as a detached job, and gives the server's description."""
+        return self._perform(connection, program, self._attempt_submission)
+
+    def _perform(
+        self, connection: Connection, program: bytes, attempt: Callable[[Session], T]
+    ) -> T:
+        self._connection, self._program = connection, program
         bar = None
         if callable(self._progress):
             self._listener: Listener | None = self._progress
         else:
             self._listener = bar = Bar() if self._progress else None
         try:
-            response, values = self._send_with_models() if self.graph._models else self._retry()
+            if not self.graph._models:
+                return self._retry(attempt)
+            return self._pool._uploaders[connection].providing(
+                self.graph._models, lambda: self._retry(attempt), self.control, self._listener
+            )
         except Error as error:
             self.graph._locate(error)
             raise
         finally:
             if bar is not None:
                 bar.close()
-        if self._kept:
-            for name, kept in zip(self._kept, response.kept, strict=True):
-                values[name] = ResidentTensor(self._pool, kept, owning=True)
-        if warn and response.report.warnings:
-            for text in response.report.warnings:
-                _errors.warn_user(text, self._caller)
-        outputs = {label: values[name] for label, name in self.graph._outputs.items()}
-        return Result(self.graph, response, outputs)
 
-    def _retry(self) -> tuple[Message, dict[str, Any]]:
-        return self._pool._connection.retry(self._attempt, self.control)
+    def _retry(self, attempt: Callable[[Session], T]) -> T:
+        for _ in range(_MOST_RESENDS):
+            try:
+                return self._connection.retry(attempt, self.control)
+            except _errors.AbortedError as error:
+                if error.reason != "INPUTS_LOST":
+                    raise
+        return self._connection.retry(attempt, self.control)
 
-    def _send_with_models(self) -> tuple[Message, dict[str, Any]]:
-        uploader = self._pool._uploader
-        return uploader.providing(self.graph._models, self._retry, self.control, self._listener)
+    def _attempt_submission(self, session: Session) -> Message:
+        parts = [*self._parts, self._program]  # So that a request id in the program wins.
+        uploads = self._route_bulk(parts, session, sharing=False, segments=[])
+        stream = Stream(b"".join(parts), uploads, self._listener, {})
+        return stream.submit(self._connection, session, self.control)
 
     def _attempt(self, session: Session) -> tuple[Message, dict[str, Any]]:
         parts = [self._program, *self._parts]
-        sharing = session.is_local and self._pool._connection.shared_memory
+        sharing = session.is_local and self._connection.shared_memory
         if sharing:
             parts.append(_ACCEPT_SHARED_MEMORY)
         segments: list[int] = []
@@ -297,7 +329,7 @@ class Job:
     def _send(
         self, parts: list[bytes], uploads: list[Array], session: Session
     ) -> tuple[Message, dict[str, Any]]:
-        connection, request = self._pool._connection, b"".join(parts)
+        connection, request = self._connection, b"".join(parts)
         # A loop's length is too uncertain for the server to tell whether it will be quick.
         if not uploads and not (self._repeats and self._listener is not None):
             # Only a stream reports progress, and only a job that is not quick needs any.

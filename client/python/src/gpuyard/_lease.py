@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
 from ._api import Message, messages
+from ._connection import Connection
 from ._control import Control
 from ._errors import Error, NotFoundError, UnavailableError
 from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
@@ -47,9 +48,15 @@ class Lease:
     """
 
     def __init__(
-        self, pool: MachineCalls, message: Message, timed: bool, on_notice: NoticeListener
+        self,
+        pool: MachineCalls,
+        connection: Connection,
+        message: Message,
+        timed: bool,
+        on_notice: NoticeListener,
     ) -> None:
         self._pool = pool
+        self._connection = connection
         self._message = message
         self._on_notice = on_notice
         self._over = threading.Event()
@@ -98,7 +105,7 @@ class Lease:
 
     def release(self, *, timeout: float | None = None) -> None:
         """Others get the GPUs once its processes have left them. A second call does no harm."""
-        connection = self._pool._connection
+        connection = self._connection
         if self.info.state == "ended" or connection.inherited:
             return
         self._stop_keeping()
@@ -134,7 +141,7 @@ class Lease:
 
     def _abandon(self) -> None:
         self._stop_keeping()
-        give_back(self._pool._connection, self._message)
+        give_back(self._connection, self._message)
         self._mark_ended("released")
 
     def _stop_keeping(self) -> None:
@@ -146,7 +153,7 @@ class Lease:
             self.info = dataclasses.replace(self.info, state="ended", state_cause=cause, notices=())
 
     def _renew(self, request: Message, timeout: float | None) -> LeaseInfo:
-        connection = self._pool._connection
+        connection = self._connection
         answer = connection.call("RenewLease", request.SerializeToString(), Control(timeout)).lease
         self._heartbeat = read_seconds(answer.heartbeat)
         with self._lock:

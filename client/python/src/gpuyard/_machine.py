@@ -9,16 +9,16 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, TypedDict
 
 from . import _errors, _watch
-from ._api import messages
-from ._connection import Connection
+from ._api import Message, messages
 from ._control import Control, start_future
-from ._devices import Device, DeviceList, device_list, hint_text, read_device
+from ._devices import Device, DeviceList, hint_text, read_device
 from ._lease import Lease, NoticeListener, renewal
 from ._lease_info import LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import Hints, LeaseRequest, gpu_wish
+from ._nodes import Nodes
 from ._progress import Bar, Listener, stderr_is_terminal
 from ._records import record, set_duration
-from ._status import Finding, JobInfo, Usage
+from ._status import Finding, JobInfo, ServerInfo, Usage, job_info
 from ._tables import Table, printable
 
 if TYPE_CHECKING:
@@ -38,27 +38,30 @@ class LeaseOptions(TypedDict, total=False):
 
 
 class MachineCalls:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
         self._on_terminal = stderr_is_terminal()
         self._leases: set[Lease] = set()
 
+    def servers(self) -> list[ServerInfo]:
+        """Asks the server, or each node of a cluster, who and how it is."""
+        return Table(self._nodes.describe())
+
     def devices(self, type: str | None = None, *, timeout: float | None = None) -> DeviceList:
         """The GPUs and then the CPUs, or only those of `type`, "GPU" or "CPU"."""
-        request = messages.ListDevicesRequest(type=type)
-        return device_list(self._connection.pages("ListDevices", request, Control(timeout)))
+        return _watch.list_devices(self._nodes, type, Control(timeout))
 
     def watch_devices(
         self, type: str | None = None, *, interval: float | timedelta = 1.0
     ) -> Generator[DeviceList, None, None]:
         """Yields the list at once, and again after each change, until the pool is closed."""
-        return _watch.watch(self._connection, _watch_request(type, interval), Control(None))
+        return _watch.watch(self._nodes, _watch_request(type, interval), Control(None))
 
     def watch_devices_async(
         self, type: str | None = None, *, interval: float | timedelta = 1.0
     ) -> AsyncGenerator[DeviceList, None]:
         """`watch_devices`, for `async for`."""
-        return _watch.watch_async(self._connection, _watch_request(type, interval))
+        return _watch.watch_async(self._nodes, _watch_request(type, interval))
 
     def lease(self, count: int | None = None, **options: Unpack[LeaseOptions]) -> Lease:
         """Waits for GPUs to use outside the server, and gets all or none. Ctrl-C leaves the queue.
@@ -94,8 +97,12 @@ class MachineCalls:
 
     def leases(self, *, timeout: float | None = None) -> list[LeaseInfo]:
         """Everybody's leases that are held or ending, and then the queue."""
-        pages = self._connection.pages("ListLeases", messages.ListLeasesRequest(), Control(timeout))
-        return Table(lease_info(lease) for page in pages for lease in page.leases)
+        request = messages.ListLeasesRequest()
+        leases = self._nodes.entries("ListLeases", request, "leases", Control(timeout))
+        for node, lease in leases:
+            for gpu in lease.gpus:
+                gpu.name = node.prefix + gpu.name
+        return Table(lease_info(lease) for _, lease in leases)
 
     def renew_lease(
         self,
@@ -107,33 +114,37 @@ class MachineCalls:
     ) -> LeaseInfo:
         """Makes a timed lease end `duration` from now. Its owner and admins need no `key`."""
         request = renewal(id, key, duration).SerializeToString()
-        return lease_info(self._connection.call("RenewLease", request, Control(timeout)).lease)
+        return lease_info(
+            self._nodes.owner_of(id).call("RenewLease", request, Control(timeout)).lease
+        )
 
     def release_lease(
         self, id: str, *, key: str | None = None, timeout: float | None = None
     ) -> None:
         """Releases a lease by its id. Its owner and admins need no `key`."""
         request = messages.ReleaseLeaseRequest(id=id, key=key).SerializeToString()
-        self._connection.call("ReleaseLease", request, Control(timeout))
+        self._nodes.owner_of(id).call("ReleaseLease", request, Control(timeout))
 
     def drain(
         self, device: str | Device, reason: str = "", *, timeout: float | None = None
     ) -> Device:
         """Stops new jobs and leases on a GPU, also after a restart. For admins."""
         request = messages.DrainDeviceRequest(device=hint_text(device), reason=reason)
-        answer = self._connection.call("DrainDevice", request.SerializeToString(), Control(timeout))
-        return read_device(answer.device)
+        return self._change_device("DrainDevice", request, Control(timeout))
 
     def undrain(self, device: str | Device, *, timeout: float | None = None) -> Device:
         """Puts a drained GPU back into service. For admins."""
-        request = messages.UndrainDeviceRequest(device=hint_text(device)).SerializeToString()
-        return read_device(self._connection.call("UndrainDevice", request, Control(timeout)).device)
+        request = messages.UndrainDeviceRequest(device=hint_text(device))
+        return self._change_device("UndrainDevice", request, Control(timeout))
 
     def jobs(self, *, active_only: bool = False, timeout: float | None = None) -> list[JobInfo]:
         """The jobs that are waiting or running, and those that ended lately, newest first."""
         request = messages.ListJobsRequest(active_only=bool(active_only))
-        pages = self._connection.pages("ListJobs", request, Control(timeout))
-        return Table(record(JobInfo, job) for page in pages for job in page.jobs)
+        entries = self._nodes.entries("ListJobs", request, "jobs", Control(timeout))
+        jobs = [job_info(job, node.prefix) for node, job in entries]
+        if self._nodes.is_cluster:
+            jobs.sort(key=lambda job: job.create_time, reverse=True)
+        return Table(jobs)
 
     def usage(
         self, period: float | timedelta | None = None, *, timeout: float | None = None
@@ -142,13 +153,41 @@ class MachineCalls:
         request = messages.ListUsageRequest()
         if period is not None:
             set_duration(request.period, period, "period")
-        pages = self._connection.pages("ListUsage", request, Control(timeout))
-        return Table(record(Usage, usage) for page in pages for usage in page.usage)
+        hours: dict[str, list[float]] = {}
+        for _, it in self._nodes.entries("ListUsage", request, "usage", Control(timeout)):
+            more = (it.job_gpu_hours, it.leased_gpu_hours, it.unleased_gpu_hours)
+            hours[it.user] = [
+                a + b for a, b in zip(hours.get(it.user, (0, 0, 0)), more, strict=True)
+            ]
+        return Table(
+            Usage(user, *hours[user]) for user in sorted(hours, key=lambda u: -sum(hours[u]))
+        )
 
     def diagnose(self, *, timeout: float | None = None) -> list[Finding]:
         """Why GPUs are idle or unfit, each with its fix."""
-        findings = self._connection.call("Diagnose", b"", Control(timeout)).findings
-        return Table(record(Finding, finding) for finding in findings)
+        control = Control(timeout)
+        answers = self._nodes.on_each(control, lambda node: node.call("Diagnose", b"", control))
+        fix = "Start its server, or take it out of the address."
+        findings = [
+            Finding("node_unreachable", "error", f"/task:{node.task}", node.state_cause, fix)
+            for node in self._nodes.away()
+        ]
+        for node, answer in answers.items():
+            findings += [
+                record(Finding, it, device=node.prefix + it.device) for it in answer.findings
+            ]
+        return Table(
+            sorted(findings, key=lambda it: (it.severity != "error", it.severity != "warning"))
+        )
+
+    def _change_device(self, method: str, request: Message, control: Control) -> Device:
+        task = self._nodes.task_of([request.device])
+        if self._nodes.is_cluster and task is None:
+            raise _errors.InvalidArgumentError(
+                "in a cluster, name the node too, as in /task:0/gpu:1", "INVALID_DEVICE"
+            )
+        node = self._nodes.choose(task, control)
+        return read_device(node.call(method, request.SerializeToString(), control).device)
 
     def _lease_taker(
         self,
@@ -175,8 +214,9 @@ class MachineCalls:
 
         def take() -> Lease:
             try:
-                message = request.acquire(self._connection, control, listener)
-                return Lease(self, message, duration is not None, notify)
+                node = self._nodes.choose(self._nodes.task_of(wish.devices), control)
+                message = request.acquire(node, control, listener)
+                return Lease(self, node, message, duration is not None, notify)
             finally:
                 if bar is not None:
                     bar.close()
@@ -188,7 +228,7 @@ def _warn_holder(location: _errors.Location, notice: LeaseNotice) -> None:
     _errors.warn_user(printable(notice.message), location, _errors.LeaseWarning)
 
 
-def _watch_request(type: str | None, interval: float | timedelta) -> bytes:
+def _watch_request(type: str | None, interval: float | timedelta) -> Message:
     request = messages.WatchDevicesRequest(type=type)
     set_duration(request.interval, interval, "interval")
-    return bytes(request.SerializeToString())
+    return request

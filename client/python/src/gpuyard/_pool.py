@@ -1,4 +1,4 @@
-"""Pool: one server's devices."""
+"""Pool: the devices of a server, or of a cluster."""
 
 from __future__ import annotations
 
@@ -7,23 +7,25 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _job, _planning, _predict
+from . import _arrays, _job, _planning, _predict, _sending
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
+from ._detached import DetachedJob
 from ._devices import Device
-from ._errors import invalid_request
+from ._errors import NotFoundError, invalid_request
 from ._graph import Graph, Outputs, as_graph, load_graph
 from ._job import Inputs, Job, JobSettings, Keeps, PlanInputs, Precision, RunOptions
 from ._machine import MachineCalls
 from ._model import Model
 from ._model_calls import ModelInfo, Uploader, model_info
+from ._nodes import Nodes
 from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
@@ -43,7 +45,7 @@ _open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 def connect(
-    address: str | None = None,
+    address: str | os.PathLike[str] | Sequence[str] | None = None,
     *,
     connect_timeout: float = _CONNECT_SECONDS,
     shared_memory: bool = True,
@@ -51,12 +53,16 @@ def connect(
     """Connects to a running server, or raises UnavailableError.
 
     Args:
-        address: "host:port" or "unix:PATH". The default is $GPUYARD_ADDRESS, else 127.0.0.1:7460.
+        address: "host:port", "unix:PATH", a list of those, "dns:NAME:PORT" for each host of that
+            name, or a connection file, "FILE.json". The default is $GPUYARD_ADDRESS, else
+            127.0.0.1:7460.
         connect_timeout: How long a server may take to answer, and later to come back if it is lost.
         shared_memory: False streams large tensors even to a server on this machine.
     """
+    if isinstance(address, Sequence) and not isinstance(address, str):
+        address = ",".join(address) or ","  # An empty list must not mean the default.
     address = address or os.environ.get("GPUYARD_ADDRESS") or _DEFAULT_ADDRESS
-    return Pool(Connection(address, connect_timeout, shared_memory))
+    return Pool(Nodes(os.fspath(address), connect_timeout, shared_memory))
 
 
 def local(
@@ -83,7 +89,7 @@ def local(
     given = [(flag, str(value)) for flag, value in settings.items() if value is not None]
     server = PrivateServer([word for pair in given for word in pair])
     try:
-        return Pool(Connection(server.address, _CONNECT_SECONDS, shared_memory), server)
+        return Pool(Nodes(server.address, _CONNECT_SECONDS, shared_memory), server)
     except BaseException:
         server.stop()
         raise
@@ -95,27 +101,33 @@ class Pool(MachineCalls):
     Every `timeout` is in seconds, covers retries, and stops the work when it passes.
     """
 
-    def __init__(self, connection: Connection, server: PrivateServer | None = None) -> None:
-        super().__init__(connection)
+    def __init__(self, nodes: Nodes, server: PrivateServer | None = None) -> None:
+        super().__init__(nodes)
         self._server = server
-        self._keeper = Keeper(connection)
-        self._sender = GraphSender(connection)
-        self._uploader = Uploader(connection)
+        self._first = nodes.connections[0]
+        self._keepers = {node: Keeper(node) for node in nodes.connections}
+        self._uploaders = {node: Uploader(node) for node in nodes.connections}
+        self._sender = GraphSender(nodes)
         self._closing = threading.Lock()
         _open_pools.add(self)
 
     @property
     def address(self) -> str:
-        return self._connection.address
+        return self._nodes.address
 
     @property
     def user(self) -> str:
-        """Who the server takes this client for: a user of its machine, or "anonymous"."""
-        return str(self._connection.user)
+        """Who the server takes this client for: a local user, a token's, or "anonymous"."""
+        return str(self._nodes.identity().user)
+
+    @property
+    def role(self) -> str:
+        """What it may do: "none", "viewer", "user" or "admin"."""
+        return str(self._nodes.identity().role)
 
     @property
     def server_version(self) -> str:
-        return str(self._connection.server_version)
+        return str(self._nodes.identity().version)
 
     def run(
         self,
@@ -175,7 +187,7 @@ class Pool(MachineCalls):
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
     ) -> Future[Result]:
         """Starts `run`. Leave the inputs unchanged until it is done. `cancel()` stops the job."""
-        job, placing = self._background_job(outputs, inputs, **options)
+        job, placing = self._job_of(outputs, inputs, True, **options)
         return start_future(lambda: self._sender.run(job, placing), job.control)
 
     async def run_async(
@@ -185,6 +197,34 @@ class Pool(MachineCalls):
         import asyncio  # Slow to import, and already loaded wherever this runs.
 
         return await asyncio.wrap_future(self.run_future(outputs, inputs, **options))
+
+    def submit(
+        self,
+        outputs: Outputs,
+        inputs: Inputs | None = None,
+        *,
+        request_id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> DetachedJob:
+        """Returns once the job is on the server's disk. It takes what `run` does, except `keep`.
+
+        While the server remembers a job with this `request_id`, it makes no second one.
+        """
+        if options.get("keep"):
+            raise invalid_request("a detached job keeps no resident tensor")
+        job, placing = self._job_of(outputs, inputs, False, **options)
+        task = job.task(placing)
+        if task is None and request_id:
+            task = self._nodes.task_of_request(request_id)
+        # It never moves to another node, since the first may have stored it.
+        node = self._nodes.choose(task, job.control)
+        names = list(job.graph._outputs)
+        settings = messages.RunRequest(request_id=request_id, options=placing, output_names=names)
+        return DetachedJob(node, job.submit(node, _sending.whole(job.graph, settings)).id)
+
+    def job(self, id: str) -> DetachedJob:
+        """The job of that id, from any client of this user. The server is not asked yet."""
+        return DetachedJob(self._nodes.owner_of(id), id)
 
     def plan(
         self,
@@ -210,10 +250,14 @@ class Pool(MachineCalls):
         options.detail = bool(detail)
         settings = messages.PlanRequest(options=options, dot=bool(dot))
         control = Control(timeout)
-        send = functools.partial(
-            _planning.plan, self._connection, graph, tensors, settings, control
-        )
-        return self._uploader.providing(graph._models, send, control)
+
+        def plan_on(node: Connection) -> Plan:
+            send = functools.partial(_planning.plan, node, graph, tensors, settings, control)
+            return self._uploaders[node].providing(graph._models, send, control)
+
+        ids = (it.id for it in tensors.values() if isinstance(it, ResidentTensor))
+        task = self._nodes.task_of((options.default_device, *graph._task_hints), ids)
+        return self._nodes.on_one(task, control, plan_on)
 
     def prepare(
         self,
@@ -242,21 +286,34 @@ class Pool(MachineCalls):
     ) -> ResidentTensor:
         """Uploads an array to a device. With a name and a lifetime it outlives the client."""
         array, options = _arrays.to_array(value, None), _job.job_options(device, soft_placement)
-        keep = Keep("tensor", name, lifetime)
-        return self._upload(keep, array, options, Control(timeout), progress, warn=True)
+        job = self._upload_job(Keep("tensor", name, lifetime), array, Control(timeout), progress)
+        tensor: ResidentTensor = self._sender.run(job, options)["tensor"]
+        return tensor
 
     def tensors(self, *, timeout: float | None = None) -> list[ResidentTensor]:
         """This user's resident tensors."""
-        pages = self._connection.pages(
-            "ListTensors", messages.ListTensorsRequest(), Control(timeout)
-        )
-        return Table(ResidentTensor(self, t, owning=False) for page in pages for t in page.tensors)
+        request = messages.ListTensorsRequest()
+        entries = self._nodes.entries("ListTensors", request, "tensors", Control(timeout))
+        return Table(ResidentTensor(self, node, tensor, owning=False) for node, tensor in entries)
 
     def tensor(self, name: str, *, timeout: float | None = None) -> ResidentTensor:
         """This user's resident tensor of that name, or NotFoundError."""
         request = messages.GetTensorRequest(name=name).SerializeToString()
-        response = self._connection.call("GetTensor", request, Control(timeout))
-        return ResidentTensor(self, response.tensor, owning=False)
+        control = Control(timeout)
+
+        def find(node: Connection) -> ResidentTensor | NotFoundError:
+            try:
+                return ResidentTensor(
+                    self, node, node.call("GetTensor", request, control).tensor, False
+                )
+            except NotFoundError as error:
+                return error
+
+        answers = self._nodes.on_each(control, find).values()
+        best = min(answers, key=lambda answer: isinstance(answer, NotFoundError))
+        if isinstance(best, NotFoundError):
+            raise best
+        return best
 
     def predict(
         self,
@@ -293,31 +350,43 @@ class Pool(MachineCalls):
         """Uploads a model ahead of its first job. `keep_loaded` spares it when memory is short."""
         if not isinstance(model, Model):
             raise invalid_request(f"load takes what gy.model gives, not a {type(model).__name__}")
-        return self._uploader.load(model._source, bool(keep_loaded), Control(timeout))
+        control = Control(timeout)
+        loaded = self._nodes.on_each(
+            control,
+            lambda node: self._uploaders[node].load(model._source, bool(keep_loaded), control),
+        )
+        return next(iter(loaded.values()))
 
     def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
         """This user's models."""
-        pages = self._connection.pages("ListModels", messages.ListModelsRequest(), Control(timeout))
-        return Table(model_info(model) for page in pages for model in page.models)
+        request = messages.ListModelsRequest()
+        models: dict[str, Message] = {}
+        for node, model in self._nodes.entries("ListModels", request, "models", Control(timeout)):
+            model.replicas[:] = [node.prefix + device for device in model.replicas]
+            if models.setdefault(model.id, model) is not model:
+                models[model.id].replicas.extend(model.replicas)
+        return Table(map(model_info, models.values()))
 
     def unload(self, model: Model | ModelInfo | str, *, timeout: float | None = None) -> None:
         """Frees a model's memory once its jobs have ended. One that it lacks is no error."""
         request = messages.UnloadModelsRequest(ids=[model if isinstance(model, str) else model.id])
-        self._connection.call("UnloadModels", request.SerializeToString(), Control(timeout))
+        encoded, control = request.SerializeToString(), Control(timeout)
+        self._nodes.on_each(control, lambda node: node.call("UnloadModels", encoded, control))
 
     def close(self) -> None:
         """Ends its calls, unnamed tensors and untimed leases, and stops any private server."""
-        if self._connection.inherited:
+        if self._first.inherited:
             return
         with self._closing:
-            if self._connection.closed:
+            if self._first.closed:
                 return
             try:
                 for lease in list(self._leases):
                     lease._on_pool_closing()
-                self._keeper.close()
+                for keeper in self._keepers.values():
+                    keeper.close()
             finally:
-                self._connection.close()
+                self._nodes.close()
                 if self._server is not None:
                     self._server.stop()
 
@@ -328,7 +397,7 @@ class Pool(MachineCalls):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Pool at {self.address}{', closed' if self._connection.closed else ''}>"
+        return f"<Pool at {self.address}{', closed' if self._first.closed else ''}>"
 
     def _new_job(
         self,
@@ -342,10 +411,11 @@ class Pool(MachineCalls):
             job.feed(name, constant.value)
         return job
 
-    def _background_job(
+    def _job_of(
         self,
         outputs: Outputs,
         inputs: Inputs | None,
+        in_background: bool,
         *,
         device: str | Device | None = None,
         soft_placement: bool = False,
@@ -355,22 +425,14 @@ class Pool(MachineCalls):
         **settings: Unpack[JobSettings],
     ) -> tuple[Job, Message]:
         options = _job.job_options(device, soft_placement, precision, unfused)
-        control = Control(timeout, cancellable=True)
+        control = Control(timeout, cancellable=in_background)
         return self._new_job(as_graph(outputs), inputs, control, **settings), options
 
-    def _upload(
-        self,
-        keep: Keep,
-        array: Array,
-        options: Message,
-        control: Control,
-        progress: bool | Listener | None,
-        warn: bool,
-    ) -> ResidentTensor:
+    def _upload_job(
+        self, keep: Keep, array: Array, control: Control, progress: bool | Listener | None
+    ) -> Job:
         graph = _lone_input(keep.output, _arrays.dtype_of(array))
-        job = self._new_job(graph, {keep.output: array}, control, keep=keep, progress=progress)
-        tensor: ResidentTensor = self._sender.run(job, options, warn)[keep.output]
-        return tensor
+        return self._new_job(graph, {keep.output: array}, control, keep=keep, progress=progress)
 
     def _download(
         self,

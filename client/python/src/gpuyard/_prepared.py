@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import _job, _sending
 from ._api import Message, messages
+from ._connection import Connection
 from ._control import Control, start_future
 from ._errors import Error
 from ._graph import Graph
@@ -39,15 +40,18 @@ class PreparedGraph:
     """A graph that is sent once and called many times. `Pool.prepare` makes one.
 
     Its large constants are resident for as long as it lives. If the server restarts or forgets it,
-    the next call sends it again.
+    the next call sends it again. Each node of a cluster gets it with its first call there.
     """
 
     def __init__(self, pool: Pool, graph: Graph, options: Message, control: Control) -> None:
         self._pool = pool
         self._graph = graph
         self._options = options
-        self._lock = threading.Lock()
-        self._install(self._prepare(control), self._put_constants(control))
+        self._on = {
+            node: _Preparation(pool, node, graph, options) for node in pool._nodes.connections
+        }
+        task = pool._nodes.task_of((options.default_device, *graph._task_hints))
+        pool._nodes.on_one(task, control, lambda node: self._on[node].install(None, True, control))
 
     def __call__(
         self,
@@ -96,36 +100,55 @@ class PreparedGraph:
         return Job(self._pool, self._graph, inputs, Control(timeout, cancellable=True), **settings)
 
     def _run(self, job: Job, warn: bool = True) -> Result:
+        nodes = self._pool._nodes
+        if not nodes.is_cluster:
+            return self._on[nodes.connections[0]].run(job, warn)
+        return nodes.on_one(
+            job.task(self._options), job.control, lambda node: self._on[node].run(job, warn)
+        )
+
+
+class _Preparation:
+    """A prepared graph on one server."""
+
+    def __init__(self, pool: Pool, node: Connection, graph: Graph, options: Message) -> None:
+        self._pool = pool
+        self._node = node
+        self._graph = graph
+        self._options = options
+        self._lock = threading.Lock()
+        self._installed: _Installed | None = None
+
+    def run(self, job: Job, warn: bool) -> Result:
+        installed = self._installed or self.install(None, True, job.control)
         for _ in range(_MOST_RECOVERIES):
-            installed = self._installed
             try:
-                return job.run(installed.program, warn)
+                return job.run(self._node, installed.program, warn)
             except Error as error:
                 lost_graph = error.reason == "GRAPH_NOT_PREPARED"
                 ours = {tensor.id for tensor in installed.constants.values()}
                 if not lost_graph and error.fields.get("tensor") not in ours:
                     raise
-            self._recover(installed, lost_graph, job.control)
-        return job.run(self._installed.program, warn)
+            installed = self.install(installed, lost_graph, job.control)
+        return job.run(self._node, installed.program, warn)
 
-    def _recover(self, stale: _Installed, lost_graph: bool, control: Control) -> None:
+    def install(self, stale: _Installed | None, lost_graph: bool, control: Control) -> _Installed:
         while not self._lock.acquire(timeout=_LOCK_POLL_SECONDS):
             control.check()
         try:
-            if self._installed is not stale:
-                return  # Another thread was first.
-            if lost_graph:
-                self._install(self._prepare(control), stale.constants)
-                return
+            if self._installed is not None and self._installed is not stale:
+                return self._installed  # Another thread was first.
+            if stale is None or lost_graph:
+                prepared_id = _sending.prepare(self._node, self._graph, control)
+                return self._record(
+                    prepared_id, stale.constants if stale else self._put_constants(control)
+                )
             # Those that survived go first, or there might be no room for their replacements.
             for tensor in stale.constants.values():
                 tensor.free(timeout=control.check())
-            self._install(stale.prepared_id, self._put_constants(control))
+            return self._record(stale.prepared_id, self._put_constants(control))
         finally:
             self._lock.release()
-
-    def _prepare(self, control: Control) -> str:
-        return _sending.prepare(self._pool._connection, self._graph, control)
 
     def _put_constants(self, control: Control) -> dict[str, ResidentTensor]:
         residents = {}
@@ -133,17 +156,19 @@ class PreparedGraph:
             hint = constant.device or self._options.default_device
             options = _job.job_options(hint, self._options.soft_placement)
             try:
+                job = self._pool._upload_job(Keep(name), constant.value, control, progress=None)
                 # A pin that had to move is reported by the jobs themselves.
-                residents[name] = self._pool._upload(
-                    Keep(name), constant.value, options, control, progress=None, warn=False
-                )
+                residents[name] = self._pool._sender.run_on(self._node, job, options, warn=False)[
+                    name
+                ]
             except Error as error:
                 self._graph._locate(error)
                 raise
         return residents
 
-    def _install(self, prepared_id: str, constants: dict[str, ResidentTensor]) -> None:
+    def _record(self, prepared_id: str, constants: dict[str, ResidentTensor]) -> _Installed:
         request = messages.RunRequest(prepared_id=prepared_id, options=self._options)
         inputs = [_job.resident_input(name, tensor) for name, tensor in constants.items()]
         program = b"".join([request.SerializeToString(), *inputs])
         self._installed = _Installed(prepared_id, constants, program)
+        return self._installed

@@ -47,13 +47,14 @@ class ResidentTensor:
     closed. Handles from `Pool.tensors` neither keep it nor free it when they are collected.
     """
 
-    def __init__(self, pool: Pool, message: Message, owning: bool) -> None:
+    def __init__(self, pool: Pool, connection: Connection, message: Message, owning: bool) -> None:
         self._pool = pool
+        self._connection = connection
         # A copy, since part of a message keeps all of it in memory.
         self._message = messages.ResidentTensor()
         self._message.CopyFrom(message)
         if owning and not message.name:
-            pool._keeper.adopt(self)
+            pool._keepers[connection].adopt(self)
 
     @property
     def id(self) -> str:
@@ -73,7 +74,7 @@ class ResidentTensor:
 
     @property
     def device(self) -> str:
-        return str(self._message.device)
+        return self._connection.prefix + str(self._message.device)
 
     @property
     def size_bytes(self) -> int:
@@ -96,7 +97,7 @@ class ResidentTensor:
 
     def free(self, *, timeout: float | None = None) -> None:
         """Frees it now. Jobs that are using it finish first, and a second call does no harm."""
-        self._pool._connection.call("FreeTensors", _free_request([self.id]), Control(timeout))
+        self._connection.call("FreeTensors", _free_request([self.id]), Control(timeout))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -12,6 +12,7 @@ import numpy as np
 from . import _shapes
 from ._api import Message, messages
 from ._arrays import wire_dtype
+from ._errors import Location
 from ._graph import Graph
 from ._records import record
 from ._tables import Log, Table, seconds_text, short_names, size_text
@@ -112,12 +113,11 @@ class MemoryUse:
 
 class _Report:
     _response: Message
-    _graph: Graph
+    _locations: Mapping[str, Location]
 
     @cached_property
     def placement(self) -> list[Placement]:
         """One entry for each node, unless the report is `summarized`."""
-        locations = self._graph._locations
         entries = (
             Placement(
                 p.node,
@@ -127,7 +127,7 @@ class _Report:
                 p.rule,
                 p.emulated,
                 p.part_of,
-                locations.get(p.node),
+                self._locations.get(p.node),
                 tuple(p.split_over),
                 p.model_run,
             )
@@ -187,8 +187,10 @@ class _Report:
 class Result(_Report, Mapping[str, Any]):
     """A job's outputs by name: writable arrays, or a ResidentTensor for each that was kept."""
 
-    def __init__(self, graph: Graph, response: Message, outputs: dict[str, Any]) -> None:
-        self._graph = graph
+    def __init__(
+        self, locations: Mapping[str, Location], response: Message, outputs: dict[str, Any]
+    ) -> None:
+        self._locations = locations
         self._response = response
         self._outputs = outputs
 
@@ -211,6 +213,11 @@ class Result(_Report, Mapping[str, Any]):
     @property
     def job_id(self) -> str:
         return str(self._response.job_id)
+
+    @property
+    def task(self) -> int:
+        """The node of the cluster that ran it."""
+        return int(self._response.task)
 
     @property
     def iterations(self) -> int:
@@ -238,6 +245,7 @@ class Plan(_Report):
 
     def __init__(self, graph: Graph, response: Message) -> None:
         self._graph = graph
+        self._locations = graph._locations
         self._response = response
 
     @property

@@ -11,6 +11,7 @@ from ._control import Control
 from ._errors import Error
 from ._graph import Graph
 from ._job import Job
+from ._nodes import Nodes
 from ._results import Result
 from ._stream import keep_freed_buffers
 
@@ -31,24 +32,38 @@ def prepare(connection: Connection, graph: Graph, control: Control) -> str:
         raise
 
 
+def whole(graph: Graph, settings: Message) -> bytes:
+    """The part of a RunRequest that is not a Job's."""
+    return _api.field(_RUN_GRAPH, graph._encoded) + bytes(settings.SerializeToString())
+
+
 class GraphSender:
     """Runs a pool's jobs. It prepares large graphs unasked, so that a re-run sends only an id."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._ids: weakref.WeakKeyDictionary[Graph, str] = weakref.WeakKeyDictionary()
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._ids: weakref.WeakKeyDictionary[Graph, dict[Connection, str]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def run(self, job: Job, options: Message, warn: bool = True) -> Result:
+        if not self._nodes.is_cluster:
+            return self.run_on(self._nodes.connections[0], job, options, warn)
+        return self._nodes.on_one(
+            job.task(options), job.control, lambda node: self.run_on(node, job, options, warn)
+        )
+
+    def run_on(self, node: Connection, job: Job, options: Message, warn: bool) -> Result:
         graph = job.graph
         if len(graph._encoded) >= _LARGE_GRAPH_BYTES:
-            if (known := self._ids.get(graph)) is None:
-                known = self._ids[graph] = prepare(self._connection, graph, job.control)
+            ids = self._ids.setdefault(graph, {})
+            if (known := ids.get(node)) is None:
+                known = ids[node] = prepare(node, graph, job.control)
             try:
                 request = messages.RunRequest(prepared_id=known, options=options)
-                return job.run(request.SerializeToString(), warn)
+                return job.run(node, request.SerializeToString(), warn)
             except Error as error:
                 if error.reason != "GRAPH_NOT_PREPARED":
                     raise
-            self._ids.pop(graph, None)
-        settings = messages.RunRequest(options=options).SerializeToString()
-        return job.run(_api.field(_RUN_GRAPH, graph._encoded) + settings, warn)
+            ids.pop(node, None)
+        return job.run(node, whole(graph, messages.RunRequest(options=options)), warn)

@@ -11,15 +11,17 @@ import threading
 
 from ._errors import Error, ResourceExhaustedError, UnauthenticatedError
 
+Headers = tuple[tuple[str, str], ...]
+
 _WARM_MAPPINGS = 8
 _ANSWER_SECONDS = 30.0
 
 
 class Session:
-    """A local session. One without a socket is anonymous, and shares no memory."""
+    """A local session. One without a socket proves nothing, and shares no memory."""
 
-    def __init__(self, link: socket.socket | None = None, token: str = "") -> None:
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else None
+    def __init__(self, headers: Headers, link: socket.socket | None = None) -> None:
+        self.metadata = headers or None
         self.is_local = link is not None
         self._link = link
         self._lock = threading.Lock()
@@ -27,10 +29,10 @@ class Session:
         self._mappings: dict[int, mmap.mmap] = {}
 
     @classmethod
-    def open(cls, instance_id: str, timeout: float) -> Session:
+    def open(cls, headers: Headers, instance_id: str, timeout: float) -> Session:
         """Anonymous, unless that server's local socket is within reach."""
         if sys.platform != "linux":
-            return cls()
+            return cls(headers)
         link = socket.socket(socket.AF_UNIX)
         with contextlib.suppress(OSError, ValueError):
             link.settimeout(timeout)
@@ -38,9 +40,9 @@ class Session:
             words = _read_line(link, []).split()
             if len(words) == 3 and words[:2] == ["gpuyard-local", "1"]:
                 link.settimeout(_ANSWER_SECONDS)
-                return cls(link, words[2])
+                return cls((*headers, ("authorization", f"Bearer {words[2]}")), link)
         link.close()
-        return cls()
+        return cls(headers)
 
     def allocate(self, size: int) -> tuple[int, mmap.mmap] | None:
         """A segment to write an input into, or None if there is none to be had."""

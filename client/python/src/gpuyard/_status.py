@@ -5,7 +5,34 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
+from ._api import Message
+from ._records import record
 from ._tables import seconds_text, short_names, state_text
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """A server whose `state` is "serving", "stopping" or "unreachable", as it last answered."""
+
+    task: int
+    address: str
+    state: str
+    state_cause: str
+    version: str
+    node_id: str
+    user: str
+    role: str
+    jobs: int
+    queued_seconds: float
+
+    def _cells(self) -> dict[str, str]:
+        return {
+            "TASK": str(self.task),
+            "ADDRESS": self.address,
+            "VERSION": self.version,
+            "JOBS": str(self.jobs),
+            "STATE": self.state,
+        }
 
 
 @dataclass(frozen=True)
@@ -26,6 +53,9 @@ class JobInfo:
     run_seconds: float
     predicted_seconds: float
     fallback_cause: str
+    detached: bool
+    attempts: int
+    expire_time: datetime | None
 
     def _cells(self) -> dict[str, str]:
         return {
@@ -38,6 +68,10 @@ class JobInfo:
             "RAN": seconds_text(self.run_seconds),
             "STATE": state_text(self.state, self.state_cause),
         }
+
+
+def job_info(message: Message, prefix: str) -> JobInfo:
+    return record(JobInfo, message, devices=tuple(prefix + name for name in message.devices))
 
 
 @dataclass(frozen=True)

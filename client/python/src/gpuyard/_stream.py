@@ -1,11 +1,11 @@
-"""One RunStream call. Chunks are framed by hand, so that each byte is copied once each way."""
+"""A call that streams tensors. Chunks are framed by hand, so a byte is copied once each way."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from ._errors import InternalError
 from ._progress import Listener, Progress, moved
 from ._records import record
 from ._session import Session
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 20
 
@@ -51,16 +53,35 @@ class Stream:
         self, connection: Connection, session: Session, control: Control
     ) -> tuple[Message, dict[str, Array]]:
         """Gives the RunResponse, and its streamed outputs by name."""
+        rpc = connection.stream("RunStream", self._send(), session, control)
+        return self._finish(rpc, self._receive)
+
+    # The two halves of a detached job have the same wire form as RunStream.
+
+    def submit(self, connection: Connection, session: Session, control: Control) -> Message:
+        rpc = connection.send_stream("SubmitJob", self._send(), session, control)
+        return messages.SubmitJobResponse.FromString(self._finish(rpc, type(rpc).result)).job
+
+    def fetch(
+        self, connection: Connection, session: Session, control: Control
+    ) -> tuple[Message, dict[str, Array]]:
+        rpc = connection.stream("GetJobResult", self._request, session, control)
+        return self._finish(rpc, self._receive)
+
+    def _receive(self, rpc: Any) -> tuple[Message, dict[str, Array]]:
+        response = self._await_result(rpc)
+        outputs = self._download(rpc, [t for t in response.outputs if t.streamed])
+        for _ in rpc:  # Cancelling a call that has not quite ended could undo its job.
+            pass
+        return response, outputs
+
+    def _finish(self, rpc: Any, read: Callable[[Any], T]) -> T:
         keep_freed_buffers()
-        self._rpc = rpc = connection.stream("RunStream", self._send(), session, control)
+        self._rpc = rpc
         try:
             if self._upload_failure is not None:
                 rpc.cancel()
-            response = self._await_result(rpc)
-            outputs = self._download(rpc, [t for t in response.outputs if t.streamed])
-            for _ in rpc:  # Cancelling a call that has not quite ended could undo its job.
-                pass
-            return response, outputs
+            return read(rpc)
         except Exception:
             if self._upload_failure is not None:
                 raise self._upload_failure from None

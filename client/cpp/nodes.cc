@@ -1,0 +1,277 @@
+#include "client/cpp/nodes.h"
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/device_hint.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "gpuyard/errors.h"
+
+namespace gpuyard::internal {
+namespace {
+
+// Nodes are asked for their health and load only when a call needs to know, so that an idle
+// client costs a large cluster nothing.
+constexpr Seconds kLookLifetime(0.5);
+constexpr Seconds kLookPatience(2);
+constexpr int kMostLookDoublings = 5;
+constexpr size_t kLooksAtOnce = 32;
+// Below this much queued work, a node's count of jobs is stale before it is read.
+constexpr double kBusySeconds = 0.1;
+// A job that takes its node down must not go through the whole cluster.
+constexpr int kMaxMoves = 8;
+constexpr Seconds kChoicePause(0.05);
+
+absl::Status Narrow(int32_t named, std::string_view by, Task& task) {
+  if (task.value_or(named) != named) {
+    return InvalidArgument("INVALID_DEVICE",
+                           absl::StrCat(Quote(by), " is on /task:", named,
+                                        ", and the rest of the request on /task:", *task,
+                                        "; one graph stays on one node, so make a job for each"));
+  }
+  task = named;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
+                                                   const ConnectOptions& options,
+                                                   std::unique_ptr<PrivateServer> server) {
+  ASSIGN_OR_RETURN(std::vector<Address> addresses, ResolveAddress(address));
+  if (!(options.connect_timeout.count() > 0)) {
+    return InvalidArgument("INVALID_REQUEST", "connect_timeout must be above zero");
+  }
+  auto pool = std::make_shared<Nodes>();
+  pool->address_ = AddressOrDefault(address);
+  pool->connect_timeout_ = options.connect_timeout;
+  for (Address& one : addresses) {
+    const Task task = addresses.size() > 1 ? Task(pool->size()) : Task();
+    pool->nodes_.push_back(
+        {std::make_shared<Connection>(std::move(one), task, options, std::exchange(server, {}))});
+  }
+  if (!pool->is_cluster()) {
+    RETURN_IF_ERROR(pool->at(0).Open(Call(options.connect_timeout, {})));
+    return pool;
+  }
+  pool->LookAtAll(options.connect_timeout, true);
+  if (std::ranges::all_of(pool->nodes_, [](const Node& node) { return !node.error.ok(); })) {
+    return pool->NoneServes();
+  }
+  return pool;
+}
+
+void Nodes::Look(Node& node, Seconds patience, bool even_if_recent) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!even_if_recent && Clock::now() < node.next_look) return;
+    node.next_look = After(patience);  // Other threads go by what is known meanwhile.
+  }
+  const Call call = Call(patience, {}).WithoutRetries();
+  v1::GetServerResponse server;
+  const auto ask = [&]() -> absl::StatusOr<Fitness> {
+    Connection& connection = *node.connection;
+    RETURN_IF_ERROR(connection.Open(call));
+    RETURN_IF_ERROR(connection.Send(call, v1::GetServerRequest(), &server));
+    ASSIGN_OR_RETURN(const bool has_gpu, connection.channel().IsServing({call, nullptr}, "gpu"));
+    if (has_gpu) return Fitness::kFit;
+    ASSIGN_OR_RETURN(const bool serves, connection.channel().IsServing({call, nullptr}, ""));
+    return serves ? Fitness::kWithoutGpu : Fitness::kStopping;
+  };
+  const absl::StatusOr<Fitness> fitness = ask();
+  if (!fitness.ok()) return MarkAway(node, fitness.status());
+  const std::lock_guard lock(mutex_);
+  node.fitness = *fitness;
+  node.error = absl::OkStatus();
+  node.others_jobs =
+      server.queued_seconds() < kBusySeconds ? 0 : std::max(0, server.jobs() - node.running);
+  node.server = std::move(server);
+  node.next_look = After(kLookLifetime);
+  node.failed_looks = 0;
+}
+
+void Nodes::MarkAway(Node& node, const absl::Status& error) {
+  const std::lock_guard lock(mutex_);
+  node.fitness = Fitness::kAway;
+  node.error = absl::IsDeadlineExceeded(error)
+                   ? MakeError(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
+                               absl::StrCat(node.connection->address(), " does not answer"),
+                               {{"address", node.connection->address()}})
+                   : error;
+  node.next_look = After(kLookLifetime * (1 << std::min(node.failed_looks++, kMostLookDoublings)));
+}
+
+void Nodes::LookAtAll(Seconds patience, bool even_if_recent) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::jthread> threads(std::min(size(), kLooksAtOnce));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (size_t task = next++; task < size(); task = next++) {
+        Look(nodes_[task], patience, even_if_recent);
+      }
+    });
+  }
+}
+
+absl::Status Nodes::NoneServes() {
+  const std::lock_guard lock(mutex_);
+  const auto failed = std::ranges::find_if(nodes_, [](const Node& it) { return !it.error.ok(); });
+  const std::string context = absl::StrCat("none of the ", size(), " nodes serves");
+  if (failed != nodes_.end()) return WithContext(failed->error, context);
+  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN",
+                   absl::StrCat(context, ": they are shutting down"));
+}
+
+absl::Status Nodes::FollowHint(std::string_view hint, Task& task) const {
+  if (!is_cluster() || !absl::StrContainsIgnoreCase(hint, "task")) return absl::OkStatus();
+  // The server says what is wrong with a hint, and names the node that has it.
+  const absl::StatusOr<DeviceHint> parsed = ParseDeviceHint(hint);
+  if (!parsed.ok() || !parsed->task.has_value()) return absl::OkStatus();
+  if (std::cmp_less(*parsed->task, size())) return Narrow(*parsed->task, hint, task);
+  return MakeError(
+      absl::StatusCode::kFailedPrecondition, "DEVICE_NOT_FOUND",
+      absl::StrCat(Quote(hint), " names no node; the last is /task:", size() - 1),
+      {{"device", std::string(hint)}});
+}
+
+absl::Status Nodes::FollowId(std::string_view id, Task& task) {
+  if (!is_cluster()) return absl::OkStatus();
+  for (const bool afresh : {false, true}) {
+    if (afresh) LookAtAll(kLookPatience, true);
+    const std::lock_guard lock(mutex_);
+    for (const Node& node : nodes_) {
+      const std::string& prefix = node.server.node_id();
+      if (!prefix.empty() && id.starts_with(prefix)) {
+        return Narrow(node.connection->task().value_or(0), id, task);
+      }
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  for (const Node& node : nodes_) {
+    if (!node.server.node_id().empty()) continue;
+    return WithContext(node.error, absl::StrCat(Quote(id), " is from no node that answers"));
+  }
+  return absl::OkStatus();  // Any node will say that it has no such thing.
+}
+
+absl::StatusOr<Task> Nodes::TaskOfJob(const GraphState& graph, const Inputs& inputs,
+                                      const RunOptions& options) {
+  Task task;
+  if (!is_cluster()) return task;
+  RETURN_IF_ERROR(FollowHint(options.default_device, task));
+  for (const v1::Node& node : graph.message.nodes())
+    RETURN_IF_ERROR(FollowHint(node.device(), task));
+  for (const auto& [name, value] : inputs) {
+    if (const auto* resident = std::get_if<ResidentTensor>(&value)) {
+      RETURN_IF_ERROR(FollowId(resident->id(), task));
+    }
+  }
+  return task;
+}
+
+absl::StatusOr<Connection*> Nodes::OwnerOf(std::string_view id) {
+  Task task;
+  RETURN_IF_ERROR(FollowId(id, task));
+  return Choose(Call({}, {}), task);
+}
+
+std::vector<Nodes::Node*> Nodes::DrawTwo() {
+  const std::lock_guard lock(mutex_);
+  const Fitness best = std::ranges::max_element(nodes_, {}, &Node::fitness)->fitness;
+  std::vector<Node*> fittest;
+  for (Node& node : nodes_) {
+    if (node.fitness == best && best >= Fitness::kWithoutGpu) fittest.push_back(&node);
+  }
+  std::vector<Node*> two;
+  std::ranges::sample(fittest, std::back_inserter(two), 2, random_);
+  return two;
+}
+
+absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task) {
+  if (!is_cluster() || task.has_value()) return &at(task.value_or(0));
+  for (const Clock::time_point give_up_at = After(connect_timeout_);;) {
+    std::unique_lock lock(mutex_);
+    Node& any = nodes_[random_() % size()];  // So that a node that has come back is found.
+    lock.unlock();
+    Look(any, kLookPatience, false);
+    const std::vector<Node*> two = DrawTwo();
+    for (Node* node : two) Look(*node, kLookPatience, false);
+    if (!two.empty()) {
+      lock.lock();
+      Node* best = std::ranges::max(two, {}, [](const Node* node) {
+        return std::tuple(node->fitness, -node->running - node->others_jobs, -node->chosen);
+      });
+      if (best->fitness < Fitness::kWithoutGpu) continue;
+      ++best->chosen;
+      return best->connection.get();
+    }
+    if (Clock::now() > give_up_at) return NoneServes();
+    RETURN_IF_ERROR(call.Sleep(kChoicePause));
+    LookAtAll(kLookPatience, true);
+  }
+}
+
+absl::Status Nodes::OnOne(const Call& call, Task task, Action action) {
+  if (!is_cluster()) return action(at(0), call);
+  for (int moves = 0;; ++moves) {
+    ASSIGN_OR_RETURN(Connection* const connection, Choose(call, task));
+    Node& node = nodes_[connection->task().value_or(0)];
+    const auto count = [&](int change) {
+      const std::lock_guard lock(mutex_);
+      node.running += change;
+    };
+    count(1);
+    const absl::Cleanup uncount = [&] { count(-1); };
+    absl::Status status = action(*connection, task.has_value() ? call : call.WithoutRetries());
+    if (task.has_value() || moves == kMaxMoves) return status;
+    if (!absl::IsUnavailable(status) && ErrorReason(status) != "OVERLOADED") return status;
+    if (absl::IsUnavailable(status)) MarkAway(node, status);
+  }
+}
+
+absl::Status Nodes::OnEach(const Call& call, Action action, std::vector<ServerInfo>* away) {
+  if (!is_cluster()) return action(at(0), call);
+  LookAtAll(kLookPatience, false);
+  bool answered = false;
+  for (Node& node : nodes_) {
+    if (InfoOf(node).state != "unreachable") {
+      const absl::Status status = action(*node.connection, call.WithoutRetries());
+      answered = answered || status.ok();
+      if (status.ok()) continue;
+      if (!absl::IsUnavailable(status)) return status;
+      MarkAway(node, status);
+    }
+    if (away != nullptr) away->push_back(InfoOf(node));
+  }
+  return answered ? absl::OkStatus() : NoneServes();
+}
+
+ServerInfo Nodes::InfoOf(const Node& node) {
+  const std::lock_guard lock(mutex_);
+  const char* state = node.fitness == Fitness::kStopping ? "stopping" : "serving";
+  return {.task = node.connection->task().value_or(0),
+          .address = node.connection->address(),
+          .state = node.fitness == Fitness::kAway ? "unreachable" : state,
+          .state_cause = std::string(node.error.message()),
+          .version = node.server.version(),
+          .node_id = node.server.node_id(),
+          .user = node.server.user(),
+          .role = node.server.role(),
+          .jobs = node.server.jobs(),
+          .queued_seconds = node.server.queued_seconds()};
+}
+
+std::vector<ServerInfo> Nodes::Describe() {
+  LookAtAll(connect_timeout_, true);
+  std::vector<ServerInfo> servers;
+  servers.reserve(size());
+  for (const Node& node : nodes_) servers.push_back(InfoOf(node));
+  return servers;
+}
+
+}  // namespace gpuyard::internal

@@ -1,0 +1,129 @@
+"""Where the servers are: an address, a list, a DNS name or a connection file (docs/security.md)."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+import re
+import socket
+from dataclasses import dataclass, field, replace
+
+from ._errors import InvalidArgumentError, UnavailableError
+
+_MOST_FILE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    """A connection file's keys. Each may be empty, and the last three are PEM."""
+
+    token: str = ""
+    server_name: str = ""
+    ca: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
+
+
+@dataclass(frozen=True)
+class Address:
+    text: str
+    is_local: bool  # On this machine, and so never behind a proxy.
+    tls: Credentials | None = field(default=None, repr=False)
+
+
+def resolve(text: str) -> list[Address]:
+    """The nodes, in the order of their tasks."""
+    tls = None
+    if text.startswith("unix:") and ",unix:" not in text:
+        entries = [text]  # A socket's path may have a comma.
+    elif text.endswith(".json") and not text.startswith("unix:"):
+        entries, tls = _read_connection_file(text)
+    else:
+        entries = text.split(",")
+    nodes = []
+    for entry in entries:
+        if not (entry.startswith("dns:") and entry.count(":") == 2):
+            nodes.append(Address(entry, _is_local(entry), tls))
+            continue
+        _, name, port = entry.split(":")
+        _is_local(f"{name}:{port}")  # Checks its form.
+        named = tls and replace(tls, server_name=tls.server_name or name)
+        nodes += [Address(one, _is_local(one), named) for one in _look_up(name, port)]
+    return nodes
+
+
+def _look_up(name: str, port: str) -> list[str]:
+    """Sorted, so that all clients number the nodes alike. A node may have both kinds of address."""
+    try:
+        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as cause:
+        raise UnavailableError(
+            f"cannot look up {name} ({cause}); check the name",
+            "SERVER_UNREACHABLE",
+            {"address": f"dns:{name}:{port}"},
+        ) from None
+    v4 = {f"{entry[4][0]}:{port}" for entry in found if entry[0] == socket.AF_INET}
+    return sorted(v4 or {f"[{entry[4][0]}]:{port}" for entry in found})
+
+
+def _read_connection_file(path: str) -> tuple[list[str], Credentials]:
+    """Its errors quote nothing from the file, which holds secrets."""
+
+    def refuse(cause: str) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"cannot use the connection file {path!r}: {cause}; `gpuyard access add` writes one",
+            "INVALID_ADDRESS",
+            {"address": path},
+        )
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MOST_FILE_BYTES + 1)
+        content = json.loads(data.decode("utf-8-sig")) if len(data) <= _MOST_FILE_BYTES else None
+    except OSError as cause:
+        raise refuse(str(cause.strerror)) from None
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise refuse("it is not a JSON object of at most 1 MiB")
+    entries = content.get("addresses")
+    if not (entries and isinstance(entries, list) and all(isinstance(e, str) for e in entries)):
+        raise refuse("it has no list of `addresses`")
+    given = {key: content[key] for key in Credentials.__dataclass_fields__ if key in content}
+    for key, value in given.items():
+        if not isinstance(value, str):
+            raise refuse(f"`{key}` is not a string")
+    tls = Credentials(**given)
+    if not re.fullmatch("[!-~]*", tls.token + tls.server_name):
+        raise refuse("`token` or `server_name` has a character that none has")
+    if bool(tls.client_certificate) != bool(tls.client_key):
+        raise refuse("`client_certificate` and `client_key` go together")
+    if any(
+        pem and "-----BEGIN " not in pem for pem in (tls.ca, tls.client_certificate, tls.client_key)
+    ):
+        raise refuse("certificates and keys must be PEM text, not paths")
+    return entries, tls
+
+
+def _is_local(address: str) -> bool:
+    if re.fullmatch(r"unix:.+", address):
+        return True
+    match = re.fullmatch(r"(?:\[([^\]/]+)\]|([^\s:/\[\]]+)):([0-9]{1,5})", address)
+    if match is None or not 0 < int(match[3]) < 65536:
+        raise InvalidArgumentError(
+            f"address {address!r} is malformed; write host:port, unix:PATH or FILE.json",
+            "INVALID_ADDRESS",
+            {"address": address},
+        )
+    host = (match[1] or match[2]).lower().rstrip(".")
+    if host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower():
+        return True
+    try:
+        ip = ipaddress.ip_address(host)
+        if not ip.is_loopback:
+            # Only an address of this machine can be bound.
+            with socket.socket(socket.AF_INET if ip.version == 4 else socket.AF_INET6) as probe:
+                probe.bind((host, 0))
+    except (ValueError, OSError):
+        return False
+    return True

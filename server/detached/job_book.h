@@ -1,0 +1,159 @@
+#pragma once
+
+#include <set>
+#include <unordered_map>
+
+#include "server/base/thread_pool.h"
+#include "server/detached/stored_job.h"
+#include "server/store/store.h"
+
+namespace gpuyard::server {
+
+struct DetachedOptions {
+  Clock::duration retention = std::chrono::days(7);
+  int64_t disk_bytes = int64_t{20} << 30;
+};
+
+struct DetachedJob : StoredJob {
+  struct Progress {
+    bool running = false;
+    std::string waiting_for = "waiting for its turn";
+    int32_t queue_position = 0;
+    double fraction = 0;
+    int64_t iterations = 0;
+  };
+
+  uint64_t number = 0;  // The scheduler's id for it.
+  // What is said here is on the disk. An end that is not, is not told.
+  bool stored = false;
+  bool end_stored = false;
+  bool in_flight = false;
+  bool suspect = false;  // While in flight: it has been cut short several times.
+  Progress progress;
+  std::map<uint64_t, std::function<void()>> watchers;
+};
+
+// Keeps the detached jobs: what is stored of each, whose turn it is, and when one is forgotten.
+// A job's files are complete before its row is written, and are removed only after its row says so.
+// Use it only from the executor's actions, except where it says otherwise.
+class JobBook {
+ public:
+  static constexpr int64_t kMaxJobs = 100'000;
+  static constexpr int32_t kMaxAttempts = 10;
+
+  struct Setup {
+    DetachedOptions options;
+    std::filesystem::path folder;
+    std::string node_id;
+    std::vector<StoredJob> jobs;
+    std::string why_off;  // If this is set, jobs are refused.
+  };
+  struct Runner {
+    // The attempt is on the disk by now. It must end with Finish or Retry.
+    std::function<void(const DetachedJob&)> start;
+    std::function<void(uint64_t number, const absl::Status& cause)> cancel;
+  };
+  struct Outcome {
+    absl::Status status;
+    int64_t result_bytes = 0;
+    std::vector<std::string> devices;
+    double run_seconds = 0;
+  };
+  using OnStored = std::function<void(const absl::Status&)>;
+
+  // The stored jobs are numbered from 1.
+  JobBook(Executor& executor, Store& store, Setup setup);
+  void Start(Runner runner);
+  // Starts no more attempts.
+  void Pause() { paused_ = true; }
+  // Tells the watchers to go.
+  void Close();
+
+  // Thread-safe.
+  ThreadPool& disk() { return disk_; }
+  std::filesystem::path RequestPath(const std::string& id) const { return PathOf(id, "request"); }
+  std::filesystem::path ResultPath(const std::string& id) const { return PathOf(id, "result"); }
+  std::filesystem::path PathOf(const std::string& id, const std::string& model_or_part) const;
+
+  // Holds room for a job while its files are written.
+  absl::StatusOr<std::shared_ptr<void>> Reserve(const StoredJob& job);
+  // The file of a model that an unfinished job has, to link to. Empty if there is none.
+  std::filesystem::path KnownModel(const std::string& model) const;
+  // Takes a job whose files are complete. Its number and its request id must be new.
+  void Add(StoredJob job, uint64_t number, OnStored on_stored);
+  // Removes the files of one that was not added. Thread-safe.
+  void Discard(const StoredJob& job) { RemoveFiles(job, true); }
+
+  // Null if there is none. The last also finds a job that is yet to be stored.
+  const DetachedJob* Find(uint64_t number) const;
+  const DetachedJob* Find(const std::string& id) const;
+  const DetachedJob* FindRequest(const std::string& owner, const std::string& request_id) const;
+  const std::map<uint64_t, DetachedJob>& jobs() const { return jobs_; }
+  StoredJob::Time ExpiryOf(const DetachedJob& job) const;
+  // A user's jobs that the scheduler has yet to hear of.
+  int64_t QueuedOf(const std::string& user) const;
+  bool closed() const { return closed_; }
+  bool idle() const { return in_flight_ == 0; }
+  // Whether it would take a small job.
+  bool has_room() const;
+  // Why it takes no jobs, or OK.
+  absl::Status CheckOpen() const;
+
+  // `on_change` runs when the job progresses, ends or is forgotten, and at Close.
+  uint64_t Watch(uint64_t number, std::function<void()> on_change);
+  void Unwatch(uint64_t number, uint64_t ticket);
+  // These two leave a job that has ended as it ended.
+  void Cancel(uint64_t number, const absl::Status& cause, OnStored on_stored);
+  void Delete(uint64_t number, const absl::Status& cause, OnStored on_stored);
+
+  // For the runner.
+  void Report(uint64_t number, DetachedJob::Progress progress);
+  void Finish(uint64_t number, Outcome outcome);
+  // With a pause, the attempt does not count against the job.
+  void Retry(uint64_t number, std::string cause, std::optional<Clock::duration> pause);
+
+ private:
+  struct Account {
+    std::set<std::pair<int32_t, uint64_t>> queue;  // By negated priority, and number.
+    int32_t in_flight = 0;
+    int32_t elsewhere = 0;  // Being written, or paused.
+  };
+
+  DetachedJob& Insert(StoredJob stored, uint64_t number);
+  void Erase(uint64_t number);
+  void Count(const DetachedJob& job, int sign);
+  void Enqueue(DetachedJob& job);
+  void Dispatch();
+  void Begin(DetachedJob& job);
+  void Land(DetachedJob& job);
+  void End(DetachedJob& job, const absl::Status& status, int64_t disk_bytes, OnStored on_stored);
+  void StoreEnd(uint64_t number, StoredJob before, OnStored on_stored);
+  void Notify(const DetachedJob& job);
+  void RemoveFiles(const StoredJob& job, bool result_too);
+  void RemoveStrayFiles() const;
+  void ForgetExpired();
+
+  Executor& executor_;
+  Store& store_;
+  const DetachedOptions options_;
+  const std::filesystem::path folder_;
+  const std::string node_id_;
+  const std::string why_off_;
+  ThreadPool disk_{4};
+  Runner runner_;
+
+  std::map<uint64_t, DetachedJob> jobs_;
+  std::unordered_map<std::string, uint64_t> by_id_;
+  std::map<std::pair<std::string, std::string>, uint64_t> by_request_;
+  std::set<std::pair<StoredJob::Time, uint64_t>> by_end_;
+  std::map<std::string, std::set<uint64_t>> users_of_model_;
+  std::map<std::string, Account> accounts_;
+  int64_t disk_bytes_ = 0;
+  int64_t in_flight_ = 0;
+  bool suspect_in_flight_ = false;
+  uint64_t last_ticket_ = 0;
+  bool paused_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace gpuyard::server

@@ -5,6 +5,7 @@ option(GPUYARD_BUILD_SERVER "Build the server and its worker, not only the clien
 option(GPUYARD_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(GPUYARD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GPUYARD_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(GPUYARD_FUZZ "Build for libFuzzer, which needs Clang" OFF)
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)

@@ -10,11 +10,13 @@ PYTHON := $(ENVIRONMENT)/bin/python
 NPM := $(ENVIRONMENT)/bin/npm
 PYTHON_CLIENT := $(ENVIRONMENT)/conda-meta/gpuyard-python-client
 PEERS := $(CURDIR)/.conda-peers
+PRESETS := release sanitize threads fuzz
 NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
-.PHONY: build demo test test-sanitize test-threads test-versions test-interop lint format peers \
-	bench bench-full-size gpu-check-bundle environment server programs sanitized clean
+.PHONY: build demo test test-sanitize test-threads test-versions test-interop test-cluster \
+	test-chaos fuzz lint format peers bench bench-peers bench-full-size bench-endurance package \
+	gpu-check-bundle environment server programs sanitized clean
 
 build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
 	$(NPM) run --silent build
@@ -41,8 +43,19 @@ test-threads: environment
 test-versions: server
 	client/python/scripts/test-versions
 
-test-interop: server peers
+test-cluster: build
+	tests/cluster/with-slurm $(PYTHON) -m pytest tests/cluster
+
+test-chaos: build
+	GPUYARD_CHAOS=10000,200,$${SEED:-1} $(PYTHON) -m pytest -rP tests/e2e/test_chaos.py
+
+test-interop: programs peers
 	$(PEERS)/bin/python -m pytest tests/interop
+
+fuzz: server $(PYTHON_CLIENT)
+	$(CMAKE) --preset fuzz --log-level=WARNING
+	$(CMAKE) --build --preset fuzz
+	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py
 
 lint: build
 	scripts/lint
@@ -61,16 +74,24 @@ BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 bench: programs $(PYTHON_CLIENT) peers
 	$(CMAKE) --build --preset release --target latency_bench planning_bench scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
-	@$(BENCH) $(PYTHON) tests/bench/python_client.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
 	@$(BENCH) $(PYTHON) tests/bench/predictions.py
 	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
 	@$(BENCH) $(PYTHON) tests/bench/status.py
-	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/graphs.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
+
+bench-peers: server peers
+	$(CMAKE) --build --preset release --target latency_bench
+	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/compare.py
+
+bench-endurance: server $(PYTHON_CLIENT)
+	@$(BENCH) $(PYTHON) tests/bench/endurance.py
 
 bench-full-size: server $(PYTHON_CLIENT)
 	@$(BENCH) $(PYTHON) tests/bench/full_size.py
+
+package: programs
+	$(PYTHON) scripts/packaging/package.py build/release/bin build/package
 
 gpu-check-bundle: programs
 	$(CMAKE) --build --preset release --target gpu_check conformance_tests
@@ -82,8 +103,7 @@ clean:
 # Packages keep their own dates, so Ninja would not notice that they have been replaced.
 environment:
 	@scripts/setup-env environment.yml $(ENVIRONMENT)
-	@for cache in $(wildcard build/release/CMakeCache.txt build/sanitize/CMakeCache.txt \
-		build/threads/CMakeCache.txt); do \
+	@for cache in $(wildcard $(PRESETS:%=build/%/CMakeCache.txt)); do \
 		if [ $$cache -ot $(ENVIRONMENT)/conda-meta/gpuyard-environment ]; then rm -r $${cache%/*}; fi; \
 	done
 

@@ -47,11 +47,27 @@ def run_gtest(program, tests="*", prefix=(), **env):
     return done.stdout
 
 
+def run_cli(*words, status=0, **options):
+    """Gives what `gpuyard` printed: on standard error, if it is expected to fail."""
+    command = [str(word) for word in (BIN / "gpuyard", *words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
+
+
+def run_node(source, *words):
+    """Gives what a script printed. It has the client as `gy`."""
+    script = f'import * as gy from "gpuyard"; const args = process.argv.slice(1); {source}'
+    command = ["node", "--input-type=module", "--eval", script, *map(str, words)]
+    return subprocess.check_output(command, cwd=ROOT, text=True, timeout=300).strip()
+
+
 class Server:
     """A gpuyard-server process, on a free loopback port unless `listen` is given.
 
     It sees no real GPU. `standin_gpus` gives it that many stand-in ones, and `prefix` is a command
     to start it under, as is `inner_prefix` inside the stand-in. In `env`, None unsets a variable.
+    A `listen` of "unix" is a socket of its own, which nothing can take while it restarts.
     """
 
     # Tests turn this on, since plans must not depend on what else the machine was doing when the
@@ -69,10 +85,12 @@ class Server:
         measuring=False,
     ):
         self._folder = tempfile.TemporaryDirectory(prefix="gpuyard-test-")
-        self._log = Path(self._folder.name) / "log"
+        self.folder = Path(self._folder.name)
+        self._log = self.folder / "log"
+        listen = f"unix:{self.folder}/socket" if listen == "unix" else listen
         command = [*inner_prefix, BIN / "gpuyard-server", "--listen", listen]
         if "--state-dir" not in flags:
-            command += ["--state-dir", self._folder.name]
+            command += ["--state-dir", self.folder]
         if self.fixed_costs and not measuring and "--fixed-costs" not in flags:
             command.append("--fixed-costs")
         if "--drain-timeout" not in flags:
@@ -85,22 +103,37 @@ class Server:
             "CUDA_VISIBLE_DEVICES": None if standin_gpus else "",
             **(env or {}),
         }
-        with self._log.open("w") as log:
+        self._command = [str(word) for word in (*prefix, *command, *flags)]
+        self._env = {name: str(value) for name, value in environment.items() if value is not None}
+        self._start()
+
+    def _start(self):
+        with self._log.open("a") as log:
             self.process = subprocess.Popen(
-                [str(word) for word in (*prefix, *command, *flags)],
-                env={name: str(value) for name, value in environment.items() if value is not None},
+                self._command,
+                env=self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
             )
-        ready = self.process.stdout.readline()
-        if not ready.startswith("listening on "):
-            self.process.wait()
+        self.address = self.announced("listening on ")
+
+    def announced(self, start):
+        """The rest of the next line of its output."""
+        line = self.process.stdout.readline()
+        if not line.startswith(start):
+            self.kill()
             message = self.log()
             self._close()
             raise RuntimeError(f"the server did not start:\n{message}")
-        self.address = ready.removeprefix("listening on ").strip()
+        return line.removeprefix(start).strip()
+
+    def restart(self):
+        """With SIGKILL, if it is still running."""
+        self.kill()
+        self.process.stdout.close()
+        self._start()
 
     def log(self):
         return self._log.read_text()

@@ -37,3 +37,16 @@ def power_sum_error(inputs, result):
             product = wide @ product
         expected = expected + product
     return float(np.abs(result.astype(np.float64) @ vectors / expected - 1).max())
+
+
+def endless(device="/gpu:0"):
+    """Minutes of work."""
+    with gy.device(device):
+        power = matrix = gy.random_uniform([2048, 2048], high=1 / 1024)
+        for _ in range(3000):
+            power = matrix @ power
+    return {"power": power}
+
+
+def plus_one():
+    return {"y": gy.input("x") + 1}

@@ -1,4 +1,4 @@
-# Scrapes servers that were started with `--http 127.0.0.1:7461`. See docs/monitoring.md.
+# Scrapes servers that were started with `--http 127.0.0.1:7462`. See docs/monitoring.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -9,4 +9,4 @@ rule_files:
 scrape_configs:
   - job_name: gpuyard
     static_configs:
-      - targets: ["127.0.0.1:7461"]
+      - targets: ["127.0.0.1:7462"]

@@ -1,33 +1,17 @@
 """Reference program B at N = 10000, once, with its time and the server's peak memory."""
 
 import argparse
-import re
 import sys
 import time
 import warnings
-from pathlib import Path
 
 import gpuyard as gy
 import psutil
+from bench.memory import memory_bytes
 from harness import Server
 from reference import example, power_inputs, power_sum_error
 
 LIMIT_BYTES = 3.5e9
-
-
-def memory_bytes(server):
-    """Of the server and its workers. A page of tensors counts once, even if the client maps it."""
-    total = 0
-    for process in (server, *server.children()):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        total += 1024 * sum(map(int, re.findall(r"Rss(?:Anon|File):\s+(\d+)", status)))
-    for file in Path(f"/proc/{server.pid}/fd").iterdir():
-        try:
-            if "memfd:" in str(file.readlink()):
-                total += 512 * file.stat().st_blocks
-        except FileNotFoundError:
-            continue  # Closed meanwhile.
-    return total
 
 
 def main():

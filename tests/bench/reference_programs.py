@@ -10,7 +10,7 @@ import warnings
 
 import gpuyard as gy
 from harness import BIN, ROOT, Server
-from reference import example, power_inputs, power_sum, power_sum_error
+from reference import example, power_inputs, power_sum_error
 
 SIZE = 2048
 TURNS = 15
@@ -44,30 +44,13 @@ def medians(cases, inputs, turns=TURNS):
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
-def unpinned(stack, server, inputs, **options):
-    pool = stack.enter_context(gy.connect(stack.enter_context(server).address, **options))
+def unpinned(stack, server, inputs):
+    pool = stack.enter_context(gy.connect(stack.enter_context(server).address))
     return lambda: pool.run(example("matrix_powers_unpinned"), inputs, progress=False)["sum"]
 
 
 def verdict(met):
     return "met" if met else "MISSED"
-
-
-def beside_numpy(inputs):
-    with contextlib.ExitStack() as stack:
-        cases = {
-            "numpy": lambda: power_sum(inputs),
-            "shared memory": unpinned(stack, Server(), inputs),
-            "TCP": unpinned(stack, Server(), inputs, shared_memory=False),
-        }
-        seconds = medians(cases, inputs)
-    print(f"B at N = {SIZE} on {len(os.sched_getaffinity(0))} CPUs, sending inputs and result")
-    floor = seconds.pop("numpy")
-    print(f"  in-process NumPy        {floor:.3f} s")
-    for way, taken in seconds.items():
-        ratio = taken / floor
-        target = f"at most 1.15x: {verdict(ratio <= 1.15)}"
-        print(f"  gpuyard, {way:14} {taken:.3f} s  {ratio:.2f}x  {target}")
 
 
 def bare_process(stack, core):
@@ -156,23 +139,23 @@ def one_chain_on_two_devices(matrix, turns=TURNS):
 
 def beside_echo():
     with Server("--emulate-gpus", 2) as server:
-        command = [BIN / "latency_bench", server.address, ROOT / "examples/two_towers.json"]
+        command = [BIN / "latency_bench", server.address, ROOT / "examples/two_towers.json", "1"]
         rows = [line.split() for line in subprocess.check_output(command, text=True).splitlines()]
     print("A from C++ on two emulated GPUs, over loopback TCP: median, 99th percentile")
     labels = {
         "echo": "bare gRPC echo",
+        "cpu": "gpuyard, on one device",
         "prepared": "gpuyard, prepared",
         "sent": "gpuyard, graph sent",
     }
-    for name, median, tail in rows:
+    for name, _, median, tail in rows:
         times = f"{float(median) * 1e6:.0f} us  {float(tail) * 1e6:.0f} us"
-        print(f"  {labels[name]:23} {times}  {float(median) / float(rows[0][1]):.2f}x")
+        print(f"  {labels[name]:23} {times}  {float(median) / float(rows[0][2]):.2f}x")
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gy.PlacementWarning)
     matrices = power_inputs(SIZE)
-    beside_numpy(matrices)
     on_two_devices(matrices)
     one_chain_on_two_devices(matrices["A"])
     subprocess.run([BIN / "scaling_model"], check=True)

@@ -38,8 +38,9 @@ class StandinMachine:
         self._start = start
         self.uuids = [gpu["uuid"] for gpu in self.gpus()]
 
-    def start(self, *flags, **env):
-        return self._start(*flags, standin_gpus=4, env={"STANDIN_STATE_DIR": self.folder, **env})
+    def start(self, *flags, listen="127.0.0.1:0", measuring=False, **env):
+        env["STANDIN_STATE_DIR"] = self.folder
+        return self._start(*flags, listen=listen, measuring=measuring, standin_gpus=4, env=env)
 
     def gpus(self):
         env = {**os.environ, "STANDIN_STATE_DIR": str(self.folder)}

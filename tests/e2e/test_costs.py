@@ -20,7 +20,7 @@ def stored(folder):
 
 
 def test_a_gpu_is_calibrated_when_a_job_starts_its_worker(machine, tmp_path):
-    pool = machine.start("--state-dir", tmp_path / "state")
+    pool = machine.start("--state-dir", tmp_path / "state", measuring=True)
     eventually(lambda: "CPU:0: calibrated" in pool.server.log())
     assert [gpu["contexts_created"] for gpu in machine.gpus()] == [0] * 4
     before = pool.plan(product(), SQUARE, device="gpu:3").predicted_seconds
@@ -36,10 +36,13 @@ def test_a_gpu_is_calibrated_when_a_job_starts_its_worker(machine, tmp_path):
 
 def test_stored_costs_decide_plans_unless_they_are_fixed(tmp_path):
     def predicted(*flags):
-        with Server("--state-dir", tmp_path, *flags) as server, gy.connect(server.address) as pool:
+        with (
+            Server("--state-dir", tmp_path, *flags, measuring=True) as server,
+            gy.connect(server.address) as pool,
+        ):
             return pool.plan(product(), SQUARE).predicted_seconds
 
-    with Server("--state-dir", tmp_path):
+    with Server("--state-dir", tmp_path, measuring=True):
         eventually(lambda: stored(tmp_path))
     (file,) = tmp_path.glob("costs/*.json")
     costs = json.loads(file.read_text())

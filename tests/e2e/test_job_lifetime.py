@@ -10,17 +10,8 @@ import gpuyard as gy
 import numpy as np
 import psutil
 import pytest
-from harness import eventually
-from reference import TWO_TOWERS_SUM, example
-
-
-def endless(device="/gpu:0"):
-    """Minutes of work."""
-    with gy.device(device):
-        power = matrix = gy.random_uniform([2048, 2048], high=1 / 1024)
-        for _ in range(3000):
-            power = matrix @ power
-    return {"power": power}
+from harness import ROOT, eventually
+from reference import TWO_TOWERS_SUM, endless, example
 
 
 def await_work(pool):
@@ -52,10 +43,9 @@ def test_a_deadline(start):
 
 def test_a_client_that_is_killed(start):
     pool = start("--emulate-gpus", 2)
-    program = "import gpuyard, test_job_lifetime as t; gpuyard.connect().run(t.endless())"
-    here = Path(__file__).parent
-    env = {**os.environ, "GPUYARD_ADDRESS": pool.server.address, "PYTHONPATH": str(here.parent)}
-    with subprocess.Popen([sys.executable, "-c", program], cwd=here, env=env) as client:
+    program = "import gpuyard, reference; gpuyard.connect().run(reference.endless())"
+    env = {**os.environ, "GPUYARD_ADDRESS": pool.server.address, "PYTHONPATH": str(ROOT / "tests")}
+    with subprocess.Popen([sys.executable, "-c", program], env=env) as client:
         try:
             await_work(pool)
         finally:
@@ -86,35 +76,6 @@ def test_jobs_that_each_fit_all_run_when_sent_together(start):
     assert [job.result()["y"][0] for job in [step.run_future({"x": x}) for _ in range(8)]] == [
         1
     ] * 8
-
-
-def test_a_killed_worker_fails_its_job_and_is_replaced(start):
-    pool = start("--emulate-gpus", 2)
-    future = pool.run_future(endless())
-    await_work(pool)
-    os.kill(pool.devices()[0].worker_pid, signal.SIGKILL)
-    with pytest.raises(gy.AbortedError, match=r"/device:GPU:0 failed.*killed by signal 9"):
-        future.result()
-    await_quiet(pool)
-
-
-@pytest.mark.parametrize(
-    ("setting", "value", "words"),
-    [
-        ("STANDIN_FAIL_LAUNCH", "1:1", "CUDA_ERROR_ILLEGAL_ADDRESS"),
-        ("STANDIN_CONTEXT_RESULT", "1:46", "cuDevicePrimaryCtxRetain"),
-    ],
-)
-def test_a_fatal_cuda_error_costs_one_device_a_restart(machine, setting, value, words):
-    (machine.folder / setting).write_text(value)
-    pool = machine.start()
-    resident = pool.put(np.arange(3.0), device="/gpu:0")
-    with pytest.raises(gy.AbortedError, match=words) as caught:
-        pool.run(example("two_towers"))
-    assert caught.value.fields["device"] == "/device:GPU:1"
-    (machine.folder / setting).unlink()
-    assert pool.run(example("two_towers"))["sum"].tolist() == TWO_TOWERS_SUM
-    assert resident.numpy().tolist() == [0, 1, 2]
 
 
 def test_memory_that_an_outside_program_took_is_named_as_the_cause(machine):

@@ -8,8 +8,9 @@ import subprocess
 import grpc
 import numpy as np
 import pytest
-from gpuyard._api import messages, methods
+from gpuyard._api import messages
 from harness import ROOT, eventually
+from raw_api import calls, echo_request, stream_part
 
 
 def grpcurl(server, *words, data=None, status=0):
@@ -57,27 +58,13 @@ def test_lists_are_paged(server):
 
 @pytest.fixture
 def rpc(server):
-    with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield methods(channel)
-
-
-def echo_request(size, **content):
-    request = messages.RunRequest()
-    for name in ("unused", "x"):
-        request.graph.nodes.add(name=name, op="Input").attributes["dtype"] = "uint8"
-    request.graph.outputs.append("x")
-    request.inputs.add(name="x", dtype="uint8", shape=[size], **content)
-    return request
+    with calls(server.address) as by_name:
+        yield by_name
 
 
 def stream(rpc, *parts):
-    encoded = [
-        messages.RunStreamRequest(
-            **({"chunk": {"data": part}} if isinstance(part, bytes) else {"start": part})
-        ).SerializeToString()
-        for part in parts
-    ]
-    return [messages.RunStreamResponse.FromString(it) for it in rpc["RunStream"](iter(encoded))]
+    replies = rpc["RunStream"](map(stream_part, parts))
+    return [messages.RunStreamResponse.FromString(reply) for reply in replies]
 
 
 def test_chunks_of_any_size_fill_streamed_inputs_in_order(rpc):

@@ -118,7 +118,7 @@ def test_promtool_accepts_the_rules_and_they_fire():
 def test_prometheus_scrapes_the_server_and_answers_the_dashboard(used):
     config = (DEPLOY / "prometheus.yml").read_text().replace("15s", "200ms")
     target = urllib.parse.urlsplit(used.metrics_url).netloc
-    (used.folder / "prometheus.yml").write_text(config.replace("127.0.0.1:7461", target))
+    (used.folder / "prometheus.yml").write_text(config.replace("127.0.0.1:7462", target))
     shutil.copy(DEPLOY / "alerts.yml", used.folder)
     words = ("prometheus", "--web.listen-address=127.0.0.1:0", "--log.level=error")
     prometheus = psutil.Process(used.spawn(*words, cwd=used.folder).pid)

@@ -63,7 +63,7 @@ class FakeWorker final : public WorkerLink {
     if (!stalled) Kill();
   }
   void Kill() override {
-    if (events_.on_exit == nullptr) return;
+    if (events_.on_exit == nullptr || unkillable) return;
     executor_.Post([on_exit = std::exchange(events_.on_exit, nullptr)] { on_exit("died"); });
   }
 
@@ -89,6 +89,7 @@ class FakeWorker final : public WorkerLink {
   bool hung_up = false;
   // Until Resume, it passes no fence and does not exit when hung up on.
   bool stalled = false;
+  bool unkillable = false;  // As a process is while it is stuck in the driver.
 
  private:
   Executor& executor_;

@@ -1,3 +1,5 @@
+#include <absl/strings/match.h>
+
 #include "gpuyard/errors.h"
 #include "tests/server/scheduler_fixture.h"
 
@@ -67,22 +69,55 @@ TEST_F(SchedulerTest, AWorkerGetsAStagesStepsOnlyOnce) {
   EXPECT_NE(workers_[4]->stages[0].second.nonce, workers_[4]->stages[1].second.nonce);
 }
 
-TEST_F(SchedulerTest, AFatalErrorFailsOneDevicesJobsAndLosesItsTensors) {
-  const auto keeper = Submit(Kept(Fill(1, "/gpu:0")));
-  AnswerAll();
+TEST_F(SchedulerTest, AFatalErrorRestartsOneDevicesJobsAndLosesItsTensors) {
+  const std::string tensor = Keep(1, "/gpu:0");
   const auto victim = Submit(LongJob("/gpu:0"));
   const auto bystander = Submit(LongJob("/gpu:1"));
   Answer(0, {StageDone::Outcome::kFatal, "illegal address"});
-  EXPECT_EQ(ErrorReason(*victim->status), "WORKER_FAILED");
-  EXPECT_EQ(workers_[0], nullptr);
-
-  TestGraph graph;
-  JobRequest reader{.caller = {"owner"}, .graph = graph.Check({graph.Input(Matrix(1))})};
-  reader.inputs = {JobInput{.content = JobInput::InResident{keeper->kept_id}}};
-  EXPECT_TRUE(absl::IsDataLoss(*Submit(reader)->status));
+  ASSERT_EQ(workers_[0]->stages.size(), 1U);
+  EXPECT_TRUE(workers_[0]->stages[0].second.self_test);
+  EXPECT_TRUE(absl::IsDataLoss(*Submit(Reader(tensor, 1, ""))->status));
   const auto next = Submit(Fill(100, "/gpu:0"));
   AnswerAll();
+  EXPECT_EQ(victim->status, absl::OkStatus());
+  EXPECT_EQ(victim->warnings,
+            std::vector<std::string>{
+                "the job was placed again, as device0 failed: its worker failed: illegal address"});
   EXPECT_EQ(bystander->status, absl::OkStatus());
+  EXPECT_TRUE(bystander->warnings.empty());
+  EXPECT_EQ(next->status, absl::OkStatus());
+}
+
+TEST_F(SchedulerTest, AJobThatKillsWorkersFailsAndItsGpuStaysInService) {
+  const auto killer = Submit(Fill(1, "/gpu:0"));
+  for (int kill = 0; kill < 3; ++kill) {
+    EXPECT_FALSE(killer->status.has_value());
+    Answer(0, {StageDone::Outcome::kFatal, "illegal address"});
+    Answer(0);  // The self-test.
+  }
+  EXPECT_EQ(ErrorReason(*killer->status), "WORKER_FAILED");
+  const auto next = Submit(Fill(1, "/gpu:0"));
+  AnswerAll();
+  EXPECT_EQ(next->status, absl::OkStatus());
+}
+
+TEST_F(SchedulerTest, AGpuWhoseWorkerCannotBeReapedIsQuarantinedUntilItHasGone) {
+  const auto job = Submit(Fill(1, "/gpu:0"));
+  workers_[0]->unkillable = true;
+  executor_.Advance(minutes(2));
+  EXPECT_FALSE(job->status.has_value());
+  executor_.Advance(minutes(1));
+  ASSERT_TRUE(job->status.has_value());
+  EXPECT_TRUE(absl::StrContains(job->status->message(), "quarantined")) << *job->status;
+  const auto elsewhere = Submit(Fill(60, "gpu"));
+  while (!elsewhere->status.has_value()) Answer(1);
+
+  workers_[0]->unkillable = false;
+  workers_[0]->Kill();
+  executor_.Advance(std::chrono::seconds(2));
+  Answer(0);  // The self-test.
+  const auto next = Submit(Fill(100, "/gpu:0"));
+  AnswerAll();
   EXPECT_EQ(next->status, absl::OkStatus());
 }
 

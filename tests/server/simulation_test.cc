@@ -12,7 +12,7 @@ using std::chrono::milliseconds;
 
 void ExpectOnlyFairOutcomes(const Simulation::Tally& tally) {
   const std::set<std::string> failures = {"cancelled", "OUT_OF_MEMORY", "TENSOR_LOST",
-                                          "WORKER_FAILED"};
+                                          "INPUTS_LOST", "WORKER_FAILED"};
   for (const auto& [outcome, count] : tally.outcomes) {
     EXPECT_TRUE(outcome.empty() || outcome.starts_with("the job") || failures.contains(outcome))
         << outcome;
@@ -44,10 +44,10 @@ TEST(Simulation, ThousandsOfJobsWithLeasesAndFaults) {
     EXPECT_LT(tally.longest_job, 60);
     EXPECT_LT(tally.longest_lease_wait, 60);
     ExpectOnlyFairOutcomes(tally);
-    for (const char* must_happen :
-         {"WORKER_FAILED", "the job was paused, to make way for a lease of one of its",
-          "the job was placed again, as another program took memory on",
-          "the job was placed again, to make way for a lease of"}) {
+    for (const char* must_happen : {"the job was placed again, as device1 failed: its worker",
+                                    "the job was paused, to make way for a lease of one of its",
+                                    "the job was placed again, as another program took memory on",
+                                    "the job was placed again, to make way for a lease of"}) {
       EXPECT_TRUE(tally.outcomes.contains(must_happen)) << must_happen;
     }
     if (seeds != nullptr) std::printf("%g %g\n", tally.longest_job, tally.longest_lease_wait);

@@ -2,13 +2,30 @@
 """A warm call of a pretrained model, beside ONNX Runtime in this process, taking turns."""
 
 import os
+import statistics
+import sys
+import time
 
 import gpuyard as gy
 import numpy as np
 import onnxruntime
-from bench.python_client import medians
 from harness import Server
 from pretrained import MAGIKA, magika_input
+
+
+def medians(cases, turns, calls_per_turn):
+    """Each case is a call and a check of its answer. The first turn only warms up."""
+    seconds = {name: [] for name in cases}
+    for _ in range(turns + 1):
+        for name, (call, is_right) in cases.items():
+            answers = []
+            for _ in range(calls_per_turn):
+                start = time.perf_counter()
+                answers.append(call())
+                seconds[name].append(time.perf_counter() - start)
+            if not all(map(is_right, answers)):
+                sys.exit(f"{name}: wrong answer")
+    return {name: statistics.median(times[calls_per_turn:]) for name, times in seconds.items()}
 
 
 def measure(pool, rows):

@@ -73,8 +73,11 @@ Server::~Server() {
 void Server::Start() {
   std::vector<std::string> words = {
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-server"),
-      "--listen=" + address_, "--state-dir=" + (state_ / "state").string(), "--emulate-gpus=2",
-      "--fixed-costs"};
+      "--listen=" + address_,
+      "--state-dir=" + (state_ / "state").string(),
+      "--emulate-gpus=2",
+      "--fixed-costs",
+      "--drain-timeout=0"};
   words.insert(words.end(), flags_.begin(), flags_.end());
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });

@@ -38,6 +38,7 @@ export class Server {
       "--emulate-gpus",
       "2",
       "--fixed-costs",
+      "--drain-timeout=0",
       ...flags,
     ];
   }

@@ -1,0 +1,148 @@
+"""Clients send mixed jobs while workers and the server are killed, and stand-in GPUs fail.
+
+GPUYARD_CHAOS=JOBS,KILLS,SEED makes it longer: `make test-chaos` has 10,000 jobs and 200 kills.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import gpuyard as gy
+import numpy as np
+import psutil
+import pytest
+from harness import eventually
+from models.samples import SUM_AND_DIFFERENCE
+
+JOBS, KILLS, SEED = map(int, os.environ.get("GPUYARD_CHAOS", "320,12,1").split(","))
+CLIENTS = 16
+# Longer than any job takes, so that only a hang reaches it.
+PATIENCE = 300
+# What a caller may fairly be told. Only the first can end a detached job: its workers kept dying.
+LOST_WORKERS = {"WORKER_FAILED", "DEVICE_UNUSABLE", "INPUTS_LOST"}
+LOST_TENSOR = {"TENSOR_LOST", "TENSOR_NOT_FOUND"}
+
+
+def make_job(chance, pool):
+    """Outputs, inputs, options and the exact answer."""
+    device = chance.choice([None, "gpu", "cpu", *(f"/gpu:{gpu}" for gpu in range(4))])
+    size = chance.choice([4, 64, 600])
+    x = np.random.default_rng(chance.getrandbits(32)).integers(-3, 4, (size, size)).astype("f4")
+    fed = gy.input("x", "float32")
+    kind = chance.choice(["product", "two GPUs", "loop", "resident", "model"])
+    if kind == "product":
+        return {"y": fed @ fed}, {"x": x}, {"device": device}, x @ x
+    if kind == "two GPUs":
+        with gy.device(f"/gpu:{chance.randrange(4)}"):
+            doubled = fed * 2
+        return {"y": doubled + 1}, {"x": x}, {"device": device}, x * 2 + 1
+    if kind == "loop":
+        options = {"device": device, "repeat": 20, "carry": {"y": "x"}}
+        return {"y": fed + 1}, {"x": x}, options, x + 20
+    if kind == "resident":
+        return {"y": fed + 1}, {"x": pool.put(x, device=device, timeout=PATIENCE)}, {}, x + 1
+    model = gy.model(SUM_AND_DIFFERENCE, run=chance.choice(["whole", "split"]))
+    return {"y": model(fed, fed)[0]}, {"x": x[0]}, {"device": "cpu"}, x[0] * 2
+
+
+class Chaos:
+    def __init__(self, machine):
+        self.machine = machine
+        self.pool = machine.start("--hang-timeout", 10, listen="unix")
+        self.server = self.pool.server
+        self.outcomes = collections.Counter()
+        self.acknowledged = set()
+        self.lock = threading.Lock()
+        self.kills_done = threading.Event()
+
+    def count(self, outcome):
+        with self.lock:
+            self.outcomes[outcome] += 1
+
+    def client(self, pool, number):
+        chance, unread = random.Random(SEED * 1000 + number), []
+        while self.outcomes["sent"] < JOBS or not self.kills_done.is_set():
+            self.count("sent")
+            try:
+                outputs, inputs, options, expected = make_job(chance, pool)
+                if chance.random() < 0.5:
+                    result = pool.run(outputs, inputs, timeout=PATIENCE, **options)
+                    assert np.array_equal(result["y"], expected)
+                    self.count("right, attached")
+                else:
+                    job = pool.submit(outputs, inputs, timeout=PATIENCE, **options)
+                    self.acknowledged.add(job.id)
+                    unread.append((job, expected))
+            except gy.Error as error:
+                if error.reason not in LOST_WORKERS | LOST_TENSOR:
+                    raise
+                self.count(error.reason)
+            if len(unread) > 3:
+                self.collect(*unread.pop(0))
+        for job, expected in unread:
+            self.collect(job, expected)
+
+    def collect(self, job, expected):
+        try:
+            assert np.array_equal(job.result(timeout=PATIENCE)["y"], expected)
+            self.count("right, detached")
+        except gy.AbortedError as error:
+            assert error.reason == "WORKER_FAILED"
+            self.count("detached, with its workers killed thrice")
+
+    def strike(self, chance):
+        way = chance.choice(["server", "worker", "worker", "GPU"])
+        if way == "server":
+            self.server.restart()
+        elif way == "worker":
+            with contextlib.suppress(psutil.NoSuchProcess, IndexError):
+                workers = psutil.Process(self.server.process.pid).children()
+                chance.choice(workers).send_signal(signal.SIGKILL)
+        else:
+            gpu = chance.randrange(4)
+            counts = self.machine.gpus()[gpu]
+            soon = counts["kernels"] + counts["gemms"] + chance.randrange(5, 30)
+            (self.machine.folder / "next").write_text(f"{gpu}:{soon}")
+            (self.machine.folder / "next").replace(self.machine.folder / "STANDIN_FAIL_LAUNCH")
+        self.count(f"struck: {way}")
+
+    def run(self):
+        chance = random.Random(SEED)
+        with contextlib.ExitStack() as stack:
+            threads = stack.enter_context(ThreadPoolExecutor(CLIENTS))
+            clients = []
+            for number in range(CLIENTS):
+                options = {"connect_timeout": PATIENCE, "shared_memory": number % 2 == 0}
+                pool = stack.enter_context(gy.connect(self.server.address, **options))
+                clients.append(threads.submit(self.client, pool, number))
+            for kill in range(1, KILLS + 1):
+                while self.outcomes["sent"] < kill * JOBS / (KILLS + 1):
+                    for ended in (client for client in clients if client.done()):
+                        ended.result()
+                    time.sleep(0.005)
+                self.strike(chance)
+            self.kills_done.set()
+            for client in clients:
+                client.result()
+
+
+@pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
+def test_nothing_is_wrong_lost_or_left_over(machine):
+    chaos = Chaos(machine)
+    chaos.run()
+    print(dict(chaos.outcomes))
+    assert chaos.outcomes["right, attached"] + chaos.outcomes["right, detached"] > JOBS * 0.8
+    pool = chaos.pool
+    # So no retry made a second job.
+    assert {job.id for job in pool.jobs() if job.detached} == chaos.acknowledged
+    for tensor in pool.tensors():
+        tensor.free()
+    for model in pool.models():
+        pool.unload(model)
+    eventually(lambda: not any(it.jobs or it.memory_live_bytes for it in pool.devices()))
+    eventually(lambda: all(it.state == "idle" for it in pool.devices()))

@@ -1,0 +1,13 @@
+# Only the fuzz preset can link it. In the others it is here for clang-tidy and editors.
+add_executable(fuzz EXCLUDE_FROM_ALL targets.cc)
+if(GPUYARD_FUZZ)
+  # Not the libraries that these belong to, which would compile the whole server for it.
+  set(borrowed proto/bounded_parsing.cc server/models/import.cc server/models/import_ops.cc
+    server/models/import_tensor.cc server/pool/visibility.cc server/rpc/from_proto.cc
+    server/rpc/graph_store.cc)
+  list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
+  target_sources(fuzz PRIVATE ${borrowed})
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+target_link_libraries(fuzz PRIVATE
+  gpuyard_base gpuyard_graph gpuyard_onnx_file gpuyard_proto gRPC::grpc++)

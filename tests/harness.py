@@ -20,6 +20,12 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def send_signal(pid, number):
+    """A device with no worker gives 0, which os.kill takes for our own process group."""
+    assert pid > 0
+    os.kill(pid, number)
+
+
 def python_blocks(document, address):
     """A document's Python as one script, which reaches only the server at `address`."""
     lines, language = [], None

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import ROOT, eventually, run_cli
+from harness import ROOT, eventually, run_cli, send_signal
 from models.samples import Layers
 from reference import TWO_TOWERS_SUM, endless, example, plus_one
 
@@ -82,7 +82,7 @@ def test_killing_the_client_stops_its_attached_jobs_and_not_its_detached_one(sta
     pool = start("--emulate-gpus", 1)
     pool.run(plus_one(), SMALL, device="gpu")
     worker = pool.devices()[0].worker_pid
-    os.kill(worker, signal.SIGSTOP)
+    send_signal(worker, signal.SIGSTOP)
     program = """
 import gpuyard, reference
 pool, graph = gpuyard.connect(), reference.plus_one()
@@ -101,7 +101,7 @@ jobs[0].result()
         finally:
             client.kill()
     eventually(lambda: [it.id for it in pool.jobs(active_only=True)] == [id])
-    os.kill(worker, signal.SIGCONT)
+    send_signal(worker, signal.SIGCONT)
     assert pool.job(id).result()["y"] == 42
     eventually(lambda: not any(it.jobs or it.memory_live_bytes for it in pool.devices()))
 

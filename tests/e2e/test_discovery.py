@@ -159,7 +159,7 @@ def test_an_address_has_one_server(start, tmp_path, listen):
     ("flags", "status", "words"),
     [
         (["--listen", "0.0.0.0:0"], 1, "--insecure"),
-        (["--listen", "7460"], 1, "host:port"),
+        (["--listen", "7460"], 2, "host:port"),
         (["--listen", "unix:notes.txt"], 1, "not a socket"),
         (["--emulated-gpu-memory", "lots"], 2, '"lots" is not a size'),
         (["--cpu-devices", "0"], 2, "--cpu-devices"),

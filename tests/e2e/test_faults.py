@@ -1,13 +1,12 @@
 """Workers that crash or hang, GPUs that fail, and a server that is told to stop."""
 
-import os
 import signal
 import socket
 
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import Server, eventually
+from harness import Server, eventually, send_signal
 from raw_api import is_serving
 from reference import TWO_TOWERS_SUM, endless, example, plus_one
 
@@ -18,7 +17,7 @@ def stop_worker(pool, gpu=0):
     """Its jobs then stay where they are. Gives its id."""
     pool.run(plus_one(), {"x": np.zeros(1)}, device=f"/gpu:{gpu}")
     pid = pool.devices()[gpu].worker_pid
-    os.kill(pid, signal.SIGSTOP)
+    send_signal(pid, signal.SIGSTOP)
     return pid
 
 
@@ -33,14 +32,14 @@ def test_a_killed_workers_job_is_placed_again_and_its_tensors_are_lost(start):
     pid = stop_worker(pool)
     future = start_job(pool)
     elsewhere = pool.put(np.arange(3.0), device="/gpu:1")
-    os.kill(pid, signal.SIGKILL)
+    send_signal(pid, signal.SIGKILL)
     result = future.result()
     assert result["y"].tolist() == [1]
     assert "placed again, as /device:GPU:0 failed" in result.log()
     assert "job placed again" in pool.server.log()
 
     lost = pool.put(np.arange(3.0), device="/gpu:0")
-    os.kill(pool.devices()[0].worker_pid, signal.SIGKILL)
+    send_signal(pool.devices()[0].worker_pid, signal.SIGKILL)
     with pytest.raises(gy.DataLossError, match="GPU:0"):
         lost.numpy()
     assert elsewhere.numpy().tolist() == [0, 1, 2]
@@ -117,7 +116,7 @@ def test_sigterm_lets_running_jobs_end_and_takes_no_more(start):
         with pytest.raises(gy.UnavailableError) as caught:
             late.run(plus_one(), {"x": np.zeros(1)})
         assert caught.value.reason == "SHUTTING_DOWN"
-    os.kill(pid, signal.SIGCONT)
+    send_signal(pid, signal.SIGCONT)
     assert future.result()["y"] == 1
     assert pool.server.process.wait(60) == 0
 

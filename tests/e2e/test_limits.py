@@ -1,7 +1,6 @@
 """Past a limit the refusal names it, and the server goes on."""
 
 import json
-import os
 import re
 import signal
 import threading
@@ -11,7 +10,7 @@ import grpc
 import numpy as np
 import pytest
 from gpuyard._api import field, messages, tag
-from harness import ROOT, Server, eventually, run_cli
+from harness import ROOT, Server, eventually, run_cli, send_signal
 from raw_api import calls, echo_request, error_details, stream_part
 from reference import plus_one
 
@@ -136,7 +135,7 @@ def test_overload_says_when_to_try_again(start, flag, value):
     inputs = {"x": np.zeros(100 << 10, np.uint8)}
     pool.run(plus_one(), inputs, device="gpu")
     worker = pool.devices()[0].worker_pid
-    os.kill(worker, signal.SIGSTOP)
+    send_signal(worker, signal.SIGSTOP)
     first = pool.run_future(plus_one(), inputs, device="gpu")
     eventually(lambda: pool.jobs(active_only=True))
     with calls(pool.server.address) as rpc:
@@ -146,7 +145,7 @@ def test_overload_says_when_to_try_again(start, flag, value):
     assert error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert f"--{flag}" in error.details()
     assert error_details(error)["RetryInfo"].retry_delay.seconds == 1
-    os.kill(worker, signal.SIGCONT)
+    send_signal(worker, signal.SIGCONT)
     assert first.result()["y"].all()
 
 

@@ -1,13 +1,12 @@
 """Several servers as one pool, from each client. tests/cluster/ starts them through Slurm."""
 
 import json
-import os
 import signal
 
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import ROOT, eventually, run_cli, run_node
+from harness import ROOT, eventually, run_cli, run_node, send_signal
 from models.samples import Layers
 from reference import endless, plus_one
 
@@ -83,7 +82,7 @@ def test_a_dead_nodes_jobs_run_elsewhere_and_it_is_found_again(cluster, nodes):
     for gpu in ("/task:0/gpu:0", "/task:0/gpu:1"):
         cluster.run(plus_one(), ONE, device=gpu)
     for device in nodes[0].devices("GPU"):
-        os.kill(device.worker_pid, signal.SIGSTOP)
+        send_signal(device.worker_pid, signal.SIGSTOP)
     futures = []
     while not nodes[0].jobs(active_only=True):
         futures.append(cluster.run_future(plus_one(), ONE, device="gpu"))

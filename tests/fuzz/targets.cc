@@ -1,5 +1,6 @@
 // libFuzzer's targets. GPUYARD_FUZZ_TARGET picks one, and `make fuzz` runs them all.
 
+#include <absl/log/globals.h>
 #include <absl/strings/str_cat.h>
 #include <sys/mman.h>
 
@@ -127,6 +128,11 @@ auto* ChosenTarget() {
 
 }  // namespace
 }  // namespace gpuyard::server
+
+extern "C" int LLVMFuzzerInitialize(int*, char***) {
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);  // Protobuf logs each bad string.
+  return 0;
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static auto* const target = gpuyard::server::ChosenTarget();

@@ -85,17 +85,20 @@ def test_randomly_damaged_models_give_an_answer_or_an_error(pool, run):
     assert reached > 10
 
 
-def test_a_crash_fails_that_job_alone(pool):
+def test_a_job_whose_workers_keep_crashing_fails_alone(pool):
     model, other = gy.model(DOUBLING), gy.model(NET.proto)
     pool.unload(model)
     pool.run(other, {"x": NET.x}, device="/gpu:0")
+    spared = set(model_workers(pool.server))
     pool.run(model, {"x": [1], "times": 1}, device="/gpu:0")
-    worker = psutil.Process(model_workers(pool.server)[-1])
-    idle_seconds = worker.cpu_times().user
     doomed = pool.run_future(model, ENDLESS, device="/gpu:0")
-    eventually(lambda: worker.cpu_times().user > idle_seconds + 0.1)
+    for _ in range(3):
+        eventually(lambda: set(model_workers(pool.server)) - spared)
+        (pid,) = set(model_workers(pool.server)) - spared
+        spared.add(pid)
+        eventually(lambda worker=psutil.Process(pid): worker.cpu_times().user > 1)
+        os.kill(pid, signal.SIGKILL)
     behind = pool.run_future(model, {"x": [1], "times": 2}, device="/gpu:0")
-    os.kill(worker.pid, signal.SIGKILL)
     with pytest.raises(gy.AbortedError, match=r"GPU:0.*new worker") as caught:
         doomed.result()
     assert caught.value.reason == "WORKER_FAILED"

@@ -48,5 +48,5 @@ def endless(device="/gpu:0"):
     return {"power": power}
 
 
-def plus_one():
-    return {"y": gy.input("x") + 1}
+def plus_one(dtype="float32"):
+    return {"y": gy.input("x", dtype) + 1}

@@ -21,7 +21,7 @@ def send(address, first, count):
         towers, step = pool.prepare(example("two_towers")), pool.prepare(plus_one())
         for number in range(first, first + count, 2):
             right = towers()["sum"].tolist() == TWO_TOWERS_SUM
-            if not right or step({"x": np.array(number)})["y"] != number + 1:
+            if not right or step({"x": np.array(number, "f4")})["y"] != number + 1:
                 sys.exit("wrong answer")
 
 

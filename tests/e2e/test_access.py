@@ -15,7 +15,7 @@ from models.samples import Layers
 from raw_api import calls, calls_over_tls
 from reference import endless, plus_one
 
-SMALL = {"x": np.arange(3.0)}
+SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
@@ -127,7 +127,7 @@ def connects(file):
 
 def test_a_new_certificate_is_taken_up_and_clients_trust_only_their_own(site):
     old = site.add("old")
-    (site.access / "server.crt").unlink()
+    (site.access / "tls.crt").unlink()
     new = site.add("new")
     eventually(lambda: connects(new))
     assert not connects(old)
@@ -165,7 +165,7 @@ def test_client_certificates(tmp_path):
 
 def test_a_user_cannot_touch_what_is_anothers_and_an_admins_actions_are_logged(site):
     ann, bo, admin = site.connect("ann"), site.connect("bo"), site.connect("boss", "admin")
-    tensor = ann.put(np.arange(3.0), name="mine", lifetime=600)
+    tensor = ann.put(np.arange(3, dtype="f4"), name="mine", lifetime=600)
     model = ann.load(gy.model(Layers().proto))
     done, running = ann.submit(plus_one(), SMALL, request_id="same"), ann.submit(endless())
     lease = ann.lease(devices=["/gpu:1"], duration=600)

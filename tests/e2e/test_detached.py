@@ -15,7 +15,7 @@ from models.samples import Layers
 from reference import TWO_TOWERS_SUM, endless, example, plus_one
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
-SMALL = {"x": np.arange(3.0)}
+SMALL = {"x": [0, 1, 2]}
 
 
 def stored_files(pool):
@@ -24,7 +24,7 @@ def stored_files(pool):
 
 def test_a_result_and_its_log_can_be_fetched_again_by_any_client(start):
     pool = start("--emulate-gpus", 2, listen="unix")
-    x = np.random.default_rng(0).random(3 << 20)
+    x = np.random.default_rng(0).random(3 << 20, "f4")
     id = pool.submit(
         {"first": gy.input("x") + 1, "x": gy.input("x2")}, {"x": x, "x2": [7]}, device="/gpu:1"
     ).id
@@ -43,7 +43,7 @@ def test_a_result_and_its_log_can_be_fetched_again_by_any_client(start):
 def test_queued_jobs_and_a_lease_survive_sigkill_and_nothing_runs_twice(start):
     pool = start("--emulate-gpus", 1, listen="unix")
     net = Layers()
-    resident = pool.put(np.arange(3.0), device="cpu")
+    resident = pool.put(np.arange(3, dtype="f4"), device="cpu")
     lease = pool.lease(1, duration=600)
     requests = {
         "plain": (plus_one(), SMALL),
@@ -70,7 +70,7 @@ def test_queued_jobs_and_a_lease_survive_sigkill_and_nothing_runs_twice(start):
 
 
 def test_submissions_that_race_with_one_request_id_make_one_job(start):
-    pool, x = start(), np.ones(1 << 20)
+    pool, x = start(), np.ones(1 << 20, "f4")
     with ThreadPoolExecutor(8) as threads:
         jobs = threads.map(lambda _: pool.submit(plus_one(), {"x": x}, request_id="one"), range(8))
         (id,) = {job.id for job in jobs}
@@ -155,8 +155,8 @@ def test_a_job_that_stops_the_server_each_time_is_given_up(start):
 def test_retention_and_a_cap_bound_the_disk(start):
     pool = start("--job-disk", "5MiB", "--job-retention", 2)
     with pytest.raises(gy.ResourceExhaustedError, match="--job-disk"):
-        pool.submit(plus_one(), {"x": np.zeros(3 << 20, np.uint8)})
-    job = pool.submit(plus_one(), {"x": np.zeros(2 << 20, np.uint8)})
+        pool.submit(plus_one("uint8"), {"x": np.zeros(3 << 20, np.uint8)})
+    job = pool.submit(plus_one("uint8"), {"x": np.zeros(2 << 20, np.uint8)})
     eventually(lambda: not pool.jobs() and not stored_files(pool))
     with pytest.raises(gy.NotFoundError, match=job.id):
         job.result()
@@ -167,7 +167,7 @@ def test_a_damaged_result_is_never_given_out(start):
     job = pool.submit(plus_one(), SMALL)
     job.result()
     (file,) = pool.server.folder.glob("jobs/*.result")
-    file.write_bytes(file.read_bytes().replace(np.float64(3).tobytes(), np.float64(4).tobytes()))
+    file.write_bytes(file.read_bytes().replace(np.float32(3).tobytes(), np.float32(4).tobytes()))
     with pytest.raises(gy.DataLossError, match=file.name):
         job.result()
 

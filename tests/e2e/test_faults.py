@@ -15,14 +15,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
 
 def stop_worker(pool, gpu=0):
     """Its jobs then stay where they are. Gives its id."""
-    pool.run(plus_one(), {"x": np.zeros(1)}, device=f"/gpu:{gpu}")
+    pool.run(plus_one(), {"x": [0]}, device=f"/gpu:{gpu}")
     pid = pool.devices()[gpu].worker_pid
     send_signal(pid, signal.SIGSTOP)
     return pid
 
 
 def start_job(pool, device="/gpu:0"):
-    future = pool.run_future(plus_one(), {"x": np.zeros(1)}, device=device)
+    future = pool.run_future(plus_one(), {"x": [0]}, device=device)
     eventually(lambda: any(it.memory_live_bytes for it in pool.devices("GPU")))
     return future
 
@@ -31,14 +31,14 @@ def test_a_killed_workers_job_is_placed_again_and_its_tensors_are_lost(start):
     pool = start("--emulate-gpus", 2)
     pid = stop_worker(pool)
     future = start_job(pool)
-    elsewhere = pool.put(np.arange(3.0), device="/gpu:1")
+    elsewhere = pool.put(np.arange(3, dtype="f4"), device="/gpu:1")
     send_signal(pid, signal.SIGKILL)
     result = future.result()
     assert result["y"].tolist() == [1]
     assert "placed again, as /device:GPU:0 failed" in result.log()
     assert "job placed again" in pool.server.log()
 
-    lost = pool.put(np.arange(3.0), device="/gpu:0")
+    lost = pool.put(np.arange(3, dtype="f4"), device="/gpu:0")
     send_signal(pool.devices()[0].worker_pid, signal.SIGKILL)
     with pytest.raises(gy.DataLossError, match="GPU:0"):
         lost.numpy()
@@ -58,7 +58,7 @@ def test_a_worker_that_hangs_is_replaced_while_others_go_on(start):
     pool = start("--emulate-gpus", 2, "--hang-timeout", 5)
     stop_worker(pool)
     future = start_job(pool)
-    assert pool.run(plus_one(), {"x": np.ones(1)}, device="/gpu:1")["y"] == 2
+    assert pool.run(plus_one(), {"x": [1]}, device="/gpu:1")["y"] == 2
     assert "--hang-timeout" in future.result().warnings[0]
 
 
@@ -66,7 +66,7 @@ def test_a_job_that_kills_workers_fails_and_its_gpu_stays_in_service(machine):
     # A self-test is one launch, so these are the job's own.
     pool = machine.start(STANDIN_FAIL_LAUNCH="1:1,1:3,1:5")
     with pytest.raises(gy.AbortedError, match="CUDA_ERROR_ILLEGAL_ADDRESS") as caught:
-        pool.run(plus_one(), {"x": np.zeros(1)}, device="/gpu:1")
+        pool.run(plus_one(), {"x": [0]}, device="/gpu:1")
     assert (caught.value.reason, caught.value.fields["device"]) == (
         "WORKER_FAILED",
         "/device:GPU:1",
@@ -78,14 +78,14 @@ def test_a_job_that_kills_workers_fails_and_its_gpu_stays_in_service(machine):
 def test_after_a_fatal_error_a_gpu_gets_no_work_until_it_passes_its_self_test(machine):
     pool = machine.start(STANDIN_FAIL_LAUNCH="1:2")
     address, setting = pool.server.address, machine.folder / "STANDIN_CONTEXT_RESULT"
-    pool.run(plus_one(), {"x": np.zeros(1)}, device="/gpu:1")
+    pool.run(plus_one(), {"x": [0]}, device="/gpu:1")
     setting.write_text("1:46")
     with pytest.raises(gy.FailedPreconditionError, match=r"quarantined.*self-test"):
-        pool.run(plus_one(), {"x": np.zeros(1)}, device="/gpu:1")
+        pool.run(plus_one(), {"x": [0]}, device="/gpu:1")
     assert [it.state for it in pool.devices("GPU")] == ["idle", "faulty", "idle", "idle"]
     eventually(lambda: not is_serving(address, "/device:GPU:1"))
     assert all(is_serving(address, name) for name in ("", "gpu", "/device:GPU:0"))
-    jobs = [pool.run_future(plus_one(), {"x": np.zeros(1)}, device="gpu") for _ in range(12)]
+    jobs = [pool.run_future(plus_one(), {"x": [0]}, device="gpu") for _ in range(12)]
     assert all(it.device != "/device:GPU:1" for job in jobs for it in job.result().placement)
     with pool.lease(3) as lease:
         assert machine.letters(lease.gpus).count("B") == 0
@@ -114,7 +114,7 @@ def test_sigterm_lets_running_jobs_end_and_takes_no_more(start):
         eventually(lambda: not is_serving(pool.server.address, ""))
         assert is_serving(pool.server.address, "gpuyard.v1.StatusService")
         with pytest.raises(gy.UnavailableError) as caught:
-            late.run(plus_one(), {"x": np.zeros(1)})
+            late.run(plus_one(), {"x": [0]})
         assert caught.value.reason == "SHUTTING_DOWN"
     send_signal(pid, signal.SIGCONT)
     assert future.result()["y"] == 1

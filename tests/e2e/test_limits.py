@@ -133,10 +133,10 @@ def test_too_many_streams(start, stalled):
 def test_overload_says_when_to_try_again(start, flag, value):
     pool = start("--emulate-gpus", 1, f"--{flag}", value)
     inputs = {"x": np.zeros(100 << 10, np.uint8)}
-    pool.run(plus_one(), inputs, device="gpu")
+    pool.run(plus_one("uint8"), inputs, device="gpu")
     worker = pool.devices()[0].worker_pid
     send_signal(worker, signal.SIGSTOP)
-    first = pool.run_future(plus_one(), inputs, device="gpu")
+    first = pool.run_future(plus_one("uint8"), inputs, device="gpu")
     eventually(lambda: pool.jobs(active_only=True))
     with calls(pool.server.address) as rpc:
         error = refusal(

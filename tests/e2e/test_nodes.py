@@ -10,7 +10,7 @@ from harness import ROOT, eventually, run_cli, run_node, send_signal
 from models.samples import Layers
 from reference import endless, plus_one
 
-ONE = {"x": np.ones(1)}
+ONE = {"x": [1]}
 TOWERS = ROOT / "examples/two_towers.json"
 
 
@@ -40,7 +40,7 @@ def test_a_hint_picks_a_node_and_a_graph_stays_on_one(cluster):
 
 
 def test_ids_lead_back_to_their_node_in_every_client(cluster, nodes):
-    tensor = cluster.put(np.ones(1), device="/task:1/gpu:0")
+    tensor = cluster.put(np.ones(1, "f4"), device="/task:1/gpu:0")
     assert {cluster.run(plus_one(), {"x": tensor}).task for _ in range(6)} == {1}
     lease = cluster.lease(devices=["/task:2/gpu:0"], duration=600)
     assert [len(node.leases()) for node in nodes] == [0, 0, 1]

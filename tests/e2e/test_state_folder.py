@@ -1,6 +1,7 @@
 """The state folder: an earlier release's, a damaged one, and one on a full disk."""
 
 import contextlib
+import json
 import shutil
 import sqlite3
 import subprocess
@@ -15,30 +16,21 @@ from raw_api import is_serving
 from reference import plus_one
 
 RELEASES = Path(__file__).parent / "state_folders"
-SMALL = {"x": np.arange(3.0)}
+SMALL = {"x": [0, 1, 2]}
 
 
 @pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
 @pytest.mark.parametrize("release", sorted(it.name for it in RELEASES.iterdir() if it.is_dir()))
 def test_a_folder_that_a_release_wrote_opens_whole(start, tmp_path, release):
     state = shutil.copytree(RELEASES / release, tmp_path / "state")
-    admin = start(
-        "--emulate-gpus",
-        2,
-        "--state-dir",
-        state,
-        "--job-retention",
-        "3650d",
-        "--listen",
-        "tls:127.0.0.1:0",
-    )
+    admin = start("--emulate-gpus", 2, "--state-dir", state, "--job-retention", "36500d")
     assert [it.state for it in admin.devices("GPU")] == ["leased", "draining"]
     assert admin.usage()[0].user == "fixture"
     (lease,) = admin.leases()
     admin.release_lease(lease.id)
     file = tmp_path / "fixture.json"
-    text = (state / "fixture.json").read_text()
-    file.write_text(text.replace("127.0.0.1:1", admin.server.announced("listening on ")))
+    token = (state / "token").read_text()
+    file.write_text(json.dumps({"addresses": [admin.server.address], "token": token}))
     with gy.connect(file) as pool:
         ids = [it.id for it in sorted(pool.jobs(), key=lambda it: it.create_time)]
         done, failed, waiting, model = map(pool.job, ids)

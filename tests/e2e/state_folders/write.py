@@ -1,9 +1,10 @@
-"""Adds this release's state folder to the fixtures. Its key and token guard nothing.
+"""Adds this release's state folder to the fixtures. Its token guards nothing.
 
 PYTHONPATH=tests .conda/bin/python tests/e2e/state_folders/write.py
 """
 
 import contextlib
+import json
 import shutil
 import sqlite3
 from pathlib import Path
@@ -16,7 +17,7 @@ from reference import plus_one
 
 folder = Path(__file__).parent / run_cli("--version").split()[1]
 folder.mkdir()
-file, small, net = folder / "fixture.json", {"x": np.arange(3.0)}, Layers(width=4)
+file, small, net = folder / "fixture.json", {"x": [0, 1, 2]}, Layers(width=4)
 words = ["--role", "admin", "--server", "127.0.0.1:1", "--access-dir", folder / "access"]
 run_cli("access", "add", "fixture", *words, "--output", file)
 with Server("--emulate-gpus", 2, "--state-dir", folder, listen="tls:127.0.0.1:0") as server:
@@ -33,5 +34,6 @@ with Server("--emulate-gpus", 2, "--state-dir", folder, listen="tls:127.0.0.1:0"
 with contextlib.closing(sqlite3.connect(folder / "state.db")) as database:
     database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 shutil.rmtree(folder / "costs", ignore_errors=True)
-for name in ("lock", "state.db-reserve"):
+(folder / "token").write_text(json.loads(file.read_text())["token"])
+for name in ("lock", "state.db-reserve", file.name, "access/tls.key", "access/tls.crt"):
     (folder / name).unlink()

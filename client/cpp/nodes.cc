@@ -133,10 +133,9 @@ absl::Status Nodes::FollowHint(std::string_view hint, Task& task) const {
   const absl::StatusOr<DeviceHint> parsed = ParseDeviceHint(hint);
   if (!parsed.ok() || !parsed->task.has_value()) return absl::OkStatus();
   if (std::cmp_less(*parsed->task, size())) return Narrow(*parsed->task, hint, task);
-  return MakeError(
-      absl::StatusCode::kFailedPrecondition, "DEVICE_NOT_FOUND",
-      absl::StrCat(Quote(hint), " names no node; the last is /task:", size() - 1),
-      {{"device", std::string(hint)}});
+  return MakeError(absl::StatusCode::kFailedPrecondition, "DEVICE_NOT_FOUND",
+                   absl::StrCat(Quote(hint), " names no node; the last is /task:", size() - 1),
+                   {{"device", std::string(hint)}});
 }
 
 absl::Status Nodes::FollowId(std::string_view id, Task& task) {

@@ -144,9 +144,11 @@ StoredJob::Time JobBook::ExpiryOf(const DetachedJob& job) const {
   return job.end_time.value_or(WallNow()) + options_.retention;
 }
 
-int64_t JobBook::QueuedOf(const std::string& user) const {
+int64_t JobBook::UnfinishedOf(const std::string& user) const {
   const auto found = accounts_.find(user);
-  return found == accounts_.end() ? 0 : std::ssize(found->second.queue) + found->second.elsewhere;
+  if (found == accounts_.end()) return 0;
+  const Account& account = found->second;
+  return std::ssize(account.queue) + account.in_flight + account.elsewhere;
 }
 
 uint64_t JobBook::Watch(uint64_t number, std::function<void()> on_change) {

@@ -90,8 +90,7 @@ class JobBook {
   const DetachedJob* FindRequest(const std::string& owner, const std::string& request_id) const;
   const std::map<uint64_t, DetachedJob>& jobs() const { return jobs_; }
   StoredJob::Time ExpiryOf(const DetachedJob& job) const;
-  // A user's jobs that the scheduler has yet to hear of.
-  int64_t QueuedOf(const std::string& user) const;
+  int64_t UnfinishedOf(const std::string& user) const;
   bool closed() const { return closed_; }
   bool idle() const { return in_flight_ == 0; }
   // Whether it would take a small job.

@@ -10,6 +10,7 @@ JobRecord RecordOf(const Job& job, Clock::time_point now) {
   const Clock::time_point admission = job.admission.value_or(now);
   JobRecord record{.id = job.id,
                    .owner = job.request.caller.user,
+                   .detached = job.request.detached,
                    .priority = job.request.priority,
                    .nodes = std::ssize(job.request.graph->nodes),
                    .fraction = job.fraction_done(),

@@ -15,6 +15,7 @@ struct JobRecord {
 
   uint64_t id = 0;
   std::string owner;
+  bool detached = false;
   State state = State::kWaiting;
   absl::Status status;  // Once it has ended.
   std::string waiting_for;

@@ -67,6 +67,7 @@ struct JobRequest {
   bool accept_shared_memory = false;
   int32_t priority = 0;
   bool trace = false;
+  bool detached = false;
   std::optional<int64_t> resident_quota;  // The most bytes that its user may keep.
   std::shared_ptr<void> claim;            // On the memory for requests, if it takes much.
   // A job with whole models runs as several parts in turn, all under its id.

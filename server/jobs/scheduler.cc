@@ -80,7 +80,7 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
-  ++jobs_by_user_[job->request.caller.user];
+  if (!job->request.detached) ++jobs_by_user_[job->request.caller.user];
   const absl::Status bound = BindInputs(*job, residents_, machine_);
   bound.ok() ? PlanJob(job) : Finish(job, bound);
 }
@@ -103,7 +103,7 @@ void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
 }
 
-int64_t Scheduler::JobsOf(const std::string& user) const {
+int64_t Scheduler::AttachedJobsOf(const std::string& user) const {
   const auto found = jobs_by_user_.find(user);
   return found == jobs_by_user_.end() ? 0 : found->second;
 }
@@ -318,7 +318,7 @@ void Scheduler::PlanAgainIfUploaded(const JobRef& job) {
 void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
   const std::shared_ptr<JobObserver> observer = std::exchange(job->observer, nullptr);
   jobs_.erase(job->id);
-  --jobs_by_user_[job->request.caller.user];
+  if (!job->request.detached) --jobs_by_user_[job->request.caller.user];
   dispatcher_.Withdraw(*job);
   admission_.Withdraw(job);
   workload_.Remove(*job);

@@ -49,7 +49,7 @@ class Scheduler {
   void PlanOnly(JobRequest request, Planner::Answer answer);
 
   int64_t job_count() const { return std::ssize(jobs_); }
-  int64_t JobsOf(const std::string& user) const;
+  int64_t AttachedJobsOf(const std::string& user) const;
   // Null if the job has ended.
   const std::string* OwnerOf(uint64_t id) const;
   // The jobs that have yet to end, in no order.

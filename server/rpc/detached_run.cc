@@ -92,6 +92,7 @@ class DetachedRun final : public JobObserver, public std::enable_shared_from_thi
     ASSIGN_OR_RETURN(reader_, BundleReader::Open(core_.book.RequestPath(job_.id)));
     if (!message_.ParseFromString(reader_.TakeMessage())) message_.Clear();
     ASSIGN_OR_RETURN(request_, ReadRunRequest(message_, {job_.owner}, core_.graphs));
+    request_.detached = true;
     uploads_ = StreamedFeeds(message_, request_);
     if (uploads_.empty()) reader_ = {};
     return absl::OkStatus();

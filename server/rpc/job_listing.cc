@@ -74,8 +74,17 @@ void WriteJob(uint64_t number, const JobRecord* record, const Core& core, const 
   if (job->end_stored) *message.mutable_expire_time() = ToTimestamp(core.book.ExpiryOf(*job));
 }
 
+// Without the detached jobs that have expired.
+std::vector<const JobRecord*> History(const Core& core) {
+  std::vector<const JobRecord*> ended = core.monitor.history.Jobs();
+  std::erase_if(ended, [&](const JobRecord* job) {
+    return job->detached && core.book.Find(job->id) == nullptr;
+  });
+  return ended;
+}
+
 const JobRecord* InHistory(const Core& core, uint64_t number) {
-  const std::vector<const JobRecord*> ended = core.monitor.history.Jobs();
+  const std::vector<const JobRecord*> ended = History(core);
   const auto found = std::ranges::find(ended, number, &JobRecord::id);
   return found == ended.end() ? nullptr : *found;
 }
@@ -98,7 +107,7 @@ absl::Status WriteJobs(Core& core, const Caller& caller, const v1::ListJobsReque
     if (job.stored && !(request.active_only() && job.end_stored)) jobs[job.number] = nullptr;
   }
   if (!request.active_only()) {
-    for (const JobRecord* job : core.monitor.history.Jobs()) jobs[job->id] = job;
+    for (const JobRecord* job : History(core)) jobs[job->id] = job;
   }
   const std::vector<JobRecord> active = core.scheduler.ActiveJobs();
   for (const JobRecord& job : active) jobs[job.id] = &job;

@@ -25,7 +25,7 @@ absl::Status TryLater(const char* reason, const char* limit, std::string_view ca
 absl::Status JobGate::CheckQuota(const Caller& caller) const {
   if (closed_) return ShuttingDown();
   if (caller.is_admin()) return absl::OkStatus();
-  const int64_t jobs = scheduler_.JobsOf(caller.user) + book_.QueuedOf(caller.user);
+  const int64_t jobs = scheduler_.AttachedJobsOf(caller.user) + book_.UnfinishedOf(caller.user);
   if (jobs < options_.quota_jobs) return absl::OkStatus();
   return TryLater("QUOTA_EXCEEDED", "quota_jobs",
                   absl::StrCat(caller.user, " has ", jobs,

@@ -33,7 +33,7 @@ def test_a_result_and_its_log_can_be_fetched_again_by_any_client(start):
             result = other.job(id).result()
         assert np.array_equal(result["first"], x + 1)
         assert result["x"].tolist() == [7]
-        assert "/device:GPU:1" in result.log()
+        assert "/device:GPU:1" in str(result.log())
         pool.server.restart()
     (listed,) = pool.jobs()
     assert (listed.id, listed.state, listed.detached, listed.attempts) == (id, "done", True, 1)

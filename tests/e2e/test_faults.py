@@ -35,7 +35,7 @@ def test_a_killed_workers_job_is_placed_again_and_its_tensors_are_lost(start):
     send_signal(pid, signal.SIGKILL)
     result = future.result()
     assert result["y"].tolist() == [1]
-    assert "placed again, as /device:GPU:0 failed" in result.log()
+    assert "placed again, as /device:GPU:0 failed" in str(result.log())
     assert "job placed again" in pool.server.log()
 
     lost = pool.put(np.arange(3, dtype="f4"), device="/gpu:0")

@@ -106,11 +106,11 @@ def test_uploads_that_stall_or_lie_leave_nothing_behind(start, stalled):
     model = messages.UploadModelRequest(start={"files": [{"size_bytes": 99, "sha256": "0" * 64}]})
     with calls(pool.server.address) as rpc:
         waiting = [
-            rpc["RunStream"](stalled()),
             rpc["SubmitJob"].future(stalled()),
             rpc["UploadModel"].future(stalled(model.SerializeToString())),
         ]
-        assert [limit_of(call.exception()) for call in waiting] == ["stall_timeout"] * 3
+        errors = [refusal(rpc["RunStream"], stalled()), *(call.exception() for call in waiting)]
+        assert list(map(limit_of, errors)) == ["stall_timeout"] * 3
         for sent in (b"ab", b"abcdef"):
             parts = map(stream_part, (echo_request(5, streamed=True), sent))
             assert refusal(rpc["SubmitJob"], parts).code() == grpc.StatusCode.INVALID_ARGUMENT

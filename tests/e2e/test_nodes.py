@@ -72,8 +72,8 @@ def test_graphs_and_models_are_uploaded_where_they_are_needed(cluster):
 
 
 def test_a_node_that_others_keep_busy_is_passed_over(cluster, nodes):
-    job = nodes[0].submit(endless())
-    eventually(lambda: job.info().state == "running")
+    jobs = [nodes[0].submit(endless(gpu)) for gpu in ("/gpu:0", "/gpu:1")]
+    eventually(lambda: all(job.info().state == "running" for job in jobs))
     cluster.servers()
     assert {cluster.run(plus_one(), ONE).task for _ in range(40)} == {1, 2}
 
@@ -88,7 +88,7 @@ def test_a_dead_nodes_jobs_run_elsewhere_and_it_is_found_again(cluster, nodes):
         futures.append(cluster.run_future(plus_one(), ONE, device="gpu"))
     nodes[0].server.kill()
     assert all(future.result()["y"] == 2 and future.result().task != 0 for future in futures)
-    assert "/task:0" in cluster.devices().notes[0]
+    assert any("/task:0" in note for note in cluster.devices().notes)
     assert "/task:0" in run_cli("devices", "--address", cluster.address)
     assert json.loads(run_cli("run", TOWERS, "--json", "--address", cluster.address))["task"] != 0
     nodes[0].server.restart()

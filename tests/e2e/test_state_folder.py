@@ -10,7 +10,7 @@ from pathlib import Path
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import Server, eventually
+from harness import Server, eventually, run_cli
 from models.samples import Layers
 from raw_api import is_serving
 from reference import plus_one
@@ -23,14 +23,18 @@ SMALL = {"x": [0, 1, 2]}
 @pytest.mark.parametrize("release", sorted(it.name for it in RELEASES.iterdir() if it.is_dir()))
 def test_a_folder_that_a_release_wrote_opens_whole(start, tmp_path, release):
     state = shutil.copytree(RELEASES / release, tmp_path / "state")
-    admin = start("--emulate-gpus", 2, "--state-dir", state, "--job-retention", "36500d")
+    file = tmp_path / "fixture.json"
+    # Only for a certificate, since the fixture holds no key.
+    run_cli("access", "add", "new", "--access-dir", state / "access", "--output", file)
+    flags = ("--state-dir", state, "--job-retention", "3650d", "--listen", "tls:127.0.0.1:0")
+    admin = start("--emulate-gpus", 2, *flags)
     assert [it.state for it in admin.devices("GPU")] == ["leased", "draining"]
     assert admin.usage()[0].user == "fixture"
     (lease,) = admin.leases()
     admin.release_lease(lease.id)
-    file = tmp_path / "fixture.json"
-    token = (state / "token").read_text()
-    file.write_text(json.dumps({"addresses": [admin.server.address], "token": token}))
+    address, token = admin.server.announced("listening on "), (state / "token").read_text()
+    keys = json.loads(file.read_text()) | {"addresses": [address], "token": token}
+    file.write_text(json.dumps(keys))
     with gy.connect(file) as pool:
         ids = [it.id for it in sorted(pool.jobs(), key=lambda it: it.create_time)]
         done, failed, waiting, model = map(pool.job, ids)

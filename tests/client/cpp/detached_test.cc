@@ -5,8 +5,8 @@ namespace {
 
 TEST(DetachedTest, AJobOutlivesItsPoolAndItsServer) {
   Server server;
-  const Tensor x = RandomBytes({DType::kUint8, {3 << 20}});
-  const Graph graph({{"same", Identity(Input("x", DType::kUint8))}});
+  const Tensor x = RandomBytes({DType::kUInt8, {3 << 20}});
+  const Graph graph({{"same", Identity(Input("x", DType::kUInt8))}});
   const std::string id =
       Must(server.Connect().Submit(graph, {{"x", x}}, {.request_id = "once"})).id;
   server.Kill();

@@ -130,7 +130,7 @@ def test_a_server_owns_only_what_slurm_gave_it_and_its_jobs_outlive_the_allocati
         assert [it.name for it in pool.devices("GPU")] == [
             f"/task:{n}/device:GPU:0" for n in (0, 1)
         ]
-        assert [it.threads for it in pool.devices("CPU")] == [1, 1]
+        assert [it.cores for it in pool.devices("CPU")] == [1, 1]
         id = pool.submit(plus_one(), {"x": [1]}, device="/task:1/gpu:0").id
     token = json.loads(Path(file).read_text())["token"]
     assert "is down" in cluster("down")

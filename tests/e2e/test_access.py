@@ -62,7 +62,8 @@ def is_let_in(rpc, method, metadata=()):
             next(answer, None)
             answer.cancel()
     except grpc.RpcError as error:
-        assert error.code().name not in ("UNAVAILABLE", "UNIMPLEMENTED", "DEADLINE_EXCEEDED")
+        if error.code().name in ("UNAVAILABLE", "UNIMPLEMENTED", "DEADLINE_EXCEEDED"):
+            raise
         return error.code().name not in ("UNAUTHENTICATED", "PERMISSION_DENIED")
     return True
 

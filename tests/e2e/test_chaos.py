@@ -92,7 +92,8 @@ class Chaos:
             assert np.array_equal(job.result(timeout=PATIENCE)["y"], expected)
             self.count("right, detached")
         except gy.AbortedError as error:
-            assert error.reason == "WORKER_FAILED"
+            if error.reason != "WORKER_FAILED":
+                raise
             self.count("detached, with its workers killed thrice")
 
     def strike(self, chance):

@@ -51,7 +51,8 @@ def test_ids_lead_back_to_their_node_in_every_client(cluster, nodes):
     assert json.loads(run_cli("result", id, "--json", "--address", cluster.address))["task"] == 1
     script = """const pool = await gy.connect(args[0].split(","));
         const again = await pool.submit({ y: gy.constant(1) }, { requestId: "once" });
-        console.log((await (await pool.job(args[1])).result()).task, again.id); await pool.close();"""
+        console.log((await (await pool.job(args[1])).result()).task, again.id);
+        await pool.close();"""
     once = cluster.submit(plus_one(), ONE, request_id="once").id
     assert run_node(script, cluster.address, id) == f"1 {once}"
     assert (
@@ -66,8 +67,9 @@ def test_graphs_and_models_are_uploaded_where_they_are_needed(cluster):
     step = cluster.prepare({"y": gy.input("x") + gy.constant(weights)})
     tasks = set()
     while len(tasks) < 6:
-        net.check((inferred := cluster.run(model, {"x": net.x}))["y"])
-        assert ((stepped := step({"x": weights}))["y"] == 2).all()
+        inferred, stepped = cluster.run(model, {"x": net.x}), step({"x": weights})
+        net.check(inferred["y"])
+        assert (stepped["y"] == 2).all()
         tasks |= {("model", inferred.task), ("graph", stepped.task)}
 
 

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import gpuyard as gy
-import numpy as np
 import pytest
 from harness import Server, eventually, run_cli
 from models.samples import Layers

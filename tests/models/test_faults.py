@@ -96,7 +96,7 @@ def test_a_job_whose_workers_keep_crashing_fails_alone(pool):
         eventually(lambda: set(model_workers(pool.server)) - spared)
         (pid,) = set(model_workers(pool.server)) - spared
         spared.add(pid)
-        eventually(lambda worker=psutil.Process(pid): worker.cpu_times().user > 1)
+        eventually(lambda pid=pid: psutil.Process(pid).cpu_times().user > 1)
         os.kill(pid, signal.SIGKILL)
     behind = pool.run_future(model, {"x": [1], "times": 2}, device="/gpu:0")
     with pytest.raises(gy.AbortedError, match=r"GPU:0.*new worker") as caught:

@@ -1,7 +1,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as gy from "gpuyard";
-import { assertSameBytes, connect, holdGpu, randomFloats, smallJob, startServer } from "./harness.mjs";
+import {
+  assertSameBytes,
+  connect,
+  holdGpu,
+  randomFloats,
+  smallJob,
+  startServer,
+} from "./harness.mjs";
 
 test("a detached job outlives its pool and its server", async (t) => {
   const server = await startServer(t);

@@ -10,7 +10,6 @@ import sqlite3
 from pathlib import Path
 
 import gpuyard as gy
-import numpy as np
 from harness import Server, eventually, run_cli
 from models.samples import Layers
 from reference import plus_one

@@ -171,6 +171,10 @@ std::string FindMistake(const std::string& path) {
   for (std::string line; std::getline(file, line);) {
     ++number;
     if (open_lists <= 0) first_line = number;
+    // A comment would run on over it, and hide the keys that follow.
+    if (const size_t cr = line.find('\r'); cr != std::string::npos && cr + 1 < line.size()) {
+      return absl::StrCat(path, ", line ", number, ": end lines with LF or CR LF, not CR alone");
+    }
     absl::StrAppend(&text, line, "\n");
     line.resize(std::min(line.size(), line.find('#')));
     open_lists += std::ranges::count(line, '[') - std::ranges::count(line, ']');

@@ -156,6 +156,7 @@ def test_overload_says_when_to_try_again(start, flag, value):
         "max-jobs = many",
         'log-level = "loud"',
         "job-disk = 0",
+        "# Old line ends\rmax-jobs = 1",
         "[limits]\nmax-jobs = 1",
     ],
 )

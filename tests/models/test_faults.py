@@ -99,7 +99,7 @@ def test_a_job_whose_workers_keep_crashing_fails_alone(pool):
         eventually(lambda pid=pid: psutil.Process(pid).cpu_times().user > 1)
         os.kill(pid, signal.SIGKILL)
     behind = pool.run_future(model, {"x": [1], "times": 2}, device="/gpu:0")
-    with pytest.raises(gy.AbortedError, match=r"GPU:0.*new worker") as caught:
+    with pytest.raises(gy.AbortedError, match=r"GPU:0.*too many workers") as caught:
         doomed.result()
     assert caught.value.reason == "WORKER_FAILED"
     assert behind.result()["y"].tolist() == [4]

@@ -111,11 +111,16 @@ def test_the_deb_installs_serves_and_upgrades(packages, tmp_path):
 
 def test_a_server_of_another_version_is_explained():
     answer = messages.GetServerResponse(version="0.0.9", instance_id="0", node_id="0")
-    handler = grpc.unary_unary_rpc_method_handler(lambda *_: answer.SerializeToString())
-    service = grpc.method_handlers_generic_handler(
-        "gpuyard.v1.DeviceService", {"GetServer": handler}
-    )
-    old = grpc.server(ThreadPoolExecutor(1), [service])
+
+    def service(name, method, encoded):
+        handler = grpc.unary_unary_rpc_method_handler(lambda *_: encoded)
+        return grpc.method_handlers_generic_handler(name, {method: handler})
+
+    services = [
+        service("gpuyard.v1.DeviceService", "GetServer", answer.SerializeToString()),
+        service("grpc.health.v1.Health", "Check", b"\x08\x01"),
+    ]
+    old = grpc.server(ThreadPoolExecutor(1), services)
     address = f"127.0.0.1:{old.add_insecure_port('127.0.0.1:0')}"
     old.start()
     try:

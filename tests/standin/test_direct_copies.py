@@ -92,8 +92,10 @@ def test_shared_memory_makes_way_on_a_full_gpu(start):
 def test_direct_copies_go_on_after_a_worker_dies(start, victim):
     machine = start(2)
     assert machine.relay(8192, 0, 1) == [(0, 1)]
-    os.kill(machine.pool.devices("GPU")[victim].worker_pid, signal.SIGKILL)
-    eventually(lambda: not machine.pool.devices("GPU")[victim].worker_pid)
+    pid = machine.pool.devices("GPU")[victim].worker_pid
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: machine.pool.devices("GPU")[victim].worker_pid not in (0, pid))
+    eventually(lambda: machine.pool.devices("GPU")[victim].state == "idle")
     assert machine.relay(8192, 0, 1) == [(0, 1)]
 
 

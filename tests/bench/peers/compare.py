@@ -31,6 +31,7 @@ def isolate():
     with socket.socket() as control:
         fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up))
     os.environ.update(
+        PYTHONPATH=f"{ROOT}/tests:{ROOT}/tests/bench/peers",  # For the functions in Dask's tasks.
         CUDA_VISIBLE_DEVICES="",
         TF_CPP_MIN_LOG_LEVEL="3",
         RAY_USAGE_STATS_ENABLED="0",

@@ -47,7 +47,7 @@ test("a listener that never answers does not hang connect", async (t) => {
 
 test("a malformed address is refused", async () => {
   const good = the.server.address;
-  for (const address of ["", "unix:", `http://${good}`, `${good}/path`, [good]]) {
+  for (const address of ["", "unix:", `http://${good}`, `${good}/path`, [], 7460]) {
     await assert.rejects(gy.connect(address), { reason: "INVALID_ADDRESS" });
   }
 });

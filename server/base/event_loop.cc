@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <array>
 
-#include "server/base/spin_wait.h"
-
 namespace gpuyard::server {
 namespace {
 
@@ -74,7 +72,6 @@ void EventLoop::Unwatch(int fd) {
 
 void EventLoop::Poll(const std::stop_token& stop) {
   std::array<epoll_event, 64> events{};
-  SpinWait spin;
   while (!stop.stop_requested()) {
     const int next_timer = FireTimers();
     int count = 0;
@@ -82,7 +79,7 @@ void EventLoop::Poll(const std::stop_token& stop) {
       count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
       return count > 0;
     };
-    spin.Wait([&] { return wait(0); }, [&] { wait(next_timer); });
+    spin_.Wait([&] { return wait(0); }, [&] { wait(next_timer); });
     for (int i = 0; i < count; ++i) {
       // If the descriptor is reused before this runs, its new handler just finds nothing to do.
       Post([this, fd = events[i].data.fd, what = events[i].events] {

@@ -12,6 +12,7 @@
 
 #include "common/unique_fd.h"
 #include "server/base/executor.h"
+#include "server/base/spin_wait.h"
 #include "server/base/thread_pool.h"
 
 namespace gpuyard::server {
@@ -31,6 +32,8 @@ class EventLoop final : public Executor {
   void Post(Action action) override;
   void PostAfter(Clock::duration delay, Action action) override;
   void Offload(Action work) override { offloaded_.Run(std::move(work)); }
+
+  void NoteCrowd() { spin_.NoteCrowd(); }
 
   // Call these from an action. A handler may unwatch its own descriptor.
   void Watch(int fd, uint32_t events, Handler handler);
@@ -55,6 +58,7 @@ class EventLoop final : public Executor {
   std::multimap<Clock::time_point, Action> timers_;
   ThreadPool offloaded_{4};
 
+  SpinWait spin_;
   std::jthread poller_;
 };
 

@@ -2,13 +2,14 @@
 
 #include <sched.h>
 
+#include <atomic>
 #include <chrono>
 
 namespace gpuyard::server {
 
 // Waits for work. Waking a sleeping thread takes longer than a small job's stage does, so while
 // work comes thick and fast this polls for it instead. One long wait, whether for work or for a
-// core that is busy computing, and it goes back to sleeping. Not thread-safe.
+// core that is busy computing, and it goes back to sleeping.
 class SpinWait {
  public:
   // `poll` says whether there is work. `sleep` is called if it never did, and waits for some.
@@ -21,13 +22,19 @@ class SpinWait {
       sleep();
       break;
     }
-    busy_ = in_time();
+    busy_ = in_time() && sleeps_left_ == 0;
+    if (sleeps_left_ > 0) --sleeps_left_;
   }
+
+  // Several jobs are under way. They need the cores, and one wake-up serves many. Thread-safe.
+  void NoteCrowd() { sleeps_left_ = kSleepsInACrowd; }
 
  private:
   static constexpr std::chrono::milliseconds kWindow{1};
+  static constexpr int kSleepsInACrowd = 32;
 
   bool busy_ = false;
+  std::atomic<int> sleeps_left_ = 0;
 };
 
 }  // namespace gpuyard::server

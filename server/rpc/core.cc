@@ -52,6 +52,7 @@ std::string Core::JobName(uint64_t id) const {
 
 void Core::SubmitAttached(uint64_t id, JobRequest request, int64_t bytes,
                           std::shared_ptr<JobObserver> observer) {
+  if (scheduler.job_count() > 1) loop->NoteCrowd();
   const absl::Status admitted = gate.Admit(request, bytes);
   admitted.ok() ? jobs.Submit(id, std::move(request), std::move(observer))
                 : observer->OnFinished(admitted);

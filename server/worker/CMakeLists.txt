@@ -29,7 +29,7 @@ target_link_libraries(gpuyard_cuda
 
 add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.cc self_test.cc
   slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
-target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda)
+target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda OpenMP::OpenMP_CXX)
 
 add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})

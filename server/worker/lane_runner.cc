@@ -17,6 +17,8 @@ namespace {
 
 // Jobs that follow one another more closely than this are not held up by a calibration.
 constexpr std::chrono::milliseconds kIdleBeforeCalibrating{20};
+// Such a stage takes less time than sending an answer, so the answer before it waits for it.
+constexpr double kBriefSeconds = 10e-6;
 
 double SecondsSince(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -46,7 +48,8 @@ class LaneRunner {
     Require(backend_.AttachThread());
     while (const std::optional<LaneSocket::Received> next = socket_.Next()) {
       if (const auto* run = std::get_if<RunStage>(&next->request)) {
-        socket_.Answer(Run(*run, next->cancelled));
+        const StageDone done = Run(*run, next->cancelled);
+        socket_.Answer(done, done.outcome == StageDone::Outcome::kOk && NextIsBrief());
       } else if (const auto* map = std::get_if<MapSlab>(&next->request)) {
         Require(slabs_.Map(*map, next->fd.get()));
       } else if (const auto* release = std::get_if<ReleaseSlab>(&next->request)) {
@@ -67,7 +70,15 @@ class LaneRunner {
   struct CompiledStage {
     std::shared_ptr<const std::vector<Step>> steps;
     std::vector<CompiledKernel> kernels;  // Fewer than the steps, if compiling failed.
+    bool brief = false;                   // When it last ran.
   };
+
+  // On a CPU only: a GPU that is lost must be blamed on the right job, by what has been answered.
+  bool NextIsBrief() const {
+    const RunStage* next = socket_.NextStage();
+    const auto known = next == nullptr ? stages_.end() : stages_.find(next->key);
+    return known != stages_.end() && known->second.brief && backend_.foreign_memory() == nullptr;
+  }
 
   // A failure that has no stage to be reported with is reported with the next.
   void Require(const absl::Status& status) {
@@ -106,6 +117,7 @@ class LaneRunner {
       done.page_faults = ThreadPageFaults() - faults_before;
     }
     done.seconds = SecondsSince(start);
+    stage.brief = status.ok() && done.seconds < kBriefSeconds;
     done.outcome = OutcomeOf(status);
     done.message = status.message();
     const std::optional<DataFault> fault =

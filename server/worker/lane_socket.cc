@@ -13,11 +13,12 @@
 namespace gpuyard::server {
 
 std::optional<LaneSocket::Received> LaneSocket::Next() {
-  if (!queue_.empty()) {
+  if (!queue_.empty() && unsent_.empty()) {
     // A cancellation may have come while the last stage ran.
     while (Read(MSG_DONTWAIT)) {
     }
   }
+  if (queue_.empty()) Flush();
   while (queue_.empty() && !closed_) {
     spin_.Wait([this] { return Read(MSG_DONTWAIT) || closed_; }, [this] { Read(0); });
   }
@@ -27,17 +28,27 @@ std::optional<LaneSocket::Received> LaneSocket::Next() {
 }
 
 bool LaneSocket::StaysIdle(std::chrono::milliseconds time) {
+  Flush();
   pollfd watched{socket_.get(), POLLIN};
   return queue_.empty() && !closed_ && poll(&watched, 1, static_cast<int>(time.count())) == 0;
 }
 
-void LaneSocket::Answer(const WorkerReply& reply) {
-  const std::string frame = EncodeReply(reply);
-  for (std::string_view rest = frame; !rest.empty() && !closed_;) {
+void LaneSocket::Answer(const WorkerReply& reply, bool may_wait) {
+  unsent_ += EncodeReply(reply);
+  if (!may_wait) Flush();
+}
+
+const RunStage* LaneSocket::NextStage() const {
+  return queue_.empty() ? nullptr : std::get_if<RunStage>(&queue_.front().request);
+}
+
+void LaneSocket::Flush() {
+  for (std::string_view rest = unsent_; !rest.empty() && !closed_;) {
     const ssize_t sent = SendWithFd(socket_.get(), rest, -1);
     closed_ = sent < 0;
     if (sent > 0) rest.remove_prefix(sent);
   }
+  unsent_.clear();
 }
 
 bool LaneSocket::Read(int flags) {
@@ -70,6 +81,10 @@ void LaneSocket::Accept(WorkerRequest request) {
       if (stage != nullptr && stage->job == cancel->job) queued.cancelled = true;
     }
     return;
+  }
+  const auto* stage = std::get_if<RunStage>(&request);
+  if (const RunStage* ahead = NextStage(); stage && ahead && stage->job != ahead->job) {
+    spin_.NoteCrowd();
   }
   Received& received = queue_.emplace_back(std::move(request));
   if (std::holds_alternative<MapSlab>(received.request) && !fds_.empty()) {

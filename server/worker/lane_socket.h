@@ -27,17 +27,22 @@ class LaneSocket {
   std::optional<Received> Next();
   // Whether no request comes, and the server stays, for this long.
   bool StaysIdle(std::chrono::milliseconds time);
-  void Answer(const WorkerReply& reply);
+  // A reply that `may_wait` goes out with the next one, or when there is nothing left to do.
+  void Answer(const WorkerReply& reply, bool may_wait = false);
+  // The next request, if it is a stage and has come.
+  const RunStage* NextStage() const;
 
  private:
   // Returns whether any bytes came.
   bool Read(int flags);
+  void Flush();
   void Accept(WorkerRequest request);
 
   UniqueFd socket_;
   SpinWait spin_;
   bool closed_ = false;
   std::string partial_;
+  std::string unsent_;
   std::deque<UniqueFd> fds_;
   std::deque<Received> queue_;
 };

@@ -2,9 +2,11 @@
 
 import signal
 import socket
+from pathlib import Path
 
 import gpuyard as gy
 import numpy as np
+import psutil
 import pytest
 from harness import Server, eventually, send_signal
 from raw_api import is_serving
@@ -129,6 +131,26 @@ def test_the_drain_has_a_deadline_and_a_detached_job_runs_again_after_it(start):
     assert pool.server.process.wait(60) == 0
     pool.server.restart()
     eventually(lambda: job.info().attempts == 2)
+
+
+def test_no_worker_or_shared_memory_outlives_a_killed_server(machine):
+    pool = machine.start()
+    pool.run(example("two_towers"))
+    workers = psutil.Process(pool.server.process.pid).children()
+    assert len(workers) >= 4
+    before = {file for it in workers for file in Path("/dev/shm").glob(f"*_{it.pid}_*")}
+    started = psutil.Process(pool.server.process.pid).create_time()
+    pool.server.kill()
+    eventually(lambda: all(map(has_ended, workers)))
+    # An older file may be that of another process with the same id.
+    assert not [file for file in before if file.exists() and file.stat().st_mtime > started - 1]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_a_service_manager_is_told_when_it_is_ready_and_stopping(tmp_path):

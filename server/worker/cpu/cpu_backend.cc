@@ -1,7 +1,6 @@
 #include "server/worker/cpu/cpu_backend.h"
 
 #include <absl/strings/str_cat.h>
-#include <omp.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -70,11 +69,6 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> CreateCpuBackend() {
-  // As LLVM's OpenMP starts, it leaves a file in /dev/shm that would outlive a killed worker.
-  omp_get_max_threads();
-  shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
-  return std::make_unique<CpuBackend>();
-}
+std::unique_ptr<Backend> CreateCpuBackend() { return std::make_unique<CpuBackend>(); }
 
 }  // namespace gpuyard::server

@@ -155,8 +155,8 @@ absl::StatusOr<BlockRef> LocalSocket::Allocate(Session& session, uint64_t bytes)
   }
   // A segment is taken before its job has reserved anything, so waiting jobs could hold each
   // other's memory. All sessions together therefore get only a share of it, and past that clients
-  // stream.
-  int64_t room = host_memory_.capacity() / 8;
+  // stream. While nothing else holds any, there is no such other job.
+  int64_t room = host_memory_.capacity() / (host_memory_.live() == 0 ? 2 : 8);
   for (const auto& [id, client] : clients_) {
     for (const auto& [slab, block] : client.session->segments) room -= block->bytes;
   }

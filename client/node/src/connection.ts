@@ -214,6 +214,7 @@ export class Connection {
           throw error;
         const pauseMs = Math.min(FIRST_RETRY_MS + waitedMs, LONGEST_RETRY_MS);
         waitedMs += pauseMs;
+        sessionRenewals = 0; // Each restart ends a session.
         await limits.sleep(pauseMs);
       }
     }

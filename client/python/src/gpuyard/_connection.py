@@ -117,6 +117,7 @@ class Connection:
                     raise error
             finally:
                 del error  # Its traceback holds this frame, and so would keep tensors alive.
+            handshakes = 0  # Each restart ends a session.
             time.sleep(_RETRY_PAUSE_SECONDS)
 
     def unary(self, method: str, request: bytes, session: Session, control: Control) -> Any:

@@ -8,8 +8,8 @@
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
 #include "server/leases/lease_manager.h"
+#include "server/leases/outside_use.h"
 #include "server/leases/wording.h"
-#include "server/monitor/outside_use.h"
 
 namespace gpuyard::server {
 namespace {

@@ -13,7 +13,7 @@
 #include "server/leases/choice.h"
 #include "server/leases/lease_options.h"
 #include "server/leases/lease_record.h"
-#include "server/monitor/readings.h"
+#include "server/leases/readings.h"
 #include "server/store/store.h"
 
 namespace gpuyard::server {

@@ -6,8 +6,8 @@
 
 #include "server/jobs/session.h"
 #include "server/leases/lease_manager.h"
+#include "server/leases/outside_use.h"
 #include "server/leases/wording.h"
-#include "server/monitor/outside_use.h"
 
 namespace gpuyard::server {
 namespace {

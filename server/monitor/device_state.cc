@@ -4,7 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/text.h"
-#include "server/monitor/outside_use.h"
+#include "server/leases/outside_use.h"
 
 namespace gpuyard::server {
 namespace {

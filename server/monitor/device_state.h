@@ -5,7 +5,7 @@
 
 #include "server/jobs/scheduler.h"
 #include "server/leases/lease.h"
-#include "server/monitor/readings.h"
+#include "server/leases/readings.h"
 
 namespace gpuyard::server {
 

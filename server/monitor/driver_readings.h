@@ -2,8 +2,8 @@
 
 #include <deque>
 
+#include "server/leases/readings.h"
 #include "server/monitor/monitor_process.h"
-#include "server/monitor/readings.h"
 #include "server/monitor/worker_census.h"
 
 namespace gpuyard::server {

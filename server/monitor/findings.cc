@@ -7,7 +7,7 @@
 #include <map>
 
 #include "common/text.h"
-#include "server/monitor/outside_use.h"
+#include "server/leases/outside_use.h"
 
 namespace gpuyard::server {
 namespace {

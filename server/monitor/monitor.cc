@@ -1,6 +1,6 @@
 #include "server/monitor/monitor.h"
 
-#include "server/monitor/outside_use.h"
+#include "server/leases/outside_use.h"
 
 namespace gpuyard::server {
 

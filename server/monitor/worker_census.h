@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "server/monitor/readings.h"
+#include "server/leases/readings.h"
 #include "server/pool/worker_link.h"
 #include "server/protocol/samples.h"
 

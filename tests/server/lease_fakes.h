@@ -5,7 +5,7 @@
 
 #include "server/jobs/gpu_sharing.h"
 #include "server/leases/processes.h"
-#include "server/monitor/readings.h"
+#include "server/leases/readings.h"
 
 namespace gpuyard::server {
 

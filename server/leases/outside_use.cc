@@ -1,4 +1,4 @@
-#include "server/monitor/outside_use.h"
+#include "server/leases/outside_use.h"
 
 #include <absl/strings/str_cat.h>
 

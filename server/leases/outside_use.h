@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/jobs/gpu_sharing.h"
-#include "server/monitor/readings.h"
+#include "server/leases/readings.h"
 
 namespace gpuyard::server {
 

@@ -36,7 +36,8 @@ absl::StatusOr<std::vector<JobInfo>> Pool::Jobs(const JobsOptions& options) cons
       [&](const internal::Connection& node, v1::ListJobsResponse& page) {
         for (const v1::Job& job : page.jobs())
           jobs.push_back(internal::ToJobInfo(job, node.FullName("")));
-        if ((counts[&node] += page.jobs_size()) >= limit) page.clear_next_page_token();
+        counts[&node] += page.jobs_size();
+        if (counts[&node] >= limit) page.clear_next_page_token();
         return absl::OkStatus();
       }));
   if (nodes_->is_cluster()) std::ranges::stable_sort(jobs, std::greater(), &JobInfo::create_time);

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/status_macros.h"
 #include "server/base/log.h"
@@ -73,12 +74,29 @@ void Pool::Send(int32_t device, Lane lane, StageOrder order) {
   if (std::ranges::any_of(order.blocks, [](const Block* block) { return block->slab->lost; })) {
     return Answer(std::move(order), {StageDone::Outcome::kFatal, kLostDataCause});
   }
+  DistrustDyingPeers(device, order);
   const absl::StatusOr<Worker*> worker = WorkerFor(device);
   if (worker.ok()) return (*worker)->Run(lane, std::move(order));
   Answer(std::move(order),
          {.outcome = StageDone::Outcome::kFatal,
           .message = absl::StrCat("it has no worker: ", worker.status().message()),
           .suspect = true});
+}
+
+// A worker's memory goes as it dies, and a stage that read it may answer before we hear of the
+// death.
+void Pool::DistrustDyingPeers(int32_t device, StageOrder& order) {
+  std::set<int32_t> peers;
+  for (const Block* block : order.blocks) {
+    if (const int32_t gpu = block->slab->gpu.value_or(device); gpu != device) peers.insert(gpu);
+  }
+  if (peers.empty()) return;
+  order.on_done = [this, peers, on_done = std::move(order.on_done)](const StageDone& done) mutable {
+    const bool dying = std::ranges::any_of(peers, [&](int32_t gpu) {
+      return devices_[gpu].worker != nullptr && devices_[gpu].worker->link().IsExiting();
+    });
+    on_done(dying ? StageDone{StageDone::Outcome::kFatal, kLostDataCause} : done);
+  };
 }
 
 void Pool::Answer(StageOrder order, StageDone done) {

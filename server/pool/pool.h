@@ -83,6 +83,7 @@ class Pool {
 
   absl::StatusOr<Worker*> WorkerFor(int32_t device);
   void Send(int32_t device, Lane lane, StageOrder order);
+  void DistrustDyingPeers(int32_t device, StageOrder& order);
   void Answer(StageOrder order, StageDone done);
   void ReleaseHostSlab(const Slab& slab);
   void ReleaseGpuSlab(int32_t gpu, const Slab& slab);

@@ -31,6 +31,8 @@ class WorkerLink {
   // The worker tidies up and exits once its current stages end. A repeat does nothing.
   virtual void HangUp() = 0;
   virtual void Kill() = 0;
+  // It is true from before `on_exit`.
+  virtual bool IsExiting() const = 0;
 };
 
 using WorkerLauncher = std::function<absl::StatusOr<std::unique_ptr<WorkerLink>>(

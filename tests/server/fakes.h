@@ -67,6 +67,8 @@ class FakeWorker final : public WorkerLink {
     executor_.Post([on_exit = std::exchange(events_.on_exit, nullptr)] { on_exit("died"); });
   }
 
+  bool IsExiting() const override { return events_.on_exit == nullptr; }
+
   // Answers its oldest stage.
   void Answer(const StageDone& done = {}) {
     const Lane lane = stages.front().first;

@@ -141,6 +141,12 @@ TEST_F(PeerMemoryTest, AVacatedWorkerGoesOnlyAfterItsImportersHaveClosed) {
   EXPECT_EQ(workers_[0]->stages.size(), 1);
 }
 
+TEST_F(PeerMemoryTest, ACopyThatEndsBeforeItsExportersDeathIsHeardOfFails) {
+  workers_[0]->Kill();
+  workers_[1]->Answer();
+  EXPECT_EQ(outcomes_.back(), StageDone::Outcome::kFatal);
+}
+
 TEST_F(PeerMemoryTest, AnExportersDeathFailsTheCopyAndLeavesItsMemoryTakenUntilClosed) {
   workers_[0]->Kill();
   executor_.Advance();

@@ -38,6 +38,7 @@ class SimulatedWorker final : public WorkerLink {
     Later(Pause(), [this] { Kill(); });
   }
 
+  bool IsExiting() const override { return false; }
   void Kill() override {
     if (std::exchange(alive_, nullptr) == nullptr) return;
     executor_.PostAfter(Pause(), [this] {

@@ -47,7 +47,7 @@ def main():
         with contextlib.ExitStack() as stack:
             pools = [stack.enter_context(gy.connect(server.address)) for _ in range(CLIENTS)]
             jobs = [pool.run_future(plus_one(), {"x": [n]}) for n, pool in enumerate(pools)]
-            served = sum(job.result()["y"][0] == n + 1 for n, job in enumerate(jobs))
+            served = sum(job.result()["y"].item() == n + 1 for n, job in enumerate(jobs))
             megabytes, files = state_of(server)
         print(f"{served:,} of {CLIENTS:,} clients served  {megabytes:.1f} MB  {files} open files")
     sys.exit(not flat or served != CLIENTS)

@@ -16,10 +16,9 @@ NODE_PACKAGES := node_modules/.package-lock.json
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-versions test-interop test-cluster \
 	test-chaos fuzz lint format peers bench bench-peers bench-full-size bench-endurance package \
-	gpu-check-bundle environment server programs sanitized clean
+	gpu-check-bundle environment server programs sanitized node-client clean
 
-build: programs $(PYTHON_CLIENT) $(NODE_PACKAGES)
-	$(NPM) run --silent build
+build: programs $(PYTHON_CLIENT) node-client
 
 demo: server $(PYTHON_CLIENT)
 	@$(PYTHON) examples/demo.py
@@ -30,7 +29,7 @@ test: build
 	$(PYTHON) -m pytest
 	$(NPM) test
 
-test-sanitize: sanitized $(PYTHON_CLIENT)
+test-sanitize: sanitized $(PYTHON_CLIENT) node-client
 	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only"
 
 # Only the core: gRPC comes prebuilt, so TSan cannot see its locks.
@@ -120,6 +119,9 @@ programs: server
 sanitized: environment
 	$(CMAKE) --preset sanitize --log-level=WARNING
 	$(CMAKE) --build --preset sanitize
+
+node-client: $(NODE_PACKAGES)
+	$(NPM) run --silent build
 
 $(PYTHON_CLIENT): client/python/pyproject.toml environment.yml | environment
 	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation \

@@ -2,13 +2,14 @@ import os
 import signal
 
 import pytest
-from harness import BIN, Server
+from harness import BIN, ROOT, Server
 
 # Private servers that tests start use this build, and leave real GPUs alone.
 os.environ["GPUYARD_SERVER"] = str(BIN / "gpuyard-server")
 os.environ["GPUYARD_BIN_DIR"] = str(BIN)  # Absolute, for programs that start in another folder.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("GPUYARD_ADDRESS", None)
+os.environ["LSAN_OPTIONS"] = f"print_suppressions=0:suppressions='{ROOT}/tests/leaks.supp'"
 Server.fixed_costs = True
 # A shell ignores these in a background job, and nohup the last. Programs under test would inherit
 # that, but not a handler.

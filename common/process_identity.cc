@@ -54,6 +54,7 @@ std::optional<ProcessStatus> ReadProcessStatus(int32_t pid) {
     kThreads = 20,
     kStart = 22
   };
+  constexpr uint64_t kExiting = 0x4;             // PF_EXITING
   constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
   if (fields.size() <= kStart - kState) return std::nullopt;
   const auto number = [&](int field) {
@@ -71,7 +72,8 @@ std::optional<ProcessStatus> ReadProcessStatus(int32_t pid) {
       .cpu_seconds = static_cast<double>(ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)),
       .name = text.substr(name_start + 1, name_end - name_start - 1),
       .state = text[name_end + 2],
-      .only_forked = (number(kFlags) & kForkedWithoutExec) != 0};
+      .only_forked = (number(kFlags) & kForkedWithoutExec) != 0,
+      .exiting = (number(kFlags) & kExiting) != 0};
 }
 
 absl::StatusOr<ProcessIdentity> IdentifyProcess(int32_t pid) {

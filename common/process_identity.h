@@ -27,6 +27,7 @@ struct ProcessStatus {
   std::string name;          // At most 15 bytes, which the process may choose.
   char state = 0;            // Such as 'R' (running), 'S' (asleep) or 'T' (stopped).
   bool only_forked = false;  // It has run no program of its own, as a subshell has not.
+  bool exiting = false;      // True from before the kernel takes any of its memory or files.
 };
 
 // Empty and 0 if /proc does not say.

@@ -1,16 +1,15 @@
 #include "server/pool/worker_process.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 #include <sched.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
-#include <fstream>
 
+#include "common/process_identity.h"
 #include "common/status_macros.h"
 #include "server/base/connection.h"
 #include "server/pool/spawn.h"
@@ -111,17 +110,11 @@ class WorkerProcess final : public WorkerLink {
 
   void Kill() override { kill(pid_, SIGKILL); }
 
-  // The kernel sets this flag before it takes away any of a process's memory or files.
   bool IsExiting() const override {
-    constexpr uint64_t kExitingFlag = 0x4;
-    constexpr size_t kFlagsField = 7;  // From the end of its name.
-    std::ifstream file(absl::StrCat("/proc/", pid_, "/stat"));
-    std::string line;
-    std::getline(file, line);
-    const std::vector<std::string> fields = absl::StrSplit(line.substr(line.rfind(')') + 1), ' ');
-    uint64_t flags = 0;
-    return fields.size() > kFlagsField && absl::SimpleAtoi(fields[kFlagsField], &flags) &&
-           (flags & kExitingFlag) != 0;
+    if (const std::optional<ProcessStatus> status = ReadProcessStatus(pid_)) return status->exiting;
+    // It is a zombie, unless /proc hides it.
+    siginfo_t ended{};
+    return waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid != 0;
   }
 
  private:

@@ -3,5 +3,5 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 
 add_library(gpuyard_base STATIC connection.cc digest.cc event_loop.cc log.cc user_name.cc)
 target_link_libraries(gpuyard_base
-  PUBLIC gpuyard_common absl::any_invocable Threads::Threads
+  PUBLIC gpuyard_common absl::any_invocable Threads::Threads rt
   PRIVATE absl::time nlohmann_json::nlohmann_json OpenSSL::Crypto)

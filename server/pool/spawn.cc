@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "common/unique_fd.h"
+#include "server/base/openmp_file.h"
 
 namespace gpuyard::server {
 namespace {
@@ -89,11 +90,13 @@ absl::StatusOr<pid_t> SpawnWatched(const std::function<absl::StatusOr<pid_t>()>&
 }
 
 std::string Reap(pid_t pid) {
-  int status = 0;
-  while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  siginfo_t ended{};
+  while (waitid(P_PID, pid, &ended, WEXITED | WNOWAIT) < 0 && errno == EINTR) {
   }
-  if (WIFEXITED(status)) return absl::StrCat("exited with status ", WEXITSTATUS(status));
-  return absl::StrCat("was killed by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)),
+  RemoveOpenMpFile(pid);  // While the id is still the child's.
+  waitpid(pid, nullptr, WNOHANG);
+  if (ended.si_code == CLD_EXITED) return absl::StrCat("exited with status ", ended.si_status);
+  return absl::StrCat("was killed by signal ", ended.si_status, " (", strsignal(ended.si_status),
                       ")");
 }
 

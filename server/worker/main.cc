@@ -1,9 +1,7 @@
 // gpuyard-worker: runs one device's stages for gpuyard-server, or finds or watches the GPUs.
 
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_cat.h>
 #include <omp.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -15,6 +13,7 @@
 #include <vector>
 
 #include "gpuyard/errors.h"
+#include "server/base/openmp_file.h"
 #include "server/protocol/wire.h"
 #include "server/worker/cpu/cpu_backend.h"
 #include "server/worker/cpu/vector_math.h"
@@ -59,11 +58,11 @@ int Serve(const absl::StatusOr<std::unique_ptr<Backend>>& backend, int lanes) {
 }
 
 int Main(const std::vector<std::string_view>& arguments) {
-  // If the server died before this line, its closed sockets end this process instead.
+  omp_get_max_threads();  // Starts OpenMP, if loading has not.
+  RemoveOpenMpFile(getpid());
+  // Only now, so that the server's death cannot leave the file behind. If the server has died
+  // already, its closed sockets end this process instead.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // As LLVM's OpenMP starts, it leaves a file in /dev/shm that would outlive a killed worker.
-  omp_get_max_threads();
-  shm_unlink(absl::StrCat("/__KMP_REGISTERED_LIB_", getpid(), "_", getuid()).c_str());
 
   int lanes = 0;
   if (arguments.size() == 1 && arguments[0] == "--probe") return Probe();

@@ -127,6 +127,24 @@ def test_a_small_request_with_a_large_answer(either_pool):
     assert np.array_equal(either_pool.run({"y": gy.constant(a) + b})["y"], a + b)
 
 
+def test_a_large_results_memory_is_used_again_only_after_its_last_view(either_pool):
+    def filled(value):
+        return echo(either_pool, np.full((8, 5 * MIB), value, np.uint8))
+
+    first = filled(1)
+    address, view = first.ctypes.data, first[3:].T[::2]
+    del first
+    second = filled(2)
+    assert second.ctypes.data != address
+    assert (view == 1).all()
+    view[...] = 9
+    del view
+    third = filled(3)
+    assert third.ctypes.data == address
+    assert (second == 2).all()
+    assert (third == 3).all()
+
+
 def test_foreign_arrays(pool):
     array = random_array(4, 6)[:, ::2]
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
 import grpc
 import numpy as np
 
-from . import _api, _arrays, _errors, _iteration
+from . import _api, _arrays, _errors, _iteration, _result_memory
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
@@ -356,4 +356,5 @@ class Job:
         for tensor in shared:
             dtype, shape = _arrays.wire_dtype(tensor.dtype), tuple(tensor.shape)
             mapping = session.read(tensor.segment_id, max(1, math.prod(shape) * dtype.itemsize))
-            values[tensor.name] = np.ndarray(shape, dtype, mapping).copy()
+            values[tensor.name] = array = _result_memory.empty(shape, dtype)
+            array[...] = np.ndarray(shape, dtype, mapping)

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _job, _planning, _predict, _sending
+from . import _arrays, _job, _planning, _predict, _result_memory, _sending
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
@@ -387,6 +387,7 @@ class Pool(MachineCalls):
                     keeper.close()
             finally:
                 self._nodes.close()
+                _result_memory.drop_spares()
                 if self._server is not None:
                     self._server.stop()
 

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-import numpy as np
-
-from . import _api, _arrays
+from . import _api, _arrays, _result_memory
 from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
@@ -146,7 +144,10 @@ class Stream:
         return record(Progress, update, scalars=scalars)
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
-        outputs = {t.name: np.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype)) for t in tensors}
+        outputs = {
+            t.name: _result_memory.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype))
+            for t in tensors
+        }
         done, total = 0, sum(array.nbytes for array in outputs.values())
         for name, array in outputs.items():
             unfilled = _arrays.byte_view(array)

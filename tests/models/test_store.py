@@ -92,6 +92,24 @@ def test_idle_models_make_room_unless_kept(start, run):
         pool.put(np.zeros(60 * MIB, "uint8"), device="/gpu:0", timeout=60)
 
 
+def test_a_model_stays_kept_until_a_load_says_otherwise(pool):
+    model = gy.model(Layers(seed=3).proto)
+    assert not pool.load(model).keep_loaded
+    assert pool.load(model, keep_loaded=True).keep_loaded
+    assert pool.load(model).keep_loaded
+    assert not pool.load(model, keep_loaded=False).keep_loaded
+    pool.unload(model)
+
+
+@pytest.mark.parametrize(("dtype", "unfit"), [("uint8", 0.5), ("uint8", 256), ("int32", 2**31)])
+def test_predict_refuses_samples_that_the_models_dtype_cannot_hold(pool, dtype, unfit):
+    model = gy.model(parsed(f"m ({dtype}[N] x) => ({dtype}[N] y) {{ y = Identity(x) }}"))
+    with pytest.raises(gy.InvalidArgumentError, match=f"{dtype} cannot hold {unfit}"):
+        pool.predict(model, np.array([1, unfit]))
+    assert pool.predict(model, np.array([1.0, 255.0])).tolist() == [1, 255]
+    pool.unload(model)
+
+
 def test_a_lease_gets_its_gpu_even_from_a_kept_model(start, run):
     pool, net = start("--emulate-gpus", 1), Layers()
     model = gy.model(net.proto, run=run)

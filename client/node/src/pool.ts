@@ -46,7 +46,7 @@ export interface ConnectOptions extends CallOptions {
 export interface LocalOptions extends ConnectOptions, ServerOptions {}
 
 export interface LoadOptions extends CallOptions {
-  /** It is not evicted when memory is short. */
+  /** Whether to spare it when memory is short. By default that stays as it is. */
   keepLoaded?: boolean;
 }
 
@@ -203,7 +203,7 @@ export class Pool extends MachineCalls {
   async load(model: Model, options: LoadOptions = {}): Promise<ModelInfo> {
     expect(model instanceof Model, "a model", "what `await model(path)` gives", model);
     checkOptions(options, { keepLoaded: "flag", ...CALL_OPTIONS });
-    const { keepLoaded = false, ...rest } = options;
+    const { keepLoaded, ...rest } = options;
     const limits = this.limits(rest);
     const loaded = await this.#nodes.onEach(limits, async (node) => {
       try {
@@ -215,7 +215,7 @@ export class Pool extends MachineCalls {
         return readModelInfo(held.model!);
       } catch (error) {
         if (!hasReason(error, "MODEL_NOT_FOUND")) throw error;
-        return uploadModel(node, model.source, keepLoaded, limits);
+        return uploadModel(node, model.source, keepLoaded ?? false, limits);
       }
     });
     return loaded[0]!;

@@ -35,6 +35,8 @@ test("models are loaded, listed and unloaded", async () => {
   const [info] = await the.pool.models();
   assert.deepEqual([info.id, info.name, info.keepLoaded], [model.id, "tiny_model.onnx", true]);
   assert.deepEqual(info.inputs, model.inputPorts);
+  assert.equal((await the.pool.load(model)).keepLoaded, true);
+  assert.equal((await the.pool.load(model, { keepLoaded: false })).keepLoaded, false);
   await the.pool.unload(info);
   assert.deepEqual(await the.pool.models(), []);
 });

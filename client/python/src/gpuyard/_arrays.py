@@ -96,7 +96,7 @@ def to_array(value: Any, plain_dtype: str | None) -> Array:
 def convert(array: Array, dtype: str) -> Array:
     """Floats may round. Integers and bools must stay exactly what they were."""
     target = wire_dtype(dtype)
-    if target.kind not in "iub":
+    if target.kind not in "iub" or array.dtype == target:
         return array.astype(target, copy=False)
     try:
         with np.errstate(invalid="ignore"):

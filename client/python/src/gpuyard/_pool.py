@@ -98,7 +98,8 @@ def local(
 class Pool(MachineCalls):
     """A server's devices, from `connect` or `local`. Any number of threads may share one.
 
-    Every `timeout` is in seconds, covers retries, and stops the work when it passes.
+    Every `timeout` is in seconds and covers retries. When it passes, the work stops, but a
+    detached job that the server has stored goes on.
     """
 
     def __init__(self, nodes: Nodes, server: PrivateServer | None = None) -> None:
@@ -345,15 +346,18 @@ class Pool(MachineCalls):
         )
 
     def load(
-        self, model: Model, *, keep_loaded: bool = False, timeout: float | None = None
+        self, model: Model, *, keep_loaded: bool | None = None, timeout: float | None = None
     ) -> ModelInfo:
-        """Uploads a model ahead of its first job. `keep_loaded` spares it when memory is short."""
+        """Uploads a model ahead of its first job.
+
+        `keep_loaded` says whether to spare it when memory is short. None leaves that as it is.
+        """
         if not isinstance(model, Model):
             raise invalid_request(f"load takes what gy.model gives, not a {type(model).__name__}")
-        control = Control(timeout)
+        control, keep = Control(timeout), None if keep_loaded is None else bool(keep_loaded)
         loaded = self._nodes.on_each(
             control,
-            lambda node: self._uploaders[node].load(model._source, bool(keep_loaded), control),
+            lambda node: self._uploaders[node].load(model._source, keep, control),
         )
         return next(iter(loaded.values()))
 

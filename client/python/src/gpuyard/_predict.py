@@ -5,19 +5,18 @@ from __future__ import annotations
 import itertools
 import numbers
 import threading
-from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _arrays, _job
+from . import _job
 from ._arrays import Array
+from ._batching import Batching, as_input
 from ._control import Control, start_future
 from ._devices import Device
 from ._errors import invalid_request, user_location, warn_user
 from ._model import Model
-from ._node import Node
 from ._prepared import PreparedGraph
 from ._progress import Bar, Listener, Progress
 
@@ -26,27 +25,6 @@ if TYPE_CHECKING:
 
 # With a second batch on its way, a device does not idle while the first returns.
 _BATCHES_IN_FLIGHT = 2
-
-
-class Batching(NamedTuple):
-    """How a model is to be run on some data."""
-
-    outputs: Mapping[str, Node]
-    inputs: dict[str, Array]
-    # If the model takes only one size of batch, shorter ones are padded to it.
-    fixed_size: int | None
-    # Gives the joined outputs the structure that the caller expects.
-    arrange: Callable[[list[Array]], Any]
-
-
-def as_input(value: Any, dtype: str) -> Array:
-    """Floats of any width will do for one another, as in Keras."""
-    array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    if array.dtype.kind not in "iubf" or array.ndim == 0:
-        raise invalid_request(
-            f"predict takes arrays with a row for each sample, not a {type(value).__name__}"
-        )
-    return array.astype(_arrays.wire_dtype(dtype), copy=False)
 
 
 def _onnx_batching(model: Model, x: Any) -> Batching:
@@ -66,7 +44,7 @@ def _onnx_batching(model: Model, x: Any) -> Batching:
 def _batching(model: Any, x: Any, batch_size: int) -> Batching:
     if isinstance(model, Model):
         return _onnx_batching(model, x)
-    from . import keras  # It imports this module.
+    from . import keras  # Few programs need it, and it brings the TensorFlow importer.
 
     converted = model if isinstance(model, keras.Model) else keras.model(model)
     return converted._batching(x, batch_size)

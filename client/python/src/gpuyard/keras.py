@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from . import _model
+from ._batching import Batching, as_keras_input
 from ._errors import Error, FailedPreconditionError, InvalidArgumentError, invalid_request
 from ._node import Node, scope
 from ._onnx_file import naming_file, read_model
 from ._ops import building, sources
-from ._predict import Batching, as_input
 from ._shapes import Shape
 from .tensorflow import import_function
 
@@ -86,7 +86,7 @@ class Model:
             return tree.pack_sequence_as(declared, tree.flatten([x[name] for name in names]))
         arrays = tree.flatten(x)
         if len(flat) == 1 and len(arrays) > 1:
-            return x if hasattr(x, "shape") else as_input(x, flat[0].dtype)
+            return x if hasattr(x, "shape") else as_keras_input(x, flat[0].dtype)
         if len(arrays) != len(flat):
             raise invalid_request(f"the model has {len(flat)} inputs, but was given {len(arrays)}")
         return tree.pack_sequence_as(declared, arrays)
@@ -99,7 +99,7 @@ class Model:
             dtypes = [_usual_dtype(value, self._keras.config.floatx()) for value in given]
         else:
             dtypes = [tensor.dtype for tensor in tree.flatten(declared)]
-        arrays = list(map(as_input, given, dtypes))
+        arrays = list(map(as_keras_input, given, dtypes))
         if declared is not None:
             for tensor, array in zip(tree.flatten(declared), arrays, strict=True):
                 _check_sizes(tensor, array.shape)

@@ -35,6 +35,7 @@ export class CallLimits {
   /** False while the caller has another server to turn to if this one is away. */
   retries = true;
   readonly #closed: AbortSignal;
+  readonly #startedClosed: boolean;
   readonly #options: CallOptions;
 
   /** `closed` aborts when the pool closes. */
@@ -42,6 +43,7 @@ export class CallLimits {
     const { timeoutMs = Infinity } = options;
     this.deadline = timeoutMs > MAX_TIMER_MS ? Infinity : Date.now() + Math.ceil(timeoutMs);
     this.#closed = closed;
+    this.#startedClosed = closed.aborted;
     this.#options = options;
   }
 
@@ -99,8 +101,10 @@ export class CallLimits {
         cause: signal.reason,
       });
     }
+    if (this.#startedClosed)
+      return makeError("FAILED_PRECONDITION", "POOL_CLOSED", "the pool is closed");
     return this.#closed.aborted
-      ? makeError("CANCELLED", "POOL_CLOSED", "the pool is closed")
+      ? makeError("CANCELLED", "POOL_CLOSED", "the pool was closed during the call")
       : undefined;
   }
 }

@@ -210,8 +210,9 @@ export class Connection {
         }
         if (!isUnavailable(error)) throw error;
         this.#identityInDoubt = true;
-        if (!limits.retries || waitedMs >= reconnectMs || hasReason(error, "SERVER_SILENT"))
-          throw error;
+        // A silent server has had its wait already.
+        const wasSilent = hasReason((error as GpuyardError).cause, "TIMEOUT");
+        if (!limits.retries || waitedMs >= reconnectMs || wasSilent) throw error;
         const pauseMs = Math.min(FIRST_RETRY_MS + waitedMs, LONGEST_RETRY_MS);
         waitedMs += pauseMs;
         sessionRenewals = 0; // Each restart ends a session.
@@ -292,8 +293,9 @@ export class Connection {
       const error = translate(thrown, this.address, limits);
       if (!hasReason(error, "TIMEOUT")) throw error;
       const message = `no gpuyard server at ${this.address} answered within ${this.#connectTimeoutMs} ms; check the address, or raise connectTimeoutMs`;
-      throw makeError("UNAVAILABLE", "SERVER_SILENT", message, {
+      throw makeError("UNAVAILABLE", "SERVER_UNREACHABLE", message, {
         fields: { address: this.address },
+        cause: error,
       });
     }
   }

@@ -72,7 +72,7 @@ export class InternalError extends GpuyardError {}
 export class UnavailableError extends GpuyardError {}
 /** The call outlasted its `timeoutMs`. */
 export class DeadlineExceededError extends GpuyardError {}
-/** The call's signal aborted, or its pool closed. Like Node's own, its name is "AbortError". */
+/** The call's signal aborted, or its pool closed under it. Like Node's own, its name is "AbortError". */
 export class CancelledError extends GpuyardError {
   override name = "AbortError";
 }

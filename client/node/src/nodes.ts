@@ -86,7 +86,7 @@ class Member {
     this.fitness = AWAY;
     this.error =
       error.reason === "TIMEOUT"
-        ? makeError("UNAVAILABLE", "SERVER_SILENT", `${address} does not answer`, {
+        ? makeError("UNAVAILABLE", "SERVER_UNREACHABLE", `${address} does not answer`, {
             fields: { address },
           })
         : error;

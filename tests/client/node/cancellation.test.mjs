@@ -70,11 +70,13 @@ test("a deadline ends a job, a stream and a watch", async (t) => {
 test("closing a pool cancels its calls and refuses new ones", async (t) => {
   const pool = await connect(t, the.server);
   const release = await holdGpu(t, pool);
-  const cancelled = assert.rejects(pool.run(smallJob()), { reason: "POOL_CLOSED" });
+  const reason = "POOL_CLOSED";
+  const cancelled = assert.rejects(pool.run(smallJob()), { code: "CANCELLED", reason });
   await until(async () => (await jobsOnGpu()) === 1);
   await pool[Symbol.asyncDispose]();
   await cancelled;
-  await assert.rejects(pool.listDevices(), { reason: "POOL_CLOSED" });
+  await assert.rejects(pool.listDevices(), { code: "FAILED_PRECONDITION", reason });
+  await assert.rejects(pool.run(smallJob()), { code: "FAILED_PRECONDITION", reason });
   release();
   await drained();
 });

@@ -1,7 +1,5 @@
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { existsSync, symlinkSync } from "node:fs";
-import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -9,12 +7,13 @@ import * as gy from "gpuyard";
 import {
   assertSameBytes,
   connect,
+  connectByForward,
+  listen,
   newFolder,
   randomFloats,
   runScript,
   shared,
   smallJob,
-  startForward,
   startServer,
   until,
 } from "./harness.mjs";
@@ -38,11 +37,21 @@ test("an unreachable server is an error that says what to do", async (t) => {
 });
 
 test("a listener that never answers does not hang connect", async (t) => {
-  const silent = createServer((socket) => t.after(() => socket.destroy()));
-  await once(silent.listen(0, "127.0.0.1"), "listening");
-  t.after(() => silent.close());
-  const address = `127.0.0.1:${silent.address().port}`;
-  await assert.rejects(gy.connect(address, { connectTimeoutMs: 100 }), { reason: "SERVER_SILENT" });
+  const { address } = await listen(t, (socket) => t.after(() => socket.destroy()));
+  await assert.rejects(gy.connect(address, { connectTimeoutMs: 100 }), {
+    reason: "SERVER_UNREACHABLE",
+  });
+});
+
+test("a server that has fallen silent is not waited for again", async (t) => {
+  const { forward, pool } = await connectByForward(t, the.server, {
+    reconnectMs: 3_600_000,
+  });
+  forward.target = await listen(t, (socket) => t.after(() => socket.destroy()));
+  forward.cut();
+  await assert.rejects(pool.listDevices("GPU", { timeoutMs: 60_000 }), {
+    reason: "SERVER_UNREACHABLE",
+  });
 });
 
 test("a malformed address is refused", async () => {
@@ -53,8 +62,7 @@ test("a malformed address is refused", async () => {
 });
 
 test("a call whose answer is lost is repeated, and keeps one tensor", async (t) => {
-  const forward = await startForward(t, the.server);
-  const pool = await connect(t, forward, { reconnectMs: 60_000 });
+  const { forward, pool } = await connectByForward(t, the.server, { reconnectMs: 60_000 });
   for (const value of [randomFloats(10), randomFloats(2 ** 20)]) {
     let cuts = 0;
     forward.intercept = (bytes) => bytes.includes("/device:GPU:1") && cuts++ === 0;
@@ -70,8 +78,7 @@ test("a call whose answer is lost is repeated, and keeps one tensor", async (t) 
 });
 
 test("a transfer that is cut midway starts again", async (t) => {
-  const forward = await startForward(t, the.server);
-  const pool = await connect(t, forward, { reconnectMs: 60_000 });
+  const { forward, pool } = await connectByForward(t, the.server, { reconnectMs: 60_000 });
   const x = Buffer.alloc(2 ** 26, new Uint8Array(randomFloats(1009).buffer));
   const uncut = new Set(["uploading", "downloading"]);
   const onProgress = ({ state }) => uncut.delete(state) && forward.cut();
@@ -81,8 +88,7 @@ test("a transfer that is cut midway starts again", async (t) => {
 });
 
 test("a token that the server does not know is replaced", async (t) => {
-  const forward = await startForward(t, the.server);
-  const pool = await connect(t, forward, { reconnectMs: 60_000 });
+  const { forward, pool } = await connectByForward(t, the.server, { reconnectMs: 60_000 });
   forward.target = await startServer(t);
   forward.cut();
   await sleep(100); // Once the pool has seen the cut, it reconnects with its old token.

@@ -105,6 +105,14 @@ export function shared() {
   return both;
 }
 
+/** A TCP listener on loopback for one test. */
+export async function listen(t, onConnection) {
+  const listener = createServer({ noDelay: true }, onConnection);
+  await once(listener.listen(0, "127.0.0.1"), "listening");
+  t.after(() => listener.close());
+  return { address: `127.0.0.1:${listener.address().port}` };
+}
+
 /** A TCP port forward to `target.address`. `intercept` may return true to cut at an answer. */
 export async function startForward(t, target) {
   const sockets = new Set();
@@ -116,7 +124,7 @@ export async function startForward(t, target) {
     intercept: () => false,
     cut: () => sockets.forEach((socket) => socket.destroy()),
   };
-  const listener = createServer({ noDelay: true }, (near) => {
+  const { address } = await listen(t, (near) => {
     const [host, port] = forward.target.address.split(":");
     const far = connectSocket(host === "unix" ? { path: port } : { host, port, noDelay: true });
     forward.connections++;
@@ -136,13 +144,15 @@ export async function startForward(t, target) {
         .pipe(to);
     }
   });
-  await once(listener.listen(0, "127.0.0.1"), "listening");
-  t.after(() => {
-    listener.close();
-    forward.cut();
-  });
-  forward.address = `127.0.0.1:${listener.address().port}`;
+  t.after(forward.cut);
+  forward.address = address;
   return forward;
+}
+
+/** A pool for one test, and the port forward through which it reaches `server`. */
+export async function connectByForward(t, server, options) {
+  const forward = await startForward(t, server);
+  return { forward, pool: await connect(t, forward, options) };
 }
 
 /** Stops the worker of /gpu:0, so that its jobs hang until the returned function is called. */

@@ -1,7 +1,5 @@
 import assert from "node:assert/strict";
 import { spawnSync } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { userInfo } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -9,13 +7,14 @@ import * as gy from "gpuyard";
 import {
   assertSameBytes,
   connect,
+  connectByForward,
   holdGpu,
+  listen,
   newFolder,
   randomFloats,
   runScript,
   shared,
   smallJob,
-  startForward,
   startServer,
   until,
 } from "./harness.mjs";
@@ -82,11 +81,8 @@ test(
 );
 
 test("past the server's cap, a tensor is refused before its upload", async (t) => {
-  const forward = await startForward(
-    t,
-    await startServer(t, { flags: ["--host-memory", "256MiB"] }),
-  );
-  const pool = await connect(t, forward);
+  const server = await startServer(t, { flags: ["--host-memory", "256MiB"] });
+  const { forward, pool } = await connectByForward(t, server);
   await assert.rejects(echo(pool, new Uint8Array(2 ** 31 + 1), "uint8"), {
     reason: "OUT_OF_MEMORY",
   });
@@ -154,13 +150,11 @@ test("int64 9007199254740993 is exact, and refused as a plain number", async () 
 
 test("local calls ignore a proxy that other gRPC clients use", async (t) => {
   let seen = 0;
-  const proxy = createServer((socket) => {
+  const proxy = await listen(t, (socket) => {
     seen++;
     socket.destroy();
   });
-  await once(proxy.listen(0, "127.0.0.1"), "listening");
-  t.after(() => proxy.close());
-  const url = `http://127.0.0.1:${proxy.address().port}`;
+  const url = `http://${proxy.address}`;
   const env = {
     http_proxy: url,
     https_proxy: url,
@@ -189,8 +183,7 @@ test("local calls ignore a proxy that other gRPC clients use", async (t) => {
 
 test("a quiet call outlasts many keepalive pings", async (t) => {
   const PING_HEADER = Buffer.from([0, 0, 8, 6, 0, 0, 0, 0, 0]);
-  const forward = await startForward(t, the.server);
-  const pool = await connect(t, forward, { keepaliveMs: 10 });
+  const { forward, pool } = await connectByForward(t, the.server, { keepaliveMs: 10 });
   const release = await holdGpu(t, pool);
   let pings = 0;
   forward.onSent = (bytes) => (pings += bytes.includes(PING_HEADER));
@@ -213,9 +206,9 @@ test("a local client is its operating-system user, over TCP or a Unix socket", a
 });
 
 test("large tensors stream through a port forward", async (t) => {
-  const forward = await startForward(t, the.server);
+  const { forward, pool } = await connectByForward(t, the.server);
   const floats = randomFloats(2 * MIB);
-  assertSameBytes((await echo(await connect(t, forward), floats, "float32")).data, floats);
+  assertSameBytes((await echo(pool, floats, "float32")).data, floats);
   assert.ok(forward.sentBytes > floats.byteLength);
 });
 
@@ -225,7 +218,7 @@ test("a client that cannot reach the local socket works as anonymous", async (t)
   if (spawnSync(prefix[0], [...prefix.slice(1), "true"]).status !== 0)
     return t.skip("this user cannot make a network namespace");
   const server = await startServer(t, { prefix, listen: `unix:${join(newFolder(), "s")}` });
-  const pool = await connect(t, await startForward(t, server));
+  const { pool } = await connectByForward(t, server);
   assert.equal(pool.user, "anonymous");
   const floats = randomFloats(2 * MIB);
   assertSameBytes((await (await pool.put(floats)).download()).data, floats);

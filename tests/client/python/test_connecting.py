@@ -4,11 +4,13 @@ import contextlib
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gpuyard as gy
 import numpy as np
 import pytest
 from client.python.support import Forwarder, doubling, random_array
+from gpuyard._control import Control
 from harness import BIN, ROOT, Server, eventually
 
 from client.python import support
@@ -71,6 +73,23 @@ def test_a_private_server_stops_when_its_pool_is_forgotten():
     eventually(lambda: is_gone(worker))
 
 
+def test_a_tensor_or_a_prepared_graph_keeps_its_forgotten_pool_open():
+    script = """if True:
+        import gc, gpuyard as gy
+        tensor = gy.local().put([7])
+        step = gy.local().prepare({"y": gy.input("x") + 1})
+        gc.collect()
+        print(tensor.numpy(), step({"x": 1})["y"])
+    """
+    assert support.python("-c", script, address="") == "[7.] 2.0\n"
+
+
+def test_a_forgotten_pools_tensors_are_freed_at_exit(own_server, own_pool):
+    script = "import gpuyard as gy; tensor = gy.connect().put([7])"
+    support.python("-c", script, address=own_server.address)
+    assert not own_pool.tensors()
+
+
 def test_a_private_server_survives_ctrl_c_and_stops_when_its_client_dies():
     script = """if True:
         import gpuyard as gy, os, signal
@@ -92,7 +111,7 @@ def test_a_private_server_that_cannot_start_says_why():
 
 def test_the_server_program_is_looked_for_in_three_places(monkeypatch, tmp_path):
     monkeypatch.setenv("GPUYARD_SERVER", str(tmp_path / "typo"))
-    with pytest.raises(gy.NotFoundError, match="typo"):
+    with pytest.raises(gy.FailedPreconditionError, match="typo"):
         gy.local()
     monkeypatch.delenv("GPUYARD_SERVER")
     for python_folder, path in ((BIN, tmp_path), (tmp_path, BIN), (tmp_path, tmp_path)):
@@ -100,7 +119,7 @@ def test_the_server_program_is_looked_for_in_three_places(monkeypatch, tmp_path)
         monkeypatch.setenv("PATH", str(path))
         if BIN in (python_folder, path):
             gy.local().close()
-    with pytest.raises(gy.NotFoundError, match="make build") as caught:
+    with pytest.raises(gy.FailedPreconditionError, match="make build") as caught:
         gy.local()
     assert caught.value.reason == "SERVER_NOT_INSTALLED"
 
@@ -183,6 +202,28 @@ def test_a_server_that_stays_away_is_an_error(tmp_path):
             pool.devices(timeout=0.01)
         with pytest.raises(gy.UnavailableError, match=str(tmp_path)):
             pool.devices()
+
+
+def test_a_long_call_gets_new_retries_for_each_of_three_outages(pool, monkeypatch):
+    clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now, sleep=lambda _: None)
+    monkeypatch.setattr("gpuyard._connection.time", clock)
+
+    def call(*seconds_until_each_failure):
+        failures = list(seconds_until_each_failure)
+
+        def attempt(_):
+            if not failures:
+                return "answered"
+            clock.now += failures.pop(0)
+            raise gy.UnavailableError("the server has gone")
+
+        return pool._first.retry(attempt, Control(None))
+
+    outage = (3600, 2, 2)
+    assert call(*outage * 3) == "answered"
+    for failures in (outage * 4, (*outage, 2)):
+        with pytest.raises(gy.UnavailableError):
+            call(*failures)
 
 
 def test_a_lost_session_is_opened_again(server):

@@ -93,8 +93,9 @@ def test_asyncio(own_pool):
 
 @SIZES
 def test_a_deadline_stops_the_job(own_pool, size):
-    with frozen_cpu(own_pool), pytest.raises(gy.DeadlineExceededError):
+    with frozen_cpu(own_pool), pytest.raises(gy.DeadlineExceededError) as caught:
         own_pool.run(doubling(), ones(size), timeout=0.1)
+    assert caught.value.reason == "TIMEOUT"
     assert_idle(own_pool)
     assert own_pool.run(doubling(), ones(1), timeout=float("inf"))["y"] == 2
 
@@ -112,6 +113,7 @@ def test_closing_a_pool_ends_its_calls_and_watches(own_server, own_pool):
         eventually(lambda: cpu(own_pool).jobs == 2)
         client.close()
         assert [type(call.exception()) for call in calls] == [gy.CancelledError] * 2
+        assert [call.exception().reason for call in calls] == ["POOL_CLOSED"] * 2
         assert watching.result() == []
     with pytest.raises(gy.FailedPreconditionError, match="closed"):
         client.devices()
@@ -129,7 +131,7 @@ def test_a_pool_may_be_closed_at_any_moment_of_a_call(server):
                 answered = threading.Event()
                 calls = [threads.submit(call_until_closed, pool, answered) for _ in range(3)]
                 assert answered.wait(60)
-            assert {call.exception().reason for call in calls} <= {"CANCELLED", "POOL_CLOSED"}
+            assert {call.exception().reason for call in calls} == {"POOL_CLOSED"}
 
 
 def test_a_program_may_end_with_jobs_in_flight(own_server, own_pool):

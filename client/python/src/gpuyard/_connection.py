@@ -25,6 +25,8 @@ T = TypeVar("T")
 _KEEPALIVE_MS = 30_000
 _RETRY_PAUSE_SECONDS = 0.05
 _MOST_HANDSHAKES = 3
+# A call that takes its server down must not do so for ever.
+_MOST_OUTAGES = 3
 # Earlier releases crash if the channel is closed during one. Their futures are slower, but sound.
 _BLOCKING_CALLS_ARE_SAFE = [int(part) for part in grpc.__version__.split(".")[:2]] >= [1, 51]
 _SERVING = b"\x08\x01"
@@ -82,7 +84,7 @@ class Connection:
 
     def retry(self, attempt: Callable[[Session], T], control: Control) -> T:
         """Repeats `attempt` while the server is briefly away, or after its session has expired."""
-        give_up, handshakes = None, 0
+        give_up, retried_at, outages, handshakes = 0.0, 0.0, 0, 0
         expired = self._session if self.server is None else None
         while True:
             self.check_usable()
@@ -108,17 +110,18 @@ class Connection:
                 if error.reason == "SESSION_EXPIRED" and handshakes < _MOST_HANDSHAKES:
                     expired, handshakes = session, handshakes + 1
                     continue
-                give_up = give_up or time.monotonic() + self._patience
-                if (
-                    error.code != "UNAVAILABLE"
-                    or not control.retries
-                    or time.monotonic() >= give_up
-                ):
+                now = time.monotonic()
+                # An attempt that outlasted any try at connecting had reached the server.
+                was_back = now - retried_at > 2 * self._patience
+                if not outages or (was_back and outages < _MOST_OUTAGES):
+                    give_up, outages = now + self._patience, outages + 1
+                if error.code != "UNAVAILABLE" or not control.retries or now >= give_up:
                     raise error
             finally:
                 del error  # Its traceback holds this frame, and so would keep tensors alive.
             handshakes = 0  # Each restart ends a session.
             time.sleep(_RETRY_PAUSE_SECONDS)
+            retried_at = time.monotonic()
 
     def unary(self, method: str, request: bytes, session: Session, control: Control) -> Any:
         """One attempt, from bytes to bytes."""
@@ -207,8 +210,10 @@ class Connection:
 
     def _typed(self, failure: Any) -> Error:
         if self.closed or isinstance(failure, grpc.FutureCancelledError):
-            return _errors.CancelledError("the pool was closed during the call")
+            return _errors.CancelledError("the pool was closed during the call", "POOL_CLOSED")
         error = _errors.from_rpc(failure)
+        if error.reason == "DEADLINE_EXCEEDED":
+            return _errors.timed_out()  # The server's clock was first.
         if error.reason == "UNIMPLEMENTED" and self.server is not None:
             return _errors.UnimplementedError(
                 f"the server at {self.address} is version {self.server.version}, and lacks this "

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from ._errors import CancelledError, DeadlineExceededError, invalid_request
+from ._errors import CancelledError, invalid_request, timed_out
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Control:
             return None
         left = self._deadline - time.monotonic()
         if left <= 0:
-            raise DeadlineExceededError("the call passed its timeout")
+            raise timed_out()
         return left
 
     def attach(self, rpc: Any) -> None:

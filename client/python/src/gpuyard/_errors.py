@@ -73,7 +73,7 @@ class ResourceExhaustedError(Error):
 
 
 class NotFoundError(Error):
-    """A resident tensor, a lease, a file or the server program is missing."""
+    """A resident tensor, a lease or a file is missing."""
 
     code = "NOT_FOUND"
 
@@ -103,7 +103,7 @@ class CancelledError(Error):
 
 
 class DeadlineExceededError(Error):
-    """The call passed its `timeout`. Its job has been stopped."""
+    """The call passed its `timeout`. Its job has been stopped, unless that is a detached one."""
 
     code = "DEADLINE_EXCEEDED"
 
@@ -187,6 +187,14 @@ def _error_info(status: bytes) -> tuple[str, dict[str, str]]:
 
 def invalid_request(message: str) -> InvalidArgumentError:
     return InvalidArgumentError(message, "INVALID_REQUEST")
+
+
+def timed_out() -> DeadlineExceededError:
+    return DeadlineExceededError("the call passed its timeout", "TIMEOUT")
+
+
+def bad_stream(what: str) -> InternalError:
+    return InternalError(f"the server's stream {what}", "BAD_RESPONSE")
 
 
 # functools stands between a cached property and its caller.

@@ -19,7 +19,7 @@ from ._api import Message, messages
 from ._connection import Connection
 from ._control import Control
 from ._devices import Device, hint_text
-from ._errors import Error, InternalError, UnavailableError, invalid_request
+from ._errors import Error, UnavailableError, bad_stream, invalid_request
 from ._progress import Listener, Progress
 from ._records import set_duration, to_seconds
 from ._session import Session
@@ -126,7 +126,7 @@ class LeaseRequest:
                     place = lease.queue_position
                     listener(Progress("waiting", lease.state_cause, 0, queue_position=place))
             if lease is None:
-                raise InternalError("the server's stream ended without a lease", "BROKEN_STREAM")
+                raise bad_stream("ended without a lease")
             renewal = messages.RenewLeaseRequest(id=lease.id, key=lease.key)
             confirmed = connection.call("RenewLease", renewal.SerializeToString(), control).lease
             confirmed.key = lease.key

@@ -12,7 +12,7 @@ import weakref
 from collections import deque
 from typing import IO, cast
 
-from ._errors import Error, FailedPreconditionError, NotFoundError
+from ._errors import Error, FailedPreconditionError
 
 _PROGRAM = "gpuyard-server"
 _READY = "listening on "
@@ -85,7 +85,7 @@ def _find_program() -> str:
         found = found or shutil.which(_PROGRAM)
         places = f"it is not beside {sys.executable} or on the PATH"
     if found is None:
-        raise NotFoundError(
+        raise FailedPreconditionError(
             f"gy.local() needs the program {_PROGRAM}, but {places}. The Python package is only "
             "the client. On Linux, run `make build` in gpuyard's source and set GPUYARD_SERVER to "
             "its build/release/bin/gpuyard-server; or use gy.connect(address) to reach a server.",

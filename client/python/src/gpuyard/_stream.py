@@ -12,7 +12,7 @@ from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control
-from ._errors import InternalError
+from ._errors import bad_stream
 from ._progress import Listener, Progress, moved
 from ._records import record
 from ._session import Session
@@ -136,7 +136,7 @@ class Stream:
                 return part.result
             if part.HasField("progress") and self._listener is not None:
                 self._report_job(self._decode(part.progress))
-        raise _broken("ended without a result")
+        raise bad_stream("ended without a result")
 
     def _decode(self, update: Message) -> Progress:
         sent = {tensor.name: _arrays.from_inline(tensor).item() for tensor in update.scalars}
@@ -154,10 +154,10 @@ class Stream:
             while len(unfilled):
                 encoded = next(rpc, None)
                 if encoded is None:
-                    raise _broken(f"ended in the middle of output {name!r}")
+                    raise bad_stream(f"ended in the middle of output {name!r}")
                 data = _chunk_data(encoded)
                 if len(data) > len(unfilled):
-                    raise _broken(f"has too many bytes for output {name!r}")
+                    raise bad_stream(f"has too many bytes for output {name!r}")
                 unfilled[: len(data)] = data
                 unfilled = unfilled[len(data) :]
                 done += len(data)
@@ -190,7 +190,3 @@ def _only_field(message: memoryview, tag: bytes) -> memoryview | None:
         if message[:start] == _api.field_header(tag, len(message) - start):
             return message[start:]
     return None
-
-
-def _broken(what: str) -> InternalError:
-    return InternalError(f"the server's stream {what}", "BROKEN_STREAM")

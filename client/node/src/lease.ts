@@ -48,12 +48,12 @@ export class Lease {
   /** @internal */
   constructor(message: Lease__Output, terms: LeaseTerms) {
     this.id = message.id;
-    this.gpus = message.gpus;
     this.uuids = message.gpus.map(({ uuid }) => uuid);
     this.#key = message.key;
     this.#terms = terms;
     this.#outlivesPool = terms.timed;
-    this.#info = { ...readLease(message), notices: [] };
+    this.#info = { ...readLease(message, terms.connection.prefix), notices: [] };
+    this.gpus = this.#info.gpus;
     terms.open.add(this);
     this.#update(message);
     this.#scheduleRenewal();
@@ -144,7 +144,7 @@ export class Lease {
 
   #update(message: Lease__Output): void {
     const told = new Set(this.#info.notices.map((notice) => notice.message));
-    this.#info = readLease(message);
+    this.#info = readLease(message, this.#terms.connection.prefix);
     this.#intervalMs = Math.min(toMilliseconds(message.heartbeat) / 2 || NOTICE_MS, NOTICE_MS);
     for (const notice of message.notices) if (!told.has(notice.message)) this.#tell(notice);
     if (message.state !== "held") this.#abort(message.stateCause);
@@ -162,7 +162,7 @@ export class Lease {
       if (hasReason(error, "LEASE_NOT_FOUND") && this.#terms.open.has(this)) {
         this.#stopRenewing();
         this.#end(error.message);
-        this.#tell({ kind: "ended", message: `${error.message}; others may be given its GPUs` });
+        this.#tell({ kind: "lost", message: `${error.message}; others may be given its GPUs` });
       }
     }
     if (this.#terms.open.has(this)) this.#scheduleRenewal();

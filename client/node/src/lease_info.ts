@@ -13,7 +13,7 @@ export interface GpuWish {
 }
 
 export interface LeasedGpu {
-  /** Such as "/device:GPU:1". */
+  /** Such as "/device:GPU:1", or "/task:0/device:GPU:1" in a cluster. */
   readonly name: string;
   readonly uuid: string;
   readonly model: string;
@@ -21,7 +21,7 @@ export interface LeasedGpu {
 
 /** Something that a lease's holder should know. */
 export interface LeaseNotice {
-  /** "intruder", "idle_gpu", "ending", "ended" or "unreleased". Expect more in later releases. */
+  /** "intruder", "idle_gpu", "ending", "lost" or "unreleased". Expect more in later releases. */
   readonly kind: string;
   readonly message: string;
 }
@@ -50,7 +50,7 @@ export interface LeaseInfo {
 }
 
 /** The key is left out, so that the result can be logged. @internal */
-export function readLease(message: Lease__Output): LeaseInfo {
+export function readLease(message: Lease__Output, prefix: string): LeaseInfo {
   return {
     id: message.id,
     state: message.state,
@@ -58,7 +58,7 @@ export function readLease(message: Lease__Output): LeaseInfo {
     owner: message.owner,
     purpose: message.purpose,
     wish: message.wish!,
-    gpus: message.gpus,
+    gpus: message.gpus.map((gpu) => ({ ...gpu, name: prefix + gpu.name })),
     queuePosition: message.queuePosition,
     holderPid: message.holderPid,
     createTime: toDate(message.createTime),

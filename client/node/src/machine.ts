@@ -90,13 +90,7 @@ export class MachineCalls {
     return this.#nodes.list(
       limits,
       (node, pageToken) => node.call(leaseService.ListLeases, { pageToken }, limits),
-      ({ leases }, { prefix }) =>
-        leases.map((lease) =>
-          readLease({
-            ...lease,
-            gpus: lease.gpus.map((gpu) => ({ ...gpu, name: prefix + gpu.name })),
-          }),
-        ),
+      ({ leases }, { prefix }) => leases.map((lease) => readLease(lease, prefix)),
     );
   }
 
@@ -112,7 +106,7 @@ export class MachineCalls {
     const request = { id, key: options.key, duration: toDuration(durationMs) };
     const node = await this.#nodes.ownerOf(id, limits);
     const { lease } = await node.call(leaseService.RenewLease, request, limits);
-    return readLease(lease!);
+    return readLease(lease!, node.prefix);
   }
 
   async releaseLease(id: string, options: LeaseKeyOptions = {}): Promise<void> {

@@ -120,6 +120,23 @@ test("a holder learns that its lease was taken away", async (t) => {
   await until(() => lease.signal.aborted && warnings.length > 0);
   assert.match(warnings[0], /others may be given its GPUs/);
   assert.equal(lease.info.state, "ended");
+
+  const kinds = [];
+  const { id } = await pool.lease({ onNotice: ({ kind }) => kinds.push(kind) });
+  await pool.releaseLease(id);
+  await until(() => kinds.some((kind) => kind !== "ending"));
+  assert.equal(kinds.at(-1), "lost");
+});
+
+test("in a cluster, a leased GPU's name says its node", async (t) => {
+  const address = [(await startServer(t)).address, (await startServer(t)).address];
+  const pool = await connect(t, { address });
+  const lease = await pool.lease({ devices: ["/task:1/gpu:1"], durationMs: HOUR_MS });
+  const [listed] = await pool.leases();
+  for (const view of [lease, listed, await lease.renew(), await pool.renewLease(lease.id, HOUR_MS)])
+    assert.equal(view.gpus[0].name, "/task:1/device:GPU:1");
+  await lease.release();
+  assert.equal((await pool.drain(lease.gpus[0].name)).name, lease.gpus[0].name);
 });
 
 test("a lease ends with its process, unless a followed one lives", async (t) => {

@@ -209,6 +209,30 @@ def test_holders_and_waiters_carry_on_over_a_restart(tmp_path):
                 assert (lease.uuids, lease.info.holder_pid) == (held.uuids, os.getpid())
 
 
+def test_a_lease_that_is_taken_away_is_lost(pool):
+    notices = queue.SimpleQueue()
+    lease = pool.lease(on_notice=notices.put)
+    pool.release_lease(lease.id)
+    eventually(lambda: lease.info.state == "ended")
+    assert "lost" in iter(lambda: notices.get(timeout=10).kind, None)
+
+
+def test_in_a_cluster_a_leased_gpus_name_says_its_node(server, own_server):
+    with gy.connect([server.address, own_server.address]) as cluster:
+        with cluster.lease(devices="/task:1/gpu:1", duration=600) as lease:
+            (listed,) = (it for it in cluster.leases() if it.id == lease.id)
+            views = (lease, listed, lease.renew(), cluster.renew_lease(lease.id, 600))
+            assert [it.gpus[0].name for it in views] == ["/task:1/device:GPU:1"] * 4
+        assert cluster.drain(lease.gpus[0].name).name == lease.gpus[0].name
+
+
+def test_an_answer_without_a_lease_is_a_bad_response(pool, monkeypatch):
+    monkeypatch.setattr("gpuyard._lease_queue.follow_stream", lambda *_: ())
+    with pytest.raises(gy.InternalError) as caught:
+        pool.lease()
+    assert caught.value.reason == "BAD_RESPONSE"
+
+
 @pytest.mark.release_only
 def test_a_block_ends_with_a_warning_if_the_server_is_gone(own_server):
     notices = []

@@ -61,7 +61,7 @@ class Lease:
         self._on_notice = on_notice
         self._over = threading.Event()
         self.key: str = message.key
-        self.info: LeaseInfo = lease_info(message)
+        self.info: LeaseInfo = lease_info(message, connection.prefix)
         self.gpus: tuple[LeasedGpu, ...] = self.info.gpus
         self._outlives_pool = timed
         self._heartbeat = read_seconds(message.heartbeat)
@@ -159,7 +159,7 @@ class Lease:
         with self._lock:
             # An answer that crossed the release must not undo it.
             if self.info.state != "ended":
-                self.info = lease_info(answer)
+                self.info = lease_info(answer, connection.prefix)
             return self.info
 
     def _keep(self) -> None:
@@ -180,7 +180,7 @@ class Lease:
                     self._stop_keeping()
                     self._mark_ended(error.message)
                     text = f"lease {self.id} has ended, and others may be given its GPUs"
-                    self._tell(LeaseNotice("ended", text))
+                    self._tell(LeaseNotice("lost", text))
 
     def _tell(self, notice: LeaseNotice) -> None:
         try:

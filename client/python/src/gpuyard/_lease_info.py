@@ -30,7 +30,7 @@ class LeasedGpu:
 
 @dataclass(frozen=True)
 class LeaseNotice:
-    """Something that a holder should know. `kind` is such as "intruder" or "idle_gpu"."""
+    """Something that a holder should know. `kind` is such as "intruder", "idle_gpu" or "lost"."""
 
     kind: str
     message: str
@@ -68,11 +68,12 @@ class LeaseInfo:
         }
 
 
-def lease_info(message: Message) -> LeaseInfo:
+def lease_info(message: Message, prefix: str) -> LeaseInfo:
+    """`prefix` names its node, in a cluster."""
     return record(
         LeaseInfo,
         message,
         wish=record(GpuWish, message.wish),
-        gpus=tuple(record(LeasedGpu, gpu) for gpu in message.gpus),
+        gpus=tuple(record(LeasedGpu, gpu, name=prefix + gpu.name) for gpu in message.gpus),
         notices=tuple(record(LeaseNotice, notice) for notice in message.notices),
     )

@@ -99,10 +99,7 @@ class MachineCalls:
         """Everybody's leases that are held or ending, and then the queue."""
         request = messages.ListLeasesRequest()
         leases = self._nodes.entries("ListLeases", request, "leases", Control(timeout))
-        for node, lease in leases:
-            for gpu in lease.gpus:
-                gpu.name = node.prefix + gpu.name
-        return Table(lease_info(lease) for _, lease in leases)
+        return Table(lease_info(lease, node.prefix) for node, lease in leases)
 
     def renew_lease(
         self,
@@ -114,9 +111,8 @@ class MachineCalls:
     ) -> LeaseInfo:
         """Makes a timed lease end `duration` from now. Its owner and admins need no `key`."""
         request = renewal(id, key, duration).SerializeToString()
-        return lease_info(
-            self._nodes.owner_of(id).call("RenewLease", request, Control(timeout)).lease
-        )
+        node = self._nodes.owner_of(id)
+        return lease_info(node.call("RenewLease", request, Control(timeout)).lease, node.prefix)
 
     def release_lease(
         self, id: str, *, key: str | None = None, timeout: float | None = None

@@ -43,13 +43,18 @@ def resolve(text: str) -> list[Address]:
     nodes = []
     for entry in entries:
         if not (entry.startswith("dns:") and entry.count(":") == 2):
-            nodes.append(Address(entry, _is_local(entry), tls))
+            nodes.append(_parse(entry, tls))
             continue
         _, name, port = entry.split(":")
-        _is_local(f"{name}:{port}")  # Checks its form.
-        named = tls and replace(tls, server_name=tls.server_name or name)
-        nodes += [Address(one, _is_local(one), named) for one in _look_up(name, port)]
+        host = _host_of(f"{name}:{port}")
+        named = tls and replace(tls, server_name=tls.server_name or host)
+        nodes += [_parse(one, named) for one in _look_up(host, port)]
     return nodes
+
+
+def _parse(text: str, tls: Credentials | None) -> Address:
+    is_socket = re.fullmatch(r"unix:.+", text) is not None
+    return Address(text, is_socket or _is_local(_host_of(text)), tls)
 
 
 def _look_up(name: str, port: str) -> list[str]:
@@ -105,9 +110,8 @@ def _read_connection_file(path: str) -> tuple[list[str], Credentials]:
     return entries, tls
 
 
-def _is_local(address: str) -> bool:
-    if re.fullmatch(r"unix:.+", address):
-        return True
+def _host_of(address: str) -> str:
+    """Raises unless it is host:port."""
     match = re.fullmatch(r"(?:\[([^\]/]+)\]|([^\s:/\[\]]+)):([0-9]{1,5})", address)
     if match is None or not 0 < int(match[3]) < 65536:
         raise InvalidArgumentError(
@@ -115,7 +119,11 @@ def _is_local(address: str) -> bool:
             "INVALID_ADDRESS",
             {"address": address},
         )
-    host = (match[1] or match[2]).lower().rstrip(".")
+    return match[1] or match[2]
+
+
+def _is_local(host: str) -> bool:
+    host = host.lower().rstrip(".")
     if host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower():
         return True
     try:

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 # gRPC's deadlines overflow not far beyond this, which is thirty years.
 _LONGEST_SECONDS = 1e9
+_LOCK_POLL_SECONDS = 0.05
 
 
 class Control:
@@ -21,7 +22,7 @@ class Control:
 
     __slots__ = ("_cancelled", "_deadline", "_rpc", "cancellable", "retries")
 
-    def __init__(self, timeout: float | None, cancellable: bool = False) -> None:
+    def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
         if timeout != timeout:
             raise invalid_request("timeout is NaN; give seconds, or None")
         endless = timeout is None or timeout > _LONGEST_SECONDS
@@ -42,6 +43,11 @@ class Control:
         if left <= 0:
             raise timed_out()
         return left
+
+    def acquire(self, lock: threading.Lock) -> None:
+        """Waits for the lock, unless the call must stop first."""
+        while not lock.acquire(timeout=_LOCK_POLL_SECONDS):
+            self.check()
 
     def attach(self, rpc: Any) -> None:
         """Makes `cancel` reach this RPC."""

@@ -7,7 +7,7 @@ from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
-from ._progress import Bar, Listener, Progress, stderr_is_terminal
+from ._progress import Listener, Progress, close_bar, listener_for, stderr_is_terminal
 from ._results import Result
 from ._session import Session
 from ._status import JobInfo, job_info
@@ -29,12 +29,11 @@ class DetachedJob:
         self, *, timeout: float | None = None, progress: bool | Listener | None = None
     ) -> Result:
         """Waits, and gives its result or its error. Ctrl-C and `timeout` leave it running."""
-        bar = Bar() if progress is True or (progress is None and stderr_is_terminal()) else None
+        listener = listener_for(progress, bar_by_default=stderr_is_terminal())
         try:
-            return self._fetch(Control(timeout), progress if callable(progress) else bar, None)
+            return self._fetch(Control(timeout), listener, None)
         finally:
-            if bar is not None:
-                bar.close()
+            close_bar(listener)
 
     async def result_async(
         self, *, timeout: float | None = None, progress: Listener | None = None

@@ -23,7 +23,7 @@ from ._devices import Device, hint_text
 from ._errors import Error, InvalidArgumentError, invalid_request
 from ._graph import Graph
 from ._ops.building import Value
-from ._progress import Bar, Listener, moved
+from ._progress import Listener, close_bar, listener_for, moved
 from ._records import set_duration
 from ._residents import Keep, ResidentTensor
 from ._results import Result, TensorType
@@ -159,6 +159,7 @@ class Job:
         graph: Graph,
         inputs: Inputs | None,
         control: Control,
+        *,
         keep: Keeps = (),
         progress: bool | Listener | None = None,
         repeat: int | None = None,
@@ -230,7 +231,7 @@ class Job:
         hints = (options.default_device, *self.graph._task_hints)
         return self._pool._nodes.task_of(hints, (tensor.id for tensor in self._residents))
 
-    def run(self, connection: Connection, program: bytes, warn: bool = True) -> Result:
+    def run(self, connection: Connection, program: bytes, *, warn: bool = True) -> Result:
         """`program` is the rest of the request: the graph or its id, and the options."""
         response, values = self._perform(connection, program, self._attempt)
         if self._kept:
@@ -250,23 +251,21 @@ class Job:
         self, connection: Connection, program: bytes, attempt: Callable[[Session], T]
     ) -> T:
         self._connection, self._program = connection, program
-        bar = None
-        if callable(self._progress):
-            self._listener: Listener | None = self._progress
-        else:
-            self._listener = bar = Bar() if self._progress else None
+        listener = self._listener = (
+            None if self._progress is False else listener_for(self._progress, bar_by_default=False)
+        )
         try:
             if not self.graph._models:
                 return self._retry(attempt)
             return self._pool._uploaders[connection].providing(
-                self.graph._models, lambda: self._retry(attempt), self.control, self._listener
+                self.graph._models, lambda: self._retry(attempt), self.control, listener
             )
         except Error as error:
             self.graph._locate(error)
             raise
         finally:
-            if bar is not None:
-                bar.close()
+            if listener is not None:
+                close_bar(listener)
 
     def _retry(self, attempt: Callable[[Session], T]) -> T:
         for _ in range(_MOST_RESENDS):

@@ -52,8 +52,9 @@ class Lease:
         pool: MachineCalls,
         connection: Connection,
         message: Message,
-        timed: bool,
         on_notice: NoticeListener,
+        *,
+        timed: bool,
     ) -> None:
         self._pool = pool
         self._connection = connection

@@ -16,7 +16,7 @@ from ._lease import Lease, NoticeListener, renewal
 from ._lease_info import LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import Hints, LeaseRequest, gpu_wish
 from ._nodes import Nodes
-from ._progress import Bar, Listener, stderr_is_terminal
+from ._progress import Listener, close_bar, listener_for, stderr_is_terminal
 from ._records import record, set_duration
 from ._status import Finding, JobInfo, ServerInfo, Usage, job_info
 from ._tables import Table, printable
@@ -203,19 +203,16 @@ class MachineCalls:
         wish = gpu_wish(count, devices, min_memory, model, memory)
         request = LeaseRequest(wish, wait, duration, purpose)
         notify = on_notice or functools.partial(_warn_holder, _errors.user_location())
-        if progress is None:
-            progress = self._on_terminal and not control.cancellable
-        bar = Bar() if progress and not callable(progress) else None
-        listener = progress if callable(progress) else bar
+        bar_by_default = self._on_terminal and not control.cancellable
+        listener = listener_for(progress, bar_by_default=bar_by_default)
 
         def take() -> Lease:
             try:
                 node = self._nodes.choose(self._nodes.task_of(wish.devices), control)
                 message = request.acquire(node, control, listener)
-                return Lease(self, node, message, duration is not None, notify)
+                return Lease(self, node, message, notify, timed=duration is not None)
             finally:
-                if bar is not None:
-                    bar.close()
+                close_bar(listener)
 
         return take
 

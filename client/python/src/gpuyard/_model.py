@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from . import _shapes
+from . import _scopes, _shapes
 from ._errors import InvalidArgumentError, invalid_request
-from ._node import Node, scope
+from ._node import Node
 from ._onnx_file import ModelPort, ModelSource, read_model
 from ._ops import building, sources
 from ._ops.building import ANY, Op, Operand
@@ -82,13 +82,10 @@ class Model:
     @cached_property
     def _by_itself(self) -> dict[str, Node]:
         """Its outputs by name, computed from inputs of its own names."""
-        token = scope.set(("", ()))
-        try:
+        with _scopes.device(None):
             inputs = [sources.input(p.name, _dtype_of(p), p.shape) for p in self.inputs]
             taken = any(port.name == "model" for port in self.inputs)
             nodes = self._nodes(tuple(inputs), None if taken else "model")
-        finally:
-            scope.reset(token)
         outputs = {p.name: n for p, n in zip(self.outputs, nodes, strict=True) if n is not None}
         if not outputs:
             _dtype_of(self.outputs[0])

@@ -22,7 +22,6 @@ T = TypeVar("T")
 
 # A model may be evicted again before its job arrives.
 _UPLOADS_PER_MODEL = 3
-_LOCK_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,7 @@ class Uploader:
         control: Control,
         listener: Listener | None = None,
     ) -> ModelInfo:
-        while not self._lock.acquire(timeout=_LOCK_POLL_SECONDS):
-            control.check()
+        control.acquire(self._lock)
         try:
             request = messages.UpdateModelRequest(id=source.id, keep_loaded=keep_loaded)
             try:

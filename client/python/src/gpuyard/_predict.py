@@ -18,7 +18,7 @@ from ._devices import Device
 from ._errors import invalid_request, user_location, warn_user
 from ._model import Model
 from ._prepared import PreparedGraph
-from ._progress import Bar, Listener, Progress
+from ._progress import Listener, Progress, close_bar, listener_for
 
 if TYPE_CHECKING:
     from ._pool import Pool
@@ -120,8 +120,8 @@ def predict(
         raise invalid_request(f"batch_size must be a whole number above 0, not {batch_size!r}")
     control = Control(timeout)
     batching = _batching(model, x, batch_size)
-    bar = Bar() if progress is True or (progress is None and pool._on_terminal) else None
-    prediction = _Prediction(batching, batch_size, progress if callable(progress) else bar)
+    listener = listener_for(progress, bar_by_default=pool._on_terminal)
+    prediction = _Prediction(batching, batch_size, listener)
     gpus = _usable_gpus(pool, control) if device is None else []
     spreads = len(gpus) > 1 and prediction.count > 1
     # Softly if they are our own choice, so that a GPU which is leased meanwhile holds nothing up.
@@ -149,8 +149,7 @@ def predict(
     finally:
         for future in futures:
             future.cancel()
-        if bar is not None:
-            bar.close()
+        close_bar(listener)
     for text in prediction.warnings:
         warn_user(text, user_location())
     return prediction.joined()

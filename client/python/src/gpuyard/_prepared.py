@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 # A restart loses the graph and then, as the next try shows, its constants.
 _MOST_RECOVERIES = 4
-_LOCK_POLL_SECONDS = 0.05
 
 
 class _Installed(NamedTuple):
@@ -51,7 +50,7 @@ class PreparedGraph:
             node: _Preparation(pool, node, graph, options) for node in pool._nodes.connections
         }
         task = pool._nodes.task_of((options.default_device, *graph._task_hints))
-        pool._nodes.on_one(task, control, lambda node: self._on[node].install(None, True, control))
+        pool._nodes.on_one(task, control, lambda node: self._on[node].install(control))
 
     def __call__(
         self,
@@ -68,9 +67,21 @@ class PreparedGraph:
         progress: bool | Listener | None = None,
     ) -> Result:
         """Runs it and waits. The arguments are those of `Pool.run`."""
-        control = Control(timeout)
-        settings = (keep, progress, repeat, carry, until, priority, detail, trace)
-        return self._run(Job(self._pool, self._graph, inputs, control, *settings))
+        job = Job(
+            self._pool,
+            self._graph,
+            inputs,
+            Control(timeout),
+            keep=keep,
+            progress=progress,
+            repeat=repeat,
+            carry=carry,
+            until=until,
+            priority=priority,
+            detail=detail,
+            trace=trace,
+        )
+        return self._run(job)
 
     def run_future(
         self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
@@ -99,12 +110,12 @@ class PreparedGraph:
     ) -> Job:
         return Job(self._pool, self._graph, inputs, Control(timeout, cancellable=True), **settings)
 
-    def _run(self, job: Job, warn: bool = True) -> Result:
+    def _run(self, job: Job, *, warn: bool = True) -> Result:
         nodes = self._pool._nodes
         if not nodes.is_cluster:
-            return self._on[nodes.connections[0]].run(job, warn)
+            return self._on[nodes.connections[0]].run(job, warn=warn)
         return nodes.on_one(
-            job.task(self._options), job.control, lambda node: self._on[node].run(job, warn)
+            job.task(self._options), job.control, lambda node: self._on[node].run(job, warn=warn)
         )
 
 
@@ -119,22 +130,23 @@ class _Preparation:
         self._lock = threading.Lock()
         self._installed: _Installed | None = None
 
-    def run(self, job: Job, warn: bool) -> Result:
-        installed = self._installed or self.install(None, True, job.control)
+    def run(self, job: Job, *, warn: bool) -> Result:
+        installed = self._installed or self.install(job.control)
         for _ in range(_MOST_RECOVERIES):
             try:
-                return job.run(self._node, installed.program, warn)
+                return job.run(self._node, installed.program, warn=warn)
             except Error as error:
                 lost_graph = error.reason == "GRAPH_NOT_PREPARED"
                 ours = {tensor.id for tensor in installed.constants.values()}
                 if not lost_graph and error.fields.get("tensor") not in ours:
                     raise
-            installed = self.install(installed, lost_graph, job.control)
-        return job.run(self._node, installed.program, warn)
+            installed = self.install(job.control, stale=installed, lost_graph=lost_graph)
+        return job.run(self._node, installed.program, warn=warn)
 
-    def install(self, stale: _Installed | None, lost_graph: bool, control: Control) -> _Installed:
-        while not self._lock.acquire(timeout=_LOCK_POLL_SECONDS):
-            control.check()
+    def install(
+        self, control: Control, *, stale: _Installed | None = None, lost_graph: bool = False
+    ) -> _Installed:
+        control.acquire(self._lock)
         try:
             if self._installed is not None and self._installed is not stale:
                 return self._installed  # Another thread was first.

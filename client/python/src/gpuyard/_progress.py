@@ -96,3 +96,15 @@ class Bar:
                 bar.set_description_str(progress.state, refresh=False)
                 bar.set_postfix_str(printable(_caption(progress)))
                 done.wait(_BAR_REFRESH_SECONDS)
+
+
+def listener_for(progress: bool | Listener | None, *, bar_by_default: bool) -> Listener | None:
+    """What a call's `progress` argument asks for. Pass the result to `close_bar` afterwards."""
+    if callable(progress):
+        return progress
+    return Bar() if progress or (progress is None and bar_by_default) else None
+
+
+def close_bar(listener: Listener | None) -> None:
+    if isinstance(listener, Bar):
+        listener.close()

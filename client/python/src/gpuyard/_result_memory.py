@@ -33,7 +33,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     memory = _take_spare(size) or _fresh(size)
     # Every view of the result has this array as its base.
     whole = np.frombuffer(memory, np.uint8, size)
-    weakref.finalize(whole, _keep_as_spare, memory).atexit = False
+    weakref.finalize(whole, _keep_as_spare, memory).atexit = False  # type: ignore[misc]
     return whole.view(dtype).reshape(shape)
 
 

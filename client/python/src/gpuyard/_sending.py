@@ -46,14 +46,14 @@ class GraphSender:
             weakref.WeakKeyDictionary()
         )
 
-    def run(self, job: Job, options: Message, warn: bool = True) -> Result:
+    def run(self, job: Job, options: Message) -> Result:
         if not self._nodes.is_cluster:
-            return self.run_on(self._nodes.connections[0], job, options, warn)
+            return self.run_on(self._nodes.connections[0], job, options)
         return self._nodes.on_one(
-            job.task(options), job.control, lambda node: self.run_on(node, job, options, warn)
+            job.task(options), job.control, lambda node: self.run_on(node, job, options)
         )
 
-    def run_on(self, node: Connection, job: Job, options: Message, warn: bool) -> Result:
+    def run_on(self, node: Connection, job: Job, options: Message, *, warn: bool = True) -> Result:
         graph = job.graph
         if len(graph._encoded) >= _LARGE_GRAPH_BYTES:
             ids = self._ids.setdefault(graph, {})
@@ -61,9 +61,9 @@ class GraphSender:
                 known = ids[node] = prepare(node, graph, job.control)
             try:
                 request = messages.RunRequest(prepared_id=known, options=options)
-                return job.run(node, request.SerializeToString(), warn)
+                return job.run(node, request.SerializeToString(), warn=warn)
             except Error as error:
                 if error.reason != "GRAPH_NOT_PREPARED":
                     raise
             ids.pop(node, None)
-        return job.run(node, whole(graph, messages.RunRequest(options=options)), warn)
+        return job.run(node, whole(graph, messages.RunRequest(options=options)), warn=warn)

@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import _model
+from . import _model, _scopes
 from ._batching import Batching, as_keras_input
 from ._errors import Error, FailedPreconditionError, InvalidArgumentError, invalid_request
-from ._node import Node, scope
+from ._node import Node
 from ._onnx_file import naming_file, read_model
 from ._ops import building, sources
 from ._shapes import Shape
@@ -127,14 +127,11 @@ class Model:
             nodes = self._keras.tree.flatten(made)
             return _Batched({f"output_{i}": node for i, node in enumerate(nodes)}, made, fixed)
 
-        token = scope.set(("", ()))
-        try:
+        with _scopes.device(None):
             # Some models can be converted only for one size of batch.
             with contextlib.suppress(_ExportError):
                 return attempt(None)
             return attempt(size)
-        finally:
-            scope.reset(token)
 
     def _convert(self, structure: Any, specs: list[_Spec]) -> _Converted:
         def forward(*tensors: Any) -> Any:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _scopes
 from .._arrays import Array, is_small
 from .._errors import FailedPreconditionError, InvalidArgumentError, invalid_request
-from .._node import scope
 from .._ops import sources
 from .._pool import Pool, connect
 from .._prepared import PreparedGraph
@@ -205,14 +205,11 @@ class Session:
         if self._importer is None or self._importer[0] != self.graph.version:
             importer = Importer(read_graph_def(self.graph), self._visible.place)
             self._importer = self.graph.version, importer
-        token = scope.set(("", ()))
-        try:
+        with _scopes.device(None):
             given: dict[Port, Value] = {port: constant_tensor(a) for port, a in fixed.items()}
             for port, array in sent.items():
                 given[port] = Tensor(sources.input(_input_name(port), array.dtype, array.shape))
             nodes = self._importer[1].outputs(wanted, given)
-        finally:
-            scope.reset(token)
         if not nodes:
             return None
         return self._pool.prepare(

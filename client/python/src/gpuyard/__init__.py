@@ -12,6 +12,7 @@ with gy.connect() as pool:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._connect import connect, local
 from ._detached import DetachedJob
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess
 from ._errors import (
@@ -123,7 +124,7 @@ from ._ops.reductions import (
 )
 from ._ops.sources import constant_of_shape, eye_like, input, random_normal, random_uniform, range
 from ._ops.windows import average_pool, conv, global_average_pool, global_max_pool, max_pool
-from ._pool import Pool, connect, local
+from ._pool import Pool
 from ._prepared import PreparedGraph
 from ._progress import Progress
 from ._residents import Keep, ResidentTensor

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
 import grpc
 import numpy as np
@@ -22,6 +22,8 @@ from ._control import Control
 from ._devices import Device, hint_text
 from ._errors import Error, InvalidArgumentError, invalid_request
 from ._graph import Graph
+from ._model_calls import Uploader
+from ._nodes import Nodes
 from ._ops.building import Value
 from ._progress import Listener, close_bar, listener_for, moved
 from ._records import set_duration
@@ -29,9 +31,6 @@ from ._residents import Keep, ResidentTensor
 from ._results import Result, TensorType
 from ._session import Session
 from ._stream import Stream
-
-if TYPE_CHECKING:
-    from ._pool import Pool
 
 T = TypeVar("T")
 
@@ -133,6 +132,17 @@ def _described(name: str, array: Array, **content: object) -> bytes:
     return _encode_input(messages.Tensor(name=name, dtype=dtype, shape=array.shape, **content))
 
 
+class Host(Protocol):
+    """What a job needs of its Runner."""
+
+    nodes: Nodes
+    first: Connection
+    on_terminal: bool
+    uploaders: dict[Connection, Uploader]
+
+    def resident(self, node: Connection, message: Message, *, owning: bool) -> ResidentTensor: ...
+
+
 class Job:
     """Making one checks the inputs and copies the small ones. `run` may be repeated."""
 
@@ -140,11 +150,11 @@ class Job:
         "_bulk",
         "_caller",
         "_connection",
+        "_host",
         "_inline_bytes",
         "_kept",
         "_listener",
         "_parts",
-        "_pool",
         "_program",
         "_progress",
         "_repeats",
@@ -155,7 +165,7 @@ class Job:
 
     def __init__(
         self,
-        pool: Pool,
+        host: Host,
         graph: Graph,
         inputs: Inputs | None,
         control: Control,
@@ -169,14 +179,14 @@ class Job:
         detail: bool = False,
         trace: bool = False,
     ) -> None:
-        self._pool = pool
+        self._host = host
         self.graph = graph
         self.control = control
         self._caller = _errors.user_location() if control.cancellable else None
         # Many futures at once would bury the terminal in bars.
-        automatic = pool._on_terminal and not control.cancellable
+        automatic = host.on_terminal and not control.cancellable
         self._progress = automatic if progress is None else progress
-        self._parts = [pool._first.new_request_id()]
+        self._parts = [host.first.new_request_id()]
         self._inline_bytes = 0
         self._bulk: list[tuple[str, Array]] = []
         # Held so that none is freed before the server has seen the job.
@@ -229,14 +239,14 @@ class Job:
     def task(self, options: Message) -> int | None:
         """The node of a cluster that its hints or its resident inputs name."""
         hints = (options.default_device, *self.graph._task_hints)
-        return self._pool._nodes.task_of(hints, (tensor.id for tensor in self._residents))
+        return self._host.nodes.task_of(hints, (tensor.id for tensor in self._residents))
 
     def run(self, connection: Connection, program: bytes, *, warn: bool = True) -> Result:
         """`program` is the rest of the request: the graph or its id, and the options."""
         response, values = self._perform(connection, program, self._attempt)
         if self._kept:
             for name, kept in zip(self._kept, response.kept, strict=True):
-                values[name] = ResidentTensor(self._pool, connection, kept, owning=True)
+                values[name] = self._host.resident(connection, kept, owning=True)
         if warn and response.report.warnings:
             for text in response.report.warnings:
                 _errors.warn_user(text, self._caller)
@@ -257,7 +267,7 @@ class Job:
         try:
             if not self.graph._models:
                 return self._retry(attempt)
-            return self._pool._uploaders[connection].providing(
+            return self._host.uploaders[connection].providing(
                 self.graph._models, lambda: self._retry(attempt), self.control, listener
             )
         except Error as error:

@@ -188,3 +188,9 @@ class Lease:
             self._on_notice(notice)
         except Exception:
             traceback.print_exc()  # The heartbeats must go on.
+
+
+def close_leases(leases: set[Lease]) -> None:
+    """Ends those of a closing pool's leases that do not outlive it."""
+    for lease in list(leases):
+        lease._on_pool_closing()

@@ -2,97 +2,38 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
-import os
-import threading
-import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _job, _planning, _predict, _result_memory, _sending
+from . import _arrays, _job, _planning, _predict, _sending
 from ._api import Message, messages
-from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
 from ._detached import DetachedJob
 from ._devices import Device
 from ._errors import NotFoundError, invalid_request
-from ._graph import Graph, Outputs, as_graph, load_graph
-from ._job import Inputs, Job, JobSettings, Keeps, PlanInputs, Precision, RunOptions
+from ._graph import Outputs, as_graph
+from ._job import Inputs, Keeps, PlanInputs, Precision, RunOptions
+from ._lease import close_leases
+from ._lifetime import Lifetime
 from ._machine import MachineCalls
 from ._model import Model
-from ._model_calls import ModelInfo, Uploader, model_info
+from ._model_calls import ModelInfo, model_info
 from ._nodes import Nodes
 from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
 from ._progress import Listener
-from ._residents import Keep, Keeper, ResidentTensor
+from ._residents import Keep, ResidentTensor
 from ._results import Plan, Result
-from ._sending import GraphSender
+from ._runner import Runner
 from ._tables import Table
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_DEFAULT_ADDRESS = "127.0.0.1:7460"
-_CONNECT_SECONDS = 5.0
-
-_open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-
-
-def connect(
-    address: str | os.PathLike[str] | Sequence[str] | None = None,
-    *,
-    connect_timeout: float = _CONNECT_SECONDS,
-    shared_memory: bool = True,
-) -> Pool:
-    """Connects to a running server, or raises UnavailableError.
-
-    Args:
-        address: "host:port", "unix:PATH", a list of those, "dns:NAME:PORT" for each host of that
-            name, or a connection file, "FILE.json". The default is $GPUYARD_ADDRESS, else
-            127.0.0.1:7460.
-        connect_timeout: How long a server may take to answer, and later to come back if it is lost.
-        shared_memory: False streams large tensors even to a server on this machine.
-    """
-    if isinstance(address, Sequence) and not isinstance(address, str):
-        address = ",".join(address) or ","  # An empty list must not mean the default.
-    address = address or os.environ.get("GPUYARD_ADDRESS") or _DEFAULT_ADDRESS
-    return Pool(Nodes(os.fspath(address), connect_timeout, shared_memory))
-
-
-def local(
-    *,
-    gpus: str | Iterable[int | str] | None = None,
-    cpu_devices: int | None = None,
-    emulate_gpus: int | None = None,
-    emulated_gpu_memory: int | str | None = None,
-    split_gpus: int | None = None,
-    host_memory: int | str | None = None,
-    shared_memory: bool = True,
-) -> Pool:
-    """Starts a private server, which stops with the pool. The arguments are the server's flags."""
-    if isinstance(gpus, Iterable) and not isinstance(gpus, str):
-        gpus = ",".join(map(str, gpus))
-    settings = {
-        "--gpus": gpus,
-        "--cpu-devices": cpu_devices,
-        "--emulate-gpus": emulate_gpus,
-        "--emulated-gpu-memory": emulated_gpu_memory,
-        "--split-gpus": split_gpus,
-        "--host-memory": host_memory,
-    }
-    given = [(flag, str(value)) for flag, value in settings.items() if value is not None]
-    server = PrivateServer([word for pair in given for word in pair])
-    try:
-        return Pool(Nodes(server.address, _CONNECT_SECONDS, shared_memory), server)
-    except BaseException:
-        server.stop()
-        raise
 
 
 class Pool(MachineCalls):
@@ -104,13 +45,10 @@ class Pool(MachineCalls):
 
     def __init__(self, nodes: Nodes, server: PrivateServer | None = None) -> None:
         super().__init__(nodes)
-        self._server = server
         self._first = nodes.connections[0]
-        self._keepers = {node: Keeper(node) for node in nodes.connections}
-        self._uploaders = {node: Uploader(node) for node in nodes.connections}
-        self._sender = GraphSender(nodes)
-        self._closing = threading.Lock()
-        _open_pools.add(self)
+        self._lifetime = Lifetime(nodes, server)
+        self._lifetime.before_closing(functools.partial(close_leases, self._leases))
+        self._runner = Runner(nodes, self._lifetime, on_terminal=self._on_terminal)
 
     @property
     def address(self) -> str:
@@ -169,7 +107,7 @@ class Pool(MachineCalls):
                 there is a bar if stderr is a terminal.
         """
         options = _job.job_options(device, soft_placement, precision, unfused)
-        job = self._new_job(
+        job = self._runner.new_job(
             as_graph(outputs),
             inputs,
             Control(timeout),
@@ -182,14 +120,14 @@ class Pool(MachineCalls):
             detail=detail,
             trace=trace,
         )
-        return self._sender.run(job, options)
+        return self._runner.sender.run(job, options)
 
     def run_future(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
     ) -> Future[Result]:
         """Starts `run`. Leave the inputs unchanged until it is done. `cancel()` stops the job."""
-        job, placing = self._job_of(outputs, inputs, True, **options)
-        return start_future(lambda: self._sender.run(job, placing), job.control)
+        job, placing = self._runner.job_of(outputs, inputs, in_background=True, **options)
+        return start_future(lambda: self._runner.sender.run(job, placing), job.control)
 
     async def run_async(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
@@ -213,7 +151,7 @@ class Pool(MachineCalls):
         """
         if options.get("keep"):
             raise invalid_request("a detached job keeps no resident tensor")
-        job, placing = self._job_of(outputs, inputs, False, **options)
+        job, placing = self._runner.job_of(outputs, inputs, in_background=False, **options)
         task = job.task(placing)
         if task is None and request_id:
             task = self._nodes.task_of_request(request_id)
@@ -254,7 +192,7 @@ class Pool(MachineCalls):
 
         def plan_on(node: Connection) -> Plan:
             send = functools.partial(_planning.plan, node, graph, tensors, settings, control)
-            return self._uploaders[node].providing(graph._models, send, control)
+            return self._runner.uploaders[node].providing(graph._models, send, control)
 
         ids = (it.id for it in tensors.values() if isinstance(it, ResidentTensor))
         task = self._nodes.task_of((options.default_device, *graph._task_hints), ids)
@@ -272,7 +210,7 @@ class Pool(MachineCalls):
     ) -> PreparedGraph:
         """Sends a graph once, so that each call of the result sends only its inputs."""
         options = _job.job_options(device, soft_placement, precision, unfused)
-        return PreparedGraph(self, as_graph(outputs), options, Control(timeout))
+        return PreparedGraph(self._runner, as_graph(outputs), options, Control(timeout))
 
     def put(
         self,
@@ -287,15 +225,16 @@ class Pool(MachineCalls):
     ) -> ResidentTensor:
         """Uploads an array to a device. With a name and a lifetime it outlives the client."""
         array, options = _arrays.to_array(value, None), _job.job_options(device, soft_placement)
-        job = self._upload_job(Keep("tensor", name, lifetime), array, Control(timeout), progress)
-        tensor: ResidentTensor = self._sender.run(job, options)["tensor"]
+        keep = Keep("tensor", name, lifetime)
+        job = self._runner.upload_job(keep, array, Control(timeout), progress)
+        tensor: ResidentTensor = self._runner.sender.run(job, options)["tensor"]
         return tensor
 
     def tensors(self, *, timeout: float | None = None) -> list[ResidentTensor]:
         """This user's resident tensors."""
         request = messages.ListTensorsRequest()
         entries = self._nodes.entries("ListTensors", request, "tensors", Control(timeout))
-        return Table(ResidentTensor(self, node, tensor, owning=False) for node, tensor in entries)
+        return Table(self._runner.resident(node, it, owning=False) for node, it in entries)
 
     def tensor(self, name: str, *, timeout: float | None = None) -> ResidentTensor:
         """This user's resident tensor of that name, or NotFoundError."""
@@ -304,9 +243,8 @@ class Pool(MachineCalls):
 
         def find(node: Connection) -> ResidentTensor | NotFoundError:
             try:
-                return ResidentTensor(
-                    self, node, node.call("GetTensor", request, control).tensor, False
-                )
+                message = node.call("GetTensor", request, control).tensor
+                return self._runner.resident(node, message, owning=False)
             except NotFoundError as error:
                 return error
 
@@ -335,7 +273,7 @@ class Pool(MachineCalls):
             device: Without one, the batches spread over all GPUs that are free to use.
         """
         return _predict.predict(
-            self,
+            self._runner,
             model,
             x,
             device=device,
@@ -357,7 +295,7 @@ class Pool(MachineCalls):
         control, keep = Control(timeout), None if keep_loaded is None else bool(keep_loaded)
         loaded = self._nodes.on_each(
             control,
-            lambda node: self._uploaders[node].load(model._source, keep, control),
+            lambda node: self._runner.uploaders[node].load(model._source, keep, control),
         )
         return next(iter(loaded.values()))
 
@@ -379,21 +317,7 @@ class Pool(MachineCalls):
 
     def close(self) -> None:
         """Ends its calls, unnamed tensors and untimed leases, and stops any private server."""
-        if self._first.inherited:
-            return
-        with self._closing:
-            if self._first.closed:
-                return
-            try:
-                for lease in list(self._leases):
-                    lease._on_pool_closing()
-                for keeper in self._keepers.values():
-                    keeper.close()
-            finally:
-                self._nodes.close()
-                _result_memory.drop_spares()
-                if self._server is not None:
-                    self._server.stop()
+        self._lifetime.close()
 
     def __enter__(self) -> Pool:
         return self
@@ -403,64 +327,3 @@ class Pool(MachineCalls):
 
     def __repr__(self) -> str:
         return f"<Pool at {self.address}{', closed' if self._first.closed else ''}>"
-
-    def _new_job(
-        self,
-        graph: Graph,
-        inputs: Inputs | None,
-        control: Control,
-        **settings: Unpack[JobSettings],
-    ) -> Job:
-        job = Job(self, graph, inputs, control, **settings)
-        for name, constant in graph._constants.items():
-            job.feed(name, constant.value)
-        return job
-
-    def _job_of(
-        self,
-        outputs: Outputs,
-        inputs: Inputs | None,
-        in_background: bool,
-        *,
-        device: str | Device | None = None,
-        soft_placement: bool = False,
-        precision: Precision = "strict",
-        unfused: bool = False,
-        timeout: float | None = None,
-        **settings: Unpack[JobSettings],
-    ) -> tuple[Job, Message]:
-        options = _job.job_options(device, soft_placement, precision, unfused)
-        control = Control(timeout, cancellable=in_background)
-        return self._new_job(as_graph(outputs), inputs, control, **settings), options
-
-    def _upload_job(
-        self, keep: Keep, array: Array, control: Control, progress: bool | Listener | None
-    ) -> Job:
-        graph = _lone_input(keep.output, _arrays.dtype_of(array))
-        return self._new_job(graph, {keep.output: array}, control, keep=keep, progress=progress)
-
-    def _download(
-        self,
-        tensor: ResidentTensor,
-        dtype: str,
-        timeout: float | None,
-        progress: bool | Listener | None,
-    ) -> Array:
-        graph = _lone_input("tensor", dtype)
-        array: Array = self.run(graph, {"tensor": tensor}, timeout=timeout, progress=progress)[
-            "tensor"
-        ]
-        return array
-
-
-@functools.lru_cache(maxsize=64)
-def _lone_input(name: str, dtype: str) -> Graph:
-    """Uploads and downloads are both jobs of this graph."""
-    node = {"name": name, "op": "Input", "attributes": {"dtype": dtype}}
-    return load_graph({"nodes": [node], "outputs": [name]})
-
-
-@atexit.register
-def _close_open_pools() -> None:
-    for pool in list(_open_pools):
-        pool.close()

@@ -6,22 +6,21 @@ import itertools
 import numbers
 import threading
 from concurrent.futures import FIRST_EXCEPTION, wait
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from . import _job
+from . import _job, _watch
 from ._arrays import Array
 from ._batching import Batching, as_input
 from ._control import Control, start_future
 from ._devices import Device
 from ._errors import invalid_request, user_location, warn_user
+from ._graph import as_graph
 from ._model import Model
 from ._prepared import PreparedGraph
 from ._progress import Listener, Progress, close_bar, listener_for
-
-if TYPE_CHECKING:
-    from ._pool import Pool
+from ._runner import Runner
 
 # With a second batch on its way, a device does not idle while the first returns.
 _BATCHES_IN_FLIGHT = 2
@@ -50,8 +49,8 @@ def _batching(model: Any, x: Any, batch_size: int) -> Batching:
     return converted._batching(x, batch_size)
 
 
-def _usable_gpus(pool: Pool, control: Control) -> list[str]:
-    gpus = pool.devices("GPU", timeout=control.check())
+def _usable_gpus(runner: Runner, control: Control) -> list[str]:
+    gpus = _watch.list_devices(runner.nodes, "GPU", control)
     return [gpu.name for gpu in gpus if gpu.state in ("idle", "busy")]
 
 
@@ -82,7 +81,7 @@ class _Prediction:
         if padded:
             inputs = {name: _padded(array, self._size) for name, array in inputs.items()}
         read = {name: array for name, array in inputs.items() if name in step._graph._input_dtypes}
-        job = _job.Job(step._pool, step._graph, read, control, progress=False)
+        job = _job.Job(step._runner, step._graph, read, control, progress=False)
         result = step._run(job, warn=False)
         with self._lock:
             self._results[number] = [a[:length] if padded else a for a in result.values()]
@@ -106,7 +105,7 @@ def _padded(array: Array, size: int) -> Array:
 
 
 def predict(
-    pool: Pool,
+    runner: Runner,
     model: Any,
     x: Any,
     *,
@@ -120,18 +119,15 @@ def predict(
         raise invalid_request(f"batch_size must be a whole number above 0, not {batch_size!r}")
     control = Control(timeout)
     batching = _batching(model, x, batch_size)
-    listener = listener_for(progress, bar_by_default=pool._on_terminal)
+    listener = listener_for(progress, bar_by_default=runner.on_terminal)
     prediction = _Prediction(batching, batch_size, listener)
-    gpus = _usable_gpus(pool, control) if device is None else []
+    gpus = _usable_gpus(runner, control) if device is None else []
     spreads = len(gpus) > 1 and prediction.count > 1
     # Softly if they are our own choice, so that a GPU which is leased meanwhile holds nothing up.
+    soft = soft_placement or spreads
+    graph = as_graph(batching.outputs)
     steps = [
-        pool.prepare(
-            batching.outputs,
-            device=each,
-            soft_placement=soft_placement or spreads,
-            timeout=control.check(),
-        )
+        PreparedGraph(runner, graph, _job.job_options(each, soft_placement=soft), control)
         for each in (gpus[: prediction.count] if spreads else [device])
     ]
     lanes = (steps * _BATCHES_IN_FLIGHT)[: prediction.count]

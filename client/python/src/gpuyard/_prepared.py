@@ -17,11 +17,10 @@ from ._job import CallOptions, Inputs, Job, JobSettings, Keeps
 from ._progress import Listener
 from ._residents import Keep, ResidentTensor
 from ._results import Result
+from ._runner import Runner
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._pool import Pool
 
 # A restart loses the graph and then, as the next try shows, its constants.
 _MOST_RECOVERIES = 4
@@ -42,15 +41,15 @@ class PreparedGraph:
     the next call sends it again. Each node of a cluster gets it with its first call there.
     """
 
-    def __init__(self, pool: Pool, graph: Graph, options: Message, control: Control) -> None:
-        self._pool = pool
+    def __init__(self, runner: Runner, graph: Graph, options: Message, control: Control) -> None:
+        self._runner = runner
         self._graph = graph
         self._options = options
         self._on = {
-            node: _Preparation(pool, node, graph, options) for node in pool._nodes.connections
+            node: _Preparation(runner, node, graph, options) for node in runner.nodes.connections
         }
-        task = pool._nodes.task_of((options.default_device, *graph._task_hints))
-        pool._nodes.on_one(task, control, lambda node: self._on[node].install(control))
+        task = runner.nodes.task_of((options.default_device, *graph._task_hints))
+        runner.nodes.on_one(task, control, lambda node: self._on[node].install(control))
 
     def __call__(
         self,
@@ -68,7 +67,7 @@ class PreparedGraph:
     ) -> Result:
         """Runs it and waits. The arguments are those of `Pool.run`."""
         job = Job(
-            self._pool,
+            self._runner,
             self._graph,
             inputs,
             Control(timeout),
@@ -108,10 +107,12 @@ class PreparedGraph:
         timeout: float | None = None,
         **settings: Unpack[JobSettings],
     ) -> Job:
-        return Job(self._pool, self._graph, inputs, Control(timeout, cancellable=True), **settings)
+        return Job(
+            self._runner, self._graph, inputs, Control(timeout, cancellable=True), **settings
+        )
 
     def _run(self, job: Job, *, warn: bool = True) -> Result:
-        nodes = self._pool._nodes
+        nodes = self._runner.nodes
         if not nodes.is_cluster:
             return self._on[nodes.connections[0]].run(job, warn=warn)
         return nodes.on_one(
@@ -122,8 +123,8 @@ class PreparedGraph:
 class _Preparation:
     """A prepared graph on one server."""
 
-    def __init__(self, pool: Pool, node: Connection, graph: Graph, options: Message) -> None:
-        self._pool = pool
+    def __init__(self, runner: Runner, node: Connection, graph: Graph, options: Message) -> None:
+        self._runner = runner
         self._node = node
         self._graph = graph
         self._options = options
@@ -168,11 +169,10 @@ class _Preparation:
             hint = constant.device or self._options.default_device
             options = _job.job_options(hint, self._options.soft_placement)
             try:
-                job = self._pool._upload_job(Keep(name), constant.value, control, progress=None)
+                job = self._runner.upload_job(Keep(name), constant.value, control, progress=None)
                 # A pin that had to move is reported by the jobs themselves.
-                residents[name] = self._pool._sender.run_on(self._node, job, options, warn=False)[
-                    name
-                ]
+                result = self._runner.sender.run_on(self._node, job, options, warn=False)
+                residents[name] = result[name]
             except Error as error:
                 self._graph._locate(error)
                 raise

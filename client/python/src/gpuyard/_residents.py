@@ -7,9 +7,10 @@ import queue
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +23,6 @@ from ._errors import Error
 from ._progress import Listener
 from ._records import read_seconds, read_time, time_text
 from ._tables import size_text
-
-if TYPE_CHECKING:
-    from ._pool import Pool
 
 _UPKEEP_TIMEOUT_SECONDS = 30.0
 _UPKEEP_RETRY_SECONDS = 1.0
@@ -47,14 +45,17 @@ class ResidentTensor:
     closed. Handles from `Pool.tensors` neither keep it nor free it when they are collected.
     """
 
-    def __init__(self, pool: Pool, connection: Connection, message: Message, owning: bool) -> None:
-        self._pool = pool
+    def __init__(
+        self,
+        connection: Connection,
+        message: Message,
+        download: Callable[[ResidentTensor, Control, bool | Listener | None], Array],
+    ) -> None:
+        self._download = download  # The runner's, which keeps the pool open.
         self._connection = connection
         # A copy, since part of a message keeps all of it in memory.
         self._message = messages.ResidentTensor()
         self._message.CopyFrom(message)
-        if owning and not message.name:
-            pool._keepers[connection].adopt(self)
 
     @property
     def id(self) -> str:
@@ -93,7 +94,7 @@ class ResidentTensor:
         self, *, timeout: float | None = None, progress: bool | Listener | None = None
     ) -> Array:
         """Downloads a copy."""
-        return self._pool._download(self, self._message.dtype, timeout, progress)
+        return self._download(self, Control(timeout), progress)
 
     def free(self, *, timeout: float | None = None) -> None:
         """Frees it now. Jobs that are using it finish first, and a second call does no harm."""

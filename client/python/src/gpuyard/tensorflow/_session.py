@@ -12,9 +12,10 @@ import numpy as np
 
 from .. import _scopes
 from .._arrays import Array, is_small
+from .._connect import connect
 from .._errors import FailedPreconditionError, InvalidArgumentError, invalid_request
 from .._ops import sources
-from .._pool import Pool, connect
+from .._pool import Pool
 from .._prepared import PreparedGraph
 from .._results import Result
 from ._body import CONTROL, Port, port_of

@@ -12,10 +12,11 @@ add_executable(gpuyard_cli
   session.cc
   tensors.cc)
 target_sources(gpuyard_cli PRIVATE
-  free_gpu.cc lease_heartbeat.cc lease_json.cc lease_request.cc lease_run.cc leases.cc
+  drain.cc free_gpu.cc lease_heartbeat.cc lease_json.cc lease_request.cc lease_run.cc leases.cc
   output_readers.cc processes.cc shells.cc signal_witness.cc wrapped_command.cc)
 target_sources(gpuyard_cli PRIVATE doctor.cc status.cc status_json.cc top.cc top_view.cc)
-target_sources(gpuyard_cli PRIVATE access.cc access_folder.cc cluster.cc slurm.cc version.cc)
+target_sources(gpuyard_cli PRIVATE
+  access.cc access_folder.cc cluster.cc slurm.cc text_files.cc version.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client absl::time CLI11::CLI11 ftxui::component nlohmann_json::nlohmann_json

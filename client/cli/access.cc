@@ -9,6 +9,7 @@
 #include "client/cli/access_folder.h"
 #include "client/cli/commands.h"
 #include "client/cli/session.h"
+#include "client/cli/text_files.h"
 #include "client/cpp/address.h"
 #include "client/cpp/terminal_text.h"
 #include "common/state_folder.h"

@@ -11,11 +11,6 @@
 
 namespace gpuyard::cli {
 
-// Only its owner can read it. Whatever was at `path` stays until the new file is whole.
-absl::Status WritePrivateFile(const std::filesystem::path& path, std::string_view text);
-// Empty if there is no such file.
-absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
-
 // Holds the folder's lock, so that two admins lose none of each other's changes.
 class AccessFolder {
  public:

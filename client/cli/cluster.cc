@@ -13,6 +13,7 @@
 #include "client/cli/session.h"
 #include "client/cli/slurm.h"
 #include "client/cli/status_json.h"
+#include "client/cli/text_files.h"
 #include "client/cpp/call.h"
 #include "client/cpp/private_server.h"
 #include "common/state_folder.h"

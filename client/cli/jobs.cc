@@ -133,10 +133,9 @@ void PrintShortcuts(const Report& report) {
     std::cout << "shortcut: " << Printable(shortcut) << '\n';
 }
 
-void PrintResult(const Result& result, const std::vector<std::string>& names,
-                 const std::map<std::string, std::string>& files) {
+void PrintResult(const Result& result, const std::map<std::string, std::string>& files) {
   constexpr int64_t kMaxValuesBesideFile = 64;
-  for (const std::string& name : names) {
+  for (const std::string& name : result.output_names) {
     const Tensor& tensor = result.outputs.at(name);
     const auto file = files.find(name);
     std::cout << Printable(name) << ": " << TypeText(tensor.type());
@@ -186,11 +185,11 @@ absl::Status Deliver(const Result& result, const CommonFlags& common, const JobF
     RETURN_IF_ERROR(SaveTrace(flags.trace_file, result.trace));
   }
   if (common.json) {
-    std::cout << ResultJson(result, result.output_names, files) << '\n';
+    std::cout << ResultJson(result, files) << '\n';
   } else {
     if (flags.log_placement || flags.detail)
       std::cout << PlacementLog(result, {.detail = flags.detail}) << '\n';
-    PrintResult(result, result.output_names, files);
+    PrintResult(result, files);
   }
   return absl::OkStatus();
 }

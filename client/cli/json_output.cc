@@ -76,10 +76,9 @@ Json ReportJson(Json outputs, const Report& report) {
 
 }  // namespace
 
-std::string ResultJson(const Result& result, const std::vector<std::string>& names,
-                       const std::map<std::string, std::string>& files) {
+std::string ResultJson(const Result& result, const std::map<std::string, std::string>& files) {
   Json outputs = Json::array();
-  for (const std::string& name : names) {
+  for (const std::string& name : result.output_names) {
     const Tensor& tensor = result.outputs.at(name);
     Json output = TypeJson(name, tensor.type());
     if (files.contains(name)) output["file"] = files.at(name);

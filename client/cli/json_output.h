@@ -12,9 +12,8 @@
 
 namespace gpuyard::cli {
 
-// Each is one line of ASCII. `names` orders the outputs, and `files` says where they were saved.
-std::string ResultJson(const Result& result, const std::vector<std::string>& names,
-                       const std::map<std::string, std::string>& files);
+// Each is one line of ASCII. `files` says where outputs were saved, and `names` orders them.
+std::string ResultJson(const Result& result, const std::map<std::string, std::string>& files);
 std::string PlanJson(const Plan& plan, const std::vector<std::string>& names);
 std::string TensorsJson(const std::vector<ResidentTensor>& tensors,
                         const std::set<std::string>& emulated_devices);

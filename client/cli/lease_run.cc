@@ -39,8 +39,8 @@ void PartWithLease(const Lease& lease, const std::set<pid_t>& unrelated, bool is
   for (const ProcessStatus& child : LiveChildren(getpid())) {
     if (unrelated.contains(child.pid)) continue;
     ++orphans;
-    answers = answers &&
-              !absl::IsDeadlineExceeded(lease.AddProcess(child.pid, {.timeout = kPartingTimeout}));
+    answers =
+        answers && !absl::IsDeadlineExceeded(lease.Follow(child.pid, {.timeout = kPartingTimeout}));
   }
   if (orphans == 0) {
     lease.Release({.timeout = kPartingTimeout}).IgnoreError();
@@ -62,7 +62,7 @@ absl::StatusOr<int> RunOnLeasedGpus(const CommonFlags& common, const LeaseRunFla
                                  .on_notice = ShowNotice}));
   const Lease& lease = granted.lease;
   // From here on the lease outlives this process, should that be killed.
-  RETURN_IF_ERROR(WithContext(lease.AddProcess(command.pid()), "the command was not started"));
+  RETURN_IF_ERROR(WithContext(lease.Follow(command.pid()), "the command was not started"));
   if (lease.info().heartbeat) {
     RETURN_IF_ERROR(StartHeartbeat(granted, {getpid(), command.pid()}));
   }

@@ -1,8 +1,7 @@
-// gpuyard lease acquire, renew, list and release; gpuyard drain and undrain
+// gpuyard lease acquire, renew, list and release
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
 
 #include <csignal>
 #include <iostream>
@@ -12,7 +11,7 @@
 #include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
+#include "client/cpp/status_text.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -32,21 +31,13 @@ struct ReservationFlags {
   std::string key;
 };
 
-struct DrainFlags {
-  std::string device;
-  std::string reason;
-};
-
 // Such as "GPU:3, GPU:2", or "2 GPUs" for one that waits.
 std::string LeasedGpusText(const LeaseInfo& lease) {
   std::string text = absl::StrJoin(lease.gpus, ", ", [](std::string* out, const LeasedGpu& gpu) {
-    absl::StrAppend(out, absl::StripPrefix(gpu.name, "/device:"));
+    absl::StrAppend(out, internal::ShortName(gpu.name));
   });
   if (lease.gpus.empty()) {
-    const int64_t count = lease.wish.count > 0
-                              ? lease.wish.count
-                              : std::max<int64_t>(1, std::ssize(lease.wish.devices));
-    text = absl::StrCat(count, count == 1 ? " GPU" : " GPUs");
+    text = absl::StrCat(lease.wish.count, lease.wish.count == 1 ? " GPU" : " GPUs");
   }
   if (lease.wish.memory_bytes > 0)
     absl::StrAppend(&text, " (", BytesText(lease.wish.memory_bytes), ")");
@@ -145,38 +136,10 @@ absl::Status ListLeases(const CommonFlags& common) {
   return absl::OkStatus();
 }
 
-void PrintDeviceState(const CommonFlags& common, const Device& device) {
-  if (common.json) {
-    std::cout << Dump(DevicesJson({.devices = {device}})) << '\n';
-    return;
-  }
-  const std::string cause = device.state_cause.empty() ? "" : " (" + device.state_cause + ")";
-  std::cout << internal::Printable(absl::StrCat(device.name, " is ", device.state, cause, "."))
-            << '\n';
-}
-
-absl::Status DrainGpu(const CommonFlags& common, const DrainFlags& flags) {
-  RETURN_IF_ERROR(RefuseLocal(common, "drain"));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const Device device,
-                   pool.Drain(flags.device, flags.reason, {common.timeout, StopOnInterrupt()}));
-  PrintDeviceState(common, device);
-  return absl::OkStatus();
-}
-
-absl::Status UndrainGpu(const CommonFlags& common, const DrainFlags& flags) {
-  RETURN_IF_ERROR(RefuseLocal(common, "undrain"));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const Device device,
-                   pool.Undrain(flags.device, {common.timeout, StopOnInterrupt()}));
-  PrintDeviceState(common, device);
-  return absl::OkStatus();
-}
-
 void AddLeaseIdFlags(Command command, ReservationFlags& flags) {
   command.Text("ID", "", flags.id, "As `gpuyard lease list` shows it").Required().NotEmpty();
   command.Text("--key", "KEY", flags.key,
-               "Needed only from another machine (default: $GPUYARD_LEASE_KEY)");
+               "Needed unless you are its named owner or an admin (default: $GPUYARD_LEASE_KEY)");
 }
 
 }  // namespace
@@ -205,20 +168,6 @@ void AddLeaseCommands(Command program) {
                 [&flags](const CommonFlags& common) { return ReleaseById(common, flags); }),
       flags);
   AddLeaseHeartbeatCommand(lease);
-}
-
-void AddDrainCommands(Command program) {
-  auto& flags = program.Keep<DrainFlags>();
-  const Command drain =
-      program.Add("drain", "Stop new jobs and leases on a GPU",
-                  [&flags](const CommonFlags& common) { return DrainGpu(common, flags); });
-  drain.Text("--reason", "TEXT", flags.reason, "Shown as the cause of its state");
-  const Command undrain =
-      program.Add("undrain", "Put a drained GPU back into service",
-                  [&flags](const CommonFlags& common) { return UndrainGpu(common, flags); });
-  for (const Command command : {drain, undrain}) {
-    command.Text("DEVICE", "", flags.device, "A GPU, such as gpu:1 or its UUID").Required();
-  }
 }
 
 }  // namespace gpuyard::cli

@@ -21,7 +21,8 @@ constexpr size_t kShortestIdPrefix = 4;
 
 struct ModelFlags {
   std::string file;
-  bool keep = false;
+  bool keep_loaded = false;
+  bool no_keep_loaded = false;
   std::vector<std::string> names_or_ids;
 };
 
@@ -76,8 +77,9 @@ absl::Status ListModels(const CommonFlags& common) {
 absl::Status LoadModel(const CommonFlags& common, const ModelFlags& flags) {
   ASSIGN_OR_RETURN(const Model model, Model::FromFile(flags.file));
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const ModelInfo info,
-                   pool.Load(model, {flags.keep, common.timeout, StopOnInterrupt()}));
+  LoadOptions options{.timeout = common.timeout, .stop = StopOnInterrupt()};
+  if (flags.keep_loaded || flags.no_keep_loaded) options.keep_loaded = flags.keep_loaded;
+  ASSIGN_OR_RETURN(const ModelInfo info, pool.Load(model, options));
   std::cout << (common.json ? Dump({{"model", ModelJson(info)}}) : info.id) << '\n';
   return absl::OkStatus();
 }
@@ -124,7 +126,10 @@ void AddModelCommands(Command program) {
       models.Add("load", "Upload one ahead of its first job, and print its id",
                  [&flags](const CommonFlags& common) { return LoadModel(common, flags); });
   load.Text("FILE", "", flags.file, "An ONNX model").Required();
-  load.Switch("--keep", flags.keep, "Do not evict it when memory is short");
+  const Flag keep =
+      load.Switch("--keep-loaded", flags.keep_loaded, "Do not evict it when memory is short");
+  load.Switch("--no-keep-loaded", flags.no_keep_loaded, "Undo an earlier --keep-loaded")
+      .Excludes(keep);
   models
       .Add("unload", "Free their memory, once their jobs have ended",
            [&flags](const CommonFlags& common) { return UnloadModels(common, flags); })

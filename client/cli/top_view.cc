@@ -44,8 +44,6 @@ std::string JoinCells(const std::vector<int>& widths, const std::vector<std::str
 
 std::string HistoryKey(const Device& device) { return device.name + device.uuid; }
 
-bool HasSensors(const Device& device) { return device.type == "GPU" && !device.emulated; }
-
 std::string HistoryBar(const std::deque<std::optional<int>>& loads, int width) {
   constexpr std::array kLevels = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   const auto shown = std::min<int64_t>(width, std::ssize(loads));
@@ -62,7 +60,7 @@ std::string MemoryBar(const Device& device) {
       {{device.memory_live_bytes, "█"},
        {device.memory_cached_bytes, "░"},
        {device.memory_outside_bytes.value_or(0), "▒"}}};
-  const bool known = device.memory_outside_bytes.has_value() || !HasSensors(device);
+  const bool known = device.memory_outside_bytes.has_value() || !device.is_real_gpu();
   const double cell_bytes = std::max(1.0, 1.0 * device.memory_total_bytes / kMemoryBarWidth);
   std::string bar;
   int cells = 0;
@@ -82,7 +80,7 @@ std::string MemoryFigures(const Device& device) {
   const auto figure = [&](int64_t bytes) {
     return absl::StrFormat("%.1f", bytes / (small ? 0x1p20 : 0x1p30));
   };
-  const bool known = device.memory_outside_bytes.has_value() || !HasSensors(device);
+  const bool known = device.memory_outside_bytes.has_value() || !device.is_real_gpu();
   const int64_t used = device.memory_live_bytes + device.memory_cached_bytes +
                        device.memory_outside_bytes.value_or(0);
   return absl::StrCat(known ? figure(used) : "?", "/", figure(device.memory_total_bytes),
@@ -133,7 +131,7 @@ ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
         lease.queue_position > 0 ? absl::StrCat(" #", lease.queue_position) : "";
     lines.push_back(
         {JoinCells(widths, {lease.id, lease.owner, lease.state + place,
-                            gpus.empty() ? absl::StrCat("wants ", std::max(1, lease.wish.count))
+                            gpus.empty() ? absl::StrCat("wants ", lease.wish.count)
                                          : internal::ShortNames(gpus),
                             SpanSince(lease.grant_time.value_or(lease.create_time)),
                             lease.notices.empty() ? lease.purpose : lease.notices[0].message}),
@@ -183,7 +181,7 @@ void TopView::Update(absl::StatusOr<MachineState> state) {
   if (state_.ok()) {
     for (const Device& device : state_->devices.devices) {
       auto& loads = loads_.try_emplace(HistoryKey(device), 1).first->second;
-      loads.back() = HasSensors(device) ? device.utilization_percent : device.jobs > 0 ? 100 : 0;
+      loads.back() = device.is_real_gpu() ? device.utilization_percent : device.jobs > 0 ? 100 : 0;
     }
   }
   for (auto& [key, loads] : loads_) {
@@ -203,7 +201,7 @@ std::vector<ScreenLine> TopView::DeviceLines(int width, bool with_causes) const 
        Style::kHeading}};
   for (const Device& device : state_->devices.devices) {
     std::string sensors = device.emulated ? "emulated" : "";
-    if (HasSensors(device)) {
+    if (device.is_real_gpu()) {
       sensors = JoinCells(
           {4}, {SensorText(device.temperature_celsius, "C"), SensorText(device.power_watts, "W")});
     }
@@ -214,15 +212,15 @@ std::vector<ScreenLine> TopView::DeviceLines(int width, bool with_causes) const 
     lines.push_back(
         {JoinCells(widths,
                    {ours ? internal::ShortName(device.name) : "-", ours ? device.state : "not ours",
-                    HasSensors(device) ? SensorText(device.utilization_percent, "%") : "",
+                    device.is_real_gpu() ? SensorText(device.utilization_percent, "%") : "",
                     HistoryBar(loads_.at(HistoryKey(device)), history),
                     MemoryBar(device) + " " + MemoryFigures(device), sensors}),
          style});
     const std::string remark = DeviceRemark(device);
     if (with_causes && !remark.empty()) lines.push_back({"       " + remark, Style::kQuiet});
   }
-  for (const std::string& note : state_->devices.notes) {
-    if (note.ends_with(" is unreachable")) lines.push_back({note, Style::kAlarm});
+  for (const std::string& node : state_->devices.unreachable_nodes) {
+    lines.push_back({node + " is unreachable", Style::kAlarm});
   }
   return lines;
 }

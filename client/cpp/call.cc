@@ -7,6 +7,7 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
 
 namespace gpuyard::internal {
 
@@ -34,8 +35,8 @@ absl::Status Call::Check() const {
 }
 
 absl::Status Call::TimedOut() const {
-  return absl::DeadlineExceededError(
-      absl::StrCat("the call passed its timeout of ", SecondsText(timeout().count())));
+  return MakeError(absl::StatusCode::kDeadlineExceeded, "TIMEOUT",
+                   absl::StrCat("the call passed its timeout of ", SecondsText(timeout().count())));
 }
 
 absl::Status Call::Sleep(Seconds delay) const {

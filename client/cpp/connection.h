@@ -15,7 +15,7 @@
 #include "client/cpp/local_session.h"
 #include "client/cpp/private_server.h"
 #include "client/cpp/tensor_keeper.h"
-#include "gpuyard/pool.h"
+#include "gpuyard/connect_options.h"
 
 namespace gpuyard::internal {
 
@@ -39,6 +39,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const ConnectOptions& options() const { return options_; }
   Channel& channel() { return channel_; }
   TensorKeeper& keeper() { return keeper_; }
+  // True if the last handshake proved that the server is on this machine.
+  bool HasSession() { return CurrentSession() != nullptr; }
 
   // Runs `action`, again with a new session if the old one has expired.
   absl::Status Try(const Call& call, Action action);

@@ -33,7 +33,7 @@ absl::Status LeaseEnded(const std::string& id, std::string_view cause) {
 
 HeldLease::HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant)
     : connection_(std::move(connection)),
-      grant_(ToLeaseInfo(grant)),
+      grant_(ToLeaseInfo(grant, connection_->FullName(""))),
       key_(grant.key()),
       latest_(grant_) {}
 
@@ -75,7 +75,7 @@ absl::Status HeldLease::Renew(const Call& call, v1::RenewLeaseRequest request) {
   const std::lock_guard lock(mutex_);
   if (!status_.ok()) return status_;
   if (sent.ok()) {
-    latest_ = ToLeaseInfo(response.lease());
+    latest_ = ToLeaseInfo(response.lease(), connection_->FullName(""));
     if (latest_.state == "held") return sent;
     sent = LeaseEnded(grant_.id, latest_.state_cause);
   } else {
@@ -158,7 +158,7 @@ std::string Lease::visible_devices() const {
                        [](std::string* out, const LeasedGpu& gpu) { *out += gpu.uuid; });
 }
 
-absl::Status Lease::AddProcess(int pid, const CallOptions& options) const {
+absl::Status Lease::Follow(int pid, const CallOptions& options) const {
   v1::RenewLeaseRequest request;
   RETURN_IF_ERROR(internal::SetProcess(pid, request.mutable_command()));
   return state_->Renew(internal::Call(options), std::move(request));

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "client/cpp/messages.h"
-#include "client/cpp/pool_models.h"
+#include "client/cpp/model_upload.h"
 #include "client/cpp/residents.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/transfer.h"
@@ -192,7 +192,7 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   MoveReply(reply, &job.graph, result);
   for (const std::string& name : job.graph.output_names) {
     if (result.outputs.contains(name) || result.kept.contains(name)) continue;
-    return absl::InternalError(absl::StrCat("the server's reply lacks the output ", Quote(name)));
+    return BadResponse(absl::StrCat("it lacks the output ", Quote(name)));
   }
   return result;
 }
@@ -293,7 +293,7 @@ absl::StatusOr<ResidentTensor> PutTensor(Connection& connection, const Tensor& t
                                                    {{keep.output, tensor}},
                                                    options,
                                                    call}));
-  if (result.kept.empty()) return absl::InternalError("the server did not keep the tensor");
+  if (result.kept.empty()) return BadResponse("it lacks the kept tensor");
   return result.kept.begin()->second;
 }
 

@@ -7,7 +7,7 @@
 
 namespace gpuyard::internal {
 
-LeaseInfo ToLeaseInfo(const v1::Lease& message) {
+LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task) {
   const v1::GpuWish& wish = message.wish();
   LeaseInfo info{.id = message.id(),
                  .state = message.state(),
@@ -26,7 +26,7 @@ LeaseInfo ToLeaseInfo(const v1::Lease& message) {
   if (message.has_expire_time()) info.expire_time = ToTime(message.expire_time());
   if (message.has_heartbeat()) info.heartbeat = ToSeconds(message.heartbeat());
   for (const v1::LeasedGpu& gpu : message.gpus()) {
-    info.gpus.push_back({gpu.name(), gpu.uuid(), gpu.model()});
+    info.gpus.push_back({task + gpu.name(), gpu.uuid(), gpu.model()});
   }
   for (const v1::LeaseNotice& notice : message.notices()) {
     info.notices.push_back({notice.kind(), notice.message()});

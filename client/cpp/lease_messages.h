@@ -8,7 +8,8 @@
 
 namespace gpuyard::internal {
 
-LeaseInfo ToLeaseInfo(const v1::Lease& message);
+// `task` goes before the names of its GPUs.
+LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task);
 absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message);
 // Fails with NOT_FOUND if there is no such process.
 absl::Status SetProcess(int pid, v1::ProcessIdentity* message);

@@ -16,6 +16,7 @@
 #include <optional>
 #include <vector>
 
+#include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "common/unix_socket.h"
 
@@ -93,7 +94,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Request(const std::string
   if (!grant) return absl::ResourceExhaustedError(absl::StrCat("shared memory: ", answer.line));
   absl::StatusOr<std::shared_ptr<Mapping>> mapping =
       grant->size >= size ? Map(grant->id, grant->size, answer.fd.get())
-                          : absl::InternalError("a shared-memory segment is too small");
+                          : BadResponse("a shared-memory segment is too small");
   if (!mapping.ok() && allocates) Release(grant->id);
   return mapping;
 }
@@ -137,7 +138,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Map(uint64_t id, size_t s
   // Touching a page past the file's end would end the process.
   struct stat file{};
   if (fstat(fd, &file) != 0 || static_cast<size_t>(file.st_size) < size) {
-    return absl::InternalError("a shared-memory segment is smaller than the server says");
+    return BadResponse("a shared-memory segment is smaller than its stated size");
   }
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");

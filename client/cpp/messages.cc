@@ -13,6 +13,11 @@
 
 namespace gpuyard::internal {
 
+absl::Status BadResponse(std::string_view cause) {
+  return MakeError(absl::StatusCode::kInternal, "BAD_RESPONSE",
+                   absl::StrCat("the server's reply is malformed: ", cause));
+}
+
 absl::Status RequireUtf8(std::string_view text, std::string_view what) {
   if (utf8_range::IsStructurallyValid(text)) return absl::OkStatus();
   return InvalidArgument("INVALID_REQUEST",

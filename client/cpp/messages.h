@@ -22,6 +22,9 @@ inline std::string_view AsText(std::span<const std::byte> bytes) {
 // Protobuf cannot carry a string that is not UTF-8. `what` is such as "an input's name".
 absl::Status RequireUtf8(std::string_view text, std::string_view what);
 
+// For a reply that breaks the API.
+absl::Status BadResponse(std::string_view cause);
+
 void SetType(const TensorType& type, v1::Tensor* message);
 void SetDuration(Seconds seconds, google::protobuf::Duration* message);
 Seconds ToSeconds(const google::protobuf::Duration& message);
@@ -30,7 +33,7 @@ Seconds ToSeconds(const google::protobuf::Duration& message);
 template <typename Message>
 absl::StatusOr<TensorType> ToType(const Message& message) {
   const absl::StatusOr<DType> dtype = ParseDType(message.dtype());
-  if (!dtype.ok()) return dtype.status();
+  if (!dtype.ok()) return BadResponse(dtype.status().message());
   return TensorType{*dtype, {message.shape().begin(), message.shape().end()}};
 }
 

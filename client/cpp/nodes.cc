@@ -52,24 +52,24 @@ absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
   pool->connect_timeout_ = options.connect_timeout;
   for (Address& one : addresses) {
     const Task task = addresses.size() > 1 ? Task(pool->size()) : Task();
-    pool->nodes_.push_back(
+    pool->members_.push_back(
         {std::make_shared<Connection>(std::move(one), task, options, std::exchange(server, {}))});
   }
   if (!pool->is_cluster()) {
     RETURN_IF_ERROR(pool->at(0).Open(Call(options.connect_timeout, {})));
     return pool;
   }
-  pool->LookAtAll(options.connect_timeout, true);
-  if (std::ranges::all_of(pool->nodes_, [](const Node& node) { return !node.error.ok(); })) {
+  pool->LookAtAll(options.connect_timeout, Asking::kAlways);
+  if (std::ranges::all_of(pool->members_, [](const Member& node) { return !node.error.ok(); })) {
     return pool->NoneServes();
   }
   return pool;
 }
 
-void Nodes::Look(Node& node, Seconds patience, bool even_if_recent) {
+void Nodes::Look(Member& node, Seconds patience, Asking asking) {
   {
     const std::lock_guard lock(mutex_);
-    if (!even_if_recent && Clock::now() < node.next_look) return;
+    if (asking == Asking::kIfDue && Clock::now() < node.next_look) return;
     node.next_look = After(patience);  // Other threads go by what is known meanwhile.
   }
   const Call call = Call(patience, {}).WithoutRetries();
@@ -95,7 +95,7 @@ void Nodes::Look(Node& node, Seconds patience, bool even_if_recent) {
   node.failed_looks = 0;
 }
 
-void Nodes::MarkAway(Node& node, const absl::Status& error) {
+void Nodes::MarkAway(Member& node, const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   node.fitness = Fitness::kAway;
   node.error = absl::IsDeadlineExceeded(error)
@@ -106,13 +106,13 @@ void Nodes::MarkAway(Node& node, const absl::Status& error) {
   node.next_look = After(kLookLifetime * (1 << std::min(node.failed_looks++, kMostLookDoublings)));
 }
 
-void Nodes::LookAtAll(Seconds patience, bool even_if_recent) {
+void Nodes::LookAtAll(Seconds patience, Asking asking) {
   std::atomic<size_t> next = 0;
   std::vector<std::jthread> threads(std::min(size(), kLooksAtOnce));
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       for (size_t task = next++; task < size(); task = next++) {
-        Look(nodes_[task], patience, even_if_recent);
+        Look(members_[task], patience, asking);
       }
     });
   }
@@ -120,9 +120,10 @@ void Nodes::LookAtAll(Seconds patience, bool even_if_recent) {
 
 absl::Status Nodes::NoneServes() {
   const std::lock_guard lock(mutex_);
-  const auto failed = std::ranges::find_if(nodes_, [](const Node& it) { return !it.error.ok(); });
+  const auto failed =
+      std::ranges::find_if(members_, [](const Member& it) { return !it.error.ok(); });
   const std::string context = absl::StrCat("none of the ", size(), " nodes serves");
-  if (failed != nodes_.end()) return WithContext(failed->error, context);
+  if (failed != members_.end()) return WithContext(failed->error, context);
   return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN",
                    absl::StrCat(context, ": they are shutting down"));
 }
@@ -141,9 +142,9 @@ absl::Status Nodes::FollowHint(std::string_view hint, Task& task) const {
 absl::Status Nodes::FollowId(std::string_view id, Task& task) {
   if (!is_cluster()) return absl::OkStatus();
   for (const bool afresh : {false, true}) {
-    if (afresh) LookAtAll(kLookPatience, true);
+    if (afresh) LookAtAll(kLookPatience, Asking::kAlways);
     const std::lock_guard lock(mutex_);
-    for (const Node& node : nodes_) {
+    for (const Member& node : members_) {
       const std::string& prefix = node.server.node_id();
       if (!prefix.empty() && id.starts_with(prefix)) {
         return Narrow(node.connection->task().value_or(0), id, task);
@@ -151,7 +152,7 @@ absl::Status Nodes::FollowId(std::string_view id, Task& task) {
     }
   }
   const std::lock_guard lock(mutex_);
-  for (const Node& node : nodes_) {
+  for (const Member& node : members_) {
     if (!node.server.node_id().empty()) continue;
     return WithContext(node.error, absl::StrCat(Quote(id), " is from no node that answers"));
   }
@@ -179,30 +180,37 @@ absl::StatusOr<Connection*> Nodes::OwnerOf(std::string_view id) {
   return Choose(Call({}, {}), task);
 }
 
-std::vector<Nodes::Node*> Nodes::DrawTwo() {
+std::vector<Nodes::Member*> Nodes::DrawTwo(Preference preference) {
   const std::lock_guard lock(mutex_);
-  const Fitness best = std::ranges::max_element(nodes_, {}, &Node::fitness)->fitness;
-  std::vector<Node*> fittest;
-  for (Node& node : nodes_) {
-    if (node.fitness == best && best >= Fitness::kWithoutGpu) fittest.push_back(&node);
+  std::pair best(false, Fitness::kAway);
+  std::vector<Member*> fittest;
+  for (Member& node : members_) {
+    if (node.fitness < Fitness::kWithoutGpu) continue;
+    const bool preferred = preference == Preference::kThisMachine && node.connection->HasSession();
+    const std::pair rank(preferred, node.fitness);
+    if (rank > best) {
+      best = rank;
+      fittest.clear();
+    }
+    if (rank == best) fittest.push_back(&node);
   }
-  std::vector<Node*> two;
+  std::vector<Member*> two;
   std::ranges::sample(fittest, std::back_inserter(two), 2, random_);
   return two;
 }
 
-absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task) {
+absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task, Preference preference) {
   if (!is_cluster() || task.has_value()) return &at(task.value_or(0));
   for (const Clock::time_point give_up_at = After(connect_timeout_);;) {
     std::unique_lock lock(mutex_);
-    Node& any = nodes_[random_() % size()];  // So that a node that has come back is found.
+    Member& any = members_[random_() % size()];  // So that a node that has come back is found.
     lock.unlock();
-    Look(any, kLookPatience, false);
-    const std::vector<Node*> two = DrawTwo();
-    for (Node* node : two) Look(*node, kLookPatience, false);
+    Look(any, kLookPatience, Asking::kIfDue);
+    const std::vector<Member*> two = DrawTwo(preference);
+    for (Member* node : two) Look(*node, kLookPatience, Asking::kIfDue);
     if (!two.empty()) {
       lock.lock();
-      Node* best = std::ranges::max(two, {}, [](const Node* node) {
+      Member* best = std::ranges::max(two, {}, [](const Member* node) {
         return std::tuple(node->fitness, -node->running - node->others_jobs, -node->chosen);
       });
       if (best->fitness < Fitness::kWithoutGpu) continue;
@@ -211,7 +219,7 @@ absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task) {
     }
     if (Clock::now() > give_up_at) return NoneServes();
     RETURN_IF_ERROR(call.Sleep(kChoicePause));
-    LookAtAll(kLookPatience, true);
+    LookAtAll(kLookPatience, Asking::kAlways);
   }
 }
 
@@ -219,7 +227,7 @@ absl::Status Nodes::OnOne(const Call& call, Task task, Action action) {
   if (!is_cluster()) return action(at(0), call);
   for (int moves = 0;; ++moves) {
     ASSIGN_OR_RETURN(Connection* const connection, Choose(call, task));
-    Node& node = nodes_[connection->task().value_or(0)];
+    Member& node = members_[connection->task().value_or(0)];
     const auto count = [&](int change) {
       const std::lock_guard lock(mutex_);
       node.running += change;
@@ -235,9 +243,9 @@ absl::Status Nodes::OnOne(const Call& call, Task task, Action action) {
 
 absl::Status Nodes::OnEach(const Call& call, Action action, std::vector<ServerInfo>* away) {
   if (!is_cluster()) return action(at(0), call);
-  LookAtAll(kLookPatience, false);
+  LookAtAll(kLookPatience, Asking::kIfDue);
   bool answered = false;
-  for (Node& node : nodes_) {
+  for (Member& node : members_) {
     if (InfoOf(node).state != "unreachable") {
       const absl::Status status = action(*node.connection, call.WithoutRetries());
       answered = answered || status.ok();
@@ -250,7 +258,7 @@ absl::Status Nodes::OnEach(const Call& call, Action action, std::vector<ServerIn
   return answered ? absl::OkStatus() : NoneServes();
 }
 
-ServerInfo Nodes::InfoOf(const Node& node) {
+ServerInfo Nodes::InfoOf(const Member& node) {
   const std::lock_guard lock(mutex_);
   const char* state = node.fitness == Fitness::kStopping ? "stopping" : "serving";
   return {.task = node.connection->task().value_or(0),
@@ -266,10 +274,10 @@ ServerInfo Nodes::InfoOf(const Node& node) {
 }
 
 std::vector<ServerInfo> Nodes::Describe() {
-  LookAtAll(connect_timeout_, true);
+  LookAtAll(connect_timeout_, Asking::kAlways);
   std::vector<ServerInfo> servers;
   servers.reserve(size());
-  for (const Node& node : nodes_) servers.push_back(InfoOf(node));
+  for (const Member& node : members_) servers.push_back(InfoOf(node));
   return servers;
 }
 

@@ -9,6 +9,8 @@
 #include "client/cpp/connection.h"
 #include "client/cpp/graph_state.h"
 #include "common/status_macros.h"
+#include "gpuyard/job.h"
+#include "gpuyard/status.h"
 
 namespace gpuyard::internal {
 
@@ -20,15 +22,18 @@ class Nodes {
  public:
   using Action = absl::FunctionRef<absl::Status(Connection&, const Call&)>;
 
+  // Which healthy nodes to choose among, if there are any such.
+  enum class Preference : uint8_t { kNone, kThisMachine };
+
   // Fails unless a server answers. `server` is null unless the pool owns a private one.
   static absl::StatusOr<std::shared_ptr<Nodes>> Open(std::string_view address,
                                                      const ConnectOptions& options,
                                                      std::unique_ptr<PrivateServer> server);
 
   const std::string& address() const { return address_; }
-  bool is_cluster() const { return nodes_.size() > 1; }
-  size_t size() const { return nodes_.size(); }
-  Connection& at(int32_t task) const { return *nodes_[task].connection; }
+  bool is_cluster() const { return members_.size() > 1; }
+  size_t size() const { return members_.size(); }
+  Connection& at(int32_t task) const { return *members_[task].connection; }
 
   // Each narrows `task` to the node that its argument names, and fails if it was another.
   absl::Status FollowHint(std::string_view hint, Task& task) const;
@@ -39,7 +44,8 @@ class Nodes {
   // The node that made a job, a tensor or a lease.
   absl::StatusOr<Connection*> OwnerOf(std::string_view id);
   // The less loaded of two healthy nodes, unless `task` says which.
-  absl::StatusOr<Connection*> Choose(const Call& call, Task task);
+  absl::StatusOr<Connection*> Choose(const Call& call, Task task,
+                                     Preference preference = Preference::kNone);
 
   // Chooses, and chooses again if that node goes away. So `action` must be safe to repeat.
   absl::Status OnOne(const Call& call, Task task, Action action);
@@ -83,8 +89,10 @@ class Nodes {
  private:
   // Jobs go to the best kind that there is.
   enum class Fitness : uint8_t { kAway, kStopping, kWithoutGpu, kFit };
+  // Which nodes a look asks.
+  enum class Asking : uint8_t { kIfDue, kAlways };
 
-  struct Node {
+  struct Member {
     std::shared_ptr<Connection> connection;
     Fitness fitness = Fitness::kAway;
     absl::Status error;  // Why it is away.
@@ -96,17 +104,17 @@ class Nodes {
     int64_t chosen = 0;
   };
 
-  void Look(Node& node, Seconds patience, bool even_if_recent);
-  void LookAtAll(Seconds patience, bool even_if_recent);
-  void MarkAway(Node& node, const absl::Status& error);
-  std::vector<Node*> DrawTwo();
+  void Look(Member& node, Seconds patience, Asking asking);
+  void LookAtAll(Seconds patience, Asking asking);
+  void MarkAway(Member& node, const absl::Status& error);
+  std::vector<Member*> DrawTwo(Preference preference);
   absl::Status NoneServes();
-  ServerInfo InfoOf(const Node& node);
+  ServerInfo InfoOf(const Member& node);
 
   std::string address_;
   Seconds connect_timeout_{};
   std::mutex mutex_;  // Guards the nodes' fields, and is never held during a call.
-  std::deque<Node> nodes_;
+  std::deque<Member> members_;
   std::minstd_rand random_{std::random_device()()};
 };
 

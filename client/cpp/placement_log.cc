@@ -1,10 +1,10 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <sstream>
 
+#include "client/cpp/status_text.h"
 #include "client/cpp/terminal_text.h"
 #include "common/text.h"
 #include "gpuyard/print.h"
@@ -68,7 +68,7 @@ std::string ReportTables(const Report& report, const LogOptions& options, bool h
 
 std::ostream& operator<<(std::ostream& out, const std::vector<Placement>& placement) {
   const auto short_name = [](std::string* text, const std::string& device) {
-    *text += absl::StripPrefix(device, "/device:");
+    *text += internal::ShortName(device);
   };
   internal::Table table({"NODE", "OP", "DEVICE", "SPLIT OVER", "PART OF", "REASON"});
   for (const Placement& entry : placement) {

@@ -7,6 +7,7 @@
 #include "client/cpp/messages.h"
 #include "client/cpp/nodes.h"
 #include "common/sha256.h"
+#include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {

@@ -4,35 +4,43 @@
 
 #include "client/cpp/messages.h"
 #include "client/cpp/nodes.h"
+#include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {
 namespace {
 
+struct AllDevices {
+  v1::ListDevicesResponse message;
+  std::vector<std::string> unreachable_nodes;
+};
+
 template <typename Message>
-DeviceList ToDeviceList(const Message& message) {
-  DeviceList list{.notes = {message.notes().begin(), message.notes().end()}};
+DeviceList ToDeviceList(const Message& message, std::vector<std::string> unreachable_nodes = {}) {
+  DeviceList list{.notes = {message.notes().begin(), message.notes().end()},
+                  .unreachable_nodes = std::move(unreachable_nodes)};
   for (const v1::Device& device : message.devices()) list.devices.push_back(ToDevice(device));
   return list;
 }
 
-absl::StatusOr<v1::ListDevicesResponse> ListAllDevices(Nodes& nodes, std::string_view type,
-                                                       const Call& call) {
+absl::StatusOr<AllDevices> ListAllDevices(Nodes& nodes, std::string_view type, const Call& call) {
   v1::ListDevicesRequest request;
   request.set_type(type);
-  v1::ListDevicesResponse all;
+  AllDevices all;
   std::vector<ServerInfo> away;
   const auto read = [&](Connection& node, v1::ListDevicesResponse& page) {
-    all.mutable_devices()->MergeFrom(page.devices());
+    all.message.mutable_devices()->MergeFrom(page.devices());
     for (const std::string& note : page.notes()) {
       std::string text = node.task() ? absl::StrCat(node.FullName(": "), note) : note;
-      if (std::ranges::count(all.notes(), text) == 0) all.add_notes(std::move(text));
+      if (std::ranges::count(all.message.notes(), text) == 0)
+        all.message.add_notes(std::move(text));
     }
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(nodes.ReadPages<v1::ListDevicesResponse>(call, request, read, &away));
   for (const ServerInfo& node : away) {
-    all.add_notes(absl::StrCat("/task:", node.task, " at ", node.address, " is unreachable"));
+    all.unreachable_nodes.push_back(absl::StrCat("/task:", node.task, " at ", node.address));
+    all.message.add_notes(all.unreachable_nodes.back() + " is unreachable");
   }
   return all;
 }
@@ -41,9 +49,9 @@ absl::Status WatchCluster(Nodes& nodes, const std::function<bool(const DeviceLis
                           const WatchOptions& options, const Call& call) {
   constexpr Seconds kLeastInterval(0.1);
   for (std::optional<std::string> shown;;) {
-    ASSIGN_OR_RETURN(const v1::ListDevicesResponse all, ListAllDevices(nodes, options.type, call));
-    if (std::string bytes = all.SerializeAsString(); bytes != shown) {
-      if (!on_change(ToDeviceList(all))) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const AllDevices all, ListAllDevices(nodes, options.type, call));
+    if (std::string bytes = all.message.SerializeAsString(); bytes != shown) {
+      if (!on_change(ToDeviceList(all.message, all.unreachable_nodes))) return absl::OkStatus();
       shown = std::move(bytes);
     }
     RETURN_IF_ERROR(call.Sleep(std::max(options.interval, kLeastInterval)));
@@ -55,9 +63,9 @@ absl::Status WatchCluster(Nodes& nodes, const std::function<bool(const DeviceLis
 
 absl::StatusOr<DeviceList> Pool::Devices(std::string_view type, const CallOptions& options) const {
   RETURN_IF_ERROR(internal::RequireUtf8(type, "the device type"));
-  ASSIGN_OR_RETURN(const v1::ListDevicesResponse all,
+  ASSIGN_OR_RETURN(const internal::AllDevices all,
                    internal::ListAllDevices(*nodes_, type, internal::Call(options)));
-  return internal::ToDeviceList(all);
+  return internal::ToDeviceList(all.message, all.unreachable_nodes);
 }
 
 absl::Status Pool::WatchDevices(const std::function<bool(const DeviceList&)>& on_change,

@@ -74,12 +74,14 @@ class Acquisition {
         connection_.channel().AcquireLease(attempt, request_, [&](const v1::Lease& lease) {
           heard = true;
           latest_ = lease;
-          if (lease.state() == "waiting" && options_.on_wait) options_.on_wait(ToLeaseInfo(lease));
+          if (lease.state() == "waiting" && options_.on_wait) {
+            options_.on_wait(ToLeaseInfo(lease, connection_.FullName("")));
+          }
         });
     if (heard) patient_until_ = After(kQueuedOutage);
     if (heard && latest_.state() == "held") return absl::OkStatus();
     RETURN_IF_ERROR(status);
-    return absl::InternalError("the server ended the wait without a grant");
+    return BadResponse("it ended the wait without a grant");
   }
 
   absl::Status OutlastRestarts(absl::FunctionRef<absl::Status()> send) const {
@@ -118,7 +120,7 @@ absl::StatusOr<LeaseInfo> SendAboutLease(Nodes& nodes, Request request, std::str
   Response response;
   ASSIGN_OR_RETURN(Connection* const node, nodes.OwnerOf(id));
   RETURN_IF_ERROR(node->Send(Call(options.timeout, options.stop), request, &response));
-  return ToLeaseInfo(response.lease());
+  return ToLeaseInfo(response.lease(), node->FullName(""));
 }
 
 template <typename Response, typename Request>
@@ -144,8 +146,10 @@ absl::StatusOr<Lease> Pool::AcquireLease(const LeaseOptions& options) const {
   internal::Task task;
   for (const std::string& hint : options.wish.devices)
     RETURN_IF_ERROR(nodes_->FollowHint(hint, task));
+  using Preference = internal::Nodes::Preference;
+  const Preference preference = options.same_machine ? Preference::kThisMachine : Preference::kNone;
   ASSIGN_OR_RETURN(internal::Connection* const node,
-                   nodes_->Choose(internal::Call(options.timeout, options.stop), task));
+                   nodes_->Choose(internal::Call(options.timeout, options.stop), task, preference));
   return internal::Acquisition(*node, options).Run();
 }
 
@@ -155,8 +159,7 @@ absl::StatusOr<std::vector<LeaseInfo>> Pool::Leases(const CallOptions& options) 
       internal::Call(options), v1::ListLeasesRequest(),
       [&](const internal::Connection& node, const v1::ListLeasesResponse& page) {
         for (const v1::Lease& lease : page.leases()) {
-          leases.push_back(internal::ToLeaseInfo(lease));
-          for (LeasedGpu& gpu : leases.back().gpus) gpu.name = node.FullName(gpu.name);
+          leases.push_back(internal::ToLeaseInfo(lease, node.FullName("")));
         }
         return absl::OkStatus();
       }));

@@ -1,23 +1,19 @@
-#include "client/cpp/pool_models.h"
+// The calls of a Pool that concern models.
 
-#include <absl/strings/cord.h>
+#include <algorithm>
 
 #include "client/cpp/access.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/model_state.h"
+#include "client/cpp/model_upload.h"
 #include "client/cpp/nodes.h"
 #include "client/cpp/timestamps.h"
-#include "common/input_file.h"
 #include "common/status_macros.h"
-#include "gpuyard/errors.h"
+#include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {
 namespace {
-
-constexpr int64_t kModelChunkBytes = int64_t{1} << 20;
-// A model may be evicted again before its job arrives.
-constexpr size_t kUploadsPerModel = 3;
 
 std::vector<ModelPort> ReadPorts(const google::protobuf::RepeatedPtrField<v1::ModelPort>& ports) {
   std::vector<ModelPort> read;
@@ -41,90 +37,30 @@ ModelInfo ToModelInfo(const v1::Model& message) {
           ToTime(message.last_use_time())};
 }
 
-// Gives the parts of one try at an upload.
-class ModelSender {
- public:
-  ModelSender(const ModelState& model, bool keep_loaded) : model_(model), keep_(keep_loaded) {}
-
-  absl::StatusOr<bool> Next(v1::UploadModelRequest* part) {
-    if (!std::exchange(started_, true)) {
-      *part->mutable_start() = model_.upload;
-      part->mutable_start()->set_keep_loaded(keep_);
-      return true;
-    }
-    for (; left_ == 0; ++opened_) {
-      if (opened_ == model_.upload.files_size()) return false;
-      absl::StatusOr<InputFile> file = InputFile::Open(model_.paths[opened_]);
-      if (!file.ok()) return WithContext(file.status(), model_.paths[opened_].string());
-      file_ = *std::move(file);
-      left_ = model_.upload.files(opened_).size_bytes();
-    }
-    // A file that has changed fails its digest on the server.
-    std::string chunk(std::min(left_, kModelChunkBytes), '\0');
-    RETURN_IF_ERROR(file_.Read(std::as_writable_bytes(std::span(chunk))).status());
-    left_ -= std::ssize(chunk);
-    part->mutable_chunk()->set_data(absl::Cord(std::move(chunk)));
-    return true;
-  }
-
- private:
-  const ModelState& model_;
-  const bool keep_;
-  bool started_ = false;
-  int opened_ = 0;
-  InputFile file_;
-  int64_t left_ = 0;
-};
-
-absl::StatusOr<ModelInfo> UploadModel(Connection& connection, const ModelState& model,
-                                      bool keep_loaded, const Call& call) {
-  v1::UploadModelResponse response;
-  RETURN_IF_ERROR(connection.Retry(call, [&](const Attempt& attempt) {
-    ModelSender sender(model, keep_loaded);
-    return connection.channel().UploadModel(
-        attempt, [&](v1::UploadModelRequest* part) { return sender.Next(part); }, &response);
-  }));
-  return ToModelInfo(response.model());
-}
-
-absl::StatusOr<ModelInfo> UpdateModel(Connection& connection, std::string_view id, bool keep_loaded,
-                                      const Call& call) {
-  RETURN_IF_ERROR(RequireUtf8(id, "a model's id"));
+absl::StatusOr<v1::Model> UpdateOrUpload(Connection& connection, const Model& model,
+                                         std::optional<bool> keep_loaded, const Call& call) {
   v1::UpdateModelRequest request;
-  request.set_id(id);
-  request.set_keep_loaded(keep_loaded);
+  request.set_id(model.id());
+  if (keep_loaded.has_value()) request.set_keep_loaded(*keep_loaded);
   v1::UpdateModelResponse response;
-  RETURN_IF_ERROR(connection.Send(call, request, &response));
-  return ToModelInfo(response.model());
+  const absl::Status updated = connection.Send(call, request, &response);
+  if (absl::IsNotFound(updated)) {
+    return UploadModel(connection, *Access::State(model), keep_loaded.value_or(false), call);
+  }
+  RETURN_IF_ERROR(updated);
+  return std::move(*response.mutable_model());
 }
 
 }  // namespace
-
-absl::Status SendWithModels(Connection& connection, const GraphState& graph, const Call& call,
-                            absl::FunctionRef<absl::Status()> send) {
-  for (size_t uploads = 0;; ++uploads) {
-    absl::Status status = send();
-    if (!absl::IsNotFound(status) || uploads == kUploadsPerModel * graph.models.size())
-      return status;
-    const auto missing = graph.models.find(ErrorField(status, "model"));
-    if (missing == graph.models.end()) return status;
-    RETURN_IF_ERROR(UploadModel(connection, *missing->second, false, call).status());
-  }
-}
-
 }  // namespace internal
 
 absl::StatusOr<ModelInfo> Pool::Load(const Model& model, const LoadOptions& options) const {
   absl::StatusOr<ModelInfo> loaded;
   const auto load = [&](internal::Connection& node, const internal::Call& call) -> absl::Status {
-    absl::StatusOr<ModelInfo> held =
-        internal::UpdateModel(node, model.id(), options.keep_loaded, call);
-    if (absl::IsNotFound(held.status())) {
-      held =
-          internal::UploadModel(node, *internal::Access::State(model), options.keep_loaded, call);
-    }
-    if (held.ok()) loaded = held;
-    return held.status();
+    ASSIGN_OR_RETURN(const v1::Model held,
+                     internal::UpdateOrUpload(node, model, options.keep_loaded, call));
+    loaded = internal::ToModelInfo(held);
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(nodes_->OnEach(internal::Call(options.timeout, options.stop), load));
   return loaded;

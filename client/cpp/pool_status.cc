@@ -92,8 +92,9 @@ absl::StatusOr<std::vector<Finding>> Pool::Diagnose(const CallOptions& options) 
 absl::StatusOr<std::vector<Finding>> Pool::DiagnoseMachine(const LocalOptions& server) {
   ASSIGN_OR_RETURN(const std::string json, internal::PrivateServer::Diagnose(server));
   v1::DiagnoseResponse response;
-  RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(json, &response,
-                                                              {.ignore_unknown_fields = true}));
+  const absl::Status parsed =
+      google::protobuf::json::JsonStringToMessage(json, &response, {.ignore_unknown_fields = true});
+  if (!parsed.ok()) return internal::BadResponse(parsed.message());
   return ToFindings(response);
 }
 

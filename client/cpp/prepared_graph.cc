@@ -7,6 +7,7 @@
 #include "client/cpp/nodes.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
+#include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {

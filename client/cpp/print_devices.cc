@@ -28,8 +28,6 @@ std::string Details(const Device& device) {
                       device.vector_instructions.empty() ? "" : ", ", device.vector_instructions);
 }
 
-bool IsCard(const Device& device) { return device.type == "GPU" && !device.emulated; }
-
 template <typename Number>
 std::string ReadingText(const std::optional<Number>& value, const char* unit = "") {
   return value.has_value() ? absl::StrCat(std::llround(*value), unit) : kUnknown;
@@ -57,8 +55,8 @@ Table StateTable(const std::vector<Device>& devices) {
   for (const Device& device : devices) {
     table.AddRow({Label(device), device.state, BytesText(device.memory_total_bytes),
                   BytesText(device.memory_live_bytes), BytesText(device.memory_cached_bytes),
-                  IsCard(device) ? HeldText(device.memory_outside_bytes) : "", QueueText(device),
-                  Details(device)});
+                  device.is_real_gpu() ? HeldText(device.memory_outside_bytes) : "",
+                  QueueText(device), Details(device)});
   }
   return table;
 }
@@ -152,8 +150,8 @@ std::ostream& operator<<(std::ostream& out, const DeviceList& list) {
   std::vector<const Device*> cards;
   std::vector<const Device*> ours;
   for (const Device& device : list.devices) {
-    if (IsCard(device)) cards.push_back(&device);
-    if (IsCard(device) && !device.name.empty()) ours.push_back(&device);
+    if (device.is_real_gpu()) cards.push_back(&device);
+    if (device.is_real_gpu() && !device.name.empty()) ours.push_back(&device);
   }
   out << StateTable(list.devices);
   for (const Table& table :

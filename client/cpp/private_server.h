@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/unique_fd.h"
-#include "gpuyard/pool.h"
+#include "gpuyard/connect_options.h"
 
 namespace gpuyard::internal {
 

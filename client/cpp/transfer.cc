@@ -20,12 +20,8 @@ constexpr size_t kChunkBytes = 1 << 20;
 // Long copies pause this often to report progress and notice cancellation.
 constexpr size_t kCopyStepBytes = 32 << 20;
 
-absl::Status BadReply(std::string_view cause) {
-  return absl::InternalError(absl::StrCat("the server's reply is malformed: ", cause));
-}
-
 absl::Status ReadInline(const v1::Tensor& message, std::span<std::byte> bytes) {
-  if (message.data().size() != bytes.size()) return BadReply("an output does not fit its shape");
+  if (message.data().size() != bytes.size()) return BadResponse("an output does not fit its shape");
   std::memcpy(bytes.data(), message.data().data(), bytes.size());
   return absl::OkStatus();
 }
@@ -72,7 +68,8 @@ class Transfer {
       absl::Status status = channel_.Send(attempt_, start, &reply_.message);
       if (status.ok()) {
         RETURN_IF_ERROR(ReadOutputs());
-        return to_fill_.empty() ? absl::OkStatus() : BadReply("a unary call has streamed outputs");
+        return to_fill_.empty() ? absl::OkStatus()
+                                : BadResponse("a unary call has streamed outputs");
       }
       if (ErrorReason(status) != "USE_STREAM") return status;
     }
@@ -105,7 +102,7 @@ class Transfer {
  private:
   absl::Status CheckComplete() const {
     if (has_result_ && filled_ == to_fill_.size()) return absl::OkStatus();
-    return BadReply("the stream ended early");
+    return BadResponse("the stream ended early");
   }
 
   absl::Status StageInputs(const std::vector<Upload>& uploads) {
@@ -174,7 +171,7 @@ class Transfer {
   absl::Status Receive(Response& response) {
     if (response.has_chunk()) return FillOutput(response.chunk().data());
     if (response.has_result()) {
-      if (std::exchange(has_result_, true)) return BadReply("it has two results");
+      if (std::exchange(has_result_, true)) return BadResponse("it has two results");
       reply_.message = std::move(*response.mutable_result());
       return ReadOutputs();
     }
@@ -207,7 +204,7 @@ class Transfer {
     ReleaseSegments();
     for (const v1::Tensor& message : messages) {
       if (!message.has_segment_id()) continue;
-      if (session_ == nullptr) return BadReply("it uses shared memory unasked");
+      if (session_ == nullptr) return BadResponse("it uses shared memory unasked");
       segments_.push_back(message.segment_id());
     }
     reply_.outputs.reserve(messages.size());
@@ -238,7 +235,7 @@ class Transfer {
 
   absl::Status FillOutput(const absl::Cord& chunk) {
     if (filled_ == to_fill_.size() || chunk.size() > to_fill_[filled_].size()) {
-      return BadReply("a chunk runs past its tensor");
+      return BadResponse("a chunk runs past its tensor");
     }
     std::span<std::byte>& rest = to_fill_[filled_];
     for (const std::string_view piece : chunk.Chunks()) {

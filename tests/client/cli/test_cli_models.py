@@ -32,11 +32,14 @@ def test_it_runs_on_the_chosen_gpu_and_says_how(cli, flags, way):
 
 
 def test_models_are_loaded_listed_and_unloaded(cli):
-    model_id = cli("models", "load", "net.onnx", "--keep").stdout.strip()
+    model_id = cli("models", "load", "net.onnx", "--keep-loaded").stdout.strip()
     (model,) = cli.json("models")["models"]
     assert (model["id"], model["name"], model["keep_loaded"]) == (model_id, "net.onnx", True)
     assert model["inputs"] == [{"name": "x", "dtype": "float32", "shape": [-1, 64]}]
     assert model_id[:12] in cli("models").stdout
+    assert cli.json("models", "load", "net.onnx")["model"]["keep_loaded"]
+    assert not cli.json("models", "load", "net.onnx", "--no-keep-loaded")["model"]["keep_loaded"]
+    cli("models", "load", "net.onnx", "--keep-loaded", "--no-keep-loaded", status=2)
     assert "nothing was unloaded" in cli.error("models", "unload", "net.onnx", "other")
     assert cli.json("models", "unload", model_id[:6]) == {"unloaded": [model_id]}
     assert "no models" in cli("models").stdout

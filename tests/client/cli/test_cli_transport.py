@@ -8,10 +8,13 @@ import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import psutil
 import pytest
+from gpuyard._api import messages
 from harness import Server
 
 OWN_NETWORK = ["unshare", "--user", "--map-root-user", "--net"]
@@ -62,7 +65,9 @@ def forward(cli, tmp_path_factory):
         pytest.skip("this user may not make a network namespace")
     path = tmp_path_factory.mktemp("far") / "socket"
     with (
-        Server("--host-memory", "6GiB", listen=f"unix:{path}", prefix=OWN_NETWORK),
+        Server(
+            "--host-memory", "6GiB", "--emulate-gpus", 1, listen=f"unix:{path}", prefix=OWN_NETWORK
+        ),
         contextlib.closing(PortForward(path)) as link,
     ):
         cli.env["GPUYARD_ADDRESS"] = link.address
@@ -86,6 +91,43 @@ def test_a_port_forward_on_one_machine_still_shares_memory(cli, tmp_path_factory
 def test_tensors_stream_through_a_port_forward(cli, forward):
     echo_8_mib(cli)
     assert min(forward.bytes.values()) > 8 << 20
+
+
+def test_lease_run_picks_the_node_that_is_on_this_machine(cli, forward):
+    with Server("--emulate-gpus", 1) as near:
+        cli.env["GPUYARD_ADDRESS"] = ",".join([*[forward.address] * 7, near.address])
+        for _ in range(3):
+            done = cli("lease", "run", "--", "true")
+            assert "/task:7/device:GPU:0 is emulated" in done.stderr
+    cli.env["GPUYARD_ADDRESS"] = f"{forward.address},{forward.address}"
+    assert "another machine" in cli.error("lease", "run", "--", "true")
+
+
+class HollowServer(grpc.GenericRpcHandler):
+    """Names itself, and ends each stream at once, with OK."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def service(self, call):
+        if call.method.endswith("/GetServer"):
+            reply = messages.GetServerResponse(instance_id=self.name).SerializeToString()
+            return grpc.unary_unary_rpc_method_handler(lambda *_: reply)
+        if call.method.endswith("/Run"):
+            return grpc.unary_unary_rpc_method_handler(lambda *_: b"")
+        return grpc.stream_stream_rpc_method_handler(lambda *_: iter(()))
+
+
+def test_an_empty_reply_is_a_bad_response(cli):
+    hollow = grpc.server(ThreadPoolExecutor(2), [HollowServer(f"hollow-{os.getpid()}")])
+    cli.env["GPUYARD_ADDRESS"] = f"127.0.0.1:{hollow.add_insecure_port('127.0.0.1:0')}"
+    hollow.start()
+    try:
+        graph = cli.graph(("y", "RandomUniform", [], {"shape": [1]}))
+        for words in (("run", graph), ("lease", "acquire")):
+            assert cli.json(*words, status=1)["error"]["reason"] == "BAD_RESPONSE"
+    finally:
+        hollow.stop(None).wait()
 
 
 @pytest.mark.large

@@ -66,6 +66,23 @@ TEST(LeaseTest, ADetachedReservationSurvivesARestart) {
   EXPECT_EQ(ErrorReason(pool.RenewLease(id, 1h).status()), "LEASE_NOT_FOUND");
 }
 
+TEST(LeaseTest, InAClusterItsGpusNameTheirNode) {
+  Server first;
+  const Server second;
+  const Pool pool = Must(Pool::Connect(first.address() + "," + second.address()));
+  const Lease lease =
+      Must(pool.AcquireLease({.wish = {.devices = {"/task:1/gpu:0"}}, .duration = 1h}));
+  const std::string name = "/task:1/device:GPU:0";
+  EXPECT_EQ(lease.gpus().at(0).name, name);
+  EXPECT_EQ(lease.info().gpus.at(0).name, name);
+  EXPECT_EQ(Must(pool.Leases()).at(0).gpus.at(0).name, name);
+  EXPECT_EQ(Must(pool.RenewLease(lease.id(), 2h)).gpus.at(0).name, name);
+  EXPECT_EQ(Must(pool.Drain(lease.gpus().at(0).name)).name, name);
+
+  first.Kill();
+  EXPECT_THAT(Must(pool.Devices()).unreachable_nodes, ElementsAre("/task:0 at " + first.address()));
+}
+
 TEST(LeaseTest, BadRequestsAreRefused) {
   const Pool pool = SharedServer().Connect();
   const auto code = [&](const LeaseOptions& options) {

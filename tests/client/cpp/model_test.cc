@@ -28,6 +28,8 @@ TEST(ModelTest, IsLoadedListedAndUnloaded) {
   const Pool pool = SharedServer().Connect();
   const Model model = TinyModel();
   EXPECT_TRUE(Must(pool.Load(model, {.keep_loaded = true})).keep_loaded);
+  EXPECT_TRUE(Must(pool.Load(model)).keep_loaded);
+  EXPECT_FALSE(Must(pool.Load(model, {.keep_loaded = false})).keep_loaded);
   EXPECT_EQ(Must(pool.Models()).at(0).id, model.id());
   EXPECT_TRUE(pool.Unload(model.id()).ok());
   EXPECT_THAT(Must(pool.Models()), IsEmpty());

@@ -201,7 +201,7 @@ TEST(Jobs, CancellingStopsTheWork) {
 
 TEST(Jobs, ADeadlineStopsTheWork) {
   const Pool pool = SharedServer().Connect();
-  EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Run(EndlessGraph(), {}, {.timeout = 200ms}).status()));
+  EXPECT_EQ(ErrorReason(pool.Run(EndlessGraph(), {}, {.timeout = 200ms}).status()), "TIMEOUT");
   EXPECT_TRUE(Eventually([&] { return IsIdle(pool); }));
   EXPECT_TRUE(absl::IsDeadlineExceeded(pool.Devices("", {.timeout = -1s}).status()));
   EXPECT_TRUE(pool.Devices("", {.timeout = Seconds::max()}).ok());

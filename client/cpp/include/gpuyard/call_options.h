@@ -14,7 +14,8 @@ namespace gpuyard {
 using Seconds = std::chrono::duration<double>;
 
 struct CallOptions {
-  // For the whole call, with its retries. Past it the call fails with DEADLINE_EXCEEDED.
+  // For the whole call, with its retries. Past it the call fails with DEADLINE_EXCEEDED, for the
+  // reason TIMEOUT.
   std::optional<Seconds> timeout = {};
   // A stop request ends the call with CANCELLED.
   std::stop_token stop = {};

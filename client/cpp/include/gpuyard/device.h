@@ -71,11 +71,15 @@ struct Device {
   int last_xid = 0;
   std::optional<std::vector<GpuProcess>> processes;
   std::string reading_error;  // Why there are none, if the driver fails or does not answer.
+
+  bool is_real_gpu() const { return type == "GPU" && !emulated; }
 };
 
 struct DeviceList {
   std::vector<Device> devices;     // The GPUs, then the CPUs.
   std::vector<std::string> notes;  // Why GPUs are hidden, missing or unusable, if any are.
+  // The nodes of a cluster that are left out, such as "/task:2 at b:7460". Each has a note too.
+  std::vector<std::string> unreachable_nodes;
 };
 
 }  // namespace gpuyard

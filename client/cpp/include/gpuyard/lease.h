@@ -39,7 +39,7 @@ struct GpuWish {
 };
 
 struct LeasedGpu {
-  std::string name;  // Such as "/device:GPU:1".
+  std::string name;  // Such as "/device:GPU:1", or in a cluster "/task:2/device:GPU:1".
   std::string uuid;
   std::string model;
 };
@@ -84,7 +84,8 @@ struct LeaseOptions {
   std::optional<int> holder_pid = {};
   // First release the holder's earlier leases with this option that no process uses any more.
   bool replace_finished = false;
-  // Fail with SERVER_NOT_LOCAL unless the server proves to be on this machine.
+  // Fail with SERVER_NOT_LOCAL unless the server proves to be on this machine. In a cluster,
+  // choose among the nodes that do.
   bool same_machine = false;
 
   // As in CallOptions.
@@ -118,7 +119,7 @@ class Lease {
   absl::Status status() const;
 
   // The lease also lasts while this process or its descendants live, should its holder die.
-  absl::Status AddProcess(int pid, const CallOptions& options = {}) const;
+  absl::Status Follow(int pid, const CallOptions& options = {}) const;
   // Makes a timed lease end this long from now.
   absl::Status Renew(Seconds duration, const CallOptions& options = {}) const;
   // Releases it now, for every handle. It is safe to repeat.

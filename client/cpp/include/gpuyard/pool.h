@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "gpuyard/call_options.h"
+#include "gpuyard/connect_options.h"
 #include "gpuyard/device.h"
 #include "gpuyard/graph.h"
 #include "gpuyard/job.h"
@@ -36,26 +37,6 @@ namespace internal {
 class Nodes;
 class PreparedState;
 }  // namespace internal
-
-struct ConnectOptions {
-  // On the server's machine, pass large tensors through shared memory instead of streaming them.
-  bool shared_memory = true;
-  // How long Connect waits for a server that is silent, and how long later calls keep retrying
-  // one that has gone away.
-  Seconds connect_timeout = Seconds(5);
-  // Gets each warning of each job and plan. If unset, each new warning goes to standard error.
-  std::function<void(const std::string&)> on_warning = {};
-};
-
-// The flags of gpuyard-server that have the same names. Those left unset keep its defaults.
-struct LocalOptions {
-  std::optional<std::string> gpus = {};
-  std::optional<int> cpu_devices = {};
-  std::optional<int> emulate_gpus = {};
-  std::optional<std::string> emulated_gpu_memory = {};  // Such as "512MiB".
-  std::optional<int> split_gpus = {};
-  std::optional<std::string> host_memory = {};
-};
 
 struct WatchOptions {
   std::string type = {};          // "GPU" or "CPU". Empty watches both.
@@ -75,7 +56,8 @@ struct PutOptions {
 };
 
 struct LoadOptions {
-  bool keep_loaded = false;  // It is not evicted when memory is short.
+  // Whether it is spared when memory is short. Unset leaves that as it is, which at first is no.
+  std::optional<bool> keep_loaded = {};
   std::optional<Seconds> timeout = {};
   std::stop_token stop = {};
 };

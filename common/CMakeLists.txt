@@ -1,7 +1,7 @@
 add_library(gpuyard_common STATIC
   device_hint.cc dtype.cc einsum.cc errors.cc input_file.cc npy.cc npy_header.cc
-  process_identity.cc shape.cc shape_rules.cc tensor.cc text.cc time_text.cc unix_socket.cc
-  users_file.cc window_rules.cc)
+  process_identity.cc replace_file.cc shape.cc shape_rules.cc tensor.cc text.cc time_text.cc
+  unix_socket.cc users_file.cc window_rules.cc)
 target_include_directories(gpuyard_common PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstdio>
-#include <random>
 #include <vector>
 
 #include "common/input_file.h"
 #include "common/npy_header.h"
+#include "common/replace_file.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -138,19 +136,8 @@ absl::StatusOr<TensorType> ReadType(const std::filesystem::path& path) {
 
 absl::Status Write(const std::filesystem::path& path, const Tensor& tensor) {
   ASSIGN_OR_RETURN(const std::string header, FormatNpyHeader(tensor.type()));
-  const std::filesystem::path draft =
-      path.parent_path() / absl::StrCat(".gpuyard-", absl::Hex(std::random_device()()), ".tmp");
-  std::FILE* file = std::fopen(draft.c_str(), "wbxe");
-  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write it");
-  const auto put = [&](std::span<const std::byte> bytes) {
-    return bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
-  };
-  int error = put(std::as_bytes(std::span(header))) && put(tensor.bytes()) ? 0 : errno;
-  if (std::fclose(file) != 0 && error == 0) error = errno;
-  if (error == 0 && std::rename(draft.c_str(), path.c_str()) != 0) error = errno;
-  if (error == 0) return absl::OkStatus();
-  std::remove(draft.c_str());
-  return absl::ErrnoToStatus(error, "cannot write it");
+  const std::span<const std::byte> bytes = tensor.bytes();
+  return ReplaceFile(path, {header, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}});
 }
 
 absl::Status NameFile(const absl::Status& status, const std::filesystem::path& path) {

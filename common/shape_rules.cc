@@ -12,11 +12,6 @@
 namespace gpuyard {
 namespace {
 
-template <typename... Parts>
-absl::Status Mismatch(const Parts&... parts) {
-  return InvalidArgument("SHAPE_MISMATCH", absl::StrCat(parts...));
-}
-
 // A size or a pad past this could suit no tensor, and sums of a few cannot overflow.
 constexpr int64_t kMaxSize = int64_t{1} << 56;
 constexpr int64_t kMaxSplitParts = 1 << 16;
@@ -42,14 +37,14 @@ AxisRange ClampRange(int64_t start, int64_t end, int64_t step, int64_t size) {
 
 absl::StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank) {
   if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  return Mismatch("axis ", axis, " is out of range for ", rank, " dimensions");
+  return WrongShape("axis ", axis, " is out of range for ", rank, " dimensions");
 }
 
 absl::StatusOr<Integers> ResolveAxes(Integers axes, int64_t rank) {
   std::vector<bool> seen(rank);
   for (int64_t& axis : axes) {
     ASSIGN_OR_RETURN(axis, ResolveAxis(axis, rank));
-    if (seen[axis]) return Mismatch("axis ", axis, " is listed twice");
+    if (seen[axis]) return WrongShape("axis ", axis, " is listed twice");
     seen[axis] = true;
   }
   return axes;
@@ -63,8 +58,8 @@ absl::Status CheckBroadcastsTo(std::string_view role, const Shape& operand, cons
       std::equal(operand.rbegin(), operand.rend(), target.rbegin(), fits)) {
     return absl::OkStatus();
   }
-  return Mismatch(role, " has shape ", ShapeText(operand), ", which does not broadcast to ",
-                  ShapeText(target));
+  return WrongShape(role, " has shape ", ShapeText(operand), ", which does not broadcast to ",
+                    ShapeText(target));
 }
 
 absl::StatusOr<Shape> ReduceShape(const Shape& input, const Integers& axes, bool keep_dims) {
@@ -80,8 +75,8 @@ absl::StatusOr<Shape> ReduceShape(const Shape& input, const Integers& axes, bool
 absl::StatusOr<Shape> GemmShape(const Shape& a, const Shape& b, bool transpose_a,
                                 bool transpose_b) {
   if (a.size() != 2 || b.size() != 2) {
-    return Mismatch("it takes two matrices, not ", ShapeText(a), " and ", ShapeText(b),
-                    "; MatMul takes other shapes");
+    return WrongShape("it takes two matrices, not ", ShapeText(a), " and ", ShapeText(b),
+                      "; MatMul takes other shapes");
   }
   return MatMulShape(transpose_a ? Shape{a[1], a[0]} : a, transpose_b ? Shape{b[1], b[0]} : b);
 }
@@ -100,7 +95,7 @@ absl::StatusOr<Integers> TransposeOrder(int64_t rank, const std::optional<Intege
     return reversed;
   }
   if (std::ssize(*perm) == rank) return ResolveAxes(*perm, rank);
-  return Mismatch("perm lists ", perm->size(), " axes, but the input has ", rank);
+  return WrongShape("perm lists ", perm->size(), " axes, but the input has ", rank);
 }
 
 absl::StatusOr<Shape> ConcatShape(std::span<const Shape> inputs, int64_t axis) {
@@ -119,8 +114,8 @@ absl::StatusOr<Shape> ConcatShape(std::span<const Shape> inputs, int64_t axis) {
       }
     }
     if (fits) continue;
-    return Mismatch("cannot join ", ShapeText(inputs[0]), " and ", ShapeText(input), " on axis ",
-                    axis, ": all their other sizes must be equal");
+    return WrongShape("cannot join ", ShapeText(inputs[0]), " and ", ShapeText(input), " on axis ",
+                      axis, ": all their other sizes must be equal");
   }
   return shape;
 }
@@ -132,20 +127,20 @@ absl::StatusOr<Integers> SplitSizes(int64_t size, const std::optional<Integers>&
   }
   const int64_t count = parts.has_value() ? *parts : std::ssize(*sizes);
   if (count < 1 || count > kMaxSplitParts) {
-    return Mismatch("it can make 1 to ", kMaxSplitParts, " parts, not ", count);
+    return WrongShape("it can make 1 to ", kMaxSplitParts, " parts, not ", count);
   }
   if (parts.has_value()) {
     if (size == kUnknownSize) return Integers(count, kUnknownSize);
     Integers equal(count, (size + count - 1) / count);
     equal.back() = size - equal[0] * (count - 1);
     if (equal.back() >= 0) return equal;
-    return Mismatch("a size of ", size, " does not make ", count,
-                    " parts of which only the last is smaller; give their sizes");
+    return WrongShape("a size of ", size, " does not make ", count,
+                      " parts of which only the last is smaller; give their sizes");
   }
   int64_t left = size == kUnknownSize ? kMaxSize : size;
   for (const int64_t part : *sizes) left = part < 0 || part > left ? -1 : left - part;
   if (left == 0 || (left > 0 && size == kUnknownSize)) return *sizes;
-  return Mismatch("cannot split a size of ", size, " into [", absl::StrJoin(*sizes, ", "), "]");
+  return WrongShape("cannot split a size of ", size, " into [", absl::StrJoin(*sizes, ", "), "]");
 }
 
 absl::StatusOr<Shape> GatherShape(const Shape& data, const Shape& indices, int64_t axis) {
@@ -161,8 +156,8 @@ absl::StatusOr<Integers> PadsOfAllAxes(int64_t rank, const Integers& pads,
   std::iota(every.begin(), every.end(), 0);
   ASSIGN_OR_RETURN(const Integers padded, ResolveAxes(axes.value_or(every), rank));
   if (pads.size() != 2 * padded.size()) {
-    return Mismatch("pads has ", pads.size(), " numbers, but needs two for each of ", padded.size(),
-                    " axes");
+    return WrongShape("pads has ", pads.size(), " numbers, but needs two for each of ",
+                      padded.size(), " axes");
   }
   Integers all(2 * rank);
   for (size_t i = 0; i < padded.size(); ++i) {
@@ -179,7 +174,7 @@ absl::StatusOr<Shape> PadShape(const Shape& input, const Integers& pads) {
     const int64_t before = pads[i];
     const int64_t after = pads[input.size() + i];
     if (input[i] + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0) < 0) {
-      return Mismatch("its pads crop more than all of axis ", i, " of ", ShapeText(input));
+      return WrongShape("its pads crop more than all of axis ", i, " of ", ShapeText(input));
     }
     shape[i] += before + after;
   }
@@ -188,7 +183,8 @@ absl::StatusOr<Shape> PadShape(const Shape& input, const Integers& pads) {
 
 absl::StatusOr<Shape> ReshapeShape(const Shape& input, const Integers& wanted, bool allow_zero) {
   const auto mismatch = [&] {
-    return Mismatch("cannot reshape ", ShapeText(input), " to [", absl::StrJoin(wanted, ", "), "]");
+    return WrongShape("cannot reshape ", ShapeText(input), " to [", absl::StrJoin(wanted, ", "),
+                      "]");
   };
   if (std::ranges::count(wanted, -1) > 1) return mismatch();
   Shape shape = wanted;
@@ -216,7 +212,7 @@ absl::StatusOr<Shape> SqueezeShape(const Shape& input, const std::optional<Integ
     if (!dropped) {
       shape.push_back(input[i]);
     } else if (input[i] != 1 && input[i] != kUnknownSize) {
-      return Mismatch("cannot drop axis ", i, " of ", ShapeText(input), ", whose size is not 1");
+      return WrongShape("cannot drop axis ", i, " of ", ShapeText(input), ", whose size is not 1");
     }
   }
   return shape;

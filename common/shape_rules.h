@@ -2,16 +2,24 @@
 // An input may have unknown sizes, which fit anything. Errors are SHAPE_MISMATCH.
 #pragma once
 
+#include <absl/strings/str_cat.h>
+
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "gpuyard/errors.h"
 #include "gpuyard/shape.h"
 
 namespace gpuyard {
 
 using Integers = std::vector<int64_t>;
+
+template <typename... Parts>
+absl::Status WrongShape(const Parts&... parts) {
+  return InvalidArgument("SHAPE_MISMATCH", absl::StrCat(parts...));
+}
 
 // These count negative axes from the end.
 absl::StatusOr<int64_t> ResolveAxis(int64_t axis, int64_t rank);

@@ -72,6 +72,11 @@ absl::StatusOr<int64_t> ParseBytes(std::string_view text) {
     if (!suffix.empty() && suffix != "B" && suffix != "IB" && suffix != "I") return invalid;
     value *= std::pow(suffix == "B" ? 1000 : 1024, prefix + 1);
   }
+  // Far more often than so few bytes, it means gigabytes, or megabytes as in Slurm.
+  if (unit.empty() && value > 0 && value < 1 << 20) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(text), " needs a unit, as in ", text, value < 1024 ? "GiB" : "MiB"));
+  }
   if (value >= 0x1p62) return invalid;
   return static_cast<int64_t>(value);
 }

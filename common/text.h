@@ -20,8 +20,8 @@ std::string Abbreviate(std::string_view text, size_t max_bytes);
 std::string BytesText(int64_t bytes);
 std::string SecondsText(double seconds);
 
-// Reads "4096", "512M", "1.5GiB" or "2 GB". K, M, G and T, alone or with "iB", are powers of
-// 1024; with "B" they are powers of 1000.
+// Reads "4096B", "512M", "1.5GiB" or "2 GB". K, M, G and T, alone or with "iB", are powers of
+// 1024; with "B" they are powers of 1000. Only a count of 1 MiB or more needs no unit.
 absl::StatusOr<int64_t> ParseBytes(std::string_view text);
 
 // The candidate with the fewest edits from `word`, ignoring case. Empty if there are none.

@@ -6,7 +6,7 @@
 
 namespace gpuyard {
 
-// Reads a time above zero, such as "30" (seconds), "500ms", "5m" or "1h30m".
+// Reads a time above zero, such as "30" (seconds), "500ms", "1h30m" or "2d".
 absl::StatusOr<double> ParseSeconds(std::string_view text);
 
 }  // namespace gpuyard

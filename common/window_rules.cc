@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/shape_rules.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -14,24 +15,19 @@ namespace {
 // So that the product of two cannot overflow.
 constexpr int64_t kMaxSetting = (int64_t{1} << 31) - 1;
 
-template <typename... Parts>
-absl::Status Unsuited(const Parts&... parts) {
-  return InvalidArgument("SHAPE_MISMATCH", absl::StrCat(parts...));
-}
-
 absl::StatusOr<Integers> ListOf(std::string_view name, const std::optional<Integers>& given,
                                 size_t count, int64_t least) {
   Integers list = given.value_or(Integers(count, least));
   const auto in_range = [&](int64_t number) { return number >= least && number <= kMaxSetting; };
   if (list.size() == count && std::ranges::all_of(list, in_range)) return list;
-  return Unsuited("for this input, ", name, " needs ", count, " numbers from ", least, " to ",
-                  kMaxSetting);
+  return WrongShape("for this input, ", name, " needs ", count, " numbers from ", least, " to ",
+                    kMaxSetting);
 }
 
 absl::Status CheckSpatialRank(const Shape& input) {
   if (input.size() >= 3 && input.size() <= 5) return absl::OkStatus();
-  return Unsuited("it takes a batch, channels and one to three more dimensions, not ",
-                  ShapeText(input));
+  return WrongShape("it takes a batch, channels and one to three more dimensions, not ",
+                    ShapeText(input));
 }
 
 absl::Status FitWindow(const WindowSettings& settings, WindowAxis& axis) {
@@ -48,7 +44,7 @@ absl::Status FitWindow(const WindowSettings& settings, WindowAxis& axis) {
   const int64_t padded = axis.input + axis.pad_begin + axis.pad_end;
   const int64_t room = padded - reach + (ceil ? axis.stride - 1 : 0);
   if (room < 0) {
-    return Unsuited("a window that spans ", reach, " does not fit in a padded size of ", padded);
+    return WrongShape("a window that spans ", reach, " does not fit in a padded size of ", padded);
   }
   axis.output = room / axis.stride + 1;
   // Rounding up adds no window that would start after the input.
@@ -98,8 +94,8 @@ absl::StatusOr<Sweep> ConvSweep(const Shape& input, const Shape& weights, int64_
                                 const WindowSettings& settings) {
   RETURN_IF_ERROR(CheckSpatialRank(input));
   const auto unsuited = [&](std::string_view cause) {
-    return Unsuited("weights ", ShapeText(weights), " do not suit the input ", ShapeText(input),
-                    " with group = ", groups, ": ", cause);
+    return WrongShape("weights ", ShapeText(weights), " do not suit the input ", ShapeText(input),
+                      " with group = ", groups, ": ", cause);
   };
   if (weights.size() != input.size()) return unsuited("they need as many dimensions");
   if (groups < 1 || (weights[0] != kUnknownSize && weights[0] % groups != 0)) {

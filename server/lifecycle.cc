@@ -62,6 +62,10 @@ StopRequests::StopRequests(bool is_private) : watches_input_(is_private) {
   } else {
     sigaddset(&signals, SIGINT);
   }
+  // Under nohup it must stay ignored, and a blocked signal would arrive all the same.
+  struct sigaction hang_up{};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   signals_ = UniqueFd(signalfd(-1, &signals, SFD_CLOEXEC));
 }
@@ -83,8 +87,9 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
     core.users.Reload().IgnoreError();
     core.streams.EndStalled();
     if (++*unanswered == kStuckSeconds) server.ReportStuck();
-    core.loop->Post([&server, unanswered] {
+    core.loop->Post([&core, &server, unanswered] {
       *unanswered = 0;
+      core.store.ProbeIfUnwritable();
       server.UpdateHealth();
     });
   }
@@ -97,13 +102,13 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
     server.UpdateHealth();
     core.scheduler.RefuseWaiting();
   });
-  AwaitIdle(core, requests, drain_timeout, true);
+  AwaitIdle(core, requests, drain_timeout, /*transfers_too=*/true);
   core.loop->Post([&core] {
     core.leases.Shutdown();
     core.scheduler.Shutdown();
   });
   // Results that are on their way to the disk are worth a moment more.
-  AwaitIdle(core, requests, seconds(2), false);
+  AwaitIdle(core, requests, seconds(2), /*transfers_too=*/false);
   core.loop->Post([&core] { core.book.Close(); });
   server.Stop();
 }

@@ -11,6 +11,7 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "server/base/await_action.h"
 #include "server/base/log.h"
 #include "server/lifecycle.h"
 #include "server/monitor/metrics.h"
@@ -55,8 +56,8 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
     return absl::InvalidArgumentError(absl::StrCat(
         text, " needs TLS and authentication, and there is no ",
         (options.access.folder / kCertificateFile).string(),
-        ". Run `gpuyard access add USER`, or pass --insecure to let anyone who can reach it use "
-        "this machine's devices"));
+        ". Run `gpuyard access add USER --access-dir ", options.access.folder.string(),
+        "`, or pass --insecure to let anyone who can reach it use this machine's devices"));
   }
   return addresses;
 }
@@ -122,9 +123,8 @@ void StartReadings(Core& core) {
 }
 
 absl::Status PrintFindings(Core& core) {
-  const auto found = std::make_shared<std::promise<absl::StatusOr<std::string>>>();
-  core.loop->Post([&core, found] { found->set_value(FindingsJson(core)); });
-  ASSIGN_OR_RETURN(const std::string json, found->get_future().get());
+  ASSIGN_OR_RETURN(const std::string json,
+                   AwaitAction(*core.loop, [&] { return FindingsJson(core); }));
   std::printf("findings: %s\n", json.c_str());
   std::fflush(stdout);
   return absl::OkStatus();
@@ -149,16 +149,13 @@ absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
                      MetricsServer::Start(*core.loop, core.monitor, http->Text()));
   }
   ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core, addresses.api, addresses.health));
-  std::promise<void> started;
-  core.loop->Post([&, rpc = listeners.rpc.get()] {
+  AwaitAction(*core.loop, [&, rpc = listeners.rpc.get()] {
     rpc->UpdateHealth();
     core.scheduler.SetOnGpusChanged(
         [&core, rpc] { core.loop->Post([rpc] { rpc->UpdateHealth(); }); });
     core.book.Start({.start = std::bind_front(StartAttempt, std::ref(core)),
                      .cancel = std::bind_front(&JobRouter::Cancel, &core.jobs)});
-    started.set_value();
   });
-  started.get_future().wait();
   for (const std::string& address : listeners.rpc->addresses()) {
     std::printf("listening on %s\n", address.c_str());
   }
@@ -185,7 +182,7 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
       .node_id = node_id,
       .worker = {std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard-worker"),
                  in_state("kernels")},
-      .scheduler = {.tensor_grace = FromSeconds(options.tensor_grace_seconds),
+      .scheduler = {.tensor_grace = options.tensor_grace,
                     .costs_folder = in_state("costs"),
                     .hang_timeout = std::chrono::ceil<std::chrono::seconds>(options.hang_timeout)},
       .leases = {.options = options.leases,
@@ -231,6 +228,7 @@ absl::Status Serve(ServerOptions options) {
   ASSIGN_OR_RETURN(addresses.http, CheckHttpAddress(options));
   if (!options.health.empty()) {
     ASSIGN_OR_RETURN(addresses.health, CheckListenAddress(options.health));
+    if (addresses.health->tls) return absl::InvalidArgumentError("--health has no TLS");
   }
   options.access.has_tls = std::ranges::any_of(addresses.api, &ListenAddress::tls);
 

@@ -1,6 +1,7 @@
 #include "server/options.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include <CLI/CLI.hpp>
 #include <fstream>
@@ -9,6 +10,7 @@
 #include "common/state_folder.h"
 #include "common/text.h"
 #include "common/time_text.h"
+#include "server/graph/op_table.h"
 #include "server/graph/ops.h"
 #include "server/rpc/listen_address.h"
 
@@ -92,6 +94,11 @@ std::string AddressMistake(const std::string& text) {
   return std::string(ParseListenAddress(text).status().message());
 }
 
+// No shell expands one in a config file, or after "=".
+std::string FolderMistake(const std::string& text) {
+  return text.starts_with('~') ? "write the whole path, without ~" : "";
+}
+
 void AddFlags(CLI::App& app, ServerOptions& options) {
   DeviceOptions& devices = options.devices;
   options.state_dir = DefaultStateFolder();
@@ -115,7 +122,8 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
       ->check(AddressMistake);
   app.add_option("--access-dir", options.access.folder,
                  "Where the users file and the certificates are [access in the state folder]")
-      ->type_name("DIR");
+      ->type_name("DIR")
+      ->check(FolderMistake);
   AddChoice<Role>(app, "--anonymous-role", options.access.anonymous_role,
                   {{"none", Role::kNone}, {"viewer", Role::kViewer}, {"user", Role::kUser}},
                   "What callers who prove nothing may do, where there is no TLS [user]");
@@ -128,9 +136,10 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
   app.add_option("--state-dir", options.state_dir,
                  "Where to keep jobs, leases, usage, measured costs and compiled kernels")
       ->type_name("DIR")
+      ->check(FolderMistake)
       ->capture_default_str();
-  app.add_option_function<std::string>(
-         "--gpus", [&](const std::string& list) { devices.gpus = list; },
+  app.add_option_function<std::vector<std::string>>(
+         "--gpus", [&](const auto& list) { devices.gpus = absl::StrJoin(list, ","); },
          "Which of the visible GPUs to own, by number or UUID, or none [all]")
       ->type_name("LIST");
   AddCount(app, "--cpu-threads", devices.cpu_threads, 1, 4096,
@@ -146,10 +155,8 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
           "The most that tensors may take on the host [three quarters of it, less emulated GPUs']");
   app.add_flag("--fixed-costs", devices.fixed_costs,
                "Plan by estimated speeds, and neither measure nor store any");
-  app.add_option("--tensor-grace", options.tensor_grace_seconds,
-                 "Seconds that an unnamed resident tensor outlives its client")
-      ->check(CLI::Range(0.01, 1e7))
-      ->capture_default_str();
+  AddTime(app, "--tensor-grace", options.tensor_grace,
+          "How long an unnamed resident tensor outlives its client [10m]");
   AddLeaseFlags(app, options.leases);
   AddLimitFlags(app, options);
   AddChoice<LogFormat>(app, "--log-format", options.log_format,
@@ -185,11 +192,12 @@ std::string FindMistake(const std::string& path) {
     try {
       std::istringstream stream(text);
       app.parse_from_stream(stream);
-    } catch (const CLI::ParseError& error) {
-      const bool unknown = std::string_view(error.what()).starts_with("INI was not able");
+    } catch (const CLI::ConfigError&) {
       return absl::StrCat(
-          path, ", line ", first_line, ": ",
-          unknown ? absl::StrCat(Quote(line), " sets no flag; see --help") : error.what());
+          path, ", line ", first_line, ": ", Quote(line), " sets no flag; ",
+          line.find('_') < line.find('=') ? "write - for _ in its name" : "see --help");
+    } catch (const CLI::ParseError& error) {
+      return absl::StrCat(path, ", line ", first_line, ": ", error.what());
     }
   }
   return "";

@@ -28,7 +28,7 @@ struct ServerOptions {
   AccessOptions access;
   LimitOptions limits;
   DetachedOptions detached;
-  double tensor_grace_seconds = 600;
+  Clock::duration tensor_grace = std::chrono::minutes(10);
   Clock::duration hang_timeout = std::chrono::minutes(2);
   Clock::duration drain_timeout = std::chrono::seconds(30);
 };

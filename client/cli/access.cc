@@ -59,6 +59,16 @@ absl::Status CheckOutput(const std::filesystem::path& path) {
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", path.string()));
 }
 
+// The server may well read another folder, and then a change would only seem to work.
+absl::StatusOr<AccessFolder> OpenAndName(const AccessFlags& flags) {
+  ASSIGN_OR_RETURN(AccessFolder folder, OpenAccessFolder(flags));
+  if (flags.folder.empty()) {
+    Say("note", absl::StrCat("using the access folder ", folder.path().string(),
+                             "; if the server reads another, pass --access-dir"));
+  }
+  return folder;
+}
+
 absl::Status AddUser(const CommonFlags& common, const AccessFlags& flags) {
   RETURN_IF_ERROR(CheckUserName(flags.user));
   ASSIGN_OR_RETURN(const Role role, ParseRole(flags.role));
@@ -66,7 +76,7 @@ absl::Status AddUser(const CommonFlags& common, const AccessFlags& flags) {
   RETURN_IF_ERROR(internal::CheckAddressForm(server));
   const std::string output = flags.output.empty() ? flags.user + ".json" : flags.output;
   RETURN_IF_ERROR(CheckOutput(output));
-  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAccessFolder(flags));
+  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAndName(flags));
   ASSIGN_OR_RETURN(const Json credentials, folder.Add(flags.user, role, !flags.certificate));
   Json file = {{"addresses", std::vector<std::string>(absl::StrSplit(server, ','))}};
   file.update(credentials);
@@ -85,7 +95,7 @@ absl::Status AddUser(const CommonFlags& common, const AccessFlags& flags) {
 }
 
 absl::Status ListUsers(const CommonFlags& common, const AccessFlags& flags) {
-  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAccessFolder(flags));
+  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAndName(flags));
   ASSIGN_OR_RETURN(const UsersFile users, folder.Users());
   for (const std::string& mistake : users.mistakes) Say("warning", mistake);
   Json list = Json::array();
@@ -105,7 +115,7 @@ absl::Status ListUsers(const CommonFlags& common, const AccessFlags& flags) {
 }
 
 absl::Status RemoveUser(const CommonFlags& common, const AccessFlags& flags) {
-  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAccessFolder(flags));
+  ASSIGN_OR_RETURN(const AccessFolder folder, OpenAndName(flags));
   ASSIGN_OR_RETURN(const int removed, folder.Remove(flags.user));
   if (removed == 0) {
     return absl::NotFoundError(

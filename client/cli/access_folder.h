@@ -17,6 +17,7 @@ class AccessFolder {
   // Makes the folder if need be.
   static absl::StatusOr<AccessFolder> Open(const std::filesystem::path& path);
 
+  const std::filesystem::path& path() const { return path_; }
   absl::StatusOr<UsersFile> Users() const;
   // Gives a connection file that lacks only `addresses`, and for a user with a client certificate
   // that too. Makes the server's certificate if there is none.

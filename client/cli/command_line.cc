@@ -152,7 +152,9 @@ class CommandLine {
     }
     for (const CLI::Option* flag : server_flags_) {
       if (flag->count() == 0 || common_.local) continue;
-      throw CLI::ValidationError(flag->get_name() + " is for a private server; add --local");
+      throw CLI::ValidationError(absl::StrCat(
+          flag->get_name(), " is for a private server; add --local",
+          flag->get_name() == "--gpus" ? ". To lease a number of GPUs, use --count" : ""));
     }
   }
 

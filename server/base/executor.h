@@ -7,6 +7,7 @@
 namespace gpuyard::server {
 
 using Clock = std::chrono::steady_clock;
+using WallTime = std::chrono::system_clock::time_point;
 using Action = absl::AnyInvocable<void()>;
 
 inline double ToSeconds(Clock::duration duration) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
+#include "common/replace_file.h"
 #include "server/base/digest.h"
 #include "server/base/log.h"
 
@@ -68,17 +69,10 @@ json CostsToJson(const StoredCosts& costs) {
 }
 
 // It is not synced: a file that a crash leaves empty is only a miss.
-bool ReplaceFile(const std::filesystem::path& file, const std::string& text) {
-  std::error_code error;
-  std::filesystem::create_directories(file.parent_path(), error);
-  const std::filesystem::path partial = absl::StrCat(file.string(), ".", RandomHex(4));
-  std::ofstream stream(partial);
-  stream << text << '\n';
-  stream.close();
-  if (stream.good()) std::filesystem::rename(partial, file, error);
-  if (stream.good() && !error) return true;
-  std::filesystem::remove(partial, error);
-  return false;
+bool WriteCostFile(const std::filesystem::path& file, const std::string& text) {
+  std::error_code ignored;
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  return ReplaceFile(file, {text, "\n"}).ok();
 }
 
 }  // namespace
@@ -91,7 +85,7 @@ struct CostFiles::Outbox {
       lock.unlock();
       const std::string text =
           CostsToJson(next.mapped()).dump(-1, ' ', false, json::error_handler_t::replace);
-      if (!ReplaceFile(next.key(), text) && !std::exchange(warned, true)) {
+      if (!WriteCostFile(next.key(), text) && !std::exchange(warned, true)) {
         LogWarning(absl::StrCat("cannot write ", next.key().string(),
                                 ", so costs will be measured again after a restart"));
       }

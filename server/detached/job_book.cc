@@ -16,7 +16,7 @@ constexpr int32_t kMostInFlightPerUser = 128;
 constexpr int32_t kSuspectAttempts = 3;
 constexpr std::chrono::seconds kStorePause{1};
 
-StoredJob::Time WallNow() { return std::chrono::system_clock::now(); }
+WallTime WallNow() { return std::chrono::system_clock::now(); }
 
 absl::Status NotRecorded(const absl::Status& cause) {
   if (cause.ok()) return cause;
@@ -140,7 +140,7 @@ const DetachedJob* JobBook::FindRequest(const std::string& owner,
   return found == by_request_.end() ? nullptr : &jobs_.at(found->second);
 }
 
-StoredJob::Time JobBook::ExpiryOf(const DetachedJob& job) const {
+WallTime JobBook::ExpiryOf(const DetachedJob& job) const {
   return job.end_time.value_or(WallNow()) + options_.retention;
 }
 
@@ -186,7 +186,7 @@ void JobBook::Report(uint64_t number, DetachedJob::Progress progress) {
 void JobBook::Finish(uint64_t number, Outcome outcome) {
   DetachedJob& job = jobs_.at(number);
   if (job.end_time.has_value()) {
-    RemoveFiles({.id = job.id}, true);
+    RemoveFiles({.id = job.id}, /*result_too=*/true);
   } else {
     job.devices = std::move(outcome.devices);
     job.run_seconds = outcome.run_seconds;
@@ -226,7 +226,7 @@ void JobBook::Erase(uint64_t number) {
   by_id_.erase(job.id);
   by_request_.erase({job.owner, job.request_id});
   Count(job, -1);
-  RemoveFiles(job, true);
+  RemoveFiles(job, /*result_too=*/true);
   Notify(job);
 }
 

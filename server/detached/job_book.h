@@ -82,14 +82,14 @@ class JobBook {
   // Takes a job whose files are complete. Its number and its request id must be new.
   void Add(StoredJob job, uint64_t number, OnStored on_stored);
   // Removes the files of one that was not added. Thread-safe.
-  void Discard(const StoredJob& job) { RemoveFiles(job, true); }
+  void Discard(const StoredJob& job) { RemoveFiles(job, /*result_too=*/true); }
 
   // Null if there is none. The last also finds a job that is yet to be stored.
   const DetachedJob* Find(uint64_t number) const;
   const DetachedJob* Find(const std::string& id) const;
   const DetachedJob* FindRequest(const std::string& owner, const std::string& request_id) const;
   const std::map<uint64_t, DetachedJob>& jobs() const { return jobs_; }
-  StoredJob::Time ExpiryOf(const DetachedJob& job) const;
+  WallTime ExpiryOf(const DetachedJob& job) const;
   int64_t UnfinishedOf(const std::string& user) const;
   bool closed() const { return closed_; }
   bool idle() const { return in_flight_ == 0; }
@@ -144,7 +144,7 @@ class JobBook {
   std::map<uint64_t, DetachedJob> jobs_;
   std::unordered_map<std::string, uint64_t> by_id_;
   std::map<std::pair<std::string, std::string>, uint64_t> by_request_;
-  std::set<std::pair<StoredJob::Time, uint64_t>> by_end_;
+  std::set<std::pair<WallTime, uint64_t>> by_end_;
   std::map<std::string, std::set<uint64_t>> users_of_model_;
   std::map<std::string, Account> accounts_;
   int64_t disk_bytes_ = 0;

@@ -12,12 +12,6 @@
 namespace gpuyard::server {
 namespace {
 
-using std::chrono::microseconds;
-
-int64_t Microseconds(StoredJob::Time time) {
-  return std::chrono::duration_cast<microseconds>(time.time_since_epoch()).count();
-}
-
 ErrorFieldMap ReadFields(const std::string& text) {
   ErrorFieldMap fields;
   const nlohmann::json object = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -34,10 +28,11 @@ StoredJob ReadJob(const Row& row) {
                 .request_id = row.Text(2),
                 .priority = static_cast<int32_t>(row.Integer(3)),
                 .nodes = row.Integer(4),
-                .create_time = StoredJob::Time(microseconds(row.Integer(6))),
+                .create_time = row.Time(6).value_or(WallTime()),
                 .disk_bytes = row.Integer(7),
                 .attempts = static_cast<int32_t>(row.Integer(8)),
                 .excused = static_cast<int32_t>(row.Integer(9)),
+                .end_time = row.Time(10),
                 .deleted = row.Integer(11) != 0,
                 .devices = absl::StrSplit(row.Text(12), ',', absl::SkipEmpty()),
                 .wait_seconds = row.Real(13),
@@ -48,7 +43,6 @@ StoredJob ReadJob(const Row& row) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(model, ':');
     if (int64_t bytes = 0; absl::SimpleAtoi(parts.second, &bytes)) job.models[parts.first] = bytes;
   }
-  if (row.Integer(10) != 0) job.end_time = StoredJob::Time(microseconds(row.Integer(10)));
   return job;
 }
 
@@ -74,9 +68,8 @@ Statement SaveJob(const StoredJob& job) {
       "INSERT OR REPLACE INTO jobs VALUES "
       "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
       {job.id, job.owner, job.request_id, int64_t{job.priority}, job.nodes,
-       absl::StrJoin(job.models, ",", absl::PairFormatter(":")), Microseconds(job.create_time),
-       job.disk_bytes, int64_t{job.attempts}, int64_t{job.excused},
-       job.end_time.has_value() ? SqlValue(Microseconds(*job.end_time)) : SqlValue(),
+       absl::StrJoin(job.models, ",", absl::PairFormatter(":")), TimeValue(job.create_time),
+       job.disk_bytes, int64_t{job.attempts}, int64_t{job.excused}, TimeValue(job.end_time),
        int64_t{job.deleted}, absl::StrJoin(job.devices, ","), job.wait_seconds, job.run_seconds,
        int64_t{job.status.raw_code()}, ErrorReason(job.status), std::string(job.status.message()),
        fields}};

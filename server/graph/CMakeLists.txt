@@ -1,6 +1,6 @@
 set(op_sources
-  attributes.cc elementwise_ops.cc graph.cc op_families.cc ops.cc product_ops.cc reduction_ops.cc
-  shape_ops.cc source_ops.cc window_ops.cc)
+  attributes.cc elementwise_ops.cc graph.cc op_families.cc op_table.cc ops.cc product_ops.cc
+  reduction_ops.cc shape_ops.cc source_ops.cc window_ops.cc)
 set(program_sources
   call.cc expression.cc folding.cc fusion.cc numbers.cc products.cc program.cc random.cc tasks.cc
   value.cc)

@@ -20,11 +20,6 @@ absl::Status Invalid(const Parts&... parts) {
   return InvalidArgument("INVALID_GRAPH", absl::StrCat(parts...));
 }
 
-template <typename... Parts>
-absl::Status WrongShape(const Parts&... parts) {
-  return InvalidArgument("SHAPE_MISMATCH", absl::StrCat(parts...));
-}
-
 struct AttributeSpec {
   enum class Kind : uint8_t {
     kInteger,

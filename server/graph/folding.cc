@@ -205,7 +205,7 @@ absl::StatusOr<Number> Folder::ComputeElement(const Expression& it, int64_t inde
   const DType dtype = expressions_[it.inputs[0]].type.dtype;
   if (op == ElementOp::kCast) return Convert(a, dtype, it.type.dtype);
   if (op == ElementOp::kWhere) return a.integer != 0 ? b : c;
-  if (op >= ElementOp::kDiv && op <= ElementOp::kMod && !IsFloating(dtype) && b.integer == 0) {
+  if (Divides(op) && !IsFloating(dtype) && b.integer == 0) {
     return FaultError(expressions_.graph(), {DataFault::Kind::kDivisionByZero, it.node});
   }
   const std::optional<Number> result = OnNumbers(op, dtype, a, b);

@@ -2,7 +2,6 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <limits>
@@ -37,6 +36,8 @@ OpDefinition ModelOp() {
           {"outputs..."}};
 }
 
+}  // namespace
+
 const std::vector<OpDefinition>& AllOps() {
   static const auto& ops = *[] {
     auto* all = new std::vector<OpDefinition>;
@@ -49,41 +50,6 @@ const std::vector<OpDefinition>& AllOps() {
   }();
   return ops;
 }
-
-void AppendInput(std::string* out, const InputSpec& input) {
-  absl::StrAppend(out, "`", input.name, input.count >= Count::kOneOrMore ? "...`" : "`",
-                  input.use == InputSpec::Use::kSetting ? "\\*" : "",
-                  input.count == Count::kOptional ? "?" : "");
-  if (input.use == InputSpec::Use::kElements && input.dtypes != nullptr) {
-    absl::StrAppend(out, " (", input.dtypes->name, ")");
-  }
-}
-
-std::string AttributeText(const AttributeSpec& spec) {
-  std::string text = absl::StrCat("`", spec.name, "`");
-  if (!spec.choices.empty()) return absl::StrCat(text, " = ", absl::StrJoin(spec.choices, " or "));
-  if (const auto* number = std::get_if<double>(&spec.fallback.value)) {
-    return absl::StrCat(text, " = ", *number);
-  }
-  if (const auto* name = std::get_if<std::string>(&spec.fallback.value)) {
-    return absl::StrCat(text, " = ", *name);
-  }
-  return spec.required ? text : text + "?";
-}
-
-// All its columns but the name.
-std::string RowText(const OpDefinition& op) {
-  std::vector<std::string> attributes;
-  for (const AttributeSpec& spec : op.attributes) {
-    if (std::ranges::count(op.inputs, spec.name, &InputSpec::name) > 0) continue;
-    attributes.push_back(AttributeText(spec));
-  }
-  std::string inputs = absl::StrJoin(op.inputs, ", ", AppendInput);
-  if (!op.outputs.empty()) absl::StrAppend(&inputs, " → `", absl::StrJoin(op.outputs, "`, `"), "`");
-  return absl::StrCat(inputs, " | ", absl::StrJoin(attributes, ", "), " | ", op.dtypes.name);
-}
-
-}  // namespace
 
 size_t OpDefinition::MostOutputs() const {
   if (outputs.empty()) return 1;
@@ -135,21 +101,6 @@ absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
       "UNKNOWN_OP",
       absl::StrCat("unknown op ", Quote(name), "; did you mean ", Quote(nearest), "?"),
       {{"op", std::string(name)}, {"suggestion", nearest}});
-}
-
-std::string OpTable() {
-  std::string table = "| Op | Inputs | Attributes | Dtypes |\n|---|---|---|---|";
-  const std::vector<OpDefinition>& ops = AllOps();
-  // Neighbours that differ only in name share a row.
-  for (auto op = ops.begin(); op != ops.end();) {
-    const std::string row = RowText(*op);
-    absl::StrAppend(&table, "\n| `", op->name, "`");
-    for (++op; op != ops.end() && RowText(*op) == row; ++op) {
-      absl::StrAppend(&table, ", `", op->name, "`");
-    }
-    absl::StrAppend(&table, " | ", row, " |");
-  }
-  return table;
 }
 
 }  // namespace gpuyard::server

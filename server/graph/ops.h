@@ -66,10 +66,9 @@ struct OpDefinition {
   absl::Status CheckInputs(std::span<const std::string> given, const AttributeMap& settings) const;
 };
 
+const std::vector<OpDefinition>& AllOps();
+
 // Fails with UNKNOWN_OP, suggesting the nearest.
 absl::StatusOr<const OpDefinition*> FindOp(std::string_view name);
-
-// Every op with its inputs, attributes and dtypes, as Markdown.
-std::string OpTable();
 
 }  // namespace gpuyard::server

@@ -28,9 +28,9 @@ Value IntegerProduct(Value a, Value b, Shape result) {
 
 // The classic search over where to split each run of factors, which also knows that a run of one
 // factor is a power, made by squaring.
-class Chain {
+class ProductOrder {
  public:
-  Chain(Value a, Value b) {
+  ProductOrder(Value a, Value b) {
     Collect(a, a.store().node());
     Collect(b, b.store().node());
     written_cost_ += Cost(a, b.shape()[0], b);
@@ -149,7 +149,7 @@ Value TransposedProduct(Value product) {
 
 Value ReorderChain(Value a, Value b) {
   if (a.rank() != 2 || b.rank() != 2 || !IsFloating(a.dtype())) return {};
-  return Chain(a, b).Reorder();
+  return ProductOrder(a, b).Reorder();
 }
 
 }  // namespace gpuyard::server

@@ -217,7 +217,7 @@ class TaskMaker {
 
 double FlopsOf(ElementOp op) {
   if (op == ElementOp::kConstant) return 0;
-  const bool costly = op >= ElementOp::kExp || (op >= ElementOp::kFMod && op <= ElementOp::kPow);
+  const bool costly = IsCostly(op);
   return costly ? kCostlyFlops : kSimpleFlops;
 }
 

@@ -137,7 +137,7 @@ Value Reduce(Reduction::Op op, Value x, const Integers& axes, bool last_index) {
     form.axes |= 1U << axis;
     length *= std::exchange(type.shape[axis], 1);
   }
-  const bool gives_index = op >= Reduction::Op::kArgMin;
+  const bool gives_index = GivesIndex(op);
   if (length == 1 && !gives_index) return x;
   if (gives_index) type.dtype = DType::kInt64;
   if (length == 0) return Broadcast(Cast(EmptyReduction(op, x), type.dtype), type.shape);

@@ -51,8 +51,7 @@ std::vector<JobRef> Admission::InOrder() const {
 
 bool Admission::Offer(const JobRef& job) {
   if (job->queued) return true;
-  bool overtakes = false;
-  if (FindWait(*job, overtakes).kind == Wait::Kind::kNothing && !overtakes) {
+  if (const auto [wait, overtakes] = Judge(*job); wait.kind == Wait::Kind::kNothing && !overtakes) {
     events_.admit(job);
     return false;
   }
@@ -90,8 +89,8 @@ void Admission::Review(bool announce_all) {
     if (!job->queued) continue;
     const Wait before = job->wait;
     if (job->state == Job::State::kWaiting) {
-      bool overtakes = false;
-      job->wait = FindWait(*job, overtakes);
+      const auto [wait, overtakes] = Judge(*job);
+      job->wait = wait;
       if (job->wait.kind == Wait::Kind::kNothing) {
         job->queued = false;
         job->attempt.overtook = overtakes;
@@ -113,18 +112,18 @@ void Admission::Review(bool announce_all) {
 bool Admission::NeedsNewPlan(const Job& job) {
   if (job.state != Job::State::kWaiting || job.is_parked()) return false;
   if (job.request.call != nullptr && job.request.call->NeedsNewPlan()) return true;
-  bool overtakes = false;
-  return job.stale || (job.outdated && FindWait(job, overtakes).kind != Wait::Kind::kNothing);
+  return job.stale || (job.outdated && Judge(job).wait.kind != Wait::Kind::kNothing);
 }
 
-Wait Admission::FindWait(const Job& job, bool& overtakes) {
+Admission::Verdict Admission::Judge(const Job& job) {
   for (const Slot& slot : job.plan().slots) {
     if (slot.memory == kHostMemory || (job.is_parked() && job.needs[slot.memory] == 0)) continue;
     if (!gate_.WithheldCause(Machine::GpuOf(slot.memory)).empty()) {
-      return {Wait::Kind::kWithheldGpu, slot.memory};
+      return {{Wait::Kind::kWithheldGpu, slot.memory}};
     }
   }
   Wait wait;
+  bool overtakes = false;
   // GPUs come last and win, as their shortage is the more likely to last.
   for (int32_t memory = 0; memory < std::ssize(job.needs); ++memory) {
     const int64_t need = job.needs[memory];
@@ -141,12 +140,12 @@ Wait Admission::FindWait(const Job& job, bool& overtakes) {
     const int64_t with_inputs = need + mover_.FixedBytes(job, memory);
     const bool hopeless = with_inputs > ledger.capacity();
     if (hopeless || (with_inputs > ledger.limit() && !job.planned_around && !job.is_parked())) {
-      return {Wait::Kind::kMemory, memory};
+      return {{Wait::Kind::kMemory, memory}};
     }
-    if (with_inputs > ledger.limit()) return {Wait::Kind::kOutsidePrograms, memory};
+    if (with_inputs > ledger.limit()) return {{Wait::Kind::kOutsidePrograms, memory}};
     wait = {Wait::Kind::kMemory, memory};
   }
-  return wait;
+  return {wait, overtakes};
 }
 
 void Admission::MakeRoom(const JobRef& job) {
@@ -189,7 +188,7 @@ void Admission::MakeRoom(const JobRef& job) {
 bool Admission::EvictCaches(int32_t memory, int64_t need) {
   const Ledger& ledger = LedgerOfMemory(pool_, memory);
   if (mover_.EvictCaches(memory, need - ledger.available(), Caches::Urgency::kIdle)) return true;
-  const int64_t excess = need + mover_.IdleBytes(memory, true) - ledger.limit();
+  const int64_t excess = need + mover_.IdleBytes(memory, /*all_caches=*/true) - ledger.limit();
   return excess > 0 && mover_.EvictCaches(memory, excess, Caches::Urgency::kBusyToo);
 }
 

@@ -32,9 +32,13 @@ class Admission {
   void Review(bool announce_all);
 
  private:
+  struct Verdict {
+    Wait wait;               // Why the job cannot start. A GPU's shortage outranks the host's.
+    bool overtakes = false;  // It would take memory that is earmarked for a job ahead of it.
+  };
+
   bool NeedsNewPlan(const Job& job);
-  // The first reason why the job cannot start.
-  Wait FindWait(const Job& job, bool& overtakes);
+  Verdict Judge(const Job& job);
   // For a job that lacks a memory. It may start moves, have the job planned again, or refuse it.
   void MakeRoom(const JobRef& job);
   bool EvictCaches(int32_t memory, int64_t need);

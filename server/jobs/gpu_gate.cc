@@ -133,7 +133,7 @@ void GpuGate::Clear() {
 void GpuGate::Free(int32_t gpu, int64_t excess, const Request& request) {
   if (mover_.IsMovingTensorsOf(gpu)) return;
   const int32_t memory = costs_.machine()->MemoryOf(gpu);
-  const int64_t idle = mover_.IdleBytes(memory, true);
+  const int64_t idle = mover_.IdleBytes(memory, /*all_caches=*/true);
   lacking_host_bytes_ += mover_.Spill(gpu, excess, nullptr);
   excess -= idle;
   if (request.on_done == nullptr || executor_.Now() < request.since + kGrace) return;

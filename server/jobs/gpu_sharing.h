@@ -20,7 +20,7 @@ class GpuSharing {
 
   // Keeps jobs off a GPU. `cause` completes "it is", as in "leased to ann"; a second call changes
   // it. `on_empty` runs once running stages have ended, tensors have moved to the host and the
-  // worker has exited, unless Restore comes first.
+  // worker has exited, unless Restore comes first. If it is null, running jobs go on to their end.
   virtual void Withhold(int32_t gpu, std::string cause, Action on_empty) = 0;
   virtual void Restore(int32_t gpu) = 0;
 

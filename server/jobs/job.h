@@ -8,6 +8,9 @@
 
 namespace gpuyard::server {
 
+// The id of a job that is only being planned.
+inline constexpr uint64_t kPlanOnlyId = 0;
+
 // Why a job cannot start yet.
 struct Wait {
   enum class Kind : uint8_t { kNothing, kMemory, kJobsAhead, kOutsidePrograms, kWithheldGpu };
@@ -58,7 +61,7 @@ struct Job {
     int64_t stages = 0;
   };
 
-  uint64_t id = 0;
+  uint64_t id = kPlanOnlyId;
   JobRequest request;
   std::shared_ptr<JobObserver> observer;  // Null once it has finished.
   Clock::time_point arrival;

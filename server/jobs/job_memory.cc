@@ -8,7 +8,6 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
-#include "server/graph/folding.h"
 #include "server/jobs/stage_error.h"
 
 namespace gpuyard::server {
@@ -78,19 +77,6 @@ absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
   return absl::OkStatus();
 }
 
-// Empty if the bytes are not in the request, or are too many to be shape arithmetic.
-std::optional<Tensor> ValueOf(const JobInput& input) {
-  const auto* content = std::get_if<JobInput::Inline>(&input.content);
-  if (content == nullptr || std::ssize(content->bytes) != ByteSize(input.type) ||
-      ElementCount(input.type.shape) > kMaxFoldedElements) {
-    return std::nullopt;
-  }
-  absl::StatusOr<Tensor> value = Tensor::Allocate(input.type);
-  if (!value.ok()) return std::nullopt;
-  std::ranges::copy(std::as_bytes(std::span(content->bytes)), value->mutable_bytes().begin());
-  return *std::move(value);
-}
-
 bool IsStreamed(const std::optional<JobInput>& input) {
   return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
 }
@@ -152,34 +138,6 @@ absl::Status CheckResidentQuota(const Job& job, Residents& residents) {
                    BytesText(bytes), " more would pass the quota of ",
                    BytesText(*request.resident_quota), " (--quota-resident); free some"),
       {{"limit", "quota_resident"}});
-}
-
-Planner::Question QuestionOf(const Job& job) {
-  const JobRequest& request = job.request;
-  const Graph& graph = *request.graph;
-  const bool shared = request.accept_shared_memory && request.caller.session != nullptr;
-  Planner::Question question{.graph = request.graph,
-                             .program = {.fast = request.fast, .unfused = request.unfused},
-                             .options = {.default_device = request.default_device,
-                                         .soft_placement = request.soft_placement,
-                                         .loop = request.loop},
-                             .repeat = request.repeat};
-  question.options.deliveries.assign(graph.outputs.size(), shared
-                                                               ? PlanOptions::Delivery::kShared
-                                                               : PlanOptions::Delivery::kReturned);
-  for (const KeepRequest& keep : request.keep) {
-    question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
-  }
-  question.program.feeds.resize(graph.feeds.size());
-  question.options.feed_devices.reserve(graph.feeds.size());
-  for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
-    question.options.feed_devices.push_back(job.feeds[feed].device);
-    const std::optional<JobInput>& input = request.inputs[feed];
-    if (!input.has_value()) continue;
-    question.program.feeds[feed].type = input->type;
-    if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
-  }
-  return question;
 }
 
 absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {

@@ -17,8 +17,6 @@ absl::Status CheckInputsKept(const Job& job, const Machine& machine);
 // For a job that has a plan.
 absl::Status CheckResidentQuota(const Job& job, Residents& residents);
 
-Planner::Question QuestionOf(const Job& job);
-
 // Reserves all that the plan needs, which must be available, and copies in the constants and the
 // inline inputs. Returns where the streamed feeds go, if there are any.
 absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool);

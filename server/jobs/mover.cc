@@ -14,9 +14,7 @@ namespace {
 
 constexpr std::chrono::seconds kRetryPause{1};
 
-int64_t BlockBytesOf(const TensorType& type) {
-  return RoundUp(std::max<int64_t>(ByteSize(type), 1), kBufferAlignment);
-}
+int64_t BlockBytesOf(const TensorType& type) { return BufferBytes(ByteSize(type)); }
 
 std::vector<int32_t> GpuSlotsOf(const Job& job) {
   std::vector<int32_t> slots;

@@ -1,8 +1,53 @@
 #include "server/jobs/plan_finder.h"
 
+#include "server/graph/folding.h"
 #include "server/jobs/job_memory.h"
 
 namespace gpuyard::server {
+namespace {
+
+// Empty if the bytes are not in the request, or are too many to be shape arithmetic.
+std::optional<Tensor> ValueOf(const JobInput& input) {
+  const auto* content = std::get_if<JobInput::Inline>(&input.content);
+  if (content == nullptr || std::ssize(content->bytes) != ByteSize(input.type) ||
+      ElementCount(input.type.shape) > kMaxFoldedElements) {
+    return std::nullopt;
+  }
+  absl::StatusOr<Tensor> value = Tensor::Allocate(input.type);
+  if (!value.ok()) return std::nullopt;
+  std::ranges::copy(std::as_bytes(std::span(content->bytes)), value->mutable_bytes().begin());
+  return *std::move(value);
+}
+
+Planner::Question QuestionOf(const Job& job) {
+  const JobRequest& request = job.request;
+  const Graph& graph = *request.graph;
+  const bool shared = request.accept_shared_memory && request.caller.session != nullptr;
+  Planner::Question question{.graph = request.graph,
+                             .program = {.fast = request.fast, .unfused = request.unfused},
+                             .options = {.default_device = request.default_device,
+                                         .soft_placement = request.soft_placement,
+                                         .loop = request.loop},
+                             .repeat = request.repeat};
+  question.options.deliveries.assign(graph.outputs.size(), shared
+                                                               ? PlanOptions::Delivery::kShared
+                                                               : PlanOptions::Delivery::kReturned);
+  for (const KeepRequest& keep : request.keep) {
+    question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
+  }
+  question.program.feeds.resize(graph.feeds.size());
+  question.options.feed_devices.reserve(graph.feeds.size());
+  for (size_t feed = 0; feed < graph.feeds.size(); ++feed) {
+    question.options.feed_devices.push_back(job.feeds[feed].device);
+    const std::optional<JobInput>& input = request.inputs[feed];
+    if (!input.has_value()) continue;
+    question.program.feeds[feed].type = input->type;
+    if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
+  }
+  return question;
+}
+
+}  // namespace
 
 void PlanFinder::Find(const JobRef& job, Planner::Answer answer) {
   job->planned_around = false;

@@ -6,6 +6,7 @@
 
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
+#include "server/base/shutting_down.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/one_call.h"
 #include "server/jobs/outside_call.h"
@@ -39,10 +40,6 @@ std::string TurnText(const Machine& machine, int32_t device) {
 }
 
 }  // namespace
-
-absl::Status ShuttingDown() {
-  return MakeError(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the server is shutting down");
-}
 
 Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
     : executor_(executor),
@@ -262,9 +259,7 @@ int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
       job->plan().has_choices && job->attempt.seconds_done < kMostSecondsLost &&
       std::ranges::any_of(
           gate_.CurrentMachine()->devices,
-          [&](const DeviceModel& it) {
-            return it.is_gpu && it.index != gpu && it.fault.empty() && it.withheld.empty();
-          });
+          [&](const DeviceModel& it) { return it.is_gpu && it.index != gpu && it.takes_jobs(); });
   if (job->restartable && (may_fit_elsewhere || !job->attempt.begun)) {
     Restart(job, absl::StrCat("the job was placed again, to make way for a lease of ",
                               machine_.devices[gpu].name));
@@ -353,7 +348,7 @@ void Scheduler::ReviewSoon() {
   executor_.Post([this] {
     review_posted_ = false;
     gate_.Clear();
-    admission_.Review(false);
+    admission_.Review(/*announce_all=*/false);
   });
 }
 
@@ -391,7 +386,7 @@ void Scheduler::Maintain() {
   gate_.health().Maintain();
   ReplanForIdleGpus();
   gate_.Clear();
-  admission_.Review(true);
+  admission_.Review(/*announce_all=*/true);
   AnnounceTurns(nullptr);
   mover_.BringHome([this](int32_t gpu, int64_t bytes) {
     return gate_.WithheldCause(gpu).empty() && !admission_.IsWanted(machine_.MemoryOf(gpu)) &&

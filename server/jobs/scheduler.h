@@ -8,8 +8,6 @@
 
 namespace gpuyard::server {
 
-absl::Status ShuttingDown();
-
 // Takes each job from arrival to result: has it planned, admitted and dispatched, and has it start
 // again or pause when it loses its place. It is a state machine with no thread or clock of its own.
 // Use it only from the executor's actions; the machine may be read from anywhere.

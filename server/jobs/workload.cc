@@ -86,8 +86,7 @@ void Workload::PictureOfType(const Machine& machine, bool gpus, double unit, dou
   std::vector<int32_t> usable;
   for (int32_t i = 0; i < std::ssize(machine.devices); ++i) {
     const DeviceModel& device = machine.devices[i];
-    if (device.is_gpu == gpus && device.fault.empty() && device.withheld.empty())
-      usable.push_back(i);
+    if (device.is_gpu == gpus && device.takes_jobs()) usable.push_back(i);
   }
   const auto backlog_of = [&](int32_t device) { return scale * backlog_[device]; };
   if (usable.empty() || backlog_of(std::ranges::max(usable, {}, backlog_of)) == 0) return;

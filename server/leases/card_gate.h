@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/jobs/gpu_sharing.h"
+#include "server/leases/lease.h"
 
 namespace gpuyard::server {
 
@@ -27,6 +28,7 @@ class CardGate {
 
   bool empty() const { return empty_; }
   bool has_room() const { return has_room_; }
+  bool IsClearFor(const GpuWish& wish) const { return wish.exclusive() ? empty_ : has_room_; }
   bool has_jobs() const;
 
  private:

@@ -63,7 +63,7 @@ absl::StatusOr<std::vector<Card>> ListCards(const Inventory& inventory,
   for (const DeviceInfo& device : inventory.devices) {
     if (!device.is_gpu) continue;
     const std::string& uuid = device.card.has_value() ? device.card->uuid : device.uuid;
-    if (cards.empty() || uuid.empty() || cards.back().uuid != uuid) {
+    if (device.part == 0) {
       cards.push_back({.name = device.name,
                        .uuid = uuid,
                        .model = device.card.has_value() ? device.card->model : device.model,

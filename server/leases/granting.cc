@@ -8,7 +8,6 @@
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
 #include "server/leases/lease_manager.h"
-#include "server/leases/outside_use.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
@@ -125,9 +124,7 @@ void LeaseManager::ReconsiderClearing() {
       Unassign(*record);
     } else if (now - record->clearing_since >= kClearingPatience) {
       for (const int card : record->cards) {
-        const CardGate& gate = slots_[card].gate;
-        slots_[card].slow_to_clear =
-            record->lease.wish.exclusive() ? !gate.empty() : !gate.has_room();
+        slots_[card].slow_to_clear = !slots_[card].gate.IsClearFor(record->lease.wish);
       }
       if (record->wait.has_value() && now - record->arrival >= *record->wait) {
         Refuse(*record, NotServed(*record));
@@ -280,8 +277,7 @@ void LeaseManager::SyncGates() {
 
 void LeaseManager::StoreIfReady(LeaseRecord& record) {
   for (const int card : record.cards) {
-    const CardGate& gate = slots_[card].gate;
-    if (record.lease.wish.exclusive() ? !gate.empty() : !gate.has_room()) return;
+    if (!slots_[card].gate.IsClearFor(record.lease.wish)) return;
   }
   if (!last_refresh_.has_value() || executor_.Now() - *last_refresh_ > kReadingsStayFresh) {
     return RequestRound();

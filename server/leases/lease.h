@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "common/process_identity.h"
+#include "server/base/executor.h"
 
 namespace gpuyard::server {
-
-using WallTime = std::chrono::system_clock::time_point;
 
 struct GpuWish {
   int32_t count = 0;

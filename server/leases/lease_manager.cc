@@ -6,21 +6,17 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/users_file.h"
 #include "gpuyard/errors.h"
 #include "server/base/digest.h"
 #include "server/base/log.h"
-#include "server/jobs/scheduler.h"
+#include "server/base/shutting_down.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMaxPurposeBytes = 1024;
-
-bool KeyFits(const LeaseRecord& record, const std::string& key) {
-  // By digest, so that the time taken says nothing of the key.
-  return Digest(key) == Digest(record.key);
-}
 
 }  // namespace
 
@@ -156,7 +152,7 @@ void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal,
   if (const absl::Status status = ApplyRenewal(record, renewal); !status.ok()) {
     return Reply(std::move(answer), status);
   }
-  if (caller.user != record.lease.owner && !KeyFits(record, renewal.key)) {
+  if (caller.user != record.lease.owner && !SameDigest(renewal.key, record.key)) {
     LogAdminAction(caller.user, "renew lease", renewal.id, record.lease.owner);
   }
   if (record.version == record.stored_version) return Reply(std::move(answer), record.lease);
@@ -211,7 +207,7 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
   const absl::StatusOr<LeaseRecord*> found = FindFor(caller, id, key);
   if (!found.ok()) return Reply(std::move(answer), found.status());
   LeaseRecord& record = **found;
-  const bool by_holder = KeyFits(record, key);
+  const bool by_holder = SameDigest(key, record.key);
   const std::string cause = absl::StrCat(by_holder ? "its holder" : caller.user, " released it");
   if (!by_holder && caller.user != record.lease.owner) {
     LogAdminAction(caller.user, "release lease", id, record.lease.owner);
@@ -339,7 +335,7 @@ absl::StatusOr<LeaseRecord*> LeaseManager::FindFor(const LeaseCaller& caller, co
                      {{"lease", Abbreviate(id, 200)}});
   }
   const bool is_owner = caller.user != kAnonymous && caller.user == record->lease.owner;
-  if (is_owner || caller.is_admin || KeyFits(*record, key)) return record;
+  if (is_owner || caller.is_admin || SameDigest(key, record->key)) return record;
   return MakeError(absl::StatusCode::kPermissionDenied, "NOT_HOLDER",
                    absl::StrCat("lease ", id, " belongs to ", record->lease.owner,
                                 "; give its key, or ask its holder or an admin"),

@@ -12,13 +12,6 @@
 namespace gpuyard::server {
 namespace {
 
-using std::chrono::microseconds;
-
-SqlValue TimeValue(std::optional<WallTime> time) {
-  if (!time.has_value()) return {};
-  return int64_t{std::chrono::duration_cast<microseconds>(time->time_since_epoch()).count()};
-}
-
 std::string KeyText(ProcessKey key) { return absl::StrCat(key.pid, ":", key.start_time); }
 
 std::string KeysText(const std::set<ProcessKey>& keys) {
@@ -34,12 +27,7 @@ class Columns {
   bool Flag() { return Integer() != 0; }
   std::string Text() { return row_.Text(next_++); }
   std::vector<std::string> List() { return absl::StrSplit(Text(), ',', absl::SkipEmpty()); }
-
-  std::optional<WallTime> Time() {
-    const auto* count = std::get_if<int64_t>(&row_.values[next_++]);
-    if (count == nullptr) return std::nullopt;
-    return WallTime(microseconds(*count));
-  }
+  std::optional<WallTime> Time() { return row_.Time(next_++); }
 
   std::set<ProcessKey> Keys() {
     std::set<ProcessKey> keys;
@@ -75,25 +63,33 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
   lease.owner = row.Text();
   lease.purpose = row.Text();
   record.uuids = row.List();
-  lease.wish = {static_cast<int32_t>(record.uuids.size()), row.Integer(), row.Text(), row.List(),
-                row.Integer()};
+  lease.wish = {.count = static_cast<int32_t>(record.uuids.size()),
+                .min_memory_bytes = row.Integer(),
+                .model = row.Text(),
+                .devices = row.List(),
+                .memory_bytes = row.Integer()};
   lease.create_time = row.Time().value_or(WallTime());
   lease.grant_time = row.Time().value_or(WallTime());
   record.term_ends = row.Time();
   record.confirmed = row.Flag();
   record.ending = static_cast<Ending>(std::clamp<int64_t>(row.Integer(), 0, 3));
   lease.cause = row.Text();
-  const ProcessIdentity holder{row.Text(), static_cast<uint64_t>(row.Integer()),
-                               static_cast<int32_t>(row.Integer()),
-                               static_cast<uint64_t>(row.Integer())};
+  const ProcessIdentity holder{.boot_id = row.Text(),
+                               .pid_namespace = static_cast<uint64_t>(row.Integer()),
+                               .pid = static_cast<int32_t>(row.Integer()),
+                               .start_time = static_cast<uint64_t>(row.Integer())};
   if (holder.pid != 0) lease.holder = holder;
   lease.by_heartbeat = row.Flag();
   const bool same_boot = row.Text() == server.boot_id;
   const bool same_namespace = static_cast<uint64_t>(row.Integer()) == server.pid_namespace;
   const bool holder_was_seen = lease.holder.has_value() && !lease.by_heartbeat;
   if (same_boot && same_namespace) {
-    record.family = {std::nullopt, row.Keys(), row.Keys(), row.Key(),
-                     row.Key(),    row.Flag(), row.Flag()};
+    record.family = {.members = row.Keys(),
+                     .askers = row.Keys(),
+                     .since = row.Key(),
+                     .until = row.Key(),
+                     .of_shell = row.Flag(),
+                     .has_command = row.Flag()};
     if (holder_was_seen) record.family.holder = ProcessKey{holder.start_time, holder.pid};
   } else if (holder_was_seen && same_boot) {
     lease.by_heartbeat = true;

@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "server/jobs/session.h"
+#include "common/users_file.h"
 #include "server/leases/lease_manager.h"
-#include "server/leases/outside_use.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {

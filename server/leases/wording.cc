@@ -19,6 +19,11 @@ std::string SeenProcessText(const SeenProcess& process) {
   return absl::StrCat(absl::CHexEscape(process.name), " (pid ", process.key.pid, ")");
 }
 
+std::string ProcessText(const GpuProcess& process) {
+  if (process.command.empty()) return absl::StrCat("pid ", process.pid);
+  return absl::StrCat(process.command, " (pid ", process.pid, ", ", process.user, ")");
+}
+
 absl::Status HolderGone(int32_t pid) {
   return MakeError(absl::StatusCode::kFailedPrecondition, "HOLDER_GONE",
                    absl::StrCat("process ", pid, ", which was to hold the lease, has ended"));

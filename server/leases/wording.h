@@ -1,4 +1,4 @@
-// Phrases and errors that several parts of the lease manager use.
+// Phrases and errors that leases and status reports share.
 #pragma once
 
 #include <absl/status/status.h>
@@ -7,6 +7,7 @@
 
 #include "server/base/executor.h"
 #include "server/leases/processes.h"
+#include "server/leases/readings.h"
 
 namespace gpuyard::server {
 
@@ -15,6 +16,9 @@ std::string LengthText(Clock::duration length);
 
 // Such as "python (pid 71)".
 std::string SeenProcessText(const SeenProcess& process);
+
+// Such as "python (pid 71, ann)".
+std::string ProcessText(const GpuProcess& process);
 
 absl::Status HolderGone(int32_t pid);
 absl::Status NotStored(const absl::Status& cause);

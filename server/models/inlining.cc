@@ -1,5 +1,6 @@
 #include "server/models/inlining.h"
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -34,9 +35,11 @@ class Inliner : public InlinedGraph {
   NodeDefinition Placed(int32_t index) {
     NodeDefinition node = DefinitionOf(graph_, index);
     const int32_t group = graph_.nodes[index].group;
-    if (const auto pin = options_.group_devices.find(group); pin != options_.group_devices.end()) {
-      if (node.device.empty()) colocated.push_back(index);
-      node.device = pin->second;
+    if (const auto pin = options_.group_pins.find(group); pin != options_.group_pins.end()) {
+      PinnedGroup& pinned = groups.try_emplace(group, pin->second).first->second;
+      pinned.nodes.push_back(index);
+      if (node.device.empty()) pinned.unhinted.push_back(index);
+      node.device = pin->second.device;
     } else if (group != index) {
       node.colocate_with = {graph_.nodes[group].name};
     }
@@ -65,15 +68,28 @@ class Inliner : public InlinedGraph {
                                         content.outputs.size() == 1 ? " output" : " outputs"));
   }
 
+  // "CALL/", with more slashes if that would give a node a name that another has.
+  std::string TakePrefix(const std::string& call, const ImportedModel& imported) {
+    std::string prefix = call + "/";
+    const auto is_taken = [&](const NodeDefinition& node) {
+      const std::string name = prefix + node.name;
+      return graph_.node_by_name.contains(name) || inlined_names_.contains(name);
+    };
+    while (std::ranges::any_of(imported.nodes, is_taken)) prefix += "/";
+    for (const NodeDefinition& node : imported.nodes) inlined_names_.insert(prefix + node.name);
+    return prefix;
+  }
+
   // The call's own node stays, to pass on the first output.
   void InlineCall(int32_t call) {
     const int32_t index = graph_.model_calls[call];
     const ImportedModel& imported = options_.calls[call].content->imported;
     const NodeDefinition outer = definition.nodes[index];
-    const bool shares_device = graph_.nodes[index].pin_class >= 0 && options_.group_devices.empty();
+    const bool shares_device = graph_.nodes[index].pin_class >= 0 && options_.group_pins.empty();
+    const std::string prefix = TakePrefix(outer.name, imported);
     const auto rename = [&](const std::string& inner) {
       if (inner.starts_with('#')) return outer.inputs[std::stoi(inner.substr(1))];
-      return inner.empty() ? "" : absl::StrCat(outer.name, "/", inner);
+      return inner.empty() ? "" : prefix + inner;
     };
     const auto add = [&](NodeDefinition node) {
       node.device = outer.device;
@@ -100,6 +116,7 @@ class Inliner : public InlinedGraph {
 
   const Graph& graph_;
   const LayoutOptions& options_;
+  absl::flat_hash_set<std::string> inlined_names_;
 };
 
 }  // namespace

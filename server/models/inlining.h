@@ -8,7 +8,7 @@ namespace gpuyard::server {
 struct InlinedGraph {
   GraphDefinition definition;
   std::vector<int32_t> origins;  // For each node, the job's own that it came from.
-  std::vector<int32_t> colocated;
+  std::map<int32_t, PinnedGroup> groups;
   // A call and one of its weights, by the name of its node.
   absl::flat_hash_map<std::string, std::pair<int32_t, int32_t>> weights;
 };

@@ -32,16 +32,14 @@ void JobRouter::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   if (request.graph->model_calls.empty()) {
     return scheduler_.Submit(id, std::move(request), std::move(observer));
   }
-  std::vector<ModelJob::Call> calls;
-  LayoutOptions options;
-  if (const absl::Status decided = Decide(request, calls, options); !decided.ok()) {
-    return observer->OnFinished(decided);
-  }
+  absl::StatusOr<Decision> decision = Decide(request);
+  if (!decision.ok()) return observer->OnFinished(decision.status());
+  LayoutOptions& options = decision->options;
   std::shared_ptr<const Graph> graph = request.graph;
-  const auto job =
-      std::make_shared<ModelJob>(scheduler_, store_, id, std::move(request), std::move(calls),
-                                 std::move(observer), [this, id] { jobs_.erase(id); });
-  if (id != 0) jobs_.emplace(id, job);
+  const auto job = std::make_shared<ModelJob>(scheduler_, store_, id, std::move(request),
+                                              std::move(decision->calls), std::move(observer),
+                                              [this, id] { jobs_.erase(id); });
+  if (id != kPlanOnlyId) jobs_.emplace(id, job);
   std::string key = graph->id + options.Key();
   if (const auto* layout = layouts_.Find(key)) return job->Start(*layout);
   store_.executor().Offload(
@@ -65,12 +63,13 @@ void JobRouter::PlanOnly(JobRequest request, Planner::Answer answer) {
   if (request.graph->model_calls.empty()) {
     return scheduler_.PlanOnly(std::move(request), std::move(answer));
   }
-  Submit(0, std::move(request), std::make_shared<PlanObserver>(std::move(answer)));
+  Submit(kPlanOnlyId, std::move(request), std::make_shared<PlanObserver>(std::move(answer)));
 }
 
 // Every pin is checked here, before any part runs.
-absl::Status JobRouter::Decide(const JobRequest& request, std::vector<ModelJob::Call>& calls,
-                               LayoutOptions& options) {
+absl::StatusOr<JobRouter::Decision> JobRouter::Decide(const JobRequest& request) {
+  std::vector<ModelJob::Call> calls;
+  LayoutOptions options;
   const Graph& graph = *request.graph;
   const Machine& machine = scheduler_.CurrentMachine();
   ASSIGN_OR_RETURN(const Constraints constraints,
@@ -96,29 +95,47 @@ absl::Status JobRouter::Decide(const JobRequest& request, std::vector<ModelJob::
     options.feeds.push_back(SourceOf(input));
   for (const KeepRequest& keep : request.keep) options.kept_outputs.push_back(keep.output);
   if (std::ranges::any_of(options.calls, [](const auto& call) { return call.run.whole; })) {
-    PinGroups(graph, constraints, options);
+    options.group_pins = PinGroups(graph, constraints, options.calls);
   }
-  return absl::OkStatus();
+  return Decision{std::move(calls), std::move(options)};
 }
 
-void JobRouter::PinGroups(const Graph& graph, const Constraints& constraints,
-                          LayoutOptions& options) {
+std::map<int32_t, GroupPin> JobRouter::PinGroups(const Graph& graph, const Constraints& constraints,
+                                                 std::span<const LayoutOptions::Call> calls) {
   const Machine& machine = scheduler_.CurrentMachine();
+  std::set<int32_t> with_whole_call;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (calls[i].run.whole) with_whole_call.insert(graph.nodes[graph.model_calls[i]].group);
+  }
+  std::map<int32_t, GroupPin> pins;
   std::vector<int32_t> groups_on(machine.devices.size());
   for (int32_t index = 0; index < std::ssize(graph.nodes); ++index) {
     const int32_t group = graph.nodes[index].group;
-    if (group == index || constraints.of_group[group] == kNone ||
-        options.group_devices.contains(group)) {
-      continue;
+    if (group == index || constraints.of_group[group] == kNone || pins.contains(group)) continue;
+    const Constraint& constraint = constraints.Of(group);
+    GroupPin& pin = pins[group];
+    pin.moved_cause = constraint.moved_cause;
+    std::vector<int32_t> devices = TargetDevices(constraint, machine);
+    const int32_t first = devices[0];
+    if (constraint.devices.empty() && !machine.devices[first].is_gpu) {
+      pin.no_gpu_cause = NoGpuCause(machine);
     }
-    const int32_t device =
-        std::ranges::min(TargetDevices(constraints.Of(group), machine), {}, [&](int32_t it) {
-          return std::tuple(ReachOf(machine.devices[it]), groups_on[it],
-                            scheduler_.workload().backlog()[it]);
-        });
+    if (with_whole_call.contains(group)) {
+      std::erase_if(devices, [&](int32_t it) { return !store_.ObstacleOn(it).empty(); });
+    }
+    // ChooseWay has refused it, unless it is free to use a CPU.
+    if (devices.empty()) {
+      devices = CpuDevices(machine);
+      pin.no_gpu_cause = store_.ObstacleOn(first);
+    }
+    const int32_t device = std::ranges::min(devices, {}, [&](int32_t it) {
+      return std::tuple(ReachOf(machine.devices[it]), groups_on[it],
+                        scheduler_.workload().backlog()[it]);
+    });
     ++groups_on[device];
-    options.group_devices[group] = machine.devices[device].name;
+    pin.device = machine.devices[device].name;
   }
+  return pins;
 }
 
 }  // namespace gpuyard::server

@@ -26,9 +26,14 @@ class JobRouter {
  private:
   static constexpr int64_t kLayoutCacheBytes = int64_t{128} << 20;
 
-  absl::Status Decide(const JobRequest& request, std::vector<ModelJob::Call>& calls,
-                      LayoutOptions& options);
-  void PinGroups(const Graph& graph, const Constraints& constraints, LayoutOptions& options);
+  struct Decision {
+    std::vector<ModelJob::Call> calls;
+    LayoutOptions options;
+  };
+
+  absl::StatusOr<Decision> Decide(const JobRequest& request);
+  std::map<int32_t, GroupPin> PinGroups(const Graph& graph, const Constraints& constraints,
+                                        std::span<const LayoutOptions::Call> calls);
 
   Scheduler& scheduler_;
   ModelStore& store_;

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/text.h"
+#include "server/placement/reasons.h"
 
 namespace gpuyard::server {
 namespace {
@@ -88,6 +89,34 @@ void JoinedPlan::AddStages(const Layout::Part& part, const JobResult& result,
   }
 }
 
+void JoinedPlan::ExplainGroup(const PinnedGroup& group) {
+  Report& report = plan_->report;
+  const GroupPin& pin = group.pin;
+  const auto ran = [&](int32_t node) { return report.placement[node].device != kNone; };
+  const auto first = std::ranges::find_if(group.nodes, ran);
+  if (first == group.nodes.end()) return;
+  const auto explain = [&](std::span<const int32_t> nodes, const Reason& reason) {
+    for (const int32_t node : nodes) {
+      if (report.placement[node].rule != "pinned") continue;
+      report.placement[node].rule = reason.rule;
+      report.placement[node].reason = reason.text;
+    }
+  };
+  const std::string nodes =
+      NodesText(*layout_.graph, *first, std::ranges::count_if(group.nodes, ran));
+  if (!pin.moved_cause.empty()) {
+    explain(group.nodes, Reason::Moved(pin.moved_cause));
+    const DeviceModel& device = machine_.devices[report.placement[*first].device];
+    report.warnings.push_back(MovedWarning(nodes, device, pin.moved_cause));
+  }
+  if (!pin.no_gpu_cause.empty()) {
+    explain(group.nodes, Reason::NoGpu(pin.no_gpu_cause));
+    report.fallback_cause = pin.no_gpu_cause;
+    report.warnings.push_back(CpuWarning("colocated work", nodes, pin.no_gpu_cause));
+  }
+  explain(group.unhinted, {"colocated", "on the device of the nodes that it is colocated with"});
+}
+
 JobResult JoinedPlan::Finish(std::vector<TensorType> output_types) && {
   for (TensorType& type : output_types) {
     program_->outputs.push_back(static_cast<int32_t>(program_->tasks.size()));
@@ -99,13 +128,9 @@ JobResult JoinedPlan::Finish(std::vector<TensorType> output_types) && {
                         absl::StrCat("fused into ", Quote(layout_.graph->nodes[port.node].name)),
                         port.node};
   }
-  for (const int32_t node : layout_.colocated) {
-    if (placement[node].rule != "pinned") continue;
-    placement[node].rule = "colocated";
-    placement[node].reason = "on the device of the nodes that it is colocated with";
-  }
+  for (const auto& [number, group] : layout_.groups) ExplainGroup(group);
   for (Report::Placement& entry : placement) {
-    if (entry.rule == "unused") entry.reason = "not run: no output needs it";
+    if (entry.rule == "unused") entry = Reason::Unused().On(kNone);
   }
   result_.planned.plan = plan_;
   return std::move(result_);

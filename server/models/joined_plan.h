@@ -19,6 +19,7 @@ class JoinedPlan {
  private:
   void AddReport(const Layout::Part& part, const Report& report);
   void AddStages(const Layout::Part& part, const JobResult& result, double start_seconds);
+  void ExplainGroup(const PinnedGroup& group);
 
   const Layout& layout_;
   const Machine& machine_;

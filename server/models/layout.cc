@@ -253,13 +253,15 @@ std::string LayoutOptions::Key() const {
   for (const Call& call : calls) absl::StrAppend(&key, call.run.reason, "\n");
   for (const Source source : feeds) key += static_cast<char>(source);
   for (const int32_t output : kept_outputs) absl::StrAppend(&key, " ", output);
-  for (const auto& [group, device] : group_devices) absl::StrAppend(&key, "\n", group, device);
+  for (const auto& [group, pin] : group_pins) {
+    absl::StrAppend(&key, "\n", group, pin.device, "\n", pin.moved_cause, "\n", pin.no_gpu_cause);
+  }
   return key;
 }
 
 absl::StatusOr<Layout> MakeLayout(const Graph& graph, const LayoutOptions& options) {
   ASSIGN_OR_RETURN(InlinedGraph inlined, InlineModels(graph, options));
-  Layout layout{.colocated = std::move(inlined.colocated)};
+  Layout layout{.groups = std::move(inlined.groups)};
   ASSIGN_OR_RETURN(layout.graph,
                    CheckGraph(inlined.definition, Digest(graph.id + options.Key()).substr(0, 32)));
   RETURN_IF_ERROR(Cutter(graph, options, inlined, layout).Cut());

@@ -7,6 +7,20 @@
 
 namespace gpuyard::server {
 
+// Parts are planned apart, so each colocation group gets its device beforehand.
+struct GroupPin {
+  std::string device;
+  // The parts see only a pin, so the log takes these from here. Each may be empty.
+  std::string moved_cause;
+  std::string no_gpu_cause;
+};
+
+struct PinnedGroup {
+  GroupPin pin;
+  std::vector<int32_t> nodes;
+  std::vector<int32_t> unhinted;  // Those of them that had no hint of their own.
+};
+
 // All that decides a job's layout, besides its graph.
 struct LayoutOptions {
   enum class Source : char { kAtHand = 'h', kResident = 'r', kStreamed = 's' };
@@ -19,8 +33,7 @@ struct LayoutOptions {
   std::vector<Call> calls;  // For each of the graph's.
   std::vector<Source> feeds;
   std::vector<int32_t> kept_outputs;
-  // Parts are planned apart, so each colocation group gets its device beforehand.
-  std::map<int32_t, std::string> group_devices;
+  std::map<int32_t, GroupPin> group_pins;
 
   // Equal only for equal options.
   std::string Key() const;
@@ -55,10 +68,8 @@ struct Layout {
   std::vector<Part> parts;
   std::vector<int32_t> output_values;
   int32_t value_count = 0;
-  // The nodes that were pinned to their group's device, and those that only rename a model's
-  // output.
-  std::vector<int32_t> colocated;
-  std::map<int32_t, Port> aliases;
+  std::map<int32_t, PinnedGroup> groups;
+  std::map<int32_t, Port> aliases;  // The nodes that only rename a model's output.
 
   // Then its one part's graph is the layout's.
   bool is_ordinary() const { return graph->model_calls.empty(); }

@@ -46,10 +46,10 @@ void ModelJob::Start(std::shared_ptr<const Layout> layout) {
   for (size_t feed = 0; feed < request_.inputs.size(); ++feed) {
     values_[feed].input = request_.inputs[feed];
   }
-  if (!layout_->is_ordinary() || id_ == 0) {
+  if (!layout_->is_ordinary() || plans_only()) {
     joined_.emplace(*layout_, scheduler_.machine(), request_.trace);
   }
-  StartPart(false);
+  StartPart(/*frugal=*/false);
 }
 
 void ModelJob::Cancel(const absl::Status& cause) {
@@ -77,7 +77,7 @@ void ModelJob::StartPart(bool frugal) {
   request.call = whole_call_;
   admitted_ = false;
   part_arrival_ = store_.executor().Now();
-  if (id_ != 0) return scheduler_.Submit(id_, std::move(request), shared_from_this());
+  if (!plans_only()) return scheduler_.Submit(id_, std::move(request), shared_from_this());
   scheduler_.PlanOnly(std::move(request), [self = shared_from_this()](auto planned) {
     if (!planned.ok()) return self->OnFinished(planned.status());
     self->OnFinished(JobResult{.planned = *std::move(planned)});
@@ -113,7 +113,7 @@ void ModelJob::AddWeights(JobRequest& request, bool frugal) {
     if (frugal || sets.contains(feed.call)) continue;
     const Call& call = calls_[feed.call];
     sets[feed.call] = ChooseWeightSet(*call.model, call.constraint, scheduler_.CurrentMachine(),
-                                      scheduler_.workload(), id_ != 0);
+                                      scheduler_.workload(), !plans_only());
   }
   const bool at_hand =
       !sets.empty() && std::ranges::all_of(sets, [](auto it) { return it.second; });
@@ -184,15 +184,15 @@ void ModelJob::OnFinished(absl::StatusOr<JobResult> result) {
     store_.executor().Post([self = shared_from_this(), frugal] { self->StartPart(frugal); });
   };
   if (absl::IsResourceExhausted(result.status()) && !admitted_ && weights_ != Weights::kPassing) {
-    return start_soon(true);
+    return start_soon(/*frugal=*/true);
   }
   if (!result.ok()) return End(result.status());
-  if (weights_ == Weights::kKeeping && id_ != 0) KeepWeights(*result);
+  if (weights_ == Weights::kKeeping && !plans_only()) KeepWeights(*result);
   if (!joined_.has_value()) return End(std::move(result));
   const std::vector<TensorType> types = OutputTypes(*result);
   joined_->Add(part(), *result, types, ToSeconds(part_arrival_ - arrival_));
   TakeOutputs(*result, types);
-  if (++part_ < layout_->parts.size()) return start_soon(false);
+  if (++part_ < layout_->parts.size()) return start_soon(/*frugal=*/false);
   End(JoinResults(std::move(result->kept)));
 }
 
@@ -231,7 +231,7 @@ void ModelJob::TakeOutputs(JobResult& result, const std::vector<TensorType>& typ
   }
   for (size_t i = 0; i < types.size(); ++i) {
     std::optional<JobInput>& input = values_[part().output_values[i]].input;
-    if (id_ == 0 || !input.has_value()) input = JobInput{types[i]};
+    if (plans_only() || !input.has_value()) input = JobInput{types[i]};
     input->type = types[i];
   }
   for (JobResult::Output& output : result.outputs) {
@@ -253,7 +253,7 @@ absl::StatusOr<JobResult> ModelJob::JoinResults(std::vector<Resident> kept) {
   for (int32_t i = 0; i < std::ssize(layout_->output_values); ++i) {
     Value& value = values_[layout_->output_values[i]];
     types.push_back(value.input->type);
-    if (id_ == 0 || std::ranges::count(request_.keep, i, &KeepRequest::output) > 0) continue;
+    if (plans_only() || std::ranges::count(request_.keep, i, &KeepRequest::output) > 0) continue;
     if (value.made.data.block == nullptr) {
       return Invalid("the output ", Quote(layout_->graph->outputs[i].name),
                      " is kept under another name; list it once");

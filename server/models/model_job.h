@@ -16,7 +16,7 @@ class ModelJob final : public JobObserver, public std::enable_shared_from_this<M
     Constraint constraint;
   };
 
-  // With the id 0 it is only planned, and its result has just the plan.
+  // With kPlanOnlyId, its result has just the plan.
   ModelJob(Scheduler& scheduler, ModelStore& store, uint64_t id, JobRequest request,
            std::vector<Call> calls, std::shared_ptr<JobObserver> observer, Action on_ended);
 
@@ -43,6 +43,7 @@ class ModelJob final : public JobObserver, public std::enable_shared_from_this<M
     JobResult::Output made;  // Has no block unless a part has made it.
   };
 
+  bool plans_only() const { return id_ == kPlanOnlyId; }
   const Layout::Part& part() const { return layout_->parts[part_]; }
   const Weight& WeightOf(const Layout::WeightFeed& feed) const;
   void StartPart(bool frugal);

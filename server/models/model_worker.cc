@@ -20,7 +20,7 @@ absl::StatusOr<std::shared_ptr<ModelWorker>> ModelWorker::Start(Executor& execut
                                     std::exchange(self->on_answer_, {})(std::move(done));
                                 },
                             .on_exit = [self](const std::string& ending) { self->OnExit(ending); },
-                            .on_fence = [](Lane) {},
+                            .on_fence = [] {},
                             .on_calibrated = [](const Calibration&) {}};
   ASSIGN_OR_RETURN(self->link_, launcher(info, std::move(events)));
   LogInfo(absl::StrCat(info.name, ": started model worker ", self->pid()));

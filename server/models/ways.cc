@@ -38,6 +38,10 @@ std::vector<int32_t> TargetDevices(const Constraint& constraint, const Machine& 
   return gpus.empty() ? CpuDevices(machine) : gpus;
 }
 
+std::string NoGpuCause(const Machine& machine) {
+  return machine.no_gpu_cause.empty() ? "none is working" : machine.no_gpu_cause;
+}
+
 int64_t ModelWorkerOverhead(const DeviceModel& device) {
   // An estimate for a context with cuBLAS and cuDNN.
   if (IsCard(device)) return int64_t{768} << 20;

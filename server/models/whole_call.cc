@@ -15,7 +15,6 @@ namespace {
 constexpr int32_t kMostTries = 32;
 constexpr int32_t kMostWorkersLost = 3;
 constexpr int64_t kBudgetGrowth = 4;
-constexpr int64_t kLeastSharedBytes = int64_t{256} << 10;
 // A cancelled call has this long to end by itself, which saves loading the model again.
 constexpr std::chrono::seconds kCancelPatience{1};
 
@@ -24,7 +23,7 @@ constexpr std::chrono::seconds kCancelPatience{1};
 absl::StatusOr<PlannedJob> WholeCall::MakePlan(const Job& job, const Machine& machine,
                                                const Workload& workload) {
   ASSIGN_OR_RETURN(plan_, PlanWholeCall(job, *model_, machine, workload, store_));
-  if (job.id == 0) {
+  if (job.id == kPlanOnlyId) {
     output_types_ = DeclaredOutputs(*job.request.graph, *model_->content, plan_);
   } else if (const auto too_small = plan_.loads() ? model_->WorkerOn(plan_.device) : nullptr) {
     too_small->Stop();
@@ -140,13 +139,14 @@ void WholeCall::OnCalled(StageDone& done) {
 
   session_ = job_->request.accept_shared_memory ? job_->request.caller.session : nullptr;
   std::vector<Ledger::Request> requests;
+  int shared_outputs = 0;
   experience.output_bytes = 0;
   output_types_.clear();
   for (const ModelOutput& output : done_.outputs) {
     const int64_t bytes = ByteSize(output_types_.emplace_back(output.type));
-    const bool shared = session_ != nullptr && session_->open && bytes >= kLeastSharedBytes;
-    requests.push_back({RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment),
-                        shared ? session_->id : kNoSession});
+    const bool shared = session_ != nullptr && session_->open && bytes >= kLeastSharedBytes &&
+                        shared_outputs++ < kMaxSharedOutputs;
+    requests.push_back({BufferBytes(bytes), shared ? session_->id : kNoSession});
     experience.output_bytes += bytes;
   }
   store_.AllocateOnHost(std::move(requests), [self = shared_from_this()](auto blocks) {

@@ -11,6 +11,7 @@
 #include "server/jobs/one_call.h"
 #include "server/models/ways.h"
 #include "server/placement/candidates.h"
+#include "server/placement/reasons.h"
 
 namespace gpuyard::server {
 namespace {
@@ -110,7 +111,7 @@ class WholePlanner {
         } else {
           int64_t& arena = plan_->slots[kArenaSlot].bytes;
           input.address = {kArenaSlot, arena};
-          arena += RoundUp(std::max<int64_t>(task->bytes, 1), kBufferAlignment);
+          arena += BufferBytes(task->bytes);
           plan_->loads.push_back({ModelTask() + 1, input.address, {0}});
         }
         program_->tasks.push_back(*std::move(task));
@@ -156,7 +157,7 @@ class WholePlanner {
     std::erase_if(devices, [&](int32_t device) { return reach(device) > nearest; });
     if (!constraint.devices.empty()) return devices;
     if (!machine_.devices[first].is_gpu) {
-      no_gpu_cause_ = machine_.no_gpu_cause.empty() ? "none is working" : machine_.no_gpu_cause;
+      no_gpu_cause_ = NoGpuCause(machine_);
     } else if (devices.empty()) {
       no_gpu_cause_ = store_.ObstacleOn(first);
     } else if (nearest == Reach::kWithheld && job_.request.soft_placement) {
@@ -223,8 +224,7 @@ class WholePlanner {
         spare = &offer;
       }
     }
-    // A job that is only being planned has no id.
-    spreads_ = best.budget == 0 && spare != nullptr && job_.id != 0 &&
+    spreads_ = best.budget == 0 && spare != nullptr && job_.id != kPlanOnlyId &&
                model_.RepaysReplica(backlog(best) - backlog(*spare), model_.load_seconds);
     return spreads_ ? *spare : best;
   }
@@ -255,34 +255,24 @@ class WholePlanner {
                                             workload_.DelayOf(*plan_, plan_->predicted_seconds)};
   }
 
-  Report::Placement Reason(const Constraint& constraint, const std::vector<Offer>& offers,
-                           const Offer& chosen) const {
-    const int32_t device = chosen.device;
-    if (!constraint.moved_cause.empty()) {
-      return {device, "soft_placement",
-              absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};
-    }
-    if (constraint.devices.size() == 1) {
-      return {device, "pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
-    }
-    if (!no_gpu_cause_.empty()) {
-      return {device, "no_gpu", absl::StrCat("on the CPU: no GPU is usable, as ", no_gpu_cause_)};
-    }
+  Reason ReasonFor(const Constraint& constraint, const std::vector<Offer>& offers,
+                   const Offer& chosen) const {
+    if (!constraint.moved_cause.empty()) return Reason::Moved(constraint.moved_cause);
+    if (constraint.devices.size() == 1) return Reason::Pinned(constraint.hint);
+    if (!no_gpu_cause_.empty()) return Reason::NoGpu(no_gpu_cause_);
     const Offer* other = nullptr;
     for (const Offer& offer : offers) {
       if (&offer != &chosen && (!other || offer.start_seconds < other->start_seconds))
         other = &offer;
     }
-    if (other == nullptr) {
-      return {device, "only_candidate", "the only device of its kind that it can use"};
-    }
+    if (other == nullptr) return Reason::OnlyCandidate();
     const std::string& runner_up = machine_.devices[other->device].name;
     if (spreads_) {
-      return {device, "best_overall",
+      return {"best_overall",
               absl::StrCat("a further replica, since calls keep waiting for ", runner_up)};
     }
     const bool follows = chosen.budget == 0 && other->budget > 0;
-    return {device, follows ? "next_to_data" : "earliest_finish",
+    return {follows ? "next_to_data" : "earliest_finish",
             absl::StrCat(follows ? "loaded here already: " : "", "finishes first here, at ",
                          SecondsText(chosen.start_seconds + CallSeconds()), " against ",
                          SecondsText(other->start_seconds + CallSeconds()), " on ", runner_up)};
@@ -294,26 +284,23 @@ class WholePlanner {
     const int32_t memory = machine_.MemoryOf(chosen.device);
     report.placement.assign(graph_.nodes.size(), {kNone, "unused"});
     for (const Task& task : std::span(program_->tasks).first(ModelTask())) {
-      report.placement[task.node] = {
-          chosen.device, "with_consumer",
-          absl::StrCat("goes with its consumer ", Quote(graph_.nodes[node_].name))};
+      report.placement[task.node] =
+          Reason::WithConsumer(graph_.nodes[node_].name).On(chosen.device);
       if (memory != kHostMemory)
         report.copies.push_back({task.node, kHostMemory, memory, task.bytes});
     }
-    report.placement[node_] = Reason(constraint, offers, chosen);
+    report.placement[node_] = ReasonFor(constraint, offers, chosen).On(chosen.device);
+    report.placement[node_].reason += SharingNote(machine_, chosen.device);
     result_.pinned = !constraint.devices.empty() && !job_.request.soft_placement;
     if (!constraint.moved_cause.empty()) {
-      report.warnings.push_back(absl::StrCat("soft placement moved ", graph_.Describe(node_),
-                                             " to ", memory == kHostMemory ? "the CPU" : "a GPU",
-                                             ", as ", constraint.moved_cause));
+      report.warnings.push_back(MovedWarning(
+          graph_.Describe(node_), machine_.devices[chosen.device], constraint.moved_cause));
     }
     const bool heavy =
         content_.bytes >= kHeavyModelBytes || experience_.seconds > kHeavyCallSeconds;
     if (no_gpu_cause_.empty() || !heavy) return;
     report.fallback_cause = no_gpu_cause_;
-    report.warnings.push_back(absl::StrCat("heavy work is placed on the CPU, ",
-                                           graph_.Describe(node_), ": no GPU is usable, as ",
-                                           no_gpu_cause_));
+    report.warnings.push_back(CpuWarning("heavy work", graph_.Describe(node_), no_gpu_cause_));
   }
 
   const Job& job_;

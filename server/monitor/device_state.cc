@@ -4,7 +4,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/text.h"
-#include "server/leases/outside_use.h"
+#include "server/leases/wording.h"
 
 namespace gpuyard::server {
 namespace {
@@ -31,7 +31,7 @@ std::vector<int32_t> StatusSources::Cards() const {
   std::vector<int32_t> cards;
   for (int32_t gpu = 0; gpu < gpu_count(); ++gpu) {
     if (!device(gpu).card.has_value()) break;
-    if (gpu == 0 || device(gpu).card->uuid != device(gpu - 1).card->uuid) cards.push_back(gpu);
+    if (device(gpu).part == 0) cards.push_back(gpu);
   }
   return cards;
 }

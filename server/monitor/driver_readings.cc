@@ -31,7 +31,7 @@ DriverReadings::DriverReadings(EventLoop& loop, const Inventory& inventory,
   std::vector<std::string> uuids;
   for (const DeviceInfo& device : inventory.devices) {
     if (!device.card.has_value() || device.card->uuid.empty()) continue;
-    if (std::ranges::count(uuids, device.card->uuid) == 0) uuids.push_back(device.card->uuid);
+    if (device.part == 0) uuids.push_back(device.card->uuid);
   }
   cards_.resize(uuids.size() + 1);
   for (size_t i = 0; i < uuids.size(); ++i) {
@@ -126,7 +126,7 @@ void DriverReadings::Record(Card& card, const GpuSample& sample, Clock::time_poi
                      .ecc_uncorrected = sample.ecc_uncorrected};
   if (sample.new_xids.has_value()) reading.xid_count = card.xid_count;
   if (reading.ecc_uncorrected > 0) reading.fault = "its memory has had uncorrected ECC errors";
-  census_.Sort(card.uuid, sample, asked, reading);
+  census_.Classify(card.uuid, sample, asked, reading);
   if (reading.outside_bytes.has_value()) *reading.outside_bytes /= card.parts;
   Publish(card, std::move(reading));
 }

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "common/text.h"
-#include "server/leases/outside_use.h"
+#include "server/leases/wording.h"
 
 namespace gpuyard::server {
 namespace {

@@ -17,10 +17,6 @@ std::string_view JobStateName(const JobRecord& job) {
   return absl::IsCancelled(job.status) ? "cancelled" : "failed";
 }
 
-bool WasRedirected(const JobRecord& job) {
-  return absl::IsFailedPrecondition(job.status) && ErrorReason(job.status) == "USE_STREAM";
-}
-
 void JobHistory::Add(const JobRecord& job) {
   const bool notable = !job.status.ok() || !job.fallback_cause.empty() ||
                        job.wait_seconds + job.run_seconds >= kLongJobSeconds;

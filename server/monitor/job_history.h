@@ -10,9 +10,6 @@ namespace gpuyard::server {
 // "waiting", "running", "done", "failed" or "cancelled".
 std::string_view JobStateName(const JobRecord& job);
 
-// It was only told to come again as a stream, which its client does unseen.
-bool WasRedirected(const JobRecord& job);
-
 // Remembers and logs the jobs that have ended. Use it only from the executor's actions.
 class JobHistory {
  public:

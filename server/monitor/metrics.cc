@@ -5,9 +5,8 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include <future>
-
 #include "gpuyard/errors.h"
+#include "server/base/await_action.h"
 #include "server/monitor/findings.h"
 
 namespace gpuyard::server {
@@ -142,7 +141,6 @@ class Collector final : public prometheus::Collectable {
   }
 
   void OnJobEnded(const JobRecord& job) {
-    if (WasRedirected(job)) return;
     const std::string_view state = JobStateName(job);
     ended_.at(state)->Increment();
     if (state == "failed") failures_.Add({{"reason", ErrorReason(job.status)}}).Increment();
@@ -161,9 +159,7 @@ class Collector final : public prometheus::Collectable {
   }
 
   std::vector<prometheus::MetricFamily> Collect() const override {
-    const auto taken = std::make_shared<std::promise<std::vector<prometheus::MetricFamily>>>();
-    executor_.Post([this, taken] { taken->set_value(TakeSnapshot()); });
-    std::vector<prometheus::MetricFamily> families = taken->get_future().get();
+    auto families = AwaitAction(executor_, [this] { return TakeSnapshot(); });
     std::ranges::move(events_.Collect(), std::back_inserter(families));
     return families;
   }

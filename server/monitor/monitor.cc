@@ -1,6 +1,6 @@
 #include "server/monitor/monitor.h"
 
-#include "server/leases/outside_use.h"
+#include "server/monitor/outside_use.h"
 
 namespace gpuyard::server {
 
@@ -11,7 +11,6 @@ Monitor::Monitor(Executor& executor, const StatusSources& parts, Store& store,
     usage.Start();
     ShareOutsideUse(sources.readings, sources.gpu_count(), sources.scheduler.sharing());
     sources.scheduler.Subscribe([this](const JobRecord& job) {
-      if (WasRedirected(job)) return;
       history.Add(job);
       usage.AddJob(job);
     });

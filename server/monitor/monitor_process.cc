@@ -83,7 +83,7 @@ void MonitorProcess::Kill() {
 void MonitorProcess::OnExit() {
   connection_ = nullptr;
   std::string trouble =
-      absl::StrCat("the process that reads the GPUs ", Reap(std::exchange(pid_, 0)));
+      absl::StrCat("the process that reads the GPUs ", Reap(std::exchange(pid_, 0)).text);
   if (trouble != trouble_) LogWarning(trouble);
   trouble_ = std::move(trouble);
   Ask(last_round_);

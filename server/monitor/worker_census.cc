@@ -39,8 +39,8 @@ WorkerLauncher WorkerCensus::Watch(WorkerLauncher launcher) {
       };
 }
 
-void WorkerCensus::Sort(const std::string& card, const GpuSample& sample, Clock::time_point asked,
-                        GpuReading& reading) {
+void WorkerCensus::Classify(const std::string& card, const GpuSample& sample,
+                            Clock::time_point asked, GpuReading& reading) {
   lives_.remove_if([&](const Life& it) { return it.exit && asked - *it.exit > kRemembered; });
   std::optional<int64_t> listed_bytes;
   bool lists_worker = false;

@@ -20,8 +20,8 @@ class WorkerCensus {
   WorkerLauncher Watch(WorkerLauncher launcher);
 
   // Sets a reading's processes and outside bytes, from a sample that was taken after `asked`.
-  void Sort(const std::string& card, const GpuSample& sample, Clock::time_point asked,
-            GpuReading& reading);
+  void Classify(const std::string& card, const GpuSample& sample, Clock::time_point asked,
+                GpuReading& reading);
 
  private:
   struct Life {

@@ -19,11 +19,6 @@ constexpr size_t kFewSlots = 8;
 // done with, since the job's results have yet to fill as much again on the host.
 constexpr int64_t kDiscardBytes = int64_t{128} << 20;
 
-// Sizes stop growing here, far past any capacity, so that even the sum of two cannot overflow.
-int64_t Grow(int64_t total, int64_t bytes) { return std::min(total + bytes, int64_t{1} << 61); }
-
-int64_t Aligned(int64_t bytes) { return RoundUp(std::max<int64_t>(bytes, 1), kBufferAlignment); }
-
 // Whether each element of the buffer is read only just before it is written.
 bool MayOverwrite(const Draft::Step& step, int32_t buffer) {
   const auto* map = std::get_if<MapKernel>(&step.kernel);
@@ -80,7 +75,7 @@ class BufferAssigner {
     for (const int32_t output : draft_.outputs) plan_.outputs.push_back(AddressOf(output));
     for (const Slot& slot : plan_.slots) {
       int64_t& total = plan_.memory[slot.memory].bytes;
-      if (slot.kind != Slot::Kind::kFeed) total = Grow(total, slot.bytes);
+      if (slot.kind != Slot::Kind::kFeed) total = AddBytes(total, slot.bytes);
     }
     plan_.stages = std::move(draft_.stages);
   }
@@ -116,9 +111,9 @@ class BufferAssigner {
     int64_t& size = plan_.slots[slot].bytes;
     Place& place = places_.emplace_back();
     place.address = {slot, size};
-    place.bytes = Aligned(buffer.slot.bytes);
+    place.bytes = BufferBytes(buffer.slot.bytes);
     place.holder = static_cast<int32_t>(&buffer - draft_.buffers.data());
-    size = Grow(size, place.bytes);
+    size = AddBytes(size, place.bytes);
     return static_cast<int32_t>(places_.size()) - 1;
   }
 
@@ -155,7 +150,7 @@ class BufferAssigner {
         return place_of_[input];
       }
     }
-    const int64_t bytes = Aligned(output.slot.bytes);
+    const int64_t bytes = BufferBytes(output.slot.bytes);
     std::multimap<int64_t, int32_t>& free = arenas_[output.slot.memory].free_by_size;
     auto entry = free.lower_bound(bytes);
     for (int tries = 0; tries < kMaxTries && entry != free.end() && entry->first <= 2 * bytes;

@@ -13,8 +13,6 @@ constexpr double kHeavyFlops = 1e8;
 // A job that repeats brings its inputs to a device once. Plans do not know how often it repeats.
 constexpr double kTypicalIterations = 16;
 
-int64_t AddBytes(int64_t a, int64_t b) { return std::min(a + b, int64_t{1} << 61); }
-
 }  // namespace
 
 Reach ReachOf(const DeviceModel& device) {

@@ -49,8 +49,6 @@ Constraint Moved(const Hint& hint, std::string cause, const Machine& machine) {
   return constraint;
 }
 
-bool IsOpen(const DeviceModel& device) { return device.fault.empty() && device.withheld.empty(); }
-
 std::string ExistingDevices(const Machine& machine) {
   return absl::StrCat(
       "this server has ",
@@ -74,7 +72,7 @@ absl::StatusOr<Constraint> Resolve(const Hint& hint, bool soft, const Machine& m
   Constraint constraint{Usable(matches, machine), hint.text};
   if (!constraint.devices.empty()) {
     const bool moves = soft && NotWithheld(constraint.devices, machine).empty() &&
-                       std::ranges::any_of(machine.devices, IsOpen);
+                       std::ranges::any_of(machine.devices, &DeviceModel::takes_jobs);
     return moves ? Moved(hint, TakenText(machine, constraint.devices), machine) : constraint;
   }
 

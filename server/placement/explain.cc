@@ -8,17 +8,13 @@
 #include <set>
 
 #include "common/text.h"
+#include "server/placement/reasons.h"
 
 namespace gpuyard::server {
 namespace {
 
 // Who has which GPU takes a long sentence, so a large graph's later nodes do not repeat it.
 constexpr int kTimesToGiveCause = 100;
-
-struct Reason {
-  std::string_view rule;
-  std::string text;
-};
 
 std::string TimeText(double seconds) {
   if (seconds >= 1e-3) return SecondsText(seconds);
@@ -39,10 +35,10 @@ class Narrator {
   }
 
   Reason ReasonFor(const Constraint& constraint, const Decision& decision) {
-    const auto related = [&] { return Quote(program_.NodeOf(decision.related).name); };
     switch (decision.rule) {
       case Decision::Rule::kColocated:
-        return {"colocated", absl::StrCat("colocated with ", related())};
+        return {"colocated",
+                absl::StrCat("colocated with ", Quote(program_.NodeOf(decision.related).name))};
       case Decision::Rule::kEarliestFinish:
         return {"earliest_finish", absl::StrCat("finishes first here, at ", Comparison(decision))};
       case Decision::Rule::kNextToData:
@@ -62,20 +58,19 @@ class Narrator {
                          TimeText(decision.seconds), " here, and copies there and back would take ",
                          TimeText(decision.runner_up_seconds))};
       case Decision::Rule::kNoGpu:
-        if (++causes_given_ > kTimesToGiveCause) return {"no_gpu", "on the CPU: no GPU is usable"};
-        return {"no_gpu",
-                absl::StrCat("on the CPU: no GPU is usable, as ", assignment_.no_gpu_cause)};
+        if (++causes_given_ > kTimesToGiveCause) return Reason::NoGpu("");
+        return Reason::NoGpu(assignment_.no_gpu_cause);
       case Decision::Rule::kWithConsumer:
-        return {"with_consumer", absl::StrCat("goes with its consumer ", related())};
+        return Reason::WithConsumer(program_.NodeOf(decision.related).name);
       case Decision::Rule::kWhereItIs:
         return {"next_to_data", "stays where its data is"};
       case Decision::Rule::kOnlyCandidate:
         break;
     }
     if (constraint.devices.size() != 1 || !constraint.moved_cause.empty()) {
-      return {"only_candidate", "the only device of its kind that it can use"};
+      return Reason::OnlyCandidate();
     }
-    return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint))};
+    return Reason::Pinned(constraint.hint);
   }
 
   // Adds who else has the node's GPU, or the GPUs that were passed over for it.
@@ -87,9 +82,7 @@ class Narrator {
     if (reach == Reach::kFree) {
       absl::StrAppend(&text, "; passed over others, as ", TakenText(machine_, taken_));
     } else {
-      absl::StrAppend(&text,
-                      reach == Reach::kWithheld ? "; it must wait, as " : "; it must share, as ",
-                      TakenText(machine_, {device}));
+      text += SharingNote(machine_, device);
     }
   }
 
@@ -147,12 +140,9 @@ Reason ReasonForPart(const Program& program, const Fate& fate, const Constraint&
   std::string text = absl::StrCat(merged ? "a duplicate, computed once in " : "fused into ",
                                   Quote(program.NodeOf(fate.task).name));
   if (constraint.devices.size() != 1) return {merged ? "merged" : "fused", std::move(text)};
-  return {"pinned", absl::StrCat("pinned to ", Quote(constraint.hint), "; ", text)};
-}
-
-std::string NodesText(const Graph& graph, int32_t first, int64_t count) {
-  return absl::StrCat(graph.Describe(first),
-                      count > 1 ? absl::StrCat(" and ", count - 1, " more") : "");
+  Reason pinned = Reason::Pinned(constraint.hint);
+  absl::StrAppend(&pinned.text, "; ", text);
+  return pinned;
 }
 
 void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
@@ -161,10 +151,9 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
   const UnpinnedWork work = MeasureUnpinnedWork(program, constraints);
   if (!work.heavy) return;
   report.fallback_cause = assignment.no_gpu_cause;
-  report.warnings.push_back(
-      absl::StrCat("heavy work is placed on the CPU, ",
-                   NodesText(*program.graph, program.tasks[work.heaviest].node, work.tasks),
-                   ": no GPU is usable, as ", assignment.no_gpu_cause));
+  report.warnings.push_back(CpuWarning(
+      "heavy work", NodesText(*program.graph, program.tasks[work.heaviest].node, work.tasks),
+      assignment.no_gpu_cause));
 }
 
 bool AllowsTf32(const Kernel& kernel) {
@@ -208,7 +197,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
   for (int32_t i = 0; i < std::ssize(graph.nodes); ++i) {
     const Fate& fate = program.fates[i];
     if (fate.kind == Fate::Kind::kUnused) {
-      report.placement.push_back({kNone, "unused", "not run: no output needs it"});
+      report.placement.push_back(Reason::Unused().On(kNone));
       continue;
     }
     if (fate.kind == Fate::Kind::kFolded) {
@@ -222,8 +211,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
     Reason reason = own_task ? narrator.ReasonFor(constraint, decision)
                              : ReasonForPart(program, fate, constraint);
     if (!constraint.moved_cause.empty()) {
-      reason = {"soft_placement",
-                absl::StrCat("moved by soft placement, as ", constraint.moved_cause)};
+      reason = Reason::Moved(constraint.moved_cause);
       ++moved_by_cause.try_emplace(constraint.moved_cause, i).first->second.count;
     } else if (constraint.devices.size() > 1) {
       reason.text = absl::StrCat("within ", Quote(constraint.hint), ", ", reason.text);
@@ -233,10 +221,9 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
                                 own_task ? kNone : program.tasks[fate.task].node});
   }
   for (const auto& [cause, moved] : moved_by_cause) {
-    report.warnings.push_back(absl::StrCat(
-        "soft placement moved ", NodesText(graph, moved.first_node, moved.count), " to ",
-        machine.devices[report.placement[moved.first_node].device].is_gpu ? "a GPU" : "the CPU",
-        ", as ", cause));
+    report.warnings.push_back(
+        MovedWarning(NodesText(graph, moved.first_node, moved.count),
+                     machine.devices[report.placement[moved.first_node].device], cause));
   }
   WarnOfHeavyCpuWork(program, assignment, constraints, report);
   ListShortcuts(program, assignment, machine, report);

@@ -83,10 +83,10 @@ class Fitter {
     const double to_beat = reordered.plan.predicted_seconds * (1 - problem.negligible_share);
     if (reordered.fits() && (IsLarge() || first.plan.predicted_seconds >= to_beat))
       return reordered;
-    std::optional<Attempt> spread = Spread(placer, fastest, first);
+    std::optional<Attempt> spread = PlaceUnderCaps(placer, fastest, first);
     if (reordered.fits() && (!spread.has_value() || spread->plan.predicted_seconds >= to_beat))
       return reordered;
-    if (!spread.has_value()) spread = Spread(placer, fastest, reordered);
+    if (!spread.has_value()) spread = PlaceUnderCaps(placer, fastest, reordered);
     if (spread.has_value()) {
       spread->assignment.shortage = {first.overfull, first.plan.memory[first.overfull].bytes};
     }
@@ -119,8 +119,8 @@ class Fitter {
 
   // Places the tasks again under caps, since the devices of `schedule` gave the attempt that
   // `failed`.
-  std::optional<Attempt> Spread(Placer& placer, const search::Schedule& schedule,
-                                const Attempt& failed) {
+  std::optional<Attempt> PlaceUnderCaps(Placer& placer, const search::Schedule& schedule,
+                                        const Attempt& failed) {
     const CopyOrder copy_order = failed.assignment.copy_order;
     search::Problem& problem = placer.problem();
     if (problem.free_tasks == 0 || failed.overfull == kHostMemory) return std::nullopt;

@@ -39,6 +39,8 @@ struct DeviceModel {
   std::vector<double> direct_bandwidths;
   // Measured over nominal time, for each factor of cost_terms.h. If empty, all are 1.
   std::vector<double> factors;
+
+  bool takes_jobs() const { return fault.empty() && withheld.empty(); }
 };
 
 struct Machine {

@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +16,13 @@
 #include "server/protocol/messages.h"
 
 namespace gpuyard::server {
+
+// An output of this size goes to a local client in a segment of its own, up to this many.
+inline constexpr int64_t kLeastSharedBytes = int64_t{256} << 10;
+inline constexpr int kMaxSharedOutputs = 64;
+
+// Sizes stop growing here, far past any capacity, so that even the sum of two cannot overflow.
+constexpr int64_t AddBytes(int64_t a, int64_t b) { return std::min(a + b, int64_t{1} << 61); }
 
 // All that decides a job's plan, besides its program and the machine.
 struct PlanOptions {

@@ -8,8 +8,6 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr int kMaxSharedOutputs = 64;
-
 class StageFormer {
  public:
   StageFormer(const Program& program, const Assignment& assignment, const PlanOptions& options,
@@ -289,7 +287,7 @@ class StageFormer {
     const int32_t memory = kept ? MemoryOf(task) : kHostMemory;
     const int64_t bytes = tasks_[task].bytes;
     int32_t buffer = Bring(task, memory);
-    const bool shared = delivery == PlanOptions::Delivery::kShared && bytes >= kLargeBytes &&
+    const bool shared = delivery == PlanOptions::Delivery::kShared && bytes >= kLeastSharedBytes &&
                         shared_outputs_++ < kMaxSharedOutputs;
     if (kept || shared)
       buffer = InOwnSlot(task, buffer, kept ? Slot::Kind::kKept : Slot::Kind::kShared);

@@ -120,6 +120,7 @@ void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory)
   }
   for (int part = 0; part < parts; ++part) {
     DeviceInfo device = DescribeCard(card, parts);
+    device.part = part;
     if (parts > 1) {
       absl::StrAppend(&device.uuid, "#", part);
       absl::StrAppend(&device.model, " (part ", part + 1, " of ", parts, ")");
@@ -131,9 +132,9 @@ void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory)
 void LinkPeers(std::vector<DeviceInfo>& cards) {
   for (DeviceInfo& device : cards) {
     for (const DeviceInfo& other : cards) {
+      const bool same_card = other.index - other.part == device.index - device.part;
       if (&other != &device &&
-          (other.card->uuid == device.card->uuid ||
-           std::ranges::count(device.card->peer_uuids, other.card->uuid) > 0)) {
+          (same_card || std::ranges::count(device.card->peer_uuids, other.card->uuid) > 0)) {
         device.peers.push_back(other.name);
       }
     }

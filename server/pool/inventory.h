@@ -28,6 +28,7 @@ struct DeviceInfo {
 
   // The physical GPU, which several devices share when it is split.
   std::optional<ProbedGpu> card;
+  int32_t part = 0;  // Of its card. A card's parts follow one another.
   // For the others.
   CoreSet cores;
 };

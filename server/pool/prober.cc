@@ -20,12 +20,12 @@ namespace {
 // Without persistence mode, a driver takes several seconds to wake each GPU.
 constexpr int kPatienceSeconds = 60;
 
-// The dynamic loader's status for a missing library.
-bool NeverRan(std::string_view ending) { return ending == "exited with status 127"; }
+// The dynamic loader's exit status.
+constexpr int kMissingLibrary = 127;
 
 struct Printed {
   std::string text;
-  std::optional<std::string> ending;  // Empty if it hung.
+  std::optional<ProcessEnding> ending;  // Empty if it hung.
 };
 
 absl::StatusOr<Printed> RunToEnd(ProcessSpec spec) {
@@ -69,24 +69,26 @@ absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
   }
   absl::StatusOr<ProbeReport> report = DecodeProbeReport(printed.text);
   if (report.ok()) return report;
-  if (NeverRan(*printed.ending)) {
+  if (printed.ending->exit_status == kMissingLibrary) {
     return absl::FailedPreconditionError(
         absl::StrCat(worker_program.string(), " could not load its libraries"));
   }
   return ProbeReport{.cuda_error =
-                         absl::StrCat("the process that looks for GPUs ", *printed.ending)};
+                         absl::StrCat("the process that looks for GPUs ", printed.ending->text)};
 }
 
 RuntimeObstacles ProbeOnnxRuntime(const std::filesystem::path& worker_program) {
   const absl::StatusOr<Printed> printed = RunToEnd({.arguments = {worker_program, "--probe"}});
-  const std::string ending = printed.ok() ? printed->ending.value_or("hung") : "";
-  if (!printed.ok() || NeverRan(ending)) {
+  const ProcessEnding hung{.text = "hung"};
+  const ProcessEnding ending = printed.ok() ? printed->ending.value_or(hung) : ProcessEnding();
+  if (!printed.ok() || ending.exit_status == kMissingLibrary) {
     const std::string cause =
         absl::StrCat(worker_program.filename().string(), " or ONNX Runtime is not installed");
     return {cause, cause};
   }
-  if (ending == "exited with status 0") return {.on_card = printed->text};
-  return {.on_card = absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending)};
+  if (ending.exit_status == 0) return {.on_card = printed->text};
+  return {.on_card =
+              absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending.text)};
 }
 
 }  // namespace gpuyard::server

@@ -89,15 +89,15 @@ absl::StatusOr<pid_t> SpawnWatched(const std::function<absl::StatusOr<pid_t>()>&
   return result.get();
 }
 
-std::string Reap(pid_t pid) {
+ProcessEnding Reap(pid_t pid) {
   siginfo_t ended{};
   while (waitid(P_PID, pid, &ended, WEXITED | WNOWAIT) < 0 && errno == EINTR) {
   }
   RemoveOpenMpFile(pid);  // While the id is still the child's.
   waitpid(pid, nullptr, WNOHANG);
-  if (ended.si_code == CLD_EXITED) return absl::StrCat("exited with status ", ended.si_status);
-  return absl::StrCat("was killed by signal ", ended.si_status, " (", strsignal(ended.si_status),
-                      ")");
+  const int number = ended.si_status;
+  if (ended.si_code == CLD_EXITED) return {number, absl::StrCat("exited with status ", number)};
+  return {.text = absl::StrCat("was killed by signal ", number, " (", strsignal(number), ")")};
 }
 
 }  // namespace gpuyard::server

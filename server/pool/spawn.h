@@ -28,7 +28,12 @@ absl::StatusOr<pid_t> Spawn(const ProcessSpec& spec);
 absl::StatusOr<pid_t> SpawnWatched(const std::function<absl::StatusOr<pid_t>()>& spawn,
                                    std::function<void(pid_t)> on_exit);
 
-// Waits for a child, and says how it ended, such as "was killed by signal 9 (Killed)".
-std::string Reap(pid_t pid);
+struct ProcessEnding {
+  std::optional<int> exit_status;  // Empty if a signal ended it.
+  std::string text;                // Such as "was killed by signal 9 (Killed)".
+};
+
+// Waits for a child.
+ProcessEnding Reap(pid_t pid);
 
 }  // namespace gpuyard::server

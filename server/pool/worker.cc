@@ -50,7 +50,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Launch(const WorkerLauncher& lau
       .on_stage_done = [self](Lane lane,
                               StageDone done) { self->OnStageDone(lane, std::move(done)); },
       .on_exit = [self](const std::string& ending) { self->OnExit(ending); },
-      .on_fence = [self](Lane) { self->OnFence(); },
+      .on_fence = [self] { self->OnFence(); },
       .on_calibrated =
           [self](const Calibration& calibration) {
             if (self->on_calibrated_ != nullptr)

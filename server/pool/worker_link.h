@@ -19,7 +19,7 @@ class WorkerLink {
     std::function<void(Lane, StageDone)> on_stage_done;
     // The last event, once the process can touch no more memory. It may destroy the link.
     std::function<void(const std::string& ending)> on_exit;
-    std::function<void(Lane)> on_fence;
+    std::function<void()> on_fence;
     std::function<void(const Calibration&)> on_calibrated;
   };
 

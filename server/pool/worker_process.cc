@@ -127,7 +127,7 @@ class WorkerProcess final : public WorkerLink {
       } else if (const auto* calibration = std::get_if<Calibration>(&*reply)) {
         events_.on_calibrated(*calibration);
       } else {
-        events_.on_fence(lane);
+        events_.on_fence();
       }
     }
     return true;
@@ -138,7 +138,7 @@ class WorkerProcess final : public WorkerLink {
     loop_.Post([this, pid] {
       hung_up_ = true;
       lanes_->clear();
-      std::exchange(events_.on_exit, nullptr)(Reap(pid));
+      std::exchange(events_.on_exit, nullptr)(Reap(pid).text);
     });
   }
 

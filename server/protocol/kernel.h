@@ -19,6 +19,15 @@ constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
+constexpr int64_t DivideUp(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+// What a tensor takes as a buffer. Even an empty one has an address of its own.
+constexpr int64_t BufferBytes(int64_t bytes) {
+  return RoundUp(bytes > 0 ? bytes : 1, kBufferAlignment);
+}
+
 constexpr bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 constexpr bool IsFloating(DType dtype) {
   return dtype == DType::kFloat32 || dtype == DType::kFloat64 || IsHalf(dtype);
@@ -58,6 +67,11 @@ struct MatMulKernel {
 
 // Depth, height and width. With fewer dimensions the first ones keep their defaults.
 using Window = std::array<WindowAxis, 3>;
+
+// Such as Volume(window, &WindowAxis::taps).
+inline int64_t Volume(const Window& window, int64_t WindowAxis::* size) {
+  return window[0].*size * window[1].*size * window[2].*size;
+}
 
 // x[batch, in_channels, input...], w[out_channels, in_channels / groups, taps...] and perhaps
 // bias[out_channels] give y[batch, out_channels, output...]. Dtypes as for products. No size is 0.

@@ -57,6 +57,14 @@ enum class ElementOp : uint8_t {
   kErf,
 };
 
+// These depend on the order above.
+inline constexpr ElementOp kLastElementOp = ElementOp::kErf;
+constexpr bool IsArithmetic(ElementOp op) { return op >= ElementOp::kNeg; }
+constexpr bool Divides(ElementOp op) { return op >= ElementOp::kDiv && op <= ElementOp::kMod; }
+constexpr bool IsCostly(ElementOp op) {
+  return op >= ElementOp::kExp || (op >= ElementOp::kFMod && op <= ElementOp::kPow);
+}
+
 // Operands are registers: first the kernel's inputs, then each instruction's result. Those that an
 // op does not take are -1.
 struct Instruction {
@@ -99,6 +107,10 @@ struct Reduction {
   bool last_index = false;  // Which of equal elements kArgMin and kArgMax choose.
 };
 
+constexpr bool GivesIndex(Reduction::Op op) {
+  return op == Reduction::Op::kArgMin || op == Reduction::Op::kArgMax;
+}
+
 // Each element's result is the last register. With no program that is the one input, whose bits
 // are copied as they are. Without a reduction, the output may be the buffer of an input that is
 // dense, at offset 0 and of the same element size.
@@ -117,7 +129,7 @@ struct MapKernel {
   }
   DType ResultDType() const { return RegisterDType(inputs.size() + program.size() - 1); }
   DType OutputDType() const {
-    const bool index = reduction.has_value() && reduction->op >= Reduction::Op::kArgMin;
+    const bool index = reduction.has_value() && GivesIndex(reduction->op);
     return index ? DType::kInt64 : ResultDType();
   }
 };

@@ -47,7 +47,7 @@ struct ModelOutput {
   std::string bytes;
 };
 
-// Gives a place for each output that the worker holds, or none if they are not wanted.
+// Gives a place for each output that the worker holds.
 struct DeliverOutputs {
   std::vector<HostPlace> places;
 };

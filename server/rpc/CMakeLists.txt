@@ -1,11 +1,11 @@
 set(message_sources
-  core.cc detached_run.cc devices_to_proto.cc from_proto.cc graph_store.cc health.cc job_trace.cc
-  limits.cc listen_address.cc local_socket.cc plan_drawing.cc report.cc stored_models.cc to_proto.cc
-  users.cc)
+  core.cc detached_run.cc devices_to_proto.cc from_proto.cc graph_store.cc health.cc job_gate.cc
+  job_trace.cc listen_address.cc local_socket.cc open_streams.cc plan_drawing.cc report.cc
+  stored_models.cc to_proto.cc users.cc)
 set(call_sources
-  callers.cc detached_service.cc job_listing.cc job_service.cc lease_service.cc model_service.cc
-  pool_services.cc result_stream.cc rpc_server.cc run_stream.cc status_service.cc submission.cc
-  tls.cc)
+  callers.cc detached_service.cc device_service.cc job_listing.cc job_service.cc lease_service.cc
+  model_service.cc result_stream.cc rpc_server.cc run_stream.cc status_service.cc submission.cc
+  tensor_service.cc tls.cc)
 add_library(gpuyard_rpc STATIC ${message_sources} ${call_sources} error_info.proto health.proto)
 # Two batches, which compile side by side.
 set_target_properties(gpuyard_rpc PROPERTIES UNITY_BUILD_MODE GROUP)

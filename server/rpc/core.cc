@@ -32,7 +32,8 @@ Core::Core(CoreSetup setup)
       readings(*loop, pool.inventory(), setup.worker.path, census),
       scheduler(*loop, pool, Completed(setup.scheduler, id_prefix)),
       models(*loop, pool, scheduler.machine(),
-             census.Watch(ProcessLauncher(*loop, {ModelProgram(setup.worker), {}, true})),
+             census.Watch(
+                 ProcessLauncher(*loop, {.path = ModelProgram(setup.worker), .for_models = true})),
              ModelProgram(setup.worker), setup.scheduler.hang_timeout),
       jobs(scheduler, models),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(setup.leases)),

@@ -11,8 +11,9 @@
 #include "server/monitor/monitor.h"
 #include "server/pool/worker_process.h"
 #include "server/rpc/graph_store.h"
-#include "server/rpc/limits.h"
+#include "server/rpc/job_gate.h"
 #include "server/rpc/local_socket.h"
+#include "server/rpc/open_streams.h"
 #include "server/rpc/users.h"
 #include "server/store/store.h"
 

@@ -5,6 +5,7 @@
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
+#include "server/base/shutting_down.h"
 #include "server/detached/bundle.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/stored_models.h"
@@ -57,7 +58,8 @@ class DetachedRun final : public JobObserver, public std::enable_shared_from_thi
     if (!result.ok()) return Fail(result.status());
     if (job_.attempts > 1) {
       result->warnings.push_back(absl::StrCat("the job was started ", job_.attempts,
-                                              " times, as the server or a worker stopped"));
+                                              " times, as the server or a worker stopped, "
+                                              "or the disk was full"));
     }
     const Machine& machine = core_.scheduler.machine();
     for (size_t device = 0; device < result->kernel_seconds.size(); ++device) {

@@ -64,21 +64,22 @@ absl::Status CheckData(const v1::Tensor& message, const TensorType& type) {
                        message.data().size(), " were sent");
 }
 
-absl::Status ReadNode(const v1::Node& message, NodeDefinition& node) {
-  node = {.name = message.name(),
-          .op = message.op(),
-          .inputs = {message.inputs().begin(), message.inputs().end()},
-          .device = message.device(),
-          .colocate_with = {message.colocate_with().begin(), message.colocate_with().end()}};
+absl::StatusOr<NodeDefinition> ReadNode(const v1::Node& message) {
+  NodeDefinition node{
+      .name = message.name(),
+      .op = message.op(),
+      .inputs = {message.inputs().begin(), message.inputs().end()},
+      .device = message.device(),
+      .colocate_with = {message.colocate_with().begin(), message.colocate_with().end()}};
   for (const auto& [name, value] : message.attributes().fields()) {
     ASSIGN_OR_RETURN(node.attributes[name], ReadAttribute(value));
   }
-  if (!message.has_value()) return absl::OkStatus();
+  if (!message.has_value()) return node;
   ASSIGN_OR_RETURN(const TensorType type, ReadType(message.value()));
   RETURN_IF_ERROR(CheckData(message.value(), type));
   ASSIGN_OR_RETURN(node.value, Tensor::Allocate(type));
   std::memcpy(node.value->mutable_bytes().data(), message.value().data().data(), ByteSize(type));
-  return absl::OkStatus();
+  return node;
 }
 
 absl::StatusOr<int32_t> FindFeed(const Graph& graph, const std::string& name) {
@@ -229,9 +230,12 @@ absl::StatusOr<GraphDefinition> ReadGraph(const v1::Graph& message) {
   GraphDefinition graph{.outputs = {message.outputs().begin(), message.outputs().end()}};
   graph.nodes.reserve(message.nodes_size());
   for (const v1::Node& node : message.nodes()) {
-    if (const absl::Status read = ReadNode(node, graph.nodes.emplace_back()); !read.ok()) {
-      return WithContext(read, absl::StrCat("node ", Quote(node.name())), {{"node", node.name()}});
+    absl::StatusOr<NodeDefinition> read = ReadNode(node);
+    if (!read.ok()) {
+      return WithContext(read.status(), absl::StrCat("node ", Quote(node.name())),
+                         {{"node", node.name()}});
     }
+    graph.nodes.push_back(*std::move(read));
   }
   return graph;
 }
@@ -305,7 +309,7 @@ absl::StatusOr<int64_t> ReadModelFiles(const v1::ModelUpload& start,
                              "sorted by name, each with its size");
     }
     files.push_back({file.name(), end, file.size_bytes(), file.sha256()});
-    end += RoundUp(std::max<int64_t>(file.size_bytes(), 1), kBufferAlignment);
+    end += BufferBytes(file.size_bytes());
   }
   if (end > 0) return end;
   return InvalidArgument("INVALID_REQUEST",

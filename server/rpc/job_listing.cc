@@ -124,8 +124,10 @@ absl::Status WriteJobs(Core& core, const Caller& caller, const v1::ListJobsReque
 
 absl::Status JobNotFound(const std::string& id) {
   return MakeError(absl::StatusCode::kNotFound, "JOB_NOT_FOUND",
-                   absl::StrCat("you have no job ", Quote(id),
-                                " on this server; it may have expired or been deleted"),
+                   absl::StrCat("you have no job ", Quote(id), " on this server; ",
+                                id.find('-') != std::string::npos
+                                    ? "it may have expired or been deleted"
+                                    : "give its whole id, as `gpuyard jobs` shows it"),
                    {{"job", id}});
 }
 

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "server/base/shutting_down.h"
 #include "server/rpc/devices_to_proto.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"

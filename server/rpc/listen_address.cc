@@ -44,7 +44,8 @@ bool IsLoopback(const sockaddr* address) {
          IN_LOOPBACKNET;
 }
 
-absl::Status CheckPort(ListenAddress& address) {
+// Gives whether all the host's addresses are loopback ones.
+absl::StatusOr<bool> CheckPort(const ListenAddress& address) {
   const std::string host(absl::StripSuffix(absl::StripPrefix(address.host, "["), "]"));
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -52,10 +53,11 @@ absl::Status CheckPort(ListenAddress& address) {
     return absl::InvalidArgumentError(gai_strerror(error));
   }
   const absl::Cleanup free_list = [&] { freeaddrinfo(found); };
+  bool is_local = true;
   bool bound = false;
   int failure = 0;
   for (const addrinfo* it = found; it != nullptr; it = it->ai_next) {
-    address.is_local = address.is_local && IsLoopback(it->ai_addr);
+    is_local = is_local && IsLoopback(it->ai_addr);
     const UniqueFd trial(socket(it->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;
     setsockopt(trial.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
@@ -65,7 +67,19 @@ absl::Status CheckPort(ListenAddress& address) {
       return InUse();
     }
   }
-  return bound ? absl::OkStatus() : absl::ErrnoToStatus(failure, "bind");
+  if (!bound) return absl::ErrnoToStatus(failure, "bind");
+  return is_local;
+}
+
+absl::StatusOr<ListenAddress> CheckFree(const std::string& text) {
+  ASSIGN_OR_RETURN(ListenAddress address, ParseListenAddress(text));
+  if (address.host.empty()) {
+    RETURN_IF_ERROR(CheckUnixPath(address.port_or_path));
+    address.is_local = true;
+  } else {
+    ASSIGN_OR_RETURN(address.is_local, CheckPort(address));
+  }
+  return address;
 }
 
 }  // namespace
@@ -82,7 +96,8 @@ absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text) {
       !absl::SimpleAtoi(text.substr(colon + 1), &port) || port > UINT16_MAX) {
     return absl::InvalidArgumentError("write it as host:port or unix:PATH");
   }
-  return ListenAddress{std::string(text.substr(0, colon)), absl::StrCat(port), true, tls};
+  return ListenAddress{
+      .host = std::string(text.substr(0, colon)), .port_or_path = absl::StrCat(port), .tls = tls};
 }
 
 std::string ListenAddress::Text(int bound_port) const {
@@ -91,12 +106,9 @@ std::string ListenAddress::Text(int bound_port) const {
 }
 
 absl::StatusOr<ListenAddress> CheckListenAddress(const std::string& text) {
-  absl::StatusOr<ListenAddress> address = ParseListenAddress(text);
-  absl::Status status = address.status();
-  if (status.ok())
-    status = address->host.empty() ? CheckUnixPath(address->port_or_path) : CheckPort(*address);
-  if (status.ok()) return address;
-  return WithContext(status, absl::StrCat("cannot listen on ", text));
+  absl::StatusOr<ListenAddress> address = CheckFree(text);
+  if (address.ok()) return address;
+  return WithContext(address.status(), absl::StrCat("cannot listen on ", text));
 }
 
 }  // namespace gpuyard::server

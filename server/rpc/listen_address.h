@@ -9,8 +9,8 @@ namespace gpuyard::server {
 struct ListenAddress {
   std::string host;  // Empty for a Unix socket.
   std::string port_or_path;
-  // Whether only this machine can reach it.
-  bool is_local = true;
+  // Whether only this machine can reach it. CheckListenAddress finds that out.
+  bool is_local = false;
   bool tls = false;
 
   // As gRPC and the clients take it. `bound_port` stands in for a port of 0.

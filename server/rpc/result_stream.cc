@@ -1,4 +1,5 @@
 // One GetJobResult call: it reports a detached job's progress, and then sends its stored result.
+#include "server/base/shutting_down.h"
 #include "server/detached/bundle.h"
 #include "server/rpc/job_listing.h"
 #include "server/rpc/services.h"

@@ -77,6 +77,18 @@ std::string Row::Text(size_t column) const {
   return text == nullptr ? "" : *text;
 }
 
+std::optional<WallTime> Row::Time(size_t column) const {
+  const auto* count = std::get_if<int64_t>(&values[column]);
+  if (count == nullptr) return std::nullopt;
+  return WallTime(std::chrono::microseconds(*count));
+}
+
+SqlValue TimeValue(std::optional<WallTime> time) {
+  if (!time.has_value()) return {};
+  return int64_t{
+      std::chrono::duration_cast<std::chrono::microseconds>(time->time_since_epoch()).count()};
+}
+
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& folder,
                                                          std::span<const char* const> migrations) {
   std::unique_ptr<Database> database(new Database);

@@ -7,18 +7,23 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "common/unique_fd.h"
+#include "server/base/executor.h"
 
 struct sqlite3;
 
 namespace gpuyard::server {
 
 using SqlValue = std::variant<std::monostate, int64_t, double, std::string>;
+
+// Microseconds since 1970, or NULL.
+SqlValue TimeValue(std::optional<WallTime> time);
 
 // {"DELETE FROM drains WHERE uuid = ?", {uuid}}
 struct Statement {
@@ -31,6 +36,7 @@ struct Row {
   int64_t Integer(size_t column) const;
   double Real(size_t column) const;
   std::string Text(size_t column) const;
+  std::optional<WallTime> Time(size_t column) const;
 
   std::vector<SqlValue> values;
 };

@@ -34,6 +34,13 @@ void Store::Read(Statement query, OnRead on_read) {
   });
 }
 
+void Store::ProbeIfUnwritable() {
+  if (database_.writable() || probing_.exchange(true)) return;
+  // Unlike an UPDATE that changes nothing, this has to reach the disk.
+  Write({{"PRAGMA application_id = 0"}},
+        [this](const absl::Status& /*status*/) { probing_ = false; });
+}
+
 void Store::Enqueue(Action work) {
   {
     const std::lock_guard lock(mutex_);

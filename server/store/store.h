@@ -25,10 +25,8 @@ class Store {
   void Write(std::vector<Statement> statements, OnWritten on_written = nullptr);
   void Read(Statement query, OnRead on_read);
 
-  // For loading state before the server serves.
-  absl::StatusOr<std::vector<Row>> ReadNow(const Statement& query) {
-    return database_.Query(query);
-  }
+  // After a write has failed, tries one of its own, since an idle server would make no other.
+  void ProbeIfUnwritable();
 
  private:
   void Enqueue(Action work);
@@ -36,6 +34,7 @@ class Store {
 
   Executor& executor_;
   Database& database_;
+  std::atomic<bool> probing_ = false;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
   std::deque<Action> work_;

@@ -34,4 +34,4 @@ target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cu
 add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
-  PRIVATE gpuyard_onnx_file gpuyard_protocol ${GPUYARD_ONNXRUNTIME_LIBRARY})
+  PRIVATE gpuyard_base gpuyard_onnx_file gpuyard_protocol ${GPUYARD_ONNXRUNTIME_LIBRARY})

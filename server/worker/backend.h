@@ -1,7 +1,8 @@
 // What a kind of device must provide. tests/conformance/ holds every back end to it.
 //
 // Errors: RESOURCE_EXHAUSTED when memory runs out, and ABORTED when only a new process can use the
-// device again. Any other leaves the back end usable.
+// device again. UNAVAILABLE is only for another GPU's memory that cannot be opened. All but ABORTED
+// leave the back end usable.
 #pragma once
 
 #include <absl/status/statusor.h>

@@ -62,9 +62,12 @@ constexpr std::array kProbes = {
     Probe{&Calibration::float32_flops, ProductTrial<DType::kFloat32>, 1.5},
     Probe{&Calibration::float64_flops, ProductTrial<DType::kFloat64>, 1.5},
     Probe{&Calibration::memory_bandwidth, MemoryTrial},
-    Probe{&Calibration::upload_bandwidth, LinkTrial<CopyKernel::Direction::kUpload>, 1, true},
-    Probe{&Calibration::download_bandwidth, LinkTrial<CopyKernel::Direction::kDownload>, 1, false,
-          true}};
+    Probe{.rate = &Calibration::upload_bandwidth,
+          .make = LinkTrial<CopyKernel::Direction::kUpload>,
+          .reads_host = true},
+    Probe{.rate = &Calibration::download_bandwidth,
+          .make = LinkTrial<CopyKernel::Direction::kDownload>,
+          .writes_host = true}};
 
 class ProbeRunner {
  public:

@@ -14,10 +14,12 @@ constexpr std::array kOpNames = {"Min",   "Max",   "Equal", "Less",  "LessEqual"
                                  "Add",   "Sub",   "Mul",   "Div",   "FMod",      "Mod",   "Pow",
                                  "Sqrt",  "Floor", "Ceil",  "Round", "Exp",       "Expm1", "Log",
                                  "Log1p", "Sin",   "Cos",   "Tanh",  "Erf"};
-static_assert(kOpNames.size() == static_cast<int>(kErf) - static_cast<int>(kMin) + 1);
+static_assert(kOpNames.size() == static_cast<int>(kLastElementOp) - static_cast<int>(kMin) + 1);
 
 std::vector<ElementOp> OpsFor(DType dtype) {
-  const ElementOp last = dtype == DType::kBool ? kLessEqual : IsFloating(dtype) ? kErf : kPow;
+  const ElementOp last = dtype == DType::kBool ? kLessEqual
+                         : IsFloating(dtype)   ? kLastElementOp
+                                               : kPow;
   std::vector<ElementOp> ops;
   for (int i = static_cast<int>(kMin); i <= static_cast<int>(last); ++i) {
     const auto op = static_cast<ElementOp>(i);

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 
@@ -10,7 +11,7 @@ import grpc
 import numpy as np
 import pytest
 from gpuyard._api import _FILES
-from harness import ROOT, Server, eventually, run_cli, run_node
+from harness import BIN, ROOT, Server, eventually, run_cli, run_node
 from models.samples import Layers
 from raw_api import calls, calls_over_tls
 from reference import endless, plus_one
@@ -269,3 +270,13 @@ def test_a_mistake_in_the_users_file_names_its_line(tmp_path):
     (tmp_path / "users").write_text("# People\nann boss certificate\n")
     with pytest.raises(RuntimeError, match='users, line 2: "boss" is not a role'):
         Server("--access-dir", tmp_path)
+
+
+def test_access_commands_say_which_folder_they_fell_back_on(tmp_path):
+    def said(*flags):
+        command = [BIN / "gpuyard", "access", "list", *flags]
+        env = {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
+        return subprocess.run(command, env=env, capture_output=True, text=True).stderr
+
+    assert "/access; if the server reads another, pass --access-dir" in said()
+    assert not said("--access-dir", tmp_path)

@@ -162,18 +162,30 @@ def test_an_address_has_one_server(start, tmp_path, listen):
         (["--listen", "7460"], 2, "host:port"),
         (["--listen", "unix:notes.txt"], 1, "not a socket"),
         (["--emulated-gpu-memory", "lots"], 2, '"lots" is not a size'),
+        (["--host-memory", "16000"], 2, "needs a unit, as in 16000MiB"),
+        (["--state-dir=~/state"], 2, "without ~"),
+        (["--listen", "127.0.0.1:0", "--private", "--health", "tls:127.0.0.1:0"], 1, "no TLS"),
+        (["--config", "underscore.toml"], 2, "write - for _"),
         (["--cpu-devices", "0"], 2, "--cpu-devices"),
         (["--config", "notes.txt"], 2, "emulate-gups"),
     ],
 )
 def test_bad_flags(tmp_path, flags, status, words):
     (tmp_path / "notes.txt").write_text("emulate-gups = 2\n")
+    (tmp_path / "underscore.toml").write_text("emulate_gpus = 2\n")
     done = subprocess.run(
         [BIN / "gpuyard-server", *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )
     assert done.returncode == status
     assert words in done.stderr
     assert (tmp_path / "notes.txt").read_text()
+
+
+@pytest.mark.parametrize("value", ["[3, 1]", '"3,1"'])
+def test_a_config_file_lists_gpus_either_way(machine, tmp_path, value):
+    (tmp_path / "server.toml").write_text(f"gpus = {value}\n")
+    gpus = machine.start("--config", tmp_path / "server.toml").devices("GPU")
+    assert [gpu.uuid[-1] for gpu in gpus] == ["3", "1"]
 
 
 def test_a_config_file_sets_flags(start, tmp_path):

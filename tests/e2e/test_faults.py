@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import gpuyard as gy
@@ -121,6 +122,16 @@ def test_sigterm_lets_running_jobs_end_and_takes_no_more(start):
     send_signal(pid, signal.SIGCONT)
     assert future.result()["y"] == 1
     assert pool.server.process.wait(60) == 0
+
+
+def test_a_hang_up_is_an_orderly_stop_except_under_nohup():
+    with Server(prefix=("env", "--default-signal=HUP")) as server:
+        server.process.send_signal(signal.SIGHUP)
+        assert server.process.wait(60) == 0
+    with Server(prefix=("env", "--ignore-signal=HUP")) as server:
+        server.process.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.process.wait(1)
 
 
 def test_the_drain_has_a_deadline_and_a_detached_job_runs_again_after_it(start):

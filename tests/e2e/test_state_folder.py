@@ -105,3 +105,14 @@ def test_a_full_disk_refuses_jobs_loses_none_and_lets_leases_go(small_disk, star
 
     (disk / "filler").unlink()
     assert waiting.result()["y"].tolist() == [1, 2, 3]
+
+
+def test_health_recovers_from_a_failed_write_though_nothing_else_is_written(tmp_path):
+    service = "gpuyard.v1.DetachedJobService"
+    with Server("--state-dir", tmp_path) as server, gy.connect(server.address) as pool:
+        with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as shell:
+            shell.execute("BEGIN IMMEDIATE")
+            with pytest.raises(gy.Error, match="locked"):
+                pool.submit(plus_one(), SMALL)
+            eventually(lambda: not is_serving(server.address, service))
+        eventually(lambda: is_serving(server.address, service))

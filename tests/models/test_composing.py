@@ -61,6 +61,37 @@ def test_colocation_reaches_across_a_model(pool, run):
     assert call_of(result).device == "/device:GPU:1"
 
 
+def colocated_call(model):
+    anchor = gy.neg(gy.input("x", "float32"), name="anchor")
+    with gy.colocate_with(anchor):
+        return {"y": model(anchor, name="model")}
+
+
+def test_a_colocated_model_that_no_gpu_can_run_takes_its_group_to_the_cpu(standin):
+    with pytest.warns(gy.PlacementWarning, match="on the CPU.*CUDA provider"):
+        result = standin.run(colocated_call(gy.model(POSITIVES)), {"x": [1, -1, -2]})
+    assert result["y"].tolist() == [[1, 2]]
+    entries = [it for it in result.placement if it.node in ("anchor", "model")]
+    assert [(it.device, it.rule) for it in entries] == [("/device:CPU:0", "no_gpu")] * 2
+
+
+def test_a_colocated_group_that_soft_placement_moves_says_so(pool, run):
+    with gy.device("/gpu:7"):
+        outputs = colocated_call(gy.model(FIRST.proto, run=run))
+    with pytest.warns(gy.PlacementWarning, match="soft placement moved.*gpu:7"):
+        result = pool.run(outputs, {"x": FIRST.x}, soft_placement=True)
+    FIRST.check(result["y"], -FIRST.x)
+    assert call_of(result).rule == "soft_placement"
+
+
+def test_a_node_may_have_the_name_that_one_inside_a_model_would_get(pool):
+    y = gy.model(FIRST.proto, run="split")(gy.input("x", "float32"), name="model")
+    inner = [it.node for it in pool.plan({"y": y}, {"x": FIRST.x}).placement if "/" in it.node]
+    assert inner
+    result = pool.run({name: gy.neg(y, name=name) for name in inner}, {"x": FIRST.x})
+    FIRST.check(-result[inner[0]])
+
+
 def test_a_job_that_repeats_runs_it_op_by_op(pool):
     result = pool.run(gy.model(FIRST.proto), {"x": FIRST.x}, repeat=2, carry={"y": "x"})
     FIRST.check(result["y"], FIRST.expected(FIRST.x))

@@ -95,6 +95,10 @@ def test_a_plan_says_the_way_and_the_shapes(pool, run):
     assert "model" in plan.dot
 
 
+def test_predict_takes_an_onnx_files_path(pool, tmp_path):
+    NET.check(pool.predict(NET.save(tmp_path / "net.onnx"), NET.x))
+
+
 @pytest.mark.parametrize("fixed_batch", [False, True])
 def test_predict_spreads_batches_over_the_gpus(start, run, fixed_batch):
     pool, net, heard = start("--emulate-gpus", 2), Layers(), []

@@ -53,7 +53,7 @@ class FakeWorker final : public WorkerLink {
     if (const auto* release = std::get_if<ReleaseSlab>(&request)) released.insert(release->slab);
     if (std::holds_alternative<Calibrate>(request)) asked_to_calibrate = true;
     if (!std::holds_alternative<Fence>(request)) return;
-    fences_.push_back(lane);
+    ++fences_;
     executor_.Post([this, alive = std::weak_ptr(alive_)] {
       if (!alive.expired() && !stalled) Resume();
     });
@@ -80,7 +80,7 @@ class FakeWorker final : public WorkerLink {
 
   void Resume() {
     stalled = false;
-    for (const Lane lane : std::exchange(fences_, {})) events_.on_fence(lane);
+    for (int left = std::exchange(fences_, 0); left > 0; --left) events_.on_fence();
     if (hung_up) Kill();
   }
 
@@ -97,7 +97,7 @@ class FakeWorker final : public WorkerLink {
   Executor& executor_;
   Events events_;
   FakeWorker*& handle_;
-  std::vector<Lane> fences_;
+  int fences_ = 0;
   const std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 

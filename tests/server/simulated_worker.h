@@ -82,7 +82,7 @@ class SimulatedWorker final : public WorkerLink {
     }
     const bool fence = std::holds_alternative<Fence>(request);
     Next(lane);
-    if (fence) events_.on_fence(lane);
+    if (fence) events_.on_fence();
   }
 
   void Next(Lane lane) {

@@ -40,7 +40,7 @@ export class Node {
   readonly #details: NodeDetails;
 
   /** @internal */
-  constructor(facts: Omit<Node, "details" | "output">, details: NodeDetails) {
+  constructor(facts: Omit<Node, "details" | "output" | typeof Symbol.toPrimitive>, details: NodeDetails) {
     this.op = facts.op;
     this.name = facts.name;
     this.inputs = facts.inputs;
@@ -60,6 +60,12 @@ export class Node {
       "INVALID_GRAPH",
       `this ${this.op} has no output ${index}; its last is ${outputs.length - 1}`,
     );
+  }
+
+  /** JavaScript has no operator overloading, so `x * 2` would quietly be NaN. @internal */
+  [Symbol.toPrimitive](hint: string): string {
+    if (hint === "string") return `[Node ${this.name ?? this.op}]`;
+    throw invalid("INVALID_GRAPH", "operators do not work on nodes; write mul(x, 2) for x * 2");
   }
 
   /** @internal */

@@ -12,7 +12,7 @@ namespace gpuyard::server::search {
 // HEFT and one device are always tried. The rest gets 2% of the predicted run time, and this.
 struct Effort {
   double refine_seconds = 0;
-  // Optional: the seconds since the search began. It cuts refinement short on a slow machine.
+  // For the benchmark, which gives a budget in real time: the seconds since the search began.
   std::function<double()> clock;
 };
 

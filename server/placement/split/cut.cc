@@ -216,8 +216,7 @@ std::optional<Division> DivideReduction(const Task& task, const Cut& cut,
   const Reduction& reduction = *map->reduction;
   // A half type would round each part's sum, and a part's index would need its value beside it.
   const bool exact = reduction.op == Reduction::Op::kMin || reduction.op == Reduction::Op::kMax;
-  if (reduction.op >= Reduction::Op::kArgMin || (!exact && IsHalf(task.type.dtype)))
-    return std::nullopt;
+  if (GivesIndex(reduction.op) || (!exact && IsHalf(task.type.dtype))) return std::nullopt;
   if (cut.outer * cut.length * cut.inner != ElementCount(map->shape) ||
       cut.inner % reduction.inner != 0 ||
       reduction.length * reduction.inner % (cut.length * cut.inner) != 0) {

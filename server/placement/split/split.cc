@@ -57,7 +57,8 @@ class SplitPlanner {
     for (const std::vector<int32_t>& devices : DeviceSets(unsplit_seconds)) {
       const std::vector<Chain> chains = FindChains(program_, rules_, {devices});
       if (chains.empty()) continue;
-      std::optional<Attempt> attempt = Try(chains, SplitChains(program_, chains, rules_, false));
+      std::optional<Attempt> attempt =
+          Try(chains, SplitChains(program_, chains, rules_, /*to_fit=*/false));
       const double to_beat = best.has_value() ? best->plan.predicted_seconds : unsplit_seconds;
       if (attempt.has_value() && IsClearlyFaster(attempt->plan.predicted_seconds, to_beat))
         best = std::move(attempt);
@@ -114,12 +115,13 @@ class SplitPlanner {
       if (program_.tasks.size() * spread.devices.size() * spread.rounds > kMaxTasksToFit) break;
       const std::vector<Chain> chains = FindChains(program_, rules_, spread);
       if (chains.empty()) break;
-      const Program parts = SplitChains(program_, chains, rules_, true);
+      const Program parts = SplitChains(program_, chains, rules_, /*to_fit=*/true);
       if (std::optional<Attempt> attempt = Try(chains, parts))
         return Describe(*std::move(attempt), cause);
       const std::vector<Chain> tiles = FindTiles(parts, machine_, spread.room);
       if (tiles.empty() || TileCount(tiles) > kMaxTasksToFit) continue;
-      if (std::optional<Attempt> attempt = Try(chains, SplitChains(parts, tiles, rules_, true)))
+      if (std::optional<Attempt> attempt =
+              Try(chains, SplitChains(parts, tiles, rules_, /*to_fit=*/true)))
         return Describe(*std::move(attempt), absl::StrCat(cause, ", so parts run tile by tile"));
     }
     return std::nullopt;

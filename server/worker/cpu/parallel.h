@@ -5,15 +5,12 @@
 #include <absl/status/status.h>
 
 #include <cstdint>
+#include "server/protocol/kernel.h"
 
 namespace gpuyard::server {
 
 // About as many bytes as must be copied to repay waking a thread.
 inline constexpr int64_t kThreadBytes = 256 << 10;
-
-constexpr int64_t DivideUp(int64_t value, int64_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
 
 using LoopBody = absl::FunctionRef<void(int64_t begin, int64_t end)>;
 

@@ -75,7 +75,7 @@ class Reducer {
     int64_t* indices;
   };
 
-  bool FindsIndex() const { return reduction_.op >= ReduceOp::kArgMin; }
+  bool FindsIndex() const { return GivesIndex(reduction_.op); }
   int64_t TileRows() const { return kTile / group_columns_; }
 
   ReduceOp FoldOp() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <utility>
 
 namespace gpuyard::server {
@@ -48,8 +49,10 @@ LinkOp LinkFor(ElementOp op) {
       return LinkOp::kMul;
     case ElementOp::kDiv:
       return LinkOp::kDiv;
-    default:
+    case ElementOp::kSqrt:
       return LinkOp::kSqrt;
+    default:
+      std::abort();  // An element op that has no loop. The conformance suite runs each.
   }
 }
 
@@ -103,7 +106,7 @@ class Translator {
     if (instruction.dtype == LaneDType(instruction.dtype) || instruction.dtype == DType::kBool) {
       return false;
     }
-    return instruction.op == ElementOp::kCast || instruction.op >= ElementOp::kNeg;
+    return instruction.op == ElementOp::kCast || IsArithmetic(instruction.op);
   }
 
   void AddSource(const MapInput& input, Register& target) {

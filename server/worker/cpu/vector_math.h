@@ -45,8 +45,8 @@ struct DTypeLoops {
 
   // For the four dtypes of lanes. An op with no entry in either table is a link of a chain.
   TileFunction chain = nullptr;
-  EnumTable<ElementOp::kErf, UnaryLoop> unary;
-  EnumTable<ElementOp::kErf, TileFunction> steps;
+  EnumTable<kLastElementOp, UnaryLoop> unary;
+  EnumTable<kLastElementOp, TileFunction> steps;
   EnumTable<DType::kBool, UnaryLoop> cast;        // To bool, and to each other dtype of lanes.
   EnumTable<Reduction::Op::kMax, FoldLoop> fold;  // Not kMean.
   ViewLoop positions = nullptr;                   // Integers only. It reads no buffer.

@@ -8,11 +8,6 @@
 
 namespace gpuyard::server {
 
-// Such as Volume(window, &WindowAxis::taps).
-inline int64_t Volume(const Window& window, int64_t WindowAxis::* size) {
-  return window[0].*size * window[1].*size * window[2].*size;
-}
-
 struct IndexRange {
   int64_t begin;
   int64_t end;

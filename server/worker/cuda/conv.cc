@@ -53,10 +53,10 @@ struct ConvSizes {
   explicit ConvSizes(const ConvKernel& kernel)
       : channels(kernel.in_channels / kernel.groups),
         filters(kernel.out_channels / kernel.groups),
-        taps(WindowVolume(kernel.window, &WindowAxis::taps)),
+        taps(Volume(kernel.window, &WindowAxis::taps)),
         depth(channels * taps),
-        input_volume(WindowVolume(kernel.window, &WindowAxis::input)),
-        positions(WindowVolume(kernel.window, &WindowAxis::output)),
+        input_volume(Volume(kernel.window, &WindowAxis::input)),
+        positions(Volume(kernel.window, &WindowAxis::output)),
         outputs(kernel.batch * kernel.out_channels * positions),
         largest(std::max({outputs, kernel.batch * kernel.in_channels * input_volume,
                           kernel.out_channels * depth})) {}

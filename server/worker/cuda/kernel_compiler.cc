@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "common/replace_file.h"
 #include "common/status_macros.h"
 #include "server/base/digest.h"
 
@@ -28,9 +29,7 @@ std::optional<std::string> ReadCubin(const std::filesystem::path& file) {
 void WriteCubin(const std::filesystem::path& file, const std::string& cubin) {
   std::error_code ignored;
   std::filesystem::create_directories(file.parent_path(), ignored);
-  const std::filesystem::path partial = absl::StrCat(file.string(), ".", getpid());
-  std::ofstream(partial, std::ios::binary) << Digest(cubin) << '\n' << cubin;
-  std::filesystem::rename(partial, file, ignored);
+  ReplaceFile(file, {Digest(cubin), "\n", cubin}).IgnoreError();
 }
 
 }  // namespace

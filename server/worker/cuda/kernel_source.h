@@ -15,10 +15,6 @@ inline constexpr int64_t kBlockThreads = 256;
 // The widest load or store that a thread can make.
 inline constexpr int64_t kPackBytes = 16;
 
-constexpr int64_t DivideUp(int64_t value, int64_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
 // The source defines `run`, whose one parameter is a struct of these words.
 struct GeneratedKernel {
   std::string source;

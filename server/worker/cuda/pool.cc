@@ -56,8 +56,8 @@ constexpr std::string_view kAveragePoolSource = R"(
 }  // namespace
 
 absl::StatusOr<CompiledKernel> CompilePool(Gpu& gpu, const PoolKernel& kernel) {
-  const int64_t count = kernel.planes * WindowVolume(kernel.window, &WindowAxis::output);
-  const int64_t inputs = kernel.planes * WindowVolume(kernel.window, &WindowAxis::input);
+  const int64_t count = kernel.planes * Volume(kernel.window, &WindowAxis::output);
+  const int64_t inputs = kernel.planes * Volume(kernel.window, &WindowAxis::input);
   SourceBuilder source = WindowSource(kernel.window, std::max(count, inputs));
   source.ElementType(kernel.dtype);
   source.LaunchParameter(kernel.op == PoolKernel::Op::kMaxIndex ? "long long*" : "T*", "out");

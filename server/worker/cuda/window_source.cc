@@ -35,10 +35,6 @@ std::vector<int64_t> EachAxis(const Window& window, int64_t WindowAxis::* size) 
 
 }  // namespace
 
-int64_t WindowVolume(const Window& window, int64_t WindowAxis::* size) {
-  return ElementCount(EachAxis(window, size));
-}
-
 SourceBuilder WindowSource(const Window& window, int64_t largest_index) {
   std::vector<int64_t> padded_input;
   for (const WindowAxis& axis : window) {
@@ -54,8 +50,8 @@ SourceBuilder WindowSource(const Window& window, int64_t largest_index) {
   source.IndexArray("dilation", EachAxis(window, &WindowAxis::dilation));
   source.IndexArray("pad", EachAxis(window, &WindowAxis::pad_begin));
   source.Divisors("output", EachAxis(window, &WindowAxis::output));
-  source.Parameter("Index", "input_volume", WindowVolume(window, &WindowAxis::input));
-  source.Divisor("output_volume", WindowVolume(window, &WindowAxis::output));
+  source.Parameter("Index", "input_volume", Volume(window, &WindowAxis::input));
+  source.Divisor("output_volume", Volume(window, &WindowAxis::output));
   source.Append(kTapSource);
   return source;
 }

@@ -5,9 +5,6 @@
 
 namespace gpuyard::server {
 
-// The product of one of the axes' sizes.
-int64_t WindowVolume(const Window& window, int64_t WindowAxis::* size);
-
 // Starts a source that has p.input_volume, the Divisor p.output_volume and
 // for_each_tap(p, position, visit). For a position in an output plane, that calls `visit` with each
 // Tap in row-major order. A Tap has:

@@ -13,6 +13,13 @@ test("import and require share one copy", () => {
   assert.equal(gy.device("/gpu:1", () => required.constant(1)).device, "/gpu:1");
 });
 
+test("an operator on a node is an error, not NaN", () => {
+  for (const misuse of [() => x(2) * 2, () => x(2) + 1, () => -x(2), () => x(2) > 0]) {
+    assert.throws(misuse, /mul\(x, 2\)/);
+  }
+  assert.equal(`${x(2)}`, "[Node x]");
+});
+
 test("shapes are inferred as far as they are known", () => {
   for (const [node, shape] of [
     [gy.add(x(null, 1, 3), x(4, null)), [null, 4, 3]],

@@ -53,11 +53,11 @@ test("a wish chooses GPUs and shares, and a bad one is refused", async (t) => {
   const { pool } = await start(t);
   const [first] = await pool.listDevices("GPU");
   await pool.lease({ devices: [first], memory: "1.5MiB" });
-  await pool.lease({ devices: ["/gpu:0"], memory: 4096 });
+  await pool.lease({ devices: ["/gpu:0"], memory: 2 ** 22 });
   const [{ holders }] = await pool.listDevices("GPU");
   assert.deepEqual(
     holders.map(({ memoryBytes }) => memoryBytes),
-    [3 << 19, 4096],
+    [3 << 19, 2 ** 22],
   );
   const { info } = await pool.lease({ minMemory: "1 MB", model: "EMULATED" });
   assert.deepEqual([info.wish.minMemoryBytes, info.gpus[0].name], [1e6, "/device:GPU:1"]);
@@ -65,7 +65,7 @@ test("a wish chooses GPUs and shares, and a bad one is refused", async (t) => {
 
   const bad = {
     count: [0, 1.5, 2 ** 40],
-    memory: [0, -1, "lots"],
+    memory: [0, -1, 40, "40", "lots"],
     waitMs: [-1, NaN],
     durationMs: [0, "2h"],
     devices: ["/gpu:0", [0]],

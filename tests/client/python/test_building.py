@@ -98,6 +98,7 @@ def test_shapes_are_inferred(build, shape):
         (lambda: gy.pad(node(2, 3), [1, 1]), "SHAPE_MISMATCH", "takes 4 pads"),
         (lambda: gy.eye_like(node(2)), "SHAPE_MISMATCH", "matrix"),
         (lambda: node(3)[[0, 3]], "INDEX_OUT_OF_RANGE", "index 3"),
+        (lambda: gy.mean(node(2, 2), 0), "INVALID_GRAPH", "gy.reduce_mean"),
         (lambda: gy.mean(node(2)), "INVALID_GRAPH", "gy.reduce_mean"),
         (lambda: gy.reduce_sum(node(2), 0, axis=0), "INVALID_GRAPH", "not both"),
         (lambda: gy.einsum("i->j", node(2)), "INVALID_GRAPH", "no operand has it"),

@@ -48,8 +48,8 @@ def test_a_lease_gives_its_gpus_to_a_child_and_ends_with_its_block(pool):
 
 def test_a_wish_chooses_gpus_and_shares(pool):
     first = pool.devices("GPU")[0]
-    with pool.lease(devices=first, memory="1.5MiB"), pool.lease(devices=["/gpu:0"], memory=4096):
-        assert [it.memory_bytes for it in pool.devices("GPU")[0].holders] == [3 << 19, 4096]
+    with pool.lease(devices=first, memory="1.5MiB"), pool.lease(devices=["/gpu:0"], memory=4 << 20):
+        assert [it.memory_bytes for it in pool.devices("GPU")[0].holders] == [3 << 19, 4 << 20]
     with pool.lease(min_memory="1 MB", model="EMULATED") as lease:
         assert (lease.info.wish.min_memory_bytes, lease.gpus[0].name) == (10**6, "/device:GPU:1")
     for wish in ({"count": 3}, {"model": "H100"}, {"min_memory": "100T"}):
@@ -61,7 +61,7 @@ def test_a_wish_chooses_gpus_and_shares(pool):
 def test_bad_arguments_are_refused(pool):
     bad = {
         "count": [0, -1, 1.5, 2**40],
-        "memory": [0, -1, "lots", "4GiBs", True],
+        "memory": [0, -1, 40, "40", "lots", "4GiBs", True],
         "wait": [-1, float("nan"), "5s"],
         "duration": [0, float("inf"), "2h"],
         "devices": [0, [1]],

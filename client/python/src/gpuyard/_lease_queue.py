@@ -62,6 +62,8 @@ def _size_bytes(size: int | str | None, what: str) -> int | None:
         count *= (1000 if match[3] == "B" else 1024) ** ("KMGT".index(match[2]) + 1)
     if not 1 <= count < 2**62:
         raise invalid_request(f'{what} must be bytes, or a size such as "4GiB", not {size!r}')
+    if count < 1 << 20 and not str(size)[-1].isalpha():
+        raise invalid_request(f'{what} needs a unit, as in "{size}GiB" or "{size}MiB"')
     return int(count)
 
 

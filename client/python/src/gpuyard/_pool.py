@@ -268,7 +268,7 @@ class Pool(MachineCalls):
         """Runs a model on the samples of `x` in batches, and gives what Keras's `predict` would.
 
         Args:
-            model: From `gy.model` or `gy.keras.model`, or a Keras model, which is converted first.
+            model: From `gy.model` or `gy.keras.model`, a Keras model, or either kind's file.
             x: An array, or for several inputs a list or a mapping of them.
             device: Without one, the batches spread over all GPUs that are free to use.
         """

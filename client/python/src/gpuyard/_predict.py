@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import numbers
+import os
 import threading
 from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any
 
 import numpy as np
 
-from . import _job, _watch
+from . import _job, _model, _watch
 from ._arrays import Array
 from ._batching import Batching, as_input
 from ._control import Control, start_future
@@ -41,6 +42,8 @@ def _onnx_batching(model: Model, x: Any) -> Batching:
 
 
 def _batching(model: Any, x: Any, batch_size: int) -> Batching:
+    if isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"):
+        model = _model.model(model)
     if isinstance(model, Model):
         return _onnx_batching(model, x)
     from . import keras  # Few programs need it, and it brings the TensorFlow importer.

@@ -114,8 +114,9 @@ def add_n(terms: Iterable[Operand], *, name: str | None = None) -> Node:
 
 
 def _across(op_name: str, allowed: DTypes, terms: tuple[Operand, ...], name: str | None) -> Node:
-    """One term would come back unchanged, which nobody who knows `numpy.sum` expects."""
-    if len(terms) == 1:
+    """Refuses the calls that someone who knows `numpy.sum` would mean as a reduction."""
+    looks_like_axis = op_name in ("Sum", "Mean") and len(terms) == 2 and type(terms[1]) is int
+    if len(terms) == 1 or looks_like_axis:
         with Op(op_name, name):
             raise _shapes.invalid(
                 f"it combines two or more tensors; to reduce one, use gy.reduce_{op_name.lower()}"

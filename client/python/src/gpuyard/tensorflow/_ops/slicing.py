@@ -112,7 +112,7 @@ def _gather_nd(call: Call) -> Node:
     depth, indices = call.size(1, -1), call[1].astype("int64")
     call.rank(0)
     sizes = sizes_of(call[0])
-    flat = gy.sum(*(indices[..., i] * _product(sizes[i + 1 : depth]) for i in range(depth)))
+    flat = gy.add_n(indices[..., i] * _product(sizes[i + 1 : depth]) for i in range(depth))
     return gy.gather(reshaped(call[0], [_product(sizes[:depth]), *sizes[depth:]]), flat)
 
 

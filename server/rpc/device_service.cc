@@ -1,5 +1,3 @@
-// The services that show what the pool holds: its devices, and the caller's resident tensors.
-
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
@@ -9,7 +7,6 @@
 #include "server/rpc/devices_to_proto.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"
-#include "server/rpc/to_proto.h"
 
 namespace gpuyard::server {
 namespace {
@@ -29,7 +26,7 @@ double LeastBacklog(Scheduler& scheduler) {
   const auto& backlog = scheduler.workload().backlog();
   std::optional<double> least;
   for (int32_t gpu = 0; gpu < machine.first_cpu(); ++gpu) {
-    if (!machine.devices[gpu].fault.empty() || !machine.devices[gpu].withheld.empty()) continue;
+    if (!machine.devices[gpu].takes_jobs()) continue;
     least = std::min(least.value_or(backlog[gpu]), backlog[gpu]);
   }
   return std::max(0.0, least.value_or(backlog[machine.first_cpu()]));
@@ -64,7 +61,8 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
  private:
   absl::Status Configure(const CallbackServerContext& context,
                          const v1::WatchDevicesRequest& request) {
-    RETURN_IF_ERROR(IdentifyCaller(core_, context, Role::kViewer).status());
+    ASSIGN_OR_RETURN(const Caller caller, IdentifyCaller(core_, context, Role::kViewer));
+    task_ = caller.task;
     RETURN_IF_ERROR(core_.streams.Open(ticket_));
     ASSIGN_OR_RETURN(type_, ReadDeviceType(request.type()));
     if (request.has_interval()) {
@@ -81,7 +79,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
     });
     if (writing_) return;
     v1::WatchDevicesResponse now;
-    for (v1::Device& device : DescribeDevices(core_, type_)) {
+    for (v1::Device& device : DescribeDevices(core_, type_, task_)) {
       *now.add_devices() = std::move(device);
     }
     for (const std::string& note : core_.pool.inventory().notes) now.add_notes(note);
@@ -98,6 +96,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
   std::shared_ptr<DeviceWatch> self_;  // Until gRPC has done with it.
   OpenStreams::Ticket ticket_;
   std::string type_;
+  std::optional<int32_t> task_;
   Clock::duration interval_ = std::chrono::seconds(1);
   std::optional<v1::WatchDevicesResponse> sent_;
   bool writing_ = false;
@@ -149,75 +148,10 @@ class DeviceService final : public v1::DeviceService::CallbackService {
   Core& core_;
 };
 
-class TensorService final : public v1::TensorService::CallbackService {
- public:
-  explicit TensorService(Core& core)
-      : core_(core), residents_(core.scheduler.residents()), machine_(core.scheduler.machine()) {}
-
-  ServerUnaryReactor* GetTensor(CallbackServerContext* context, const v1::GetTensorRequest* request,
-                                v1::GetTensorResponse* response) override {
-    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
-      const absl::StatusOr<const Resident*> found =
-          request->has_name() ? residents_.FindByName(caller.user, request->name())
-                              : residents_.Find(caller.user, request->id());
-      if (found.ok()) WriteResident(**found, machine_, *response->mutable_tensor());
-      return found.status();
-    });
-  }
-
-  ServerUnaryReactor* ListTensors(CallbackServerContext* context,
-                                  const v1::ListTensorsRequest* request,
-                                  v1::ListTensorsResponse* response) override {
-    return AnswerOnLoop(
-        core_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
-          ASSIGN_OR_RETURN(const size_t page_size, ReadPageSize(request->page_size()));
-          std::vector<const Resident*> page =
-              residents_.List(caller.user, request->page_token(), page_size + 1);
-          if (page.size() > page_size) {
-            page.pop_back();
-            response->set_next_page_token(page.back()->id);
-          }
-          for (const Resident* resident : page)
-            WriteResident(*resident, machine_, *response->add_tensors());
-          return absl::OkStatus();
-        });
-  }
-
-  ServerUnaryReactor* RenewTensors(CallbackServerContext* context,
-                                   const v1::RenewTensorsRequest* request,
-                                   v1::RenewTensorsResponse* response) override {
-    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
-      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
-      for (const std::string& id : request->ids()) residents_.Find(caller.user, id).IgnoreError();
-      *response->mutable_renew_after() = ToDuration(residents_.renewal_period());
-      return absl::OkStatus();
-    });
-  }
-
-  ServerUnaryReactor* FreeTensors(CallbackServerContext* context,
-                                  const v1::FreeTensorsRequest* request,
-                                  v1::FreeTensorsResponse* /*response*/) override {
-    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
-      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
-      for (const std::string& id : request->ids()) residents_.Free(caller.user, id);
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  Core& core_;
-  Residents& residents_;
-  const Machine& machine_;
-};
-
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeDeviceService(Core& core) {
   return std::make_unique<DeviceService>(core);
-}
-
-std::unique_ptr<grpc::Service> MakeTensorService(Core& core) {
-  return std::make_unique<TensorService>(core);
 }
 
 }  // namespace gpuyard::server

@@ -5,9 +5,6 @@
 
 namespace gpuyard::server {
 
-// Such as "python (pid 71, ann)".
-std::string ProcessText(const GpuProcess& process);
-
 // After each round of readings, tells the scheduler what other programs hold of each GPU.
 void ShareOutsideUse(Readings& readings, int32_t gpu_count, GpuSharing& sharing);
 

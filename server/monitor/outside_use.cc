@@ -1,13 +1,10 @@
-#include "server/leases/outside_use.h"
+#include "server/monitor/outside_use.h"
 
 #include <absl/strings/str_cat.h>
 
-namespace gpuyard::server {
+#include "server/leases/wording.h"
 
-std::string ProcessText(const GpuProcess& process) {
-  if (process.command.empty()) return absl::StrCat("pid ", process.pid);
-  return absl::StrCat(process.command, " (pid ", process.pid, ", ", process.user, ")");
-}
+namespace gpuyard::server {
 
 void ShareOutsideUse(Readings& readings, int32_t gpu_count, GpuSharing& sharing) {
   readings.Subscribe([&readings, &sharing, bytes = std::vector<int64_t>(gpu_count)]() mutable {

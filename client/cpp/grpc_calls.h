@@ -32,6 +32,9 @@ inline std::shared_ptr<grpc::Channel> OpenChannel(const Address& address, Second
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Connection retries, so gRPC need not keep a copy of what was sent.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Nothing here needs a limit on messages or gRPC's own statistics, and each call pays for them.
+  arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // A restarted server is found at once, and a new Pool inherits no other's back-off.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);

@@ -43,6 +43,7 @@ absl::StatusOr<std::vector<Upload>> WriteRequest(const Job& job, Request* reques
   if (job.options.detail) request->mutable_options()->set_detail(true);
 
   std::vector<Upload> uploads;
+  uploads.reserve(job.inputs.size());
   const auto add = [&]<typename Value>(const std::string& name, const Value& value) {
     v1::Tensor* message = request->add_inputs();
     message->set_name(name);
@@ -164,12 +165,12 @@ void MoveReply(Reply& reply, const GraphState* graph, Result& result) {
 }
 
 absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job) {
-  v1::RunStreamRequest request;
+  Reply reply;
+  auto& request = reply.arena.Make<v1::RunStreamRequest>();
   ASSIGN_OR_RETURN(const std::vector<Upload> uploads,
                    WriteStart(connection, job, request.mutable_start()));
   const std::vector<Keep>& keep = job.options.keep;
 
-  Reply reply;
   const std::function<void(const Progress&)> on_progress = ProgressHandler(job);
   absl::Status status;
   int resends = 0;

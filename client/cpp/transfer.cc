@@ -201,11 +201,13 @@ class Transfer {
   // Takes the outputs that are inline or in shared memory, and lists the rest in `to_fill_`.
   absl::Status ReadOutputs() {
     const auto& messages = reply_.message.outputs();
-    ReleaseSegments();
     for (const v1::Tensor& message : messages) {
       if (!message.has_segment_id()) continue;
       if (session_ == nullptr) return BadResponse("it uses shared memory unasked");
-      segments_.push_back(message.segment_id());
+      // It may be an input's.
+      if (std::ranges::count(segments_, message.segment_id()) == 0) {
+        segments_.push_back(message.segment_id());
+      }
     }
     reply_.outputs.reserve(messages.size());
     for (const v1::Tensor& message : messages) {
@@ -257,7 +259,7 @@ class Transfer {
   LocalSession* session_;  // Null if there is no shared memory.
   const std::function<void(const Progress&)>& on_progress_;
   Reply& reply_;
-  std::vector<uint64_t> segments_;  // Those of the inputs, and later those of the outputs.
+  std::vector<uint64_t> segments_;  // Those of the inputs and the outputs.
 
   Meter upload_meter_{"uploading", on_progress_};
   std::vector<const Tensor*> to_send_;
@@ -276,7 +278,7 @@ class Transfer {
 absl::Status TransferJob(Connection& connection, const Attempt& attempt,
                          v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
                          const std::function<void(const Progress&)>& on_progress, Reply* reply) {
-  *reply = {};
+  reply->Clear();
   return Transfer(connection, attempt, on_progress, reply).Run(request, uploads);
 }
 
@@ -292,7 +294,7 @@ absl::Status TransferSubmission(Connection& connection, const Attempt& attempt,
 absl::Status TransferResult(Connection& connection, const Attempt& attempt,
                             const v1::GetJobResultRequest& request,
                             const std::function<void(const Progress&)>& on_progress, Reply* reply) {
-  *reply = {};
+  reply->Clear();
   return Transfer(connection, attempt, on_progress, reply).Fetch(request);
 }
 

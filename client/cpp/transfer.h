@@ -2,6 +2,7 @@
 // message, through shared memory, or in a stream (docs/api.md, "Choosing a call").
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
@@ -16,8 +17,27 @@ struct Upload {
   const Tensor* tensor;
 };
 
+// A small job's request and reply then take no allocation for their many fields.
+class MessageArena {
+ public:
+  template <typename Message>
+  Message& Make() {
+    return *google::protobuf::Arena::Create<Message>(&arena_);
+  }
+
+ private:
+  alignas(std::max_align_t) std::array<char, 8192> first_block_;
+  google::protobuf::Arena arena_{first_block_.data(), first_block_.size()};
+};
+
 struct Reply {
-  v1::RunResponse message;
+  void Clear() {
+    message.Clear();
+    outputs.clear();
+  }
+
+  MessageArena arena;
+  v1::RunResponse& message = arena.Make<v1::RunResponse>();
   std::vector<Tensor> outputs;  // One for each of `message.outputs()`.
 };
 

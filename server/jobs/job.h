@@ -86,7 +86,7 @@ struct Job {
   // For each streamed feed that has yet to arrive, the stages that wait for it.
   std::vector<const std::vector<int32_t>*> feed_readers;
   int32_t feeds_left = 0;
-  // The stages that overwrite a streamed feed. Once one is sent, the job cannot start again.
+  // The stages that overwrite a feed. Once one is sent, the job cannot start again.
   std::vector<int32_t> overwriters;
   bool restartable = true;
   Attempt attempt;

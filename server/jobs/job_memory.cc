@@ -151,6 +151,8 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
       job.attempt.slots[i] = job.feeds[plan.slots[i].feed].block;
   }
 
+  for (const Plan::OverwrittenFeed& it : plan.overwritten_feeds)
+    job.overwriters.push_back(it.stage);
   static const std::vector<int32_t> kNoReaders;
   const std::vector<std::optional<JobInput>>& inputs = job.request.inputs;
   std::vector<HostBytes> streamed;
@@ -218,11 +220,14 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
     if (kept[i]) continue;
     JobResult::Output& output = result.outputs.emplace_back(
         i, job.BytesAt(plan.outputs[i], program.tasks[program.outputs[i]].bytes));
-    if (plan.slots[plan.outputs[i].slot].kind != Slot::Kind::kShared) continue;
+    if (!plan.IsSegment(plan.outputs[i].slot)) continue;
+    const bool took_segment = plan.slots[plan.outputs[i].slot].kind == Slot::Kind::kFeed;
     Session& session = *request.caller.session;
     const uint64_t id = output.data.block->slab->id;
     // Otherwise its bytes travel, like those of a second output that is the same tensor.
-    if (session.open && session.segments.emplace(id, output.data.block).second) output.segment = id;
+    if (session.open && (session.segments.emplace(id, output.data.block).second || took_segment)) {
+      output.segment = id;
+    }
   }
   return result;
 }

@@ -21,7 +21,7 @@ absl::Status CheckFitsOneCall(const JobRequest& request, const PlannedJob& plann
   std::unordered_set<int32_t> segments;
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     const int32_t slot = plan.outputs[i].slot;
-    if (plan.slots[slot].kind != Slot::Kind::kShared || !segments.insert(slot).second) {
+    if (!plan.IsSegment(slot) || !segments.insert(slot).second) {
       returned_bytes += program.tasks[program.outputs[i]].bytes;
     }
   }

@@ -19,6 +19,13 @@ std::optional<Tensor> ValueOf(const JobInput& input) {
   return *std::move(value);
 }
 
+// A client has no more use for an input's segment, unless another input is in it too.
+bool IsExpendable(const Job& job, size_t feed) {
+  return job.request.may_overwrite_segments &&
+         std::holds_alternative<JobInput::InSegment>(job.request.inputs[feed]->content) &&
+         std::ranges::count(job.feeds, job.feeds[feed].block, &Job::Feed::block) == 1;
+}
+
 Planner::Question QuestionOf(const Job& job) {
   const JobRequest& request = job.request;
   const Graph& graph = *request.graph;
@@ -42,6 +49,9 @@ Planner::Question QuestionOf(const Job& job) {
     const std::optional<JobInput>& input = request.inputs[feed];
     if (!input.has_value()) continue;
     question.program.feeds[feed].type = input->type;
+    if (shared && IsExpendable(job, feed)) {
+      question.options.expendable_feeds.push_back(static_cast<int32_t>(feed));
+    }
     if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
   }
   return question;

@@ -46,6 +46,8 @@ std::string KeyOf(const Planner::Question& question) {
   AppendBytes(key, question.program.unfused);
   const PlanOptions& options = question.options;
   for (const int32_t device : options.feed_devices) AppendBytes(key, device);
+  AppendBytes(key, options.expendable_feeds.size());
+  for (const int32_t feed : options.expendable_feeds) AppendBytes(key, feed);
   for (const PlanOptions::Delivery delivery : options.deliveries) AppendBytes(key, delivery);
   AppendBytes(key, options.loop.has_value() ? std::ssize(options.loop->carries) : -1);
   if (options.loop.has_value()) {

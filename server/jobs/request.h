@@ -65,6 +65,7 @@ struct JobRequest {
   int64_t repeat = 1;
   std::vector<KeepRequest> keep;
   bool accept_shared_memory = false;
+  bool may_overwrite_segments = true;
   int32_t priority = 0;
   bool trace = false;
   bool detached = false;

@@ -88,6 +88,7 @@ JobRequest ModelJob::RequestForPart() const {
   JobRequest request = request_;
   request.graph = part().graph;
   request.part = static_cast<int32_t>(part_);
+  request.may_overwrite_segments = false;  // The job may hand an input on, or back.
   request.inputs.clear();
   for (const int32_t value : part().feed_values) request.inputs.push_back(values_[value].input);
   request.keep.resize(part().kept_outputs.size());

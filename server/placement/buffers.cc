@@ -32,8 +32,9 @@ bool MayOverwrite(const Draft::Step& step, int32_t buffer) {
 
 class BufferAssigner {
  public:
-  BufferAssigner(Draft draft, const Machine& machine, Plan& plan)
+  BufferAssigner(Draft draft, const PlanOptions& options, const Machine& machine, Plan& plan)
       : draft_(std::move(draft)),
+        options_(options),
         machine_(machine),
         plan_(plan),
         place_of_(draft_.buffers.size(), kNone),
@@ -51,7 +52,9 @@ class BufferAssigner {
     // What no step writes is there from the start.
     for (int32_t i = 0; i < std::ssize(draft_.buffers); ++i) {
       Draft::Buffer& buffer = draft_.buffers[i];
-      if (buffer.loaded || buffer.slot.kind != Slot::Kind::kArena || buffer.slot.bytes == 0) {
+      const Slot::Kind kind = buffer.slot.kind;
+      const bool waits_for_step = kind == Slot::Kind::kArena || kind == Slot::Kind::kShared;
+      if (buffer.loaded || !waits_for_step || buffer.slot.bytes == 0) {
         place_of_[i] = NewPlace(buffer);
       }
       if (!buffer.loaded) continue;
@@ -141,15 +144,30 @@ class BufferAssigner {
     return is_window(step.output) || std::ranges::any_of(step.inputs, is_window);
   }
 
+  // Whether the step is the last that needs the buffer, and that is a feed which may be lost.
+  bool ExpendsFeed(int32_t buffer, int32_t step) const {
+    const Draft::Buffer& it = draft_.buffers[buffer];
+    const auto is_in_it = [&](int32_t output) { return draft_.OwnerOf(output) == buffer; };
+    return last_step_[buffer] == step && it.slot.kind == Slot::Kind::kFeed &&
+           std::ranges::count(options_.expendable_feeds, it.slot.feed) > 0 &&
+           !draft_.loop.has_value() && !draft_.copies_directly &&
+           std::ranges::none_of(draft_.outputs, is_in_it);
+  }
+
   int32_t FindPlace(int32_t index) {
     const Draft::Step& step = draft_.steps[index];
     const Draft::Buffer& output = draft_.buffers[draft_.OwnerOf(step.output)];
+    const bool shared = output.slot.kind == Slot::Kind::kShared;
     for (const int32_t input : step.inputs) {
-      if (DiesAt(input, index) && draft_.buffers[input].slot.bytes == output.slot.bytes &&
-          MayOverwrite(step, input) && !UsesWindows(step) && MayTake(place_of_[input], output)) {
+      if ((shared ? ExpendsFeed(input, index) : DiesAt(input, index)) &&
+          draft_.buffers[input].slot.bytes == output.slot.bytes && MayOverwrite(step, input) &&
+          !UsesWindows(step) && MayTake(place_of_[input], output)) {
+        if (shared)
+          plan_.overwritten_feeds.push_back({draft_.buffers[input].slot.feed, step.stage});
         return place_of_[input];
       }
     }
+    if (shared) return NewPlace(output);
     const int64_t bytes = BufferBytes(output.slot.bytes);
     std::multimap<int64_t, int32_t>& free = arenas_[output.slot.memory].free_by_size;
     auto entry = free.lower_bound(bytes);
@@ -253,6 +271,7 @@ class BufferAssigner {
   }
 
   Draft draft_;
+  const PlanOptions& options_;
   const Machine& machine_;
   Plan& plan_;
   std::vector<Place> places_;
@@ -265,8 +284,8 @@ class BufferAssigner {
 
 }  // namespace
 
-void AssignBuffers(Draft draft, const Machine& machine, Plan& plan) {
-  BufferAssigner(std::move(draft), machine, plan).Assign();
+void AssignBuffers(Draft draft, const PlanOptions& options, const Machine& machine, Plan& plan) {
+  BufferAssigner(std::move(draft), options, machine, plan).Assign();
 }
 
 }  // namespace gpuyard::server

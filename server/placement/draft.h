@@ -7,7 +7,7 @@
 
 namespace gpuyard::server {
 
-// From this size a tensor repays a stage of its own to be copied in, or a segment to return in.
+// From this size a tensor repays a stage of its own to be copied in.
 inline constexpr int64_t kLargeBytes = int64_t{256} << 10;
 
 // A plan whose buffers have no addresses yet.

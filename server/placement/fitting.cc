@@ -179,7 +179,7 @@ class Fitter {
                                  .predicted_seconds = attempt.assignment.finish_seconds,
                                  .has_choices = attempt.assignment.had_choices};
     AssignBuffers(FormStages(*program_, attempt.assignment, options_, machine_, plan.report.copies),
-                  machine_, plan);
+                  options_, machine_, plan);
     // A GPU is blamed before the host: a tensor too large for it is often too large for both.
     int64_t worst = 0;
     for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {

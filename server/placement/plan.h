@@ -47,6 +47,8 @@ struct PlanOptions {
   bool soft_placement = false;
   // For each feed: the device that already holds it, or kNone if the job must make room for it.
   std::vector<int32_t> feed_devices;
+  // The feeds that nobody needs afterwards, each in a segment that a shared output may take.
+  std::vector<int32_t> expendable_feeds;
   // For each output.
   std::vector<Delivery> deliveries;
   std::optional<Loop> loop;
@@ -121,6 +123,11 @@ struct Plan {
     std::vector<int32_t> readers;  // The stages that wait for a feed.
     int32_t overwriter = kNone;    // The first stage that puts something else in its place.
   };
+  // An expendable feed, whose segment an output takes.
+  struct OverwrittenFeed {
+    int32_t feed;
+    int32_t stage;
+  };
   struct MemoryUse {
     int64_t bytes = 0;
     int32_t largest_task = kNone;
@@ -146,6 +153,7 @@ struct Plan {
   std::vector<Slot> slots;
   std::vector<Stage> stages;
   std::vector<Load> loads;
+  std::vector<OverwrittenFeed> overwritten_feeds;
   std::vector<Address> outputs;
   std::vector<int32_t> output_devices;
   std::optional<Loop> loop;
@@ -155,6 +163,11 @@ struct Plan {
   // False if pins leave nothing to decide, so that the plan is right under any load.
   bool has_choices = false;
 
+  // Whether an output in this slot has a client's segment to itself.
+  bool IsSegment(int32_t slot) const {
+    return slots[slot].kind == Slot::Kind::kShared ||
+           std::ranges::count(overwritten_feeds, slots[slot].feed, &OverwrittenFeed::feed) > 0;
+  }
   bool Repeats(int32_t stage) const { return loop && stage >= loop->first && stage < loop->end; }
 };
 

@@ -147,6 +147,7 @@ for label, function in {
     "slices": lambda x: (x[1, ::-1], x[..., None, 1:-1], x[:, -1, ::2], x[0:0], x[-9:9, 2:0:-1]),
     "slice": lambda x: (tf.slice(x, [0, 1, 1], [-1, 2, 1]), x[:, : tf.shape(x)[0]]),
     "reverse": lambda x: tf.reverse(x, [0, -1]),
+    "one term": lambda x: (tf.gather_nd(x, [[1], [0]]), tf.raw_ops.AddN(inputs=[x])),
     "gather": lambda x: (tf.gather(x, PICKS, axis=2), tf.gather(x, PICKS, axis=2, batch_dims=1)),
     "filling": lambda x: (tf.fill(tf.shape(x), 2.5), tf.broadcast_to(x[0], [5, 3, 4])),
     "range": lambda x: (tf.range(tf.shape(x)[0]), tf.range(1.0, 2.0, 0.25) * x),

@@ -51,7 +51,13 @@ class SymbolicRun {
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       ASSERT_EQ(At(plan_.outputs[i]), expected_[program_.outputs[i]]);
     }
-    for (const auto& [slot, value] : residents_) ASSERT_EQ(At({slot, 0}), value);
+    for (const auto& [slot, value] : residents_) {
+      const int32_t feed = plan_.slots[slot].feed;
+      const bool lost =
+          std::ranges::count(plan_.overwritten_feeds, feed, &Plan::OverwrittenFeed::feed) > 0;
+      ASSERT_TRUE(lost ? std::ranges::count(options_.expendable_feeds, feed) > 0
+                       : At({slot, 0}) == value);
+    }
     for (const Plan::Load& load : plan_.loads) {
       ASSERT_TRUE(direct_copies_ == 0 || load.overwriter == kNone);
     }
@@ -187,6 +193,7 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
   const std::vector<std::string> ops = {"MatMul",   "Add",       "Sum",    "Neg",
                                         "Identity", "Transpose", "Softmax"};
   int direct_copies = 0;
+  size_t overwritten_feeds = 0;
   for (unsigned seed = 0; seed < 600; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -209,11 +216,15 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
         input = i < 3 ? "" : nodes[i - 1 - random() % std::min(i, 6)];
       nodes.push_back(i < 3 ? graph.Input(type, hint) : graph.Add(op, inputs, hint));
     }
-    const auto program = graph.Build({nodes.back(), pick(nodes), pick(nodes)});
+    const std::string of_feed = graph.Add("Neg", {nodes[seed % 3]}, "/cpu:0");
+    const auto program = graph.Build({nodes.back(), pick(nodes), pick(nodes), of_feed});
     PlanOptions options = PlainOptions(*program);
     for (int32_t& device : options.feed_devices) device = pick(std::vector{kNone, kNone, 0, 2, 3});
     for (auto& delivery : options.deliveries)
       delivery = static_cast<PlanOptions::Delivery>(random() % 3);
+    for (int32_t feed = 0; feed < 3; ++feed) {
+      if (options.feed_devices[feed] == 3 && seed % 4 > 0) options.expendable_feeds.push_back(feed);
+    }
     if (seed % 3 == 0) {
       options.loop = PlanOptions::Loop();
       for (int32_t feed = 0; feed < 3; ++feed) {
@@ -229,6 +240,7 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
       if (device == kNone || hints[pins[i]].empty()) continue;
       ASSERT_TRUE(hints[pins[i]] == "gpu" ? device < 3 : device == static_cast<int32_t>(pins[i]));
     }
+    overwritten_feeds += plan.overwritten_feeds.size();
     for (int order = 0; order < 5; ++order) {
       SymbolicRun run(plan, options, machine, random);
       ASSERT_NO_FATAL_FAILURE(run.Check());
@@ -236,6 +248,7 @@ TEST(Plan, RandomPlansKeepPinsAndAreRightInEveryOrder) {
     }
   }
   EXPECT_GT(direct_copies, 1000);
+  EXPECT_GT(overwritten_feeds, 0);
 }
 
 }  // namespace

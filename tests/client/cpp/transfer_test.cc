@@ -65,6 +65,16 @@ TEST_P(Transfer, ASmallRequestMayHaveALargeAnswer) {
   EXPECT_TRUE(Same(Must(pool_.Run({{"grid", grid}})).outputs.at("grid"), Filled({2048, 1024}, 3)));
 }
 
+TEST_P(Transfer, AnOutputMayComeBackInItsInputsSegment) {
+  const Graph graph = {{"y", Input("x", DType::kFloat32) + 1}};
+  for (const float value : {1.0F, 5.0F}) {
+    const Result result =
+        Must(pool_.Run(graph, {{"x", Filled({1 << 18}, value)}}, {.default_device = "/cpu:0"}));
+    EXPECT_TRUE(Same(result.outputs.at("y"), Filled({1 << 18}, value + 1)));
+  }
+  EXPECT_TRUE(Eventually([&] { return IsIdle(pool_); }));
+}
+
 TEST_P(Transfer, LargeConstantsTravelAsInputs) {
   const Tensor value = RandomBytes({DType::kInt64, {1 << 19}});
   const Graph graph = {{"out", Identity(Constant(value))}};

@@ -65,6 +65,8 @@ class RunOptions(CallOptions, total=False):
 _SHARED_FROM_BYTES = 256 << 10
 _MOST_INLINE_BYTES = 1 << 20
 _COPY_STEP_BYTES = 64 << 20
+# memcpy bypasses the caches, and is half again as fast, only for blocks larger than they are.
+_UNWATCHED_COPY_STEP_BYTES = 512 << 20
 # How often a job is sent again whose inputs were lost with a worker.
 _MOST_RESENDS = 2
 
@@ -322,7 +324,10 @@ class Job:
             segments.append(segment[0])
             parts.append(_described(name, array, segment_id=segment[0]))
             unfilled = np.frombuffer(segment[1], np.uint8)
-            for piece in _arrays.pieces(array, _COPY_STEP_BYTES):
+            # Any other layout is converted, which takes a step's worth of memory.
+            at_once = self._listener is None and array.flags.c_contiguous and array.dtype.isnative
+            step = _UNWATCHED_COPY_STEP_BYTES if at_once else _COPY_STEP_BYTES
+            for piece in _arrays.pieces(array, step):
                 self.control.check()
                 unfilled[: len(piece)] = np.frombuffer(piece, np.uint8)
                 unfilled = unfilled[len(piece) :]
@@ -360,7 +365,8 @@ class Job:
             if tensor.HasField("data"):
                 values[tensor.name] = _arrays.from_inline(tensor)
             elif not tensor.streamed:
-                segments.append(tensor.segment_id)
+                if tensor.segment_id not in segments:  # It may be an input's.
+                    segments.append(tensor.segment_id)
                 shared.append(tensor)
         for tensor in shared:
             dtype, shape = _arrays.wire_dtype(tensor.dtype), tuple(tensor.shape)

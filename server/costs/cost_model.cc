@@ -121,7 +121,7 @@ bool CostModel::RepaysNewPlans(double seconds, double published_seconds) {
 
 void CostModel::DropDirectCopies(const Plan& plan, const Stage& stage, const StageDone& done) {
   const auto is_direct = [](const Step& step) {
-    const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+    const auto* copy = step.kernel.As<CopyKernel>();
     return copy != nullptr && copy->direction == CopyKernel::Direction::kPeer;
   };
   const auto failed =

@@ -176,8 +176,8 @@ std::optional<DeviceFamily::Sample> DeviceFamily::SampleOf(const Plan& plan, con
   if (sample.seconds <= 0) return std::nullopt;
   for (size_t i = 0; i < stage.steps.size(); ++i) {
     const Step& step = stage.steps[i];
-    if (std::holds_alternative<DiscardKernel>(step.kernel)) continue;
-    const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+    if (step.kernel.As<DiscardKernel>() != nullptr) continue;
+    const auto* copy = step.kernel.As<CopyKernel>();
     if (copy == nullptr) {
       const Task& task = plan.program->tasks[stage.step_tasks[i]];
       for (const CostTerm& term : CostTermsOf(task, nominal_)) AddTerm(sample.terms, term);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/graph/graph.h"
+#include "server/protocol/shared_kernel.h"
 
 namespace gpuyard::server {
 
@@ -30,7 +31,7 @@ struct Task {
   int32_t feed = kNone;
   std::optional<Tensor> constant;
 
-  Kernel kernel;
+  SharedKernel kernel;
   double flops = 0;
   double traffic_bytes = 0;  // Read and written.
 

@@ -1,5 +1,8 @@
 #include "server/graph/tasks.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
+
 #include <algorithm>
 #include <array>
 
@@ -38,6 +41,18 @@ void MergeBatch(MatMulKernel& kernel) {
   kernel.a.batch_strides = std::move(strides[0]);
   kernel.b.batch_strides = std::move(strides[1]);
 }
+
+// Hashes and compares kernels by what they compute.
+struct ByMapContent {
+  bool operator()(const MapKernel* a, const MapKernel* b) const { return *a == *b; }
+  size_t operator()(const MapKernel* kernel) const {
+    size_t hash = absl::HashOf(kernel->shape);
+    for (const MapInput& it : kernel->inputs)
+      hash = absl::HashOf(hash, it.buffer, it.offset, it.strides);
+    for (const Instruction& it : kernel->program) hash = absl::HashOf(hash, it.Fields());
+    return hash;
+  }
+};
 
 class TaskMaker {
  public:
@@ -83,14 +98,18 @@ class TaskMaker {
     } else if (it.As<Expression::Product>() != nullptr) {
       MakeProduct(it, allow_tf32, task);
     } else if (const auto* conv = it.As<ConvKernel>()) {
-      task.kernel.emplace<ConvKernel>(*conv).allow_tf32 = allow_tf32;
+      ConvKernel kernel = *conv;
+      kernel.allow_tf32 = allow_tf32;
+      task.kernel = kernel;
       const int64_t channels = conv->in_channels / conv->groups;
       task.flops = 2 * count * TapsOf(conv->window) * static_cast<double>(channels);
     } else if (const auto* pool = it.As<PoolKernel>()) {
       task.kernel = *pool;
       task.flops = kSimpleFlops * count * TapsOf(pool->window);
     } else if (const auto* gather = it.As<GatherKernel>()) {
-      task.kernel.emplace<GatherKernel>(*gather).node = it.node;
+      GatherKernel kernel = *gather;
+      kernel.node = it.node;
+      task.kernel = kernel;
       task.traffic_bytes = 2 * static_cast<double>(task.bytes);
     } else if (const auto* concat = it.As<ConcatKernel>()) {
       task.kernel = *concat;
@@ -131,16 +150,26 @@ class TaskMaker {
       for (size_t i = 0; i < element.inputs.size(); ++i) {
         operands[i] = RegisterFor(fusion_.InputOf(member, i), kernel, task);
       }
-      register_of_[member.id] = Append({element.As<Expression::Element>()->op, element.type.dtype,
-                                        operands[0], operands[1], operands[2], element.node},
-                                       kernel);
+      const ElementOp op = element.As<Expression::Element>()->op;
+      const DType dtype = element.type.dtype;
+      // A kernel that names no node can serve many.
+      const bool can_fail = !IsFloating(dtype) && (Divides(op) || op == ElementOp::kPow);
+      register_of_[member.id] = Append(
+          {op, dtype, operands[0], operands[1], operands[2], can_fail ? element.node : 0}, kernel);
     }
     if (it.As<Expression::Element>() == nullptr) {
       RegisterFor({pass.reduction.has_value() ? it.inputs[0] : root_, pass.map}, kernel, task);
     }
     Finish(kernel, task);
     if (CopiesAll(kernel, task, tasks_)) task.kind = Task::Kind::kView;
-    task.kernel = std::move(kernel);
+    task.kernel = Share(std::move(kernel));
+  }
+
+  SharedKernel Share(MapKernel kernel) {
+    if (const auto found = maps_.find(&kernel); found != maps_.end()) return found->second;
+    SharedKernel shared(std::move(kernel));
+    maps_.emplace(shared.As<MapKernel>(), shared);
+    return shared;
   }
 
   // Until the number of inputs is known, instructions are numbered after the most there can be.
@@ -211,14 +240,14 @@ class TaskMaker {
   std::vector<int32_t> register_of_;
   int32_t root_ = 0;  // The one whose task is being made.
   std::vector<Strides> strides_;
+  absl::flat_hash_map<const MapKernel*, SharedKernel, ByMapContent, ByMapContent> maps_;
 };
 
 }  // namespace
 
 double FlopsOf(ElementOp op) {
   if (op == ElementOp::kConstant) return 0;
-  const bool costly = IsCostly(op);
-  return costly ? kCostlyFlops : kSimpleFlops;
+  return IsCostly(op) ? kCostlyFlops : kSimpleFlops;
 }
 
 std::vector<int32_t> MakeTasks(const Expressions& expressions, const Fusion& fusion,

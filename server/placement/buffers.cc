@@ -21,7 +21,7 @@ constexpr int64_t kDiscardBytes = int64_t{128} << 20;
 
 // Whether each element of the buffer is read only just before it is written.
 bool MayOverwrite(const Draft::Step& step, int32_t buffer) {
-  const auto* map = std::get_if<MapKernel>(&step.kernel);
+  const auto* map = step.kernel.As<MapKernel>();
   if (map == nullptr || map->reduction.has_value()) return false;
   return std::ranges::all_of(map->inputs, [&](const MapInput& input) {
     return input.buffer == kNone || step.inputs[input.buffer] != buffer ||

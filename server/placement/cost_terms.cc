@@ -105,28 +105,28 @@ std::optional<WorkKind> SlowWorkOf(ElementOp op) {
 
 std::pair<WorkKind, Precision> Classify(const Task& task, const DeviceModel& device) {
   const DType dtype = task.type.dtype;
-  if (const auto* map = std::get_if<MapKernel>(&task.kernel)) {
+  if (const auto* map = task.kernel.As<MapKernel>()) {
     // A comparison or an ArgMax does its work in the dtype that it reads.
     const bool reads_decide = !IsFloating(dtype) && !map->inputs.empty();
     return {WorkOfMap(*map), PrecisionOf(reads_decide ? map->inputs[0].dtype : dtype)};
   }
-  if (const auto* product = std::get_if<MatMulKernel>(&task.kernel)) {
+  if (const auto* product = task.kernel.As<MatMulKernel>()) {
     const auto [least, most] = std::minmax({product->m, product->n, product->k});
     const WorkKind large = least < kShortRun ? WorkKind::kThinProduct : WorkKind::kProduct;
     return {most < kSmallMatrixSide ? WorkKind::kSmallProducts : large,
             PrecisionOf(dtype, product->allow_tf32 && device.has_tf32)};
   }
-  if (const auto* conv = std::get_if<ConvKernel>(&task.kernel)) {
+  if (const auto* conv = task.kernel.As<ConvKernel>()) {
     const bool depthwise = conv->groups > 1 && conv->groups == conv->in_channels;
     return {depthwise ? WorkKind::kDepthwiseConv : WorkKind::kConv,
             PrecisionOf(dtype, conv->allow_tf32 && device.has_tf32)};
   }
-  if (std::holds_alternative<PoolKernel>(task.kernel)) return {WorkKind::kPool, PrecisionOf(dtype)};
-  if (std::holds_alternative<RandomUniformKernel>(task.kernel)) {
+  if (task.kernel.As<PoolKernel>() != nullptr) return {WorkKind::kPool, PrecisionOf(dtype)};
+  if (task.kernel.As<RandomUniformKernel>() != nullptr) {
     return {WorkKind::kRandom, PrecisionOf(dtype)};
   }
   // These only move bytes, whatever their dtype.
-  const bool gathers = std::holds_alternative<GatherKernel>(task.kernel);
+  const bool gathers = task.kernel.As<GatherKernel>() != nullptr;
   return {gathers ? WorkKind::kGather : WorkKind::kMove, Precision::kFloat32};
 }
 
@@ -161,7 +161,7 @@ CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
                      {FactorKey{work, precision, true, size}.index(),
                       task.traffic_bytes / device.memory_bandwidth}};
   double flops = task.flops;
-  if (const auto* map = std::get_if<MapKernel>(&task.kernel)) {
+  if (const auto* map = task.kernel.As<MapKernel>()) {
     for (const Instruction& instruction : map->program) {
       const std::optional<WorkKind> slow = SlowWorkOf(instruction.op);
       if (!slow.has_value()) continue;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "server/placement/plan.h"
+#include "server/protocol/shared_kernel.h"
 
 namespace gpuyard::server {
 
@@ -31,7 +32,7 @@ struct Draft {
   struct Step {
     int32_t stage = 0;
     int32_t task = 0;
-    Kernel kernel;
+    SharedKernel kernel;
     std::vector<int32_t> inputs;
     int32_t output = 0;
   };

@@ -156,9 +156,9 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
       assignment.no_gpu_cause));
 }
 
-bool AllowsTf32(const Kernel& kernel) {
-  const auto* product = std::get_if<MatMulKernel>(&kernel);
-  const auto* conv = std::get_if<ConvKernel>(&kernel);
+bool AllowsTf32(const SharedKernel& kernel) {
+  const auto* product = kernel.As<MatMulKernel>();
+  const auto* conv = kernel.As<ConvKernel>();
   return (product != nullptr && product->allow_tf32) || (conv != nullptr && conv->allow_tf32);
 }
 

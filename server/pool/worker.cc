@@ -24,12 +24,12 @@ int64_t WeightOf(const std::vector<Step>& steps) {
   std::set<std::array<int64_t, 4>> products;
   int64_t weight = kStageWeight;
   for (const Step& step : steps) {
-    if (const auto* product = std::get_if<MatMulKernel>(&step.kernel)) {
+    if (const auto* product = step.kernel.As<MatMulKernel>()) {
       products.insert({product->m, product->n, product->k, product->batch.back()});
     }
-    const auto* map = std::get_if<MapKernel>(&step.kernel);
-    const bool window = std::holds_alternative<ConvKernel>(step.kernel) ||
-                        std::holds_alternative<PoolKernel>(step.kernel);
+    const auto* map = step.kernel.As<MapKernel>();
+    const bool window =
+        step.kernel.As<ConvKernel>() != nullptr || step.kernel.As<PoolKernel>() != nullptr;
     weight += window ? kProductWeight : 1 + (map == nullptr ? 0 : std::ssize(map->program) / 8);
   }
   return weight + kProductWeight * std::ssize(products);

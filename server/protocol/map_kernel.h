@@ -2,8 +2,10 @@
 // reduction, in one pass. It also does all strided copies. kernel.h has the rules for all kernels.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "gpuyard/shape.h"
@@ -76,6 +78,12 @@ struct Instruction {
   int32_t node = 0;  // To name in a DataFault.
   int64_t integer = 0;
   double real = 0;
+
+  // `real` goes by its bits, since the two zeros are equal as numbers.
+  auto Fields() const {
+    return std::tuple(op, dtype, a, b, c, node, integer, std::bit_cast<int64_t>(real));
+  }
+  bool operator==(const Instruction& other) const { return Fields() == other.Fields(); }
 };
 
 // For the element with coordinates x, the one at position offset + x . strides of a buffer. A bool
@@ -86,6 +94,8 @@ struct MapInput {
   int32_t buffer = -1;
   int64_t offset = 0;
   Strides strides;  // 0 where it is broadcast. They may be negative.
+
+  bool operator==(const MapInput&) const = default;
 };
 
 // The program's results, in row-major order, are seen as [outer, length, inner], and the middle
@@ -105,6 +115,8 @@ struct Reduction {
   int64_t length = 1;  // At least 1.
   int64_t inner = 1;
   bool last_index = false;  // Which of equal elements kArgMin and kArgMax choose.
+
+  bool operator==(const Reduction&) const = default;
 };
 
 constexpr bool GivesIndex(Reduction::Op op) {
@@ -124,6 +136,7 @@ struct MapKernel {
   std::vector<Instruction> program;
   std::optional<Reduction> reduction;
 
+  bool operator==(const MapKernel&) const = default;
   DType RegisterDType(size_t index) const {
     return index < inputs.size() ? inputs[index].dtype : program[index - inputs.size()].dtype;
   }

@@ -10,6 +10,7 @@
 
 #include "server/protocol/kernel.h"
 #include "server/protocol/model_messages.h"
+#include "server/protocol/shared_kernel.h"
 
 namespace gpuyard::server {
 
@@ -29,7 +30,7 @@ struct Address {
 };
 
 struct Step {
-  Kernel kernel;
+  SharedKernel kernel;
   std::vector<Address> inputs;
   Address output;
 };

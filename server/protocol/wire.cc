@@ -5,6 +5,7 @@
 #include <cereal/types/variant.hpp>
 #include <cstring>
 #include <sstream>
+#include <unordered_map>
 
 #include "server/protocol/frames.h"
 
@@ -36,7 +37,6 @@ GPUYARD_FIELDS(RandomUniformKernel, it.dtype, it.count, it.low, it.scale, it.hig
 GPUYARD_FIELDS(CopyKernel, it.direction, it.bytes)
 GPUYARD_FIELDS(DiscardKernel, it.bytes)
 GPUYARD_FIELDS(Address, it.slot, it.offset)
-GPUYARD_FIELDS(Step, it.kernel, it.inputs, it.output)
 GPUYARD_FIELDS(Binding, it.slab, it.slab_bytes, it.offset, it.sharing, it.handle)
 GPUYARD_FIELDS(MapSlab, it.slab, it.bytes)
 GPUYARD_FIELDS(ReleaseSlab, it.slab)
@@ -65,10 +65,41 @@ GPUYARD_FIELDS(ProbeReport, GPUYARD_NAMED(gpus), GPUYARD_NAMED(cuda_error),
 template <class Archive>
 void serialize(Archive& /*archive*/, Fence& /*it*/) {}
 
+// Kernels are numbered as they first appear, and only then written out.
+template <class Archive>
+void SaveSteps(Archive& archive, const std::vector<Step>& steps) {
+  std::unordered_map<const Kernel*, uint32_t> numbers;
+  archive(static_cast<uint32_t>(steps.size()));
+  for (const Step& step : steps) {
+    const auto [entry, is_new] = numbers.try_emplace(step.kernel.get(), numbers.size());
+    archive(entry->second, step.inputs, step.output);
+    if (is_new) archive(*step.kernel);
+  }
+}
+
+template <class Archive>
+std::vector<Step> LoadSteps(Archive& archive) {
+  uint32_t count = 0;
+  archive(count);
+  std::vector<Step> steps(count);
+  std::vector<SharedKernel> kernels;
+  for (Step& step : steps) {
+    uint32_t number = 0;
+    archive(number, step.inputs, step.output);
+    if (number == kernels.size()) {
+      Kernel kernel;
+      archive(kernel);
+      kernels.emplace_back(std::move(kernel));
+    }
+    step.kernel = kernels.at(number);
+  }
+  return steps;
+}
+
 template <class Archive>
 void save(Archive& archive, const RunStage& it) {
   archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, it.steps != nullptr);
-  if (it.steps != nullptr) archive(*it.steps);
+  if (it.steps != nullptr) SaveSteps(archive, *it.steps);
 }
 
 template <class Archive>
@@ -76,9 +107,7 @@ void load(Archive& archive, RunStage& it) {
   bool has_steps = false;
   archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, has_steps);
   if (!has_steps) return;
-  auto steps = std::make_shared<std::vector<Step>>();
-  archive(*steps);
-  it.steps = std::move(steps);
+  it.steps = std::make_shared<std::vector<Step>>(LoadSteps(archive));
 }
 
 std::string EncodeRequest(const WorkerRequest& request) { return Encode(request); }

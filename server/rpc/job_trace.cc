@@ -62,7 +62,7 @@ StageFacts DescribeStage(const Program& program, const Stage& stage) {
   double most_work = -1;
   for (size_t i = 0; i < stage.steps.size(); ++i) {
     const Task& task = program.tasks[stage.step_tasks[i]];
-    const Kernel& kernel = stage.steps[i].kernel;
+    const Kernel& kernel = *stage.steps[i].kernel;
     double work = 0;
     if (const auto* copy = std::get_if<CopyKernel>(&kernel)) {
       copied_bytes += copy->bytes;

@@ -69,8 +69,9 @@ class LaneRunner {
  private:
   struct CompiledStage {
     std::shared_ptr<const std::vector<Step>> steps;
-    std::vector<CompiledKernel> kernels;  // Fewer than the steps, if compiling failed.
-    bool brief = false;                   // When it last ran.
+    std::unordered_map<const Kernel*, CompiledKernel> compiled;
+    std::vector<const CompiledKernel*> kernels;  // For each step, unless compiling failed.
+    bool brief = false;                          // When it last ran.
   };
 
   // On a CPU only: a GPU that is lost must be blamed on the right job, by what has been answered.
@@ -156,9 +157,12 @@ class LaneRunner {
   absl::Status CompileSteps(CompiledStage& stage, StageDone& done) {
     while (stage.kernels.size() < stage.steps->size()) {
       done.step = static_cast<int32_t>(stage.kernels.size());
-      const Kernel& kernel = (*stage.steps)[done.step].kernel;
-      ASSIGN_OR_RETURN(CompiledKernel compiled, backend_.Compile(kernel));
-      stage.kernels.push_back(std::move(compiled));
+      const Kernel& kernel = *(*stage.steps)[done.step].kernel;
+      CompiledKernel& compiled = stage.compiled[&kernel];
+      if (compiled == nullptr) {
+        ASSIGN_OR_RETURN(compiled, backend_.Compile(kernel));
+      }
+      stage.kernels.push_back(&compiled);
       const auto* product = std::get_if<MatMulKernel>(&kernel);
       const auto* conv = std::get_if<ConvKernel>(&kernel);
       if (product == nullptr && conv == nullptr) continue;
@@ -170,7 +174,7 @@ class LaneRunner {
 
   void NoteTransfers(const RunStage& run, const std::vector<Step>& steps) {
     for (const Step& step : steps) {
-      const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+      const auto* copy = step.kernel.As<CopyKernel>();
       if (copy == nullptr) continue;
       if (copy->direction == CopyKernel::Direction::kUpload) {
         slabs_.NoteTransfer(run.bindings[step.inputs[0].slot].slab, copy->bytes);
@@ -187,7 +191,7 @@ class LaneRunner {
       inputs_.clear();
       for (const Address& input : step.inputs) inputs_.push_back(slots_[input.slot] + input.offset);
       std::byte* const output = slots_[step.output.slot] + step.output.offset;
-      RETURN_IF_ERROR(stage.kernels[i]({lane_, inputs_, output, run.nonce, run.iteration}));
+      RETURN_IF_ERROR((*stage.kernels[i])({lane_, inputs_, output, run.nonce, run.iteration}));
     }
     return absl::OkStatus();
   }

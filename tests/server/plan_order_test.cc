@@ -142,7 +142,7 @@ class SymbolicRun {
     const Stage& stage = plan_.stages[index];
     for (size_t i = 0; i < stage.steps.size(); ++i) {
       const Step& step = stage.steps[i];
-      const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+      const auto* copy = step.kernel.As<CopyKernel>();
       const auto at = [&](Address address, CopyKernel::Direction on_host_if) -> uint64_t& {
         const bool on_host = copy != nullptr && copy->direction == on_host_if;
         EXPECT_EQ(plan_.slots[stage.slots[address.slot]].memory,

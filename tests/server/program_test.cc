@@ -11,10 +11,24 @@ template <typename K>
 std::vector<K> KernelsOf(const Program& program) {
   std::vector<K> kernels;
   for (const Task& task : program.tasks) {
-    const K* kernel = std::get_if<K>(&task.kernel);
+    const K* kernel = task.kernel.As<K>();
     if (task.kind == Task::Kind::kKernel && kernel != nullptr) kernels.push_back(*kernel);
   }
   return kernels;
+}
+
+TEST(Program, EqualKernelsAreSharedUnlessTheyMustNameTheirNode) {
+  for (const DType dtype : {DType::kFloat32, DType::kInt32}) {
+    TestGraph graph;
+    const auto quotient = [&] {
+      return graph.Add("Div", {graph.Input({dtype, {8}}), graph.Input({dtype, {8}})});
+    };
+    const auto program = graph.Build({quotient(), quotient()});
+    const auto kernel = [&](int output) {
+      return program->tasks[program->outputs[output]].kernel.get();
+    };
+    EXPECT_EQ(kernel(0) == kernel(1), dtype == DType::kFloat32);
+  }
 }
 
 int64_t KernelCount(const Program& program) {

@@ -194,7 +194,7 @@ class Simulation {
     const auto found = recipe_of_job_.find(run.job);
     if (found == recipe_of_job_.end() || run.steps == nullptr || !found->second->all_pinned) return;
     const bool computes = std::ranges::any_of(*run.steps, [](const server::Step& step) {
-      return !std::holds_alternative<CopyKernel>(step.kernel);
+      return step.kernel.As<CopyKernel>() == nullptr;
     });
     EXPECT_TRUE(!computes || std::ranges::count(found->second->pins, device) > 0)
         << "job " << run.job << " broke a pin";

@@ -145,7 +145,7 @@ TEST(Split, ALoopSendsSlicesOfAFixedInputOnce) {
   ASSERT_EQ(SplitOver(plan).size(), 4U);
   for (int32_t stage = plan.loop->first; stage < plan.loop->end; ++stage) {
     for (const Step& step : plan.stages[stage].steps) {
-      const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+      const auto* copy = step.kernel.As<CopyKernel>();
       EXPECT_TRUE(copy == nullptr || copy->bytes <= 4 * kSide);
     }
   }
@@ -167,7 +167,7 @@ std::vector<Touch> TouchesOf(const Plan& plan) {
     for (size_t i = 0; i < stage.steps.size(); ++i) {
       const Step& step = stage.steps[i];
       const Task& task = plan.program->tasks[stage.step_tasks[i]];
-      const auto* copy = std::get_if<CopyKernel>(&step.kernel);
+      const auto* copy = step.kernel.As<CopyKernel>();
       const auto add = [&](Address at, const Task& of, bool writes) {
         const int64_t end = at.offset + (copy != nullptr ? copy->bytes : of.bytes);
         EXPECT_TRUE(copy != nullptr || at.offset % kBufferAlignment == 0 ||

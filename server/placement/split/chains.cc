@@ -86,7 +86,7 @@ class ChainFinder {
       if (taken_[task] || !ChooseDevices(tasks_[task])) continue;
       Members best;
       Merit best_merit;
-      for (const Cut& cut : CutsOf(std::get<MatMulKernel>(tasks_[task].kernel))) {
+      for (const Cut& cut : CutsOf(std::get<MatMulKernel>(*tasks_[task].kernel))) {
         Members members = Grow(task, cut);
         const Merit merit = MeritOf(members, cut.length);
         if (!best.empty() && merit <= best_merit) continue;
@@ -116,8 +116,7 @@ class ChainFinder {
 
   // Returns whether a chain may start from this task.
   bool ChooseDevices(const Task& task) {
-    if (task.kind != Task::Kind::kKernel || !std::holds_alternative<MatMulKernel>(task.kernel))
-      return false;
+    if (task.kind != Task::Kind::kKernel || task.kernel.As<MatMulKernel>() == nullptr) return false;
     allowed_ = &rules_.DevicesFor(task);
     devices_.clear();
     std::ranges::set_intersection(*allowed_, spread_.devices, std::back_inserter(devices_));
@@ -217,7 +216,7 @@ class ChainFinder {
     const int64_t parts = std::min(length, spread_.rounds * std::ssize(devices_));
     for (const auto& [index, division] : members) {
       const Task& task = tasks_[index];
-      if (IsBulky(task) && std::holds_alternative<MapKernel>(task.kernel)) ++merit.bulky_steps;
+      if (IsBulky(task) && task.kernel.As<MapKernel>() != nullptr) ++merit.bulky_steps;
       const Footprint bytes(task, division, tasks_);
       merit.spare_bytes =
           std::min(merit.spare_bytes, RoomOf(devices_[0]) - bytes.whole - bytes.divided / parts);
@@ -331,7 +330,7 @@ int32_t SplitRules::KnownDevice(const Task& task) const {
 }
 
 bool IsLargeProduct(const Task& task) {
-  return task.flops >= kLargeProductFlops && std::holds_alternative<MatMulKernel>(task.kernel);
+  return task.flops >= kLargeProductFlops && task.kernel.As<MatMulKernel>() != nullptr;
 }
 
 std::vector<Chain> FindChains(const Program& program, const SplitRules& rules,
@@ -344,7 +343,7 @@ std::vector<Chain> FindTiles(const Program& program, const Machine& machine,
   std::vector<Chain> chains;
   for (int32_t index = 0; index < std::ssize(program.tasks); ++index) {
     const Task& task = program.tasks[index];
-    const auto* product = std::get_if<MatMulKernel>(&task.kernel);
+    const auto* product = task.kernel.As<MatMulKernel>();
     if (product == nullptr || task.device == kNone || !machine.devices[task.device].is_gpu)
       continue;
     std::vector<Division> divisions;

@@ -107,9 +107,9 @@ bool CutsAfterReducedAxis(const MapKernel& kernel, const Cut& cut) {
 }
 
 std::optional<LoopNest> NestFor(const Task& task, const Cut& cut) {
-  if (const auto* product = std::get_if<MatMulKernel>(&task.kernel))
+  if (const auto* product = task.kernel.As<MatMulKernel>())
     return WithAxis(NestOf(*product), cut.outer, cut.length, false);
-  const auto* map = std::get_if<MapKernel>(&task.kernel);
+  const auto* map = task.kernel.As<MapKernel>();
   if (map == nullptr) return std::nullopt;
   if (!CutsAfterReducedAxis(*map, cut)) return WithAxis(NestOf(*map), cut.outer, cut.length, true);
   if (map->reduction->inner % (cut.length * cut.inner) != 0) return std::nullopt;
@@ -145,8 +145,8 @@ void AimAtPiece(const LoopNest& nest, int64_t length, Range range, LoopNest::Rea
 
 std::optional<LoopNest> NestFor(const Task& task, const Division& division) {
   if (!division.reduces) return NestFor(task, division.cut);
-  return WithAxis(NestOf(std::get<MapKernel>(task.kernel)), division.cut.outer, division.cut.length,
-                  true);
+  return WithAxis(NestOf(std::get<MapKernel>(*task.kernel)), division.cut.outer,
+                  division.cut.length, true);
 }
 
 std::optional<Division> WithInputs(Division division, const Task& task,
@@ -211,7 +211,7 @@ std::optional<Division> Divide(const Task& task, const Cut& result,
 
 std::optional<Division> DivideReduction(const Task& task, const Cut& cut,
                                         const std::vector<Task>& tasks) {
-  const auto* map = std::get_if<MapKernel>(&task.kernel);
+  const auto* map = task.kernel.As<MapKernel>();
   if (map == nullptr || !map->reduction.has_value() || task.bytes == 0) return std::nullopt;
   const Reduction& reduction = *map->reduction;
   // A half type would round each part's sum, and a part's index would need its value beside it.
@@ -242,13 +242,14 @@ Task PartOf(const Task& task, const Division& division, Range range,
     }
   }
   nest.shape[nest.axis] = range.size() * nest.step;
-  part.kernel = task.kernel;
-  if (auto* map = std::get_if<MapKernel>(&part.kernel)) {
+  Kernel kernel = *task.kernel;
+  if (auto* map = std::get_if<MapKernel>(&kernel)) {
     Shorten(division, range, *map);
     Restore(std::move(nest), *map);
   } else {
-    Restore(std::move(nest), std::get<MatMulKernel>(part.kernel));
+    Restore(std::move(nest), std::get<MatMulKernel>(kernel));
   }
+  part.kernel = std::move(kernel);
   const double fraction = static_cast<double>(range.size()) / static_cast<double>(length);
   shared_bytes = std::min(shared_bytes, task.traffic_bytes);
   part.flops = task.flops * fraction;
@@ -292,7 +293,7 @@ Task JoinOf(const Task& whole, const Cut& cut, const std::vector<Range>& ranges)
 }
 
 Task CombinationOf(const Task& whole, int64_t parts) {
-  const Reduction& reduction = *std::get<MapKernel>(whole.kernel).reduction;
+  const Reduction& reduction = *std::get<MapKernel>(*whole.kernel).reduction;
   const DType dtype = whole.type.dtype;
   const int64_t count = ElementCount(whole.type.shape);
   MapKernel kernel{.shape = {parts * count},

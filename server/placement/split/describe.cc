@@ -41,7 +41,7 @@ void DescribeChain(const Program& whole, const Chain& chain, std::string_view ca
                                devices.size(), " devices (", absl::StrJoin(sizes, " + "), " of ",
                                division.cut.length, "): ", cause),
         .split_over = devices};
-    if (!std::holds_alternative<MatMulKernel>(task.kernel)) continue;
+    if (task.kernel.As<MatMulKernel>() == nullptr) continue;
     std::ranges::rotate(devices, devices.begin() + 1);
     std::ranges::rotate(sizes, sizes.begin() + 1);
   }

@@ -101,8 +101,8 @@ class ChainSplitter {
       if (const std::optional<Cut>& cut = division.inputs[i]) {
         inputs[i] = FindPart(input, *cut, share.range);
         // Views and biases have no offset at which to read a whole.
-        const bool needs_piece = task.kind == Task::Kind::kView ||
-                                 (i == 2 && std::holds_alternative<MatMulKernel>(task.kernel));
+        const bool needs_piece =
+            task.kind == Task::Kind::kView || (i == 2 && task.kernel.As<MatMulKernel>() != nullptr);
         if (inputs[i] == kNone && (needs_piece || !IsAtHand(input, *chain_of_[old], share.device)))
           inputs[i] = Slice(Whole(input, kNone), *cut, share);
       }

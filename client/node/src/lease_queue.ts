@@ -66,7 +66,12 @@ function sizeBytes(size: number | string | undefined, name: string): number | un
   const unit = (suffix === "B" ? 1000 : 1024) ** (prefix ? "KMGT".indexOf(prefix) + 1 : 0);
   const bytes = Math.floor(Number(digits) * unit);
   expect(bytes > 0 && Number.isSafeInteger(bytes), name, 'bytes, or a size such as "4GiB"', size);
-  expect(bytes >= 2 ** 20 || /[a-z]$/i.test(String(size)), name, 'given with a unit, as in "4GiB"', size);
+  expect(
+    bytes >= 2 ** 20 || /[a-z]$/i.test(String(size)),
+    name,
+    'given with a unit, as in "4GiB"',
+    size,
+  );
   return bytes;
 }
 

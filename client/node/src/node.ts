@@ -40,7 +40,10 @@ export class Node {
   readonly #details: NodeDetails;
 
   /** @internal */
-  constructor(facts: Omit<Node, "details" | "output" | typeof Symbol.toPrimitive>, details: NodeDetails) {
+  constructor(
+    facts: Omit<Node, "details" | "output" | typeof Symbol.toPrimitive>,
+    details: NodeDetails,
+  ) {
     this.op = facts.op;
     this.name = facts.name;
     this.inputs = facts.inputs;

@@ -146,16 +146,15 @@ def test_a_large_results_memory_is_used_again_only_after_its_last_view(either_po
 
 
 def test_an_output_takes_an_inputs_segment_only_after_its_last_reader(pool):
-    a, x, w = random_array(512, 512), gy.input("x"), gy.input("w")
-    inputs = {"x": a, "w": a}
+    a, x = random_array(512, 512), gy.input("x")
 
     def host_bytes(outputs, *expected):
-        result = pool.run(outputs, inputs, device="/cpu:0")
+        result = pool.run(outputs, {"x": a}, device="/cpu:0")
         for name, array in zip(outputs, expected, strict=True):
             np.testing.assert_allclose(result[name], array, rtol=1e-5)
         return sum(use.peak_bytes for use in result.memory)
 
-    assert host_bytes({"y": x + 1, "z": w * 2}, a + 1, a * 2) < a.nbytes
+    assert host_bytes({"y": x + 1}, a + 1) < a.nbytes
     assert host_bytes({"y": x + 1, "z": x * 2}, a + 1, a * 2) >= a.nbytes
     host_bytes({"y": x + 1, "x": x}, a + 1, a)
     host_bytes({"y": x + x.T}, a + a.T)

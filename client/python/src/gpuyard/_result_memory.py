@@ -20,7 +20,9 @@ from ._arrays import Array
 # Below this, malloc keeps freed memory by itself.
 _RECYCLED_FROM_BYTES = 32 << 20
 _MOST_SPARES = 2
-_MADV_FREE = 8  # Linux's number, which some builds of Python lack.
+# Linux's numbers, which some builds of Python lack.
+_MADV_FREE = 8
+_MADV_HUGEPAGE = 14
 
 # No lock: a finalizer may run on any thread, between any two lines, and a deque's calls are atomic.
 _spares: deque[mmap.mmap] = deque(maxlen=_MOST_SPARES)
@@ -57,7 +59,7 @@ def _fresh(size: int) -> mmap.mmap:
     except OSError as cause:
         raise MemoryError(f"cannot allocate {size} bytes for a result") from cause
     with contextlib.suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory.madvise(_MADV_HUGEPAGE)
     return memory
 
 

@@ -13,6 +13,7 @@ class SharedKernel {
  public:
   SharedKernel() = default;
   template <std::convertible_to<Kernel> Kind>
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands wherever a kernel would.
   SharedKernel(Kind kernel) : kernel_(std::make_shared<const Kernel>(std::move(kernel))) {}
 
   // A task that is not a kernel has none.

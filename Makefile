@@ -30,7 +30,7 @@ test: build
 	$(NPM) test
 
 test-sanitize: sanitized $(PYTHON_CLIENT) node-client
-	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only"
+	GPUYARD_BIN_DIR=build/sanitize/bin $(PYTHON) -m pytest -m "not large and not release_only" $(TESTS)
 
 # Only the core: gRPC comes prebuilt, so TSan cannot see its locks.
 test-threads: environment

@@ -30,6 +30,11 @@ if(GPUYARD_SANITIZE)
     -fsanitize=address,undefined -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute
     -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+  if(NOT GPUYARD_FUZZ)
+    # A check at each use of a pointer is a third of the compiler's time. Targets that cast bytes
+    # to other types keep them, by setting this property.
+    add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:GPUYARD_CASTS_BYTES>>>:-fno-sanitize=alignment,pointer-overflow,vptr>")
+  endif()
 elseif(GPUYARD_SANITIZE_THREADS)
   add_compile_options(-fsanitize=thread)
   add_link_options(-fsanitize=thread)

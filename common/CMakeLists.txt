@@ -11,3 +11,4 @@ target_compile_definitions(gpuyard_common
   INTERFACE $<BUILD_INTERFACE:GPUYARD_VERSION="${PROJECT_VERSION}">)
 target_link_libraries(gpuyard_common PUBLIC
   absl::cord absl::status absl::statusor absl::str_format absl::strings absl::time)
+set_target_properties(gpuyard_common PROPERTIES GPUYARD_CASTS_BYTES ON)

@@ -16,9 +16,10 @@ struct AllDevices {
 };
 
 template <typename Message>
-DeviceList ToDeviceList(const Message& message, std::vector<std::string> unreachable_nodes = {}) {
+DeviceList ToDeviceList(const Message& message,
+                        const std::vector<std::string>& unreachable_nodes = {}) {
   DeviceList list{.notes = {message.notes().begin(), message.notes().end()},
-                  .unreachable_nodes = std::move(unreachable_nodes)};
+                  .unreachable_nodes = unreachable_nodes};
   for (const v1::Device& device : message.devices()) list.devices.push_back(ToDevice(device));
   return list;
 }

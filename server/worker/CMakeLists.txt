@@ -35,3 +35,5 @@ add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
   PRIVATE gpuyard_base gpuyard_onnx_file gpuyard_protocol ${GPUYARD_ONNXRUNTIME_LIBRARY})
+
+set_target_properties(gpuyard_cpu gpuyard-worker gpuyard-onnx-worker PROPERTIES GPUYARD_CASTS_BYTES ON)

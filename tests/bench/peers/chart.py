@@ -14,7 +14,7 @@ ROWS = [
     "Fused chain",
     "Start to first answer",
 ]
-LEFT, DECADE, TOP, PITCH = 190, 230, 44, 26
+LEFT, DECADE, TOP, PITCH = 190, 220, 44, 26
 
 
 def x_of(gain):

@@ -17,7 +17,7 @@ class CardGate {
   // Between two leases, jobs get the card for as long as they were kept off it, up to this.
   static constexpr std::chrono::seconds kLongestJobsTurn{10};
 
-  // `on_ready` runs whenever empty() or has_room() becomes true.
+  // `on_ready` runs whenever the card becomes empty, or its claim has room.
   CardGate(Executor& executor, GpuSharing& sharing, std::vector<int32_t> devices,
            std::function<void()> on_ready);
 
@@ -26,8 +26,6 @@ class CardGate {
   void SetCause(std::string cause, bool for_lease);
   void SetClaim(int64_t bytes);
 
-  bool empty() const { return empty_; }
-  bool has_room() const { return has_room_; }
   bool IsClearFor(const GpuWish& wish) const { return wish.exclusive() ? empty_ : has_room_; }
   bool has_jobs() const;
 

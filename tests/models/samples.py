@@ -69,6 +69,72 @@ SUM_AND_DIFFERENCE = parsed("""
     }""")
 
 
+class Classifier:
+    """Logistic regression as scikit-learn's exporter writes it: labels, and a ZipMap's output.
+
+    `labels` are all integers or all strings. The columns follow their order, sorted or not.
+    """
+
+    def __init__(self, labels=("setosa", "versicolor", "virginica"), features=4):
+        random = np.random.default_rng(0)
+        self.labels = list(labels)
+        self.weights = random.standard_normal((len(labels), features), "float32")
+        self.x = random.standard_normal((7, features), "float32")
+        text = isinstance(labels[0], str)
+        label_type = onnx.TensorProto.STRING if text else onnx.TensorProto.INT64
+        linear = helper.make_node(
+            "LinearClassifier",
+            ["X"],
+            ["output_label", "probabilities"],
+            domain="ai.onnx.ml",
+            coefficients=self.weights.ravel().tolist(),
+            intercepts=[0.0] * len(labels),
+            post_transform="SOFTMAX",
+            **{"classlabels_strings" if text else "classlabels_ints": self.labels},
+        )
+        zip_map = helper.make_node(
+            "ZipMap",
+            ["probabilities"],
+            ["output_probability"],
+            domain="ai.onnx.ml",
+            **{"classlabels_strings" if text else "classlabels_int64s": self.labels},
+        )
+        number = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+        maps = helper.make_sequence_type_proto(helper.make_map_type_proto(label_type, number))
+        graph = helper.make_graph(
+            [linear, zip_map],
+            "classifier",
+            [helper.make_tensor_value_info("X", onnx.TensorProto.FLOAT, [None, features])],
+            [
+                helper.make_tensor_value_info("output_label", label_type, [None]),
+                helper.make_value_info("output_probability", maps),
+            ],
+        )
+        opsets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 1)]
+        self.proto = helper.make_model(graph, ir_version=9, opset_imports=opsets)
+
+    def expected(self, x):
+        """The labels as a list, and the probabilities."""
+        odds = np.exp(np.asarray(x, float) @ self.weights.T)
+        return [self.labels[i] for i in odds.argmax(1)], odds / odds.sum(1, keepdims=True)
+
+    def check(self, labels, probabilities, x=None):
+        right_labels, right_probabilities = self.expected(self.x if x is None else x)
+        assert list(labels) == right_labels
+        np.testing.assert_allclose(probabilities, right_probabilities, atol=1e-5)
+
+    def save(self, path):
+        onnx.save(self.proto, path)
+        return path
+
+
+WITH_A_SEQUENCE = parsed("""
+    pieces (float[N] x) => (seq(float) pieces, float[N] y) {
+        pieces = SplitToSequence(x)
+        y = Neg(x)
+    }""")
+
+
 def external_tensor(name, shape, location, **more):
     tensor = helper.make_tensor(name, onnx.TensorProto.FLOAT, [0], [])
     tensor.dims[:] = shape

@@ -30,7 +30,8 @@ def fill_tree(tree: Path, built: Path, version: str) -> None:
     share, today = tree / "share", datetime.date.today().isoformat()
     programs.write_licences(share / "doc/gpuyard/third-party", libraries)
     shutil.copy(ROOT / "LICENSE", share / "doc/gpuyard/copyright")
-    shutil.copy(ROOT / "README.md", share / "doc/gpuyard")
+    for name in ("README.md", "CHANGELOG.md"):
+        shutil.copy(ROOT / name, share / "doc/gpuyard")
     for name in ("docs", "examples", "proto/gpuyard/v1"):
         leave_out = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, share / "doc/gpuyard" / name, ignore=leave_out)

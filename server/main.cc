@@ -42,17 +42,18 @@ absl::StatusOr<std::string> MakePrivateFolder() {
   return folder;
 }
 
+bool HasCertificate(const ServerOptions& options) {
+  std::error_code ignored;
+  return std::filesystem::exists(options.access.folder / kCertificateFile, ignored);
+}
+
 absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& options) {
   std::vector<ListenAddress> addresses;
   for (const std::string& text : options.listen) {
     ASSIGN_OR_RETURN(addresses.emplace_back(), CheckListenAddress(text));
     ListenAddress& address = addresses.back();
     address.tls = address.tls || (!address.is_local && !options.insecure);
-    std::error_code ignored;
-    if (!address.tls ||
-        std::filesystem::exists(options.access.folder / kCertificateFile, ignored)) {
-      continue;
-    }
+    if (!address.tls || HasCertificate(options)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         text, " needs TLS and authentication, and there is no ",
         (options.access.folder / kCertificateFile).string(),
@@ -62,17 +63,28 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
   return addresses;
 }
 
-absl::StatusOr<std::optional<ListenAddress>> CheckHttpAddress(const ServerOptions& options) {
+absl::StatusOr<std::optional<ListenAddress>> CheckHttpAddress(const ServerOptions& options,
+                                                              std::span<const ListenAddress> api) {
   if (options.http.empty()) return std::nullopt;
   if (options.http.starts_with("unix:")) {
     return absl::InvalidArgumentError("--http takes host:port, since Prometheus scrapes over TCP");
   }
   ASSIGN_OR_RETURN(ListenAddress address, CheckListenAddress(options.http));
   if (address.tls) return absl::InvalidArgumentError("--http has no TLS");
-  if (address.is_local || options.insecure) return address;
+  if (address.is_local || options.insecure_metrics) return address;
+  if (!options.insecure) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "anyone who can reach ", options.http, " could read this machine's metrics, and there is ",
+        "no TLS. Give --http a loopback address, or pass --insecure-metrics"));
+  }
+  // A stored config may have `insecure` only for the metrics. It must not cost the API its TLS.
+  const auto plain = std::ranges::find_if(
+      api, [](const ListenAddress& listen) { return !listen.is_local && !listen.tls; });
+  if (plain == api.end() || !HasCertificate(options)) return address;
   return absl::InvalidArgumentError(absl::StrCat(
-      "anyone who can reach ", options.http, " could read this machine's metrics, and there is no ",
-      "TLS. Give --http a loopback address, or pass --insecure"));
+      "--insecure would turn off TLS and authentication on ", plain->Text(),
+      ", although the server has a certificate. To open only the metrics on ", options.http,
+      ", pass --insecure-metrics in its place. To open both, pass both flags"));
 }
 
 struct State {
@@ -225,7 +237,7 @@ absl::Status Serve(ServerOptions options) {
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
   Addresses addresses;
   ASSIGN_OR_RETURN(addresses.api, CheckAddresses(options));
-  ASSIGN_OR_RETURN(addresses.http, CheckHttpAddress(options));
+  ASSIGN_OR_RETURN(addresses.http, CheckHttpAddress(options, addresses.api));
   if (!options.health.empty()) {
     ASSIGN_OR_RETURN(addresses.health, CheckListenAddress(options.health));
     if (addresses.health->tls) return absl::InvalidArgumentError("--health has no TLS");

@@ -126,11 +126,13 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
       ->check(FolderMistake);
   AddChoice<Role>(app, "--anonymous-role", options.access.anonymous_role,
                   {{"none", Role::kNone}, {"viewer", Role::kViewer}, {"user", Role::kUser}},
-                  "What callers who prove nothing may do, where there is no TLS [user]");
+                  "What guests and anonymous callers may do, where there is no TLS [user]");
   app.add_flag("--diagnose", options.diagnose,
                "Print what `gpuyard doctor` would find, as JSON, and exit; it takes no GPU");
   app.add_flag("--insecure", options.insecure,
-               "Allow an address that other machines can reach, with no TLS or authentication");
+               "Serve --listen addresses to other machines with no TLS or authentication");
+  app.add_flag("--insecure-metrics", options.insecure_metrics,
+               "Let other machines read the metrics on --http, which has no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
   app.add_option("--state-dir", options.state_dir,

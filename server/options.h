@@ -18,6 +18,7 @@ struct ServerOptions {
   std::string health;  // Empty for no address of its own.
   bool diagnose = false;
   bool insecure = false;
+  bool insecure_metrics = false;
   bool is_private = false;
   std::filesystem::path state_dir;  // Empty if the user has no home to put it in.
   bool state_dir_given = false;

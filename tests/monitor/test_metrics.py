@@ -84,7 +84,7 @@ def test_metrics_show_queues_and_fallbacks(rig):
 def test_an_address_for_metrics_is_checked_like_any_other():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for address, message in [
-            ("0.0.0.0:0", "--insecure"),
+            ("0.0.0.0:0", "--insecure-metrics"),
             ("unix:metrics", "host:port"),
             ("9400", "host:port"),
             (f"127.0.0.1:{taken.getsockname()[1]}", "in use"),

@@ -7,11 +7,24 @@ import grpc
 from gpuyard._api import field, messages, methods
 
 
+class _AsGuest:
+    def __init__(self, method, key):
+        self._method, self._headers = method, [("gpuyard-client-key", key)]
+
+    def __call__(self, request, timeout=None, metadata=None):
+        return self._method(request, timeout, [*self._headers, *(metadata or ())])
+
+    def future(self, request):
+        return self._method.future(request, metadata=self._headers)
+
+
 @contextlib.contextmanager
-def calls(address):
-    """Every RPC by name, from bytes to bytes, with no credentials."""
+def calls(address, key=None):
+    """Every RPC by name, from bytes to bytes: anonymous, or as the guest that has this key."""
+
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
-        yield methods(channel)
+        rpc = methods(channel)
+        yield rpc if key is None else {name: _AsGuest(method, key) for name, method in rpc.items()}
 
 
 @contextlib.contextmanager

@@ -30,11 +30,19 @@ struct Session {
   }
 };
 
+// How long the server can tell a caller from all others.
+enum class Identity : uint8_t { kNone, kForOneProcess, kLasting };
+
+// A guest has no account or token, and is known by a key that its client made. No other user's name
+// starts like this.
+inline constexpr std::string_view kGuestPrefix = "guest:";
+
 struct Caller {
   std::string user;
   std::shared_ptr<Session> session;  // Null for a remote client.
   Role role = Role::kUser;
   std::optional<int32_t> task;  // This server's number in the caller's cluster.
+  Identity identity = Identity::kLasting;
 
   bool is_admin() const { return role == Role::kAdmin; }
 };

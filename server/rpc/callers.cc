@@ -1,8 +1,11 @@
 // Who is calling, and whether they may.
+#include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
 #include <grpc/grpc_security_constants.h>
 
 #include "common/text.h"
+#include "server/base/digest.h"
+#include "server/rpc/identity.h"
 #include "server/rpc/services.h"
 
 namespace gpuyard::server {
@@ -23,6 +26,25 @@ std::string PropertyOf(const grpc::AuthContext* peer, const char* name) {
 absl::Status Unauthenticated(const char* reason, std::string_view cause) {
   return MakeError(absl::StatusCode::kUnauthenticated, reason,
                    absl::StrCat(cause, "; connect with the file from `gpuyard access add`"));
+}
+
+// The server stores nothing for a guest: its name is a digest of its key.
+absl::StatusOr<Caller> GuestOrAnonymous(const grpc::CallbackServerContext& context, Role role) {
+  constexpr size_t kKeyDigits = 64;
+  constexpr size_t kNameDigits = 16;
+  const std::string_view lasting = HeaderOf(context, "gpuyard-client-key");
+  const std::string_view key = lasting.empty() ? HeaderOf(context, "gpuyard-process-key") : lasting;
+  if (key.empty()) {
+    return Caller{.user = std::string(kAnonymous), .role = role, .identity = Identity::kNone};
+  }
+  if (key.size() != kKeyDigits || !std::ranges::all_of(key, absl::ascii_isxdigit)) {
+    return MakeError(
+        absl::StatusCode::kUnauthenticated, "BAD_CREDENTIALS",
+        "a client's key must be 64 hexadecimal digits, as from `openssl rand -hex 32`");
+  }
+  return Caller{.user = absl::StrCat(kGuestPrefix, Digest(key).substr(0, kNameDigits)),
+                .role = role,
+                .identity = lasting.empty() ? Identity::kForOneProcess : Identity::kLasting};
 }
 
 absl::StatusOr<Caller> Authenticate(Core& core, const grpc::CallbackServerContext& context) {
@@ -58,14 +80,15 @@ absl::StatusOr<Caller> Authenticate(Core& core, const grpc::CallbackServerContex
   } else if (over_tls) {
     return Unauthenticated("NO_CREDENTIALS", "this address needs a token or a client certificate");
   } else {
-    entry = {std::string(kAnonymous), core.access.anonymous_role};
+    return GuestOrAnonymous(context, core.access.anonymous_role);
   }
   return Caller{std::move(entry->user), nullptr, entry->role};
 }
 
 absl::Status Refusal(const Caller& caller, Role needed) {
-  if (caller.user == kAnonymous && caller.role == Role::kNone) {
-    return Unauthenticated("NO_CREDENTIALS", "this server answers no anonymous caller");
+  if (caller.role == Role::kNone &&
+      (caller.user == kAnonymous || caller.user.starts_with(kGuestPrefix))) {
+    return Unauthenticated("NO_CREDENTIALS", "this server answers no guest or anonymous caller");
   }
   return MakeError(
       absl::StatusCode::kPermissionDenied, needed == Role::kAdmin ? "NOT_ADMIN" : "NOT_PERMITTED",
@@ -87,6 +110,13 @@ absl::StatusOr<Caller> IdentifyCaller(Core& core, const grpc::CallbackServerCont
   if (int32_t task = 0; absl::SimpleAtoi(HeaderOf(context, "gpuyard-task"), &task) && task >= 0) {
     caller->task = task;
   }
+  return caller;
+}
+
+absl::StatusOr<Caller> IdentifyOwner(Core& core, const grpc::CallbackServerContext& context,
+                                     Identity needed, std::string_view action) {
+  ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(core, context, Role::kUser));
+  RETURN_IF_ERROR(RequireIdentity(caller, needed, action));
   return caller;
 }
 

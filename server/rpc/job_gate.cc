@@ -3,6 +3,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/base/shutting_down.h"
+#include "server/rpc/identity.h"
 
 namespace gpuyard::server {
 namespace {
@@ -24,6 +25,12 @@ absl::Status JobGate::CheckQuota(const Caller& caller) const {
 
 absl::Status JobGate::Admit(JobRequest& request, int64_t bytes) {
   RETURN_IF_ERROR(CheckQuota(request.caller));
+  for (const KeepRequest& keep : request.keep) {
+    RETURN_IF_ERROR(
+        keep.name.empty()
+            ? RequireIdentity(request.caller, Identity::kForOneProcess, "keep tensors")
+            : RequireIdentity(request.caller, Identity::kLasting, "keep named tensors"));
+  }
   if (scheduler_.job_count() >= options_.max_jobs) {
     return TryLater("OVERLOADED", "max_jobs",
                     absl::StrCat("the server has ", scheduler_.job_count(),

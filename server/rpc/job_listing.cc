@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "common/text.h"
+#include "server/rpc/identity.h"
 #include "server/rpc/services.h"
 #include "server/rpc/to_proto.h"
 
@@ -14,7 +15,9 @@ namespace {
 // An error's message quotes the graph, which is its owner's business.
 std::string FailureText(const absl::Status& status, const std::string& owner,
                         const Caller& caller) {
-  if (caller.user == owner || caller.is_admin()) return std::string(status.message());
+  if ((caller.user == owner && caller.identity != Identity::kNone) || caller.is_admin()) {
+    return std::string(status.message());
+  }
   const std::string reason = ErrorReason(status);
   return reason.empty() ? absl::StatusCodeToString(status.code()) : reason;
 }
@@ -135,8 +138,9 @@ absl::StatusOr<FoundJob> FindJob(Core& core, const Caller& caller, const std::st
   FoundJob found;
   std::string_view rest = id;
   if (const DetachedJob* job = core.book.Find(id)) {
-    found = {job->number, job->owner};
-  } else if (absl::ConsumePrefix(&rest, core.id_prefix + "-j") &&
+    found = {job->number, OwnsDetachedJob(caller, job->owner) ? caller.user : job->owner};
+  } else if (caller.identity != Identity::kNone &&
+             absl::ConsumePrefix(&rest, core.id_prefix + "-j") &&
              absl::SimpleAtoi(rest, &found.number) && core.JobName(found.number) == id) {
     const JobRecord* ended = InHistory(core, found.number);
     const std::string* owner = ended != nullptr ? &ended->owner : core.jobs.OwnerOf(found.number);

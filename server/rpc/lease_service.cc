@@ -190,7 +190,8 @@ class LeaseService final : public v1::LeaseService::CallbackService {
   grpc::ServerWriteReactor<v1::AcquireLeaseResponse>* AcquireLease(
       grpc::CallbackServerContext* context, const v1::AcquireLeaseRequest* request) override {
     const auto stream = std::make_shared<LeaseStream>(core_);
-    stream->Begin(IdentifyCaller(core_, *context, Role::kUser), ReadLeaseRequest(*request));
+    stream->Begin(IdentifyOwner(core_, *context, Identity::kForOneProcess, "lease GPUs"),
+                  ReadLeaseRequest(*request));
     return stream.get();
   }
 

@@ -141,7 +141,9 @@ class ModelService final : public v1::ModelService::CallbackService {
 
   grpc::ServerReadReactor<v1::UploadModelRequest>* UploadModel(
       grpc::CallbackServerContext* context, v1::UploadModelResponse* response) override {
-    return new ModelUpload(core_, IdentifyCaller(core_, *context, Role::kUser), *response);
+    return new ModelUpload(
+        core_, IdentifyOwner(core_, *context, Identity::kForOneProcess, "upload models"),
+        *response);
   }
 
   grpc::ServerUnaryReactor* GetModel(grpc::CallbackServerContext* context,

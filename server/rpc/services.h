@@ -35,6 +35,10 @@ grpc::ServerWriteReactor<v1::GetJobResultResponse>* StartResultStream(
 absl::StatusOr<Caller> IdentifyCaller(Core& core, const grpc::CallbackServerContext& context,
                                       Role needed);
 
+// For a call that makes something which its caller will own. `action` is such as "lease GPUs".
+absl::StatusOr<Caller> IdentifyOwner(Core& core, const grpc::CallbackServerContext& context,
+                                     Identity needed, std::string_view action);
+
 using Done = std::function<void(const absl::Status&)>;
 
 // Begins a call with `begin(caller, done)`, which runs as one of the loop's actions.

@@ -32,7 +32,8 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
       : core_(core), context_(context), response_(response) {}
 
   void Begin() {
-    absl::StatusOr<Caller> caller = IdentifyCaller(core_, context_, Role::kUser);
+    absl::StatusOr<Caller> caller =
+        IdentifyOwner(core_, context_, Identity::kLasting, "submit detached jobs");
     if (!caller.ok()) return End(caller.status());
     caller_ = *std::move(caller);
     const absl::Status opened =

@@ -89,7 +89,9 @@ def test_every_rpc_with_every_role_and_with_none(tmp_path, anonymous):
                 token = json.loads(file.read_text())["token"]
                 assert let_in(remote, token) == let_in(plain, token) == allowed(role)
             assert let_in(remote) == let_in(remote, token[:-1]) == let_in(plain, "wrong") == set()
-        assert let_in(plain) == allowed(anonymous)
+        assert let_in(plain) == allowed(anonymous) - {"AcquireLease", "SubmitJob", "UploadModel"}
+        with calls(site.plain, key="a" * 64) as guest:
+            assert let_in(guest) == allowed(anonymous)
 
 
 def test_every_client_takes_a_connection_file(site):

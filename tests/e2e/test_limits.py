@@ -104,7 +104,7 @@ def stalled():
 def test_uploads_that_stall_or_lie_leave_nothing_behind(start, stalled):
     pool = start("--stall-timeout", 1)
     model = messages.UploadModelRequest(start={"files": [{"size_bytes": 99, "sha256": "0" * 64}]})
-    with calls(pool.server.address) as rpc:
+    with calls(pool.server.address, key="a" * 64) as rpc:
         waiting = [
             rpc["SubmitJob"].future(stalled()),
             rpc["UploadModel"].future(stalled(model.SerializeToString())),

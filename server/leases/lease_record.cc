@@ -120,7 +120,8 @@ Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server) {
   const Family& family = record.family;
   const ProcessIdentity holder = lease.holder.value_or(ProcessIdentity());
   const auto integer = [](auto value) { return static_cast<int64_t>(value); };
-  return {"REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+  return {"REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
+          "'',0,NULL,'',-1)",
           {lease.id,
            record.key,
            record.request_id,

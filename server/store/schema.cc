@@ -78,6 +78,15 @@ std::span<const char* const> Migrations() {
         ) STRICT;
         CREATE UNIQUE INDEX jobs_by_request ON jobs (owner, request_id) WHERE request_id != ''
       )sql",
+      // An earlier purpose may be a whole command line, so it becomes as private as one.
+      R"sql(
+        ALTER TABLE leases ADD command_line TEXT NOT NULL DEFAULT '';
+        ALTER TABLE leases ADD replaceable INTEGER NOT NULL DEFAULT 0;
+        ALTER TABLE leases ADD watcher_pid INTEGER;  -- NULL if it has no watcher.
+        ALTER TABLE leases ADD heirs TEXT NOT NULL DEFAULT '';
+        ALTER TABLE leases ADD holder_uid INTEGER NOT NULL DEFAULT -1;
+        UPDATE leases SET command_line = purpose, purpose = '', replaceable = of_shell
+      )sql",
   });
   return kMigrations;
 }

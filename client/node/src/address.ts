@@ -16,6 +16,7 @@ export interface Address {
   readonly text: string;
   /** gRPC's name for it. */
   readonly target: string;
+  readonly place: { readonly path: string } | { readonly host: string; readonly port: number };
   /** Whether a proxy could only be in its way. */
   readonly isLocal: boolean;
   readonly tls?: Credentials;
@@ -43,11 +44,25 @@ function isThisMachine(host: string): boolean {
 
 function parseAddress(text: unknown, tls?: Credentials): Address {
   if (typeof text === "string") {
-    if (/^unix:./.test(text)) return { text, target: text, isLocal: true, tls };
+    if (/^unix:./.test(text))
+      return {
+        text,
+        target: text,
+        place: { path: text.slice("unix:".length) },
+        isLocal: true,
+        tls,
+      };
     const [, ipv6, name, port] = /^(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})$/.exec(text) ?? [];
     const host = ipv6 ?? name;
     if (host !== undefined && Number(port) > 0 && Number(port) < 65536) {
-      return { text, target: `dns:${text}`, isLocal: isThisMachine(host.toLowerCase()), tls };
+      const place = { host, port: Number(port) };
+      return {
+        text,
+        target: `dns:${text}`,
+        place,
+        isLocal: isThisMachine(host.toLowerCase()),
+        tls,
+      };
     }
   }
   throw invalid(

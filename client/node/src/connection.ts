@@ -1,29 +1,26 @@
 // The channel to one server: who we are to it, and what happens when it goes away.
 import type { Readable, Writable } from "node:stream";
-import {
-  type CallOptions as GrpcOptions,
-  type ChannelCredentials,
-  Client,
-  credentials,
-  Metadata,
-} from "@grpc/grpc-js";
-import type { Address, Credentials } from "./address";
-import { MAX_TIMER_MS } from "./arguments";
+import { type CallOptions as GrpcOptions, type Client, Metadata } from "@grpc/grpc-js";
+import type { Address } from "./address";
 import { CallLimits, type CallOptions, type Work } from "./call_limits";
-import { GpuyardError, hasReason, invalid, makeError } from "./errors";
+import { GpuyardError, hasReason, makeError } from "./errors";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
+import { Guest } from "./guest";
+import { checkAccount } from "./known_servers";
+import { FIRST_RETRY_MS, Link, LONGEST_RETRY_MS } from "./link";
+import { localEndpoint } from "./listeners";
 import { type LocalSession, openLocalSession } from "./local_session";
 import { deviceService, fromServiceError, isServiceError } from "./wire";
 
-/** ConnectOptions explains these. */
-export interface Timings {
+/** ConnectOptions explains the times. */
+export interface ConnectionSettings {
   connectTimeoutMs?: number;
   reconnectMs?: number;
   keepaliveMs?: number;
+  /** Whether this process started the server, at an address that is never used again. */
+  isPrivate?: boolean;
 }
 
-const FIRST_RETRY_MS = 20;
-const LONGEST_RETRY_MS = 250;
 const MAX_SESSION_RENEWALS = 3;
 
 /** What one try at a call needs. */
@@ -41,9 +38,16 @@ export interface Method<Request, Response> {
   readonly responseDeserialize: (bytes: Buffer) => Response;
 }
 
-interface Identity {
-  readonly server: GetServerResponse__Output;
+/** Where a call goes, and what proves who makes it. */
+interface Route {
+  readonly link: Link;
   readonly session?: LocalSession;
+  readonly guestHeader?: readonly [name: string, value: string];
+}
+
+/** What a handshake finds. It holds only for its own link. */
+interface Identity extends Route {
+  readonly server: GetServerResponse__Output;
 }
 
 export function unary<Request, Response>(
@@ -105,7 +109,10 @@ export function translate(error: unknown, address: string, limits: CallLimits): 
   }
   // CANCELLED here is a stopping server's reset: calls that we cancel have failed already.
   if (ours.reason !== "" || !["UNAVAILABLE", "CANCELLED"].includes(ours.code)) return ours;
-  const detail = error.details.replace(/\.? Resolution note: *$/, "");
+  return unreachable(address, error.details.replace(/\.? Resolution note: *$/, ""));
+}
+
+function unreachable(address: string, detail: string): GpuyardError {
   const message = `cannot reach a gpuyard server at ${address}; start gpuyard-server there, give its connection file, or use local() for a private one (${detail})`;
   return makeError("UNAVAILABLE", "SERVER_UNREACHABLE", message, { fields: { address } });
 }
@@ -114,58 +121,41 @@ export function isUnavailable(error: unknown): boolean {
   return error instanceof GpuyardError && error.code === "UNAVAILABLE";
 }
 
-function channelCredentials(tls: Credentials | undefined): ChannelCredentials {
-  if (tls === undefined) return credentials.createInsecure();
-  const pem = (text?: string) => (text === undefined ? null : Buffer.from(text));
-  try {
-    return credentials.createSsl(pem(tls.ca), pem(tls.client_key), pem(tls.client_certificate));
-  } catch (error) {
-    throw invalid(
-      "INVALID_ADDRESS",
-      `the connection file has a damaged certificate or key (${(error as Error).message})`,
-    );
-  }
+/** Whether a handshake failed because the server said nothing in time. */
+function wasSilent(error: unknown): boolean {
+  return error instanceof GpuyardError && hasReason(error.cause, "TIMEOUT");
 }
 
 export class Connection {
   readonly address: string;
   /** What goes before the name of one of its devices. */
   readonly prefix: string;
-  readonly #tls: Credentials | undefined;
-  readonly #client: Client;
+  readonly #target: Address;
   readonly #closed = new AbortController();
   readonly #connectTimeoutMs: number;
   readonly #reconnectMs: number;
+  readonly #keepaliveMs: number;
+  readonly #checksAccount: boolean;
+  #link: Link | undefined;
+  #guest: Guest | undefined;
   #identity: Identity | undefined;
   #identityInDoubt = false;
   #handshake: Promise<Identity> | undefined;
 
   /** `task` is the server's number, if it is one of a cluster. */
   constructor(
-    { text, target, isLocal, tls }: Address,
+    target: Address,
     readonly task: number | undefined,
-    options: Timings,
+    settings: ConnectionSettings,
   ) {
-    this.address = text;
+    this.address = target.text;
     this.prefix = task === undefined ? "" : `/task:${task}`;
-    this.#tls = tls;
-    this.#connectTimeoutMs = options.connectTimeoutMs ?? 5000;
-    this.#reconnectMs = options.reconnectMs ?? 3000;
-    this.#client = new Client(target, channelCredentials(tls), {
-      ...(tls?.server_name && { "grpc.ssl_target_name_override": tls.server_name }),
-      "grpc.enable_http_proxy": isLocal ? 0 : 1,
-      "grpc.keepalive_time_ms": Math.min(options.keepaliveMs ?? 60_000, MAX_TIMER_MS),
-      "grpc.max_receive_message_length": -1,
-      // HTTP/2's default of 64 KiB would make every chunk wait for many round trips.
-      "grpc-node.flow_control_window": 16 * 1024 * 1024,
-      // Retries are made here, where an upload can start again without having been buffered.
-      "grpc.enable_retries": 0,
-      "grpc.initial_reconnect_backoff_ms": FIRST_RETRY_MS,
-      "grpc.max_reconnect_backoff_ms": LONGEST_RETRY_MS,
-      "grpc.use_local_subchannel_pool": 1,
-      "grpc.service_config_disable_resolution": 1,
-      "grpc.enable_channelz": 0,
-    });
+    this.#target = target;
+    this.#connectTimeoutMs = settings.connectTimeoutMs ?? 5000;
+    this.#reconnectMs = settings.reconnectMs ?? 3000;
+    this.#keepaliveMs = settings.keepaliveMs ?? 60_000;
+    this.#checksAccount = process.platform === "linux" && !target.tls && !settings.isPrivate;
+    this.#openLink(); // A damaged certificate is reported here.
   }
 
   /** As of the last handshake. */
@@ -182,7 +172,7 @@ export class Connection {
   close(): void {
     this.#closed.abort();
     this.#identity?.session?.socket.destroy();
-    this.#client.close();
+    this.#link?.close();
   }
 
   limits(options: CallOptions = {}): CallLimits {
@@ -200,8 +190,8 @@ export class Connection {
     for (;;) {
       try {
         limits.check();
-        const { session } = this.#knownIdentity() ?? (await limits.join(this.#identify()));
-        return await limits.guard(work(this.#attempt(limits, session)));
+        const identity = this.#knownIdentity() ?? (await limits.join(this.#identify()));
+        return await limits.guard(work(this.#attempt(limits, identity)));
       } catch (thrown) {
         const error = translate(thrown, this.address, limits);
         if (hasReason(error, "SESSION_EXPIRED") && sessionRenewals++ < MAX_SESSION_RENEWALS) {
@@ -211,8 +201,7 @@ export class Connection {
         if (!isUnavailable(error)) throw error;
         this.#identityInDoubt = true;
         // A silent server has had its wait already.
-        const wasSilent = hasReason((error as GpuyardError).cause, "TIMEOUT");
-        if (!limits.retries || waitedMs >= reconnectMs || wasSilent) throw error;
+        if (!limits.retries || waitedMs >= reconnectMs || wasSilent(error)) throw error;
         const pauseMs = Math.min(FIRST_RETRY_MS + waitedMs, LONGEST_RETRY_MS);
         waitedMs += pauseMs;
         sessionRenewals = 0; // Each restart ends a session.
@@ -230,23 +219,25 @@ export class Connection {
     return this.retrying(limits, (attempt) => unary(attempt, method, request), reconnectMs);
   }
 
-  #attempt({ deadline }: CallLimits, session?: LocalSession): Attempt {
+  #attempt({ deadline }: CallLimits, { link, session, guestHeader }: Route): Attempt {
+    if (!link.isOpen) throw unreachable(this.address, "the connection ended");
     const metadata = new Metadata();
-    const token = session?.token ?? this.#tls?.token;
+    const token = session?.token ?? this.#target.tls?.token;
     if (token !== undefined) metadata.set("authorization", `Bearer ${token}`);
+    if (guestHeader !== undefined) metadata.set(...guestHeader);
     if (this.task !== undefined) metadata.set("gpuyard-task", String(this.task));
-    return {
-      client: this.#client,
-      metadata,
-      options: { deadline },
-      isLocal: session !== undefined,
-    };
+    return { client: link.client, metadata, options: { deadline }, isLocal: session !== undefined };
+  }
+
+  #openLink(): Link {
+    if (!this.#link?.isOpen) this.#link = new Link(this.#target, this.#keepaliveMs);
+    return this.#link;
   }
 
   #knownIdentity(): Identity | undefined {
-    return this.#identityInDoubt || this.#identity?.session?.socket.destroyed
-      ? undefined
-      : this.#identity;
+    const identity = this.#identity;
+    const holds = !this.#identityInDoubt && identity?.link.isOpen;
+    return holds && !identity.session?.socket.destroyed ? identity : undefined;
   }
 
   /** Calls that need a handshake at the same time share one. */
@@ -256,39 +247,79 @@ export class Connection {
 
   async #shakeHands(): Promise<Identity> {
     const limits = this.limits({ timeoutMs: this.#connectTimeoutMs });
-    // Other calls may be using the old session, so it stays if the server still honours it.
-    let identity = await this.#confirm(this.#identity?.session, limits);
-    if (identity === undefined) {
-      const server = await this.#getServer(limits);
-      const session = this.#tls ? undefined : await openLocalSession(server.instanceId);
-      try {
-        identity = await this.#confirm(session, limits);
-      } finally {
-        if (identity === undefined) session?.socket.destroy();
-      }
-      identity ??= { server };
+    try {
+      // While the link lasts, the same server is at its other end, and only its load is news.
+      const known = this.#knownIdentity();
+      this.#identity =
+        (known && (await this.#confirm(known, limits))) ??
+        (await this.#introduce(await this.#meet(limits), limits));
+    } catch (error) {
+      // A false server could keep this link, and pass a later check once the true one is back. A
+      // silent server's link stays, since gRPC cannot abandon a connection that is being made.
+      if (!wasSilent(error)) this.#link?.close();
+      throw error;
     }
     this.#identityInDoubt = false;
-    return (this.#identity = identity);
+    return this.#identity;
   }
 
-  async #confirm(
-    session: LocalSession | undefined,
-    limits: CallLimits,
-  ): Promise<Identity | undefined> {
-    if (session === undefined || session.socket.destroyed) return undefined;
+  /** Asks who the server is, and checks its account. Without TLS, this sends no secret. */
+  async #meet(limits: CallLimits, isLastTry = false): Promise<Identity> {
+    limits.check();
+    const link = this.#openLink();
+    const server = await this.#getServer({ link }, limits);
+    const endpoint = this.#checksAccount && (await localEndpoint(this.#target));
+    if (endpoint) {
+      const uids = await endpoint.listeners();
+      if (uids.length === 0 && !isLastTry) {
+        // The server may have stopped listening since it answered.
+        link.close();
+        return this.#meet(limits, true);
+      }
+      await checkAccount(this.address, endpoint.name, uids);
+    }
+    return { link, server };
+  }
+
+  /** Tells the server who we are: by TLS, by a local session, or else as a guest. */
+  async #introduce(met: Identity, limits: CallLimits): Promise<Identity> {
+    if (this.#target.tls) return met;
+    const { link, server } = met;
+    // Other calls may be using the old session, so it stays if the server still honours it.
+    const old = this.#identity?.session;
+    if (this.server?.instanceId !== server.instanceId) old?.socket.destroy();
+    let identity = old && (await this.#confirm({ link, session: old }, limits));
+    if (identity) return identity;
+
+    const session = await openLocalSession(server.instanceId);
     try {
-      return { server: await this.#getServer(limits, session), session };
+      identity = session && (await this.#confirm({ link, session }, limits));
+    } finally {
+      if (identity === undefined) session?.socket.destroy();
+    }
+    if (identity) return identity;
+
+    this.#guest ??= await Guest.load();
+    const route = { link, guestHeader: this.#guest.headerFor(server.nodeId) };
+    return { ...route, server: await this.#getServer(route, limits) };
+  }
+
+  /** Undefined if the route's session has ended. */
+  async #confirm(route: Route, limits: CallLimits): Promise<Identity | undefined> {
+    if (route.session?.socket.destroyed) return undefined;
+    try {
+      return { ...route, server: await this.#getServer(route, limits) };
     } catch (error) {
       if (!hasReason(error, "SESSION_EXPIRED")) throw error;
-      session.socket.destroy();
+      route.session?.socket.destroy();
       return undefined;
     }
   }
 
-  async #getServer(limits: CallLimits, session?: LocalSession): Promise<GetServerResponse__Output> {
+  async #getServer(route: Route, limits: CallLimits): Promise<GetServerResponse__Output> {
     try {
-      return await limits.guard(unary(this.#attempt(limits, session), deviceService.GetServer, {}));
+      limits.check();
+      return await limits.guard(unary(this.#attempt(limits, route), deviceService.GetServer, {}));
     } catch (thrown) {
       const error = translate(thrown, this.address, limits);
       if (!hasReason(error, "TIMEOUT")) throw error;

@@ -31,7 +31,7 @@ export interface LeaseOptions extends CallOptions {
   waitMs?: number;
   /** Hold the GPUs for this long, whatever becomes of this process. */
   durationMs?: number;
-  /** What others see in listings. The default is this process's command line. */
+  /** What others see in listings. Without one, they see only this program's name. */
   purpose?: string;
   /** Called when its place in the queue changes. If it throws, the wait ends with that error. */
   onProgress?: (progress: Progress) => void;
@@ -54,7 +54,6 @@ export const LEASE_OPTIONS = {
 } as const;
 
 const FAREWELL_MS = 2000;
-const MAX_PURPOSE_LENGTH = 200;
 // The server refuses a wait of over a century.
 const ENDLESS_MS = 1e12;
 const SIZE = /^(\d+\.?\d*|\.\d+) *(?:([KMGT])(I?B?)|B?)$/;
@@ -126,7 +125,8 @@ export async function acquire(
     requestId: randomUUID(),
     wish: encodeWish(options),
     duration: durationMs === undefined ? undefined : toDuration(durationMs),
-    purpose: options.purpose ?? commandLine(),
+    purpose: options.purpose,
+    commandLine: [process.argv0, ...process.argv.slice(1)],
   };
   const requestFor = ({ isLocal }: Attempt): AcquireLeaseRequest => ({
     ...request,
@@ -152,9 +152,4 @@ export async function acquire(
     if (lease !== null) await giveBack(connection, lease.id, lease.key);
     throw error;
   }
-}
-
-function commandLine(): string {
-  const letters = [...[process.argv0, ...process.argv.slice(1)].join(" ")];
-  return letters.slice(0, MAX_PURPOSE_LENGTH).join("");
 }

@@ -3,7 +3,7 @@ import { createHash, randomInt } from "node:crypto";
 import { resolveAddress } from "./address";
 import { show } from "./arguments";
 import type { CallLimits, CallOptions } from "./call_limits";
-import { Connection, isUnavailable, type Timings } from "./connection";
+import { Connection, isUnavailable, type ConnectionSettings } from "./connection";
 import { GpuyardError, hasReason, invalid, makeError, reword } from "./errors";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
 import type { ServerInfo } from "./status";
@@ -111,7 +111,7 @@ export class Nodes {
   }
 
   /** Fails unless a server answers. */
-  static async open(address: string, options: Timings & CallOptions): Promise<Nodes> {
+  static async open(address: string, options: ConnectionSettings & CallOptions): Promise<Nodes> {
     const found = await resolveAddress(address);
     const connections = found.map(
       (one, task) => new Connection(one, found.length > 1 ? task : undefined, options),

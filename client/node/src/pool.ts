@@ -79,7 +79,7 @@ export class Pool extends MachineCalls {
     this.#server = server;
   }
 
-  /** Who the server takes the caller for: a local user, a token's, or "anonymous". */
+  /** Who the server takes the caller for: a local user, a token's, or a guest. */
   get user(): string {
     return this.#nodes.identity.user;
   }
@@ -266,7 +266,11 @@ async function open(
   server?: PrivateServer,
 ): Promise<Pool> {
   checkByteOrder();
-  return new Pool(await Nodes.open(address, options), options, server);
+  return new Pool(
+    await Nodes.open(address, { ...options, isPrivate: server !== undefined }),
+    options,
+    server,
+  );
 }
 
 /**

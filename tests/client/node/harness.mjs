@@ -26,6 +26,9 @@ process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
 
 export const newFolder = () => mkdtempSync(join(scratch, "t"));
 
+// Clients store their key, and who serves each address, under this folder.
+process.env.XDG_STATE_HOME = newFolder();
+
 /** A gpuyard-server with two emulated GPUs. `prefix` is a command to start it under. */
 export class Server {
   constructor({ flags = [], listen = "127.0.0.1:0", prefix = [] } = {}) {

@@ -137,6 +137,7 @@ export class Connection {
   readonly #keepaliveMs: number;
   readonly #checksAccount: boolean;
   #link: Link | undefined;
+  #silentLink: Link | undefined;
   #guest: Guest | undefined;
   #identity: Identity | undefined;
   #identityInDoubt = false;
@@ -255,8 +256,10 @@ export class Connection {
         (await this.#introduce(await this.#meet(limits), limits));
     } catch (error) {
       // A false server could keep this link, and pass a later check once the true one is back. A
-      // silent server's link stays, since gRPC cannot abandon a connection that is being made.
-      if (!wasSilent(error)) this.#link?.close();
+      // silent server's link closes only once it answers, since gRPC cannot abandon a connection
+      // that is being made, and a new link for each try would leak sockets.
+      if (wasSilent(error)) this.#silentLink = this.#link;
+      else this.#link?.close();
       throw error;
     }
     this.#identityInDoubt = false;
@@ -268,6 +271,10 @@ export class Connection {
     limits.check();
     const link = this.#openLink();
     const server = await this.#getServer({ link }, limits);
+    if (link === this.#silentLink) {
+      link.close();
+      return this.#meet(limits, isLastTry);
+    }
     const endpoint = this.#checksAccount && (await localEndpoint(this.#target));
     if (endpoint) {
       const uids = await endpoint.listeners();

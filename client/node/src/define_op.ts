@@ -2,14 +2,15 @@
 import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import type { Attributes } from "./attributes";
 import { CallSite } from "./call_site";
-import type { DType, DTypes } from "./dtype";
+import type { DType, DTypes, OutputDType } from "./dtype";
 import { invalid, reword } from "./errors";
 import { Node, type OutputType } from "./node";
 import type { ModelSource } from "./onnx_file";
 import { ResidentTensor } from "./resident";
 import { currentScope } from "./scopes";
 import { checkRank, type NodeShape } from "./shape";
-import { copyTensor, isUntyped, type Tensor, tensor, type TensorLike } from "./tensor";
+import type { NumericTensor } from "./tensor";
+import { isAdaptable, isPlain, snapshot, type TensorLike } from "./values";
 
 /** Anything but a node becomes a constant. Plain numbers take the other operands' dtype. */
 export type Operand = Node | TensorLike;
@@ -40,12 +41,16 @@ interface OpCall {
   operands?: readonly Slot[];
   /** The dtypes that the operands may share. The default is all. */
   takes?: DTypes;
+  /** The dtype of plain operands, if none has a dtype of its own. */
+  untypedAs?: DType;
+  /** For an op of one operand: the dtype to cast it to, given its own. */
+  castTo?: (own: DType) => DType;
   options: NodeOptions;
   attributes?: Attributes;
-  value?: Tensor;
+  value?: NumericTensor;
   model?: ModelSource;
   /** The operands' dtype, unless given. */
-  dtype?: DType;
+  dtype?: OutputDType;
   /** A skipped operand has a shape of null. */
   shape: (operands: NodeShape[]) => NodeShape;
   laterOutputs?: (first: OutputType, operands: NodeShape[]) => OutputType[];
@@ -56,8 +61,7 @@ export function nodeOptions<Options extends NodeOptions>(
   options: Options | undefined,
   kinds?: OptionKinds,
 ): Partial<Options> {
-  // `nodes.map(neg)` and `nodes.reduce(add)` pass an index here.
-  if (options === undefined || typeof options === "number") return {};
+  if (options === undefined) return {};
   checkOptions(options, { name: "text", ...kinds });
   return options;
 }
@@ -74,9 +78,9 @@ export function flag(value: boolean | undefined): number | undefined {
 
 export const firstShape = ([shape = null]: NodeShape[]) => shape;
 
-/** The value is copied, since a graph may be sent long after it is built, and more than once. */
-export function constantCall(value: Tensor, options: NodeOptions = {}): OpCall {
-  return { options, value: copyTensor(value), dtype: value.dtype, shape: () => value.shape };
+/** `value` must be a snapshot, since a graph may be sent long after it is built. */
+export function constantCall(value: NumericTensor, options: NodeOptions = {}): OpCall {
+  return { options, value, dtype: value.dtype, shape: () => [...value.shape] };
 }
 
 export function checkTakes(role: string, dtype: DType, takes: DTypes | undefined): void {
@@ -84,7 +88,13 @@ export function checkTakes(role: string, dtype: DType, takes: DTypes | undefined
   throw invalid("DTYPE_MISMATCH", `${role} must be one of ${takes.join(", ")}, not ${dtype}`);
 }
 
-function toNode(operand: Operand, site: CallSite, untypedAs?: DType): Node {
+/** The dtype of a node that an op takes. */
+export function dtypeOf({ dtype }: Node): DType {
+  if (dtype !== "string") return dtype;
+  throw invalid("DTYPE_MISMATCH", "no op takes strings; they can only be an output of the job");
+}
+
+function toNode(operand: Operand, site: CallSite, usedAs?: DType): Node {
   if (operand instanceof Node) return operand;
   if (operand instanceof ResidentTensor) {
     throw invalid(
@@ -92,39 +102,50 @@ function toNode(operand: Operand, site: CallSite, untypedAs?: DType): Node {
       "a resident tensor is not a node; feed it to an input() when the job runs",
     );
   }
-  const value = tensor(operand, undefined, isUntyped(operand) ? untypedAs : undefined);
-  return makeNode("Constant", constantCall(value), site);
+  return makeNode("Constant", constantCall(snapshot(operand, { usedAs })), site);
+}
+
+function converted(node: Node, to: DType | undefined, site: CallSite): Node {
+  if (to === undefined || to === node.dtype) return node;
+  const call = { operands: [node], options: {}, attributes: { to }, dtype: to, shape: firstShape };
+  return makeNode("Cast", call, site);
+}
+
+const shares = (slot: Slot): slot is Operand => slot !== SKIPPED && !(slot instanceof Apart);
+
+/** The operand that decides the dtype: a typed one, else a list of typed ones, else the first. */
+function findDecider(operands: readonly Slot[]): number {
+  let index = operands.findIndex((slot) => shares(slot) && !isAdaptable(slot));
+  if (index < 0) index = operands.findIndex((slot) => shares(slot) && !isPlain(slot));
+  return index < 0 ? operands.findIndex(shares) : index;
 }
 
 /** The inputs, and the dtype that those which are not apart share. */
 function readOperands(
-  { operands = [], takes }: OpCall,
+  { operands = [], takes, untypedAs, castTo }: OpCall,
   site: CallSite,
 ): [inputs: (Node | null)[], shared: DType | undefined] {
-  const shares = (slot: Slot): slot is Operand => slot !== SKIPPED && !(slot instanceof Apart);
-  const inputs = Array.from(operands, (slot) =>
-    shares(slot) && !isUntyped(slot) ? toNode(slot, site) : null,
-  );
-  // If all are plain values, the first decides.
-  const first = operands.findIndex(shares);
-  const decider =
-    inputs.find((input) => input !== null) ??
-    (first < 0 ? undefined : (inputs[first] = toNode(operands[first] as Operand, site)));
-  const shared = decider?.dtype;
-  if (shared !== undefined) checkTakes("its dtype", shared, takes);
-  operands.forEach((slot, index) => {
+  const inputs = Array<Node | null>(operands.length).fill(null);
+  const decider = findDecider(operands);
+  let shared: DType | undefined;
+  if (decider >= 0) {
+    const given = toNode(operands[decider] as Operand, site, untypedAs);
+    shared = dtypeOf((inputs[decider] = converted(given, castTo?.(dtypeOf(given)), site)));
+    checkTakes("its dtype", shared, takes);
+  }
+  for (const [index, slot] of operands.entries()) {
     if (slot instanceof Apart) {
       const input = (inputs[index] = toNode(slot.operand, site, slot.untypedAs ?? shared));
-      checkTakes(slot.role, input.dtype, slot.takes);
+      checkTakes(slot.role, dtypeOf(input), slot.takes);
     } else if (shares(slot)) {
-      const { dtype } = (inputs[index] ??= toNode(slot, site, shared));
-      if (dtype === shared) return;
+      const dtype = dtypeOf((inputs[index] ??= toNode(slot, site, shared)));
+      if (dtype === shared) continue;
       throw invalid(
         "DTYPE_MISMATCH",
         `the operands are ${shared} and ${dtype}, and nothing is converted silently`,
       );
     }
-  });
+  }
   return [inputs, shared];
 }
 
@@ -150,6 +171,21 @@ function makeNode(op: string, call: OpCall, site: CallSite): Node {
   return outputs[0]!;
 }
 
+/**
+ * `nodes.map(neg)` and `nodes.reduce(add)` also pass an index and the list. Any other number in the
+ * place of options, as in `leakyRelu(x, 0.2)`, means something to its writer, and is refused.
+ */
+function withoutCallbackArguments<Args extends unknown[]>(args: Args): Args {
+  const [element, index, list] = [args.at(-3), args.at(-2), args.at(-1)];
+  const isCallback =
+    args.length > 2 &&
+    typeof index === "number" &&
+    isList(list) &&
+    index in list &&
+    Object.is(list[index], element);
+  return isCallback ? (args.slice(0, -2) as Args) : args;
+}
+
 /** Like `defineOp`, for a function that gives something other than the first output. */
 export function defineOpGiving<Args extends unknown[], Given>(
   op: string,
@@ -160,7 +196,7 @@ export function defineOpGiving<Args extends unknown[], Given>(
     const site = new CallSite(opFunction);
     let name: string | undefined;
     try {
-      const call = describe(...args);
+      const call = describe(...withoutCallbackArguments(args));
       name = call.options.name;
       return give(makeNode(op, call, site));
     } catch (error) {

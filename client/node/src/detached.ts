@@ -36,7 +36,7 @@ export class DetachedJob<Name extends string = string> {
       (progress) => options.onProgress?.({ ...progress, scalars: {} }),
       this.#connection.limits(options),
     );
-    const result = readResult(response, download.tensors);
+    const result = readResult(response, download.finish());
     this.#warn(result.warnings);
     return result;
   }

@@ -16,6 +16,8 @@ export interface TensorData {
 }
 
 export type DType = keyof TensorData;
+/** Only a model's output can be of strings. */
+export type OutputDType = DType | "string";
 export type Scalar = number | bigint | boolean;
 
 interface ElementFormat {
@@ -91,6 +93,10 @@ export const INDICES: DTypes = ["int32", "int64"];
 
 export function isDType(name: unknown): name is DType {
   return typeof name === "string" && Object.hasOwn(FORMATS, name);
+}
+
+export function isOutputDType(name: unknown): name is OutputDType {
+  return name === "string" || isDType(name);
 }
 
 export function checkDType(name: unknown): DType {

@@ -8,7 +8,7 @@ import type { Graph as GraphMessage } from "./generated/gpuyard/v1/Graph";
 import type { Node as NodeMessage } from "./generated/gpuyard/v1/Node";
 import { Node } from "./node";
 import type { ModelSource } from "./onnx_file";
-import type { Tensor } from "./tensor";
+import type { NumericTensor } from "./tensor";
 import { inlineTensor, isSmall } from "./tensor_bytes";
 
 const LARGE_CONSTANT_BYTES = 256 * 1024;
@@ -18,7 +18,7 @@ const INLINE_BUDGET_BYTES = 64 * 1024 * 1024;
 /** @internal A constant that travels beside the graph, as if it were an input. */
 export interface LargeConstant {
   readonly name: string;
-  readonly value: Tensor;
+  readonly value: NumericTensor;
   /** Its own hint, or else that of a node that uses it. */
   readonly device: string | undefined;
 }
@@ -30,6 +30,8 @@ export interface GraphParts {
   readonly outputs: ReadonlyMap<string, string>;
   readonly inputDTypes: ReadonlyMap<string, DType>;
   readonly constants: readonly LargeConstant[];
+  /** Whether this client chose the name for a node that the user left without one. */
+  readonly isMadeUp?: (name: string) => boolean;
   /** By id. */
   readonly models?: ReadonlyMap<string, ModelSource>;
   readonly sites: ReadonlyMap<string, CallSite>;
@@ -85,15 +87,28 @@ class Names {
   readonly #names = new Map<Node, string>();
   readonly #owners = new Map<string, Node>();
   readonly #counts = new Map<string, number>();
+  /** "a" for each name of the user's such as "a:1", which would hide that output of a node "a". */
+  readonly #hidden = new Set<string>();
 
   constructor(nodes: readonly Node[], outputs: readonly [string, Node][]) {
-    for (const node of nodes) if (node.name !== undefined) this.#give(node, node.name);
+    for (const { name = "" } of nodes) {
+      const stem = /^(.*):\d+$/s.exec(name)?.[1];
+      if (stem !== undefined) this.#hidden.add(stem);
+    }
+    const suits = (node: Node, name: string) =>
+      node.details.outputs.length === 1 || !this.#hidden.has(name);
+    for (const node of nodes)
+      if (node.name !== undefined && suits(node, node.name)) this.#give(node, node.name);
     for (const [key, node] of outputs) {
-      const usable = /^[\w./-]{1,200}$/.test(key) && !this.#owners.has(key);
+      const usable = /^[\w./-]{1,200}$/.test(key) && !this.#owners.has(key) && suits(node, key);
       if (usable && node.outputIndex === 0 && !this.#names.has(node)) this.#give(node, key);
     }
-    for (const node of nodes)
-      if (!this.#names.has(node)) this.#names.set(node, this.fresh(node.op));
+    for (const node of nodes) if (!this.#names.has(node)) this.#give(node, this.fresh(node.op));
+  }
+
+  isMadeUp(name: string): boolean {
+    const owner = this.#owners.get(name);
+    return owner !== undefined && owner.name !== name;
   }
 
   of(node: Node): string {
@@ -110,7 +125,7 @@ class Names {
     let count = this.#counts.get(op) ?? 0;
     let name: string;
     do name = `${op}_${++count}`;
-    while (this.#owners.has(name));
+    while (this.#owners.has(name) || this.#hidden.has(name));
     this.#counts.set(op, count);
     return name;
   }
@@ -217,9 +232,12 @@ export function compile(outputs: Outputs): GraphParts {
     message: { nodes: messages, outputs: [...references.values()] },
     outputs: references,
     inputDTypes: new Map(
-      nodes.filter((node) => node.op === "Input").map((node) => [names.of(node), node.dtype]),
+      nodes
+        .filter((node) => node.op === "Input")
+        .map((node) => [names.of(node), node.dtype as DType]),
     ),
     constants: neededConstants(roots, large, names),
+    isMadeUp: (name) => names.isMadeUp(name),
     models: new Map(nodes.flatMap(({ details: { model } }) => (model ? [[model.id, model]] : []))),
     sites: new Map(nodes.map((node) => [names.of(node), node.details.site])),
   };

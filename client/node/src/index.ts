@@ -10,7 +10,7 @@ export type { CallOptions } from "./call_limits";
 export type { NodeOptions, Operand } from "./define_op";
 export { DetachedJob } from "./detached";
 export type { Device, DeviceList, DeviceType, GpuHolder, GpuProcess } from "./devices";
-export type { DType, Scalar, TensorData } from "./dtype";
+export type { DType, OutputDType, Scalar, TensorData } from "./dtype";
 export {
   AbortedError,
   AlreadyExistsError,
@@ -84,4 +84,5 @@ export type {
 export { colocateWith, device } from "./scopes";
 export type { NodeShape } from "./shape";
 export type { Finding, JobInfo, ServerInfo, Usage } from "./status";
-export { type NestedArray, type Tensor, tensor, type TensorLike, type TensorType } from "./tensor";
+export type { NestedArray, NestedStrings, NumericTensor, Tensor, TensorType } from "./tensor";
+export { tensor, type TensorLike } from "./values";

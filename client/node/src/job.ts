@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { checkOptions, expect, isList, isRecord, show } from "./arguments";
 import { checkDType, type Scalar } from "./dtype";
-import { invalid, reword } from "./errors";
+import { invalid } from "./errors";
 import type { Iteration } from "./generated/gpuyard/v1/Iteration";
 import type { JobOptions as JobOptionsMessage } from "./generated/gpuyard/v1/JobOptions";
 import type { Keep } from "./generated/gpuyard/v1/Keep";
@@ -12,28 +12,26 @@ import type { Progress__Output } from "./generated/gpuyard/v1/Progress";
 import type { Report__Output } from "./generated/gpuyard/v1/Report";
 import type { Tensor as TensorMessage } from "./generated/gpuyard/v1/Tensor";
 import type { GraphParts } from "./graph";
+import { checkInputName, type DescribedInputs, type JobInputs } from "./inputs";
 import {
   type ComputeOptions,
-  type Inputs,
   type IterationOptions,
   type JobOptions,
   KEEP_OPTIONS,
   type KeepOptions,
-  type PlanInputs,
   type PlanningOptions,
 } from "./job_options";
 import type { JobAnswer, JobMessage } from "./job_transport";
 import { ResidentTensor } from "./resident";
 import type { Plan, Progress, Report, Result } from "./results";
-import { checkShape } from "./shape";
-import { readTensor, type Tensor, type TensorLike, type TensorType } from "./tensor";
+import type { NumericTensor, Tensor } from "./tensor";
 import { badResponse, Download, inlineTensor, isSmall } from "./tensor_bytes";
 import { toDuration } from "./wire";
 
 /** How the server gets a graph and its large constants: sent with the job, or prepared before. */
 export interface Program {
   readonly source: Pick<PlanRequest, "graph" | "preparedId">;
-  readonly constants: ReadonlyMap<string, Tensor | ResidentTensor>;
+  readonly constants: JobInputs;
 }
 
 export function sentProgram({ message, constants }: GraphParts): Program {
@@ -41,48 +39,6 @@ export function sentProgram({ message, constants }: GraphParts): Program {
     source: { graph: message },
     constants: new Map(constants.map(({ name, value }) => [name, value])),
   };
-}
-
-async function readEach<Value, Read>(
-  inputs: Readonly<Record<string, Value>>,
-  read: (value: Value, name: string) => Read | Promise<Read>,
-): Promise<Map<string, Read>> {
-  expect(isRecord(inputs), "inputs", "an object of names and values", inputs);
-  // All start at once, so that each TensorFlow.js tensor is read before it can be disposed of.
-  const reads = Object.entries<Value>(inputs).map(async ([name, value]) => {
-    try {
-      return [name, await read(value, name)] as const;
-    } catch (error) {
-      throw reword(error, (message) => `input "${name}": ${message}`, { fields: { node: name } });
-    }
-  });
-  return new Map(await Promise.all(reads));
-}
-
-export function readInputs(
-  graph: GraphParts,
-  inputs: Inputs,
-): Promise<Map<string, Tensor | ResidentTensor>> {
-  return readEach<Inputs[string], Tensor | ResidentTensor>(inputs, (value, name) =>
-    value instanceof ResidentTensor ? value : readTensor(value, graph.inputDTypes.get(name)),
-  );
-}
-
-/** Reads the elements of small inputs only. */
-export function readPlanInputs(
-  graph: GraphParts,
-  inputs: PlanInputs,
-): Promise<Map<string, Tensor | TensorType>> {
-  return readEach<PlanInputs[string], Tensor | TensorType>(inputs, (value, name) => {
-    if (value instanceof ResidentTensor) return value;
-    const read = () => readTensor(value as TensorLike, graph.inputDTypes.get(name));
-    if (!isRecord(value) || (value.dtype === undefined && "data" in value)) return read();
-    const type = {
-      dtype: checkDType(value.dtype ?? graph.inputDTypes.get(name)),
-      shape: checkShape(value.shape),
-    };
-    return "data" in value && isSmall(type) ? read() : type;
-  });
 }
 
 /** The server's name for the output `key`, which the caller wants to `use`. */
@@ -106,6 +62,7 @@ function encodeIteration(
     repeat,
     carry: Object.entries(carry ?? {}).map(([key, input]) => {
       expect(typeof input === "string", `carry[${show(key)}]`, "an input's name", input);
+      checkInputName(graph, input);
       return { output: outputNamed(graph, key, "carry"), input };
     }),
     until: until === undefined ? undefined : outputNamed(graph, until, "repeat until"),
@@ -113,7 +70,7 @@ function encodeIteration(
 }
 
 function readProgress(graph: GraphParts, progress: Progress__Output): Progress {
-  const { tensors } = new Download(progress.scalars);
+  const tensors = new Download(progress.scalars).finish();
   const scalars = [...graph.outputs].flatMap(([key, output]) => {
     const value = tensors.get(output);
     return value === undefined ? [] : [[key, value.toArray() as Scalar] as const];
@@ -166,25 +123,35 @@ function byKey<T>(keys: readonly string[], values: readonly T[]): [string, T][] 
   return keys.map((key, index) => [key, values[index]!]);
 }
 
-/** One job, with the one request id that all its tries share. */
+/**
+ * One job as it was at the call, with the one request id that all its tries share. The caller may
+ * reuse its object of options, so that is copied too.
+ */
 export class Job {
+  readonly options: JobOptions<string>;
   readonly #requestId = randomUUID();
   readonly #keep: Keep[];
   readonly #iteration: Iteration | undefined;
 
   constructor(
-    private readonly graph: GraphParts,
-    private readonly inputs: ReadonlyMap<string, Tensor | ResidentTensor>,
-    private readonly options: JobOptions<string>,
+    readonly graph: GraphParts,
+    readonly inputs: JobInputs,
+    options: JobOptions<string>,
   ) {
+    this.options = { ...options };
     this.#keep = encodeKeep(graph, options.keep);
     this.#iteration = encodeIteration(graph, options);
   }
 
+  /** The names of the resident tensors that it will make. */
+  get tensorNames(): string[] {
+    return this.#keep.flatMap(({ name }) => name || []);
+  }
+
   message(program: Program): JobMessage {
     const residents: TensorMessage[] = [];
-    const uploads = new Map<string, Tensor>();
-    for (const [name, value] of [...program.constants, ...this.inputs]) {
+    const uploads = new Map<string, NumericTensor>();
+    for (const [name, value] of new Map([...program.constants, ...this.inputs])) {
       if (value instanceof ResidentTensor) residents.push({ name, residentId: value.id });
       else uploads.set(name, value);
     }
@@ -212,8 +179,9 @@ export class Job {
         kept,
       ),
     );
+    const returned = download.finish();
     const outputs = [...this.graph.outputs].map(([key, output]) => {
-      const value = residents.get(output) ?? download.tensors.get(output);
+      const value = residents.get(output) ?? returned.get(output);
       if (value === undefined) throw badResponse(`output "${output}" is missing`);
       return [key, value] as const;
     });
@@ -240,10 +208,11 @@ export function readResult(
 
 export function planRequest(
   program: Program,
-  inputs: ReadonlyMap<string, Tensor | TensorType>,
+  inputs: DescribedInputs,
   options: PlanningOptions,
 ): PlanRequest {
-  const described = [...program.constants, ...inputs].map(([name, value]) => {
+  const values: DescribedInputs = new Map([...program.constants, ...inputs]);
+  const described = [...values].map(([name, value]) => {
     if (value instanceof ResidentTensor) return { name, residentId: value.id };
     if ("data" in value && isSmall(value)) return inlineTensor(name, value);
     return { name, dtype: value.dtype, shape: [...value.shape] };
@@ -257,7 +226,10 @@ export function planRequest(
 }
 
 export function readPlan(graph: GraphParts, response: PlanResponse__Output): Plan {
-  const types = response.outputs.map(({ dtype, shape }) => ({ dtype: checkDType(dtype), shape }));
+  const types = response.outputs.map(({ dtype, shape }) => ({
+    dtype: dtype === "string" ? ("string" as const) : checkDType(dtype),
+    shape,
+  }));
   const report = readReport(response.report);
   return {
     outputs: Object.fromEntries(byKey([...graph.outputs.keys()], types)),

@@ -2,7 +2,8 @@
 import { CALL_OPTIONS, type CallOptions } from "./call_limits";
 import type { ResidentTensor } from "./resident";
 import type { Progress } from "./results";
-import type { TensorLike, TensorType } from "./tensor";
+import type { TensorType } from "./tensor";
+import type { TensorLike } from "./values";
 
 /** A value for each input node, by name. Scalars and lists take the node's dtype. */
 export type Inputs = Readonly<Record<string, TensorLike | ResidentTensor>>;
@@ -62,7 +63,7 @@ export interface RunOptions<Kept extends string = never> extends JobOptions<Kept
 }
 
 export interface SubmitOptions extends Omit<RunOptions, "keep"> {
-  /** While the server remembers a job with this id, it makes no second one. */
+  /** A repeat of the request gives the first job. Another request with this id is refused. */
   requestId?: string;
 }
 

@@ -9,7 +9,7 @@ import type { RunRequest } from "./generated/gpuyard/v1/RunRequest";
 import type { RunResponse__Output } from "./generated/gpuyard/v1/RunResponse";
 import type { RunStreamRequest } from "./generated/gpuyard/v1/RunStreamRequest";
 import type { RunStreamResponse__Output as AnswerPart } from "./generated/gpuyard/v1/RunStreamResponse";
-import type { Tensor } from "./tensor";
+import type { NumericTensor } from "./tensor";
 import {
   badResponse,
   chunksOf,
@@ -28,7 +28,7 @@ const MAX_RESENDS = 2;
 export interface JobMessage {
   /** Its inputs are only the resident ones. */
   readonly request: RunRequest;
-  readonly uploads: ReadonlyMap<string, Tensor>;
+  readonly uploads: ReadonlyMap<string, NumericTensor>;
   readonly onProgress?: (progress: Progress__Output) => void;
 }
 

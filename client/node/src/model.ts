@@ -2,7 +2,7 @@
 import { fileURLToPath } from "node:url";
 import { checkOptions, expect, isList } from "./arguments";
 import { Apart, defineOp, type NodeOptions, nodeOptions, type Operand } from "./define_op";
-import { isDType } from "./dtype";
+import { isDType, isOutputDType } from "./dtype";
 import { invalid } from "./errors";
 import { compile, Graph } from "./graph";
 import type { Node, OutputType } from "./node";
@@ -19,7 +19,7 @@ export interface ModelOptions {
 
 /** The server refuses a job that uses an output whose type it lacks. */
 function typeOf({ dtype, shape }: ModelPort): OutputType {
-  return { dtype: isDType(dtype) ? dtype : "float32", shape };
+  return { dtype: isOutputDType(dtype) ? dtype : "float32", shape };
 }
 
 const callModel = defineOp(
@@ -47,16 +47,13 @@ const callModel = defineOp(
 
 /** The model by itself, under its own names. */
 function graphOf(source: ModelSource, run: string) {
-  const inputs = source.inputs.map((port) => input(port.name, typeOf(port).dtype, port.shape));
+  const inputs = source.inputs.map(({ name, dtype, shape }) =>
+    input(name, isDType(dtype) ? dtype : "float32", shape),
+  );
   const name = inputs.some((node) => node.name === "model") ? undefined : "model";
   const call = callModel(source, run, inputs, { name });
-  const outputs = source.outputs.flatMap(({ name, dtype }, index) =>
-    isDType(dtype) ? [[name, call.output(index)] as const] : [],
-  );
-  return {
-    ...compile(outputs.length > 0 ? Object.fromEntries(outputs) : { call }),
-    sites: new Map(),
-  };
+  const outputs = source.outputs.map(({ name }, index) => [name, call.output(index)] as const);
+  return { ...compile(Object.fromEntries(outputs)), sites: new Map() };
 }
 
 /** An ONNX model, from `model`. It runs as a graph does, or inside one with `call`. */

@@ -1,13 +1,13 @@
 import type { Attributes } from "./attributes";
 import type { CallSite } from "./call_site";
-import type { DType } from "./dtype";
+import type { OutputDType } from "./dtype";
 import { invalid } from "./errors";
 import type { ModelSource } from "./onnx_file";
 import type { NodeShape } from "./shape";
-import type { Tensor } from "./tensor";
+import type { NumericTensor } from "./tensor";
 
 export interface OutputType {
-  readonly dtype: DType;
+  readonly dtype: OutputDType;
   readonly shape: NodeShape;
 }
 
@@ -15,7 +15,7 @@ export interface OutputType {
 export interface NodeDetails {
   readonly attributes?: Attributes;
   /** A constant's elements. */
-  readonly value?: Tensor;
+  readonly value?: NumericTensor;
   readonly model?: ModelSource;
   readonly colocateWith: readonly Node[];
   readonly site: CallSite;
@@ -33,7 +33,7 @@ export class Node {
   readonly inputs: readonly (Node | null)[];
   /** Which of the op's outputs this is, from 0. */
   readonly outputIndex: number;
-  readonly dtype: DType;
+  readonly dtype: OutputDType;
   readonly shape: NodeShape;
   /** The hint of the `device` scope that the node was made in. */
   readonly device: string | undefined;

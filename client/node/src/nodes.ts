@@ -166,7 +166,7 @@ export class Nodes {
     throw makeError("FAILED_PRECONDITION", "DEVICE_NOT_FOUND", message, { fields: { device } });
   }
 
-  /** The same in all clients, so that a repeat reaches the node that has the job. */
+  /** The same in all clients, so that two who submit one request at once reach one node. */
   taskOfRequest(requestId: string): number {
     return createHash("sha256").update(requestId).digest().readUInt32BE() % this.#members.length;
   }
@@ -208,20 +208,37 @@ export class Nodes {
   /** Leaves out the nodes that are away, and fails if all are. */
   async onEach<T>(limits: CallLimits, action: (node: Connection) => Promise<T>): Promise<T[]> {
     if (!this.isCluster) return [await action(this.first)];
+    const { answers } = await this.askAll(limits, action, false);
+    if (answers.length === 0) throw this.#noneServes();
+    return answers;
+  }
+
+  /**
+   * Asks all nodes side by side, and gives the error of each that is away. Unless `afresh` is false,
+   * a node that was away a moment ago is tried again.
+   */
+  async askAll<T>(
+    limits: CallLimits,
+    action: (node: Connection) => Promise<T>,
+    afresh = true,
+  ): Promise<{ answers: T[]; silences: GpuyardError[] }> {
+    const { retries } = limits;
     limits.retries = false;
-    await limits.join(this.#lookAtAll());
+    await limits.join(this.#lookAtAll(afresh));
+    const silences: GpuyardError[] = [];
     const asked = this.#members.map(async (member) => {
       try {
-        return member.error ? [] : [await action(member.connection)];
+        if (!member.error) return [await action(member.connection)];
       } catch (error) {
         if (!isUnavailable(error)) throw error;
         member.markAway(error as GpuyardError);
-        return [];
       }
+      silences.push(member.error!);
+      return [];
     });
     const answers = (await Promise.all(asked)).flat() as T[];
-    if (answers.length === 0) throw this.#noneServes();
-    return answers;
+    limits.retries = retries;
+    return { answers, silences };
   }
 
   /** A listing, from all pages of all nodes. */

@@ -16,7 +16,7 @@ import { onnxModel } from "./wire";
 /** An input or an output of a model. */
 export interface ModelPort {
   readonly name: string;
-  /** A dtype, or words such as "string" for a type that gpuyard lacks. */
+  /** A dtype, "string", or words such as "non-tensor" for a type that gpuyard lacks. */
   readonly dtype: string;
   readonly shape: NodeShape;
 }
@@ -58,6 +58,32 @@ function readPort({ name, type }: Port__Output): ModelPort {
   const { dtype, shape } = type.tensor;
   const sizes = shape?.sizes.map(({ value = -1 }) => (value < 0 ? null : value));
   return { name, dtype: DTYPE_NAMES[dtype] ?? `ONNX type ${dtype}`, shape: sizes ?? null };
+}
+
+/** How many labels the ZipMap has that makes a value, or null if that cannot be seen. */
+function classCount(graph: Graph__Output, value: string): number | null {
+  // Nodes are in order, so one pass backwards follows a chain of Identity nodes.
+  for (const { op, inputs, outputs, attributes } of graph.nodes.toReversed()) {
+    if (!outputs.includes(value)) continue;
+    if (op === "ZipMap")
+      return attributes.reduce(
+        (sum, { integers, texts }) => sum + integers.length + texts.length,
+        0,
+      );
+    if (op !== "Identity") break;
+    value = inputs[0] ?? "";
+  }
+  return null;
+}
+
+/** The server returns a ZipMap's list of maps as a matrix, with a column for each class. */
+function readOutputPort(graph: Graph__Output, port: Port__Output): ModelPort {
+  const map = port.type?.sequence?.element?.map;
+  const isZipMap =
+    ["int64", "string"].includes(DTYPE_NAMES[map?.key ?? 0] ?? "") &&
+    DTYPE_NAMES[map?.value?.tensor?.dtype ?? 0] === "float32";
+  if (!isZipMap) return readPort(port);
+  return { name: port.name, dtype: "float32", shape: [null, classCount(graph, port.name)] };
 }
 
 function* tensorsOfAttribute(attribute: Attribute__Output): Generator<Tensor__Output | null> {
@@ -149,7 +175,7 @@ export function readModel(path: string): Promise<ModelSource> {
       name: printable(basename(path)),
       files,
       inputs: inputs.filter(({ name }) => !defaults.has(name)).map(readPort),
-      outputs: outputs.map(readPort),
+      outputs: outputs.map((port) => readOutputPort(model.graph!, port)),
     };
   });
 }

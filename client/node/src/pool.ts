@@ -4,6 +4,8 @@ import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
 import { DetachedJob } from "./detached";
 import { hasReason } from "./errors";
 import { compile, type Outputs } from "./graph";
+import { readInputs } from "./inputs";
+import { Job } from "./job";
 import {
   COMPUTE_OPTIONS,
   JOB_OPTIONS,
@@ -25,9 +27,11 @@ import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
 import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
 import { ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
+import { putJob } from "./runner";
 import { Runners } from "./runners";
-import { readTensor, type TensorLike } from "./tensor";
 import { checkByteOrder } from "./tensor_bytes";
+import { findTensor } from "./tensor_names";
+import { snapshot, type TensorLike } from "./values";
 import { warnOnce } from "./warnings";
 import { modelService, tensorService } from "./wire";
 
@@ -93,20 +97,15 @@ export class Pool extends MachineCalls {
     return this.#nodes.identity.version;
   }
 
-  /** Computes `outputs`. The inputs are not copied, so leave them alone until the call settles. */
+  /** Computes `outputs`. The inputs are copied now, so their arrays may be refilled at once. */
   async run<Name extends string = string, Kept extends Name = never>(
     outputs: Outputs<Name>,
     options: RunOptions<Kept> = {},
   ): Promise<Result<Name, Kept>> {
     checkOptions(options, { inputs: "record", ...JOB_OPTIONS });
     const graph = compile(outputs);
-    const result = await this.#runners.run(
-      graph,
-      options.inputs ?? {},
-      options,
-      (runner, inputs, limits) => runner.run(graph, inputs, options, limits),
-    );
-    return result as Result<Name, Kept>;
+    const job = new Job(graph, readInputs(graph, options.inputs), options);
+    return (await this.#runners.run(job)) as Result<Name, Kept>;
   }
 
   /** Resolves once the job is on the server's disk. It then needs no client, and survives restarts. */
@@ -116,13 +115,8 @@ export class Pool extends MachineCalls {
   ): Promise<DetachedJob<Name>> {
     checkOptions(options, SUBMIT_OPTIONS);
     const graph = compile(outputs);
-    const limits = this.#nodes.first.limits(options);
-    const inputs = await this.#runners.read(graph, options.inputs ?? {});
-    let task = await this.#runners.taskOf(graph, inputs, options);
-    if (options.requestId) task ??= this.#nodes.taskOfRequest(options.requestId);
-    // It never moves to another node, since the first may have stored it.
-    const node = await this.#nodes.choose(task, limits);
-    const id = await this.#runners.of(node).submit(graph, inputs, options, limits);
+    const job = new Job(graph, readInputs(graph, options.inputs), options);
+    const [id, node] = await this.#runners.submit(job, options.requestId);
     return new DetachedJob(id, node, this.#runners.warn);
   }
 
@@ -142,10 +136,7 @@ export class Pool extends MachineCalls {
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
     checkOptions(options, { inputs: "record", ...PLANNING_OPTIONS });
-    const [graph, inputs] = [compile(outputs), options.inputs ?? {}];
-    return this.#runners.onOne(graph, inputs, options, (runner, limits) =>
-      runner.plan(graph, inputs, options, limits),
-    );
+    return this.#runners.plan(compile(outputs), options.inputs, options);
   }
 
   /** Sends a graph and its large constants once, and gives a function that runs it. */
@@ -160,15 +151,8 @@ export class Pool extends MachineCalls {
   /** Uploads a tensor, to stay on the server for later jobs. */
   async put(value: TensorLike, options: PutOptions = {}): Promise<ResidentTensor> {
     checkOptions(options, { ...PLACEMENT_OPTIONS, ...KEEP_OPTIONS, ...TRANSFER_OPTIONS });
-    const tensor = await readTensor(value);
-    const { resident, warnings } = await this.#runners.onOne(
-      undefined,
-      {},
-      options,
-      (runner, limits) => runner.put("tensor", tensor, options, limits),
-    );
-    this.#runners.warn(warnings);
-    return resident;
+    const { outputs } = await this.#runners.run(putJob("tensor", snapshot(value), options));
+    return outputs.tensor as unknown as ResidentTensor;
   }
 
   /** Lists the caller's resident tensors. These handles do not keep unnamed ones alive. */
@@ -184,19 +168,8 @@ export class Pool extends MachineCalls {
   /** Finds the caller's resident tensor of this name. */
   async tensor(name: string, options: CallOptions = {}): Promise<ResidentTensor> {
     expect(typeof name === "string" && name !== "", "a tensor's name", "a string", name);
-    const limits = this.limits(options);
-    const answers = await this.#nodes.onEach(limits, async (node) => {
-      try {
-        const { tensor } = await node.call(tensorService.GetTensor, { name }, limits);
-        return new ResidentTensor(tensor!, this.#runners.of(node));
-      } catch (error) {
-        if (!hasReason(error, "TENSOR_NOT_FOUND")) throw error;
-        return error;
-      }
-    });
-    const found = answers.find((answer) => answer instanceof ResidentTensor);
-    if (found === undefined) throw answers[0] as Error;
-    return found;
+    const { node, tensor } = await findTensor(this.#nodes, name, this.limits(options));
+    return new ResidentTensor(tensor, this.#runners.of(node));
   }
 
   /** Uploads a model ahead of its first job, unless the server has it. */

@@ -2,6 +2,8 @@ import { checkOptions } from "./arguments";
 import type { CallLimits } from "./call_limits";
 import { hasReason, makeError } from "./errors";
 import { type GraphParts, pointAtNode } from "./graph";
+import { readInputs } from "./inputs";
+import { Job } from "./job";
 import {
   type ComputeOptions,
   type Inputs,
@@ -14,7 +16,7 @@ import {
 } from "./job_options";
 import type { ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
-import type { ProgramSource, Runner } from "./runner";
+import { type ProgramSource, putJob, type Runner } from "./runner";
 import type { Runners } from "./runners";
 import { jobService } from "./wire";
 
@@ -132,7 +134,8 @@ class Installation {
       try {
         // Soft, so that a pin which cannot be met is reported by the job, for the user's own node.
         const placed = { onProgress, device, softPlacement: true };
-        constants.set(name, (await this.runner.put(name, value, placed, limits)).resident);
+        const { outputs } = await this.runner.run(putJob(name, value, placed), limits);
+        constants.set(name, outputs.tensor as unknown as ResidentTensor);
       } catch (error) {
         await this.runner.upkeep.discard(constantIds(constants));
         throw error;
@@ -146,7 +149,7 @@ class Installation {
 export async function prepare(
   runners: Runners,
   graph: GraphParts,
-  options: PrepareOptions,
+  { ...options }: PrepareOptions,
 ): Promise<PreparedGraph> {
   // Each node of a cluster gets the graph with its first call there.
   const installations = new Map(
@@ -154,7 +157,7 @@ export async function prepare(
   );
   const on = (runner: Runner) => installations.get(runner)!;
   try {
-    await runners.onOne(graph, {}, options, (runner, limits) =>
+    await runners.onOne({ graph, inputs: new Map(), options }, (runner, limits) =>
       on(runner).install(limits, options.onProgress),
     );
   } catch (error) {
@@ -171,19 +174,14 @@ export async function prepare(
     detail: given.detail ?? detail,
   });
 
-  const call = async (inputs: Inputs = {}, given: JobOptions<string> = {}) => {
+  const sources = (runner: Runner) => on(runner).use;
+  const call = async (inputs?: Inputs, given: JobOptions<string> = {}) => {
     checkOptions(given, JOB_OPTIONS);
-    const all = withDefaults(given);
-    return runners.run(graph, inputs, all, (runner, read, limits) =>
-      runner.run(graph, read, all, limits, on(runner).use),
-    );
+    return runners.run(new Job(graph, readInputs(graph, inputs), withDefaults(given)), sources);
   };
-  const plan = async (inputs: PlanInputs = {}, given: PlanningOptions = {}) => {
+  const plan = async (inputs?: PlanInputs, given: PlanningOptions = {}) => {
     checkOptions(given, PLANNING_OPTIONS);
-    const all = withDefaults(given);
-    return runners.onOne(graph, inputs, all, (runner, limits) =>
-      runner.plan(graph, inputs, all, limits, on(runner).use),
-    );
+    return runners.plan(graph, inputs, withDefaults(given), sources);
   };
   const free = async () => {
     await Promise.all(runners.all.map((runner) => on(runner).free()));

@@ -3,13 +3,13 @@ import { CALL_OPTIONS, type CallOptions } from "./call_limits";
 import { checkDType, type DType } from "./dtype";
 import type { ResidentTensor__Output } from "./generated/gpuyard/v1/ResidentTensor";
 import { TRANSFER_OPTIONS, type TransferOptions } from "./job_options";
-import type { Tensor } from "./tensor";
+import type { NumericTensor } from "./tensor";
 import { toDate } from "./wire";
 
 /** @internal */
 export interface ResidentHome {
   readonly connection: { readonly prefix: string };
-  download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor>;
+  download(tensor: ResidentTensor, options: TransferOptions): Promise<NumericTensor>;
   free(tensor: ResidentTensor, options: CallOptions): Promise<void>;
 }
 
@@ -45,7 +45,7 @@ export class ResidentTensor {
   }
 
   /** Copies the elements to this process. The tensor stays on the server. */
-  async download(options: TransferOptions = {}): Promise<Tensor> {
+  async download(options: TransferOptions = {}): Promise<NumericTensor> {
     checkOptions(options, TRANSFER_OPTIONS);
     return this.#home.download(this, options);
   }

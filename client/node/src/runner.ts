@@ -4,29 +4,14 @@ import type { CallLimits, CallOptions } from "./call_limits";
 import type { Connection } from "./connection";
 import type { DType } from "./dtype";
 import { type GraphParts, pointAtNode } from "./graph";
-import {
-  Job,
-  planRequest,
-  type Program,
-  readInputs,
-  readPlan,
-  readPlanInputs,
-  sentProgram,
-} from "./job";
-import type {
-  Inputs,
-  JobOptions,
-  PlanInputs,
-  PlanningOptions,
-  PutOptions,
-  SubmitOptions,
-  TransferOptions,
-} from "./job_options";
+import type { DescribedInputs } from "./inputs";
+import { Job, planRequest, type Program, readPlan, sentProgram } from "./job";
+import type { PlanningOptions, PutOptions, TransferOptions } from "./job_options";
 import { sendJob, submitJob } from "./job_transport";
 import { withModels } from "./model_calls";
 import { type ResidentHome, ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
-import type { Tensor } from "./tensor";
+import type { NumericTensor } from "./tensor";
 import { Upkeep } from "./upkeep";
 import { jobService, tensorService } from "./wire";
 
@@ -48,6 +33,16 @@ function transferGraph(name: string, dtype: DType, device?: string): GraphParts 
   };
 }
 
+/** The job that makes a resident tensor, as its output "tensor". `node` is what errors call it. */
+export function putJob(node: string, tensor: NumericTensor, options: PutOptions): Job {
+  const { device, name, lifetimeMs, ...rest } = options;
+  const graph = transferGraph(node, tensor.dtype, device);
+  return new Job(graph, new Map([[node, tensor]]), {
+    ...rest,
+    keep: { tensor: { name, lifetimeMs } },
+  });
+}
+
 export class Runner implements ResidentHome {
   readonly upkeep: Upkeep;
 
@@ -55,15 +50,9 @@ export class Runner implements ResidentHome {
     this.upkeep = new Upkeep(connection);
   }
 
-  async run(
-    graph: GraphParts,
-    inputs: Inputs,
-    options: JobOptions<string>,
-    limits: CallLimits,
-    source?: ProgramSource,
-  ): Promise<Result> {
+  async run(job: Job, limits: CallLimits, source?: ProgramSource): Promise<Result> {
+    const { graph } = job;
     try {
-      const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
       const send = withModels(this.connection, graph, limits, (program: Program) =>
         sendJob(this.connection, job.message(program), limits),
       );
@@ -77,17 +66,12 @@ export class Runner implements ResidentHome {
   }
 
   /** Stores a detached job, and gives its id. */
-  async submit(
-    graph: GraphParts,
-    inputs: Inputs,
-    options: SubmitOptions,
-    limits: CallLimits,
-  ): Promise<string> {
+  async submit(job: Job, requestId: string | undefined, limits: CallLimits): Promise<string> {
+    const { graph } = job;
     try {
-      const job = new Job(graph, await limits.join(readInputs(graph, inputs)), options);
       const message = job.message(sentProgram(graph));
       message.request.outputNames = [...graph.outputs.keys()];
-      if (options.requestId) message.request.requestId = options.requestId;
+      if (requestId) message.request.requestId = requestId;
       const send = () => submitJob(this.connection, message, limits);
       return await withModels(this.connection, graph, limits, send)();
     } catch (error) {
@@ -97,15 +81,14 @@ export class Runner implements ResidentHome {
 
   async plan(
     graph: GraphParts,
-    inputs: PlanInputs,
+    inputs: DescribedInputs,
     options: PlanningOptions,
     limits: CallLimits,
     source?: ProgramSource,
   ): Promise<Plan> {
     try {
-      const described = await readPlanInputs(graph, inputs);
       const send = withModels(this.connection, graph, limits, (program: Program) =>
-        this.connection.call(jobService.Plan, planRequest(program, described, options), limits),
+        this.connection.call(jobService.Plan, planRequest(program, inputs, options), limits),
       );
       return readPlan(graph, await (source ? source(limits, send) : send(sentProgram(graph))));
     } catch (error) {
@@ -113,28 +96,14 @@ export class Runner implements ResidentHome {
     }
   }
 
-  /** `node` is what errors call the tensor. */
-  async put(
-    node: string,
-    tensor: Tensor,
-    options: PutOptions,
-    limits: CallLimits,
-  ): Promise<{ resident: ResidentTensor; warnings: string[] }> {
-    const { device, name, lifetimeMs, ...rest } = options;
-    const keep = { tensor: { name, lifetimeMs } };
-    const { outputs, warnings } = await this.run(
-      transferGraph(node, tensor.dtype, device),
-      { [node]: tensor },
-      { ...rest, keep },
-      limits,
+  async download(tensor: ResidentTensor, options: TransferOptions): Promise<NumericTensor> {
+    const job = new Job(
+      transferGraph("tensor", tensor.dtype),
+      new Map([["tensor", tensor]]),
+      options,
     );
-    return { resident: outputs.tensor as unknown as ResidentTensor, warnings };
-  }
-
-  async download(tensor: ResidentTensor, options: TransferOptions): Promise<Tensor> {
-    const graph = transferGraph("tensor", tensor.dtype);
-    const limits = this.connection.limits(options);
-    return (await this.run(graph, { tensor }, options, limits)).outputs.tensor!;
+    const { outputs } = await this.run(job, this.connection.limits(job.options));
+    return outputs.tensor as NumericTensor;
   }
 
   async free({ id }: ResidentTensor, options: CallOptions): Promise<void> {

@@ -1,14 +1,28 @@
 // Gives each job to the Runner of one node.
+import { show } from "./arguments";
 import type { CallLimits, CallOptions } from "./call_limits";
 import type { Connection } from "./connection";
-import { type GraphParts, pointAtNode } from "./graph";
-import { readInputs } from "./job";
-import type { Inputs, PlacementOptions, PlanInputs } from "./job_options";
+import { hasReason, reword } from "./errors";
+import type { GraphParts } from "./graph";
+import { type DescribedInputs, readPlanInputs } from "./inputs";
+import type { Job } from "./job";
+import type { PlacementOptions, PlanInputs, PlanningOptions } from "./job_options";
 import type { Nodes, Task } from "./nodes";
 import { ResidentTensor } from "./resident";
-import { Runner } from "./runner";
+import type { Plan, Result } from "./results";
+import { type ProgramSource, Runner } from "./runner";
+import { withUniqueNames } from "./tensor_names";
+import { detachedService } from "./wire";
 
-type Options = PlacementOptions & CallOptions;
+/** What decides which node gets a call. */
+interface Demand {
+  readonly graph: GraphParts;
+  readonly inputs: DescribedInputs;
+  readonly options: PlacementOptions & CallOptions;
+}
+
+/** For a prepared graph, how each node gets it. */
+type Sources = (runner: Runner) => ProgramSource;
 
 export class Runners {
   readonly all: readonly Runner[];
@@ -24,49 +38,76 @@ export class Runners {
     return this.all[task]!;
   }
 
-  /** Reads them before a node is chosen, since a TensorFlow.js tensor may be gone by then. */
-  read(graph: GraphParts, inputs: Inputs): Promise<Inputs> {
-    return readInputs(graph, inputs).then(
-      (read) => Object.fromEntries(read),
-      (error: unknown) => {
-        throw pointAtNode(error, graph);
-      },
-    );
-  }
-
-  /** The node that a job's hints or resident inputs name. */
-  taskOf(graph: GraphParts | undefined, inputs: PlanInputs, { device }: Options): Promise<Task> {
-    const hints = graph?.message.nodes?.map((node) => node.device) ?? [];
-    const ids = Object.values(inputs).flatMap((it) =>
-      it instanceof ResidentTensor ? [it.id] : [],
-    );
-    return this.nodes.taskOf([device, ...hints], ids);
-  }
-
   /** `action` runs again on another node if the first goes away. */
   async onOne<T>(
-    graph: GraphParts | undefined,
-    inputs: PlanInputs,
-    options: Options,
+    demand: Demand,
     action: (runner: Runner, limits: CallLimits) => Promise<T>,
+    limits = this.nodes.first.limits(demand.options),
   ): Promise<T> {
-    const limits = this.nodes.first.limits(options);
-    const task = this.nodes.isCluster ? await this.taskOf(graph, inputs, options) : undefined;
+    const task = this.nodes.isCluster ? await this.#taskOf(demand) : undefined;
     return this.nodes.onOne(task, limits, (node) => action(this.of(node), limits));
   }
 
-  /** `onOne`, for a job that runs. It tells of the result's warnings. */
-  async run<T extends { warnings: readonly string[] }>(
-    graph: GraphParts,
-    given: Inputs,
-    options: Options,
-    action: (runner: Runner, inputs: Inputs, limits: CallLimits) => Promise<T>,
-  ): Promise<T> {
-    const inputs = this.nodes.isCluster ? await this.read(graph, given) : given;
-    const result = await this.onOne(graph, inputs, options, (runner, limits) =>
-      action(runner, inputs, limits),
-    );
+  /** Runs a job, and tells of its warnings. */
+  async run(job: Job, sources?: Sources): Promise<Result> {
+    const limits = this.nodes.first.limits(job.options);
+    const run = () =>
+      this.onOne(job, (runner) => runner.run(job, limits, sources?.(runner)), limits);
+    const names = this.nodes.isCluster ? job.tensorNames : [];
+    const result = await (names.length > 0
+      ? withUniqueNames(this.nodes, names, limits, run)
+      : run());
     this.warn(result.warnings);
     return result;
+  }
+
+  plan(
+    graph: GraphParts,
+    given: PlanInputs | undefined,
+    { ...options }: PlanningOptions,
+    sources?: Sources,
+  ): Promise<Plan> {
+    const inputs = readPlanInputs(graph, given);
+    return this.onOne({ graph, inputs, options }, (runner, limits) =>
+      runner.plan(graph, inputs, options, limits, sources?.(runner)),
+    );
+  }
+
+  /** Stores a detached job. It never moves to another node, since the first may have stored it. */
+  async submit(job: Job, requestId: string | undefined): Promise<[id: string, node: Connection]> {
+    const limits = this.nodes.first.limits(job.options);
+    let task = await this.#taskOf(job);
+    if (requestId && this.nodes.isCluster)
+      task =
+        (await this.#holderOf(requestId, limits)) ?? task ?? this.nodes.taskOfRequest(requestId);
+    const node = await this.nodes.choose(task, limits);
+    return [await this.of(node).submit(job, requestId, limits), node];
+  }
+
+  /** The node that a job's hints or resident inputs name. */
+  #taskOf({ graph, inputs, options }: Demand): Promise<Task> {
+    const hints = graph.message.nodes?.map((node) => node.device) ?? [];
+    const ids = [...inputs.values()].flatMap((it) => (it instanceof ResidentTensor ? [it.id] : []));
+    return this.nodes.taskOf([options.device, ...hints], ids);
+  }
+
+  /** The node that has a job with this request id. The list of nodes may have changed since. */
+  async #holderOf(requestId: string, limits: CallLimits): Promise<Task> {
+    const { answers, silences } = await this.nodes.askAll(limits, async (node) => {
+      try {
+        await node.call(detachedService.GetJob, { requestId }, limits);
+        return node.task;
+      } catch (error) {
+        if (!hasReason(error, "JOB_NOT_FOUND")) throw error;
+        return undefined;
+      }
+    });
+    const holder = answers.find((task) => task !== undefined);
+    if (holder !== undefined || silences.length === 0) return holder;
+    throw reword(
+      silences[0],
+      (message) =>
+        `a node that does not answer may hold the job of request id ${show(requestId)}; wait for that node, or take it off the list: ${message}`,
+    );
   }
 }

@@ -142,3 +142,63 @@ test("scopes survive await, and do not leak between tasks", async () => {
   assert.equal(gy.constant(1).device, undefined);
   assert.deepEqual(await Promise.all(tasks), hints);
 });
+
+test("an operand's list is never rounded to suit the other operand", () => {
+  const rows = [Float64Array.of(1700000001.5)];
+  assert.equal(gy.add(1, rows).dtype, "float64");
+  assert.equal(gy.add(x(1), [Uint8Array.of(1)]).dtype, "float32");
+  assert.throws(() => gy.add(x(1), rows), /float32 and float64/);
+  assert.throws(() => gy.add(x(1), 2n ** 53n + 1n), /float32 cannot hold/);
+  assert.throws(() => gy.mul(gy.input("h", "float16"), 1e6), /float16 cannot hold/);
+});
+
+test("a call that reads as a reduction is refused, with both spellings", () => {
+  for (const [op, message] of [
+    [gy.max, /reduceMax\(x, axis\).*maximum\(x, y\)/],
+    [gy.min, /reduceMin\(x, axis\).*minimum\(x, y\)/],
+    [gy.sum, /reduceSum\(x, axis\).*addN\(\[x, y\]\)/],
+    [gy.mean, /reduceMean\(x, axis\).*mean\(\[x, y\]\)/],
+  ]) {
+    const [m, pair] = [x(2, 2), [x(2), x(2)]];
+    for (const args of [
+      [m],
+      [m, 1],
+      [m, [0, 1]],
+      [pair, 1],
+      [pair, { axis: 0 }],
+      [
+        [
+          [1, 2],
+          [3, 4],
+        ],
+      ],
+      [new Float32Array(2)],
+    ]) {
+      assert.throws(() => op(...args), { reason: "INVALID_GRAPH", message });
+    }
+    assert.deepEqual(
+      [pair, [m, 1]].map(op).map(({ shape }) => shape),
+      [[2], [2, 2]],
+    );
+  }
+  assert.deepEqual(
+    gy.addN([
+      [1, 2],
+      [3, 4],
+    ]).shape,
+    [2],
+  );
+});
+
+test("a number in the place of options is not ignored", () => {
+  for (const build of [
+    () => gy.leakyRelu(x(2), 0.2),
+    () => gy.round(x(2), 2),
+    () => gy.add(x(2), 1, 2),
+    () => gy.reduceSum(x(2, 2), 0, 1),
+    () => gy.randomUniform([2], 5, 10),
+    () => gy.maxPool(x(1, 1, 4), [2], 2),
+  ]) {
+    assert.throws(build, /options must be an object/);
+  }
+});

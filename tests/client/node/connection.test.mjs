@@ -8,6 +8,7 @@ import {
   assertSameBytes,
   connect,
   connectByForward,
+  holdGpu,
   listen,
   newFolder,
   randomFloats,
@@ -94,6 +95,24 @@ test("a token that the server does not know is replaced", async (t) => {
   await sleep(100); // Once the pool has seen the cut, it reconnects with its old token.
   assert.equal((await pool.put(1)).owner, the.pool.user);
   assert.deepEqual(await the.pool.tensors(), []);
+});
+
+test("a job that is running when its server starts to drain still ends", async (t) => {
+  const server = await startServer(t, { drainSeconds: 600 });
+  const pool = await connect(t, server, { reconnectMs: 0 });
+  const release = await holdGpu(t, pool);
+  const job = pool.run(smallJob());
+  await until(async () => (await pool.jobs({ activeOnly: true })).length > 0);
+  server.process.kill();
+  await until(() =>
+    pool.run(smallJob("/gpu:1")).then(
+      () => false,
+      () => true,
+    ),
+  );
+  release();
+  assert.deepEqual((await job).outputs.out.toArray(), [[11]]);
+  await server.ended;
 });
 
 test("a watch carries on across a restart", async (t) => {

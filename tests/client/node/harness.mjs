@@ -31,7 +31,7 @@ process.env.XDG_STATE_HOME = newFolder();
 
 /** A gpuyard-server with two emulated GPUs. `prefix` is a command to start it under. */
 export class Server {
-  constructor({ flags = [], listen = "127.0.0.1:0", prefix = [] } = {}) {
+  constructor({ flags = [], listen = "127.0.0.1:0", prefix = [], drainSeconds = 0 } = {}) {
     this.address = listen;
     this.command = [
       ...prefix,
@@ -41,7 +41,7 @@ export class Server {
       "--emulate-gpus",
       "2",
       "--fixed-costs",
-      "--drain-timeout=0",
+      `--drain-timeout=${drainSeconds}`,
       ...flags,
     ];
   }

@@ -28,6 +28,8 @@ const TYPED_PROGRAM = `
     void outputs.w;
     const loaded = await pool.run(await gy.loadGraph("graph.json"), { keep: ["sum"] });
     await loaded.outputs.sum.free();
+    const { label } = (await pool.run(await gy.model("m.onnx"), { inputs: { x: outputs.y } })).outputs;
+    if (label.dtype === "string") label.data[0].toUpperCase();
     return [outputs.y.dtype === "float32" ? outputs.y.data : undefined, outputs.z, placement[0].device];
   }`;
 

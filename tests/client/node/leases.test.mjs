@@ -187,13 +187,17 @@ test("a holder elsewhere names no process, and sends heartbeats", async (t) => {
   if (!allowed) return t.skip("this user cannot make a network namespace");
   const { pool } = await start(t, { prefix, listen: `unix:${join(newFolder(), "s")}` });
   const lease = await pool.lease();
-  assert.deepEqual([lease.info.owner, lease.info.holderPid], ["anonymous", 0]);
+  assert.deepEqual([lease.info.owner, lease.info.holderPid], [pool.user, 0]);
   for (let beat = 0; beat < 2; beat++) {
     const before = lease.info;
     await until(() => lease.info !== before);
   }
-  await assert.rejects(pool.releaseLease(lease.id), gy.PermissionDeniedError);
-  await pool.releaseLease(lease.id, { key: lease.key });
+  process.env.XDG_STATE_HOME = newFolder();
+  const stranger = await connect(t, pool);
+  await assert.rejects(stranger.releaseLease(lease.id), gy.PermissionDeniedError);
+  await pool.releaseLease(lease.id);
+  const { id, key } = await pool.lease();
+  await stranger.releaseLease(id, { key });
 });
 
 test("a drained GPU is passed over", async (t) => {

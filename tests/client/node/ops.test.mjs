@@ -161,3 +161,41 @@ test("fast precision says which shortcuts it took", async () => {
   }
   await assert.rejects(the.pool.run(outputs, { inputs, precision: "quick" }), /precision/);
 });
+
+test("sums, products and means of integers are NumPy's", async () => {
+  const cases = [
+    ["uint8", Array(1000).fill(200)],
+    ["int8", [-100, -100, 7]],
+    ["int32", [2 ** 31 - 1, 2 ** 31 - 1]],
+    ["int64", [1, 0, 1, 1]],
+    ["bool", [true, false, true, true]],
+  ];
+  const script = `import json, sys, numpy as np
+for dtype, values in json.loads(sys.argv[1]):
+    x = np.array(values, dtype)
+    print(x.sum(), x[:4].prod(), x.mean())`;
+  const lines = (await run("python", ["-c", script, JSON.stringify(cases)])).stdout.split("\n");
+  for (const [index, [dtype, values]] of cases.entries()) {
+    const x = gy.input("x", dtype);
+    const nodes = {
+      sum: gy.reduceSum(x),
+      product: gy.reduceProd(gy.slice(x, [0], [4])),
+      mean: gy.reduceMean(x),
+    };
+    const { outputs } = await the.pool.run(nodes, { inputs: { x: values } });
+    const [sum, product, mean] = lines[index].split(" ");
+    assert.deepEqual(
+      [outputs.sum.toArray(), outputs.product.toArray()],
+      [BigInt(sum), BigInt(product)],
+    );
+    assert.ok(Math.abs(outputs.mean.toArray() / mean - 1) < 1e-15, `the mean of ${dtype}`);
+  }
+});
+
+test("a reduction's dtype chooses what it computes in", async () => {
+  const { outputs } = await the.pool.run({
+    wrapped: gy.reduceSum(new Uint8Array(1000).fill(200), null, { dtype: "uint8" }),
+    exact: gy.reduceSum([1700000001.5, 1], null, { dtype: "float64" }),
+  });
+  assert.deepEqual([outputs.wrapped.toArray(), outputs.exact.toArray()], [64, 1700000002.5]);
+});

@@ -98,3 +98,59 @@ for (const [dtype, finiteCount] of [
     assert.deepEqual(between(0.501), bits.slice(1));
   });
 }
+
+test("typed arrays and tensors keep their values in a list, in any order", () => {
+  const [time, odd] = [1700000001.5, 2n ** 53n + 1n];
+  for (const [parts, dtype, values] of [
+    [[Float64Array.of(time)], "float64", [[time]]],
+    [[BigInt64Array.of(odd), [2]], "int64", [[odd], [2n]]],
+    [[Float32Array.of(0.5), Float64Array.of(time)], "float64", [[0.5], [time]]],
+    [[[0.1], Float64Array.of(time)], "float64", [[0.1], [time]]],
+    [[Float32Array.of(0.5), Int32Array.of(16777217)], "float64", [[0.5], [16777217]]],
+    [[Uint8Array.of(200), Int8Array.of(-1)], "int32", [[200], [-1]]],
+    [[tensor(time, [], "float64"), 1], "float64", [time, 1]],
+    [
+      [tensor([1.5], [1], "float16"), tensor([2 ** 100], [1], "bfloat16")],
+      "float32",
+      [[1.5], [2 ** 100]],
+    ],
+    [
+      [{ data: Int32Array.of(1, 2), shape: [2, 1] }, [[3], [4]]],
+      "int32",
+      [
+        [[1], [2]],
+        [[3], [4]],
+      ],
+    ],
+    [[1, odd], "int64", [1n, odd]],
+    [[true, 2], "float32", [1, 2]],
+  ]) {
+    const [forwards, backwards] = [tensor(parts), tensor(parts.toReversed())];
+    assert.deepEqual([forwards.dtype, forwards.toArray()], [dtype, values]);
+    assert.deepEqual([backwards.dtype, backwards.toArray()], [dtype, values.toReversed()]);
+  }
+  assert.deepEqual(tensor([Uint16Array.of(0x3c00)], undefined, "float16").toArray(), [[1]]);
+});
+
+test("a list or an object that cannot be read exactly is refused", () => {
+  const data = Float32Array.of(1, 2, 3, 4);
+  for (const [value, message] of [
+    [[BigInt64Array.of(1n), Float64Array.of(1)], /mixes int64 and float64/],
+    [[Uint32Array.of(16777217)], /Uint32Array has no dtype/],
+    [[[1.5], Int32Array.of(1)], /whole numbers/],
+    [[0.5, 2n ** 53n + 1n], /whole numbers/],
+    [[2 ** 53, 1n], /safe range/],
+    [[Float32Array.of(1), [16777217n]], /float32 cannot hold 16777217n/],
+    [[1e300], /float32 cannot hold 1e\+300/],
+    [[data, data.subarray(1)], /ragged/],
+    [[tensor(data), tensor(data, [2, 2])], /ragged/],
+    [[[], [1]], /ragged/],
+    [[data, null], /not null/],
+    [Object.assign([1], { 2: 3 }), /not undefined/],
+    [{ data, dims: [2, 2] }, /a shape is a list/],
+    [{ data, shape: [2, 2], stride: [1, 2], offset: 0 }, /row-major/],
+  ]) {
+    assert.throws(() => tensor(value), { reason: "INVALID_TENSOR", message });
+  }
+  assert.deepEqual(tensor({ data, shape: [2, 2], stride: [2, 1], offset: 0 }).data, data);
+});

@@ -42,6 +42,6 @@ test("a product agrees with TensorFlow.js, and a transposed view is read in its 
 });
 
 test("dtypes that gpuyard lacks are refused", async () => {
-  await assert.rejects(the.pool.put(tf.tensor(["a"])), /unknown dtype 'string'/);
+  await assert.rejects(the.pool.put(tf.tensor(["a"])), /strings can only be a model's output/);
   assert.throws(() => gy.constant(tf.complex([1], [2])), /unknown dtype 'complex64'/);
 });

@@ -60,7 +60,7 @@ test("a small request may have a large answer, and a constant may be large", asy
 });
 
 test(
-  "uint8 [2147483649] comes back the same, and is never buffered",
+  "uint8 [2147483649] comes back the same, and is copied only once",
   { skip: "GPUYARD_SKIP_LARGE" in process.env && "GPUYARD_SKIP_LARGE is set" },
   async (t) => {
     const pool = await connect(t, await startServer(t));
@@ -76,14 +76,15 @@ test(
         ...[outputs.out.data, bytes].map((all) => all.subarray(start, start + 2 ** 30)),
       );
     }
-    assert.ok(process.resourceUsage().maxRSS * 1024 < 2.5 * bytes.length);
+    // The input, its copy and the output.
+    assert.ok(process.resourceUsage().maxRSS * 1024 < 3.5 * bytes.length);
   },
 );
 
 test("past the server's cap, a tensor is refused before its upload", async (t) => {
   const server = await startServer(t, { flags: ["--host-memory", "256MiB"] });
   const { forward, pool } = await connectByForward(t, server);
-  await assert.rejects(echo(pool, new Uint8Array(2 ** 31 + 1), "uint8"), {
+  await assert.rejects(echo(pool, new Uint8Array(257 * MIB), "uint8"), {
     reason: "OUT_OF_MEMORY",
   });
   assert.ok(forward.sentBytes < 64 * MIB);
@@ -212,14 +213,14 @@ test("large tensors stream through a port forward", async (t) => {
   assert.ok(forward.sentBytes > floats.byteLength);
 });
 
-test("a client that cannot reach the local socket works as anonymous", async (t) => {
+test("a client that cannot reach the local socket works as a guest", async (t) => {
   // Abstract sockets belong to a network namespace, so this server is as good as remote.
   const prefix = ["unshare", "--map-root-user", "--net"];
   if (spawnSync(prefix[0], [...prefix.slice(1), "true"]).status !== 0)
     return t.skip("this user cannot make a network namespace");
   const server = await startServer(t, { prefix, listen: `unix:${join(newFolder(), "s")}` });
   const { pool } = await connectByForward(t, server);
-  assert.equal(pool.user, "anonymous");
+  assert.match(pool.user, /^guest:/);
   const floats = randomFloats(2 * MIB);
   assertSameBytes((await (await pool.put(floats)).download()).data, floats);
 });

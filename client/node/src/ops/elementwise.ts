@@ -1,9 +1,10 @@
 // The ops that work element by element. Their operands broadcast as in NumPy.
-import { expect, type OptionKinds } from "../arguments";
+import { expect, isList, isRecord, type OptionKinds } from "../arguments";
 import type { Attributes } from "../attributes";
 import {
   Apart,
   defineOp,
+  dtypeOf,
   firstShape,
   flag,
   type NodeOptions,
@@ -13,9 +14,10 @@ import {
   SKIPPED,
 } from "../define_op";
 import { checkDType, type DType, type DTypes, FLOATS, NUMBERS } from "../dtype";
+import { invalid } from "../errors";
 import { Node } from "../node";
 import { broadcastShape, checkScalar, type NodeShape } from "../shape";
-import { isUntyped } from "../tensor";
+import { isPlain } from "../values";
 
 const BOOL: DTypes = ["bool"];
 
@@ -49,13 +51,31 @@ function binary(op: string, takes?: DTypes, dtype?: DType) {
   }));
 }
 
-function variadic(op: string, takes: DTypes) {
-  return defineOp(op, (operands: readonly Operand[], options?: NodeOptions) => ({
+function variadicCall(operands: readonly Operand[], takes: DTypes, options?: NodeOptions) {
+  return {
     operands: operandList(operands),
     takes,
     options: nodeOptions(options),
     shape: broadcastAll,
-  }));
+  };
+}
+
+/** Whether NumPy or TensorFlow.js would take these arguments for one tensor and its axes. */
+function readsAsReduction(operands: unknown, options: unknown): boolean {
+  const isOneTensor = !isList(operands) || (operands.some(isList) && isPlain(operands));
+  if (isOneTensor || options === undefined) return isOneTensor;
+  return !isRecord(options) || "axis" in options || "axes" in options;
+}
+
+/** An op on a list of tensors, whose name means a reduction elsewhere. */
+function variadic(op: string, takes: DTypes, elementwise: string) {
+  return defineOp(op, (operands: readonly Operand[], options?: NodeOptions) => {
+    if (!readsAsReduction(operands, options)) return variadicCall(operands, takes, options);
+    throw invalid(
+      "INVALID_GRAPH",
+      `this could mean two things. To reduce a tensor, write reduce${op}(x) or reduce${op}(x, axis); to work element by element, write ${elementwise}`,
+    );
+  });
 }
 
 // Arithmetic
@@ -87,22 +107,28 @@ export const mod = defineOp("Mod", (a: Operand, b: Operand, options?: ModOptions
 
 /** The result has the dtype of `base`, from which that of `exponent` may differ. */
 export const pow = defineOp("Pow", (base: Operand, exponent: Operand, options?: NodeOptions) => ({
-  operands: [base, isUntyped(base) ? exponent : new Apart("the exponent", exponent, NUMBERS)],
+  operands: [base, isPlain(base) ? exponent : new Apart("the exponent", exponent, NUMBERS)],
   takes: NUMBERS,
   options: nodeOptions(options),
   shape: broadcastAll,
 }));
 
 /** The elementwise sum of a list of tensors. `reduceSum` sums the elements of one. */
-export const sum = variadic("Sum", NUMBERS);
-/** TensorFlow's name for `sum`. */
-export const addN = sum;
+export const sum = variadic("Sum", NUMBERS, "add(x, y) or addN([x, y])");
+/** TensorFlow's name for `sum`, which nobody takes for a reduction. */
+export const addN = defineOp("Sum", (operands: readonly Operand[], options?: NodeOptions) =>
+  variadicCall(operands, NUMBERS, options),
+);
 /** The elementwise mean of a list of tensors. */
-export const mean = variadic("Mean", FLOATS);
+export const mean = variadic("Mean", FLOATS, "mean([x, y]) of nodes or tensors");
 /** The elementwise least of a list of tensors. */
-export const min = variadic("Min", NUMBERS);
+export const min = variadic("Min", NUMBERS, "minimum(x, y)");
 /** The elementwise greatest of a list of tensors. */
-export const max = variadic("Max", NUMBERS);
+export const max = variadic("Max", NUMBERS, "maximum(x, y)");
+/** The elementwise lesser of two tensors. */
+export const minimum = binary("Min", NUMBERS);
+/** The elementwise greater of two tensors. */
+export const maximum = binary("Max", NUMBERS);
 
 /** Each bound is a scalar, or null for none. */
 export const clip = defineOp(
@@ -229,7 +255,7 @@ export const cast = defineOp("Cast", (x: Operand, to: DType, options?: NodeOptio
 export const castLike = defineOp("CastLike", (x: Operand, like: Node, options?: NodeOptions) => {
   expect(like instanceof Node, "the second operand", "a node", like);
   return {
-    operands: [x, new Apart("the second operand", like, [like.dtype])],
+    operands: [x, new Apart("the second operand", like, [dtypeOf(like)])],
     options: nodeOptions(options),
     dtype: like.dtype,
     shape: firstShape,

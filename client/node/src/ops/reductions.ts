@@ -1,5 +1,5 @@
 // The ops that reduce or normalize along axes.
-import { checkAxis } from "../arguments";
+import { checkAxis, type OptionKinds } from "../arguments";
 import {
   Apart,
   defineOp,
@@ -9,7 +9,7 @@ import {
   type Operand,
   SKIPPED,
 } from "../define_op";
-import { type DTypes, FLOATS, NUMBERS } from "../dtype";
+import { checkDType, type DType, FLOATS, NUMBERS } from "../dtype";
 import { type Integers, optionalList } from "../integers";
 import { reduceShape } from "../rules/rearranging";
 import { checkBroadcastsTo, checkPerChannel, mismatch, type NodeShape, normalAxis } from "../shape";
@@ -19,16 +19,28 @@ export interface ReduceOptions extends NodeOptions {
   keepDims?: boolean;
 }
 
-function reduction(op: string, takes?: DTypes) {
-  return defineOp(op, (x: Operand, axes?: number | Integers | null, options?: ReduceOptions) => {
-    const { name, keepDims = false } = nodeOptions(options, { keepDims: "flag" });
+export interface AccumulateOptions extends ReduceOptions {
+  /** The dtype to compute in, and of the result. The operand is cast to it. */
+  dtype?: DType;
+}
+
+/** As in NumPy, a sum, product or mean of integers or bools is computed in `integersAs`. */
+function reduction<Options extends ReduceOptions>(op: string, integersAs?: DType) {
+  const kinds: OptionKinds = integersAs
+    ? { keepDims: "flag", dtype: "text" }
+    : { keepDims: "flag" };
+  return defineOp(op, (x: Operand, axes?: number | Integers | null, options?: Options) => {
+    const { name, keepDims = false, dtype } = nodeOptions<AccumulateOptions>(options, kinds);
+    if (dtype !== undefined) checkDType(dtype);
     const { slot, attribute, known } = optionalList(
       "axes",
       typeof axes === "number" ? [axes] : axes,
     );
     return {
       operands: [x, slot],
-      takes,
+      takes: integersAs && NUMBERS,
+      untypedAs: dtype,
+      castTo: (own) => dtype ?? (FLOATS.includes(own) ? own : (integersAs ?? own)),
       options: { name },
       // As in NumPy, an empty list reduces nothing.
       attributes: {
@@ -42,9 +54,9 @@ function reduction(op: string, takes?: DTypes) {
 }
 
 // Each reduces the given axes, or else all.
-export const reduceSum = reduction("ReduceSum", NUMBERS);
-export const reduceProd = reduction("ReduceProd", NUMBERS);
-export const reduceMean = reduction("ReduceMean", NUMBERS);
+export const reduceSum = reduction<AccumulateOptions>("ReduceSum", "int64");
+export const reduceProd = reduction<AccumulateOptions>("ReduceProd", "int64");
+export const reduceMean = reduction<AccumulateOptions>("ReduceMean", "float64");
 export const reduceMax = reduction("ReduceMax");
 export const reduceMin = reduction("ReduceMin");
 

@@ -21,7 +21,7 @@ import {
   type NodeShape,
   shapeText,
 } from "../shape";
-import { tensor, type TensorLike } from "../tensor";
+import { snapshot, tensor, type TensorLike } from "../values";
 
 /** A value that each job supplies. In `shape`, null is a size that the job chooses. */
 export const input = defineOp(
@@ -50,7 +50,7 @@ export interface ConstantOptions extends DTypeOptions {
 /** A fixed value of any size, which is copied now. */
 export const constant = defineOp("Constant", (value: TensorLike, options?: ConstantOptions) => {
   const { name, dtype, shape } = nodeOptions(options, { dtype: "text", shape: "checkedLater" });
-  return constantCall(tensor(value, shape, dtype), { name });
+  return constantCall(snapshot(value, { shape, dtype }), { name });
 });
 
 /** What the ops that make a tensor of a given shape have in common. */
@@ -158,7 +158,7 @@ export const range = defineOp(
       wanted ?? (bounds.every((bound) => Number.isInteger(Number(bound))) ? "int64" : "float32");
     checkTakes("its dtype", checkDType(dtype), NUMBERS);
     const exact = tensor(
-      bounds as TensorLike,
+      bounds as (number | bigint)[],
       [3],
       FLOATS.includes(dtype) ? "float64" : dtype,
     ).toArray() as (number | bigint)[];

@@ -73,14 +73,16 @@ def python(*arguments, address, prefix=(), env=None, **options):
 class Forwarder:
     """A port forward from loopback to a server, which counts the bytes that pass."""
 
-    def __init__(self, target):
+    def __init__(self, target, listener=None):
         self._target = target
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = listener or socket.create_server(("127.0.0.1", 0))
         self._links = []
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections = self.sent = self.received = 0
         # Cuts the connection in place of the next answer that holds these bytes.
         self.cut_at = None
+        # A bytearray here collects what clients send.
+        self.heard = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -90,6 +92,10 @@ class Forwarder:
         for link in (self._listener, *self._links):
             _shut(link)
             link.close()
+
+    def stop_listening(self):
+        """Gives the port up, and keeps the connections."""
+        _shut(self._listener)
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -113,6 +119,8 @@ class Forwarder:
                 if counter == "received" and self.cut_at and self.cut_at in data:
                     self.cut_at = None
                     break
+                if counter == "sent" and self.heard is not None:
+                    self.heard += data
                 setattr(self, counter, getattr(self, counter) + len(data))
                 sink.sendall(data)
         _shut(source)

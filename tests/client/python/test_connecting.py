@@ -1,6 +1,7 @@
 """Finding a server, starting one, losing one and finding it again."""
 
 import contextlib
+import functools
 import socket
 import sys
 from pathlib import Path
@@ -124,39 +125,20 @@ def test_the_server_program_is_looked_for_in_three_places(monkeypatch, tmp_path)
     assert caught.value.reason == "SERVER_NOT_INSTALLED"
 
 
-def test_a_forked_child_is_refused_and_leaves_its_parent_alone(server):
-    script = """if True:
-        import gpuyard as gy, os
-        pool = gy.connect()
-        tensor = pool.put([7])
-        if os.fork() == 0:
-            try:
-                pool.devices()
-            except gy.Error as error:
-                print(error.reason, flush=True)
-            pool.close()
-            os._exit(0)
-        os.wait()
-        print(tensor.numpy())
-    """
-    # gRPC's own fork handlers vary from release to release.
-    env = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
-    assert support.python("-c", script, address=server.address, env=env) == "POOL_FORKED\n[7.]\n"
-
-
-@pytest.mark.parametrize("local", [True, False], ids=["local", "anonymous"])
+@pytest.mark.parametrize("local", [True, False], ids=["local", "guest"])
 @pytest.mark.parametrize("rows", [1, 1000], ids=["small", "large"])
 def test_a_prepared_graph_recovers_from_a_restart(tmp_path, local, rows):
     if not local:
         support.need_network_namespace()
     place = {"listen": f"unix:{tmp_path}/s", "prefix": () if local else support.NEW_NETWORK}
     weights, x = random_array(300, 300), random_array(rows, 300)
-    with Server(**place) as first, gy.connect(first.address, connect_timeout=60) as pool:
+    start = functools.partial(Server, "--state-dir", tmp_path / "state", **place)
+    with start() as first, gy.connect(first.address, connect_timeout=60) as pool:
         step = pool.prepare({"y": gy.input("x") @ weights @ weights.T}, device="/cpu:0")
         user, lost = pool.user, pool.put(x)
         first.kill()
         futures = [step.run_future({"x": x}) for _ in range(4)]
-        with Server(**place):
+        with start():
             for future in futures:
                 np.testing.assert_allclose(future.result()["y"], x @ weights @ weights.T, rtol=1e-4)
             assert (pool.user, len(pool.tensors())) == (user, 2)

@@ -250,13 +250,12 @@ def test_a_holder_elsewhere_names_no_process_and_sends_heartbeats(tmp_path):
     server = Server("--emulate-gpus", 1, listen=f"unix:{tmp_path}/s", prefix=NEW_NETWORK)
     with server, Forwarder(server.address) as forward, gy.connect(forward.address) as pool:
         with pool.lease() as lease:
-            assert (lease.info.owner, lease.info.holder_pid) == ("anonymous", 0)
+            assert (lease.info.owner, lease.info.holder_pid) == (pool.user, 0)
             for _ in range(2):
                 eventually(lambda before=lease.info: lease.info is not before)
             with pytest.raises(gy.PermissionDeniedError):
-                pool.release_lease(lease.id)
-            with pytest.raises(gy.PermissionDeniedError):
                 pool.drain("/gpu:0")
+            pool.release_lease(lease.id)  # A guest owns its leases, and so needs no key.
         eventually(lambda: not pool.leases())
 
 

@@ -42,7 +42,8 @@ def test_a_resident_counts_in_the_ledger_and_draws_work(own_pool, gpu):
     resident = own_pool.put(random_array(512, 512), device=f"/gpu:{gpu}")
     assert own_pool.devices("GPU")[gpu].memory_live_bytes >= resident.size_bytes
     x = gy.input("x")
-    assert own_pool.run({"y": x @ x}, {"x": resident}).placement[-1].device == resident.device
+    result = own_pool.run({"y": gy.softmax(x)}, {"x": resident})
+    assert result.placement[-1].device == resident.device
     del resident
     eventually(lambda: own_pool.devices("GPU")[gpu].memory_live_bytes == 0)
 

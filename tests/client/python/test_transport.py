@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 import pytest
 from client.python.support import Forwarder, echo, random_array
-from gpuyard import _connection
+from gpuyard import _channel
 from gpuyard._api import messages
 from harness import Server, eventually
 
@@ -199,7 +199,7 @@ def test_a_port_forward_from_another_network_streams(tmp_path):
         Forwarder(server.address) as link,
         gy.connect(link.address) as pool,
     ):
-        assert pool.user == "anonymous"
+        assert pool.user.startswith("guest:")
         assert np.array_equal(echo(pool, array), array)
         assert min(link.sent, link.received) > array.nbytes
         assert np.array_equal(pool.put(array).numpy(), array)
@@ -238,9 +238,9 @@ def test_nothing_of_linux_is_needed_to_reach_a_server(server):
         sys.modules.update(fcntl=None, pwd=None, resource=None, termios=None)
         import gpuyard as gy
         with gy.connect() as pool:
-            print(pool.user, pool.put(numpy.ones(2**20)).numpy().sum())
+            print(pool.user[:6], pool.put(numpy.ones(2**20)).numpy().sum())
     """
-    assert support.python("-c", script, address=server.address) == "anonymous 1048576.0\n"
+    assert support.python("-c", script, address=server.address) == "guest: 1048576.0\n"
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
@@ -258,7 +258,7 @@ def test_local_calls_ignore_the_proxy(server, host):
 
 
 def test_quiet_calls_outlast_many_keepalive_pings(own_server, monkeypatch):
-    monkeypatch.setattr(_connection, "_KEEPALIVE_MS", 50)
+    monkeypatch.setattr(_channel, "_KEEPALIVE_MS", 50)
     unary, streamed = np.ones(1, np.float32), np.ones(MIB, np.float32)
     with (
         Forwarder(own_server.address) as link,

@@ -29,6 +29,7 @@ class Address:
     text: str
     is_local: bool  # On this machine, and so never behind a proxy.
     tls: Credentials | None = field(default=None, repr=False)
+    is_private: bool = False  # The server is one that this process started.
 
 
 def resolve(text: str) -> list[Address]:

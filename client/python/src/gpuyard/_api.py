@@ -69,18 +69,24 @@ class _Messages:
 messages = _Messages()
 
 
-def methods(channel: Any) -> dict[str, Any]:
-    """Every RPC by name. They take and give bytes, so that tensors need not be parsed or copied."""
-    result = {"Check": channel.unary_unary("/grpc.health.v1.Health/Check")}
-    for service in (service for file in _FILES for service in file.service):
-        for method in service.method:
-            sides = (method.client_streaming, method.server_streaming)
-            make = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
-            # Newer generated stubs pass this, which saves work on each call.
-            quick = "_registered_method" in inspect.signature(make).parameters
-            options = {"_registered_method": True} if quick else {}
-            result[method.name] = make(f"/gpuyard.v1.{service.name}/{method.name}", **options)
-    return result
+_METHODS = {
+    method.name: (service.name, method)
+    for file in _FILES
+    for service in file.service
+    for method in service.method
+}
+
+
+def stub(channel: Any, name: str) -> Any:
+    """An RPC. It takes and gives bytes, so that tensors need not be parsed or copied."""
+    if name == "Check":
+        return channel.unary_unary("/grpc.health.v1.Health/Check")
+    service, method = _METHODS[name]
+    sides = (method.client_streaming, method.server_streaming)
+    make = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
+    # Newer generated stubs pass this, which saves work on each call.
+    quick = "_registered_method" in inspect.signature(make).parameters
+    return make(f"/gpuyard.v1.{service}/{name}", **({"_registered_method": True} if quick else {}))
 
 
 def tag(message: str, field: str) -> bytes:

@@ -58,7 +58,7 @@ def local(
     given = [(flag, str(value)) for flag, value in settings.items() if value is not None]
     server = PrivateServer([word for pair in given for word in pair])
     try:
-        return Pool(Nodes(server.address, _CONNECT_SECONDS, shared_memory), server)
+        return Pool(Nodes(server.address, _CONNECT_SECONDS, shared_memory, private=True), server)
     except BaseException:
         server.stop()
         raise

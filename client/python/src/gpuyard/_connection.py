@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from . import _api, _errors
+from . import _api, _errors, _guest, _known_servers
 from ._address import Address
 from ._api import Message, messages
+from ._channel import Channel
 from ._control import Control
 from ._errors import Error, FailedPreconditionError, UnavailableError
 from ._session import Headers, Session
 
 T = TypeVar("T")
 
-_KEEPALIVE_MS = 30_000
 _RETRY_PAUSE_SECONDS = 0.05
 _MOST_HANDSHAKES = 3
 # A call that takes its server down must not do so for ever.
@@ -31,6 +32,10 @@ _MOST_OUTAGES = 3
 _BLOCKING_CALLS_ARE_SAFE = [int(part) for part in grpc.__version__.split(".")[:2]] >= [1, 51]
 _SERVING = b"\x08\x01"
 _REQUEST_ID = _api.tag("RunRequest", "request_id")
+
+
+class _Reconnected(Exception):
+    """A call was not made, because it needs a new handshake first."""
 
 
 class Connection:
@@ -48,26 +53,40 @@ class Connection:
         self._patience = patience
         # True in a forked child, which must leave its parent's sockets and tensors alone.
         self.inherited = False
-        _connections.add(self)
         self._id_prefix = _api.field_header(_REQUEST_ID, 24 + 16) + os.urandom(12).hex().encode()
         self._id_numbers = itertools.count()
         self._lock = threading.Lock()
         self._has_tls = address.tls is not None
-        self._channel = _open_channel(address, patience)
-        self._methods = _api.methods(self._channel)
+        # TLS proves who the server is, and nobody else can take a private server's socket.
+        self._guarded = not (self._has_tls or address.is_private)
+        self._new_channel = functools.partial(Channel, address, patience)
+        # Each channel that is not closed yet, and its transport.
+        self._opened: list[tuple[weakref.ref[Channel], Any]] = []
+        self._channel = self._open_channel()
         self._headers: Headers = () if task is None else (("gpuyard-task", str(task)),)
         if address.tls is not None and address.tls.token:
             self._headers += (("authorization", f"Bearer {address.tls.token}"),)
         self._session = Session(self._headers)
+        _connections.add(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a pool cannot be pickled, nor can its tensors, jobs, leases or prepared graphs. Pass "
+            "tensor.numpy(), a tensor's name or a job's id, and call gy.connect() in each process"
+        )
 
     def identify(self, control: Control) -> Message:
         """Asks the server who it is, with no retries."""
-        session = self._session
+        session, expired = self._session, None
         if self.server is not None:
-            with contextlib.suppress(_errors.UnauthenticatedError):
-                self.server = self._identify(session, control)
+            try:
+                self.server = self._identify(self._checked_channel(session), session, control)
                 return self.server
-        self._shake_hands(session, control)
+            except _Reconnected:
+                pass
+            except _errors.UnauthenticatedError:
+                expired = session
+        self._shake_hands(expired, control)
         return self.server
 
     def is_serving(self, service: str, control: Control) -> bool:
@@ -85,19 +104,24 @@ class Connection:
     def retry(self, attempt: Callable[[Session], T], control: Control) -> T:
         """Repeats `attempt` while the server is briefly away, or after its session has expired."""
         give_up, retried_at, outages, handshakes = 0.0, 0.0, 0, 0
-        expired = self._session if self.server is None else None
+        expired, reconnections = None, 0
         while True:
             self.check_usable()
+            session, channel = self._session, self._channel
             try:
-                if expired is not None:
+                if expired is not None or channel.in_doubt:
                     self._shake_hands(expired, control)
-                    expired = None
-                session = self._session
+                    expired, session, channel = None, self._session, self._channel
                 return attempt(session)
+            except _Reconnected:
+                reconnections += 1
+                if reconnections <= _MOST_HANDSHAKES:
+                    continue
+                error = self.unreachable("its connections keep closing")
             except (grpc.RpcError, grpc.FutureCancelledError) as failure:
                 _errors.drop_frames(failure)
                 control.check()
-                error = self._typed(failure)
+                error = self._typed(failure, channel)
             except Error as failure:
                 if failure.reason != "SESSION_EXPIRED" and failure.code != "UNAVAILABLE":
                     raise
@@ -119,42 +143,36 @@ class Connection:
                     raise error
             finally:
                 del error  # Its traceback holds this frame, and so would keep tensors alive.
-            handshakes = 0  # Each restart ends a session.
+            handshakes = reconnections = 0  # Each restart ends a session.
             time.sleep(_RETRY_PAUSE_SECONDS)
             retried_at = time.monotonic()
 
     def unary(self, method: str, request: bytes, session: Session, control: Control) -> Any:
         """One attempt, from bytes to bytes."""
-        if _BLOCKING_CALLS_ARE_SAFE and not control.cancellable:
-            answer = self._methods[method](request, control.check(), session.metadata)
-        else:
-            rpc = self._methods[method].future(request, control.check(), session.metadata)
-            control.attach(rpc)
-            try:
-                answer = rpc.result()
-            finally:
-                rpc.cancel()  # For Ctrl-C.
-        # Some releases report success for a call that was cancelled just as it ended.
-        if answer is None:
-            raise grpc.FutureCancelledError
-        return answer
+        return _call_once(self._checked_channel(session), method, request, session, control)
 
     def stream(self, method: str, request: object, session: Session, control: Control) -> Any:
         """Starts one attempt at a streaming call, which the caller must cancel when it is done."""
-        rpc = self._methods[method](request, control.check(), session.metadata)
+        channel = self._checked_channel(session)
+        rpc = channel[method](request, control.check(), session.metadata)
+        channel.adopt(rpc)
         control.attach(rpc)
         return rpc
 
     def send_stream(self, method: str, parts: object, session: Session, control: Control) -> Any:
         """`stream`, for a call with one answer. It gives a future."""
-        rpc = self._methods[method].future(parts, control.check(), session.metadata)
+        channel = self._checked_channel(session)
+        rpc = channel[method].future(parts, control.check(), session.metadata)
+        channel.adopt(rpc)
         control.attach(rpc)
         return rpc
 
     def try_once(self, method: str, request: bytes, timeout: float) -> None:
         """A unary call that is not worth waiting for, or hearing about if it fails."""
-        with contextlib.suppress(grpc.RpcError, grpc.FutureCancelledError):
-            self.unary(method, request, self._session, Control(timeout))
+        control = Control(timeout)
+        control.retries = False
+        with contextlib.suppress(Error):
+            self.call(method, request, control)
 
     def call(self, method: str, request: bytes, control: Control) -> Message:
         """A unary call with retries, and its parsed answer."""
@@ -171,47 +189,107 @@ class Connection:
 
     def close(self) -> None:
         self.closed = True
-        self._channel.close()
+        for _, transport in self._opened:
+            transport.close()
         with self._lock:
+            # A handshake may have opened another meanwhile.
+            for _, transport in self._opened:
+                transport.close()
             self._session.close()
 
-    def _shake_hands(self, stale: Session, control: Control) -> None:
-        with self._lock:
-            if self._session is not stale:
-                return
-            stale.close()
-            session = Session(self._headers)
-            server = self._identify(session, control)
-            if not self._has_tls:
-                session = Session.open(self._headers, server.instance_id, self._patience)
+    def _checked_channel(self, session: Session) -> Channel:
+        """Sends the caller back to the handshake, unless the server is the one that was checked."""
+        channel = self._channel
+        if self._guarded:
+            if not channel.is_connected() or session.has_ended():
+                channel.in_doubt = channel.in_doubt or session is self._session
+            if channel.in_doubt or session is not self._session:
+                raise _Reconnected
+        return channel
+
+    def _open_channel(self) -> Channel:
+        """It also closes the earlier ones whose calls have all ended."""
+        channel = self._new_channel()
+        still_open = [(weakref.ref(channel), channel.transport)]
+        for user, transport in self._opened:
+            if user() is None:
+                transport.close()
+            else:
+                still_open.append((user, transport))
+        self._opened = still_open
+        return channel
+
+    def _shake_hands(self, expired: Session | None, control: Control) -> None:
+        """`expired` is a session that the server has refused."""
+        control.acquire(self._lock)
+        try:
+            self.check_usable()
+            session = self._session
+            if session is not expired and not self._channel.in_doubt:
+                return  # Another thread was first.
+            channel, server = self._greet(control)
+            # Other threads' jobs may have tensors in a session that has outlasted the connection.
+            lasts = session.is_local and session is not expired and not session.has_ended()
+            if not (lasts and server.instance_id == self.server.instance_id):
+                session.close()
+                self._session, self.server = self._open_session(channel, server, control)
+            channel.in_doubt = False
+            self._channel = channel
+        finally:
+            self._lock.release()
+
+    def _greet(self, control: Control) -> tuple[Channel, Message]:
+        """Asks who is there, and checks whose process that is. It gives no secret away."""
+        for is_last in (False, True):
+            # A connection that is already open may lead to one who has since given up the port.
+            channel = self._open_channel() if self._guarded else self._channel
+            server = self._identify(channel, Session(self._headers), control)
+            listener = _known_servers.listener_at(self.address) if self._guarded else None
+            if listener is None:
+                break
+            # No listener may mean that the server stopped just after it answered.
+            if listener.account != _known_servers.UNKNOWN or is_last:
+                _known_servers.check(self.address, listener)
+                break
+        return channel, server
+
+    def _open_session(
+        self, channel: Channel, server: Message, control: Control
+    ) -> tuple[Session, Message]:
+        """A local session if there is one to be had, and otherwise a guest's."""
+        if self._has_tls:
+            return Session(self._headers), server
+        session = Session.open(self._headers, server.instance_id, self._patience)
+        if session.is_local:
             try:
-                if session.is_local:
-                    server = self._identify(session, control)
+                return session, self._identify(channel, session, control)
             except BaseException as failure:
                 session.close()
+                # This one means that the token came from something other than this server.
                 if not isinstance(failure, _errors.UnauthenticatedError):
                     raise
-                # The token came from something other than this server.
-                session = Session(self._headers)
-            self._session, self.server = session, server
+        session = Session((*self._headers, _guest.key_header(server.node_id)))
+        return session, self._identify(channel, session, control)
 
-    def _identify(self, session: Session, control: Control) -> Message:
+    def _identify(self, channel: Channel, session: Session, control: Control) -> Message:
         timeout = min(self._patience, control.check() or self._patience)
         try:
-            answer = self.unary("GetServer", b"", session, Control(timeout))
+            answer = _call_once(channel, "GetServer", b"", session, Control(timeout))
         except grpc.RpcError as failure:
             control.check()
             if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise self.unreachable(f"no answer in {timeout:g} s") from None
             if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise self.unreachable("something else is listening there") from None
-            raise self._typed(failure) from None
+            raise self._typed(failure, channel) from None
         return messages.GetServerResponse.FromString(answer)
 
-    def _typed(self, failure: Any) -> Error:
+    def _typed(self, failure: Any, channel: Channel) -> Error:
         if self.closed or isinstance(failure, grpc.FutureCancelledError):
             return _errors.CancelledError("the pool was closed during the call", "POOL_CLOSED")
         error = _errors.from_rpc(failure)
+        if error.code == "UNAVAILABLE" and self._guarded:
+            channel.in_doubt = True
         if error.reason == "DEADLINE_EXCEEDED":
             return _errors.timed_out()  # The server's clock was first.
         if error.reason == "UNIMPLEMENTED" and self.server is not None:
@@ -236,47 +314,36 @@ class Connection:
             raise FailedPreconditionError("the pool is closed", "POOL_CLOSED")
         if self.inherited:
             raise FailedPreconditionError(
-                "a pool cannot be used after fork(); start processes with the 'spawn' or "
-                "'forkserver' method, and connect in each",
+                "this pool belongs to the process that this one was forked from; call "
+                "gy.connect() here to get another",
                 "POOL_FORKED",
             )
+
+
+def _call_once(
+    channel: Channel, method: str, request: bytes, session: Session, control: Control
+) -> Any:
+    if _BLOCKING_CALLS_ARE_SAFE and not control.cancellable:
+        answer = channel[method](request, control.check(), session.metadata)
+    else:
+        rpc = channel[method].future(request, control.check(), session.metadata)
+        control.attach(rpc)
+        try:
+            answer = rpc.result()
+        finally:
+            rpc.cancel()  # For Ctrl-C.
+    # Some releases report success for a call that was cancelled just as it ended.
+    if answer is None:
+        raise grpc.FutureCancelledError
+    return answer
 
 
 def _mark_inherited() -> None:
     for connection in _connections:
         connection.inherited = True
+        connection._session.disown()
 
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_mark_inherited)
-
-
-def _open_channel(address: Address, patience: float) -> Any:
-    options: dict[str, int | str] = {
-        "grpc.max_receive_message_length": -1,
-        "grpc.max_metadata_size": 1 << 20,
-        "grpc.keepalive_time_ms": _KEEPALIVE_MS,
-        "grpc.http2.max_pings_without_data": 0,
-        # Retries are made here, and gRPC's own layer for them slows every call.
-        "grpc.enable_retries": 0,
-        # A restarted server is found soon, and a new pool inherits no other pool's back-off.
-        "grpc.initial_reconnect_backoff_ms": 100,
-        "grpc.max_reconnect_backoff_ms": 1000,
-        "grpc.use_local_subchannel_pool": 1,
-        # Despite its name, this is how long one attempt to connect may take.
-        "grpc.min_reconnect_backoff_ms": max(100, int(patience * 1000)),
-        "grpc.enable_http_proxy": int(not address.is_local),
-    }
-    tls = address.tls
-    if tls is None:
-        return grpc.insecure_channel(address.text, list(options.items()))
-    if tls.server_name:
-        options["grpc.ssl_target_name_override"] = tls.server_name
-    pems = (
-        pem.encode(errors="replace") or None
-        for pem in (tls.ca, tls.client_key, tls.client_certificate)
-    )
-    return grpc.secure_channel(
-        address.text, grpc.ssl_channel_credentials(*pems), list(options.items())
-    )

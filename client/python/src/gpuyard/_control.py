@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from ._errors import CancelledError, invalid_request, timed_out
+from ._errors import CancelledError, Error, invalid_request, timed_out
 
 T = TypeVar("T")
 
@@ -20,18 +21,23 @@ _LOCK_POLL_SECONDS = 0.05
 class Control:
     """A blocking call needs no more than Ctrl-C to cancel it, which gRPC sees to."""
 
-    __slots__ = ("_cancelled", "_deadline", "_rpc", "cancellable", "retries")
+    __slots__ = ("_cancelled", "_deadline", "_pid", "_rpc", "_timeout", "cancellable", "retries")
 
     def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
         if timeout != timeout:
             raise invalid_request("timeout is NaN; give seconds, or None")
-        endless = timeout is None or timeout > _LONGEST_SECONDS
-        self._deadline = None if timeout is None or endless else time.monotonic() + timeout
+        self._timeout = None if timeout is None or timeout > _LONGEST_SECONDS else timeout
+        self._deadline = None if self._timeout is None else time.monotonic() + self._timeout
         self.cancellable = cancellable
         # False while the caller has another server to turn to if this one is away.
         self.retries = True
         self._cancelled = False
         self._rpc: Any = None
+
+    def restart(self) -> None:
+        """Counts the timeout from now."""
+        if self._timeout is not None:
+            self._deadline = time.monotonic() + self._timeout
 
     def check(self) -> float | None:
         """Raises if the call must stop. Otherwise gives the seconds that it has left."""
@@ -51,13 +57,15 @@ class Control:
 
     def attach(self, rpc: Any) -> None:
         """Makes `cancel` reach this RPC."""
+        self._pid = os.getpid()
         self._rpc = rpc
         if self._cancelled:
             rpc.cancel()
 
     def cancel(self) -> None:
         self._cancelled = True
-        if self._rpc is not None:
+        # A forked child that drops its copy of a watch must not end its parent's.
+        if self._rpc is not None and self._pid == os.getpid():
             self._rpc.cancel()
 
 
@@ -79,3 +87,26 @@ def start_future(work: Callable[[], T], control: Control) -> Future[T]:
     future.add_done_callback(lambda done: control.cancel() if done.cancelled() else None)
     threading.Thread(target=run, name="gpuyard-job", daemon=True).start()
     return future
+
+
+def as_coroutine(prepare: Callable[[], tuple[Callable[[], T], Control]]) -> Coroutine[Any, Any, T]:
+    """Calls `prepare` now, so that it sees the arguments as they are, and its work when awaited.
+
+    As with any coroutine, errors are raised and the timeout starts only then.
+    """
+    try:
+        work, control = prepare()
+    except Error as error:
+        return _raise(error)
+    return _await_work(work, control)
+
+
+async def _raise(error: Error) -> NoReturn:
+    raise error
+
+
+async def _await_work(work: Callable[[], T], control: Control) -> T:
+    import asyncio  # Slow to import, and already loaded wherever this runs.
+
+    control.restart()
+    return await asyncio.wrap_future(start_future(work, control))

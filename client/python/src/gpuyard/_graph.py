@@ -15,13 +15,12 @@ from google.protobuf import json_format
 
 from . import _api
 from ._api import messages
-from ._arrays import Array, inline_tensor, is_small
+from ._arrays import Array, check_convertible, inline_tensor, is_small
 from ._errors import Error, InvalidArgumentError, Location, NotFoundError, invalid_request
 from ._model import Model
 from ._node import Node
 from ._onnx_file import ModelSource
-from ._ops.building import VALUE, attributes
-from ._ops.layout import identity
+from ._ops.building import VALUE, Op, attributes
 from ._scopes import colocate_with, device
 
 # Constants travel beside the graph, as inputs do, from this size or once the graph is this full.
@@ -51,6 +50,7 @@ class Graph:
         self._constants: dict[str, LargeConstant] = {}
         self._models: dict[str, ModelSource] = {}
         self._locations: dict[str, Location] = {}
+        self._faults: dict[str, tuple[str, str]] = {}
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -74,7 +74,18 @@ class Graph:
         return self._outputs[label]
 
     def _locate(self, error: Error) -> None:
-        error.location = error.location or self._locations.get(error.fields.get("node", ""))
+        node = error.fields.get("node", "")
+        error.location = error.location or self._locations.get(node)
+        if error.reason == "INDEX_OUT_OF_RANGE" and node in self._faults:
+            error.reason, error.message = self._faults[node]
+
+    def _check_not_constant(self, name: str) -> None:
+        """Large constants travel as inputs, under names that the user may give by chance."""
+        if name in self._constants:
+            raise invalid_request(
+                f"{name!r} is not an input of this graph, whose inputs are "
+                f"{list(self._input_dtypes)}"
+            )
 
     def _seal(self, encoded: bytes) -> Graph:
         if len(encoded) >= _MESSAGE_BYTES:
@@ -124,6 +135,7 @@ def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
 def _as_list(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+    check_convertible(value)
     return value.tolist()
 
 
@@ -163,7 +175,7 @@ def _distinct(outputs: Mapping[str, Node]) -> dict[str, Node]:
         if node in seen:
             original = node
             with device(None), colocate_with(original):
-                node = identity(original)
+                node = Op("Identity", None).node((original,), original._dtype, original._shape)
             node._location = original._location
         seen.add(node)
         result[label] = node
@@ -204,7 +216,10 @@ def _name_nodes(nodes: list[Node], outputs: dict[str, Node]) -> dict[Node, str]:
     counts: defaultdict[str, int] = defaultdict(int)
     for node in nodes:
         if node._output:
-            name = f"{names[node._first_output()]}:{node._output}"
+            # The server takes "a:1" for a node of that name if there is one, so pad the number.
+            first, number = names[node._first_output()], str(node._output)
+            while (name := f"{first}:{number}") in owners:
+                number = f"0{number}"
         elif not (name := given.get(node, "")):
             while not name or name in owners:
                 op = node._op
@@ -221,6 +236,7 @@ def _compile(outputs: dict[str, Node]) -> Graph:
     graph._outputs = {label: names[node] for label, node in outputs.items()}
     graph._locations = dict(zip(names.values(), map(_location, nodes), strict=True))
     graph._models = {node._model.id: node._model for node in nodes if node._model is not None}
+    graph._faults = {names[node]: node._fault for node in nodes if node._fault}
     values: dict[Node, bytes] = {}
     large, room = [], _INLINE_CONSTANTS_BYTES
     for node in [node for node in nodes if not node._inputs]:

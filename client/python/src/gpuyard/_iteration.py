@@ -25,5 +25,6 @@ def encode(graph: Graph, repeat: int | None, carry: Mapping[str, str], until: st
         repeat=int(repeat), until=None if until is None else graph._reference(until, "until")
     )
     for output, fed in carry.items():
+        graph._check_not_constant(fed)
         iteration.carry.add(output=graph._reference(output, "carry"), input=fed)
     return bytes(messages.RunRequest(iteration=iteration).SerializeToString())

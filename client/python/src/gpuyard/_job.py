@@ -134,6 +134,12 @@ def _described(name: str, array: Array, **content: object) -> bytes:
     return _encode_input(messages.Tensor(name=name, dtype=dtype, shape=array.shape, **content))
 
 
+def _copied(array: Array) -> Array:
+    copy = _result_memory.empty(array.shape, _arrays.wire_dtype(_arrays.dtype_of(array)))
+    copy[...] = array
+    return copy
+
+
 class Host(Protocol):
     """What a job needs of its Runner."""
 
@@ -146,7 +152,11 @@ class Host(Protocol):
 
 
 class Job:
-    """Making one checks the inputs and copies the small ones. `run` may be repeated."""
+    """Making one checks the inputs and copies the small ones. `run` may be repeated.
+
+    A job in the background copies the large ones too, since its caller goes on and may change
+    them. With `borrow`, the caller promises not to.
+    """
 
     __slots__ = (
         "_bulk",
@@ -163,6 +173,7 @@ class Job:
         "_residents",
         "control",
         "graph",
+        "names",
     )
 
     def __init__(
@@ -180,6 +191,7 @@ class Job:
         priority: int = 0,
         detail: bool = False,
         trace: bool = False,
+        borrow: bool = False,
     ) -> None:
         self._host = host
         self.graph = graph
@@ -194,8 +206,14 @@ class Job:
         # Held so that none is freed before the server has seen the job.
         self._residents: list[ResidentTensor] = []
         self._kept: list[str] = []
+        # The name of each output that is kept under one.
+        self.names: dict[str, str] = {}
         for name, value in checked_inputs(inputs).items():
+            if graph._constants:
+                graph._check_not_constant(name)
             self.feed(name, value)
+        if self._bulk and control.cancellable and not borrow:
+            self._bulk = [(name, _copied(array)) for name, array in self._bulk]
         if keep:
             self._keep([keep] if isinstance(keep, str | Keep) else keep)
         self._repeats = repeat is not None or bool(carry) or until is not None
@@ -235,6 +253,8 @@ class Job:
             message = request.keep.add(output=output, name=keep.name)
             if keep.lifetime is not None:
                 set_duration(message.lifetime, keep.lifetime, "lifetime")
+            if keep.name:
+                self.names[keep.output] = keep.name
             self._kept.append(message.output)
         self._parts.append(request.SerializeToString())
 
@@ -369,7 +389,8 @@ class Job:
                     segments.append(tensor.segment_id)
                 shared.append(tensor)
         for tensor in shared:
-            dtype, shape = _arrays.wire_dtype(tensor.dtype), tuple(tensor.shape)
+            shape, dtype = _arrays.wire_form(tensor)
             mapping = session.read(tensor.segment_id, max(1, math.prod(shape) * dtype.itemsize))
-            values[tensor.name] = array = _result_memory.empty(shape, dtype)
+            array = _result_memory.empty(shape, dtype)
             array[...] = np.ndarray(shape, dtype, mapping)
+            values[tensor.name] = _arrays.decoded(array)

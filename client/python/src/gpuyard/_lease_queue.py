@@ -7,7 +7,6 @@ import math
 import numbers
 import os
 import re
-import shlex
 import sys
 import time
 from collections.abc import Iterable
@@ -28,7 +27,6 @@ from ._watch import follow_stream
 Hints: TypeAlias = str | Device | Iterable[str | Device]
 
 _FAREWELL_SECONDS = 2.0
-_MOST_PURPOSE_CHARACTERS = 200
 # The server refuses a wait of over a century.
 _ENDLESS_SECONDS = 1e9
 
@@ -83,6 +81,11 @@ def process_identity(pid: int) -> Message | None:
         return None
 
 
+def _valid_text(text: str) -> str:
+    """Arguments may hold any bytes, but a message holds only UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 def give_back(connection: Connection, lease: Message) -> None:
     """Releases a lease if that is quickly done. Otherwise it ends with its holder."""
     request = messages.ReleaseLeaseRequest(id=lease.id, key=lease.key).SerializeToString()
@@ -100,12 +103,11 @@ class LeaseRequest:
         duration: float | timedelta | None,
         purpose: str | None,
     ) -> None:
-        if purpose is None:
-            purpose = shlex.join(sys.orig_argv)[:_MOST_PURPOSE_CHARACTERS]
         self._message = messages.AcquireLeaseRequest(
             request_id=os.urandom(16).hex(),
             wish=wish,
-            purpose=purpose.encode(errors="replace").decode(),
+            purpose=_valid_text(purpose or ""),
+            command_line=map(_valid_text, sys.orig_argv),
         )
         if duration is not None:
             set_duration(self._message.duration, duration, "duration")

@@ -74,7 +74,7 @@ class MachineCalls:
             memory: Share each GPU with others, and use this much of it.
             wait: The most seconds to wait. None waits for ever, and 0 not at all.
             duration: Hold them for this many seconds, whatever becomes of this process.
-            purpose: What others see in listings. The default is this process's command line.
+            purpose: What everybody sees in listings. Without one, others see the program's name.
             progress: A function to call with each Progress, or whether to draw a bar.
             on_notice: Gets each LeaseNotice, on another thread. By default it is a LeaseWarning.
         """

@@ -53,19 +53,15 @@ class Model:
         )
         return f"<Model {self._source.name or self.id[:12]} ({inputs}) -> ({outputs})>"
 
-    def _nodes(self, inputs: tuple[Any, ...], name: str | None) -> tuple[Node | None, ...]:
-        """None stands for an output of a type that gpuyard lacks."""
+    def _nodes(self, inputs: tuple[Any, ...], name: str | None) -> tuple[Node, ...]:
+        """One for each output. The server refuses a job that needs one of a type that it lacks."""
         with Op("Model", name) as op:
             operands = tuple(map(_input_node, self.inputs, self._in_order(inputs)))
-            dtypes = [port.dtype if port.dtype in ANY else "float32" for port in self.outputs]
-            first = op.node(
-                operands, dtypes[0], self.outputs[0].shape, model=self.id, run=self._run
-            )
+            port = self.outputs[0]
+            first = op.node(operands, port.dtype, port.shape, model=self.id, run=self._run)
             first._model = self._source
         return tuple(
-            (first._sibling(index, port.dtype, port.shape) if index else first)
-            if port.dtype in ANY
-            else None
+            first._sibling(index, port.dtype, port.shape) if index else first
             for index, port in enumerate(self.outputs)
         )
 
@@ -86,10 +82,7 @@ class Model:
             inputs = [sources.input(p.name, _dtype_of(p), p.shape) for p in self.inputs]
             taken = any(port.name == "model" for port in self.inputs)
             nodes = self._nodes(tuple(inputs), None if taken else "model")
-        outputs = {p.name: n for p, n in zip(self.outputs, nodes, strict=True) if n is not None}
-        if not outputs:
-            _dtype_of(self.outputs[0])
-        return outputs
+        return {port.name: node for port, node in zip(self.outputs, nodes, strict=True)}
 
 
 def _dtype_of(port: ModelPort) -> str:

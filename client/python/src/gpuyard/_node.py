@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from . import _shapes
 from ._api import messages
-from ._arrays import Array, wire_dtype
+from ._arrays import Array, numpy_dtype
 from ._errors import InvalidArgumentError, user_location
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class Node:
         "_colocated",
         "_device",
         "_dtype",
+        "_fault",
         "_fields",
         "_graph",
         "_inputs",
@@ -78,6 +79,8 @@ class Node:
         self._name = name
         self._value = value
         self._model: ModelSource | None = None
+        # The reason and message to report if this node fails on its data, in place of the server's.
+        self._fault: tuple[str, str] | None = None
         # For a Shape node, what is known of its elements.
         self._sizes: _shapes.Shape = None
         # Which of its op's outputs it is. A later one has the first as its only input.
@@ -102,7 +105,7 @@ class Node:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return wire_dtype(self._dtype)
+        return numpy_dtype(self._dtype)
 
     @property
     def shape(self) -> tuple[int | None, ...] | None:
@@ -164,10 +167,10 @@ class Node:
         return elementwise.mod(other, self)
 
     def __pow__(self, other: Operand) -> Node:
-        return elementwise.pow(self, other)
+        return elementwise.power(self, other)
 
     def __rpow__(self, other: Operand) -> Node:
-        return elementwise.pow(other, self)
+        return elementwise.power(other, self)
 
     def __matmul__(self, other: Operand) -> Node:
         return products.mat_mul(self, other)
@@ -238,6 +241,12 @@ class Node:
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise self._has_no_value()
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """A copy needs a serial of this process, or it could be taken for another node."""
+        for slot, value in state[1].items():
+            setattr(self, slot, value)
+        self._serial, self._graph = next(_serials), None
 
     def _sibling(self, output: int, dtype: str, shape: _shapes.Shape) -> Node:
         """A later output of this node's op."""

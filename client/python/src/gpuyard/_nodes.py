@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import random
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from . import _address, _errors
@@ -55,10 +56,12 @@ class _Node:
 class Nodes:
     """A `task` is the number of the node that a call must go to, or None if any will do."""
 
-    def __init__(self, address: str, patience: float, shared_memory: bool) -> None:
+    def __init__(
+        self, address: str, patience: float, shared_memory: bool, *, private: bool = False
+    ) -> None:
         if not 0 < patience < 1e6:
             raise _errors.invalid_request(f"connect_timeout must be some seconds, not {patience}")
-        found = _address.resolve(address)
+        found = [replace(one, is_private=private) for one in _address.resolve(address)]
         self.address = address
         self.is_cluster = len(found) > 1
         self.connections = [
@@ -110,8 +113,33 @@ class Nodes:
             )
         return task
 
-    def task_of_request(self, request_id: str) -> int:
-        """The same in all clients, so that a repeat reaches the node that has the job."""
+    def task_of_request(self, request_id: str, pinned: int | None, control: Control) -> int:
+        """The node that has this request's job. Failing that, one that all clients agree on."""
+        request = messages.GetJobRequest(request_id=request_id).SerializeToString()
+
+        def ask(connection: Connection, retries: bool) -> Error | None:
+            own = Control(control.check())
+            own.retries = retries
+            try:
+                connection.call("GetJob", request, own)
+            except Error as error:
+                return error
+            return None
+
+        # The list of nodes may have changed since the job was submitted.
+        for retries in (False, True):
+            with ThreadPoolExecutor(_LOOKS_AT_ONCE, "gpuyard-look") as threads:
+                errors = list(threads.map(ask, self.connections, itertools.repeat(retries)))
+            if None in errors:
+                return errors.index(None)
+            if not any(isinstance(error, UnavailableError) for error in errors):
+                break
+        for task, error in enumerate(errors):
+            if error is not None and error.code != "NOT_FOUND":
+                doubt = f"/task:{task} may hold the job of request id {request_id!r}"
+                raise _in_context(error, f"{doubt}; wait for that node, or take it off the list")
+        if pinned is not None:
+            return pinned
         return int(hashlib.sha256(request_id.encode()).hexdigest()[:8], 16) % len(self._nodes)
 
     def owner_of(self, id: str) -> Connection:

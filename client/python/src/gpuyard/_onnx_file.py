@@ -36,7 +36,7 @@ _DTYPE_NAMES = {
 
 
 class ModelPort(NamedTuple):
-    """An input or an output of a model. `dtype` may be one that gpuyard lacks, such as "string"."""
+    """An input or an output of a model. `dtype` may be "string", or one that gpuyard lacks."""
 
     name: str
     dtype: str
@@ -87,7 +87,7 @@ def read_model(content: Path | bytes, keeper: object = None) -> ModelSource:
         printable(path.name.encode(errors="replace").decode()) if path else "",
         files,
         tuple(_port(port) for port in model.graph.inputs if port.name not in defaults),
-        tuple(map(_port, model.graph.outputs)),
+        tuple(_output_port(port, model.graph) for port in model.graph.outputs),
         keeper,
     )
 
@@ -143,6 +143,21 @@ def _port(port: Message) -> ModelPort:
     )
     dtype = _DTYPE_NAMES.get(tensor.dtype, f"ONNX type {tensor.dtype}")
     return ModelPort(port.name, dtype, sizes if tensor.HasField("shape") else None)
+
+
+def _output_port(port: Message, graph: Message) -> ModelPort:
+    """A ZipMap's output, which is a map of probabilities for each row, comes as a matrix."""
+    entries = port.type.sequence.element.map
+    key, value = _DTYPE_NAMES.get(entries.key), _DTYPE_NAMES.get(entries.value.tensor.dtype)
+    if key not in ("int64", "string") or value != "float32":
+        return _port(port)
+    classes: dict[str, int] = {}
+    for node in (node for node in graph.nodes if len(node.inputs) == len(node.outputs) == 1):
+        if (node.domain, node.op) == ("ai.onnx.ml", "ZipMap"):
+            classes[node.outputs[0]] = sum(len(a.integers) + len(a.texts) for a in node.attributes)
+        elif node.op == "Identity" and node.inputs[0] in classes:
+            classes[node.outputs[0]] = classes[node.inputs[0]]
+    return ModelPort(port.name, "float32", (None, classes.get(port.name)))
 
 
 def _external_locations(message: Message) -> set[str]:

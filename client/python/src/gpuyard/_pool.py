@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from . import _arrays, _job, _planning, _predict, _sending
+from . import _arrays, _job, _planning, _predict, _sending, _tensor_names
 from ._api import Message, messages
 from ._connection import Connection
-from ._control import Control, start_future
+from ._control import Control, as_coroutine, start_future
 from ._detached import DetachedJob
 from ._devices import Device
-from ._errors import NotFoundError, invalid_request
+from ._errors import invalid_request
 from ._graph import Outputs, as_graph
 from ._job import Inputs, Keeps, PlanInputs, Precision, RunOptions
 from ._lease import close_leases
@@ -56,7 +56,7 @@ class Pool(MachineCalls):
 
     @property
     def user(self) -> str:
-        """Who the server takes this client for: a local user, a token's, or "anonymous"."""
+        """Who the server takes this client for: a local user, a token's, or "guest:" and an id."""
         return str(self._nodes.identity().user)
 
     @property
@@ -125,17 +125,20 @@ class Pool(MachineCalls):
     def run_future(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
     ) -> Future[Result]:
-        """Starts `run`. Leave the inputs unchanged until it is done. `cancel()` stops the job."""
-        job, placing = self._runner.job_of(outputs, inputs, in_background=True, **options)
-        return start_future(lambda: self._runner.sender.run(job, placing), job.control)
+        """Starts `run`, on the values that the inputs have now. `cancel()` stops the job."""
+        return start_future(*self._background_work(outputs, inputs, options))
 
-    async def run_async(
+    def run_async(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
-    ) -> Result:
-        """`run`, for asyncio. Cancelling the task cancels the job."""
-        import asyncio  # Slow to import, and already loaded wherever this runs.
+    ) -> Coroutine[Any, Any, Result]:
+        """`run`, for asyncio, on the inputs' values now. Cancelling the task cancels the job."""
+        return as_coroutine(lambda: self._background_work(outputs, inputs, options))
 
-        return await asyncio.wrap_future(self.run_future(outputs, inputs, **options))
+    def _background_work(
+        self, outputs: Outputs, inputs: Inputs | None, options: RunOptions
+    ) -> tuple[Callable[[], Result], Control]:
+        job, placing = self._runner.job_of(outputs, inputs, in_background=True, **options)
+        return lambda: self._runner.sender.run(job, placing), job.control
 
     def submit(
         self,
@@ -147,14 +150,15 @@ class Pool(MachineCalls):
     ) -> DetachedJob:
         """Returns once the job is on the server's disk. It takes what `run` does, except `keep`.
 
-        While the server remembers a job with this `request_id`, it makes no second one.
+        While the server remembers a job with this `request_id`, a repeat of the request gives that
+        job, and any other request is an error.
         """
         if options.get("keep"):
             raise invalid_request("a detached job keeps no resident tensor")
         job, placing = self._runner.job_of(outputs, inputs, in_background=False, **options)
         task = job.task(placing)
-        if task is None and request_id:
-            task = self._nodes.task_of_request(request_id)
+        if request_id and self._nodes.is_cluster:
+            task = self._nodes.task_of_request(request_id, task, job.control)
         # It never moves to another node, since the first may have stored it.
         node = self._nodes.choose(task, job.control)
         names = list(job.graph._outputs)
@@ -184,6 +188,8 @@ class Pool(MachineCalls):
         """
         graph = as_graph(outputs)
         constants = {name: constant.value for name, constant in graph._constants.items()}
+        for name in _job.checked_inputs(inputs):
+            graph._check_not_constant(name)
         tensors = {**_job.checked_inputs(inputs), **constants}
         options = _job.job_options(device, soft_placement, precision, unfused)
         options.detail = bool(detail)
@@ -238,21 +244,8 @@ class Pool(MachineCalls):
 
     def tensor(self, name: str, *, timeout: float | None = None) -> ResidentTensor:
         """This user's resident tensor of that name, or NotFoundError."""
-        request = messages.GetTensorRequest(name=name).SerializeToString()
-        control = Control(timeout)
-
-        def find(node: Connection) -> ResidentTensor | NotFoundError:
-            try:
-                message = node.call("GetTensor", request, control).tensor
-                return self._runner.resident(node, message, owning=False)
-            except NotFoundError as error:
-                return error
-
-        answers = self._nodes.on_each(control, find).values()
-        best = min(answers, key=lambda answer: isinstance(answer, NotFoundError))
-        if isinstance(best, NotFoundError):
-            raise best
-        return best
+        node, message = _tensor_names.find(self._nodes, name, Control(timeout))
+        return self._runner.resident(node, message, owning=False)
 
     def predict(
         self,
@@ -265,7 +258,10 @@ class Pool(MachineCalls):
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> Any:
-        """Runs a model on the samples of `x` in batches, and gives what Keras's `predict` would.
+        """Runs a model on the samples of `x` in batches.
+
+        An ONNX model gives what one call on all of `x` would, and a Keras model what its own
+        `predict` would.
 
         Args:
             model: From `gy.model` or `gy.keras.model`, a Keras model, or either kind's file.

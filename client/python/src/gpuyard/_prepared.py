@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _job, _sending
 from ._api import Message, messages
 from ._connection import Connection
-from ._control import Control, start_future
+from ._control import Control, as_coroutine, start_future
 from ._errors import Error
 from ._graph import Graph
 from ._job import CallOptions, Inputs, Job, JobSettings, Keeps
@@ -86,37 +86,34 @@ class PreparedGraph:
         self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
     ) -> Future[Result]:
         """Starts a call. See `Pool.run_future`."""
-        job = self._background_job(inputs, **options)
-        return start_future(lambda: self._run(job), job.control)
+        return start_future(*self._background_work(inputs, **options))
 
-    async def run_async(
+    def run_async(
         self, inputs: Inputs | None = None, **options: Unpack[CallOptions]
-    ) -> Result:
-        """A call for asyncio. Cancelling the task cancels the job."""
-        import asyncio  # Slow to import, and already loaded wherever this runs.
-
-        return await asyncio.wrap_future(self.run_future(inputs, **options))
+    ) -> Coroutine[Any, Any, Result]:
+        """A call for asyncio. See `Pool.run_async`."""
+        return as_coroutine(lambda: self._background_work(inputs, **options))
 
     def __repr__(self) -> str:
         return f"<PreparedGraph with outputs {', '.join(self._graph.outputs)}>"
 
-    def _background_job(
+    def _background_work(
         self,
         inputs: Inputs | None,
         *,
         timeout: float | None = None,
         **settings: Unpack[JobSettings],
-    ) -> Job:
-        return Job(
-            self._runner, self._graph, inputs, Control(timeout, cancellable=True), **settings
-        )
+    ) -> tuple[Callable[[], Result], Control]:
+        control = Control(timeout, cancellable=True)
+        job = Job(self._runner, self._graph, inputs, control, **settings)
+        return lambda: self._run(job), control
 
     def _run(self, job: Job, *, warn: bool = True) -> Result:
         nodes = self._runner.nodes
         if not nodes.is_cluster:
             return self._on[nodes.connections[0]].run(job, warn=warn)
-        return nodes.on_one(
-            job.task(self._options), job.control, lambda node: self._on[node].run(job, warn=warn)
+        return _sending.run_in_cluster(
+            nodes, job, self._options, lambda node: self._on[node].run(job, warn=warn)
         )
 
 

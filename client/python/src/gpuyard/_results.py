@@ -11,7 +11,7 @@ import numpy as np
 
 from . import _shapes
 from ._api import Message, messages
-from ._arrays import wire_dtype
+from ._arrays import numpy_dtype
 from ._errors import Location
 from ._graph import Graph
 from ._records import record
@@ -114,6 +114,18 @@ class MemoryUse:
 class _Report:
     _response: Message
     _locations: Mapping[str, Location]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle cannot find the messages' classes, so the response goes in its wire form."""
+        response = type(self._response)()
+        response.CopyFrom(self._response)
+        for tensor in response.outputs:
+            tensor.ClearField("data")  # The arrays hold it too.
+        return {**vars(self), "_response": (response.DESCRIPTOR.name, response.SerializeToString())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        kind, encoded = state["_response"]
+        vars(self).update(state, _response=getattr(messages, kind).FromString(encoded))
 
     @cached_property
     def placement(self) -> list[Placement]:
@@ -244,7 +256,7 @@ class Plan(_Report):
     """What the server would do with a job now."""
 
     def __init__(self, graph: Graph, response: Message) -> None:
-        self._graph = graph
+        self._outputs = graph._outputs
         self._locations = graph._locations
         self._response = response
 
@@ -252,8 +264,8 @@ class Plan(_Report):
     def outputs(self) -> dict[str, TensorType]:
         tensors = {tensor.name: tensor for tensor in self._response.outputs}
         return {
-            label: TensorType(wire_dtype(tensors[name].dtype), tuple(tensors[name].shape))
-            for label, name in self._graph._outputs.items()
+            label: TensorType(numpy_dtype(tensors[name].dtype), tuple(tensors[name].shape))
+            for label, name in self._outputs.items()
         }
 
     @property

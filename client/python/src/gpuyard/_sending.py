@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
+from collections.abc import Callable
 
-from . import _api
+from . import _api, _tensor_names
 from ._api import Message, messages
 from ._connection import Connection
 from ._control import Control
@@ -37,6 +39,13 @@ def whole(graph: Graph, settings: Message) -> bytes:
     return _api.field(_RUN_GRAPH, graph._encoded) + bytes(settings.SerializeToString())
 
 
+def run_in_cluster(
+    nodes: Nodes, job: Job, options: Message, run_on: Callable[[Connection], Result]
+) -> Result:
+    run = functools.partial(nodes.on_one, job.task(options), job.control, run_on)
+    return _tensor_names.claiming(nodes, job.names, job.control, run) if job.names else run()
+
+
 class GraphSender:
     """Runs a pool's jobs. It prepares large graphs unasked, so that a re-run sends only an id."""
 
@@ -49,8 +58,8 @@ class GraphSender:
     def run(self, job: Job, options: Message) -> Result:
         if not self._nodes.is_cluster:
             return self.run_on(self._nodes.connections[0], job, options)
-        return self._nodes.on_one(
-            job.task(options), job.control, lambda node: self.run_on(node, job, options)
+        return run_in_cluster(
+            self._nodes, job, options, lambda node: self.run_on(node, job, options)
         )
 
     def run_on(self, node: Connection, job: Job, options: Message, *, warn: bool = True) -> Result:

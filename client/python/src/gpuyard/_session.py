@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import select
 import socket
 import sys
 import threading
@@ -18,7 +19,7 @@ _ANSWER_SECONDS = 30.0
 
 
 class Session:
-    """A local session. One without a socket proves nothing, and shares no memory."""
+    """A local session. One without a socket has only its headers, and shares no memory."""
 
     def __init__(self, headers: Headers, link: socket.socket | None = None) -> None:
         self.metadata = headers or None
@@ -30,7 +31,7 @@ class Session:
 
     @classmethod
     def open(cls, headers: Headers, instance_id: str, timeout: float) -> Session:
-        """Anonymous, unless that server's local socket is within reach."""
+        """It has no socket, unless that server's local one is within reach."""
         if sys.platform != "linux":
             return cls(headers)
         link = socket.socket(socket.AF_UNIX)
@@ -43,6 +44,19 @@ class Session:
                 return cls((*headers, ("authorization", f"Bearer {words[2]}")), link)
         link.close()
         return cls(headers)
+
+    def has_ended(self) -> bool:
+        """True if it had a socket, and either end has closed that."""
+        link = self._link
+        if link is None:
+            return self.is_local
+        # A hang-up is reported whatever is asked for. Data is another thread's answer.
+        watcher = select.poll()
+        try:
+            watcher.register(link, 0)
+        except ValueError:
+            return True  # Another thread has just closed it.
+        return bool(watcher.poll(0))
 
     def allocate(self, size: int) -> tuple[int, mmap.mmap] | None:
         """A segment to write an input into, or None if there is none to be had."""
@@ -61,6 +75,11 @@ class Session:
     def close(self) -> None:
         with self._lock:
             self._end()
+
+    def disown(self) -> None:
+        """In a forked child, where the thread that holds the lock may be gone."""
+        self._lock = threading.Lock()
+        self._end()
 
     def _release(self, segment_ids: list[int]) -> None:
         if self._link is not None:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
+from ._arrays import check_convertible
 from ._errors import InvalidArgumentError
 
 Sizes: TypeAlias = tuple[int | None, ...]
@@ -23,12 +24,15 @@ def text(shape: Sequence[int | None] | None) -> str:
 
 def as_list(values: object) -> list[Any]:
     """Its items, or itself as the only one."""
+    check_convertible(values)
     if isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0:
         return list(values)
     return [values]
 
 
 def integer(value: SupportsIndex, what: str) -> int:
+    if type(value) is not int:
+        check_convertible(value)
     try:
         return operator.index(value)
     except TypeError:

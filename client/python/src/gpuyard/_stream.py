@@ -144,10 +144,7 @@ class Stream:
         return record(Progress, update, scalars=scalars)
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
-        outputs = {
-            t.name: _result_memory.empty(tuple(t.shape), _arrays.wire_dtype(t.dtype))
-            for t in tensors
-        }
+        outputs = {t.name: _result_memory.empty(*_arrays.wire_form(t)) for t in tensors}
         done, total = 0, sum(array.nbytes for array in outputs.values())
         for name, array in outputs.items():
             unfilled = _arrays.byte_view(array)
@@ -163,7 +160,7 @@ class Stream:
                 done += len(data)
                 if self._listener is not None:
                     self._report(moved("downloading", done, total))
-        return outputs
+        return {name: _arrays.decoded(array) for name, array in outputs.items()}
 
 
 @functools.cache

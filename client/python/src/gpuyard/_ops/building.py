@@ -71,7 +71,7 @@ class Op:
 
 
 def constant(value: Value, dtype: DTypeLike | None = None, *, name: str | None = None) -> Node:
-    """A copy of `value`. Without `dtype` an array keeps its own, and Python numbers are float32."""
+    """A copy of `value`. Without `dtype`, NumPy values keep theirs and Python's are float32."""
     if isinstance(value, ResidentTensor):
         raise invalid("a resident tensor enters a graph through gy.input(...) and `inputs`")
     type_name = None if dtype is None else _arrays.dtype_name(dtype)
@@ -86,9 +86,10 @@ def constant(value: Value, dtype: DTypeLike | None = None, *, name: str | None =
 def _snapshot(value: Value, dtype: str | None) -> tuple[_arrays.Array, bytes]:
     """A small value comes with its encoding. How others travel depends on their graph."""
     if isinstance(value, np.ndarray) and dtype and value.dtype.kind in "iubf":
+        _arrays.check_convertible(value)
         array = value
     else:
-        array = _arrays.to_array(value, dtype)
+        array = _arrays.to_array(value, dtype, cast=True)
     array = np.array(_arrays.convert(array, dtype or _arrays.dtype_of(array)), order="C")
     return array, _arrays.inline_tensor(VALUE, "", array) if _arrays.is_small(array) else b""
 
@@ -117,10 +118,19 @@ def operands(allowed: DTypes, *values: Operand) -> tuple[Node, ...]:
         dtype = value._dtype
     if dtype is not None:
         check_dtype(allowed, dtype)
+    elif len(plain) > 1:
+        dtype = _widest_float(values)
     for place in plain:
         nodes[place] = operand(allowed, values[place], dtype)
         dtype = nodes[place]._dtype
     return tuple(nodes)
+
+
+def _widest_float(values: Iterable[Operand]) -> str | None:
+    """Where no operand is a node or an array, NumPy floats decide, wherever they stand."""
+    dtypes = [_arrays.own_dtype(value) for value in values]
+    floats = [dtype for dtype in dtypes if dtype is not None and dtype.kind == "f"]
+    return _arrays.dtype_name(np.result_type(*floats)) if floats else None
 
 
 def operand(allowed: DTypes, value: Operand, plain_dtype: str | None = None) -> Node:
@@ -129,6 +139,8 @@ def operand(allowed: DTypes, value: Operand, plain_dtype: str | None = None) -> 
         node = value
     elif not isinstance(value, _arrays.PLAIN_VALUES):
         node = constant(value)
+    elif isinstance(value, list | tuple) and _arrays.holds_arrays(value):
+        node = constant(_arrays.to_array(value, plain_dtype))
     elif plain_dtype == "bfloat16":  # The server rounds it, so that ml_dtypes is not needed.
         wide = constant(value, "float32")
         node = Op("Cast", None).node((wide,), plain_dtype, wide._shape, to=plain_dtype)
@@ -149,7 +161,9 @@ def with_optional(
 
 
 def check_dtype(allowed: DTypes, dtype: DTypeLike) -> str:
-    name = dtype if isinstance(dtype, str) and dtype in allowed else _arrays.dtype_name(dtype)
+    if isinstance(dtype, str) and dtype in allowed:
+        return dtype
+    name = _arrays.dtype_name(dtype)
     if name not in allowed:
         raise InvalidArgumentError(
             f"it takes {', '.join(allowed)} here, not {name}", "DTYPE_MISMATCH"
@@ -158,6 +172,7 @@ def check_dtype(allowed: DTypes, dtype: DTypeLike) -> str:
 
 
 def real(value: float, what: str) -> float:
+    _arrays.check_convertible(value)
     try:
         return float(value)
     except (TypeError, ValueError):

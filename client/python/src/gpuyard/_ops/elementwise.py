@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NoReturn
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _arrays, _shapes
@@ -74,11 +76,32 @@ def mod(a: Operand, b: Operand, *, fmod: bool = False, name: str | None = None) 
 
 def pow(base: Operand, exponent: Operand, *, name: str | None = None) -> Node:
     """`base ** exponent`, in the dtype of `base`. The exponent may have another."""
-    if any(isinstance(value, _arrays.PLAIN_VALUES) for value in (base, exponent)):
+    if isinstance(base, _arrays.PLAIN_VALUES) or isinstance(exponent, _arrays.PLAIN_VALUES):
         return _map("Pow", NUMBERS, (base, exponent), name)
     with Op("Pow", name) as op:
         nodes = operand(NUMBERS, base), operand(NUMBERS, exponent)
         return op.node(nodes, nodes[0]._dtype, _broadcast(nodes))
+
+
+def power(base: Operand, exponent: Operand) -> Node:
+    """The operator `**`, which as in NumPy drops no fraction, and computes in the wider dtype."""
+    with Op("Pow", None):
+        if isinstance(base, _arrays.PLAIN_VALUES) or isinstance(exponent, _arrays.PLAIN_VALUES):
+            x, y = operands(NUMBERS, base, exponent)
+        else:
+            x, y = operand(NUMBERS, base), operand(NUMBERS, exponent)
+        if x._dtype != y._dtype and (x._dtype not in FLOATS or y._dtype in FLOATS):
+            # NumPy has no rule for bfloat16, all of whose values float32 holds.
+            names = ("float32" if n._dtype == "bfloat16" else n._dtype for n in (x, y))
+            wider = np.result_type(*names).name
+            x = x if wider == x._dtype else cast(x, wider)
+        if x._dtype not in FLOATS and y._value is not None and (y._value < 0).any():
+            raise InvalidArgumentError(
+                f"** would truncate a negative power of {x._dtype}; use gy.pow, or .astype(...) "
+                "a float first",
+                "DTYPE_MISMATCH",
+            )
+    return pow(x, y)
 
 
 def true_divide(a: Operand, b: Operand) -> Node:
@@ -113,35 +136,74 @@ def add_n(terms: Iterable[Operand], *, name: str | None = None) -> Node:
     return _map("Sum", NUMBERS, terms, name)
 
 
-def _across(op_name: str, allowed: DTypes, terms: tuple[Operand, ...], name: str | None) -> Node:
+def maximum(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The greater of `a` and `b`, element by element."""
+    return _map("Max", NUMBERS, (a, b), name)
+
+
+def minimum(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The lesser of `a` and `b`, element by element."""
+    return _map("Min", NUMBERS, (a, b), name)
+
+
+_ELEMENTWISE_SPELLINGS = {
+    "Sum": "x + {}",
+    "Mean": "(x + {}) / 2",
+    "Min": "gy.minimum(x, {})",
+    "Max": "gy.maximum(x, {})",
+}
+
+
+def _across(
+    op_name: str,
+    allowed: DTypes,
+    terms: tuple[Operand, ...],
+    name: str | None,
+    options: dict[str, object],
+) -> Node:
     """Refuses the calls that someone who knows `numpy.sum` would mean as a reduction."""
-    looks_like_axis = op_name in ("Sum", "Mean") and len(terms) == 2 and type(terms[1]) is int
-    if len(terms) == 1 or looks_like_axis:
+    if unknown := options.keys() - {"axis", "axes", "keepdims", "dtype"}:
+        raise TypeError(f"{op_name.lower()}() got an unexpected keyword argument {unknown.pop()!r}")
+    has_axis = len(terms) == 2 and _could_be_axes(terms[1])
+    if len(terms) == 1 or has_axis or options:
+        axis = terms[1] if has_axis else options.get("axis", options.get("axes"))
+        reduction = f"gy.reduce_{op_name.lower()}(x{'' if axis is None else f', axis={axis}'})"
+        across = _ELEMENTWISE_SPELLINGS[op_name].format(
+            axis if has_axis and axis is not None else "y"
+        )
         with Op(op_name, name):
             raise _shapes.invalid(
-                f"it combines two or more tensors; to reduce one, use gy.reduce_{op_name.lower()}"
+                f"gy.{op_name.lower()} combines tensors, but NumPy would read this call as a "
+                f"reduction. To reduce, write {reduction}; to work element by element, {across}"
             )
     return _map(op_name, allowed, terms, name)
 
 
-def sum(*terms: Operand, name: str | None = None) -> Node:
+def _could_be_axes(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0 and value.dtype.kind in "iu"
+    items = value if isinstance(value, list | tuple | range) else [value]
+    return value is None or all(isinstance(item, int | np.integer) for item in items)
+
+
+def sum(*terms: Operand, name: str | None = None, **refused: NoReturn) -> Node:
     """The sum of two or more tensors, element by element. `reduce_sum` is for axes."""
-    return _across("Sum", NUMBERS, terms, name)
+    return _across("Sum", NUMBERS, terms, name, dict(refused))
 
 
-def mean(*terms: Operand, name: str | None = None) -> Node:
+def mean(*terms: Operand, name: str | None = None, **refused: NoReturn) -> Node:
     """The mean of two or more tensors, element by element. `reduce_mean` is for axes."""
-    return _across("Mean", FLOATS, terms, name)
+    return _across("Mean", FLOATS, terms, name, dict(refused))
 
 
-def min(*terms: Operand, name: str | None = None) -> Node:
+def min(*terms: Operand, name: str | None = None, **refused: NoReturn) -> Node:
     """The least of two or more tensors, element by element. `reduce_min` is for axes."""
-    return _across("Min", NUMBERS, terms, name)
+    return _across("Min", NUMBERS, terms, name, dict(refused))
 
 
-def max(*terms: Operand, name: str | None = None) -> Node:
+def max(*terms: Operand, name: str | None = None, **refused: NoReturn) -> Node:
     """The greatest of two or more tensors, element by element. `reduce_max` is for axes."""
-    return _across("Max", NUMBERS, terms, name)
+    return _across("Max", NUMBERS, terms, name, dict(refused))
 
 
 def clip(

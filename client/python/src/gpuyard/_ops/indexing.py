@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _shapes
+from .. import _arrays, _shapes
 from .._errors import InvalidIndexError
 from .._node import Node
 from . import elementwise, layout
@@ -75,6 +75,7 @@ def _checked(item: Any) -> Any:
         if item._dtype in INDICES + BYTES:
             return item if item._dtype in INDICES else elementwise.cast(item, "int32")
         raise _not_an_index(f"{item._dtype} node")
+    _arrays.check_convertible(item)
     try:
         if isinstance(item, slice):
             parts = (item.start, item.stop, item.step)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, overload
 
+from numpy.typing import DTypeLike
+
 from .. import _shapes
 from .._node import Node
 from .._shapes import Shape, mismatch
-from . import layout
+from . import elementwise, layout
 from .building import (
     ANY,
     FLOATS,
@@ -15,6 +17,7 @@ from .building import (
     DTypes,
     Op,
     Operand,
+    check_dtype,
     flag,
     operand,
     real,
@@ -29,10 +32,15 @@ def reduce_sum(
     *,
     axis: Deciding | None = None,
     keepdims: bool = False,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Node:
-    """The sum over `axes` (or `axis`, as NumPy calls them), by default all, in the same dtype."""
-    return _reduce(Op("ReduceSum", name), NUMBERS, x, axes, axis, keepdims)
+    """The sum over `axes` (or `axis`, as NumPy calls them), by default all.
+
+    As in NumPy, bools and integers are summed as int64, unless `dtype` names another.
+    """
+    op = Op("ReduceSum", name)
+    return _reduce(op, NUMBERS, _widened(op, x, dtype, "int64"), axes, axis, keepdims)
 
 
 def reduce_prod(
@@ -41,10 +49,12 @@ def reduce_prod(
     *,
     axis: Deciding | None = None,
     keepdims: bool = False,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Node:
     """The product. See `reduce_sum`."""
-    return _reduce(Op("ReduceProd", name), NUMBERS, x, axes, axis, keepdims)
+    op = Op("ReduceProd", name)
+    return _reduce(op, NUMBERS, _widened(op, x, dtype, "int64"), axes, axis, keepdims)
 
 
 def reduce_mean(
@@ -53,10 +63,12 @@ def reduce_mean(
     *,
     axis: Deciding | None = None,
     keepdims: bool = False,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Node:
-    """The mean. See `reduce_sum`."""
-    return _reduce(Op("ReduceMean", name), NUMBERS, x, axes, axis, keepdims)
+    """The mean, which for bools and integers is float64 unless `dtype` names another."""
+    op = Op("ReduceMean", name)
+    return _reduce(op, NUMBERS, _widened(op, x, dtype, "float64"), axes, axis, keepdims)
 
 
 def reduce_max(
@@ -81,6 +93,17 @@ def reduce_min(
 ) -> Node:
     """The least element. See `reduce_sum`."""
     return _reduce(Op("ReduceMin", name), ANY, x, axes, axis, keepdims)
+
+
+def _widened(op: Op, x: Operand, dtype: DTypeLike | None, for_integers: str) -> Node:
+    """ONNX reduces in the operand's dtype, in which a sum would wrap and a mean be truncated."""
+    with op:
+        data = operand(ANY, x)
+        if dtype is not None:
+            wanted = check_dtype(NUMBERS, dtype)
+        else:
+            wanted = data._dtype if data._dtype in FLOATS else for_integers
+        return data if wanted == data._dtype else elementwise.cast(data, wanted)
 
 
 def _reduce(

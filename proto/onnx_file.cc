@@ -15,36 +15,38 @@
 namespace gpuyard {
 namespace {
 
-using Visit = absl::FunctionRef<void(onnx_file::Tensor&)>;
+using VisitGraph = absl::FunctionRef<void(onnx_file::Graph&)>;
+using VisitTensor = absl::FunctionRef<void(onnx_file::Tensor&)>;
 
-void VisitGraph(onnx_file::Graph& graph, Visit visit);
+void WalkGraph(onnx_file::Graph& graph, VisitGraph visit);
 
-void VisitSparse(onnx_file::SparseTensor& sparse, Visit visit) {
-  if (sparse.has_values()) visit(*sparse.mutable_values());
-  if (sparse.has_indices()) visit(*sparse.mutable_indices());
+void WalkSubgraphs(onnx_file::Attribute& attribute, VisitGraph visit) {
+  if (attribute.has_graph()) WalkGraph(*attribute.mutable_graph(), visit);
+  for (auto& graph : *attribute.mutable_graphs()) WalkGraph(graph, visit);
 }
 
-void VisitAttribute(onnx_file::Attribute& attribute, Visit visit) {
-  if (attribute.has_tensor()) visit(*attribute.mutable_tensor());
-  if (attribute.has_graph()) VisitGraph(*attribute.mutable_graph(), visit);
-  if (attribute.has_sparse_tensor()) VisitSparse(*attribute.mutable_sparse_tensor(), visit);
-  for (auto& tensor : *attribute.mutable_tensors()) visit(tensor);
-  for (auto& graph : *attribute.mutable_graphs()) VisitGraph(graph, visit);
-  for (auto& sparse : *attribute.mutable_sparse_tensors()) VisitSparse(sparse, visit);
-}
-
-template <typename Holder>
-void VisitNodes(Holder& holder, Visit visit) {
-  for (onnx_file::Node& node : *holder.mutable_nodes()) {
-    for (auto& attribute : *node.mutable_attributes()) VisitAttribute(attribute, visit);
+void WalkSubgraphs(google::protobuf::RepeatedPtrField<onnx_file::Node>& nodes, VisitGraph visit) {
+  for (onnx_file::Node& node : nodes) {
+    for (auto& attribute : *node.mutable_attributes()) WalkSubgraphs(attribute, visit);
   }
 }
 
 // The parser has bounded the depth.
-void VisitGraph(onnx_file::Graph& graph, Visit visit) {
-  for (auto& tensor : *graph.mutable_initializers()) visit(tensor);
-  for (auto& sparse : *graph.mutable_sparse_initializers()) VisitSparse(sparse, visit);
-  VisitNodes(graph, visit);
+void WalkGraph(onnx_file::Graph& graph, VisitGraph visit) {
+  visit(graph);
+  WalkSubgraphs(*graph.mutable_nodes(), visit);
+}
+
+void VisitSparse(onnx_file::SparseTensor& sparse, VisitTensor visit) {
+  if (sparse.has_values()) visit(*sparse.mutable_values());
+  if (sparse.has_indices()) visit(*sparse.mutable_indices());
+}
+
+void VisitAttribute(onnx_file::Attribute& attribute, VisitTensor visit) {
+  if (attribute.has_tensor()) visit(*attribute.mutable_tensor());
+  if (attribute.has_sparse_tensor()) VisitSparse(*attribute.mutable_sparse_tensor(), visit);
+  for (auto& tensor : *attribute.mutable_tensors()) visit(tensor);
+  for (auto& sparse : *attribute.mutable_sparse_tensors()) VisitSparse(sparse, visit);
 }
 
 // As in ONNX Runtime, the last of a key counts.
@@ -76,6 +78,22 @@ OnnxPort ReadPort(const onnx_file::Port& message) {
   return port;
 }
 
+// The number of classes in each value that a ZipMap makes, or that an Identity passes on from one.
+std::map<std::string_view, int64_t> CountClasses(const onnx_file::Graph& graph) {
+  std::map<std::string_view, int64_t> counts;
+  for (const onnx_file::Node& node : graph.nodes()) {
+    if (node.inputs_size() != 1 || node.outputs_size() != 1) continue;
+    if (IsZipMap(node)) {
+      for (const onnx_file::Attribute& labels : node.attributes()) {
+        counts[node.outputs(0)] += labels.integers_size() + labels.texts_size();
+      }
+    } else if (node.op() == "Identity" && counts.contains(node.inputs(0))) {
+      counts[node.outputs(0)] = counts.at(node.inputs(0));
+    }
+  }
+  return counts;
+}
+
 }  // namespace
 
 absl::Status InvalidModel(std::string_view problem) {
@@ -94,10 +112,32 @@ absl::StatusOr<onnx_file::Model> ParseOnnx(std::string_view bytes) {
   return model;
 }
 
-void ForEachOnnxTensor(onnx_file::Model& model, Visit visit) {
-  VisitGraph(*model.mutable_graph(), visit);
+void ForEachOnnxGraph(onnx_file::Model& model, VisitGraph visit) {
+  WalkGraph(*model.mutable_graph(), visit);
   for (onnx_file::Function& function : *model.mutable_functions()) {
-    VisitNodes(function, visit);
+    WalkSubgraphs(*function.mutable_nodes(), visit);
+    for (auto& attribute : *function.mutable_defaults()) WalkSubgraphs(attribute, visit);
+  }
+}
+
+void ForEachOnnxNode(onnx_file::Model& model, absl::FunctionRef<void(onnx_file::Node&)> visit) {
+  ForEachOnnxGraph(model, [&](onnx_file::Graph& graph) {
+    for (onnx_file::Node& node : *graph.mutable_nodes()) visit(node);
+  });
+  for (onnx_file::Function& function : *model.mutable_functions()) {
+    for (onnx_file::Node& node : *function.mutable_nodes()) visit(node);
+  }
+}
+
+void ForEachOnnxTensor(onnx_file::Model& model, VisitTensor visit) {
+  ForEachOnnxGraph(model, [&](onnx_file::Graph& graph) {
+    for (auto& tensor : *graph.mutable_initializers()) visit(tensor);
+    for (auto& sparse : *graph.mutable_sparse_initializers()) VisitSparse(sparse, visit);
+  });
+  ForEachOnnxNode(model, [&](onnx_file::Node& node) {
+    for (auto& attribute : *node.mutable_attributes()) VisitAttribute(attribute, visit);
+  });
+  for (onnx_file::Function& function : *model.mutable_functions()) {
     for (auto& attribute : *function.mutable_defaults()) VisitAttribute(attribute, visit);
   }
 }
@@ -139,6 +179,17 @@ absl::StatusOr<std::string_view> ExternalBytes(const onnx_file::Tensor& tensor,
   return refuse(absl::StrCat(" ends before the tensor ", Quote(tensor.name()), " does"));
 }
 
+bool IsZipMap(const onnx_file::Node& node) {
+  return node.op() == "ZipMap" && node.domain() == "ai.onnx.ml";
+}
+
+bool IsZipMapType(const onnx_file::Type& type) {
+  const onnx_file::MapType& map = type.sequence().element().map();
+  const std::string key = OnnxDTypeName(map.key());
+  return (key == "int64" || key == "string") &&
+         map.value().tensor().dtype() == OnnxNumberOf(DType::kFloat32);
+}
+
 std::vector<OnnxPort> OnnxInputs(const onnx_file::Model& model) {
   std::set<std::string_view> defaults;
   for (const auto& tensor : model.graph().initializers()) defaults.insert(tensor.name());
@@ -152,7 +203,16 @@ std::vector<OnnxPort> OnnxInputs(const onnx_file::Model& model) {
 std::vector<OnnxPort> OnnxOutputs(const onnx_file::Model& model) {
   std::vector<OnnxPort> ports;
   ports.reserve(model.graph().outputs_size());
-  for (const onnx_file::Port& output : model.graph().outputs()) ports.push_back(ReadPort(output));
+  const std::map<std::string_view, int64_t> classes = CountClasses(model.graph());
+  for (const onnx_file::Port& output : model.graph().outputs()) {
+    if (!IsZipMapType(output.type())) {
+      ports.push_back(ReadPort(output));
+      continue;
+    }
+    const auto count = classes.find(output.name());
+    const Shape shape = {kUnknownSize, count == classes.end() ? kUnknownSize : count->second};
+    ports.push_back({output.name(), "float32", shape, {"", ""}});
+  }
   return ports;
 }
 

@@ -20,6 +20,7 @@ JoinedPlan::JoinedPlan(const Layout& layout, const Machine& machine, bool trace)
     : layout_(layout), machine_(machine), trace_(trace) {
   program_->graph = layout.graph;
   plan_->program = program_;
+  plan_->string_outputs = layout.string_outputs;
   plan_->memory.resize(machine.capacity.size());
   plan_->report.placement.assign(layout.graph->nodes.size(), {kNone, "unused"});
   result_.kernel_seconds.resize(machine.devices.size());

@@ -7,6 +7,7 @@
 #include "common/status_macros.h"
 #include "server/base/digest.h"
 #include "server/models/inlining.h"
+#include "server/models/output_types.h"
 
 namespace gpuyard::server {
 namespace {
@@ -262,6 +263,7 @@ std::string LayoutOptions::Key() const {
 absl::StatusOr<Layout> MakeLayout(const Graph& graph, const LayoutOptions& options) {
   ASSIGN_OR_RETURN(InlinedGraph inlined, InlineModels(graph, options));
   Layout layout{.groups = std::move(inlined.groups)};
+  ASSIGN_OR_RETURN(layout.string_outputs, FindStringOutputs(graph, options));
   ASSIGN_OR_RETURN(layout.graph,
                    CheckGraph(inlined.definition, Digest(graph.id + options.Key()).substr(0, 32)));
   RETURN_IF_ERROR(Cutter(graph, options, inlined, layout).Cut());

@@ -67,6 +67,7 @@ struct Layout {
   std::shared_ptr<const Graph> graph;
   std::vector<Part> parts;
   std::vector<int32_t> output_values;
+  std::vector<int32_t> string_outputs;  // As in Plan.
   int32_t value_count = 0;
   std::map<int32_t, PinnedGroup> groups;
   std::map<int32_t, Port> aliases;  // The nodes that only rename a model's output.

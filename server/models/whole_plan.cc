@@ -46,7 +46,6 @@ class WholePlanner {
     plan_->slots = {{Slot::Kind::kReserved}, {Slot::Kind::kArena}};
     plan_->memory.resize(machine_.capacity.size());
     RETURN_IF_ERROR(ReadInputs());
-    RETURN_IF_ERROR(graph_.Blame(node_, CheckOutputs()));
     if (const Model::Experience* known = model_.experience.Find(result_.signature)) {
       experience_ = *known;
     }
@@ -129,15 +128,6 @@ class WholePlanner {
     const absl::Status status =
         dtype.ok() ? CheckFeed({.dtype = *dtype, .shape = port.shape}, given) : Lacking(port);
     return status.ok() ? status : WithContext(status, absl::StrCat("input ", Quote(port.name)));
-  }
-
-  absl::Status CheckOutputs() const {
-    for (const Output& output : graph_.outputs) {
-      const OnnxPort& port = content_.outputs[output.port.output];
-      if (ParseDType(port.dtype).ok()) continue;
-      return WithContext(Lacking(port), absl::StrCat("output ", Quote(port.name)));
-    }
-    return absl::OkStatus();
   }
 
   static absl::Status Lacking(const OnnxPort& port) {
@@ -340,8 +330,11 @@ std::vector<TensorType> DeclaredOutputs(const Graph& graph, const ModelContent& 
   std::vector<TensorType> types;
   for (const Output& output : graph.outputs) {
     const OnnxPort& port = content.outputs[output.port.output];
-    TensorType& type =
-        types.emplace_back(*ParseDType(port.dtype), port.shape.value_or(Shape{kUnknownSize}));
+    const bool is_string = port.dtype == "string";
+    TensorType& type = types.emplace_back(is_string ? DType::kUInt8 : *ParseDType(port.dtype),
+                                          port.shape.value_or(Shape{kUnknownSize}));
+    // Only a run shows how long strings are, and nothing that is planned depends on it.
+    if (is_string) type.shape.push_back(1);
     for (size_t axis = 0; axis < port.symbols.size(); ++axis) {
       const auto size = sizes.find(port.symbols[axis]);
       if (size != sizes.end()) type.shape[axis] = size->second;

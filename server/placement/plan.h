@@ -156,6 +156,9 @@ struct Plan {
   std::vector<OverwrittenFeed> overwritten_feeds;
   std::vector<Address> outputs;
   std::vector<int32_t> output_devices;
+  // The outputs that are a model's strings, in order. Their type here is uint8, with a further axis
+  // for the bytes of each string.
+  std::vector<int32_t> string_outputs;
   std::optional<Loop> loop;
   std::vector<MemoryUse> memory;  // What each job reserves.
   Report report;

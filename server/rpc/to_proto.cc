@@ -30,6 +30,14 @@ void WriteOutputType(const Program& program, int32_t index, v1::Tensor& message)
   WriteType(program.tasks[program.outputs[index]].type, message);
 }
 
+// Turns the type of an output's padded bytes into that of its strings, if it holds strings.
+void MarkStrings(const Plan& plan, int32_t index, v1::Tensor& message) {
+  if (!std::ranges::binary_search(plan.string_outputs, index)) return;
+  message.set_dtype("string");
+  message.set_string_bytes(message.shape(message.shape_size() - 1));
+  message.mutable_shape()->RemoveLast();
+}
+
 void WriteData(std::span<const std::byte> bytes, v1::Tensor& message) {
   message.set_data(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
 }
@@ -84,6 +92,7 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
   for (const JobResult::Output& output : result.outputs) {
     v1::Tensor& tensor = *message.add_outputs();
     WriteOutputType(*result.planned.plan->program, output.index, tensor);
+    MarkStrings(*result.planned.plan, output.index, tensor);
     const std::span<const std::byte> bytes = output.data.bytes;
     if (output.segment != 0) {
       tensor.set_segment_id(output.segment);
@@ -118,7 +127,9 @@ void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::Plan
                v1::PlanResponse& message) {
   const Program& program = *planned.plan->program;
   for (int32_t i = 0; i < std::ssize(program.outputs); ++i) {
-    WriteOutputType(program, i, *message.add_outputs());
+    v1::Tensor& tensor = *message.add_outputs();
+    WriteOutputType(program, i, tensor);
+    MarkStrings(*planned.plan, i, tensor);
   }
   const bool detail = request.options().detail();
   if (request.dot()) message.set_dot(DrawPlan(planned, machine, detail));

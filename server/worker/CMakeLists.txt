@@ -31,9 +31,11 @@ add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.c
   slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda OpenMP::OpenMP_CXX)
 
-add_executable(gpuyard-onnx-worker lane_socket.cc onnx/main.cc onnx/session.cc)
+add_executable(gpuyard-onnx-worker lane_socket.cc
+  onnx/main.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
-  PRIVATE gpuyard_base gpuyard_onnx_file gpuyard_protocol ${GPUYARD_ONNXRUNTIME_LIBRARY})
+  PRIVATE gpuyard_base gpuyard_onnx_file gpuyard_protocol utf8_range::utf8_validity
+    ${GPUYARD_ONNXRUNTIME_LIBRARY})
 
 set_target_properties(gpuyard_cpu gpuyard-worker gpuyard-onnx-worker PROPERTIES GPUYARD_CASTS_BYTES ON)

@@ -7,7 +7,6 @@ import signal
 
 import gpuyard as gy
 import numpy as np
-import onnx
 import psutil
 import pytest
 from harness import eventually
@@ -113,13 +112,3 @@ def test_an_endless_model_ends_with_its_job(pool):
     with pytest.raises(gy.DeadlineExceededError):
         pool.run(model, ENDLESS, device="/gpu:1", timeout=1)
     assert pool.run(model, {"x": [1], "times": 2}, device="/gpu:1")["y"].tolist() == [4]
-
-
-def test_an_output_of_strings_is_left_out(pool):
-    model = parsed(
-        "m (float[1] x) => (string[1] s, float[1] y) { s = Cast <to = 8> (x) y = Neg(x) }"
-    )
-    onnx.checker.check_model(model)
-    assert {name: y.tolist() for name, y in pool.run(gy.model(model), {"x": [1]}).items()} == {
-        "y": [-1]
-    }

@@ -6,19 +6,21 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <set>
 
 #include "common/onnx_dtype.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
+#include "server/worker/onnx/rewriting.h"
+#include "server/worker/onnx/strings.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr const char* kCudaProvider = "CUDAExecutionProvider";
 constexpr size_t kMaxErrorBytes = 1500;
-// Smaller tensors may decide shapes, which ONNX Runtime reads only from the model's own file.
-constexpr size_t kLeastExternalBytes = size_t{64} << 10;
 
 // The CUDA provider leaves these to the CPU on purpose, where they only compute sizes.
 constexpr auto kShapeOps = std::to_array<std::string_view>(
@@ -62,31 +64,34 @@ void AddCudaProvider(Ort::SessionOptions& options, int64_t most_bytes) {
   options.AppendExecutionProvider_CUDA_V2(*cuda);
 }
 
-// ONNX Runtime takes files from memory only for the main graph's weights, and would look for all
-// other external data on disk. So this moves those into the model.
-absl::StatusOr<std::string> WithOnlyWeightsExternal(std::string_view bytes,
-                                                    const OnnxDataFiles& files) {
-  ASSIGN_OR_RETURN(onnx_file::Model model, ParseOnnx(bytes));
-  std::set<const onnx_file::Tensor*> weights;
-  for (const onnx_file::Tensor& tensor : model.graph().initializers()) weights.insert(&tensor);
-  absl::Status status;
-  ForEachOnnxTensor(model, [&](onnx_file::Tensor& tensor) {
-    if (!IsExternal(tensor)) return;
-    const absl::StatusOr<std::string_view> data = ExternalBytes(tensor, files);
-    status.Update(data.status());
-    if (!data.ok() || (weights.contains(&tensor) && data->size() >= kLeastExternalBytes)) return;
-    tensor.set_raw(*data);
-    tensor.clear_external();
-    tensor.clear_storage();
-  });
-  RETURN_IF_ERROR(status);
-  return model.SerializeAsString();
+// The number of classes of each output that a ZipMap makes, or kUnknownSize.
+using ClassCounts = std::map<std::string, int64_t>;
+
+ClassCounts ZipMapOutputs(const onnx_file::Model& model) {
+  ClassCounts counts;
+  const std::vector<OnnxPort> ports = OnnxOutputs(model);
+  for (int i = 0; i < std::ssize(ports); ++i) {
+    if (!IsZipMapType(model.graph().outputs(i).type())) continue;
+    counts[ports[i].name] = ports[i].shape.value_or(Shape{kUnknownSize}).back();
+  }
+  return counts;
+}
+
+// Does what the bypassed ZipMap would have done: it takes a vector as one row, and checks the rest.
+absl::Status ShapeAsRows(int64_t classes, Shape& shape) {
+  if (shape.size() == 1) shape.insert(shape.begin(), 1);
+  if (shape.size() == 2 && (classes == kUnknownSize || shape[1] == classes)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("its ZipMap was given shape ", ShapeText(shape),
+                                                 ", which is not one column for each class"));
 }
 
 class RuntimeSession final : public OnnxSession {
  public:
-  RuntimeSession(const LoadModel& settings, std::string_view model, const OnnxDataFiles& files)
-      : on_card_(settings.on_card) {
+  RuntimeSession(const LoadModel& settings, std::string_view model, const OnnxDataFiles& files,
+                 ClassCounts classes)
+      : on_card_(settings.on_card), most_bytes_(settings.most_bytes), classes_(std::move(classes)) {
     Ort::SessionOptions options;
     options.SetIntraOpNumThreads(settings.threads);
     // Otherwise its threads go on spinning after a call, on cores that the server and other
@@ -141,31 +146,64 @@ class RuntimeSession final : public OnnxSession {
     outputs_ = session_.Run(run_options_, names.data(), values.data(), values.size(),
                             names.data() + values.size(), call.outputs.size());
     std::vector<Output> outputs;
-    for (const Ort::Value& value : outputs_) {
-      const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-      const std::optional<DType> dtype = DTypeOfOnnxNumber(info.GetElementType());
-      if (!dtype.has_value()) return absl::InvalidArgumentError("an output has an unknown dtype");
-      const TensorType type{*dtype, info.GetShape()};
-      RETURN_IF_ERROR(ValidateType(type));
-      outputs.push_back({type,
-                         {static_cast<const char*>(value.GetTensorRawData()),
-                          static_cast<size_t>(ByteSize(type))}});
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      absl::StatusOr<Output> output = ReadOutput(call.outputs[i], outputs_[i]);
+      if (!output.ok()) {
+        return WithContext(output.status(), absl::StrCat("output ", Quote(call.outputs[i])));
+      }
+      outputs.push_back(*std::move(output));
     }
     return outputs;
   } catch (const std::exception& error) {
     return ToStatus(error);
   }
 
-  void DropOutputs() override { outputs_.clear(); }
+  void DropOutputs() override {
+    outputs_.clear();
+    padded_.clear();
+  }
 
  private:
+  absl::StatusOr<Output> ReadOutput(const std::string& name, const Ort::Value& value) {
+    if (!value.IsTensor()) return absl::InvalidArgumentError("it is not a tensor");
+    const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+    if (info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) {
+      return ReadStrings(value, info.GetShape());
+    }
+    const std::optional<DType> dtype = DTypeOfOnnxNumber(info.GetElementType());
+    if (!dtype.has_value()) return absl::InvalidArgumentError("it has an unknown dtype");
+    TensorType type{*dtype, info.GetShape()};
+    if (const auto classes = classes_.find(name); classes != classes_.end()) {
+      RETURN_IF_ERROR(ShapeAsRows(classes->second, type.shape));
+    }
+    RETURN_IF_ERROR(ValidateType(type));
+    const auto size = static_cast<size_t>(ByteSize(type));
+    return Output{std::move(type), {static_cast<const char*>(value.GetTensorRawData()), size}};
+  }
+
+  absl::StatusOr<Output> ReadStrings(const Ort::Value& value, Shape shape) {
+    std::string joined(value.GetStringTensorDataLength(), '\0');
+    std::vector<size_t> starts(ElementCount(shape));
+    if (!starts.empty()) {
+      value.GetStringTensorContent(joined.data(), joined.size(), starts.data(), starts.size());
+    }
+    ASSIGN_OR_RETURN(PaddedStrings padded, PadStrings(joined, starts, most_bytes_));
+    shape.push_back(padded.width);
+    TensorType type{DType::kUInt8, std::move(shape)};
+    RETURN_IF_ERROR(ValidateType(type));
+    return Output{std::move(type), padded_.emplace_back(std::move(padded.bytes))};
+  }
+
   const bool on_card_;
+  const int64_t most_bytes_;
+  const ClassCounts classes_;
   // Errors reach the job that caused them, and need not fill the server's log too.
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "gpuyard"};
   Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
   Ort::Session session_{nullptr};
   Ort::RunOptions run_options_;
   std::vector<Ort::Value> outputs_;
+  std::deque<std::string> padded_;  // The bytes of those outputs that are strings.
 };
 
 }  // namespace
@@ -185,9 +223,16 @@ std::string OnnxSession::CudaObstacle() try {
 absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Load(const LoadModel& settings,
                                                                std::string_view model,
                                                                const OnnxDataFiles& files) try {
-  if (files.empty()) return std::make_unique<RuntimeSession>(settings, model, files);
-  ASSIGN_OR_RETURN(const std::string rewritten, WithOnlyWeightsExternal(model, files));
-  return std::make_unique<RuntimeSession>(settings, rewritten, files);
+  ClassCounts classes;
+  std::string rewritten;
+  {
+    // The parsed model goes before ONNX Runtime makes a copy of its own.
+    ASSIGN_OR_RETURN(onnx_file::Model parsed, ParseOnnx(model));
+    classes = ZipMapOutputs(parsed);
+    ASSIGN_OR_RETURN(const bool changed, RewriteForRuntime(parsed, files));
+    if (changed) model = rewritten = parsed.SerializeAsString();
+  }
+  return std::make_unique<RuntimeSession>(settings, model, files, std::move(classes));
 } catch (const std::exception& error) {
   return ToStatus(error);
 }

@@ -19,6 +19,7 @@ namespace gpuyard::server {
 // INVALID_ARGUMENT.
 class OnnxSession {
  public:
+  // Strings are given as uint8, with a further axis for their padded bytes.
   struct Output {
     TensorType type;
     std::string_view bytes;

@@ -10,6 +10,7 @@ add_subdirectory(models)
 add_subdirectory(monitor)
 add_subdirectory(leases)
 add_subdirectory(detached)
+add_subdirectory(tensors)
 add_subdirectory(rpc)
 add_subdirectory(worker)
 

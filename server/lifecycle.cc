@@ -37,7 +37,7 @@ void AwaitIdle(Core& core, StopRequests& requests, Clock::duration most, bool tr
   // Twice in a row, since a download rests between two chunks.
   for (int times = 0; times < (transfers_too ? 2 : 1) && Clock::now() < deadline;) {
     AwaitOnLoop(core, [&core, idle](const auto& done) {
-      *idle = core.jobs.idle() && core.book.idle();
+      *idle = core.jobs.idle() && core.book.idle() && core.tensors.idle();
       done();
     });
     times = *idle && !(transfers_too && core.streams.has_transfers()) ? times + 1 : 0;

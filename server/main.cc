@@ -17,6 +17,7 @@
 #include "server/monitor/metrics.h"
 #include "server/options.h"
 #include "server/rpc/detached_run.h"
+#include "server/rpc/stored_request.h"
 #include "server/store/schema.h"
 
 namespace gpuyard::server {
@@ -92,8 +93,8 @@ struct State {
   std::string why_not_kept;  // Empty if it outlives the server, or need not.
 };
 
-// A default folder that cannot be had costs only the leases and detached jobs. One that is
-// damaged may hold some.
+// A default folder that cannot be had costs only the leases, detached jobs and named tensors.
+// One that is damaged may hold some.
 absl::StatusOr<State> OpenState(const ServerOptions& options) {
   State state;
   if (!options.is_private && options.state_dir.empty()) {
@@ -109,8 +110,8 @@ absl::StatusOr<State> OpenState(const ServerOptions& options) {
     state.why_not_kept = kept.status().message();
   }
   if (!state.why_not_kept.empty()) {
-    LogWarning(absl::StrCat("leases and detached jobs are off, since ", state.why_not_kept,
-                            "; pass --state-dir"));
+    LogWarning(absl::StrCat("leases, detached jobs and named tensors are off, since ",
+                            state.why_not_kept, "; pass --state-dir"));
   }
   ASSIGN_OR_RETURN(state.database, Database::Open({}, Migrations()));
   return state;
@@ -205,6 +206,11 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
                    .node_id = node_id,
                    .why_off = options.is_private ? "it is private, and ends with its program"
                                                  : state.why_not_kept},
+      .tensors = {.memory_only = options.is_private,
+                  .disk_bytes = options.tensor_disk,
+                  .folder = in_state("tensors"),
+                  .node_id = node_id,
+                  .why_off = state.why_not_kept},
       .limits = options.limits,
       .access = options.access};
   ASSIGN_OR_RETURN(setup.inventory, TakeInventory(options.devices, setup.worker.path));
@@ -213,6 +219,8 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
   ASSIGN_OR_RETURN(setup.leases.cards, ListCards(setup.inventory, options.leases.jobs_only_gpus));
   ASSIGN_OR_RETURN(setup.leases.stored, LoadLeases(*state.database, SystemProcesses().Self()));
   ASSIGN_OR_RETURN(setup.detached.jobs, LoadJobs(*state.database));
+  AddMissingFingerprints(setup.detached.jobs, setup.detached.folder);
+  ASSIGN_OR_RETURN(setup.tensors.tensors, LoadTensors(*state.database));
   ASSIGN_OR_RETURN(setup.loop, EventLoop::Create());
   setup.database = std::move(state.database);
   return setup;

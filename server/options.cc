@@ -43,7 +43,7 @@ void AddTime(CLI::App& app, const std::string& flag, Target& time, const std::st
 
 void AddLeaseFlags(CLI::App& app, LeaseOptions& leases) {
   app.add_option("--jobs-only-gpus", leases.jobs_only_gpus,
-                 "GPUs that are never leased, by number or UUID")
+                 "GPUs that are never leased, written as for --gpus")
       ->delimiter(',')
       ->type_name("LIST");
   AddTime(app, "--max-lease", leases.max_length, "The longest that a lease lasts [no limit]");
@@ -81,7 +81,10 @@ void AddLimitFlags(CLI::App& app, ServerOptions& options) {
   AddSize(app, "--job-disk", options.detached.disk_bytes,
           "The most that detached jobs and their results take on the disk [20GiB]");
   AddTime(app, "--job-retention", options.detached.retention,
-          "How long a detached job's result is kept [7d]");
+          "Forget a detached job this long after it ends, even if its result was never fetched "
+          "[7d after it is fetched]");
+  AddSize(app, "--tensor-disk", options.tensor_disk,
+          "The most that named tensors take on the disk [20GiB]");
   AddTime(app, "--stall-timeout", limits.stall_timeout,
           "End a transfer that stalls this long [2m]");
   AddTime(app, "--hang-timeout", options.hang_timeout,
@@ -135,14 +138,15 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
                "Let other machines read the metrics on --http, which has no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
-  app.add_option("--state-dir", options.state_dir,
-                 "Where to keep jobs, leases, usage, measured costs and compiled kernels")
+  app.add_option(
+         "--state-dir", options.state_dir,
+         "Where to keep jobs, named tensors, leases, usage, measured costs and compiled kernels")
       ->type_name("DIR")
       ->check(FolderMistake)
       ->capture_default_str();
   app.add_option_function<std::vector<std::string>>(
          "--gpus", [&](const auto& list) { devices.gpus = absl::StrJoin(list, ","); },
-         "Which of the visible GPUs to own, by number or UUID, or none [all]")
+         "Which of the visible GPUs to own, such as 0-3, gpu:1 or a UUID, or none [all]")
       ->type_name("LIST");
   AddCount(app, "--cpu-threads", devices.cpu_threads, 1, 4096,
            "Compute on at most this many cores [all]");

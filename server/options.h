@@ -29,6 +29,7 @@ struct ServerOptions {
   AccessOptions access;
   LimitOptions limits;
   DetachedOptions detached;
+  int64_t tensor_disk = int64_t{20} << 30;
   Clock::duration tensor_grace = std::chrono::minutes(10);
   Clock::duration hang_timeout = std::chrono::minutes(2);
   Clock::duration drain_timeout = std::chrono::seconds(30);

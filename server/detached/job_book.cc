@@ -2,9 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/text.h"
+#include "common/status_macros.h"
 #include "gpuyard/errors.h"
-#include "server/detached/bundle.h"
 
 namespace gpuyard::server {
 namespace {
@@ -15,15 +14,17 @@ constexpr int32_t kMostInFlightPerUser = 128;
 // time, so that the guilty one alone runs out of attempts.
 constexpr int32_t kSuspectAttempts = 3;
 constexpr std::chrono::seconds kStorePause{1};
+constexpr std::chrono::days kRetentionAfterFetch{7};
+constexpr DiskBudget::Terms kJobDisk = {
+    .contents = "detached jobs and their results",
+    .flag = "--job-disk",
+    .limit = "job_disk",
+    .remedy =
+        "Their owners can find them with `gpuyard jobs --all`, save and delete one with `gpuyard "
+        "result ID --output-dir DIR --delete`, or discard it with `gpuyard cancel ID --delete`. An "
+        "admin can discard anyone's, or raise --job-disk."};
 
 WallTime WallNow() { return std::chrono::system_clock::now(); }
-
-absl::Status NotRecorded(const absl::Status& cause) {
-  if (cause.ok()) return cause;
-  return MakeError(cause.code(),
-                   absl::IsResourceExhausted(cause) ? "DISK_FULL" : "STATE_NOT_STORED",
-                   absl::StrCat("the server could not record the job: ", cause.message()));
-}
 
 }  // namespace
 
@@ -33,13 +34,14 @@ JobBook::JobBook(Executor& executor, Store& store, Setup setup)
       options_(setup.options),
       folder_(std::move(setup.folder)),
       node_id_(std::move(setup.node_id)),
-      why_off_(std::move(setup.why_off)) {
+      why_off_(std::move(setup.why_off)),
+      budget_(kJobDisk, options_.disk_bytes, folder_.parent_path()) {
   for (StoredJob& stored : setup.jobs) {
     DetachedJob& job = Insert(std::move(stored), jobs_.size() + 1);
     job.stored = true;
     job.end_stored = job.end_time.has_value();
     if (job.end_stored) {
-      by_end_.emplace(*job.end_time, job.number);
+      ScheduleExpiry(job);
     } else {
       accounts_[job.owner].queue.emplace(-job.priority, job.number);
     }
@@ -71,33 +73,27 @@ absl::Status JobBook::CheckOpen() const {
 }
 
 bool JobBook::has_room() const {
-  return why_off_.empty() && std::ssize(jobs_) < kMaxJobs && disk_bytes_ < options_.disk_bytes &&
-         BundleWriter::RoomIn(folder_.parent_path()) > 0;
+  return why_off_.empty() && std::ssize(jobs_) < kMaxJobs && budget_.has_room();
 }
 
 absl::StatusOr<std::shared_ptr<void>> JobBook::Reserve(const StoredJob& job) {
   if (std::ssize(jobs_) >= kMaxJobs) {
-    return MakeError(absl::StatusCode::kResourceExhausted, "OVERLOADED",
-                     absl::StrCat("the server remembers ", kMaxJobs,
-                                  " detached jobs, which is the limit; wait for some to expire"),
-                     {{"limit", "stored_jobs"}, {"retry_after_seconds", "60"}});
+    return MakeError(
+        absl::StatusCode::kResourceExhausted, "OVERLOADED",
+        absl::StrCat("the server remembers ", kMaxJobs,
+                     " detached jobs, which is the limit; `gpuyard doctor` says whose they "
+                     "are, and when they expire"),
+        {{"limit", "stored_jobs"}, {"retry_after_seconds", "60"}});
   }
   int64_t bytes = job.disk_bytes;
   for (const auto& [model, size] : job.models) bytes += users_of_model_.contains(model) ? 0 : size;
-  if (bytes > options_.disk_bytes - disk_bytes_) {
-    return MakeError(
-        absl::StatusCode::kResourceExhausted, "DISK_FULL",
-        absl::StrCat("the job needs ", BytesText(bytes), " of disk, and detached jobs have ",
-                     BytesText(disk_bytes_), " of the ", BytesText(options_.disk_bytes),
-                     " that they may (--job-disk); delete old results"),
-        {{"limit", "job_disk"}});
-  }
-  disk_bytes_ += bytes;
+  RETURN_IF_ERROR(WithContext(budget_.CheckRoom(bytes), "cannot store the job"));
+  budget_.Add(job.owner, bytes);
   Account* account = &accounts_[job.owner];
   ++account->elsewhere;
-  return std::shared_ptr<void>(account, [this, bytes](Account* held) {
-    executor_.Post([this, bytes, held] {
-      disk_bytes_ -= bytes;
+  return std::shared_ptr<void>(account, [this, bytes, owner = job.owner](Account* held) {
+    executor_.Post([this, bytes, owner, held] {
+      budget_.Add(owner, -bytes);
       --held->elsewhere;
     });
   });
@@ -120,8 +116,12 @@ void JobBook::Add(StoredJob job, uint64_t number, OnStored on_stored) {
                  } else {
                    Erase(number);
                  }
-                 on_stored(NotRecorded(status));
+                 on_stored(NotRecorded("the job", status));
                });
+}
+
+void JobBook::AfterPendingWrites(Action then) {
+  store_.Write({}, [then = std::move(then)](const absl::Status& /*status*/) mutable { then(); });
 }
 
 const DetachedJob* JobBook::Find(uint64_t number) const {
@@ -140,8 +140,11 @@ const DetachedJob* JobBook::FindRequest(const std::string& owner,
   return found == by_request_.end() ? nullptr : &jobs_.at(found->second);
 }
 
-WallTime JobBook::ExpiryOf(const DetachedJob& job) const {
-  return job.end_time.value_or(WallNow()) + options_.retention;
+std::optional<WallTime> JobBook::ExpiryOf(const DetachedJob& job) const {
+  if (!job.end_time.has_value()) return std::nullopt;
+  if (options_.retention.has_value()) return *job.end_time + *options_.retention;
+  if (!job.fetch_time.has_value()) return std::nullopt;
+  return *job.fetch_time + kRetentionAfterFetch;
 }
 
 int64_t JobBook::UnfinishedOf(const std::string& user) const {
@@ -173,8 +176,19 @@ void JobBook::Cancel(uint64_t number, const absl::Status& cause, OnStored on_sto
 void JobBook::Delete(uint64_t number, const absl::Status& cause, OnStored on_stored) {
   DetachedJob& job = jobs_.at(number);
   job.deleted = true;
+  job.fetch_time = job.fetch_time.value_or(WallNow());
   if (!job.end_time.has_value()) return Cancel(number, cause, std::move(on_stored));
   End(job, job.status, 0, std::move(on_stored));
+}
+
+// If the write is lost, the job only stays longer.
+void JobBook::NoteFetched(uint64_t number) {
+  const auto found = jobs_.find(number);
+  if (found == jobs_.end() || found->second.fetch_time.has_value()) return;
+  DetachedJob& job = found->second;
+  job.fetch_time = WallNow();
+  ScheduleExpiry(job);
+  store_.Write({SaveFetchTime(job)});
 }
 
 void JobBook::Report(uint64_t number, DetachedJob::Progress progress) {
@@ -232,11 +246,11 @@ void JobBook::Erase(uint64_t number) {
 
 // Jobs share a model's file through hard links, so it counts once.
 void JobBook::Count(const DetachedJob& job, int sign) {
-  disk_bytes_ += sign * job.disk_bytes;
+  budget_.Add(job.owner, sign * job.disk_bytes);
   for (const auto& [model, bytes] : job.models) {
     std::set<uint64_t>& users = users_of_model_[model];
     if (sign < 0) users.erase(job.number);
-    if (users.empty()) disk_bytes_ += sign * bytes;
+    if (users.empty()) budget_.Add("", sign * bytes);
     if (sign > 0) users.insert(job.number);
     if (users.empty()) users_of_model_.erase(model);
   }
@@ -301,8 +315,8 @@ void JobBook::End(DetachedJob& job, const absl::Status& status, int64_t disk_byt
   if (!job.end_time.has_value()) {
     job.end_time = WallNow();
     job.wait_seconds = std::max(0.0, ToSeconds(*job.end_time - job.create_time) - job.run_seconds);
-    by_end_.emplace(*job.end_time, job.number);
   }
+  ScheduleExpiry(job);
   StoreEnd(job.number, std::move(before), std::move(on_stored));
 }
 
@@ -319,7 +333,7 @@ void JobBook::StoreEnd(uint64_t number, StoredJob before, OnStored on_stored) {
                    RemoveFiles(before, found->second.disk_bytes == 0);
                    Notify(found->second);
                  }
-                 if (on_stored != nullptr) on_stored(NotRecorded(status));
+                 if (on_stored != nullptr) on_stored(NotRecorded("the job", status));
                });
 }
 
@@ -349,22 +363,27 @@ void JobBook::RemoveStrayFiles() const {
   }
 }
 
+// Once a job has an expiry, that never changes.
+void JobBook::ScheduleExpiry(const DetachedJob& job) {
+  if (const std::optional<WallTime> expiry = ExpiryOf(job)) by_expiry_.emplace(*expiry, job.number);
+}
+
 void JobBook::ForgetExpired() {
-  std::vector<uint64_t> expired;
+  std::vector<std::pair<WallTime, uint64_t>> expired;
   std::vector<Statement> statements;
-  for (const auto& [end, number] : by_end_) {
-    if (end + options_.retention > WallNow()) break;
+  for (const auto& [expiry, number] : by_expiry_) {
+    if (expiry > WallNow()) break;
     const DetachedJob& job = jobs_.at(number);
     if (job.in_flight || !job.end_stored) continue;
-    expired.push_back(number);
+    expired.emplace_back(expiry, number);
     statements.push_back(ForgetJob(job.id));
   }
   const auto again = [this] { executor_.PostAfter(kStorePause, [this] { ForgetExpired(); }); };
   if (expired.empty()) return again();
   // Their files go even if their rows cannot, since that may be what makes room.
   store_.Write(std::move(statements), [this, again, expired](const absl::Status& /*status*/) {
-    for (const uint64_t number : expired) {
-      by_end_.erase({*jobs_.at(number).end_time, number});
+    for (const auto& [expiry, number] : expired) {
+      by_expiry_.erase({expiry, number});
       Erase(number);
     }
     again();

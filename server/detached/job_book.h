@@ -5,12 +5,14 @@
 
 #include "server/base/thread_pool.h"
 #include "server/detached/stored_job.h"
+#include "server/store/disk_budget.h"
 #include "server/store/store.h"
 
 namespace gpuyard::server {
 
 struct DetachedOptions {
-  Clock::duration retention = std::chrono::days(7);
+  // If this is set, a job is forgotten this long after its end, fetched or not.
+  std::optional<Clock::duration> retention;
   int64_t disk_bytes = int64_t{20} << 30;
 };
 
@@ -81,6 +83,8 @@ class JobBook {
   std::filesystem::path KnownModel(const std::string& model) const;
   // Takes a job whose files are complete. Its number and its request id must be new.
   void Add(StoredJob job, uint64_t number, OnStored on_stored);
+  // Runs `then` once the jobs that have been added so far are stored, or have failed to be.
+  void AfterPendingWrites(Action then);
   // Removes the files of one that was not added. Thread-safe.
   void Discard(const StoredJob& job) { RemoveFiles(job, /*result_too=*/true); }
 
@@ -89,7 +93,9 @@ class JobBook {
   const DetachedJob* Find(const std::string& id) const;
   const DetachedJob* FindRequest(const std::string& owner, const std::string& request_id) const;
   const std::map<uint64_t, DetachedJob>& jobs() const { return jobs_; }
-  WallTime ExpiryOf(const DetachedJob& job) const;
+  // Empty for a job that has yet to end, or whose result waits to be fetched.
+  std::optional<WallTime> ExpiryOf(const DetachedJob& job) const;
+  const DiskBudget& budget() const { return budget_; }
   int64_t UnfinishedOf(const std::string& user) const;
   bool closed() const { return closed_; }
   bool idle() const { return in_flight_ == 0; }
@@ -104,6 +110,8 @@ class JobBook {
   // These two leave a job that has ended as it ended.
   void Cancel(uint64_t number, const absl::Status& cause, OnStored on_stored);
   void Delete(uint64_t number, const absl::Status& cause, OnStored on_stored);
+  // The owner of a job that has ended has its result or its error now, so the job may expire.
+  void NoteFetched(uint64_t number);
 
   // For the runner.
   void Report(uint64_t number, DetachedJob::Progress progress);
@@ -130,6 +138,7 @@ class JobBook {
   void Notify(const DetachedJob& job);
   void RemoveFiles(const StoredJob& job, bool result_too);
   void RemoveStrayFiles() const;
+  void ScheduleExpiry(const DetachedJob& job);
   void ForgetExpired();
 
   Executor& executor_;
@@ -138,16 +147,16 @@ class JobBook {
   const std::filesystem::path folder_;
   const std::string node_id_;
   const std::string why_off_;
+  DiskBudget budget_;
   ThreadPool disk_{4};
   Runner runner_;
 
   std::map<uint64_t, DetachedJob> jobs_;
   std::unordered_map<std::string, uint64_t> by_id_;
   std::map<std::pair<std::string, std::string>, uint64_t> by_request_;
-  std::set<std::pair<WallTime, uint64_t>> by_end_;
+  std::set<std::pair<WallTime, uint64_t>> by_expiry_;
   std::map<std::string, std::set<uint64_t>> users_of_model_;
   std::map<std::string, Account> accounts_;
-  int64_t disk_bytes_ = 0;
   int64_t in_flight_ = 0;
   bool suspect_in_flight_ = false;
   uint64_t last_ticket_ = 0;

@@ -20,9 +20,15 @@ struct StoredJob {
   int64_t disk_bytes = 0;  // Without its models.
   int32_t attempts = 0;
   int32_t excused = 0;
+  // Of its request, with resident inputs taken by their values and by their ids. They are empty if
+  // it has no request id, or if it ended under release 0.1.0.
+  std::string fingerprint;
+  std::string fingerprint_by_ids;
 
   // From its end on.
   std::optional<WallTime> end_time;
+  // When its owner first got its result or its error, or gave that up.
+  std::optional<WallTime> fetch_time;
   bool deleted = false;
   std::vector<std::string> devices;
   double wait_seconds = 0;
@@ -30,9 +36,13 @@ struct StoredJob {
   absl::Status status;
 };
 
+// Whether `request` asks for the same work as the `earlier` job that has its request id.
+bool Repeats(const StoredJob& request, const StoredJob& earlier);
+
 // Oldest first.
 absl::StatusOr<std::vector<StoredJob>> LoadJobs(Database& database);
 Statement SaveJob(const StoredJob& job);
+Statement SaveFetchTime(const StoredJob& job);
 Statement ForgetJob(const std::string& id);
 
 }  // namespace gpuyard::server

@@ -249,6 +249,7 @@ void Admission::Announce(const JobRef& job, Wait before, int32_t position, bool 
 }
 
 std::string Admission::Describe(const Job& job) const {
+  if (job.inputs_loading > 0) return "waiting for its named tensors to be loaded from the disk";
   const auto [kind, memory] = job.wait;
   if (kind == Wait::Kind::kNothing) return "waiting for its plan";
   const std::string_view name = machine_.MemoryName(memory);

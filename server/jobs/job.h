@@ -66,7 +66,8 @@ struct Job {
   std::shared_ptr<JobObserver> observer;  // Null once it has finished.
   Clock::time_point arrival;
   State state = State::kPlanning;
-  std::vector<Feed> feeds;  // For each of the graph's.
+  std::vector<Feed> feeds;     // For each of the graph's.
+  int32_t inputs_loading = 0;  // Named tensors that it waits for, on their way from the disk.
 
   PlannedJob planned;
   bool stale = false;     // Its inputs have moved since it was planned.

@@ -9,12 +9,15 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/jobs/stage_error.h"
+#include "server/jobs/tensor_storage.h"
 
 namespace gpuyard::server {
 namespace {
 
-std::string OriginOf(const JobRequest& request, const KeepRequest& keep) {
-  return request.request_id.empty() ? "" : absl::StrCat(keep.output, "/", request.request_id);
+// `keep` must be an element of the request's own list.
+Origin OriginOf(const JobRequest& request, const KeepRequest& keep) {
+  if (keep.is_cache) return {};
+  return {request.request_id, static_cast<int32_t>(&keep - request.keep.data())};
 }
 
 absl::Status CheckKeptNames(const JobRequest& request, Residents& residents) {
@@ -34,11 +37,23 @@ absl::Status TensorLost(const std::string& id, const std::string& device) {
 absl::Status BindResident(Job& job, size_t feed, const std::string& id, Residents& residents,
                           const Machine& machine) {
   ASSIGN_OR_RETURN(const Resident* resident, residents.Find(job.request.caller.user, id));
-  if (resident->block->slab->lost) return TensorLost(id, machine.devices[resident->device].name);
-  residents.NoteUse(job.request.caller.user, id);
-  job.feeds[feed] = {resident->block, resident->device};
+  if (resident->in_memory()) {
+    job.feeds[feed] = {resident->block, resident->device};
+  } else if (resident->stored) {
+    // A job that is only planned leaves it on the disk, and assumes that it will be loaded here.
+    const bool home_is_usable = machine.devices[resident->home].takes_jobs();
+    job.feeds[feed] = {nullptr, home_is_usable ? resident->home : machine.first_cpu()};
+  } else {
+    return TensorLost(id, machine.devices[resident->device].name);
+  }
   job.request.inputs[feed]->type = resident->type;
+  residents.NoteUse(job.request.caller.user, id);
   return absl::OkStatus();
+}
+
+// Whether an input that should be in a device's memory is not.
+bool IsMissing(const Job::Feed& feed) {
+  return feed.block == nullptr ? feed.device != kNone : feed.block->slab->lost;
 }
 
 absl::Status BindSegment(Job& job, size_t feed, uint64_t id, const Machine& machine) {
@@ -107,11 +122,28 @@ absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine) 
   return absl::OkStatus();
 }
 
+std::vector<std::pair<size_t, Resident>> InputsToLoad(Job& job, Residents& residents) {
+  std::vector<std::pair<size_t, Resident>> on_disk;
+  for (size_t feed = 0; feed < job.feeds.size(); ++feed) {
+    if (!IsMissing(job.feeds[feed])) continue;
+    const auto* input = std::get_if<JobInput::InResident>(&job.request.inputs[feed]->content);
+    const Resident* tensor =
+        input == nullptr ? nullptr : residents.Get(job.request.caller.user, input->id);
+    if (tensor == nullptr) continue;
+    if (tensor->in_memory()) {
+      job.feeds[feed] = {tensor->block, tensor->device};
+    } else if (tensor->stored) {
+      on_disk.emplace_back(feed, *tensor);
+    }
+  }
+  return on_disk;
+}
+
 absl::Status CheckInputsKept(const Job& job, const Machine& machine) {
   const Graph& graph = *job.request.graph;
   for (size_t feed = 0; feed < job.feeds.size(); ++feed) {
     const Job::Feed& held = job.feeds[feed];
-    if (held.block == nullptr || !held.block->slab->lost) continue;
+    if (!IsMissing(held)) continue;
     const std::string& device = machine.devices[held.device].name;
     const auto* resident = std::get_if<JobInput::InResident>(&job.request.inputs[feed]->content);
     if (resident == nullptr) return InputsLost(device, "its worker died");
@@ -120,16 +152,23 @@ absl::Status CheckInputsKept(const Job& job, const Machine& machine) {
   return absl::OkStatus();
 }
 
-absl::Status CheckResidentQuota(const Job& job, Residents& residents) {
+absl::Status CheckRoomToKeep(const Job& job, Residents& residents) {
   const JobRequest& request = job.request;
-  if (!request.resident_quota.has_value() || request.keep.empty()) return absl::OkStatus();
+  if (request.keep.empty()) return absl::OkStatus();
   const Program& program = *job.plan().program;
   int64_t bytes = 0;
+  std::optional<int64_t> named_bytes;
   for (const KeepRequest& keep : request.keep) {
     if (keep.is_cache || residents.HasOrigin(request.caller.user, OriginOf(request, keep)))
       continue;
-    bytes += program.tasks[program.outputs[keep.output]].bytes;
+    const int64_t size = program.tasks[program.outputs[keep.output]].bytes;
+    bytes += size;
+    if (!keep.name.empty()) named_bytes = named_bytes.value_or(0) + size;
   }
+  if (named_bytes.has_value() && residents.storage() != nullptr) {
+    RETURN_IF_ERROR(residents.storage()->CheckRoom(*named_bytes));
+  }
+  if (!request.resident_quota.has_value()) return absl::OkStatus();
   const int64_t held = residents.BytesOf(request.caller.user);
   if (bytes == 0 || held + bytes <= *request.resident_quota) return absl::OkStatus();
   return MakeError(
@@ -196,7 +235,7 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
   const Program& program = *plan.program;
   // Another job may have taken a name meanwhile.
   RETURN_IF_ERROR(CheckKeptNames(request, residents));
-  RETURN_IF_ERROR(CheckResidentQuota(job, residents));
+  RETURN_IF_ERROR(CheckRoomToKeep(job, residents));
   JobResult result{.planned = job.planned,
                    .iterations = plan.loop.has_value() ? job.attempt.iterations : 1,
                    .kernel_seconds = std::move(job.attempt.kernel_seconds),
@@ -210,6 +249,7 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
         residents.Add({.owner = request.caller.user,
                        .name = keep.name,
                        .origin = OriginOf(request, keep),
+                       .job = job.id,
                        .type = task.type,
                        .device = plan.output_devices[keep.output],
                        .home = plan.output_devices[keep.output],

@@ -12,10 +12,13 @@ Ledger& LedgerOfMemory(Pool& pool, int32_t memory);
 
 // Finds the job's resident and shared inputs, and holds on to them.
 absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine);
-// Fails if one of those has since been lost with a worker.
+// Those of its inputs that are only on the disk, each with its feed. An input that has been loaded
+// again since it was lost is bound again.
+std::vector<std::pair<size_t, Resident>> InputsToLoad(Job& job, Residents& residents);
+// Fails if an input has since been lost with a worker.
 absl::Status CheckInputsKept(const Job& job, const Machine& machine);
-// For a job that has a plan.
-absl::Status CheckResidentQuota(const Job& job, Residents& residents);
+// Checks what a job that has a plan would keep against its quota and the disk.
+absl::Status CheckRoomToKeep(const Job& job, Residents& residents);
 
 // Reserves all that the plan needs, which must be available, and copies in the constants and the
 // inline inputs. Returns where the streamed feeds go, if there are any.

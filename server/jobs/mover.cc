@@ -61,7 +61,9 @@ std::vector<Mover::Tensor> Mover::IdleTensors(int32_t memory) const {
       tensors.push_back({block, BlockBytesOf(type), last_used});
     }
   };
-  residents_.ForEach([&](const Resident& it) { add(it.block, it.device, it.type, it.last_used); });
+  residents_.ForEach([&](const Resident& it) {
+    if (it.in_memory()) add(it.block, it.device, it.type, it.last_used);
+  });
   for (const auto& [id, job] : jobs_) {
     if (job->state == Job::State::kRunning) continue;
     for (size_t i = 0; i < job->feeds.size(); ++i) {
@@ -137,7 +139,7 @@ void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
   if (std::ranges::any_of(moving_, [](int32_t count) { return count > 0; })) return;
   for (const auto& [owner, id] : std::exchange(missed_, {})) {
     const absl::StatusOr<const Resident*> found = residents_.Find(owner, id);
-    if (!found.ok() || (*found)->device == (*found)->home) continue;
+    if (!found.ok() || !(*found)->in_memory() || (*found)->device == (*found)->home) continue;
     const Resident& resident = **found;
     const int64_t bytes = BlockBytesOf(resident.type);
     if (has_room(resident.home, bytes)) MoveTensor({resident.block, bytes, resident.home, false});

@@ -17,6 +17,7 @@
 
 namespace gpuyard::server {
 
+class InputDigests;
 class OutsideCall;
 struct JobRecord;
 
@@ -54,7 +55,9 @@ inline constexpr int32_t kMaxPriority = 10;  // The least is its negative.
 
 struct JobRequest {
   Caller caller;
+  // These two are set only for a job that keeps tensors, and whose request has an id.
   std::string request_id;
+  std::shared_ptr<InputDigests> digests;
   std::shared_ptr<const Graph> graph;
   std::vector<std::optional<JobInput>> inputs;  // For each of the graph's feeds.
   std::string default_device;
@@ -84,6 +87,10 @@ struct JobRequest {
 struct HostBytes {
   BlockRef block;
   std::span<std::byte> bytes;
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+  }
 };
 
 // A report's two parts as they travel. Each is empty until a reply has needed it.

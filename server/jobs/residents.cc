@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/jobs/tensor_storage.h"
 
 namespace gpuyard::server {
 namespace {
@@ -11,7 +12,8 @@ namespace {
 absl::Status NotFound(const std::string& tensor) {
   return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND",
                    absl::StrCat("you have no resident tensor ", Quote(tensor),
-                                ": it was freed, it expired, or the server restarted"),
+                                ": it was freed, it expired, or it had no name and the server "
+                                "restarted"),
                    {{"tensor", tensor}});
 }
 
@@ -23,9 +25,10 @@ int64_t Residents::BytesOf(const std::string& owner) const {
 }
 
 absl::Status Residents::CheckName(const std::string& owner, const std::string& name,
-                                  const std::string& origin) {
-  const Resident* holder = LiveIn(id_by_name_, {owner, name});
-  if (holder == nullptr || (!origin.empty() && holder->origin == origin)) return absl::OkStatus();
+                                  const Origin& origin) {
+  const Resident* holder = LiveNamed(owner, name);
+  if (holder == nullptr || (!origin.request_id.empty() && holder->origin == origin))
+    return absl::OkStatus();
   return MakeError(absl::StatusCode::kAlreadyExists, "TENSOR_NAME_TAKEN",
                    absl::StrCat("you already have a resident tensor named ", Quote(name),
                                 "; free it first, or choose another name"),
@@ -33,14 +36,18 @@ absl::Status Residents::CheckName(const std::string& owner, const std::string& n
 }
 
 const Resident& Residents::Add(Resident resident, std::optional<Clock::duration> lifetime) {
-  const std::string owner = resident.owner;
-  if (const Resident* earlier = LiveIn(id_by_origin_, {owner, resident.origin})) return *earlier;
+  if (const Resident* earlier = LiveOf(resident.owner, resident.origin)) return *earlier;
   // Padded, so that ids sort by age.
   resident.id = absl::StrCat(id_prefix_, absl::Dec(++count_, absl::kZeroPad10));
   resident.last_used = executor_.Now();
   resident.expiry = lifetime.has_value() ? executor_.Now() + *lifetime : RenewedExpiry();
+  return Restore(std::move(resident));
+}
+
+const Resident& Residents::Restore(Resident resident) {
+  const std::string owner = resident.owner;
   if (!resident.name.empty()) id_by_name_[{owner, resident.name}] = resident.id;
-  if (!resident.origin.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
+  if (!resident.origin.request_id.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
   bytes_by_owner_[owner] += ByteSize(resident.type);
   Key key(owner, resident.id);
   return by_id_.emplace(std::move(key), std::move(resident)).first->second;
@@ -55,9 +62,22 @@ absl::StatusOr<const Resident*> Residents::Find(const std::string& owner, const 
 
 absl::StatusOr<const Resident*> Residents::FindByName(const std::string& owner,
                                                       const std::string& name) {
-  const Resident* resident = LiveIn(id_by_name_, {owner, name});
+  const Resident* resident = LiveNamed(owner, name);
   if (resident == nullptr) return NotFound(name);
   return resident;
+}
+
+std::vector<const Resident*> Residents::KeptBy(const std::string& owner,
+                                               const std::string& request_id) const {
+  std::vector<const Resident*> kept;
+  for (auto it = id_by_origin_.lower_bound({owner, {request_id}});
+       it != id_by_origin_.end() && it->first.first == owner &&
+       it->first.second.request_id == request_id;
+       ++it) {
+    const Resident& resident = by_id_.at({owner, it->second});
+    if (resident.expiry > executor_.Now()) kept.push_back(&resident);
+  }
+  return kept;
 }
 
 std::vector<const Resident*> Residents::List(const std::string& owner, const std::string& after,
@@ -75,6 +95,28 @@ void Residents::NoteUse(const std::string& owner, const std::string& id) {
   if (Resident* resident = Live({owner, id})) resident->last_used = executor_.Now();
 }
 
+void Residents::SetDigests(const std::string& owner, const std::string& id, std::string fingerprint,
+                           std::string digest) {
+  if (Resident* resident = Live({owner, id})) {
+    resident->fingerprint = std::move(fingerprint);
+    resident->digest = std::move(digest);
+  }
+}
+
+void Residents::SetMemory(const std::string& owner, const std::string& id, BlockRef block,
+                          int32_t device) {
+  if (Resident* resident = Live({owner, id})) {
+    resident->block = std::move(block);
+    resident->device = device;
+  }
+}
+
+bool Residents::MarkStored(const std::string& owner, const std::string& id) {
+  Resident* resident = Live({owner, id});
+  if (resident != nullptr) resident->stored = true;
+  return resident != nullptr;
+}
+
 void Residents::Relocate(const BlockRef& from, const BlockRef& to, int32_t device) {
   for (auto& [key, resident] : by_id_) {
     if (resident.block != from) continue;
@@ -89,6 +131,7 @@ void Residents::Free(const std::string& owner, const std::string& id) {
   bytes_by_owner_[freed.mapped().owner] -= ByteSize(freed.mapped().type);
   id_by_name_.erase({freed.mapped().owner, freed.mapped().name});
   id_by_origin_.erase({freed.mapped().owner, freed.mapped().origin});
+  if (storage_ != nullptr && !freed.mapped().name.empty()) storage_->Remove(freed.mapped());
 }
 
 void Residents::FreeExpired() {
@@ -107,9 +150,14 @@ Resident* Residents::Live(const Key& key) {
   return nullptr;
 }
 
-Resident* Residents::LiveIn(const std::map<Key, std::string>& index, const Key& key) {
-  const auto found = index.find(key);
-  return found == index.end() ? nullptr : Live({key.first, found->second});
+Resident* Residents::LiveNamed(const std::string& owner, const std::string& name) {
+  const auto found = id_by_name_.find({owner, name});
+  return found == id_by_name_.end() ? nullptr : Live({owner, found->second});
+}
+
+Resident* Residents::LiveOf(const std::string& owner, const Origin& origin) {
+  const auto found = id_by_origin_.find({owner, origin});
+  return found == id_by_origin_.end() ? nullptr : Live({owner, found->second});
 }
 
 }  // namespace gpuyard::server

@@ -11,6 +11,7 @@
 #include "server/jobs/one_call.h"
 #include "server/jobs/outside_call.h"
 #include "server/jobs/stage_error.h"
+#include "server/jobs/tensor_storage.h"
 
 namespace gpuyard::server {
 namespace {
@@ -96,7 +97,7 @@ void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
 
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
-  const absl::Status bound = BindInputs(*job, residents_, machine_);
+  const absl::Status bound = BindInputs(*job, residents_, CurrentMachine());
   bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
 }
 
@@ -161,11 +162,26 @@ void Scheduler::PlanJob(const JobRef& job) {
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
+  if (LoadInputs(job)) return;
   if (const absl::Status kept = CheckInputsKept(*job, machine_); !kept.ok()) {
     return Finish(job, kept);
   }
   FindPlan(job,
            [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+}
+
+bool Scheduler::LoadInputs(const JobRef& job) {
+  for (const auto& [feed, tensor] : InputsToLoad(*job, residents_)) {
+    ++job->inputs_loading;
+    residents_.storage()->Load(tensor, [this, job, feed](const absl::StatusOr<Job::Feed>& loaded) {
+      if (job->finished()) return;
+      const Graph& graph = *job->request.graph;
+      if (!loaded.ok()) return Finish(job, graph.Blame(graph.feeds[feed].node, loaded.status()));
+      job->feeds[feed] = *loaded;
+      if (--job->inputs_loading == 0) PlanJob(job);
+    });
+  }
+  return job->inputs_loading > 0;
 }
 
 void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned) {
@@ -176,7 +192,7 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
   if (status.ok()) status = CheckFitsOneCall(job->request, *planned);
   if (!status.ok()) return Finish(job, status);
   job->planned = *std::move(planned);
-  status = CheckResidentQuota(*job, residents_);
+  status = CheckRoomToKeep(*job, residents_);
   if (!status.ok()) return Finish(job, status);
   job->state = Job::State::kWaiting;
   job->needs.clear();

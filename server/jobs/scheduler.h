@@ -68,6 +68,8 @@ class Scheduler {
  private:
   void FindPlan(const JobRef& job, Planner::Answer answer);
   void PlanJob(const JobRef& job);
+  // Returns whether the job must wait for inputs from the disk. It is planned once they have come.
+  bool LoadInputs(const JobRef& job);
   void OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned);
   void Admit(const JobRef& job);
 

@@ -264,7 +264,10 @@ absl::StatusOr<JobResult> ModelJob::JoinResults(std::vector<Resident> kept) {
     if (outputs.back().segment == 0) travelling_bytes += std::ssize(value.made.data.bytes);
   }
   if (travelling_bytes > request_.max_returned_bytes) {
-    for (const Resident& resident : kept) scheduler_.residents().Free(resident.owner, resident.id);
+    for (const Resident& resident : kept) {
+      // A repeated request gets the tensors of the first, which must stay.
+      if (resident.job == id_) scheduler_.residents().Free(resident.owner, resident.id);
+    }
     for (const JobResult::Output& output : outputs) {
       if (output.segment != 0) request_.caller.session->segments.erase(output.segment);
     }

@@ -1,8 +1,8 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(gpuyard_monitor STATIC
-  device_state.cc driver_readings.cc findings.cc job_history.cc metrics.cc monitor.cc
-  monitor_process.cc outside_use.cc usage.cc worker_census.cc)
+  device_state.cc disk_findings.cc driver_readings.cc findings.cc job_history.cc metrics.cc
+  monitor.cc monitor_process.cc outside_use.cc usage.cc worker_census.cc)
 target_link_libraries(gpuyard_monitor
-  PUBLIC gpuyard_leases
+  PUBLIC gpuyard_detached gpuyard_leases
   PRIVATE prometheus-cpp::pull)

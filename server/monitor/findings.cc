@@ -8,6 +8,7 @@
 
 #include "common/text.h"
 #include "server/leases/wording.h"
+#include "server/monitor/disk_findings.h"
 
 namespace gpuyard::server {
 namespace {
@@ -174,6 +175,7 @@ std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
   FindFaults(monitor.sources, findings);
   FindFallbacks(monitor.history, now, findings);
   FindWaste(monitor.sources, findings);
+  FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, findings);
   std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;
 }

@@ -1,7 +1,7 @@
 set(message_sources
   core.cc detached_run.cc devices_to_proto.cc from_proto.cc graph_store.cc health.cc job_gate.cc
   job_trace.cc listen_address.cc local_socket.cc open_streams.cc plan_drawing.cc report.cc
-  stored_models.cc to_proto.cc users.cc)
+  stored_models.cc stored_request.cc to_proto.cc users.cc)
 set(call_sources
   callers.cc detached_service.cc device_service.cc job_listing.cc job_service.cc lease_service.cc
   model_service.cc result_stream.cc rpc_server.cc run_stream.cc status_service.cc submission.cc
@@ -19,4 +19,5 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpuyard_rpc
   PUBLIC gpuyard_detached gpuyard_leases gpuyard_models gpuyard_monitor gpuyard_store
+    gpuyard_tensors
   PRIVATE gpuyard_grpc gRPC::grpc++_reflection)

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "server/base/digest.h"
+#include "server/tensors/keeping_job.h"
 
 namespace gpuyard::server {
 namespace {
@@ -38,13 +39,15 @@ Core::Core(CoreSetup setup)
       jobs(scheduler, models),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(setup.leases)),
       book(*loop, store, std::move(setup.detached)),
+      next_job_id(book.jobs().size() + 1),
+      copier(*loop, scheduler, next_job_id),
+      tensors(*loop, store, scheduler, copier, std::move(setup.tensors)),
       gate(setup.limits, scheduler, book),
       streams(setup.limits),
-      monitor(*loop, {pool, scheduler, readings, leases}, store,
+      monitor(*loop, {pool, scheduler, readings, leases}, store, book, tensors.budget(),
               [this](uint64_t id) { return JobName(id); }),
       local_socket(*loop, pool.host_ledger()),
-      users(access.folder.empty() ? "" : access.folder / kUsersFile),
-      next_job_id(book.jobs().size() + 1) {}
+      users(access.folder.empty() ? "" : access.folder / kUsersFile) {}
 
 std::string Core::JobName(uint64_t id) const {
   const DetachedJob* detached = book.Find(id);
@@ -55,8 +58,12 @@ void Core::SubmitAttached(uint64_t id, JobRequest request, int64_t bytes,
                           std::shared_ptr<JobObserver> observer) {
   if (scheduler.job_count() > 1) loop->NoteCrowd();
   const absl::Status admitted = gate.Admit(request, bytes);
-  admitted.ok() ? jobs.Submit(id, std::move(request), std::move(observer))
-                : observer->OnFinished(admitted);
+  if (!admitted.ok()) return observer->OnFinished(admitted);
+  if (!request.keep.empty()) {
+    observer =
+        KeepingJob::Wrap(*loop, scheduler.residents(), tensors, id, request, std::move(observer));
+  }
+  jobs.Submit(id, std::move(request), std::move(observer));
 }
 
 }  // namespace gpuyard::server

@@ -16,6 +16,7 @@
 #include "server/rpc/open_streams.h"
 #include "server/rpc/users.h"
 #include "server/store/store.h"
+#include "server/tensors/tensor_store.h"
 
 namespace gpuyard::server {
 
@@ -34,6 +35,7 @@ struct CoreSetup {
   Scheduler::Options scheduler;  // But for its prefix and its seed.
   LeaseSetup leases;
   JobBook::Setup detached;
+  TensorStore::Setup tensors;
   LimitOptions limits;
   AccessOptions access;
 };
@@ -65,13 +67,15 @@ struct Core {
   SystemProcesses processes;
   LeaseManager leases;
   JobBook book;
+  std::atomic<uint64_t> next_job_id;
+  TensorCopier copier;
+  TensorStore tensors;
   JobGate gate;
   OpenStreams streams;
   Monitor monitor;
   GraphStore graphs;
   LocalSocket local_socket;
   Users users;
-  std::atomic<uint64_t> next_job_id;
 };
 
 }  // namespace gpuyard::server

@@ -6,10 +6,10 @@
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
 #include "server/base/shutting_down.h"
-#include "server/detached/bundle.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/stored_models.h"
 #include "server/rpc/to_proto.h"
+#include "server/store/bundle.h"
 
 namespace gpuyard::server {
 namespace {
@@ -129,8 +129,7 @@ class DetachedRun final : public JobObserver, public std::enable_shared_from_thi
     ASSIGN_OR_RETURN(BundleWriter writer, BundleWriter::Create(path, bytes));
     absl::StatusOr<int64_t> size = 0;
     for (const HostBytes& output : outputs) {
-      const absl::Status written =
-          writer.Append({reinterpret_cast<const char*>(output.bytes.data()), output.bytes.size()});
+      const absl::Status written = writer.Append(output.text());
       if (!written.ok()) size = written;
     }
     if (size.ok()) size = writer.Commit(message);

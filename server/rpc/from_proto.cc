@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "proto/bounded_parsing.h"
+#include "server/jobs/fingerprint.h"
 
 namespace gpuyard::server {
 namespace {
@@ -255,6 +256,7 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
   if (!message.keep().empty()) {
     request.request_id = message.request_id();
     RETURN_IF_ERROR(ReadKeep(message, request));
+    if (!request.request_id.empty()) request.digests = std::make_shared<InputDigests>(request);
   }
   return request;
 }

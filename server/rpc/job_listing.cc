@@ -74,7 +74,8 @@ void WriteJob(uint64_t number, const JobRecord* record, const Core& core, const 
   *message.mutable_create_time() = ToTimestamp(job->create_time);
   message.set_detached(true);
   message.set_attempts(job->attempts);
-  if (job->end_stored) *message.mutable_expire_time() = ToTimestamp(core.book.ExpiryOf(*job));
+  const std::optional<WallTime> expiry = core.book.ExpiryOf(*job);
+  if (job->end_stored && expiry.has_value()) *message.mutable_expire_time() = ToTimestamp(*expiry);
 }
 
 // Without the detached jobs that have expired.
@@ -150,6 +151,13 @@ absl::StatusOr<FoundJob> FindJob(Core& core, const Caller& caller, const std::st
     return JobNotFound(id);
   }
   return found;
+}
+
+const DetachedJob* FindJobOfRequest(const Core& core, const Caller& caller,
+                                    const std::string& request_id) {
+  const DetachedJob* own = core.book.FindRequest(caller.user, request_id);
+  if (own != nullptr || !OwnsDetachedJob(caller, kAnonymous)) return own;
+  return core.book.FindRequest(std::string(kAnonymous), request_id);
 }
 
 v1::Job DescribeJob(Core& core, const Caller& caller, uint64_t number) {

@@ -17,6 +17,9 @@ struct FoundJob {
 absl::Status JobNotFound(const std::string& id);
 // One of the caller's jobs, or for an admin anyone's.
 absl::StatusOr<FoundJob> FindJob(Core& core, const Caller& caller, const std::string& id);
+// The caller's detached job that has this request id, even if it is yet to be stored. May be null.
+const DetachedJob* FindJobOfRequest(const Core& core, const Caller& caller,
+                                    const std::string& request_id);
 v1::Job DescribeJob(Core& core, const Caller& caller, uint64_t number);
 
 }  // namespace gpuyard::server

@@ -1,8 +1,9 @@
 // One GetJobResult call: it reports a detached job's progress, and then sends its stored result.
+#include "server/rpc/result_stream.h"
 #include "server/base/shutting_down.h"
-#include "server/detached/bundle.h"
 #include "server/rpc/job_listing.h"
 #include "server/rpc/services.h"
+#include "server/store/bundle.h"
 
 namespace gpuyard::server {
 namespace {
@@ -14,8 +15,9 @@ constexpr int64_t kResultChunkBytes = int64_t{1} << 20;
 class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultResponse>,
                            public std::enable_shared_from_this<ResultStream> {
  public:
-  ResultStream(Core& core, grpc::CallbackServerContext& context, std::string id)
-      : core_(core), context_(context), id_(std::move(id)) {}
+  ResultStream(Core& core, grpc::CallbackServerContext& context,
+               const v1::GetJobResultRequest& request)
+      : core_(core), context_(context), id_(request.id()), preview_(request.preview()) {}
 
   void Begin() {
     self_ = shared_from_this();
@@ -67,7 +69,10 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
     if (!waiting_ || writing_) return;
     const DetachedJob* job = core_.book.Find(number_);
     if (job == nullptr || job->deleted) return EndWait(JobNotFound(id_));
-    if (job->end_stored && !job->status.ok()) return EndWait(job->status);
+    if (job->end_stored && !job->status.ok()) {
+      NoteFetched();
+      return EndWait(job->status);
+    }
     if (job->end_stored) {
       StopWaiting();
       downloading_ = true;
@@ -86,6 +91,10 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
     StartWrite(&outgoing_);
   }
 
+  void NoteFetched() {
+    if (!preview_ && !context_.IsCancelled()) core_.book.NoteFetched(number_);
+  }
+
   void StopWaiting() {
     waiting_ = false;
     core_.book.Unwatch(number_, watch_);
@@ -101,7 +110,13 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
   void Download(absl::StatusOr<bool> (ResultStream::*read)()) {
     core_.book.disk().Run([this, read] {
       const absl::StatusOr<bool> more = (this->*read)();
-      if (!more.value_or(false)) return Finish(ToGrpcStatus(more.status()));
+      if (!more.ok()) return Finish(ToGrpcStatus(more.status()));
+      if (!*more) {
+        return core_.loop->Post([this] {
+          NoteFetched();
+          Finish(grpc::Status::OK);
+        });
+      }
       ticket_.Expect();
       StartWrite(&outgoing_);
     });
@@ -115,8 +130,11 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
     }
     result.set_task(task_);
     for (const v1::Tensor& output : result.outputs()) {
-      ASSIGN_OR_RETURN(const DType dtype, ParseDType(output.dtype()));
-      const int64_t bytes = ByteSize({dtype, {output.shape().begin(), output.shape().end()}});
+      // Strings are stored as bytes, `string_bytes` for each.
+      const bool is_string = output.dtype() == "string";
+      ASSIGN_OR_RETURN(const DType dtype, ParseDType(is_string ? "uint8" : output.dtype()));
+      const int64_t bytes = ByteSize({dtype, {output.shape().begin(), output.shape().end()}}) *
+                            (is_string ? output.string_bytes() : 1);
       if (output.streamed() && bytes > 0) bytes_left_.push_back(bytes);
     }
     return true;
@@ -135,6 +153,7 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
   Core& core_;
   grpc::CallbackServerContext& context_;
   const std::string id_;
+  const bool preview_;
   std::shared_ptr<ResultStream> self_;  // Until gRPC has done with it.
   OpenStreams::Ticket ticket_;
   v1::GetJobResultResponse outgoing_;
@@ -153,8 +172,8 @@ class ResultStream final : public grpc::ServerWriteReactor<v1::GetJobResultRespo
 }  // namespace
 
 grpc::ServerWriteReactor<v1::GetJobResultResponse>* StartResultStream(
-    Core& core, grpc::CallbackServerContext& context, const std::string& id) {
-  const auto stream = std::make_shared<ResultStream>(core, context, id);
+    Core& core, grpc::CallbackServerContext& context, const v1::GetJobResultRequest& request) {
+  const auto stream = std::make_shared<ResultStream>(core, context, request);
   stream->Begin();
   return stream.get();
 }

@@ -10,6 +10,7 @@
 
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
+#include "server/jobs/fingerprint.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"
 #include "server/rpc/to_proto.h"
@@ -126,6 +127,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
     }
     ASSIGN_OR_RETURN(JobRequest request, ReadRunRequest(start_.start(), caller_, core_.graphs));
     graph_ = request.graph;
+    digests_ = request.digests;
     for (const StreamedFeed& feed : StreamedFeeds(start_.start(), request))
       uploads_.push_back({feed});
     return request;
@@ -162,6 +164,9 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
         std::memcpy(next, piece.data(), piece.size());
         next += piece.size();
       }
+    }
+    if (digests_ != nullptr) {
+      for (const std::string_view piece : data.Chunks()) digests_->Append(upload.feed, piece);
     }
     upload.received += size;
     incoming_.Clear();
@@ -243,6 +248,7 @@ class RunStream final : public grpc::ServerBidiReactor<v1::RunStreamRequest, v1:
   v1::RunStreamRequest incoming_;
   std::atomic<bool> submitted_ = false;
   std::shared_ptr<const Graph> graph_;
+  std::shared_ptr<InputDigests> digests_;
   std::deque<Upload> uploads_;
 
   // The writing side.

@@ -1,8 +1,8 @@
 #include "server/rpc/stored_models.h"
 
 #include "common/status_macros.h"
-#include "server/detached/bundle.h"
 #include "server/rpc/from_proto.h"
+#include "server/store/bundle.h"
 
 namespace gpuyard::server {
 namespace {

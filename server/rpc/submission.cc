@@ -1,9 +1,12 @@
-// One SubmitJob call, which puts a job on the disk with all that it needs.
-#include "server/detached/bundle.h"
+// One SubmitJob call, which puts a job on the disk with all that it needs. If its request id has
+// made a job already, it reads the inputs only to compare them with that job's.
+#include "server/jobs/fingerprint.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/job_listing.h"
 #include "server/rpc/services.h"
 #include "server/rpc/stored_models.h"
+#include "server/rpc/stored_request.h"
+#include "server/store/bundle.h"
 
 namespace gpuyard::server {
 namespace {
@@ -11,18 +14,6 @@ namespace {
 // For a result's report, beside its outputs.
 constexpr int64_t kReportBytesPerNode = 200;
 constexpr int64_t kMostCountedBytes = int64_t{1} << 60;
-
-// A job of the server's own, which brings a resident tensor's bytes to the host.
-class TensorCopy final : public JobObserver {
- public:
-  explicit TensorCopy(std::function<void(absl::StatusOr<JobResult>)> on_finished)
-      : on_finished_(std::move(on_finished)) {}
-  bool TakeRecord(const JobRecord& /*record*/) override { return true; }
-  void OnFinished(absl::StatusOr<JobResult> result) override { on_finished_(std::move(result)); }
-
- private:
-  const std::function<void(absl::StatusOr<JobResult>)> on_finished_;
-};
 
 // One thing happens at a time, in the order of the methods: a read, an action or a piece of work on
 // the disk. So nothing needs a lock, and the call lives until one of them ends it.
@@ -43,7 +34,8 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
 
   void OnReadDone(bool ok) override {
     if (!ticket_.Moved(next_.chunk().data().size())) return;
-    if (room_ != nullptr) return OnDisk([this, ok] { return WriteChunk(ok); }, &Submission::ReadOn);
+    if (request_.graph != nullptr)
+      return OnDisk([this, ok] { return WriteChunk(ok); }, &Submission::ReadOn);
     if (const absl::Status read = ReadStart(); !read.ok()) return End(read);
     core_.loop->Post([this] { Plan(); });
   }
@@ -51,6 +43,13 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
   void OnDone() override { delete this; }
 
  private:
+  struct ResidentInput {
+    std::string node;
+    int32_t feed = 0;
+    std::string id;
+    TensorType type;
+  };
+
   v1::RunRequest& start() { return *first_.mutable_start(); }
 
   void Read(v1::SubmitJobRequest& message) {
@@ -89,25 +88,30 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
           HintForTask(start().options().default_device(), caller_.task));
     }
     ASSIGN_OR_RETURN(request_, ReadRunRequest(start(), caller_, core_.graphs));
+    // A repeated output counts once, which would shift the names after it.
+    if (!names.empty() && std::ssize(request_.graph->outputs) != names.size()) {
+      return InvalidArgument("INVALID_REQUEST",
+                             "with output_names, the graph must list each output once; pass a "
+                             "repeated one through an Identity node");
+    }
     uploads_ = StreamedFeeds(start(), request_);
+    job_ = {.owner = caller_.user,
+            .request_id = start().request_id(),
+            .priority = request_.priority,
+            .nodes = std::ssize(request_.graph->nodes)};
+    if (!job_.request_id.empty()) {
+      computation_ = ComputationOf(start(), request_);
+      digests_.emplace(request_);
+    }
     return absl::OkStatus();
   }
 
-  // Whether an earlier call with this request id has made the job, in which case this one ends.
-  bool AnswerAsRepeat() {
-    const DetachedJob* earlier = core_.book.FindRequest(caller_.user, start().request_id());
-    if (earlier == nullptr) return false;
-    if (earlier->stored) {
-      Answer(earlier->number);
-    } else {
-      End(absl::UnavailableError("an earlier call is storing the job; call again"));
-    }
-    return true;
-  }
+  const DetachedJob* Earlier() { return FindJobOfRequest(core_, caller_, job_.request_id); }
 
   // A job that could never run is refused now, while its caller is there to hear of it.
   void Plan() {
-    if (AnswerAsRepeat()) return;
+    id_was_taken_ = Earlier() != nullptr;
+    if (id_was_taken_) return ReadOn();
     absl::Status status = core_.book.CheckOpen();
     status.Update(core_.gate.CheckQuota(caller_));
     if (!status.ok()) return End(status);
@@ -126,23 +130,14 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
     }
     RETURN_IF_ERROR(core_.gate.CheckQuota(caller_));
     number_ = core_.next_job_id++;
-    job_ = {.id = core_.JobName(number_),
-            .owner = caller_.user,
-            .request_id = start().request_id(),
-            .priority = request_.priority,
-            .nodes = std::ssize(graph.nodes)};
+    job_.id = core_.JobName(number_);
     const auto count = [this](int64_t bytes) {
       job_.disk_bytes = std::min(job_.disk_bytes + bytes, kMostCountedBytes);
     };
     count(static_cast<int64_t>(start().ByteSizeLong()) + kReportBytesPerNode * job_.nodes);
     for (const StreamedFeed& upload : uploads_) count(upload.bytes);
-    for (const v1::Tensor& input : start().inputs()) {
-      if (!input.has_resident_id()) continue;
-      ASSIGN_OR_RETURN(const Resident* resident,
-                       core_.scheduler.residents().Find(caller_.user, input.resident_id()));
-      residents_.push_back({input.name(), resident->id, resident->type});
-      count(ByteSize(resident->type));
-    }
+    RETURN_IF_ERROR(FindResidents());
+    for (const ResidentInput& resident : residents_) count(ByteSize(resident.type));
     if (planned.ok()) {
       const Program& program = *planned->plan->program;
       for (const int32_t task : program.outputs)
@@ -161,6 +156,18 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
     return absl::OkStatus();
   }
 
+  absl::Status FindResidents() {
+    const Graph& graph = *request_.graph;
+    for (const v1::Tensor& input : start().inputs()) {
+      if (!input.has_resident_id()) continue;
+      ASSIGN_OR_RETURN(const Resident* resident,
+                       core_.scheduler.residents().Find(caller_.user, input.resident_id()));
+      const int32_t feed = graph.nodes[graph.node_by_name.at(input.name())].feed;
+      residents_.push_back({input.name(), feed, resident->id, resident->type});
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status CreateFiles() {
     for (const auto& [content, known] : std::exchange(models_, {})) {
       RETURN_IF_ERROR(StoreModel(*content, known, core_.book.PathOf(job_.id, content->id)));
@@ -174,7 +181,7 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
     for (; uploaded_ < uploads_.size() && received_ == uploads_[uploaded_].bytes; ++uploaded_) {
       received_ = 0;
     }
-    uploaded_ < uploads_.size() ? Read(next_) : CopyResidents();
+    uploaded_ < uploads_.size() ? Read(next_) : OnUploaded();
   }
 
   absl::Status WriteChunk(bool ok) {
@@ -184,40 +191,50 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
       return BrokenUpload(*request_.graph, upload, received_,
                           ok ? "a message other than a fitting chunk came" : "the stream ended");
     }
-    for (const std::string_view piece : data.Chunks()) RETURN_IF_ERROR(writer_.Append(piece));
+    for (const std::string_view piece : data.Chunks()) {
+      if (digests_.has_value()) digests_->Append(upload.feed, piece);
+      if (!id_was_taken_) RETURN_IF_ERROR(writer_.Append(piece));
+    }
     received_ += std::ssize(data);
     return absl::OkStatus();
+  }
+
+  void OnUploaded() {
+    if (digests_.has_value()) job_.fingerprint_by_ids = computation_.Fingerprint(*digests_);
+    if (!id_was_taken_) return CopyResidents();
+    // The resident inputs of a repeat may be gone by now, so their ids are tried first.
+    core_.loop->Post([this] {
+      const DetachedJob* earlier = Earlier();
+      if (earlier == nullptr || Repeats(job_, *earlier)) return Conclude();
+      const absl::Status found = FindResidents();
+      found.ok() ? CopyResidents() : End(found);
+    });
   }
 
   void CopyResidents() {
     if (context_.IsCancelled()) return End(absl::CancelledError());
     if (copied_ == residents_.size()) {
-      return OnDisk([this] { return writer_.Commit(StoredRequest()).status(); }, &Submission::Add);
+      return OnDisk([this] { return Commit(); }, &Submission::ConcludeOnLoop);
     }
-    const ResidentInput& input = residents_[copied_++];
-    v1::RunRequest download;
-    v1::Node& node = *download.mutable_graph()->add_nodes();
-    node.set_name(input.node);
-    node.set_op("Input");
-    (*node.mutable_attributes()->mutable_fields())["dtype"].set_string_value(
-        DTypeName(input.type.dtype));
-    download.mutable_graph()->add_outputs(input.node);
-    download.add_inputs()->set_name(input.node);
-    download.mutable_inputs(0)->set_resident_id(input.id);
-    absl::StatusOr<JobRequest> request = ReadRunRequest(download, caller_, core_.graphs);
-    if (!request.ok()) return End(request.status());
-    const auto copy = std::make_shared<TensorCopy>([this](absl::StatusOr<JobResult> result) {
-      if (!result.ok()) return End(result.status());
-      OnDisk(
-          [this, data = result->outputs[0].data] {
-            return writer_.Append(
-                {reinterpret_cast<const char*>(data.bytes.data()), data.bytes.size()});
-          },
-          &Submission::CopyResidents);
+    core_.loop->Post([this, &input = residents_[copied_++]] {
+      const auto tensor = core_.scheduler.residents().Find(caller_.user, input.id);
+      if (!tensor.ok()) return End(tensor.status());
+      core_.copier.ToHost(**tensor, [this, &input](const absl::StatusOr<HostBytes>& data) {
+        if (!data.ok()) return End(data.status());
+        OnDisk([this, &input, data = *data] { return WriteResident(input, data.text()); },
+               &Submission::CopyResidents);
+      });
     });
-    core_.loop->Post([this, copy, request = *std::move(request)]() mutable {
-      core_.jobs.Submit(core_.next_job_id++, std::move(request), copy);
-    });
+  }
+
+  absl::Status WriteResident(const ResidentInput& input, std::string_view bytes) {
+    if (digests_.has_value()) digests_->SetValue(input.feed, input.type, bytes);
+    return id_was_taken_ ? absl::OkStatus() : writer_.Append(bytes);
+  }
+
+  absl::Status Commit() {
+    if (digests_.has_value()) job_.fingerprint = computation_.Fingerprint(*digests_);
+    return id_was_taken_ ? absl::OkStatus() : writer_.Commit(StoredRequest()).status();
   }
 
   // The resident inputs have become streamed ones, after the others.
@@ -236,13 +253,28 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
     return start().SerializeAsString();
   }
 
+  void ConcludeOnLoop() {
+    core_.loop->Post([this] { Conclude(); });
+  }
+
+  // Of calls that upload side by side under one request id, the first to get here makes the job.
+  void Conclude() {
+    const DetachedJob* earlier = Earlier();
+    if (earlier == nullptr) return Add();
+    if (!earlier->stored) return core_.book.AfterPendingWrites([this] { Conclude(); });
+    if (Repeats(job_, *earlier)) return Answer(earlier->number);
+    End(RequestIdReused(job_.request_id, absl::StrCat("made the job ", earlier->id),
+                        {{"job", earlier->id}}));
+  }
+
   void Add() {
-    core_.loop->Post([this] {
-      if (AnswerAsRepeat()) return;
-      room_ = nullptr;
-      core_.book.Add(job_, number_, [this](const absl::Status& status) {
-        status.ok() ? Answer(number_) : End(status);
-      });
+    if (id_was_taken_) {
+      return End(absl::UnavailableError(
+          "the earlier job with this request id went during the call; call again"));
+    }
+    room_ = nullptr;
+    core_.book.Add(job_, number_, [this](const absl::Status& status) {
+      status.ok() ? Answer(number_) : End(status);
     });
   }
 
@@ -256,12 +288,6 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
     Finish(ToGrpcStatus(status));
   }
 
-  struct ResidentInput {
-    std::string node;
-    std::string id;
-    TensorType type;
-  };
-
   Core& core_;
   grpc::CallbackServerContext& context_;
   v1::SubmitJobResponse& response_;
@@ -270,6 +296,11 @@ class Submission final : public grpc::ServerReadReactor<v1::SubmitJobRequest> {
   v1::SubmitJobRequest first_;
   v1::SubmitJobRequest next_;
   JobRequest request_;
+
+  // These are for a request that has an id.
+  Computation computation_;
+  std::optional<InputDigests> digests_;
+  bool id_was_taken_ = false;
 
   StoredJob job_;
   uint64_t number_ = 0;

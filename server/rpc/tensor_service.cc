@@ -57,11 +57,13 @@ class TensorService final : public v1::TensorService::CallbackService {
   ServerUnaryReactor* FreeTensors(CallbackServerContext* context,
                                   const v1::FreeTensorsRequest* request,
                                   v1::FreeTensorsResponse* /*response*/) override {
-    return AnswerOnLoop(core_, context, Role::kUser, [=, this](const Caller& caller) {
-      RETURN_IF_ERROR(ParsingError(request->unknown_fields()));
-      for (const std::string& id : request->ids()) residents_.Free(caller.user, id);
-      return absl::OkStatus();
-    });
+    return BeginOnLoop(
+        core_, context, Role::kUser, [=, this](const Caller& caller, const Done& done) {
+          const absl::Status parsed = ParsingError(request->unknown_fields());
+          if (!parsed.ok()) return done(parsed);
+          const std::vector<std::string> ids(request->ids().begin(), request->ids().end());
+          core_.tensors.Free(caller.user, ids, done);
+        });
   }
 
  private:

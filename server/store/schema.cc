@@ -87,6 +87,26 @@ std::span<const char* const> Migrations() {
         ALTER TABLE leases ADD holder_uid INTEGER NOT NULL DEFAULT -1;
         UPDATE leases SET command_line = purpose, purpose = '', replaceable = of_shell
       )sql",
+      R"sql(
+        ALTER TABLE jobs ADD fetch_time INTEGER;
+        ALTER TABLE jobs ADD fingerprint TEXT NOT NULL DEFAULT '';
+        ALTER TABLE jobs ADD fingerprint_by_ids TEXT NOT NULL DEFAULT '';
+        UPDATE jobs SET fetch_time = end_time WHERE deleted;
+        CREATE TABLE tensors (
+          id TEXT PRIMARY KEY,  -- Also the name of its file.
+          owner TEXT NOT NULL,
+          name TEXT NOT NULL,
+          dtype TEXT NOT NULL,
+          shape TEXT NOT NULL,
+          device TEXT NOT NULL,
+          expire_time INTEGER NOT NULL,
+          request_id TEXT NOT NULL,
+          keep_index INTEGER NOT NULL,
+          fingerprint TEXT NOT NULL,
+          digest TEXT NOT NULL,
+          UNIQUE (owner, name)
+        ) STRICT
+      )sql",
   });
   return kMigrations;
 }

@@ -1,5 +1,8 @@
 #include "server/store/store.h"
 
+#include <absl/strings/str_cat.h>
+
+#include "gpuyard/errors.h"
 #include "server/base/log.h"
 
 namespace gpuyard::server {
@@ -60,6 +63,13 @@ void Store::RunNext(std::unique_lock<std::mutex>& lock) {
   work();
   work = nullptr;
   lock.lock();
+}
+
+absl::Status NotRecorded(std::string_view what, const absl::Status& cause) {
+  if (cause.ok()) return cause;
+  return MakeError(cause.code(),
+                   absl::IsResourceExhausted(cause) ? "DISK_FULL" : "STATE_NOT_STORED",
+                   absl::StrCat("the server could not record ", what, ": ", cause.message()));
 }
 
 }  // namespace gpuyard::server

@@ -41,4 +41,7 @@ class Store {
   std::jthread thread_;  // Finishes what is queued before it ends.
 };
 
+// What to tell a caller after a write has failed. `what` is such as "the job". OK stays OK.
+absl::Status NotRecorded(std::string_view what, const absl::Status& cause);
+
 }  // namespace gpuyard::server

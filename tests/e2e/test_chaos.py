@@ -28,13 +28,13 @@ LOST_WORKERS = {"WORKER_FAILED", "DEVICE_UNUSABLE", "INPUTS_LOST"}
 LOST_TENSOR = {"TENSOR_LOST", "TENSOR_NOT_FOUND"}
 
 
-def make_job(chance, pool):
-    """Outputs, inputs, options and the exact answer."""
+def make_job(chance, pool, named):
+    """Outputs, inputs, options and the exact answer. It lists a named input in `named`."""
     device = chance.choice([None, "gpu", "cpu", *(f"/gpu:{gpu}" for gpu in range(4))])
     size = chance.choice([4, 64, 600])
     x = np.random.default_rng(chance.getrandbits(32)).integers(-3, 4, (size, size)).astype("f4")
     fed = gy.input("x", "float32")
-    kind = chance.choice(["product", "two GPUs", "loop", "resident", "model"])
+    kind = chance.choice(["product", "two GPUs", "loop", "resident", "named", "model"])
     if kind == "product":
         return {"y": fed @ fed}, {"x": x}, {"device": device}, x @ x
     if kind == "two GPUs":
@@ -46,6 +46,11 @@ def make_job(chance, pool):
         return {"y": fed + 1}, {"x": x}, options, x + 20
     if kind == "resident":
         return {"y": fed + 1}, {"x": pool.put(x, device=device, timeout=PATIENCE)}, {}, x + 1
+    if kind == "named":
+        naming = {"name": f"x{chance.getrandbits(64)}", "lifetime": 86400}
+        tensor = pool.put(x, device=device, timeout=PATIENCE, **naming)
+        named.append((tensor.name, x.sum()))
+        return {"y": fed + 1}, {"x": tensor}, {}, x + 1
     model = gy.model(SUM_AND_DIFFERENCE, run=chance.choice(["whole", "split"]))
     return {"y": model(fed, fed)[0]}, {"x": x[0]}, {"device": "cpu"}, x[0] * 2
 
@@ -57,6 +62,7 @@ class Chaos:
         self.server = self.pool.server
         self.outcomes = collections.Counter()
         self.acknowledged = set()
+        self.named = []
         self.lock = threading.Lock()
         self.kills_done = threading.Event()
 
@@ -68,8 +74,9 @@ class Chaos:
         chance, unread = random.Random(SEED * 1000 + number), []
         while self.outcomes["sent"] < JOBS or not self.kills_done.is_set():
             self.count("sent")
+            inputs = {}
             try:
-                outputs, inputs, options, expected = make_job(chance, pool)
+                outputs, inputs, options, expected = make_job(chance, pool, self.named)
                 if chance.random() < 0.5:
                     result = pool.run(outputs, inputs, timeout=PATIENCE, **options)
                     assert np.array_equal(result["y"], expected)
@@ -79,7 +86,8 @@ class Chaos:
                     self.acknowledged.add(job.id)
                     unread.append((job, expected))
             except gy.Error as error:
-                if error.reason not in LOST_WORKERS | LOST_TENSOR:
+                is_named = getattr(inputs.get("x"), "name", None)
+                if error.reason not in (LOST_WORKERS if is_named else LOST_WORKERS | LOST_TENSOR):
                     raise
                 self.count(error.reason)
             if len(unread) > 3:
@@ -141,6 +149,9 @@ def test_nothing_is_wrong_lost_or_left_over(machine):
     pool = chaos.pool
     # So no retry made a second job.
     assert {job.id for job in pool.jobs() if job.detached} == chaos.acknowledged
+    assert chaos.named
+    for name, total in chaos.named:
+        assert pool.tensor(name).numpy().sum() == total
     for tensor in pool.tensors():
         tensor.free()
     for model in pool.models():

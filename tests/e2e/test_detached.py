@@ -1,17 +1,22 @@
 """Jobs that outlive their client, and the server."""
 
+import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import gpuyard as gy
 import numpy as np
 import pytest
+from gpuyard._api import messages
 from harness import ROOT, eventually, run_cli, send_signal
 from models.samples import Layers
+from raw_api import calls, echo_request, stream_part
 from reference import TWO_TOWERS_SUM, endless, example, plus_one
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
@@ -160,6 +165,80 @@ def test_retention_and_a_cap_bound_the_disk(start):
     eventually(lambda: not pool.jobs() and not stored_files(pool))
     with pytest.raises(gy.NotFoundError, match=job.id):
         job.result()
+
+
+def test_a_result_or_an_error_expires_only_once_it_has_been_fetched(start):
+    pool, week = start(listen="unix"), timedelta(days=7)
+    done, unfetched, deleted = (pool.submit(plus_one(), SMALL) for _ in range(3))
+    failed = pool.submit({"q": gy.div(gy.input("x", "int32"), 0)}, {"x": [1]})
+    eventually(lambda: not pool.jobs(active_only=True))
+
+    def turn_back(column):
+        pool.server.kill()
+        file = pool.server.folder / "state.db"
+        with contextlib.closing(sqlite3.connect(file)) as database, database:
+            database.execute(f"UPDATE jobs SET {column} = {column} - 8 * 86400 * 1000000")
+        pool.server.restart()
+
+    turn_back("end_time")
+    assert [it.expire_time for it in pool.jobs()] == [None] * 4
+    assert done.result()["y"].tolist() == [1, 2, 3]
+    with pytest.raises(gy.InvalidArgumentError):
+        failed.result()
+    deleted.delete()
+    for job in (done, failed, deleted):
+        assert abs(job.info().expire_time - week - datetime.now(UTC)) < timedelta(hours=1)
+    turn_back("fetch_time")
+    eventually(lambda: [it.id for it in pool.jobs()] == [unfetched.id])
+    assert unfetched.result()["y"].tolist() == [1, 2, 3]
+
+
+def test_a_preview_or_a_broken_download_is_no_fetch(start):
+    size = 48 << 20
+    with calls(start().server.address, "5" * 64) as rpc:
+        parts = [echo_request(size, streamed=True), *[bytes(1 << 20)] * 48]
+        id = messages.SubmitJobResponse.FromString(rpc["SubmitJob"](map(stream_part, parts))).job.id
+
+        def fetch(**fields):
+            return rpc["GetJobResult"](
+                messages.GetJobResultRequest(id=id, **fields).SerializeToString()
+            )
+
+        def expires():
+            reply = rpc["GetJob"](messages.GetJobRequest(id=id).SerializeToString())
+            return messages.GetJobResponse.FromString(reply).job.HasField("expire_time")
+
+        assert sum(map(len, fetch(preview=True))) > size
+        broken = fetch()
+        next(broken)
+        broken.cancel()
+        assert sum(map(len, fetch(preview=True))) > size
+        assert not expires()
+        assert sum(map(len, fetch())) > size
+        assert expires()
+
+
+def test_doctor_and_the_refusal_say_whose_results_fill_the_disk(start):
+    pool = start("--emulate-gpus", 1, "--job-disk", "5MiB")
+
+    def submit():
+        return pool.submit(plus_one("uint8"), {"x": np.zeros(2 << 20, np.uint8)})
+
+    def findings():
+        return [it for it in pool.diagnose() if it.code == "job_disk_full"]
+
+    job = submit()
+    eventually(lambda: job.info().state == "done")
+    assert not findings()
+    share = f"{job.info().owner} has 2.0 MiB"
+    with pytest.raises(gy.ResourceExhaustedError, match=f"{share}.*cancel ID --delete"):
+        submit()
+    (finding,) = findings()
+    assert share in finding.message
+    assert f"{job.id} of {job.info().owner} (2.0 MiB, not fetched)" in finding.message
+    job.delete()
+    assert not findings()
+    submit()
 
 
 def test_a_damaged_result_is_never_given_out(start):

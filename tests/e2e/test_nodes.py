@@ -50,11 +50,11 @@ def test_ids_lead_back_to_their_node_in_every_client(cluster, nodes):
     id = cluster.submit(plus_one(), {"x": tensor}).id
     assert json.loads(run_cli("result", id, "--json", "--address", cluster.address))["task"] == 1
     script = """const pool = await gy.connect(args[0].split(","));
-        const again = await pool.submit({ y: gy.constant(1) }, { requestId: "once" });
+        const again = await pool.submit(await gy.loadGraph(args[2]), { requestId: "once" });
         console.log((await (await pool.job(args[1])).result()).task, again.id);
         await pool.close();"""
-    once = cluster.submit(plus_one(), ONE, request_id="once").id
-    assert run_node(script, cluster.address, id) == f"1 {once}"
+    once = cluster.submit(gy.load_graph(TOWERS), request_id="once").id
+    assert run_node(script, cluster.address, id, TOWERS) == f"1 {once}"
     assert (
         run_cli("submit", TOWERS, "--request-id", "once", "--address", cluster.address).strip()
         == once

@@ -22,10 +22,12 @@ SMALL = {"x": [0, 1, 2]}
 @pytest.mark.parametrize("release", sorted(it.name for it in RELEASES.iterdir() if it.is_dir()))
 def test_a_folder_that_a_release_wrote_opens_whole(start, tmp_path, release):
     state = shutil.copytree(RELEASES / release, tmp_path / "state")
+    with contextlib.closing(sqlite3.connect(state / "state.db")) as database:
+        request_ids = dict(database.execute("SELECT id, request_id FROM jobs"))
     file = tmp_path / "fixture.json"
     # Only for a certificate, since the fixture holds no key.
     run_cli("access", "add", "new", "--access-dir", state / "access", "--output", file)
-    flags = ("--state-dir", state, "--job-retention", "3650d", "--listen", "tls:127.0.0.1:0")
+    flags = ("--state-dir", state, "--listen", "tls:127.0.0.1:0")
     admin = start("--emulate-gpus", 2, *flags)
     assert [it.state for it in admin.devices("GPU")] == ["leased", "draining"]
     assert admin.usage()[0].user == "fixture"
@@ -37,11 +39,20 @@ def test_a_folder_that_a_release_wrote_opens_whole(start, tmp_path, release):
     with gy.connect(file) as pool:
         ids = [it.id for it in sorted(pool.jobs(), key=lambda it: it.create_time)]
         done, failed, waiting, model = map(pool.job, ids)
+        assert done.info().expire_time is failed.info().expire_time is None
         assert done.result()["y"].tolist() == waiting.result()["y"].tolist() == [1, 2, 3]
         Layers(width=4).check(model.result()["y"])
         with pytest.raises(gy.InvalidArgumentError, match="zero"):
             failed.result()
         assert pool.submit(plus_one(), SMALL, request_id="done").id == done.id
+        with pytest.raises(gy.AlreadyExistsError, match=done.id):
+            pool.submit({"y": -plus_one()["y"]}, SMALL, request_id="done")
+        # The server has the whole request of a job that had yet to end.
+        request_id = request_ids[waiting.id]
+        assert pool.submit(plus_one(), SMALL, request_id=request_id).id == waiting.id
+        with pytest.raises(gy.AlreadyExistsError, match=waiting.id):
+            pool.submit(plus_one(), {"x": [0, 1, 3]}, request_id=request_id)
+        assert pool.put([1], name="new", lifetime=600).numpy().tolist() == [1]
 
 
 def make_newer(file):
@@ -86,6 +97,7 @@ def test_a_full_disk_refuses_jobs_loses_none_and_lets_leases_go(small_disk, star
     pool = start("--emulate-gpus", 1, "--state-dir", tmp_path, prefix=enter, listen="unix")
     earlier = pool.submit(plus_one(), SMALL)
     earlier.result()
+    _, freed = (pool.put([1], name=name, lifetime=600) for name in ("kept", "freed"))
     lease = pool.lease(1, duration=600)
     waiting = pool.submit(plus_one(), SMALL, device="/gpu:0")
     with (disk / "filler").open("wb", buffering=0) as filler, contextlib.suppress(OSError):
@@ -94,11 +106,16 @@ def test_a_full_disk_refuses_jobs_loses_none_and_lets_leases_go(small_disk, star
 
     with pytest.raises(gy.ResourceExhaustedError, match="disk is full"):
         pool.submit(plus_one(), SMALL)
+    with pytest.raises(gy.ResourceExhaustedError, match="disk is full"):
+        pool.put([2], name="refused", lifetime=600)
+    assert "job_disk_full" in [it.code for it in pool.diagnose()]
+    freed.free()
     eventually(lambda: not is_serving(pool.server.address, "gpuyard.v1.DetachedJobService"))
     assert is_serving(pool.server.address, "gpuyard.v1.JobService")
     pool.release_lease(lease.id)
     pool.server.restart()
     assert not pool.leases()
+    assert [it.numpy().tolist() for it in pool.tensors()] == [[1]]
     assert pool.run(plus_one(), SMALL, device="/gpu:0")["y"].tolist() == [1, 2, 3]
     assert earlier.result()["y"].tolist() == [1, 2, 3]
     eventually(lambda: "disk" in waiting.info().state_cause)

@@ -111,6 +111,7 @@ def test_idle_leases_unleased_use_and_drains_are_named(rig):
 
 def test_the_manual_lists_every_code():
     source = (ROOT / "server/monitor/findings.cc").read_text()
+    source += (ROOT / "server/monitor/disk_findings.cc").read_text()
     source += (ROOT / "client/cli/doctor.cc").read_text()
     codes = {code.lower() for code in re.findall(r'\{"(\w+_\w+|drained)",\s+(?=F|"|flags)', source)}
     manual = (ROOT / "docs/monitoring.md").read_text()

@@ -1,4 +1,4 @@
-#include "server/detached/bundle.h"
+#include "server/store/bundle.h"
 
 #include <absl/strings/str_cat.h>
 #include <fcntl.h>
@@ -27,9 +27,11 @@ std::string_view BytesOf(const Number& number) {
 }
 
 absl::Status DiskFull(const std::filesystem::path& path, std::string_view detail) {
-  return MakeError(absl::StatusCode::kResourceExhausted, "DISK_FULL",
-                   absl::StrCat("the server's disk is full at ", path.parent_path().string(),
-                                detail, "; delete old results, or ask an admin to make room"));
+  return MakeError(
+      absl::StatusCode::kResourceExhausted, "DISK_FULL",
+      absl::StrCat("the server's disk is full at ", path.parent_path().string(), detail,
+                   "; `gpuyard doctor` says whose results and named tensors fill it. "
+                   "Delete or free some, or ask an admin to make room"));
 }
 
 absl::Status FileError(const std::filesystem::path& path, int error) {
@@ -37,6 +39,12 @@ absl::Status FileError(const std::filesystem::path& path, int error) {
   return MakeError(
       absl::StatusCode::kFailedPrecondition, "STATE_NOT_STORED",
       absl::ErrnoToStatus(error, absl::StrCat("cannot use ", path.string())).message());
+}
+
+// Puts a new name on the disk.
+absl::Status SyncFolderOf(const std::filesystem::path& path) {
+  const UniqueFd folder(open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder.valid() && fsync(folder.get()) == 0 ? absl::OkStatus() : FileError(path, errno);
 }
 
 }  // namespace
@@ -50,10 +58,13 @@ int64_t BundleWriter::RoomIn(const std::filesystem::path& folder) {
 absl::StatusOr<BundleWriter> BundleWriter::Create(std::filesystem::path path,
                                                   int64_t expected_bytes) {
   // It may be missing because the disk was full when the server started.
-  if (mkdir(path.parent_path().c_str(), 0700) != 0 && errno != EEXIST)
+  if (mkdir(path.parent_path().c_str(), 0700) == 0) {
+    RETURN_IF_ERROR(SyncFolderOf(path.parent_path()));
+  } else if (errno != EEXIST) {
     return FileError(path, errno);
+  }
   if (expected_bytes > RoomIn(path.parent_path())) {
-    return DiskFull(path, absl::StrCat(": the job needs ", BytesText(expected_bytes), " of it"));
+    return DiskFull(path, absl::StrCat(", and ", BytesText(expected_bytes), " more is needed"));
   }
   BundleWriter writer;
   writer.file_ = UniqueFd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
@@ -78,8 +89,7 @@ absl::StatusOr<int64_t> BundleWriter::Commit(std::string_view message) {
   RETURN_IF_ERROR(Append(absl::StrCat(BytesOf(int64_t{std::ssize(message)}), kBundleMagic)));
   RETURN_IF_ERROR(Append(BytesOf(static_cast<uint32_t>(checksum_))));
   if (fdatasync(file_.get()) != 0) return FileError(path_, errno);
-  const UniqueFd folder(open(path_.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder.valid() || fsync(folder.get()) != 0) return FileError(path_, errno);
+  RETURN_IF_ERROR(SyncFolderOf(path_));
   return size_;
 }
 

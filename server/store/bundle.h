@@ -1,6 +1,6 @@
-// The files of detached jobs. A bundle is tensors' bytes, then a protobuf message that describes
-// them, the message's size in eight bytes, "gpuyard1", and the CRC-32C of all that in four bytes.
-// Numbers are little-endian. Every call blocks.
+// The files of detached jobs and named tensors. A bundle is tensors' bytes, then a message that
+// describes them, the message's size in eight bytes, "gpuyard1", and the CRC-32C of all that in
+// four bytes. Numbers are little-endian. Every call blocks.
 #pragma once
 
 #include <absl/crc/crc32c.h>
@@ -40,9 +40,10 @@ class BundleReader {
   int64_t bytes_left() const { return end_ - offset_; }
   absl::Status Read(std::span<std::byte> bytes);
   void Skip(int64_t bytes) { offset_ += bytes; }
+  // It does not move the place from which Read goes on. Thread-safe.
+  absl::Status ReadAt(int64_t offset, std::span<std::byte> bytes) const;
 
  private:
-  absl::Status ReadAt(int64_t offset, std::span<std::byte> bytes) const;
   absl::Status Damaged() const;
 
   std::filesystem::path path_;

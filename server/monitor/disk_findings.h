@@ -1,0 +1,10 @@
+#pragma once
+
+#include "server/monitor/findings.h"
+
+namespace gpuyard::server {
+
+// Says whose results and named tensors leave little room for others.
+void FindFullDisks(const JobBook& jobs, const DiskBudget& tensors, std::vector<Finding>& findings);
+
+}  // namespace gpuyard::server

@@ -1,0 +1,2 @@
+add_library(gpuyard_tensors STATIC keeping_job.cc stored_tensor.cc tensor_copier.cc tensor_store.cc)
+target_link_libraries(gpuyard_tensors PUBLIC gpuyard_jobs gpuyard_store)

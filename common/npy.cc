@@ -3,12 +3,13 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <optional>
 #include <vector>
 
 #include "common/input_file.h"
 #include "common/npy_header.h"
-#include "common/replace_file.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -134,10 +135,60 @@ absl::StatusOr<TensorType> ReadType(const std::filesystem::path& path) {
   return header.type;
 }
 
-absl::Status Write(const std::filesystem::path& path, const Tensor& tensor) {
+absl::Status Write(const std::filesystem::path& path, const Tensor& tensor,
+                   const FileOptions& options) {
   ASSIGN_OR_RETURN(const std::string header, FormatNpyHeader(tensor.type()));
   const std::span<const std::byte> bytes = tensor.bytes();
-  return ReplaceFile(path, {header, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}});
+  return ReplaceFile(path, {header, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}},
+                     options);
+}
+
+// The C library's decoder would depend on the locale.
+std::optional<std::u32string> DecodeUtf8(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
+  std::u32string decoded;
+  while (!text.empty()) {
+    const auto first = static_cast<unsigned char>(text[0]);
+    const size_t ones = std::countl_one(first);
+    const size_t length = std::max<size_t>(ones, 1);
+    if (ones == 1 || ones > 4 || length > text.size()) return std::nullopt;
+    char32_t code = first & (0x7F >> ones);
+    for (const char next : text.substr(1, length - 1)) {
+      if ((next & 0xC0) != 0x80) return std::nullopt;
+      code = (code << 6) | (next & 0x3F);
+    }
+    const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    if (code < kLeastOfLength[length] || code > 0x10FFFF || surrogate) return std::nullopt;
+    decoded += code;
+    text.remove_prefix(length);
+  }
+  return decoded;
+}
+
+// `kind` is "<U" or "|S".
+template <typename String>
+absl::Status WritePadded(const std::filesystem::path& path, const Shape& shape,
+                         std::string_view kind, std::span<const String> strings,
+                         const FileOptions& options) {
+  size_t width = 1;
+  for (const String& string : strings) width = std::max(width, string.size());
+  String padded(width * strings.size(), 0);
+  for (size_t i = 0; i < strings.size(); ++i) std::ranges::copy(strings[i], &padded[i * width]);
+  const std::string_view bytes(reinterpret_cast<const char*>(padded.data()),
+                               padded.size() * sizeof(typename String::value_type));
+  return ReplaceFile(path, {FormatNpyHeader(absl::StrCat(kind, width), shape), bytes}, options);
+}
+
+absl::Status WriteStrings(const std::filesystem::path& path, const Shape& shape,
+                          std::span<const std::string> strings, const FileOptions& options) {
+  std::vector<std::u32string> decoded;
+  decoded.reserve(strings.size());
+  for (const std::string& string : strings) {
+    std::optional<std::u32string> characters = DecodeUtf8(string);
+    if (!characters) return WritePadded(path, shape, "|S", strings, options);
+    decoded.push_back(*std::move(characters));
+  }
+  return WritePadded<std::u32string>(path, shape, "<U", decoded, options);
 }
 
 absl::Status NameFile(const absl::Status& status, const std::filesystem::path& path) {
@@ -158,8 +209,14 @@ absl::StatusOr<TensorType> ReadNpyType(const std::filesystem::path& path) {
   return type;
 }
 
-absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor) {
-  return NameFile(Write(path, tensor), path);
+absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor,
+                      const FileOptions& options) {
+  return NameFile(Write(path, tensor, options), path);
+}
+
+absl::Status WriteNpy(const std::filesystem::path& path, const Shape& shape,
+                      std::span<const std::string> strings, const FileOptions& options) {
+  return NameFile(WriteStrings(path, shape, strings, options), path);
 }
 
 }  // namespace gpuyard

@@ -4,7 +4,10 @@
 #include <absl/status/statusor.h>
 
 #include <filesystem>
+#include <span>
+#include <string>
 
+#include "common/replace_file.h"
 #include "gpuyard/tensor.h"
 
 namespace gpuyard {
@@ -17,6 +20,12 @@ absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path);
 absl::StatusOr<TensorType> ReadNpyType(const std::filesystem::path& path);
 
 // Replaces `path` whole or not at all. Refuses bfloat16, which NumPy lacks.
-absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor);
+absl::Status WriteNpy(const std::filesystem::path& path, const Tensor& tensor,
+                      const FileOptions& options = {});
+
+// Writes NumPy's fixed-width strings, which need no pickle: Unicode if all are UTF-8, and otherwise
+// bytes.
+absl::Status WriteNpy(const std::filesystem::path& path, const Shape& shape,
+                      std::span<const std::string> strings, const FileOptions& options = {});
 
 }  // namespace gpuyard

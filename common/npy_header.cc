@@ -215,10 +215,14 @@ absl::StatusOr<std::string> FormatNpyHeader(const TensorType& type) {
   if (known == kTypeCodes.end()) {
     return InvalidArgument("DTYPE_MISMATCH", absl::StrCat(".npy has no ", DTypeName(type.dtype)));
   }
+  return FormatNpyHeader(absl::StrCat(DTypeSize(type.dtype) == 1 ? "|" : "<", known->code),
+                         type.shape);
+}
+
+std::string FormatNpyHeader(std::string_view descr, const Shape& shape) {
   std::string dictionary =
-      absl::StrCat("{'descr': '", DTypeSize(type.dtype) == 1 ? "|" : "<", known->code,
-                   "', 'fortran_order': False, 'shape': (", absl::StrJoin(type.shape, ", "),
-                   type.shape.size() == 1 ? "," : "", "), }");
+      absl::StrCat("{'descr': '", descr, "', 'fortran_order': False, 'shape': (",
+                   absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
   const size_t unpadded = kMagic.size() + 4 + dictionary.size() + 1;
   dictionary.append((kDataAlignment - unpadded % kDataAlignment) % kDataAlignment, ' ');
   dictionary += '\n';

@@ -21,5 +21,7 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(InputFile& file);
 
 // For little-endian elements in row-major order.
 absl::StatusOr<std::string> FormatNpyHeader(const TensorType& type);
+// `descr` is NumPy's code for the dtype, such as "<U8".
+std::string FormatNpyHeader(std::string_view descr, const Shape& shape);
 
 }  // namespace gpuyard

@@ -16,7 +16,7 @@ target_sources(gpuyard_cli PRIVATE
   output_readers.cc processes.cc shells.cc signal_witness.cc wrapped_command.cc)
 target_sources(gpuyard_cli PRIVATE doctor.cc status.cc status_json.cc top.cc top_view.cc)
 target_sources(gpuyard_cli PRIVATE
-  access.cc access_folder.cc cluster.cc slurm.cc text_files.cc version.cc)
+  access.cc access_folder.cc cluster.cc slurm.cc text_files.cc trust.cc version.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client absl::time CLI11::CLI11 ftxui::component nlohmann_json::nlohmann_json

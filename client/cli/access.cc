@@ -50,7 +50,7 @@ absl::Status CheckOutput(const std::filesystem::path& path) {
   if (path.extension() != ".json") {
     return InvalidArgument("INVALID_REQUEST", "a connection file's name must end in .json");
   }
-  if (access(path.c_str(), F_OK) == 0) {
+  if (struct stat facts{}; lstat(path.c_str(), &facts) == 0) {
     return absl::AlreadyExistsError(
         absl::StrCat(path.string(), " exists; remove it, or choose another with --output"));
   }
@@ -80,7 +80,7 @@ absl::Status AddUser(const CommonFlags& common, const AccessFlags& flags) {
   ASSIGN_OR_RETURN(const Json credentials, folder.Add(flags.user, role, !flags.certificate));
   Json file = {{"addresses", std::vector<std::string>(absl::StrSplit(server, ','))}};
   file.update(credentials);
-  RETURN_IF_ERROR(WritePrivateFile(output, file.dump(2) + "\n"));
+  RETURN_IF_ERROR(CreatePrivateFile(output, file.dump(2) + "\n"));
   if (common.json) {
     std::cout << Dump({{"user", flags.user}, {"role", flags.role}, {"file", output}}) << '\n';
     return absl::OkStatus();

@@ -73,7 +73,12 @@ absl::StatusOr<Identity> MakeIdentity() {
 
 absl::StatusOr<AccessFolder> AccessFolder::Open(const std::filesystem::path& path) {
   std::error_code error;
-  if (std::filesystem::create_directories(path, error)) chmod(path.c_str(), 0700);
+  const std::filesystem::path parent =
+      (path.has_filename() ? path : path.parent_path()).parent_path();
+  if (!parent.empty()) std::filesystem::create_directories(parent, error);
+  if (!error && mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
+    error.assign(errno, std::generic_category());
+  }
   AccessFolder folder;
   folder.path_ = path;
   folder.lock_ = UniqueFd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -101,6 +106,8 @@ absl::StatusOr<Json> AccessFolder::DescribeCertificate() const {
   ASSIGN_OR_RETURN(std::string pem, ReadTextFile(path_ / kCertificateFile));
   if (pem.empty()) {
     ASSIGN_OR_RETURN(const Identity made, MakeIdentity());
+    // A new key must not inherit the rights of a stray one.
+    unlink((path_ / kKeyFile).c_str());
     RETURN_IF_ERROR(Write(kKeyFile, made.key));
     RETURN_IF_ERROR(Write(kCertificateFile, pem = made.certificate));
   }

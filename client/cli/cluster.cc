@@ -83,11 +83,11 @@ class Cluster {
     RETURN_IF_ERROR(Submit());
     // Nobody could use an allocation that has no connection file.
     absl::Cleanup cancel = [this] { RunSlurm({"scancel", job_id_}).IgnoreError(); };
-    RETURN_IF_ERROR(WritePrivateFile(folder_ / "run/job_id", job_id_));
+    RETURN_IF_ERROR(CreatePrivateFile(folder_ / "run/job_id", job_id_));
     ASSIGN_OR_RETURN(const std::vector<std::string> addresses, AwaitServers());
     Json file = {{"addresses", addresses}};
     file.update(credentials);
-    RETURN_IF_ERROR(WritePrivateFile(connection_file(), file.dump(2) + "\n"));
+    RETURN_IF_ERROR(CreatePrivateFile(connection_file(), file.dump(2) + "\n"));
     std::move(cancel).Cancel();
     return Status();
   }
@@ -165,9 +165,9 @@ class Cluster {
                       ShellWord(std::filesystem::absolute(flags_.config).string()));
     }
     RETURN_IF_ERROR(
-        WritePrivateFile(folder_ / "run/node.sh", absl::Substitute(kNodeScript, server)));
-    RETURN_IF_ERROR(WritePrivateFile(folder_ / "run/job.sh",
-                                     absl::Substitute(kJobScript, ShellWord(folder_.string()))));
+        CreatePrivateFile(folder_ / "run/node.sh", absl::Substitute(kNodeScript, server)));
+    RETURN_IF_ERROR(CreatePrivateFile(folder_ / "run/job.sh",
+                                      absl::Substitute(kJobScript, ShellWord(folder_.string()))));
     return access.Add("cluster", Role::kAdmin, /*with_token=*/true);
   }
 

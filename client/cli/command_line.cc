@@ -19,9 +19,6 @@
 namespace gpuyard::cli {
 namespace {
 
-constexpr int kExitFailure = 1;
-constexpr int kExitUsage = 2;
-
 std::string CheckSize(const std::string& text) {
   return std::string(ParseBytes(text).status().message());
 }
@@ -125,7 +122,7 @@ class CommandLine {
              command
                  ->add_option_function<std::string>(
                      "--gpus", [&server](const std::string& list) { server.gpus = list; },
-                     "The GPUs to use, as in CUDA_VISIBLE_DEVICES")
+                     "The GPUs to use, such as 0-3, gpu:1 or a UUID")
                  ->type_name("LIST"),
              add("--cpu-devices", server.cpu_devices, "N", "Split the cores into N CPU devices")
                  ->check(count),

@@ -26,6 +26,9 @@ class Option;
 
 namespace gpuyard::cli {
 
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitUsage = 2;
+
 // The flags that every command takes.
 struct CommonFlags {
   std::string address;

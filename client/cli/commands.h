@@ -15,6 +15,7 @@ void AddModelCommands(Command program);
 void AddStatusCommands(Command program);
 void AddTensorCommands(Command program);
 void AddTopCommand(Command program);
+void AddTrustCommand(Command program);
 void AddLeaseCommands(Command program);
 void AddLeaseRunCommand(Command lease);
 void AddFreeGpuCommand(Command program);

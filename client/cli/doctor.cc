@@ -13,6 +13,7 @@
 #include "client/cli/version.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
 #include "gpuyard/print.h"
 
 namespace gpuyard::cli {
@@ -65,6 +66,11 @@ absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& 
     return Diagnosis{true, *std::move(findings)};
   }
   absl::Status silence = findings.status();
+  if (ErrorReason(silence) == "SERVER_CHANGED") {
+    return Diagnosis{
+        .findings = {{"server_changed", "error", "", std::string(silence.message()),
+                      "Ask the machine's admin which account should run the server."}}};
+  }
   if (!absl::IsUnavailable(silence) && !absl::IsDeadlineExceeded(silence)) return silence;
   findings = Pool::DiagnoseMachine();
   if (!findings.ok()) {

@@ -133,16 +133,26 @@ void PrintShortcuts(const Report& report) {
     std::cout << "shortcut: " << Printable(shortcut) << '\n';
 }
 
+std::string StringTypeText(const Shape& shape) { return "string" + ShapeText(shape); }
+
 void PrintResult(const Result& result, const std::map<std::string, std::string>& files) {
   constexpr int64_t kMaxValuesBesideFile = 64;
   for (const std::string& name : result.output_names) {
-    const Tensor& tensor = result.outputs.at(name);
     const auto file = files.find(name);
-    std::cout << Printable(name) << ": " << TypeText(tensor.type());
-    if (file != files.end()) std::cout << ", saved as " << Printable(file->second);
-    std::cout << '\n';
-    if (file == files.end() || internal::CountLeaves(tensor.shape()) <= kMaxValuesBesideFile) {
-      std::cout << tensor << '\n';
+    const auto print = [&](const std::string& type, const Shape& shape, const auto& values) {
+      std::cout << Printable(name) << ": " << type;
+      if (file != files.end()) std::cout << ", saved as " << Printable(file->second);
+      std::cout << '\n';
+      if (file == files.end() || internal::CountLeaves(shape) <= kMaxValuesBesideFile) {
+        std::cout << values << '\n';
+      }
+    };
+    if (result.strings.contains(name)) {
+      const StringTensor& strings = result.strings.at(name);
+      print(StringTypeText(strings.shape), strings.shape, strings);
+    } else {
+      const Tensor& tensor = result.outputs.at(name);
+      print(TypeText(tensor.type()), tensor.shape(), tensor);
     }
   }
   PrintShortcuts(result);
@@ -157,7 +167,10 @@ void PrintResult(const Result& result, const std::map<std::string, std::string>&
 void PrintPlan(const Plan& plan, const std::vector<std::string>& names, bool detail) {
   std::cout << PlacementLog(plan, {.detail = detail}) << '\n';
   for (const std::string& name : names) {
-    std::cout << Printable(name) << ": " << TypeText(plan.outputs.at(name)) << '\n';
+    std::cout << Printable(name) << ": "
+              << (plan.strings.contains(name) ? StringTypeText(plan.strings.at(name))
+                                              : TypeText(plan.outputs.at(name)))
+              << '\n';
   }
   PrintShortcuts(plan);
 }
@@ -173,25 +186,26 @@ absl::Status CheckDestinations(const JobFlags& flags) {
   return flags.trace_file.empty() ? absl::OkStatus() : CheckTraceFile(flags.trace_file);
 }
 
-absl::Status Deliver(const Result& result, const CommonFlags& common, const JobFlags& flags) {
+absl::Status Save(const Result& result, const JobFlags& flags, ResultFiles& files) {
   for (const std::string& warning : result.warnings) Say("warning", warning);
-  std::map<std::string, std::string> files;
   if (!flags.output_dir.empty()) {
-    ASSIGN_OR_RETURN(files, SaveOutputs(flags.output_dir, result.outputs, StopOnInterrupt()));
+    RETURN_IF_ERROR(files.SaveOutputs(flags.output_dir, result, StopOnInterrupt()));
   }
-  if (!flags.trace_file.empty() && result.trace.empty()) {
-    Say("warning", "the job has no trace, since it was submitted without --trace");
-  } else if (!flags.trace_file.empty()) {
-    RETURN_IF_ERROR(SaveTrace(flags.trace_file, result.trace));
-  }
-  if (common.json) {
-    std::cout << ResultJson(result, files) << '\n';
-  } else {
-    if (flags.log_placement || flags.detail)
-      std::cout << PlacementLog(result, {.detail = flags.detail}) << '\n';
-    PrintResult(result, files);
-  }
+  if (flags.trace_file.empty()) return absl::OkStatus();
+  if (!result.trace.empty()) return files.SaveTrace(flags.trace_file, result.trace);
+  Say("warning", "the job has no trace, since it was submitted without --trace");
   return absl::OkStatus();
+}
+
+void Show(const Result& result, const CommonFlags& common, const JobFlags& flags,
+          const ResultFiles& files) {
+  if (common.json) {
+    std::cout << ResultJson(result, files.paths()) << '\n';
+    return;
+  }
+  if (flags.log_placement || flags.detail)
+    std::cout << PlacementLog(result, {.detail = flags.detail}) << '\n';
+  PrintResult(result, files.paths());
 }
 
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
@@ -201,7 +215,11 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   RETURN_IF_ERROR(CheckDestinations(flags));
   const absl::StatusOr<Result> result = WithProgress(
       Options(common, flags), [&](const RunOptions& it) { return pool.Run(graph, inputs, it); });
-  return result.ok() ? Deliver(*result, common, flags) : Advise(result.status(), flags);
+  if (!result.ok()) return Advise(result.status(), flags);
+  ResultFiles files(/*sync=*/false);
+  RETURN_IF_ERROR(Save(*result, flags, files));
+  Show(*result, common, flags, files);
+  return absl::OkStatus();
 }
 
 absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
@@ -215,14 +233,38 @@ absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status FetchResult(const CommonFlags& common, const JobFlags& flags) {
+// Saves a result so that the server's copy is no longer needed, or fails.
+absl::Status SaveForDeletion(const Result& result, const JobFlags& flags, ResultFiles& files) {
+  RETURN_IF_ERROR(Save(result, flags, files));
+  if (!result.trace.empty() && flags.trace_file.empty()) {
+    return absl::FailedPreconditionError(
+        "its trace is not saved; add --trace FILE, or discard the job with `gpuyard cancel ID "
+        "--delete`");
+  }
+  return files.CheckAllOnDisk();
+}
+
+Outcome FetchResult(const CommonFlags& common, const JobFlags& flags) {
+  if (flags.deletes && flags.output_dir.empty()) {
+    Say("error",
+        "--delete needs --output-dir, since a result that is only printed would be lost; "
+        "`gpuyard cancel ID --delete` discards one");
+    return Outcome(kExitUsage);
+  }
   ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
   RETURN_IF_ERROR(CheckDestinations(flags));
-  ASSIGN_OR_RETURN(
-      const Result result,
-      WithProgress(ResultOptions{common.timeout, StopOnInterrupt()},
-                   [&](const ResultOptions& it) { return pool.GetResult(flags.id, it); }));
-  RETURN_IF_ERROR(Deliver(result, common, flags));
+  // With --delete, the result must not start to expire if it cannot be saved.
+  const ResultOptions options{.timeout = common.timeout,
+                              .stop = StopOnInterrupt(),
+                              .preview = flags.output_dir.empty() || flags.deletes};
+  ASSIGN_OR_RETURN(const Result result, WithProgress(options, [&](const ResultOptions& it) {
+                     return pool.GetResult(flags.id, it);
+                   }));
+  ResultFiles files(/*sync=*/true);
+  RETURN_IF_ERROR(flags.deletes ? WithContext(SaveForDeletion(result, flags, files),
+                                              "the result was not deleted")
+                                : Save(result, flags, files));
+  Show(result, common, flags, files);
   if (!flags.deletes || !std::cout.flush()) return absl::OkStatus();
   return pool.DeleteJob(flags.id, {common.timeout, StopOnInterrupt()});
 }
@@ -339,7 +381,8 @@ void AddJobCommands(Command program) {
   const Command result = add("result", "Wait for a detached job, and give its result", FetchResult);
   result.Text("ID", "", flags.id, "What `submit` printed").Required();
   AddResultFlags(result, flags);
-  result.Switch("--delete", flags.deletes, "Then delete it from the server");
+  result.Switch("--delete", flags.deletes,
+                "Delete it from the server once --output-dir has it on disk");
 
   const Command cancel = add("cancel", "Stop a job", CancelJob);
   cancel.Text("ID", "", flags.id, "As `submit` or `jobs` prints it").Required();

@@ -1,5 +1,7 @@
 #include "client/cli/json_output.h"
 
+#include <absl/functional/function_ref.h>
+
 #include <cmath>
 
 #include "client/cli/json.h"
@@ -22,16 +24,42 @@ Json ElementJson(const internal::Element& element) {
   return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
 }
 
-Json ValueJson(const Tensor& tensor, size_t axis, int64_t index) {
-  if (axis == tensor.shape().size()) return ElementJson(internal::ElementAt(tensor, index));
-  const int64_t size = tensor.shape()[axis];
+// `element` takes a row-major index.
+Json ValueJson(const Shape& shape, absl::FunctionRef<Json(int64_t)> element, size_t axis = 0,
+               int64_t index = 0) {
+  if (axis == shape.size()) return element(index);
+  const int64_t size = shape[axis];
   Json list = Json::array();
-  for (int64_t i = 0; i < size; ++i) list.push_back(ValueJson(tensor, axis + 1, index * size + i));
+  for (int64_t i = 0; i < size; ++i)
+    list.push_back(ValueJson(shape, element, axis + 1, index * size + i));
   return list;
 }
 
 Json TypeJson(const std::string& name, const TensorType& type) {
   return {{"name", name}, {"dtype", DTypeName(type.dtype)}, {"shape", type.shape}};
+}
+
+Json StringTypeJson(const std::string& name, const Shape& shape) {
+  return {{"name", name}, {"dtype", "string"}, {"shape", shape}};
+}
+
+Json OutputJson(const Result& result, const std::string& name,
+                const std::map<std::string, std::string>& files) {
+  const auto complete = [&](Json output, const Shape& shape,
+                            absl::FunctionRef<Json(int64_t)> element) {
+    if (files.contains(name)) output["file"] = files.at(name);
+    if (internal::CountLeaves(shape) <= kMaxListedValues)
+      output["value"] = ValueJson(shape, element);
+    return output;
+  };
+  if (result.strings.contains(name)) {
+    const StringTensor& strings = result.strings.at(name);
+    return complete(StringTypeJson(name, strings.shape), strings.shape,
+                    [&](int64_t index) { return Json(strings.values[index]); });
+  }
+  const Tensor& tensor = result.outputs.at(name);
+  return complete(TypeJson(name, tensor.type()), tensor.shape(),
+                  [&](int64_t index) { return ElementJson(internal::ElementAt(tensor, index)); });
 }
 
 Json ReportJson(Json outputs, const Report& report) {
@@ -79,13 +107,7 @@ Json ReportJson(Json outputs, const Report& report) {
 std::string ResultJson(const Result& result, const std::map<std::string, std::string>& files) {
   Json outputs = Json::array();
   for (const std::string& name : result.output_names) {
-    const Tensor& tensor = result.outputs.at(name);
-    Json output = TypeJson(name, tensor.type());
-    if (files.contains(name)) output["file"] = files.at(name);
-    if (internal::CountLeaves(tensor.shape()) <= kMaxListedValues) {
-      output["value"] = ValueJson(tensor, 0, 0);
-    }
-    outputs.push_back(std::move(output));
+    outputs.push_back(OutputJson(result, name, files));
   }
   Json json = ReportJson(std::move(outputs), result);
   json["job_id"] = result.job_id;
@@ -98,7 +120,10 @@ std::string ResultJson(const Result& result, const std::map<std::string, std::st
 
 std::string PlanJson(const Plan& plan, const std::vector<std::string>& names) {
   Json outputs = Json::array();
-  for (const std::string& name : names) outputs.push_back(TypeJson(name, plan.outputs.at(name)));
+  for (const std::string& name : names) {
+    outputs.push_back(plan.strings.contains(name) ? StringTypeJson(name, plan.strings.at(name))
+                                                  : TypeJson(name, plan.outputs.at(name)));
+  }
   Json json = ReportJson(std::move(outputs), plan);
   if (!plan.dot.empty()) json["dot"] = plan.dot;
   return Dump(json);

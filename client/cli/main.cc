@@ -16,6 +16,7 @@ void AddAllCommands(Command program) {
   AddFreeGpuCommand(program);
   AddDrainCommands(program);
   AddAccessCommands(program);
+  AddTrustCommand(program);
   AddClusterCommands(program);
   AddVersionCommand(program);
 }

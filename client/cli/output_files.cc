@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <fstream>
 #include <set>
 
 #include "client/cli/session.h"
@@ -15,6 +14,7 @@
 #include "common/npy.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
 
 namespace gpuyard::cli {
 namespace {
@@ -44,12 +44,6 @@ std::string Numbered(const std::string& stem, size_t number) {
   return absl::StrCat(Abbreviate(stem, kMaxStemBytes), "%~", number);
 }
 
-// 0 if there is no such file.
-ino_t Inode(const std::filesystem::path& path) {
-  struct stat file{};
-  return lstat(path.c_str(), &file) == 0 ? file.st_ino : 0;
-}
-
 absl::StatusOr<Tensor> WidenToFloat32(const Tensor& tensor) {
   ASSIGN_OR_RETURN(Tensor wide, Tensor::Allocate({DType::kFloat32, tensor.shape()}));
   int64_t index = 0;
@@ -57,6 +51,28 @@ absl::StatusOr<Tensor> WidenToFloat32(const Tensor& tensor) {
     value = std::get<float>(internal::ElementAt(tensor, index++));
   }
   return wide;
+}
+
+// An output's name comes from a graph, so it must not reach through a link and destroy a file that
+// is no array.
+bool LinksToOtherData(const std::filesystem::path& path) {
+  std::error_code error;
+  if (!is_symlink(path, error) || !is_regular_file(path, error)) return false;
+  return canonical(path, error).extension() != ".npy" && file_size(path, error) > 0 &&
+         !ReadNpyType(path).ok();
+}
+
+absl::Status SaveOutput(const std::filesystem::path& path, const Result& result,
+                        const std::string& name, const FileOptions& options) {
+  if (const auto strings = result.strings.find(name); strings != result.strings.end()) {
+    return WriteNpy(path, strings->second.shape, strings->second.values, options);
+  }
+  Tensor tensor = result.outputs.at(name);
+  if (tensor.dtype() == DType::kBFloat16) {
+    Say("warning", absl::StrCat(".npy has no bfloat16, so ", Quote(name), " is saved as float32"));
+    ASSIGN_OR_RETURN(tensor, WidenToFloat32(tensor));
+  }
+  return WriteNpy(path, tensor, options);
 }
 
 absl::Status TraceFileError(int error, const std::filesystem::path& path) {
@@ -73,32 +89,6 @@ absl::Status PrepareOutputFolder(const std::filesystem::path& folder) {
                              absl::StrCat("cannot use --output-dir ", folder.string()));
 }
 
-absl::StatusOr<std::map<std::string, std::string>> SaveOutputs(
-    const std::filesystem::path& folder, const std::map<std::string, Tensor>& outputs,
-    const std::stop_token& stop) {
-  std::map<std::string, std::string> paths;
-  std::set<ino_t> written;
-  for (auto [name, tensor] : outputs) {
-    if (stop.stop_requested())
-      return absl::CancelledError("cancelled before all outputs were saved");
-    const std::string stem = EscapeName(name);
-    std::filesystem::path path = folder / (stem + ".npy");
-    // Two outputs may have one stem, and some file systems take "a" and "A" for one name.
-    if (stem.size() > kMaxStemBytes || written.contains(Inode(path))) {
-      path = folder / (Numbered(stem, paths.size()) + ".npy");
-    }
-    if (tensor.dtype() == DType::kBFloat16) {
-      Say("warning",
-          absl::StrCat(".npy has no bfloat16, so ", Quote(name), " is saved as float32"));
-      ASSIGN_OR_RETURN(tensor, WidenToFloat32(tensor));
-    }
-    RETURN_IF_ERROR(WriteNpy(path, tensor));
-    if (const ino_t inode = Inode(path); inode != 0) written.insert(inode);
-    paths[name] = path.string();
-  }
-  return paths;
-}
-
 absl::Status CheckTraceFile(const std::filesystem::path& path) {
   if (std::error_code error; std::filesystem::is_directory(path, error))
     return TraceFileError(EISDIR, path);
@@ -108,11 +98,64 @@ absl::Status CheckTraceFile(const std::filesystem::path& path) {
   return TraceFileError(errno, path);
 }
 
-absl::Status SaveTrace(const std::filesystem::path& path, std::string_view trace) {
-  std::ofstream file(path, std::ios::binary);
-  file << trace;
-  file.close();
-  return file ? absl::OkStatus() : TraceFileError(errno, path);
+absl::Status ResultFiles::SaveOutputs(const std::filesystem::path& folder, const Result& result,
+                                      const std::stop_token& stop) {
+  // In this order "parts.1" gets its own name before "parts:1" can take it.
+  for (const std::string& name : std::set(result.output_names.begin(), result.output_names.end())) {
+    if (stop.stop_requested())
+      return absl::CancelledError("cancelled before all outputs were saved");
+    const std::filesystem::path path = ChoosePath(folder, name);
+    FileOptions options{.sync = sync_};
+    if (LinksToOtherData(path)) {
+      if (unlink(path.c_str()) != 0)
+        return absl::ErrnoToStatus(errno, "cannot replace " + path.string());
+      options.mode = 0600;  // The name may have stood for a private file.
+    }
+    RETURN_IF_ERROR(SaveOutput(path, result, name, options));
+    Take(path);
+    paths_[name] = path.string();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResultFiles::SaveTrace(const std::filesystem::path& path, std::string_view trace) {
+  const std::string flag = absl::StrCat("--trace ", path.string());
+  if (IsTaken(path)) {
+    return InvalidArgument("INVALID_REQUEST", flag + " is the file of an output; choose another");
+  }
+  RETURN_IF_ERROR(WithContext(OverwriteFile(path, {trace}, sync_), flag));
+  Take(path);
+  return absl::OkStatus();
+}
+
+absl::Status ResultFiles::CheckAllOnDisk() const {
+  if (not_on_disk_.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(not_on_disk_.string() + " is not a file on a disk");
+}
+
+std::filesystem::path ResultFiles::ChoosePath(const std::filesystem::path& folder,
+                                              const std::string& name) const {
+  const std::string stem = EscapeName(name);
+  size_t number = paths_.size();
+  const auto numbered = [&] { return folder / (Numbered(stem, number++) + ".npy"); };
+  std::filesystem::path path = stem.size() > kMaxStemBytes ? numbered() : folder / (stem + ".npy");
+  // Two outputs may have one stem, a link may join two names, and some file systems take "a" and
+  // "A" for one name.
+  while (IsTaken(path)) path = numbered();
+  return path;
+}
+
+bool ResultFiles::IsTaken(const std::filesystem::path& path) const {
+  struct stat file{};
+  return stat(path.c_str(), &file) == 0 && taken_.contains({file.st_dev, file.st_ino});
+}
+
+void ResultFiles::Take(const std::filesystem::path& path) {
+  if (struct stat file{}; stat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode)) {
+    taken_.emplace(file.st_dev, file.st_ino);
+  } else {
+    not_on_disk_ = path;
+  }
 }
 
 }  // namespace gpuyard::cli

@@ -55,6 +55,10 @@ absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::strin
     auto found = std::ranges::find(tensors, wanted, &ResidentTensor::id);
     if (found == tensors.end() && !wanted.empty()) {
       found = std::ranges::find(tensors, wanted, &ResidentTensor::name);
+      // Two nodes of a cluster may have the name, and the lookup then gives both ids.
+      if (std::ranges::count(tensors, wanted, &ResidentTensor::name) > 1) {
+        RETURN_IF_ERROR(pool.GetTensor(wanted, options).status());
+      }
     }
     if (found == tensors.end()) {
       return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND",

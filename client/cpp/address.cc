@@ -119,11 +119,8 @@ bool IsConnectionFile(std::string_view text) {
   return text.ends_with(".json") && !text.starts_with("unix:");
 }
 
-std::vector<std::string> SplitList(std::string_view text) {
-  // A socket's path may have a comma.
-  if (text.starts_with("unix:") && !absl::StrContains(text, ",unix:")) return {std::string(text)};
-  return absl::StrSplit(text, ',');
-}
+// A socket's path cannot have a comma, since gRPC would split it there.
+std::vector<std::string> SplitList(std::string_view text) { return absl::StrSplit(text, ','); }
 
 bool ConsumeDns(std::string_view& text) {
   return std::ranges::count(text, ':') == 2 && absl::ConsumePrefix(&text, "dns:");

@@ -28,6 +28,15 @@ Call Call::WithoutRetries() const {
   return call;
 }
 
+Call Call::Within(Seconds limit) const {
+  Call call = *this;
+  if (const Clock::time_point end = After(limit); !deadline_ || end < *deadline_) {
+    call.timeout_ = limit;
+    call.deadline_ = end;
+  }
+  return call;
+}
+
 absl::Status Call::Check() const {
   if (stop_.stop_requested()) return absl::CancelledError("the call was cancelled");
   if (deadline_ && Clock::now() >= *deadline_) return TimedOut();

@@ -28,6 +28,8 @@ class Call {
 
   // The same call, for a caller that has another server to turn to if this one is away.
   Call WithoutRetries() const;
+  // The same call, but ending after `limit` if that is sooner.
+  Call Within(Seconds limit) const;
   bool retries() const { return retries_; }
 
   // CANCELLED or DEADLINE_EXCEEDED once the call must end.

@@ -28,8 +28,8 @@ using Tensors = v1::TensorService::Stub;
 
 }  // namespace
 
-struct Channel::Stubs {
-  explicit Stubs(std::shared_ptr<grpc::Channel> opened) : channel(std::move(opened)) {}
+struct Link {
+  explicit Link(std::shared_ptr<grpc::Channel> opened) : channel(std::move(opened)) {}
 
   const std::shared_ptr<grpc::Channel> channel;
   Headers headers;
@@ -43,135 +43,138 @@ struct Channel::Stubs {
   grpc::TemplatedGenericStub<HealthQuestion, HealthAnswer> health{channel};
 };
 
-Channel::Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout)
-    : stubs_(std::make_unique<Stubs>(OpenChannel(address, connect_timeout))) {
-  if (address.tls != nullptr && !address.tls->token.empty()) {
-    stubs_->headers.emplace_back("authorization", "Bearer " + address.tls->token);
+std::shared_ptr<Link> Channel::NewLink() const {
+  auto link = std::make_shared<Link>(OpenChannel(address_, connect_timeout_));
+  if (address_.tls != nullptr && !address_.tls->token.empty()) {
+    link->headers.emplace_back("authorization", "Bearer " + address_.tls->token);
   }
-  if (task.has_value()) stubs_->headers.emplace_back("gpuyard-task", std::to_string(*task));
+  if (task_.has_value()) link->headers.emplace_back("gpuyard-task", std::to_string(*task_));
+  return link;
 }
 
-Channel::~Channel() = default;
+bool Channel::IsConnected(const Link& link) {
+  return link.channel->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY;
+}
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetServerRequest& request,
                            v1::GetServerResponse* response) {
-  return Unary(stubs_->devices, &Devices::GetServer, attempt, request, response);
+  return Unary(attempt.link.devices, &Devices::GetServer, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListDevicesRequest& request,
                            v1::ListDevicesResponse* response) {
-  return Unary(stubs_->devices, &Devices::ListDevices, attempt, request, response);
+  return Unary(attempt.link.devices, &Devices::ListDevices, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RunRequest& request,
                            v1::RunResponse* response) {
   return MayFillSocket(request)
-             ? LargeUnary(stubs_->jobs, &Jobs::AsyncRun, attempt, request, response)
-             : Unary(stubs_->jobs, &Jobs::Run, attempt, request, response);
+             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncRun, attempt, request, response)
+             : Unary(attempt.link.jobs, &Jobs::Run, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PlanRequest& request,
                            v1::PlanResponse* response) {
   return MayFillSocket(request)
-             ? LargeUnary(stubs_->jobs, &Jobs::AsyncPlan, attempt, request, response)
-             : Unary(stubs_->jobs, &Jobs::Plan, attempt, request, response);
+             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncPlan, attempt, request, response)
+             : Unary(attempt.link.jobs, &Jobs::Plan, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PrepareRequest& request,
                            v1::PrepareResponse* response) {
   return MayFillSocket(request)
-             ? LargeUnary(stubs_->jobs, &Jobs::AsyncPrepare, attempt, request, response)
-             : Unary(stubs_->jobs, &Jobs::Prepare, attempt, request, response);
+             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncPrepare, attempt, request, response)
+             : Unary(attempt.link.jobs, &Jobs::Prepare, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetTensorRequest& request,
                            v1::GetTensorResponse* response) {
-  return Unary(stubs_->tensors, &Tensors::GetTensor, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::GetTensor, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListTensorsRequest& request,
                            v1::ListTensorsResponse* response) {
-  return Unary(stubs_->tensors, &Tensors::ListTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::ListTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RenewTensorsRequest& request,
                            v1::RenewTensorsResponse* response) {
-  return Unary(stubs_->tensors, &Tensors::RenewTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::RenewTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::FreeTensorsRequest& request,
                            v1::FreeTensorsResponse* response) {
-  return Unary(stubs_->tensors, &Tensors::FreeTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::FreeTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListJobsRequest& request,
                            v1::ListJobsResponse* response) {
-  return Unary(stubs_->status, &Statuses::ListJobs, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::ListJobs, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListUsageRequest& request,
                            v1::ListUsageResponse* response) {
-  return Unary(stubs_->status, &Statuses::ListUsage, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::ListUsage, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DiagnoseRequest& request,
                            v1::DiagnoseResponse* response) {
-  return Unary(stubs_->status, &Statuses::Diagnose, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::Diagnose, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RenewLeaseRequest& request,
                            v1::RenewLeaseResponse* response) {
-  return Unary(stubs_->leases, &Leases::RenewLease, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::RenewLease, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ReleaseLeaseRequest& request,
                            v1::ReleaseLeaseResponse* response) {
-  return Unary(stubs_->leases, &Leases::ReleaseLease, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::ReleaseLease, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListLeasesRequest& request,
                            v1::ListLeasesResponse* response) {
-  return Unary(stubs_->leases, &Leases::ListLeases, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::ListLeases, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DrainDeviceRequest& request,
                            v1::DrainDeviceResponse* response) {
-  return Unary(stubs_->leases, &Leases::DrainDevice, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::DrainDevice, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UndrainDeviceRequest& request,
                            v1::UndrainDeviceResponse* response) {
-  return Unary(stubs_->leases, &Leases::UndrainDevice, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::UndrainDevice, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListModelsRequest& request,
                            v1::ListModelsResponse* response) {
-  return Unary(stubs_->models, &Models::ListModels, attempt, request, response);
+  return Unary(attempt.link.models, &Models::ListModels, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UpdateModelRequest& request,
                            v1::UpdateModelResponse* response) {
-  return Unary(stubs_->models, &Models::UpdateModel, attempt, request, response);
+  return Unary(attempt.link.models, &Models::UpdateModel, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UnloadModelsRequest& request,
                            v1::UnloadModelsResponse* response) {
-  return Unary(stubs_->models, &Models::UnloadModels, attempt, request, response);
+  return Unary(attempt.link.models, &Models::UnloadModels, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetJobRequest& request,
                            v1::GetJobResponse* response) {
-  return Unary(stubs_->detached, &Detached::GetJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::GetJob, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::CancelJobRequest& request,
                            v1::CancelJobResponse* response) {
-  return Unary(stubs_->detached, &Detached::CancelJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::CancelJob, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DeleteJobRequest& request,
                            v1::DeleteJobResponse* response) {
-  return Unary(stubs_->detached, &Detached::DeleteJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::DeleteJob, attempt, request, response);
 }
 
 absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* service) {
@@ -181,8 +184,8 @@ absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* serv
   const Binding binding(attempt, {}, &rpc->context);
   HealthQuestion question;
   question.set_value(service);
-  rpc->stream = stubs_->health.PrepareUnaryCall(&rpc->context, "/grpc.health.v1.Health/Check",
-                                                question, &rpc->queue);
+  rpc->stream = attempt.link.health.PrepareUnaryCall(&rpc->context, "/grpc.health.v1.Health/Check",
+                                                     question, &rpc->queue);
   rpc->stream->StartCall();
   rpc->stream->Finish(&rpc->response, &rpc->status, &rpc->status);
   RETURN_IF_ERROR(rpc->Next(attempt.call).status());
@@ -194,8 +197,8 @@ absl::Status Channel::GetJobResult(
     const Attempt& attempt, const v1::GetJobResultRequest& request,
     absl::FunctionRef<absl::Status(v1::GetJobResultResponse&)> receive) {
   grpc::ClientContext context;
-  const Binding binding(attempt, stubs_->headers, &context);
-  const auto stream = stubs_->detached.stub.GetJobResult(&context, request);
+  const Binding binding(attempt, attempt.link.headers, &context);
+  const auto stream = attempt.link.detached.stub.GetJobResult(&context, request);
   for (v1::GetJobResultResponse response; stream->Read(&response);) {
     RETURN_IF_ERROR(receive(response));
   }
@@ -205,20 +208,20 @@ absl::Status Channel::GetJobResult(
 absl::Status Channel::SubmitJob(const Attempt& attempt,
                                 absl::FunctionRef<absl::StatusOr<bool>(v1::SubmitJobRequest*)> next,
                                 v1::SubmitJobResponse* response) {
-  return WriteStream(stubs_->detached, &Detached::AsyncSubmitJob, attempt, next, response);
+  return WriteStream(attempt.link.detached, &Detached::AsyncSubmitJob, attempt, next, response);
 }
 
 absl::Status Channel::UploadModel(
     const Attempt& attempt, absl::FunctionRef<absl::StatusOr<bool>(v1::UploadModelRequest*)> next,
     v1::UploadModelResponse* response) {
-  return WriteStream(stubs_->models, &Models::AsyncUploadModel, attempt, next, response);
+  return WriteStream(attempt.link.models, &Models::AsyncUploadModel, attempt, next, response);
 }
 
 absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,
                                    absl::FunctionRef<void(const v1::Lease&)> receive) {
   grpc::ClientContext context;
-  const Binding binding(attempt, stubs_->headers, &context);
-  const auto stream = stubs_->leases.stub.AcquireLease(&context, request);
+  const Binding binding(attempt, attempt.link.headers, &context);
+  const auto stream = attempt.link.leases.stub.AcquireLease(&context, request);
   for (v1::AcquireLeaseResponse response; stream->Read(&response);) receive(response.lease());
   return binding.Outcome(stream->Finish());
 }
@@ -227,8 +230,8 @@ absl::Status Channel::WatchDevices(
     const Attempt& attempt, const v1::WatchDevicesRequest& request,
     absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive) {
   grpc::ClientContext context;
-  const Binding binding(attempt, stubs_->headers, &context);
-  const auto stream = stubs_->devices.stub.WatchDevices(&context, request);
+  const Binding binding(attempt, attempt.link.headers, &context);
+  const auto stream = attempt.link.devices.stub.WatchDevices(&context, request);
   v1::WatchDevicesResponse response;
   // Dropping the context cancels the call.
   while (stream->Read(&response)) {
@@ -244,8 +247,8 @@ absl::Status Channel::RunStream(const Attempt& attempt, const v1::RunStreamReque
   using Rpc = AsyncCall<grpc::ClientAsyncReaderWriter<v1::RunStreamRequest, v1::RunStreamResponse>,
                         v1::RunStreamResponse>;
   const Rpc::Owner rpc(new Rpc);
-  const Binding binding(attempt, stubs_->headers, &rpc->context);
-  rpc->stream = stubs_->jobs.stub.PrepareAsyncRunStream(&rpc->context, &rpc->queue);
+  const Binding binding(attempt, attempt.link.headers, &rpc->context);
+  rpc->stream = attempt.link.jobs.stub.PrepareAsyncRunStream(&rpc->context, &rpc->queue);
   // The addresses of these are the tags of the operations.
   static char started, wrote, closed, received, finished;
   rpc->stream->StartCall(&started);

@@ -20,18 +20,30 @@
 namespace gpuyard::internal {
 
 class LocalSession;
+struct GuestKey;
+// A gRPC channel with its stubs. It shares its connection with no other.
+struct Link;
 
-// One try at a call, as the user of `session` unless that is null.
+// One try at a call, as the user of `session` or as a guest. Both may be null.
 struct Attempt {
   const Call& call;
-  LocalSession* session;
+  Link& link;
+  LocalSession* session = nullptr;
+  const GuestKey* guest = nullptr;
 };
 
 class Channel {
  public:
   // `task` is the server's number, if it is one of a cluster.
-  Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout);
-  ~Channel();
+  Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout)
+      : address_(address), task_(task), connect_timeout_(connect_timeout) {}
+
+  const Address& address() const { return address_; }
+
+  // It connects with its first call.
+  std::shared_ptr<Link> NewLink() const;
+  // False if the link's next call would make a new connection.
+  static bool IsConnected(const Link& link);
 
   absl::Status Send(const Attempt&, const v1::GetServerRequest&, v1::GetServerResponse*);
   absl::Status Send(const Attempt&, const v1::ListDevicesRequest&, v1::ListDevicesResponse*);
@@ -87,8 +99,9 @@ class Channel {
                          absl::FunctionRef<absl::Status(v1::RunStreamResponse&)> receive);
 
  private:
-  struct Stubs;
-  std::unique_ptr<Stubs> stubs_;
+  const Address address_;
+  const std::optional<int32_t> task_;
+  const Seconds connect_timeout_;
 };
 
 }  // namespace gpuyard::internal

@@ -27,6 +27,10 @@ std::string RandomPrefix() {
   return prefix + "-";
 }
 
+bool IsSessionExpired(const absl::Status& status) {
+  return absl::IsUnauthenticated(status) && ErrorReason(status) == "SESSION_EXPIRED";
+}
+
 }  // namespace
 
 Connection::Connection(Address address, std::optional<int32_t> task, ConnectOptions options,
@@ -36,10 +40,11 @@ Connection::Connection(Address address, std::optional<int32_t> task, ConnectOpti
       task_(task),
       options_(std::move(options)),
       channel_(address_, task, options_.connect_timeout),
+      handshake_(channel_, server_ ? Handshake::Server::kPrivate : Handshake::Server::kShared),
       request_id_prefix_(RandomPrefix()) {}
 
 absl::Status Connection::Open(const Call& call) {
-  absl::Status status = opened_ ? absl::OkStatus() : Handshake(call, nullptr);
+  absl::Status status = handshake_.Ensure(call).status();
   if (absl::IsDeadlineExceeded(status)) {
     return Unreachable(absl::StrCat("no answer in ", SecondsText(call.timeout().count())));
   }
@@ -51,15 +56,19 @@ std::string Connection::FullName(std::string_view device) const {
   return task_.has_value() ? absl::StrCat("/task:", *task_, device) : std::string(device);
 }
 
-absl::Status Connection::Try(const Call& call, Action action) {
+absl::Status Connection::TryOnce(const Call& call, Action action) {
   RETURN_IF_ERROR(call.Check());
-  if (!opened_) RETURN_IF_ERROR(Handshake(call, nullptr));
-  const std::shared_ptr<LocalSession> session = CurrentSession();
-  absl::Status status = action({call, session.get()});
+  ASSIGN_OR_RETURN(const std::shared_ptr<const ClientIdentity> identity, handshake_.Ensure(call));
+  absl::Status status = action(identity->For(call));
+  if (absl::IsUnavailable(status)) handshake_.Doubt(*identity);
+  if (IsSessionExpired(status)) handshake_.Expire(*identity);
   if (absl::IsUnimplemented(status) && ErrorReason(status).empty()) return TooOld(call);
-  if (!absl::IsUnauthenticated(status) || ErrorReason(status) != "SESSION_EXPIRED") return status;
-  RETURN_IF_ERROR(Handshake(call, session.get()));
-  return action({call, CurrentSession().get()});
+  return status;
+}
+
+absl::Status Connection::Try(const Call& call, Action action) {
+  absl::Status status = TryOnce(call, action);
+  return IsSessionExpired(status) ? TryOnce(call, action) : status;
 }
 
 absl::Status Connection::Retry(const Call& call, Action action) {
@@ -81,50 +90,11 @@ absl::Status Connection::Retry(const Call& call, Action action) {
   return ErrorReason(status).empty() ? Unreachable(status.message()) : status;
 }
 
-std::shared_ptr<LocalSession> Connection::CurrentSession() {
-  const std::lock_guard lock(mutex_);
-  return session_;
-}
-
-absl::Status Connection::Handshake(const Call& call, const LocalSession* expired) {
-  ASSIGN_OR_RETURN(const auto handshaking, call.Lock(handshake_mutex_));
-  if (CurrentSession().get() != expired) return absl::OkStatus();
-
-  std::shared_ptr<LocalSession> session;
-  v1::GetServerResponse server;
-  RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &server));
-  if (address_.tls != nullptr) {
-    opened_ = true;
-    return absl::OkStatus();
-  }
-  const std::string instance_id = server.instance_id();
-  if (auto opened = LocalSession::Open(instance_id, call); opened.ok()) {
-    // Anyone can listen on an abstract socket, so the server must know the token.
-    const absl::Status known =
-        channel_.Send({call, opened->get()}, v1::GetServerRequest(), &server);
-    if (!known.ok() && !absl::IsUnauthenticated(known)) return known;
-    if (known.ok()) session = *std::move(opened);
-  } else {
-    RETURN_IF_ERROR(call.Check());
-  }
-  if (session == nullptr) {
-    // A server that has just gone must not pass for one on another machine.
-    v1::GetServerResponse again;
-    RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &again));
-    if (again.instance_id() != instance_id) return absl::UnavailableError("it has just restarted");
-  }
-  const std::lock_guard lock(mutex_);
-  session_ = std::move(session);
-  opened_ = true;
-  return absl::OkStatus();
-}
-
 absl::Status Connection::TooOld(const Call& call) {
-  v1::GetServerResponse server;
-  RETURN_IF_ERROR(channel_.Send({call, nullptr}, v1::GetServerRequest(), &server));
+  ASSIGN_OR_RETURN(const Greeting greeting, Greet(channel_, call));
   return MakeError(
       absl::StatusCode::kUnimplemented, "SERVER_TOO_OLD",
-      absl::StrCat("the server at ", address_.text, " is version ", server.version(),
+      absl::StrCat("the server at ", address_.text, " is version ", greeting.server.version(),
                    ", and lacks this call of version " GPUYARD_VERSION "; upgrade the server"),
       {{"address", address_.text}});
 }

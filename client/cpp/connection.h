@@ -1,5 +1,5 @@
-// The way to one server, which a Pool and its handles share. It keeps the local session open and
-// repeats failed calls.
+// The way to one server, which a Pool and its handles share. It shakes hands when that is due,
+// and repeats failed calls.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "client/cpp/channel.h"
-#include "client/cpp/local_session.h"
+#include "client/cpp/handshake.h"
 #include "client/cpp/private_server.h"
 #include "client/cpp/tensor_keeper.h"
 #include "gpuyard/connect_options.h"
@@ -29,7 +29,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Connection(Address address, std::optional<int32_t> task, ConnectOptions options,
              std::unique_ptr<PrivateServer> server);
 
-  // Makes the first contact, which a call otherwise does, with no retries.
+  // Shakes hands if that is due, which a call otherwise does, with no retries.
   absl::Status Open(const Call& call);
 
   const std::string& address() const { return address_.text; }
@@ -40,7 +40,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Channel& channel() { return channel_; }
   TensorKeeper& keeper() { return keeper_; }
   // True if the last handshake proved that the server is on this machine.
-  bool HasSession() { return CurrentSession() != nullptr; }
+  bool HasSession() { return handshake_.HasSession(); }
 
   // Runs `action`, again with a new session if the old one has expired.
   absl::Status Try(const Call& call, Action action);
@@ -62,9 +62,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void ShowWarnings(const std::vector<std::string>& warnings);
 
  private:
-  std::shared_ptr<LocalSession> CurrentSession();
-  // Opens a session in place of `expired`, unless another thread already has.
-  absl::Status Handshake(const Call& call, const LocalSession* expired);
+  absl::Status TryOnce(const Call& call, Action action);
   absl::Status TooOld(const Call& call);
   absl::Status Unreachable(std::string_view cause) const;
 
@@ -73,13 +71,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   const std::optional<int32_t> task_;
   const ConnectOptions options_;
   Channel channel_;
+  Handshake handshake_;
   const std::string request_id_prefix_;
   std::atomic<uint64_t> request_count_ = 0;
 
-  std::atomic<bool> opened_ = false;
-  std::timed_mutex handshake_mutex_;
-  std::mutex mutex_;                       // Guards the next two.
-  std::shared_ptr<LocalSession> session_;  // Null if the local socket is out of reach.
+  std::mutex mutex_;  // Guards `shown_warnings_`.
   std::set<std::string> shown_warnings_;
 
   TensorKeeper keeper_{this};  // Last, since its thread uses the rest.

@@ -112,6 +112,9 @@ class GraphWriter {
   // Inputs choose first, since they are fed by name. Any other name may gain a number.
   absl::Status NameNodes(const std::vector<Graph::Output>& outputs) {
     for (const NodeState* node : order_) {
+      if (const size_t colon = node->name.rfind(':'); colon != std::string::npos) {
+        stems_.insert(node->name.substr(0, colon));
+      }
       if (node->op != "Input") continue;
       const std::string location = internal::LocationText(node->where);
       if (const auto [first, is_new] = graph_.locations.emplace(node->name, location); !is_new) {
@@ -136,13 +139,16 @@ class GraphWriter {
   }
 
   void NameIfUnnamed(const NodeState& node, const std::string& wanted) {
-    if (names_[&node].empty()) names_[&node] = ClaimName(wanted, node.where);
+    if (names_[&node].empty()) names_[&node] = ClaimName(wanted, node);
   }
 
-  std::string ClaimName(const std::string& wanted, const std::source_location& where) {
+  std::string ClaimName(const std::string& wanted, const NodeState& node) {
     std::string name = wanted;
-    while (graph_.locations.contains(name)) name = absl::StrCat(wanted, "_", ++suffixes_[wanted]);
-    graph_.locations.emplace(name, internal::LocationText(where));
+    while (graph_.locations.contains(name) ||
+           (!node.later_outputs.empty() && stems_.contains(name))) {
+      name = absl::StrCat(wanted, "_", ++suffixes_[wanted]);
+    }
+    graph_.locations.emplace(name, internal::LocationText(node.where));
     return name;
   }
 
@@ -209,7 +215,7 @@ class GraphWriter {
         twin->set_op("Identity");
         twin->add_inputs(reference);
         twin->add_colocate_with(names_[&node->Op()]);
-        reference = ClaimName(CanNameNode(name) ? name : "Identity", node->where);
+        reference = ClaimName(CanNameNode(name) ? name : "Identity", *node);
         twin->set_name(reference);
       }
       graph_.message.add_outputs(reference);
@@ -222,6 +228,8 @@ class GraphWriter {
   std::vector<const NodeState*> order_;
   std::unordered_map<const NodeState*, std::string> names_;
   std::unordered_map<std::string, size_t> suffixes_;
+  // Holds "a" if a node is named "a:1", which would hide output 1 of a node named "a".
+  std::unordered_set<std::string> stems_;
   std::unordered_map<const NodeState*, size_t> fed_;  // Indices into `graph_.constants`.
   size_t inline_bytes_ = 0;
 };

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "client/cpp/channel.h"
+#include "client/cpp/guest_key.h"
 #include "client/cpp/local_session.h"
 #include "common/status_macros.h"
 #include "proto/grpc_status.h"
@@ -60,6 +61,7 @@ class Binding {
     if (attempt.session != nullptr) {
       context->AddMetadata("authorization", attempt.session->authorization());
     }
+    if (attempt.guest != nullptr) context->AddMetadata(attempt.guest->header, attempt.guest->value);
     if (call_.deadline()) {
       context->set_deadline(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
           std::chrono::system_clock::now() + (*call_.deadline() - Clock::now())));

@@ -10,6 +10,7 @@
 #include "client/cpp/model_upload.h"
 #include "client/cpp/residents.h"
 #include "client/cpp/small_input.h"
+#include "client/cpp/string_outputs.h"
 #include "client/cpp/transfer.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -23,9 +24,25 @@ constexpr size_t kMaxGraphBytes = size_t{254} << 20;
 // How often a job is sent again whose inputs were lost with a worker.
 constexpr int kMaxResends = 2;
 
+// The server takes a large constant as an input, so it would let the caller overwrite one.
+absl::Status CheckConstantsAreNotFed(const Job& job) {
+  for (const FedConstant& constant : job.graph.constants) {
+    const auto is_carried_to = [&](const auto& carry) { return carry.second == constant.node; };
+    if (!job.inputs.contains(constant.node) &&
+        std::ranges::none_of(job.options.carry, is_carried_to))
+      continue;
+    return job.graph.Locate(InvalidArgument(
+        "INVALID_TENSOR",
+        absl::StrCat("the graph has no input named ", Quote(constant.node), "; that is a constant"),
+        {{"node", constant.node}}));
+  }
+  return absl::OkStatus();
+}
+
 // Writes all that RunRequest and PlanRequest share, and lists the inputs that have elements.
 template <typename Request>
 absl::StatusOr<std::vector<Upload>> WriteRequest(const Job& job, Request* request) {
+  RETURN_IF_ERROR(CheckConstantsAreNotFed(job));
   if (job.installation != nullptr) {
     request->set_prepared_id(job.installation->prepared_id);
   } else {
@@ -151,9 +168,14 @@ absl::StatusOr<std::vector<Upload>> WriteStart(Connection& connection, const Job
 // Takes all but the kept tensors. `graph` is null if the server has the caller's names.
 void MoveReply(Reply& reply, const GraphState* graph, Result& result) {
   for (int i = 0; i < reply.message.outputs_size(); ++i) {
-    const std::string& name = reply.message.outputs(i).name();
-    result.output_names.push_back(graph == nullptr ? name : graph->OutputName(name));
-    result.outputs.emplace(result.output_names.back(), std::move(reply.outputs[i]));
+    const v1::Tensor& message = reply.message.outputs(i);
+    const std::string& name = result.output_names.emplace_back(
+        graph == nullptr ? message.name() : graph->OutputName(message.name()));
+    if (HoldsStrings(message)) {
+      result.strings.emplace(name, DecodeStrings(message, reply.outputs[i]));
+    } else {
+      result.outputs.emplace(name, std::move(reply.outputs[i]));
+    }
   }
   MoveReport(reply.message.mutable_report(), &result);
   result.job_id = std::move(*reply.message.mutable_job_id());
@@ -192,7 +214,9 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
 
   MoveReply(reply, &job.graph, result);
   for (const std::string& name : job.graph.output_names) {
-    if (result.outputs.contains(name) || result.kept.contains(name)) continue;
+    if (result.outputs.contains(name) || result.strings.contains(name) ||
+        result.kept.contains(name))
+      continue;
     return BadResponse(absl::StrCat("it lacks the output ", Quote(name)));
   }
   return result;
@@ -245,6 +269,7 @@ absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
   const Call call(options.timeout, options.stop);
   v1::GetJobResultRequest request;
   request.set_id(id);
+  request.set_preview(options.preview);
   Reply reply;
   for (bool again = true; std::exchange(again, false);) {
     RETURN_IF_ERROR(connection.Retry(call, [&](const Attempt& attempt) {
@@ -277,7 +302,12 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
   RETURN_IF_ERROR(job.graph.Locate(SendWithModels(connection, job.graph, job.call, send)));
   Plan plan;
   for (const v1::Tensor& output : response.outputs()) {
-    ASSIGN_OR_RETURN(plan.outputs[job.graph.OutputName(output.name())], ToType(output));
+    const std::string& name = job.graph.OutputName(output.name());
+    if (HoldsStrings(output)) {
+      plan.strings[name].assign(output.shape().begin(), output.shape().end());
+    } else {
+      ASSIGN_OR_RETURN(plan.outputs[name], ToType(output));
+    }
   }
   MoveReport(response.mutable_report(), &plan);
   plan.dot = std::move(*response.mutable_dot());
@@ -285,17 +315,16 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
   return plan;
 }
 
-absl::StatusOr<ResidentTensor> PutTensor(Connection& connection, const Tensor& tensor,
-                                         const Keep& keep, RunOptions options, const Call& call) {
-  options.keep = {keep};
-  ASSIGN_OR_RETURN(const Result result,
-                   RunWithoutWarnings(connection, {PassThroughGraph(keep.output, tensor.dtype()),
-                                                   nullptr,
-                                                   {{keep.output, tensor}},
-                                                   options,
-                                                   call}));
+absl::StatusOr<Result> PutTensor(Connection& connection, const Tensor& tensor,
+                                 const RunOptions& options, const Call& call) {
+  const std::string& name = options.keep.at(0).output;
+  ASSIGN_OR_RETURN(
+      Result result,
+      RunWithoutWarnings(
+          connection,
+          {PassThroughGraph(name, tensor.dtype()), nullptr, {{name, tensor}}, options, call}));
   if (result.kept.empty()) return BadResponse("it lacks the kept tensor");
-  return result.kept.begin()->second;
+  return result;
 }
 
 absl::StatusOr<Tensor> DownloadTensor(Connection& connection, const ResidentTensor& tensor,

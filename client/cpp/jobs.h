@@ -27,9 +27,10 @@ absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job);
 absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
                                    const ResultOptions& options);
 
-// Jobs of one Input node, which for an upload is named `keep.output`. They show no warnings.
-absl::StatusOr<ResidentTensor> PutTensor(Connection& connection, const Tensor& tensor,
-                                         const Keep& keep, RunOptions options, const Call& call);
+// Jobs of one Input node, which show no warnings. For an upload, `options.keep` has one entry,
+// which names that node, and the result has one kept tensor.
+absl::StatusOr<Result> PutTensor(Connection& connection, const Tensor& tensor,
+                                 const RunOptions& options, const Call& call);
 absl::StatusOr<Tensor> DownloadTensor(Connection& connection, const ResidentTensor& tensor,
                                       const Call& call);
 

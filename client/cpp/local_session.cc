@@ -63,6 +63,11 @@ absl::StatusOr<std::unique_ptr<LocalSession>> LocalSession::Open(std::string_vie
   return session;
 }
 
+bool LocalSession::IsOpen() const {
+  pollfd hangup{.fd = socket_.get(), .events = POLLRDHUP};
+  return poll(&hangup, 1, 0) <= 0;
+}
+
 absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Allocate(size_t size, const Call& call) {
   return Request(absl::StrCat("alloc ", size, "\n"), /*allocates=*/true, size, call);
 }

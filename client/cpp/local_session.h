@@ -43,6 +43,9 @@ class LocalSession {
   // The value of the header that gRPC calls send.
   const std::string& authorization() const { return authorization_; }
 
+  // False once the server has closed its end. It does not wait.
+  bool IsOpen() const;
+
   // Each gives at least `size` bytes, which are the caller's until it calls Release.
   absl::StatusOr<std::shared_ptr<Mapping>> Allocate(size_t size, const Call& call);
   absl::StatusOr<std::shared_ptr<Mapping>> OpenSegment(uint64_t id, size_t size, const Call& call);

@@ -17,9 +17,22 @@ namespace {
 
 using namespace internal;
 
+// ONNX's ops work in their operand's dtype, where a sum of bytes wraps and a mean is rounded. So
+// integers and bools are first cast to `wide`, unless the caller has chosen a dtype.
+ReduceOptions WidenIntegers(const Operand& x, DType wide, ReduceOptions options) {
+  const Node* node = std::get_if<Node>(&x.value);
+  if (!options.dtype && node != nullptr && !CheckDType("", node->dtype(), Takes::kFloats).ok()) {
+    options.dtype = wide;
+  }
+  return options;
+}
+
 Node Reduction(std::string_view op, Takes takes, const Operand& x, const IntegerList& axes,
                ReduceOptions options, std::string name) {
-  return MakeNode({op, takes, {x, {"axes", axes}}, std::move(name), x.where},
+  const Node* given = std::get_if<Node>(&x.value);
+  const bool casts = options.dtype && (given == nullptr || given->dtype() != *options.dtype);
+  const Operand operand = casts ? Operand(Cast(x, *options.dtype), x.where) : x;
+  return MakeNode({op, takes, {operand, {"axes", axes}}, std::move(name), x.where},
                   [&](NodeState& node) -> absl::Status {
                     const KnownList known(axes);
                     // As in NumPy, an empty list reduces nothing.
@@ -124,17 +137,20 @@ absl::Status InferGlobalPool(NodeState& node) {
 }  // namespace
 
 Node ReduceSum(const Operand& x, const IntegerList& axes, ReduceOptions options, std::string name) {
-  return Reduction("ReduceSum", Takes::kNumbers, x, axes, options, std::move(name));
+  return Reduction("ReduceSum", Takes::kNumbers, x, axes, WidenIntegers(x, DType::kInt64, options),
+                   std::move(name));
 }
 
 Node ReduceProd(const Operand& x, const IntegerList& axes, ReduceOptions options,
                 std::string name) {
-  return Reduction("ReduceProd", Takes::kNumbers, x, axes, options, std::move(name));
+  return Reduction("ReduceProd", Takes::kNumbers, x, axes, WidenIntegers(x, DType::kInt64, options),
+                   std::move(name));
 }
 
 Node ReduceMean(const Operand& x, const IntegerList& axes, ReduceOptions options,
                 std::string name) {
-  return Reduction("ReduceMean", Takes::kNumbers, x, axes, options, std::move(name));
+  return Reduction("ReduceMean", Takes::kNumbers, x, axes,
+                   WidenIntegers(x, DType::kFloat64, options), std::move(name));
 }
 
 Node ReduceMax(const Operand& x, const IntegerList& axes, ReduceOptions options, std::string name) {

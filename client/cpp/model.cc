@@ -100,6 +100,7 @@ absl::Status ReadModelFiles(const std::filesystem::path& path, ModelState& model
 
 // The server refuses a job that uses a port whose type it lacks.
 internal::OutputType TypeOfPort(const ModelPort& port) {
+  if (port.dtype == "string") return {DType::kUInt8, port.shape, /*holds_strings=*/true};
   return {ParseDType(port.dtype).value_or(DType::kFloat32), port.shape};
 }
 
@@ -120,6 +121,7 @@ absl::Status InferModelCall(internal::NodeState& node,
   node.model = model;
   node.dtype = TypeOfPort(model->outputs[0]).dtype;
   node.shape = model->outputs[0].shape;
+  node.holds_strings = TypeOfPort(model->outputs[0]).holds_strings;
   for (const ModelPort& port : std::span(model->outputs).subspan(1)) {
     node.later_outputs.push_back(TypeOfPort(port));
   }
@@ -163,10 +165,9 @@ Graph Model::AsGraph() const {
   }
   const Node call = (*this)(nodes, "model");
   std::vector<Graph::Output> named;
-  for (size_t i = 0; i < outputs().size(); ++i) {
-    if (ParseDType(outputs()[i].dtype).ok()) named.emplace_back(outputs()[i].name, call.output(i));
-  }
-  if (named.empty()) named.emplace_back(outputs()[0].name, call);
+  named.reserve(outputs().size());
+  for (size_t i = 0; i < outputs().size(); ++i)
+    named.emplace_back(outputs()[i].name, call.output(i));
   // Errors point at the file, since no line of the caller's made these nodes.
   auto graph = std::make_shared<internal::GraphState>(*internal::Access::State(Graph(named)));
   graph->locations.clear();

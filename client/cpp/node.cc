@@ -137,6 +137,7 @@ Node Node::output(size_t index, std::source_location where) const {
   if (index <= op->later_outputs.size()) {
     node->dtype = op->later_outputs[index - 1].dtype;
     node->shape = op->later_outputs[index - 1].shape;
+    node->holds_strings = op->later_outputs[index - 1].holds_strings;
   } else {
     node->status = Blame(
         *node,

@@ -22,6 +22,7 @@ using Attribute = std::variant<double, int64_t, bool, std::string, Shape>;
 struct OutputType {
   DType dtype = DType::kFloat32;
   std::optional<Shape> shape;
+  bool holds_strings = false;
 };
 
 // An op with its first output, or else a later output, whose one input is its op.
@@ -46,6 +47,7 @@ struct NodeState {
   std::vector<NodePtr> colocate_with;
   DType dtype = DType::kFloat32;
   std::optional<Shape> shape;
+  bool holds_strings = false;
   size_t output_index = 0;
   std::vector<OutputType> later_outputs;
 };

@@ -38,6 +38,15 @@ absl::Status Narrow(int32_t named, std::string_view by, Task& task) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> IsServing(Connection& connection, const Call& call, const char* service) {
+  absl::StatusOr<bool> serving;
+  RETURN_IF_ERROR(connection.Try(call, [&](const Attempt& attempt) {
+    return (serving = connection.channel().IsServing({attempt.call, attempt.link}, service))
+        .status();
+  }));
+  return serving;
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
@@ -60,6 +69,7 @@ absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
     return pool;
   }
   pool->LookAtAll(options.connect_timeout, Asking::kAlways);
+  RETURN_IF_ERROR(pool->Refusal());
   if (std::ranges::all_of(pool->members_, [](const Member& node) { return !node.error.ok(); })) {
     return pool->NoneServes();
   }
@@ -78,9 +88,9 @@ void Nodes::Look(Member& node, Seconds patience, Asking asking) {
     Connection& connection = *node.connection;
     RETURN_IF_ERROR(connection.Open(call));
     RETURN_IF_ERROR(connection.Send(call, v1::GetServerRequest(), &server));
-    ASSIGN_OR_RETURN(const bool has_gpu, connection.channel().IsServing({call, nullptr}, "gpu"));
+    ASSIGN_OR_RETURN(const bool has_gpu, IsServing(connection, call, "gpu"));
     if (has_gpu) return Fitness::kFit;
-    ASSIGN_OR_RETURN(const bool serves, connection.channel().IsServing({call, nullptr}, ""));
+    ASSIGN_OR_RETURN(const bool serves, IsServing(connection, call, ""));
     return serves ? Fitness::kWithoutGpu : Fitness::kStopping;
   };
   const absl::StatusOr<Fitness> fitness = ask();
@@ -98,24 +108,36 @@ void Nodes::Look(Member& node, Seconds patience, Asking asking) {
 void Nodes::MarkAway(Member& node, const absl::Status& error) {
   const std::lock_guard lock(mutex_);
   node.fitness = Fitness::kAway;
-  node.error = absl::IsDeadlineExceeded(error)
-                   ? MakeError(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
-                               absl::StrCat(node.connection->address(), " does not answer"),
-                               {{"address", node.connection->address()}})
-                   : error;
+  node.error = absl::IsDeadlineExceeded(error) ? DoesNotAnswer(*node.connection) : error;
   node.next_look = After(kLookLifetime * (1 << std::min(node.failed_looks++, kMostLookDoublings)));
 }
 
-void Nodes::LookAtAll(Seconds patience, Asking asking) {
-  std::atomic<size_t> next = 0;
+absl::Status Nodes::DoesNotAnswer(const Connection& node) {
+  return MakeError(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
+                   absl::StrCat(node.address(), " does not answer"), {{"address", node.address()}});
+}
+
+void Nodes::SideBySide(absl::FunctionRef<void(int32_t task)> action) const {
+  std::atomic<int32_t> next = 0;
   std::vector<std::jthread> threads(std::min(size(), kLooksAtOnce));
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
-      for (size_t task = next++; task < size(); task = next++) {
-        Look(members_[task], patience, asking);
-      }
+      for (int32_t task = next++; std::cmp_less(task, size()); task = next++) action(task);
     });
   }
+}
+
+void Nodes::LookAtAll(Seconds patience, Asking asking) {
+  SideBySide([&](int32_t task) { Look(members_[task], patience, asking); });
+}
+
+absl::Status Nodes::Refusal() {
+  const std::lock_guard lock(mutex_);
+  for (const Member& node : members_) {
+    const std::string reason = ErrorReason(node.error);
+    if (reason == "SERVER_CHANGED" || reason == "BAD_CLIENT_KEY") return node.error;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Nodes::NoneServes() {
@@ -243,7 +265,9 @@ absl::Status Nodes::OnOne(const Call& call, Task task, Action action) {
 
 absl::Status Nodes::OnEach(const Call& call, Action action, std::vector<ServerInfo>* away) {
   if (!is_cluster()) return action(at(0), call);
-  LookAtAll(kLookPatience, Asking::kIfDue);
+  // The user may have put a refusal right since the last look.
+  LookAtAll(kLookPatience, Refusal().ok() ? Asking::kIfDue : Asking::kAlways);
+  RETURN_IF_ERROR(Refusal());
   bool answered = false;
   for (Member& node : members_) {
     if (InfoOf(node).state != "unreachable") {

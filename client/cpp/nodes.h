@@ -55,8 +55,7 @@ class Nodes {
   // OnOne, for a job.
   template <typename Outcome, typename Work>
   absl::StatusOr<Outcome> Perform(const GraphState& graph, const Inputs& inputs,
-                                  const RunOptions& options, const Work& work) {
-    const Call whole(options.timeout, options.stop);
+                                  const RunOptions& options, const Call& whole, const Work& work) {
     if (!is_cluster()) return work(at(0), whole);
     ASSIGN_OR_RETURN(const Task task, TaskOfJob(graph, inputs, options));
     absl::StatusOr<Outcome> outcome;
@@ -83,6 +82,20 @@ class Nodes {
     return OnEach(whole, list, away);
   }
 
+  // Asks all nodes side by side, and gives their answers by task. A node that does not answer
+  // within the connect timeout gives UNAVAILABLE.
+  template <typename Answer, typename Ask>
+  std::vector<absl::StatusOr<Answer>> AskAll(const Call& whole, const Ask& ask) {
+    std::vector<absl::StatusOr<Answer>> answers(size());
+    SideBySide([&](int32_t task) {
+      answers[task] = ask(at(task), whole.Within(connect_timeout_).WithoutRetries());
+      if (absl::IsDeadlineExceeded(answers[task].status()) && whole.Check().ok()) {
+        answers[task] = DoesNotAnswer(at(task));
+      }
+    });
+    return answers;
+  }
+
   // Asks each node now.
   std::vector<ServerInfo> Describe();
 
@@ -104,10 +117,14 @@ class Nodes {
     int64_t chosen = 0;
   };
 
+  static absl::Status DoesNotAnswer(const Connection& node);
+  void SideBySide(absl::FunctionRef<void(int32_t task)> action) const;
   void Look(Member& node, Seconds patience, Asking asking);
   void LookAtAll(Seconds patience, Asking asking);
   void MarkAway(Member& node, const absl::Status& error);
   std::vector<Member*> DrawTwo(Preference preference);
+  // The error of a node that this client will not talk to, which must not pass for an outage.
+  absl::Status Refusal();
   absl::Status NoneServes();
   ServerInfo InfoOf(const Member& node);
 

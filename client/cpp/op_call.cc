@@ -107,6 +107,13 @@ IntegerList Required(const IntegerList& list) {
 
 absl::Status BindArguments(const OpCall& call, NodeState& node) {
   node.attributes = call.attributes;
+  for (const Argument& argument : call.arguments) {
+    if (argument.node() == nullptr || !Access::State(*argument.node())->holds_strings) continue;
+    node.holds_strings = true;
+    if (call.op == "Identity") continue;
+    return InvalidArgument("DTYPE_MISMATCH",
+                           "an operand holds a model's strings, which can only be a job's output");
+  }
   ASSIGN_OR_RETURN(node.dtype, SharedDType(call));
   for (const Argument& argument : call.arguments) {
     NodePtr& input = node.inputs.emplace_back();

@@ -5,6 +5,7 @@
 #include "client/cpp/messages.h"
 #include "client/cpp/nodes.h"
 #include "client/cpp/residents.h"
+#include "client/cpp/tensor_names.h"
 #include "common/status_macros.h"
 
 namespace gpuyard {
@@ -14,6 +15,7 @@ using internal::Call;
 using internal::Connection;
 using internal::Nodes;
 using internal::Ownership;
+using internal::TensorNames;
 
 absl::StatusOr<Pool> Pool::Connect(std::string_view address, const ConnectOptions& options) {
   ASSIGN_OR_RETURN(auto nodes, Nodes::Open(address, options, nullptr));
@@ -33,28 +35,38 @@ std::vector<ServerInfo> Pool::Servers() const { return nodes_->Describe(); }
 absl::StatusOr<Result> Pool::Run(const Graph& graph, const Inputs& inputs,
                                  const RunOptions& options) const {
   const internal::GraphState& built = *Access::State(graph);
-  return nodes_->Perform<Result>(built, inputs, options, [&](Connection& node, const Call& call) {
-    return internal::RunJob(node, {built, nullptr, inputs, options, call});
+  const Call whole(options.timeout, options.stop);
+  return TensorNames(*nodes_, whole).Claim(options.keep, [&] {
+    return nodes_->Perform<Result>(
+        built, inputs, options, whole, [&](Connection& node, const Call& call) {
+          return internal::RunJob(node, {built, nullptr, inputs, options, call});
+        });
   });
 }
 
 absl::StatusOr<Plan> Pool::Plan(const Graph& graph, const Inputs& inputs,
                                 const RunOptions& options) const {
   const internal::GraphState& built = *Access::State(graph);
-  return nodes_->Perform<gpuyard::Plan>(
-      built, inputs, options, [&](Connection& node, const Call& call) {
-        return internal::PlanJob(node, {built, nullptr, inputs, options, call});
-      });
+  return nodes_->Perform<gpuyard::Plan>(built, inputs, options, Call(options.timeout, options.stop),
+                                        [&](Connection& node, const Call& call) {
+                                          return internal::PlanJob(
+                                              node, {built, nullptr, inputs, options, call});
+                                        });
 }
 
 absl::StatusOr<ResidentTensor> Pool::Put(const Tensor& tensor, const PutOptions& options) const {
   const RunOptions run{.default_device = options.device,
+                       .keep = {{"tensor", options.name, options.lifetime}},
                        .timeout = options.timeout,
                        .stop = options.stop,
                        .on_progress = options.on_progress};
-  return nodes_->Perform<ResidentTensor>({}, {}, run, [&](Connection& node, const Call& call) {
-    return internal::PutTensor(node, tensor, {"tensor", options.name, options.lifetime}, run, call);
-  });
+  const Call whole(options.timeout, options.stop);
+  const auto put = [&](Connection& node, const Call& call) {
+    return internal::PutTensor(node, tensor, run, call);
+  };
+  const auto job = [&] { return nodes_->Perform<Result>({}, {}, run, whole, put); };
+  ASSIGN_OR_RETURN(const Result result, TensorNames(*nodes_, whole).Claim(run.keep, job));
+  return result.kept.begin()->second;
 }
 
 absl::StatusOr<std::vector<ResidentTensor>> Pool::Tensors(const CallOptions& options) const {
@@ -74,19 +86,8 @@ absl::StatusOr<std::vector<ResidentTensor>> Pool::Tensors(const CallOptions& opt
 
 absl::StatusOr<ResidentTensor> Pool::GetTensor(std::string_view name,
                                                const CallOptions& options) const {
-  RETURN_IF_ERROR(internal::RequireUtf8(name, "a tensor's name"));
-  v1::GetTensorRequest request;
-  request.set_name(name);
-  absl::StatusOr<ResidentTensor> tensor;
-  RETURN_IF_ERROR(nodes_->OnEach(Call(options), [&](Connection& node, const Call& call) {
-    if (tensor.ok()) return absl::OkStatus();
-    v1::GetTensorResponse response;
-    const absl::Status status = node.Send(call, request, &response);
-    tensor = status.ok() ? internal::MakeResident(node, response.tensor(), Ownership::kBorrowed)
-                         : status;
-    return absl::IsNotFound(status) ? absl::OkStatus() : status;
-  }));
-  return tensor;
+  const Call call(options);
+  return TensorNames(*nodes_, call).Find(std::string(name));
 }
 
 }  // namespace gpuyard

@@ -1,25 +1,15 @@
 // The calls of a Pool that concern detached jobs.
 
-#include <absl/strings/numbers.h>
-
 #include "client/cpp/access.h"
 #include "client/cpp/jobs.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/nodes.h"
-#include "common/sha256.h"
+#include "client/cpp/request_routing.h"
 #include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {
 namespace {
-
-// The same in all clients, so that a repeat reaches the node that has the job.
-int32_t TaskOfRequest(std::string_view request_id, size_t nodes) {
-  uint32_t hash = 0;
-  return absl::SimpleHexAtoi(Sha256(request_id).substr(0, 8), &hash)
-             ? static_cast<int32_t>(hash % nodes)
-             : 0;
-}
 
 template <typename Request, typename Response>
 absl::StatusOr<Connection*> SendAboutJob(Nodes& nodes, std::string_view id,
@@ -40,9 +30,7 @@ absl::StatusOr<JobInfo> Pool::Submit(const Graph& graph, const Inputs& inputs,
   const internal::Call call(options.timeout, options.stop);
   const internal::GraphState& built = *internal::Access::State(graph);
   ASSIGN_OR_RETURN(internal::Task task, nodes_->TaskOfJob(built, inputs, options));
-  if (!task.has_value() && !options.request_id.empty()) {
-    task = internal::TaskOfRequest(options.request_id, nodes_->size());
-  }
+  ASSIGN_OR_RETURN(task, internal::RouteRequest(*nodes_, call, options.request_id, task));
   // It never moves to another node, since the first may have stored it.
   ASSIGN_OR_RETURN(internal::Connection* const node, nodes_->Choose(call, task));
   ASSIGN_OR_RETURN(const v1::Job job,

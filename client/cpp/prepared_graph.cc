@@ -5,6 +5,7 @@
 #include "client/cpp/access.h"
 #include "client/cpp/jobs.h"
 #include "client/cpp/nodes.h"
+#include "client/cpp/tensor_names.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 #include "gpuyard/pool.h"
@@ -84,8 +85,10 @@ class Preparation {
 
   // Softly, since whether a bad pin is an error is for each job's options to say.
   absl::StatusOr<ResidentTensor> Put(const FedConstant& constant, const Call& call) {
-    return PutTensor(*connection_, constant.value, {constant.node},
-                     {.default_device = constant.device, .soft_placement = true}, call);
+    const RunOptions options{
+        .default_device = constant.device, .soft_placement = true, .keep = {{constant.node}}};
+    ASSIGN_OR_RETURN(const Result result, PutTensor(*connection_, constant.value, options, call));
+    return result.kept.begin()->second;
   }
 
   Connection* const connection_;
@@ -105,12 +108,14 @@ class PreparedState {
     }
   }
 
+  Nodes& nodes() const { return *nodes_; }
   Preparation& On(const Connection& node) { return preparations_[node.task().value_or(0)]; }
 
   template <typename Outcome>
   absl::StatusOr<Outcome> Perform(absl::StatusOr<Outcome> (*perform)(Connection&, const Job&),
-                                  const Inputs& inputs, const RunOptions& options) {
-    return nodes_->Perform<Outcome>(*graph_, inputs, options,
+                                  const Inputs& inputs, const RunOptions& options,
+                                  const Call& whole) {
+    return nodes_->Perform<Outcome>(*graph_, inputs, options, whole,
                                     [&](Connection& node, const Call& call) {
                                       return On(node).Perform(perform, inputs, options, call);
                                     });
@@ -137,11 +142,15 @@ absl::StatusOr<PreparedGraph> Pool::Prepare(const Graph& graph, const CallOption
 }
 
 absl::StatusOr<Result> PreparedGraph::Run(const Inputs& inputs, const RunOptions& options) const {
-  return state_->Perform(internal::RunJob, inputs, options);
+  const internal::Call whole(options.timeout, options.stop);
+  return internal::TensorNames(state_->nodes(), whole).Claim(options.keep, [&] {
+    return state_->Perform(internal::RunJob, inputs, options, whole);
+  });
 }
 
 absl::StatusOr<Plan> PreparedGraph::Plan(const Inputs& inputs, const RunOptions& options) const {
-  return state_->Perform(internal::PlanJob, inputs, options);
+  return state_->Perform(internal::PlanJob, inputs, options,
+                         internal::Call(options.timeout, options.stop));
 }
 
 }  // namespace gpuyard

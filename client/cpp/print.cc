@@ -1,13 +1,16 @@
 #include "gpuyard/print.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <functional>
 #include <ostream>
 
 #include "client/cpp/elements.h"
+#include "client/cpp/terminal_text.h"
 
 namespace gpuyard {
 namespace {
@@ -34,13 +37,16 @@ std::string ElementText(const internal::Element& element) {
 
 class TensorPrinter {
  public:
-  explicit TensorPrinter(const Tensor& tensor)
-      : tensor_(tensor), abridged_(internal::CountLeaves(tensor.shape()) > kMaxWholeLeaves) {}
+  // `element` gives the text of the element with a row-major index.
+  TensorPrinter(const Shape& shape, std::function<std::string(int64_t)> element)
+      : shape_(shape),
+        element_(std::move(element)),
+        abridged_(internal::CountLeaves(shape) > kMaxWholeLeaves) {}
 
   std::string Print() {
     Write(0, 0);
     // The first pass found the widest element, to which rows are now aligned.
-    if (tensor_.shape().size() > 1) {
+    if (shape_.size() > 1) {
       padded_width_ = widest_;
       shown_ = 0;
       text_.clear();
@@ -52,18 +58,16 @@ class TensorPrinter {
  private:
   // `index` counts the lists or elements at depth `axis`.
   void Write(size_t axis, int64_t index) {
-    const Shape& shape = tensor_.shape();
-    if (axis == shape.size() || shape[axis] == 0) {
-      const std::string leaf =
-          axis == shape.size() ? ElementText(internal::ElementAt(tensor_, index)) : "[]";
+    if (axis == shape_.size() || shape_[axis] == 0) {
+      const std::string leaf = axis == shape_.size() ? element_(index) : "[]";
       widest_ = std::max(widest_, leaf.size());
       text_.append(padded_width_ - std::min(padded_width_, leaf.size()), ' ').append(leaf);
       ++shown_;
       return;
     }
     const std::string separator =
-        axis + 1 == shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ');
-    const int64_t size = shape[axis];
+        axis + 1 == shape_.size() ? ", " : ",\n" + std::string(axis + 1, ' ');
+    const int64_t size = shape_[axis];
     text_ += '[';
     for (int64_t i = 0; i < size; ++i) {
       if (i > 0) text_ += separator;
@@ -80,7 +84,8 @@ class TensorPrinter {
     text_ += ']';
   }
 
-  const Tensor& tensor_;
+  const Shape& shape_;
+  const std::function<std::string(int64_t)> element_;
   const bool abridged_;
   std::string text_;
   size_t widest_ = 0;
@@ -91,7 +96,19 @@ class TensorPrinter {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
-  return out << TensorPrinter(tensor).Print();
+  const auto element = [&](int64_t index) {
+    return ElementText(internal::ElementAt(tensor, index));
+  };
+  return out << TensorPrinter(tensor.shape(), element).Print();
+}
+
+std::ostream& operator<<(std::ostream& out, const StringTensor& strings) {
+  const auto element = [&](int64_t index) {
+    const std::string escaped =
+        absl::StrReplaceAll(strings.values.at(index), {{"\\", "\\\\"}, {"\"", "\\\""}});
+    return absl::StrCat("\"", internal::Printable(escaped), "\"");
+  };
+  return out << TensorPrinter(strings.shape, element).Print();
 }
 
 }  // namespace gpuyard

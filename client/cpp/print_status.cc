@@ -38,8 +38,16 @@ std::string JobStateText(const JobInfo& job) {
 }
 
 std::string JobRemark(const JobInfo& job) {
-  if (!job.state_cause.empty() || job.fallback_cause.empty()) return job.state_cause;
-  return absl::StrCat("fell to the CPU: ", job.fallback_cause);
+  std::string remark = job.state_cause;
+  if (remark.empty() && !job.fallback_cause.empty()) {
+    remark = absl::StrCat("fell to the CPU: ", job.fallback_cause);
+  }
+  if (!job.detached || job.state != "done") return remark;
+  const std::string expiry =
+      job.expire_time ? absl::StrCat("result expires in ",
+                                     SpanText(*job.expire_time - std::chrono::system_clock::now()))
+                      : "result kept until fetched";
+  return absl::StrCat(expiry, remark.empty() ? "" : "; ", remark);
 }
 
 }  // namespace internal

@@ -8,6 +8,7 @@
 
 #include "client/cpp/messages.h"
 #include "client/cpp/small_input.h"
+#include "client/cpp/string_outputs.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -63,6 +64,8 @@ class Transfer {
     v1::RunRequest& start = *request.mutable_start();
     start.set_accept_shared_memory(session_ != nullptr);
     RETURN_IF_ERROR(StageInputs(uploads));
+    // Copying may take seconds, in which another program may take the server's place.
+    if (staged_large_ && !session_->IsOpen()) return absl::UnavailableError("it has just stopped");
     if (to_send_.empty()) {
       start.set_quick_only(on_progress_ != nullptr);
       absl::Status status = channel_.Send(attempt_, start, &reply_.message);
@@ -132,6 +135,7 @@ class Transfer {
   absl::Status TryToShare(const Upload& upload) {
     const std::span<const std::byte> bytes = upload.tensor->bytes();
     if (session_ == nullptr || bytes.size() < kSharedMemoryBytes) return absl::OkStatus();
+    staged_large_ = true;
     const absl::StatusOr<std::shared_ptr<Mapping>> segment =
         session_->Allocate(bytes.size(), attempt_.call);
     if (!segment.ok()) return attempt_.call.Check();
@@ -156,14 +160,18 @@ class Transfer {
     if (sent_ == to_send_.size()) return false;
     const Tensor& tensor = *to_send_[sent_];
     const std::string_view piece = AsText(tensor.bytes()).substr(send_offset_, kChunkBytes);
-    // gRPC sends straight from the tensor, and may hold the chunk after a cancelled call returns.
-    request->mutable_chunk()->set_data(absl::MakeCordFromExternal(piece, [owner = tensor] {}));
     on_its_way_ = piece.size();
     send_offset_ += piece.size();
     if (send_offset_ == tensor.bytes().size()) {
       ++sent_;
       send_offset_ = 0;
     }
+    // gRPC sends straight from the tensor, and may go on with a chunk after a call has timed out
+    // and its caller has written to the tensor. The last chunk could still complete the job, so
+    // that one is a copy.
+    request->mutable_chunk()->set_data(
+        sent_ == to_send_.size() ? absl::Cord(piece)
+                                 : absl::MakeCordFromExternal(piece, [owner = tensor] {}));
     return true;
   }
 
@@ -189,6 +197,7 @@ class Transfer {
     Progress progress{message.state(), message.detail(), message.fraction(), message.iterations()};
     progress.queue_position = message.queue_position();
     for (const v1::Tensor& scalar : message.scalars()) {
+      if (HoldsStrings(scalar)) continue;
       ASSIGN_OR_RETURN(const DType dtype, ParseDType(scalar.dtype()));
       ASSIGN_OR_RETURN(Tensor value, Tensor::Allocate({dtype, {}}));
       RETURN_IF_ERROR(ReadInline(scalar, value.mutable_bytes()));
@@ -211,7 +220,7 @@ class Transfer {
     }
     reply_.outputs.reserve(messages.size());
     for (const v1::Tensor& message : messages) {
-      ASSIGN_OR_RETURN(TensorType type, ToType(message));
+      ASSIGN_OR_RETURN(TensorType type, CarriedType(message));
       ASSIGN_OR_RETURN(reply_.outputs.emplace_back(), Tensor::Allocate(std::move(type)));
       if (!message.has_data()) download_meter_.Expect(reply_.outputs.back().bytes().size());
     }
@@ -260,6 +269,7 @@ class Transfer {
   const std::function<void(const Progress&)>& on_progress_;
   Reply& reply_;
   std::vector<uint64_t> segments_;  // Those of the inputs and the outputs.
+  bool staged_large_ = false;       // Whether any input asked for a segment.
 
   Meter upload_meter_{"uploading", on_progress_};
   std::vector<const Tensor*> to_send_;

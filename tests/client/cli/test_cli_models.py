@@ -1,9 +1,10 @@
 """gpuyard run MODEL.onnx, and gpuyard models"""
 
 import numpy as np
+import onnx
 import pytest
 from harness import Server
-from models.samples import POSITIVES, Layers
+from models.samples import POSITIVES, WITH_A_SEQUENCE, Classifier, Layers, parsed
 
 NET = Layers()
 
@@ -59,3 +60,47 @@ def test_bad_files_are_named(cli):
     assert "net.data" in cli.error("run", "inner/net.onnx")
     (cli.folder / "inner/net.data").symlink_to(cli.folder / "net.data")
     assert "out of the model's folder" in cli.error("run", "inner/net.onnx")
+
+
+@pytest.mark.parametrize("labels", [("a\x1b[2J", 'né"🙂', ""), (30, 10, 20)])
+def test_a_classifier_gives_its_labels_and_probabilities(cli, labels):
+    model = Classifier(labels)
+    model.save(cli.folder / "classifier.onnx")
+    x = model.weights * 9
+    assert set(model.expected(x)[0]) == set(labels)
+    np.save(cli.folder / "x.npy", x)
+    words = ["classifier.onnx", "--input", "X=x.npy"]
+    dtypes = ["string" if isinstance(labels[0], str) else "int64", "float32"]
+    assert [it["dtype"] for it in cli.json("plan", *words)["outputs"]] == dtypes
+    id = cli("submit", *words).stdout.strip()
+    for command in (["run", *words], ["result", id]):
+        outputs = cli.json(*command, "--output-dir", command[0])["outputs"]
+        assert [it["dtype"] for it in outputs] == dtypes
+        model.check(*(it["value"] for it in outputs), x)
+        model.check(*(np.load(cli.folder / it["file"], allow_pickle=False) for it in outputs), x)
+    if dtypes[0] == "string":
+        assert r"""["a\x1b[2J", "né\"🙂", ""]""" in cli("run", *words).stdout
+
+
+def test_an_output_that_cannot_be_returned_is_named(cli):
+    onnx.save(WITH_A_SEQUENCE, cli.folder / "pieces.onnx")
+    np.save(cli.folder / "x.npy", np.ones(2, "float32"))
+    assert '"pieces"' in cli.error("run", "pieces.onnx", "--input", "x=x.npy")
+
+
+@pytest.mark.parametrize("way", ["--whole", "--split"])
+@pytest.mark.parametrize(
+    "names", [("model:1", "b", "c", "model"), ("model", "model_1:1", "model:1", "model_2")]
+)
+def test_ports_may_have_the_names_that_the_client_makes_up(cli, names, way):
+    a, b, total, difference = names
+    model = parsed(f"""
+        both (float[1] "{a}", float[1] "{b}") => (float[1] "{total}", float[1] "{difference}") {{
+            "{total}" = Add("{a}", "{b}")
+            "{difference}" = Sub("{a}", "{b}")
+        }}""")
+    onnx.save(model, cli.folder / "both.onnx")
+    np.save(cli.folder / "a.npy", np.float32([10]))
+    np.save(cli.folder / "b.npy", np.float32([1]))
+    result = cli.json("run", "both.onnx", way, "--input", f"{a}=a.npy", "--input", f"{b}=b.npy")
+    assert {it["name"]: it["value"] for it in result["outputs"]} == {total: [11], difference: [9]}

@@ -2,7 +2,10 @@
 
 import contextlib
 import filecmp
+import hashlib
+import hmac
 import os
+import re
 import select
 import socket
 import subprocess
@@ -101,6 +104,40 @@ def test_lease_run_picks_the_node_that_is_on_this_machine(cli, forward):
             assert "/task:7/device:GPU:0 is emulated" in done.stderr
     cli.env["GPUYARD_ADDRESS"] = f"{forward.address},{forward.address}"
     assert "another machine" in cli.error("lease", "run", "--", "true")
+
+
+def test_a_guest_keeps_its_identity_and_its_results_to_itself(cli, forward):
+    def use_state(name):
+        cli.env["XDG_STATE_HOME"] = str(cli.folder / name)
+        return cli.folder / name / "gpuyard/client/key"
+
+    key = use_state("ann")
+    racers = [cli.start("version") for _ in range(4)]
+    assert len({racer.communicate()[0] for racer in racers}) == 1
+    assert re.fullmatch("[0-9a-f]{64}\n", key.read_text())
+    assert [it.stat().st_mode & 0o777 for it in (key, key.parent)] == [0o600, 0o700]
+    (server,) = cli.json("version")["servers"]
+    sent = hmac.new(key.read_bytes().strip(), server["node_id"].encode(), "sha256").hexdigest()
+    assert server["user"] == f"guest:{hashlib.sha256(sent.encode()).hexdigest()[:16]}"
+    graph = cli.graph(("y", "RandomUniform", [], {"shape": [1]}))
+    id = cli("submit", graph).stdout.strip()
+    cli("result", id)
+
+    key = use_state("bo")
+    assert cli.json("result", id, status=1)["error"]["reason"] == "JOB_NOT_FOUND"
+    key.write_text("short\n")
+    error = cli.json("devices", status=1)["error"]
+    assert (error["reason"], str(key) in error["message"]) == ("BAD_CLIENT_KEY", True)
+
+    use_state("graph.json/no_folder")
+    cli("run", graph)
+    assert cli.json("submit", graph, status=1)["error"]["reason"] == "NO_IDENTITY"
+
+
+def test_a_caller_with_a_local_session_makes_no_key(cli):
+    cli.env["XDG_STATE_HOME"] = str(cli.folder)
+    cli("devices")
+    assert [it.name for it in (cli.folder / "gpuyard/client").iterdir()] == ["servers"]
 
 
 class HollowServer(grpc.GenericRpcHandler):

@@ -24,8 +24,14 @@ class Environment : public ::testing::Environment {
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
     unsetenv("GPUYARD_SERVER");
     unsetenv("GPUYARD_ADDRESS");
+    setenv("XDG_STATE_HOME", (home_.emplace() / "state").c_str(), 1);
   }
-  void TearDown() override { shared_server.reset(); }
+  void TearDown() override {
+    shared_server.reset();
+    home_.reset();
+  }
+
+  std::optional<TempFolder> home_;
 };
 
 [[maybe_unused]] const auto* const kEnvironment =
@@ -56,8 +62,11 @@ ScopedVariable::ScopedVariable(const char* name, const std::string& value) : nam
 
 ScopedVariable::~ScopedVariable() { old_ ? setenv(name_, old_->c_str(), 1) : unsetenv(name_); }
 
-Server::Server(std::vector<std::string> flags, std::string listen)
-    : flags_(std::move(flags)), address_(std::move(listen)) {
+Server::Server(std::vector<std::string> flags, std::string listen, std::optional<uid_t> user)
+    : flags_(std::move(flags)), address_(std::move(listen)), user_(user) {
+  if (user_ && chown((state_ / ".").c_str(), *user_, *user_) != 0) {
+    throw std::runtime_error("cannot give the server its folder");
+  }
   Start();
 }
 
@@ -88,6 +97,7 @@ void Server::Start() {
   const UniqueFd output(ends[0]);
   pid_ = fork();
   if (pid_ == 0) {
+    if (user_ && (setgid(*user_) != 0 || setuid(*user_) != 0)) _exit(127);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(ends[1], STDOUT_FILENO);
     dup2(open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), STDERR_FILENO);

@@ -48,7 +48,9 @@ class ScopedVariable {
 // The gpuyard-server beside this program, with two emulated GPUs and no real one.
 class Server {
  public:
-  explicit Server(std::vector<std::string> flags = {}, std::string listen = "127.0.0.1:0");
+  // Only root can give a `user` to run it as.
+  explicit Server(std::vector<std::string> flags = {}, std::string listen = "127.0.0.1:0",
+                  std::optional<uid_t> user = {});
   Server(const Server&) = delete;
   ~Server();
 
@@ -63,6 +65,7 @@ class Server {
   TempFolder state_;
   std::vector<std::string> flags_;
   std::string address_;
+  std::optional<uid_t> user_;
   pid_t pid_ = 0;
 };
 

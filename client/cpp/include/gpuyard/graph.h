@@ -36,7 +36,7 @@ struct Scope;
 class Node {
  public:
   const absl::Status& status() const;
-  DType dtype() const;
+  DType dtype() const;  // kUInt8 for a model's strings, which only Result::strings can hold.
   // Empty if even the rank is unknown until the job runs.
   const std::optional<Shape>& shape() const;
   // Another output of the same op, such as the indices of a MaxPool. The first is 0.

@@ -20,7 +20,8 @@
 namespace gpuyard {
 
 // By the names of Input nodes. A TensorType is enough to plan, unless the input's value decides a
-// shape. Do not write to a Tensor until the call that it was passed to returns.
+// shape. A call reads its tensors in place, and is done with them when it returns. Until then, do
+// not write to them from another thread or from a callback.
 using Inputs = std::map<std::string, std::variant<Tensor, ResidentTensor, TensorType>>;
 
 // How far a job has come. Updates may be skipped, and a quick job has none.
@@ -72,7 +73,8 @@ struct RunOptions {
   std::stop_token stop = {};
   // Called on the thread that runs the job.
   std::function<void(const Progress&)> on_progress = {};
-  // For Pool::Submit only. While the server remembers a job with this id, it makes no second one.
+  // For Pool::Submit only. While the server remembers a job with this id, it makes no second one,
+  // and refuses the id for another graph or other inputs.
   std::string request_id = {};
 };
 
@@ -81,6 +83,8 @@ struct ResultOptions {
   std::optional<Seconds> timeout = {};
   std::stop_token stop = {};
   std::function<void(const Progress&)> on_progress = {};
+  // Only look at the result. It then does not count as fetched, and so does not start to expire.
+  bool preview = false;
 };
 
 // Where one node ran, and why.
@@ -139,15 +143,23 @@ struct Report {
   bool summarized = false;
 };
 
+// A model's output of strings, such as class labels.
+struct StringTensor {
+  Shape shape;
+  std::vector<std::string> values;  // UTF-8, in row-major order.
+};
+
 struct Plan : Report {
   std::map<std::string, TensorType> outputs;
-  std::string dot;  // The graph in Graphviz's language, coloured by device.
+  std::map<std::string, Shape> strings;  // The outputs that hold strings.
+  std::string dot;                       // The graph in Graphviz's language, coloured by device.
 };
 
 struct Result : Report {
-  std::map<std::string, Tensor> outputs;       // Those that were not kept.
-  std::map<std::string, ResidentTensor> kept;  // By output name too.
-  std::vector<std::string> output_names;       // The keys of `outputs`, in the graph's order.
+  std::map<std::string, Tensor> outputs;        // Those that were not kept.
+  std::map<std::string, StringTensor> strings;  // The outputs that hold strings.
+  std::map<std::string, ResidentTensor> kept;   // By output name too.
+  std::vector<std::string> output_names;        // Of `outputs` and `strings`, in the graph's order.
   std::string job_id;
   int task = 0;             // The node of the cluster that ran it.
   double wait_seconds = 0;  // On the server, until the job's memory was reserved.

@@ -31,7 +31,7 @@ enum class ModelRun : uint8_t {
 
 struct ModelPort {
   std::string name;
-  std::string dtype;           // Such as "float32", or "string" for one that gpuyard lacks.
+  std::string dtype;           // Such as "float32", or "string".
   std::optional<Shape> shape;  // May hold kUnknownSize. Empty if the rank is open too.
 };
 
@@ -50,7 +50,7 @@ class Model {
   // Gives its first output, whose `output(i)` gives the others.
   Node operator()(const std::vector<Node>& inputs, std::string name = "",
                   std::source_location where = std::source_location::current()) const;
-  // The model by itself, under its own names for inputs and outputs.
+  // The model by itself, with all its outputs, under its own names for them and for its inputs.
   Graph AsGraph() const;
 
  private:

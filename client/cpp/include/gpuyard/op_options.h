@@ -48,6 +48,9 @@ struct GeluOptions {
 
 struct ReduceOptions {
   bool keep_dims = false;  // Leave the reduced axes in the result, with size 1.
+  // The operand is cast to this, which the result then has. By default, as in NumPy, a sum or a
+  // product of integers or bools is int64, their mean is float64, and all else keeps its dtype.
+  std::optional<DType> dtype = {};
 };
 
 struct ArgReduceOptions {

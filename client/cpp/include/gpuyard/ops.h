@@ -52,7 +52,8 @@ Node Abs(const Operand& x, std::string name = "");
 Node Sign(const Operand& x, std::string name = "");
 Node Clip(const Operand& x, const std::optional<Operand>& min,
           const std::optional<Operand>& max = {}, std::string name = "");
-// AddN is TensorFlow's name for Sum.
+// These combine a list, as in Max({x, 0}). ReduceMax and its like work along axes. AddN is
+// TensorFlow's name for Sum.
 Node Sum(const Operands& operands, std::string name = "",
          std::source_location where = std::source_location::current());
 Node AddN(const Operands& operands, std::string name = "",
@@ -106,7 +107,7 @@ Node Identity(const Operand& x, std::string name = "");
 Node Cast(const Operand& x, DType to, std::string name = "");
 Node CastLike(const Operand& x, const Node& like, std::string name = "");
 
-// Along axes. Without any, a reduction takes them all.
+// Along axes. Without any, a reduction takes them all. ReduceOptions gives the result's dtype.
 
 Node ReduceSum(const Operand& x, const IntegerList& axes = {}, ReduceOptions options = {},
                std::string name = "");

@@ -124,7 +124,8 @@ class Pool {
   absl::StatusOr<JobInfo> Submit(const Graph& graph, const Inputs& inputs = {},
                                  const RunOptions& options = {}) const;
   absl::StatusOr<JobInfo> GetJob(std::string_view id, const CallOptions& options = {}) const;
-  // Waits for a detached job, and gives its result or its error, until it expires.
+  // Waits for a detached job, and gives its result or its error. A result starts to expire once it
+  // has been fetched.
   absl::StatusOr<Result> GetResult(std::string_view id, const ResultOptions& options = {}) const;
   // Stops a job, detached or not. One that has ended stays as it is.
   absl::Status CancelJob(std::string_view id, const CallOptions& options = {}) const;

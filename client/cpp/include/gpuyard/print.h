@@ -16,6 +16,8 @@ namespace gpuyard {
 
 // Nested lists, with the middle of a large tensor left out. No newline follows.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+// The same, with each string in quotes and its control characters escaped.
+std::ostream& operator<<(std::ostream& out, const StringTensor& strings);
 
 // Tables, each of which ends in a newline.
 std::ostream& operator<<(std::ostream& out, const DeviceList& list);

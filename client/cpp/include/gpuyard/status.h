@@ -48,7 +48,7 @@ struct JobInfo {
   std::string fallback_cause;  // Why its heavy work fell to the CPU. Empty if none did.
   bool detached = false;
   int attempts = 0;  // How often a detached job has been started.
-  // When the server forgets a detached job that has ended.
+  // When the server forgets a detached job that has ended. Empty until its result is fetched.
   std::optional<std::chrono::system_clock::time_point> expire_time;
 
   bool active() const { return state == "waiting" || state == "running"; }

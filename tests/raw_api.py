@@ -4,7 +4,11 @@ import contextlib
 import json
 
 import grpc
-from gpuyard._api import field, messages, methods
+from gpuyard._api import _METHODS, field, messages, stub
+
+
+def methods(channel):
+    return {name: stub(channel, name) for name in ("Check", *_METHODS)}
 
 
 class _AsGuest:

@@ -28,8 +28,6 @@ grpc::ServerBidiReactor<v1::RunStreamRequest, v1::RunStreamResponse>* StartRunSt
 grpc::ServerReadReactor<v1::SubmitJobRequest>* StartSubmission(Core& core,
                                                                grpc::CallbackServerContext& context,
                                                                v1::SubmitJobResponse& response);
-grpc::ServerWriteReactor<v1::GetJobResultResponse>* StartResultStream(
-    Core& core, grpc::CallbackServerContext& context, const std::string& id);
 
 // Fails unless the caller has at least that role. Every call goes through here.
 absl::StatusOr<Caller> IdentifyCaller(Core& core, const grpc::CallbackServerContext& context,

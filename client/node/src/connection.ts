@@ -164,6 +164,11 @@ export class Connection {
     return this.#identity?.server;
   }
 
+  /** True if the last handshake proved that the server is on this machine. */
+  get hasLocalSession(): boolean {
+    return this.#identity?.session !== undefined;
+  }
+
   /** Fails at once, with no retry, if nothing answers. */
   async open(limits: CallLimits): Promise<GetServerResponse__Output> {
     return (await limits.join(this.#identify())).server;

@@ -124,7 +124,7 @@ function readNode(json: unknown, index: number): NodeMessage {
 function readGraph(json: unknown): Graph {
   const graph = readObject(json, "the graph", ["nodes", "outputs"]);
   const nodes = readList(graph.nodes, "nodes").map(readNode);
-  const outputs = readNames(graph.outputs, "outputs");
+  const outputs = [...new Set(readNames(graph.outputs, "outputs"))];
   const inputDTypes = new Map<string, DType>();
   for (const { name = "", op, attributes } of nodes) {
     const dtype = attributes?.fields?.dtype?.stringValue;

@@ -74,6 +74,7 @@ export class MachineCalls {
   /** Waits for GPUs to use outside the server, and gets all or none. */
   async lease(options: LeaseOptions = {}): Promise<Lease> {
     checkOptions(options, LEASE_OPTIONS);
+    options = { ...options }; // The caller may reuse its object while this call waits.
     const { durationMs, onNotice = ({ message }) => this.#warn(printable(message)) } = options;
     const timed = durationMs !== undefined;
     if (timed) checkDuration(durationMs);

@@ -1,10 +1,13 @@
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import * as gy from "gpuyard";
 import {
   assertSameBytes,
   connect,
   holdGpu,
+  newFolder,
   randomFloats,
   smallJob,
   startServer,
@@ -40,4 +43,13 @@ test("a wait that times out leaves the job, and cancel ends it", async (t) => {
   await job.cancel();
   await assert.rejects(job.result(), { reason: "JOB_CANCELLED" });
   release();
+});
+
+test("a graph file that lists an output twice can be submitted", async (t) => {
+  const file = join(newFolder(), "graph.json");
+  const nodes = [{ name: "x", op: "Input", attributes: { dtype: "int32" } }];
+  writeFileSync(file, JSON.stringify({ nodes, outputs: ["x", "x"] }));
+  const pool = await connect(t, await startServer(t));
+  const job = await pool.submit(await gy.loadGraph(file), { inputs: { x: 3 } });
+  assert.equal((await job.result()).outputs.x.toArray(), 3);
 });

@@ -29,7 +29,12 @@ import {
 
 const the = shared();
 const NOBODY = 65534;
-const NEEDS_ROOT = { skip: process.getuid() !== 0 && "only root can act as a second account" };
+const AS_NOBODY = { uid: NOBODY, gid: NOBODY, cwd: "/" };
+const NEEDS_ROOT = {
+  skip:
+    spawnSync(process.execPath, ["--version"], AS_NOBODY).status !== 0 &&
+    "this user cannot run node as a second account",
+};
 // Abstract sockets belong to a network namespace, so a server in another one is as good as remote.
 const REMOTE = ["unshare", "--map-root-user", "--net"];
 const NEEDS_NAMESPACES = {
@@ -113,7 +118,6 @@ test("a damaged key is named, and a local client never reads it", NEEDS_NAMESPAC
 async function startImpostor(t, address) {
   const script = `
     const net = require("node:net");
-    process.setuid(${NOBODY});
     const received = [];
     const listener = net.createServer((near) => {
       const far = net.connect(${the.server.address.split(":")[1]}, "127.0.0.1");
@@ -128,9 +132,10 @@ async function startImpostor(t, address) {
     });`;
   const child = spawn(process.execPath, ["--eval", script], {
     stdio: ["ignore", "inherit", "inherit", "ipc"],
+    ...AS_NOBODY,
   });
   t.after(() => child.kill());
-  await once(child, "message");
+  assert.equal((await Promise.race([once(child, "message"), once(child, "exit")]))[0], "listening");
   return {
     /** Keeps the connections that it has, and gives all that clients have sent it. */
     async stopListening() {

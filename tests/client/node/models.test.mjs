@@ -65,3 +65,86 @@ test("bad files and calls are named", async () => {
   const model = await gy.model(TINY);
   assert.throws(() => model.call([]), /a list of its inputs: \[x\]/);
 });
+
+/** Saves a model of tests/models/samples.py, and gives it with what `report` prints as JSON. */
+async function sample(expression, report = "None") {
+  const path = join(newFolder(), "m.onnx");
+  const script = `import json, sys, onnx
+from samples import *
+m = ${expression}
+onnx.save(getattr(m, "proto", m), sys.argv[1])
+print(json.dumps(${report}, default=lambda array: array.tolist()))`;
+  const env = {
+    PYTHONPATH: ["tests", "tests/models"].map((folder) => join(ROOT, folder)).join(":"),
+  };
+  const { stdout } = await run("python", ["-c", script, path], { env });
+  return [await gy.model(path), JSON.parse(stdout)];
+}
+
+for (const classes of [
+  ["virginica", "", "größe 😀"],
+  [7, 3, 5],
+]) {
+  test(`a classifier gives its ${typeof classes[0]} labels and its probabilities`, async () => {
+    const [model, [x, labels, odds]] = await sample(
+      `Classifier(${JSON.stringify(classes)})`,
+      "[m.x, *m.expected(m.x)]",
+    );
+    assert.deepEqual(model.outputPorts, (await the.pool.load(model)).outputs);
+    const dtype = typeof classes[0] === "string" ? "string" : "int64";
+    assert.equal(
+      (await the.pool.plan(model, { inputs: { X: x } })).outputs.output_label.dtype,
+      dtype,
+    );
+    // So many rows that the outputs are streamed.
+    for (const copies of [1, 60_000]) {
+      const repeated = (rows) => Array(copies).fill(rows).flat();
+      const given = { inputs: { X: repeated(x) } };
+      const detached = await the.pool.submit(model, given);
+      for (const { outputs } of [await the.pool.run(model, given), await detached.result()]) {
+        const { output_label: label, output_probability: probability } = outputs;
+        assert.deepEqual(
+          [label.dtype, label.toArray()],
+          [dtype, repeated(dtype === "string" ? labels : labels.map(BigInt))],
+        );
+        assert.deepEqual(probability.shape, [copies * x.length, 3]);
+        assert.ok(
+          repeated(odds.flat()).every((odd, i) => Math.abs(odd - probability.data[i]) < 1e-5),
+        );
+      }
+      await detached.delete();
+    }
+    const call = model.call([x]);
+    const { outputs } = await the.pool.run({ best: gy.argMax(call.output(1), 1) });
+    assert.deepEqual(
+      outputs.best.toArray().map((column) => classes[column]),
+      labels,
+    );
+    if (dtype === "string") assert.throws(() => gy.reshape(call, [-1]), /no op takes strings/);
+    await the.pool.unload(model);
+  });
+}
+
+test("an output that cannot be returned is named, and the others can be picked", async () => {
+  const [model] = await sample("WITH_A_SEQUENCE");
+  await assert.rejects(the.pool.run(model, { inputs: { x: [1, 2] } }), /pieces/);
+  const { outputs } = await the.pool.run({ y: model.call([[1, 2]]).output(1) });
+  assert.deepEqual(outputs.y.toArray(), [-1, -2]);
+  await the.pool.unload(model);
+});
+
+test("a model's ports may have the names that the client gives its nodes", async () => {
+  const source = `m (float[1] "model:1", float[1] Model_1) => (float[1] model, float[1] "__proto__") {
+    model = Add("model:1", Model_1)
+    "__proto__" = Sub("model:1", Model_1) }`;
+  const [model] = await sample(`parsed(${JSON.stringify(source)})`);
+  const { outputs } = await the.pool.run(model, { inputs: { "model:1": [10], Model_1: [1] } });
+  assert.deepEqual(
+    Object.entries(outputs).map(([name, { data }]) => [name, data[0]]),
+    [
+      ["model", 11],
+      ["__proto__", 9],
+    ],
+  );
+  await the.pool.unload(model);
+});

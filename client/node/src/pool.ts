@@ -3,7 +3,7 @@ import { checkOptions, expect } from "./arguments";
 import { CALL_OPTIONS, CallLimits, type CallOptions } from "./call_limits";
 import { DetachedJob } from "./detached";
 import { hasReason } from "./errors";
-import { compile, type Outputs } from "./graph";
+import { compile, type Graph, type Outputs } from "./graph";
 import { readInputs } from "./inputs";
 import { Job } from "./job";
 import {
@@ -97,7 +97,19 @@ export class Pool extends MachineCalls {
     return this.#nodes.identity.version;
   }
 
+  // Each call that takes outputs has an overload for a Graph. Without it, TypeScript would take the
+  // members of that class for the names of the outputs.
+
   /** Computes `outputs`. The inputs are copied now, so their arrays may be refilled at once. */
+  run<Kept extends string = never>(
+    graph: Graph,
+    options?: RunOptions<Kept>,
+  ): Promise<Result<string, Kept>>;
+  /** Computes `outputs`. The inputs are copied now, so their arrays may be refilled at once. */
+  run<Name extends string = string, Kept extends Name = never>(
+    outputs: Outputs<Name>,
+    options?: RunOptions<Kept>,
+  ): Promise<Result<Name, Kept>>;
   async run<Name extends string = string, Kept extends Name = never>(
     outputs: Outputs<Name>,
     options: RunOptions<Kept> = {},
@@ -109,6 +121,12 @@ export class Pool extends MachineCalls {
   }
 
   /** Resolves once the job is on the server's disk. It then needs no client, and survives restarts. */
+  submit(graph: Graph, options?: SubmitOptions): Promise<DetachedJob>;
+  /** Resolves once the job is on the server's disk. It then needs no client, and survives restarts. */
+  submit<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options?: SubmitOptions,
+  ): Promise<DetachedJob<Name>>;
   async submit<Name extends string = string>(
     outputs: Outputs<Name>,
     options: SubmitOptions = {},
@@ -131,6 +149,12 @@ export class Pool extends MachineCalls {
   }
 
   /** Says where each node would run now, and why, without running anything. */
+  plan(graph: Graph, options?: PlanOptions): Promise<Plan>;
+  /** Says where each node would run now, and why, without running anything. */
+  plan<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options?: PlanOptions,
+  ): Promise<Plan<Name>>;
   async plan<Name extends string = string>(
     outputs: Outputs<Name>,
     options: PlanOptions = {},
@@ -140,6 +164,12 @@ export class Pool extends MachineCalls {
   }
 
   /** Sends a graph and its large constants once, and gives a function that runs it. */
+  prepare(graph: Graph, options?: PrepareOptions): Promise<PreparedGraph>;
+  /** Sends a graph and its large constants once, and gives a function that runs it. */
+  prepare<Name extends string = string>(
+    outputs: Outputs<Name>,
+    options?: PrepareOptions,
+  ): Promise<PreparedGraph<Name>>;
   async prepare<Name extends string = string>(
     outputs: Outputs<Name>,
     options: PrepareOptions = {},

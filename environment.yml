@@ -54,6 +54,7 @@ dependencies:
   - prometheus >=2.34,<4
   - pyte =0.8  # A terminal, to test what is drawn in one.
   - zsh =5.9
+  - tmux =3  # To test leases that are handed on through it.
   - clang =22
   - clang-tools =22
   - mypy >=1.18,<2

@@ -12,8 +12,9 @@ import gpuyard as gy
 import grpc
 import numpy as np
 import pytest
-from gpuyard._api import messages, methods
+from gpuyard._api import messages
 from harness import ROOT
+from raw_api import methods
 
 SIDE = 300
 MATRIX_BYTES = 4 * SIDE * SIDE

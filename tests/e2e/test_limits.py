@@ -60,14 +60,14 @@ def nested(depth):
 )
 def test_a_request_past_a_limit(server, pool, limit, make):
     start = [field(tag("RunStreamRequest", "start"), make())]
-    with calls(server.address) as rpc:
+    with calls(server.address, key="a" * 64) as rpc:
         for method in ("RunStream", "SubmitJob"):
             assert limit_of(refusal(rpc[method], iter(start))) == limit
     assert pool.run(plus_one(), {"x": [1]})["y"] == 2
 
 
 def test_a_model_that_could_never_be_held_is_refused_before_its_upload(server):
-    with calls(server.address) as rpc:
+    with calls(server.address, key="a" * 64) as rpc:
         for size in (1 << 45, (1 << 63) - 1, -1):
             files = [{"name": name, "size_bytes": size, "sha256": "0" * 64} for name in ("", "w")]
             start = messages.UploadModelRequest(start={"files": files}).SerializeToString()

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator
 
 from .._api import Message
-from ._graph_def import attribute_of, malformed
+from ._graph_def import attribute_of, malformed, text_of
 
 # A node's name and the number of one of its outputs, or CONTROL if only the node is meant.
 Port = tuple[str, int]
 CONTROL = -1
 
 # Inside functions, outputs go by name. Of those that we give, these are not their op's first.
-_LATER_OUTPUTS = {"backprop": 1, "batch_mean": 1, "batch_variance": 2}
-# Only other nodes' control inputs reach these, and jobs leave them out.
-_SKIPPED_OPS = ("Assert", "PrintV2")
+_LATER_OUTPUTS = {"backprop": 1, "batch_mean": 1, "batch_variance": 2, "counter": 1}
 
 
 def port_of(reference: str) -> Port:
@@ -56,8 +54,23 @@ class Body:
     def sinks(self) -> list[str]:
         """The nodes that nothing reads."""
         read = {port_of(text)[0] for node in self.nodes.values() for text in node.input}
-        ignored = ("NoOp", "Placeholder", *_SKIPPED_OPS)
+        ignored = ("NoOp", "Placeholder", "Assert", "PrintV2")
         return [name for name, n in self.nodes.items() if name not in read and n.op not in ignored]
+
+    def inputs_of(self, node: Message, given: Container[Port]) -> list[Port]:
+        """Leaves out what a node only prints, but for the words of an assertion's message."""
+        ports = [port_of(text) for text in node.input]
+        if node.op not in ("Assert", "PrintV2"):
+            return ports
+        return [
+            port
+            for place, port in enumerate(ports)
+            if port[1] == CONTROL
+            or (node.op == "Assert" and (place == 0 or port in given or self._is_text(port[0])))
+        ]
+
+    def _is_text(self, name: str) -> bool:
+        return name in self.nodes and text_of(self.nodes[name]) is not None
 
     def order(self, wanted: Iterable[Port], given: Container[Port]) -> list[Message]:
         """Each node after its inputs. It has no recursion, since graphs can be deep."""
@@ -77,6 +90,5 @@ class Body:
             if name not in self.nodes:
                 raise malformed(f"the graph has no node named {name!r}")
             seen.add(name)
-            if self.nodes[name].op not in _SKIPPED_OPS:
-                path.append((self.nodes[name], map(port_of, self.nodes[name].input)))
+            path.append((self.nodes[name], iter(self.inputs_of(self.nodes[name], given))))
         return order

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from .._api import Message
 from .._arrays import Array
+from .._errors import InvalidArgumentError
 from .._node import Node
+from .._ops.elementwise import where
 from .._shapes import Shape
+from ._checks import FAILED, all_of
 from ._graph_def import attribute_of, malformed
 
 _REQUIRED = object()
@@ -33,7 +36,14 @@ class TensorList:
     item_shape: Shape
 
 
-Value: TypeAlias = Tensor | TensorList
+@dataclass(frozen=True)
+class Text:
+    """A string constant. Only the message of an assertion can use one."""
+
+    text: str
+
+
+Value: TypeAlias = Tensor | TensorList | Text
 Made: TypeAlias = Node | Value | Sequence[Node | Value]
 
 
@@ -41,17 +51,53 @@ class NotStaticError(Exception):
     """A converter needs a value or a shape that is known only when the job runs."""
 
 
+class Context(Protocol):
+    """Where a node is being imported."""
+
+    @property
+    def name(self) -> str:
+        """The node's name, after those of the calls that it is inside."""
+
+    @property
+    def taken(self) -> Node | None:
+        """Inside a branch, whether the job takes it. Both branches are always computed."""
+
+    def run_function(
+        self, function: str, arguments: Sequence[Value], when: Node | None = None
+    ) -> list[Value]:
+        """Imports a function of the graph's library. `when` makes it a branch."""
+
+    def add_check(self, holds: Node, reason: str, message: str) -> None: ...
+
+    def count_draw(self) -> int:
+        """How often this op has drawn random numbers before."""
+
+
 @dataclass(frozen=True)
 class Call:
     definition: Message
     values: Sequence[Value]
-    # Imports a function of the graph's library, given its name and its arguments.
-    run_function: Callable[[str, Sequence[Value]], list[Value]]
+    context: Context
+
+    def explained(self, problem: str) -> str:
+        return f"node {self.context.name!r} ({self.definition.op}): {problem}"
+
+    def require(self, condition: Node | bool, problem: str, reason: str = FAILED) -> None:
+        """Fails the job unless the whole condition is true, or the op's branch is not taken."""
+        if isinstance(condition, Node):
+            self.context.add_check(all_of(condition), reason, self.explained(problem))
+        elif not condition:
+            raise InvalidArgumentError(problem, reason)
+
+    def if_taken(self, value: Node, otherwise: int) -> Node:
+        """Replaces a divisor or an index that could make a branch fail when it is not taken."""
+        taken = self.context.taken
+        return value if taken is None else where(taken, value, otherwise)
 
     def tensor(self, index: int) -> Tensor:
         value = self.values[index]
         if not isinstance(value, Tensor):
-            raise malformed(f"its input {index} is a list, not a tensor")
+            raise malformed(f"its input {index} is a list or a string, not a tensor of numbers")
         return value
 
     def tensor_list(self, index: int) -> TensorList:

@@ -32,6 +32,7 @@ _DTYPES = {
     14: ("bfloat16", "half_val"),
     19: ("float16", "half_val"),
 }
+_STRING = 7
 
 
 @functools.cache
@@ -84,6 +85,13 @@ def dtype_of(number: int) -> str:
         return _DTYPES[number][0]
     values = _graph_def_class().DESCRIPTOR.file.enum_types_by_name["DataType"].values_by_number
     return values[number].name[3:].lower() if number in values else f"dtype {number}"
+
+
+def text_of(node: Message) -> str | None:
+    """The words of a string constant, or None for any other node."""
+    if node.op != "Const" or "value" not in node.attr or node.attr["value"].tensor.dtype != _STRING:
+        return None
+    return b" ".join(node.attr["value"].tensor.string_val).decode(errors="replace")
 
 
 def shape_of(shape: Message) -> Shape:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .._api import Message
 from .._errors import Error, FailedPreconditionError, InvalidArgumentError
 from .._node import Node, scope
 from .._ops import building, layout, sources
+from . import _checks
 from ._body import CONTROL, Body, Port, port_of
-from ._call import Call, NotStaticError, Tensor, Value
-from ._graph_def import attribute_of, dtype_of, has_dtype, malformed
+from ._call import Call, NotStaticError, Tensor, Text, Value
+from ._graph_def import attribute_of, dtype_of, has_dtype, malformed, text_of
 from ._known import known_array, known_result
 from ._ops import CONVERTERS, control
 
@@ -30,11 +34,75 @@ def _placeholder(call: Call) -> Node:
     return sources.input(call.definition.name, call.attr("dtype"), call.attr("shape", None))
 
 
+def _constant(call: Call) -> Value:
+    text = text_of(call.definition)
+    return constant_tensor(call.attr("value")) if text is None else Text(text)
+
+
 _CONVERTERS = {
     **CONVERTERS,
-    "Const": lambda call: constant_tensor(call.attr("value")),
+    "Const": _constant,
     "Placeholder": _placeholder,
 }
+
+
+class Imported(NamedTuple):
+    nodes: dict[Port, Node]
+    # The checks made for each node of the graph, with those inside the functions that it calls.
+    checks: dict[str, list[Node]]
+    # How often each seeded random op has drawn, this import included.
+    draws: Counter[str]
+
+
+class _Frame(NamedTuple):
+    """The graph, or one call of a function."""
+
+    prefix: str
+    # The same for every iteration of a loop, unlike the prefix.
+    path: str
+    taken: Node | None
+    draws: Counter[str]
+
+
+@dataclass
+class _Context:
+    importer: Importer
+    frame: _Frame
+    node: str
+    checks: list[Node] = field(default_factory=list)
+    calls: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.frame.prefix + self.node
+
+    @property
+    def taken(self) -> Node | None:
+        return self.frame.taken
+
+    def run_function(
+        self, function: str, arguments: Sequence[Value], when: Node | None = None
+    ) -> list[Value]:
+        body, parameters, results = self.importer._function(function)
+        taken = self.taken if when is None else when if self.taken is None else self.taken & when
+        path = f"{self.frame.path}{self.node}/{function}/"
+        frame = _Frame(f"{self.name}/{self.calls}/", path, taken, self.frame.draws)
+        self.calls += 1
+        given = dict(zip(parameters, arguments, strict=True))
+        values, checks = self.importer._import(body, results, given, frame)
+        self.checks += itertools.chain(*checks.values())
+        return [_look_up(values, port) for port in results if port[1] != CONTROL]
+
+    def add_check(self, holds: Node, reason: str, message: str) -> None:
+        holds = holds if self.taken is None else holds | ~self.taken
+        # No name from TensorFlow has this sign in it.
+        name = f"{self.name}#check{len(self.checks) or ''}"
+        self.checks.append(_checks.check(holds, name, reason, message))
+
+    def count_draw(self) -> int:
+        key = self.frame.path + self.node
+        self.frame.draws[key] += 1
+        return self.frame.draws[key] - 1
 
 
 class Importer:
@@ -46,20 +114,36 @@ class Importer:
         self._place = place or (lambda _, device: device)
 
     def outputs(
-        self, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str = ""
+        self,
+        wanted: Sequence[Port],
+        given: Mapping[Port, Value],
+        prefix: str = "",
+        effects: Sequence[Port] = (),
     ) -> dict[Port, Node]:
+        """Each output comes after the checks that it depends on, and after those of `effects`."""
+        nodes, checks, _ = self.parts([*wanted, *effects], given, prefix, Counter())
+        for port in nodes if checks else ():
+            needed = self.main.order([port, *effects], given)
+            found = [check for node in needed for check in checks.get(node.name, ())]
+            nodes[port] = _checks.after(found, nodes[port])
+        return nodes
+
+    def parts(
+        self, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str, draws: Counter[str]
+    ) -> Imported:
         """The scope in force applies to nodes that have no device of their own."""
         self._check_supported(wanted, given)
-        values = self._import(self.main, wanted, given, prefix)
+        frame = _Frame(prefix, "", None, draws.copy())
+        values, checks = self._import(self.main, wanted, given, frame)
         nodes = {}
         for port in wanted:
             if port[1] == CONTROL:
                 continue
             value = _look_up(values, port)
             if not isinstance(value, Tensor):
-                raise malformed(f"{port[0]!r} is a list of tensors; stack it first")
+                raise malformed(f"{port[0]!r} is a list or a string, not a tensor of numbers")
             nodes[port] = value.node
-        return nodes
+        return Imported(nodes, checks, frame.draws)
 
     def _function(self, name: str) -> tuple[Body, list[Port], list[Port]]:
         """Its body, arguments and results, which end with those wanted for their effects."""
@@ -95,37 +179,34 @@ class Importer:
         )
 
     def _import(
-        self, body: Body, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str
-    ) -> dict[Port, Value]:
+        self, body: Body, wanted: Sequence[Port], given: Mapping[Port, Value], frame: _Frame
+    ) -> tuple[dict[Port, Value], dict[str, list[Node]]]:
         values = dict(given)
+        checks: dict[str, list[Node]] = {}
         leaders: dict[str, Node] = {}
         for node in body.order(wanted, given):
-            name, group = prefix + node.name, body.group_of(node.name)
+            context, group = _Context(self, frame, node.name), body.group_of(node.name)
             own = body.device_of(node)
-            device, colocated = (self._place(name, own), ()) if own else scope.get()
+            device, colocated = (self._place(context.name, own), ()) if own else scope.get()
             token = scope.set((device, (leaders[group],) if group in leaders else colocated))
             try:
-                made = self._convert(node, values, name)
+                made = self._convert(node, body.inputs_of(node, given), values, context)
             finally:
                 scope.reset(token)
+            if context.checks:
+                checks[node.name] = context.checks
             if made and isinstance(made[0], Tensor) and body.is_colocated(node.name):
                 leaders.setdefault(group, made[0].node._first_output())
             for output, value in enumerate(made):
                 values.setdefault((node.name, output), value)
-        return values
+        return values, checks
 
-    def _convert(self, node: Message, values: Mapping[Port, Value], name: str) -> list[Value]:
-        calls = itertools.count()
-
-        def run_function(function: str, arguments: Sequence[Value]) -> list[Value]:
-            body, parameters, results = self._function(function)
-            given = dict(zip(parameters, arguments, strict=True))
-            inner = self._import(body, results, given, f"{name}/{next(calls)}/")
-            return [_look_up(inner, port) for port in results if port[1] != CONTROL]
-
+    def _convert(
+        self, node: Message, ports: list[Port], values: Mapping[Port, Value], context: _Context
+    ) -> list[Value]:
+        name = context.name
         try:
-            ports = [port for port in map(port_of, node.input) if port[1] != CONTROL]
-            call = Call(node, [_look_up(values, port) for port in ports], run_function)
+            call = Call(node, [_look_up(values, p) for p in ports if p[1] != CONTROL], context)
             made = _CONVERTERS[node.op](call)
             if isinstance(made, Node | Tensor):
                 made = [_named(made, name, call)]
@@ -164,6 +245,8 @@ def _look_up(values: Mapping[Port, Value], port: Port) -> Value:
 def _obstacle(node: Message) -> str | None:
     if node.op not in _CONVERTERS:
         return str(node.op)
+    if text_of(node) is not None:
+        return None
     for name in _TYPE_ATTRIBUTES:
         if name in node.attr and node.attr[name].WhichOneof("value") == "type":
             number = node.attr[name].type

@@ -6,15 +6,18 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .._errors import invalid_request
+from .._api import Message
+from .._errors import FailedPreconditionError, invalid_request
 from .._node import Node
 from .._ops.building import Operand
-from ._body import Port, port_of
+from ._body import CONTROL, Port, port_of
 from ._call import Tensor, Value
 from ._graph_def import read_graph_def
 from ._importer import Importer, constant_tensor
 
 _function_numbers = itertools.count(1)
+_EFFECTS = ("Assert", "CheckNumerics", "CheckNumericsV2", "If", "While", "StatefulPartitionedCall")
+_ASSIGNING = ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign", "Rng")
 
 
 def _given(value: Operand) -> Value:
@@ -49,6 +52,19 @@ def import_graph_def(
     return {name: nodes[port] for name, port in ports.items() if port in nodes}
 
 
+def _refuse_assignments(graph: Message) -> None:
+    """Turning variables into constants could otherwise drop them without a word."""
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    for node in itertools.chain(*bodies):
+        if node.op.startswith(_ASSIGNING):
+            raise FailedPreconditionError(
+                f"the function changes a variable ({node.op}, node {node.name!r}), and jobs keep "
+                "no state; take the state as an argument, and return its new value",
+                "UNSUPPORTED_OPS",
+                {"ops": node.op},
+            )
+
+
 def import_function(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls a tf.function on nodes, and gives nodes in the structure that it returns.
 
@@ -70,6 +86,7 @@ def import_function(function: Any, *args: Any, **kwargs: Any) -> Any:
         return function(*filled[0], **filled[1])
 
     traced = tf.function(on_tensors).get_concrete_function(*map(specified, nodes))
+    _refuse_assignments(read_graph_def(traced.graph))
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
     given: dict[Port, Value] = {
         port_of(tensor.name): Tensor(node)
@@ -77,9 +94,10 @@ def import_function(function: Any, *args: Any, **kwargs: Any) -> Any:
     }
     ports = [port_of(tensor.name) for tensor in frozen.outputs]
     name = getattr(function, "__name__", None) or getattr(function, "name", "function")
-    made = Importer(read_graph_def(frozen.graph)).outputs(
-        ports, given, f"{name}_{next(_function_numbers)}/"
-    )
+    importer = Importer(read_graph_def(frozen.graph))
+    # A function runs its checks even if no result depends on them.
+    effects = [(n.name, CONTROL) for n in importer.main.nodes.values() if n.op in _EFFECTS]
+    made = importer.outputs(ports, given, f"{name}_{next(_function_numbers)}/", effects)
     results = iter(made[port] for port in ports)
     return tf.nest.map_structure(
         lambda value: None if value is None else next(results), traced.structured_outputs

@@ -66,7 +66,10 @@ def _cast(call: Call) -> Any:
 def _gather(call: Call) -> Any:
     if call.attr("batch_dims", 0):
         raise NotStaticError
-    return np.take(_input(call, 0), np.array(call.static(1), int), call.static(2))
+    indices = np.array(call.static(1), int)
+    if (indices < 0).any():
+        raise NotStaticError
+    return np.take(_input(call, 0), indices, call.static(2))
 
 
 _RULES: dict[str, Callable[[Call], Any]] = {
@@ -121,7 +124,11 @@ def known_result(call: Call, node: Node, output: int) -> Array | None:
         return None
     try:
         result = rule(call)
-    except (NotStaticError, ArithmeticError, ValueError):
+    except (NotStaticError, ArithmeticError, IndexError, ValueError):
         return None
     known = known_array(result[output] if call.definition.op == "Unpack" else result)
-    return known if known is not None and known.shape == shape else None
+    if known is None or known.shape != shape:
+        return None
+    # Python's integers do not wrap round, as the job's will.
+    limit = 1 << (8 * node.dtype.itemsize - 1)
+    return known if all(it is None or -limit <= it < limit for it in known.flat) else None

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _scopes
-from .._arrays import Array, is_small
+from .._arrays import Array, check_convertible, is_small
 from .._connect import connect
 from .._errors import FailedPreconditionError, InvalidArgumentError, invalid_request
 from .._ops import sources
 from .._pool import Pool
 from .._prepared import PreparedGraph
 from .._results import Result
+from . import _checks
 from ._body import CONTROL, Port, port_of
 from ._call import Tensor, Value
 from ._graph_def import read_graph_def
@@ -25,12 +26,19 @@ from ._importer import Importer, constant_tensor
 from ._visible import VisibleDevices
 
 _MOST_PREPARED = 32
+# The output that makes a job run its checks. No tensor has such a name.
+_CHECKS = "#checks"
 
 
 class DeviceAttributes(NamedTuple):
     name: str
     device_type: str
     memory_limit_bytes: int | None
+
+
+class _Prepared(NamedTuple):
+    step: PreparedGraph | None
+    reusable: bool
 
 
 class Session:
@@ -64,8 +72,9 @@ class Session:
         self._logs = bool(config is not None and config.log_device_placement)
         self._lock = threading.Lock()
         self._importer: tuple[int, Importer] | None = None
-        self._prepared: OrderedDict[object, PreparedGraph | None] = OrderedDict()
+        self._prepared: OrderedDict[object, _Prepared] = OrderedDict()
         self._need_values: set[object] = set()
+        self._draws: Counter[str] = Counter()
         self._contexts: list[Any] = []
         self._closed = False
         if self._logs:
@@ -149,6 +158,7 @@ class Session:
                 tensor = self._element(each)
                 if isinstance(tensor, self._tf.Operation):
                     raise invalid_request(f"cannot feed the op {tensor.name!r}; add ':0'")
+                check_convertible(given)
                 array = np.asarray(given, tensor.dtype.as_numpy_dtype)
                 if not tensor.shape.is_compatible_with(array.shape):
                     raise InvalidArgumentError(
@@ -182,23 +192,28 @@ class Session:
         result = self.last_result = step(inputs, timeout=timeout, detail=self._logs)
         if self._logs and fresh:
             self._log_placement(result)
-        return {port_of(label): value for label, value in result.items()}
+        return {port_of(label): value for label, value in result.items() if label != _CHECKS}
 
     def _step(
         self, wanted: tuple[Port, ...], sent: dict[Port, Array], fixed: dict[Port, Array]
     ) -> tuple[PreparedGraph | None, bool]:
-        """Also says whether it is new."""
+        """Also says whether this is its first run."""
         shapes = frozenset((port, array.shape) for port, array in sent.items())
         values = frozenset((port, a.shape, a.tobytes()) for port, a in fixed.items())
         key = (wanted, shapes, values)
         with self._lock:
-            if key in self._prepared:
+            is_new = key not in self._prepared
+            if not is_new:
                 self._prepared.move_to_end(key)
-                return self._prepared[key], False
-            step = self._prepared[key] = self._prepare(wanted, sent, fixed)
+                if (found := self._prepared[key]).reusable:
+                    return found.step, False
+            before = self._draws
+            step = self._prepare(wanted, sent, fixed)
+            # A seed is part of a job's graph, and the next run needs the next one.
+            self._prepared[key] = _Prepared(step, reusable=self._draws == before)
             if len(self._prepared) > _MOST_PREPARED:
                 self._prepared.popitem(last=False)
-            return step, True
+            return step, is_new
 
     def _prepare(
         self, wanted: tuple[Port, ...], sent: dict[Port, Array], fixed: dict[Port, Array]
@@ -210,11 +225,14 @@ class Session:
             given: dict[Port, Value] = {port: constant_tensor(a) for port, a in fixed.items()}
             for port, array in sent.items():
                 given[port] = Tensor(sources.input(_input_name(port), array.dtype, array.shape))
-            nodes = self._importer[1].outputs(wanted, given)
-        if not nodes:
+            nodes, checks, self._draws = self._importer[1].parts(wanted, given, "", self._draws)
+            outputs = {f"{name}:{output}": node for (name, output), node in nodes.items()}
+            if checks:
+                outputs[_CHECKS] = _checks.all_passed([c for own in checks.values() for c in own])
+        if not outputs:
             return None
         return self._pool.prepare(
-            {f"{name}:{output}": node for (name, output), node in nodes.items()},
+            outputs,
             device=self._visible.default_hint,
             soft_placement=self._visible.server_may_move,
         )

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 import gpuyard as gy
 
 from ..._node import Node
+from ..._ops.building import FLOATS
 from .._call import Call, Converter
+from .._checks import every
+from . import functions
+from .functions import log1p, widened
+from .shapes import same_shapes, size_of
+
+_UNLIKE = "its inputs' shapes do not match, and it does not broadcast"
 
 
-def _log1p(x: Node) -> Node:
-    """The factor undoes the rounding of 1 + x, which would swamp a small x."""
-    u = x + 1
-    return gy.where(u == 1, x, gy.where(gy.is_inf(u), gy.log(u), gy.log(u) * (x / (u - 1))))
-
-
-def _expm1(x: Node) -> Node:
-    u = gy.exp(x)
-    return gy.where(u == 1, x, gy.where(abs(x) > 1, u - 1, (u - 1) * (x / gy.log(u))))
-
-
-def _asinh(x: Node) -> Node:
-    size = abs(x)
-    near = _log1p(size + size * size / (gy.sqrt(size * size + 1) + 1))
-    return gy.sign(x) * gy.where(size > 1e8, gy.log(size) + math.log(2), near)
+def _require_alike(call: Call, *nodes: Node) -> None:
+    call.require(same_shapes(*nodes), _UNLIKE, "SHAPE_MISMATCH")
 
 
 def _whole_stays(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
@@ -35,12 +31,18 @@ def _whole_stays(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
 def _select(call: Call) -> Node:
     """A condition that is a vector chooses rows."""
     extra = call.rank(1) - 1 if call.rank(0) == 1 else 0
+    _require_alike(call, call[1], call[2])
+    if extra:
+        call.require(size_of(call[0], 0) == size_of(call[1], 0), _UNLIKE, "SHAPE_MISMATCH")
+    elif call.rank(0):
+        _require_alike(call, call[0], call[1])
     condition = gy.unsqueeze(call[0], range(1, extra + 1)) if extra else call[0]
     return gy.where(condition, call[1], call[2])
 
 
 def _bias_add(call: Call) -> Node:
     extra = call.rank(0) - 2 if call.attr("data_format", "NHWC").startswith("NC") else 0
+    call.require(size_of(call[0], -1 - extra) == size_of(call[1], 0), _UNLIKE, "SHAPE_MISMATCH")
     return call[0] + (gy.unsqueeze(call[1], range(1, extra + 1)) if extra else call[1])
 
 
@@ -66,8 +68,36 @@ def _reduction(reduce: Callable[..., Node]) -> Converter:
     return lambda call: reduce(call[0], call.sizes(1), keepdims=call.attr("keep_dims", False))
 
 
-def _position(find: Callable[[Node, int], Node]) -> Converter:
-    return lambda call: find(call[0], call.static(1)).astype(call.attr("output_type", "int64"))
+def _in_own_dtype(reduce: Callable[..., Node]) -> Callable[..., Node]:
+    """TensorFlow does not widen the result for integers, as NumPy does."""
+    return lambda x, *axes, **keep: reduce(x, *axes, dtype=x._dtype, **keep)
+
+
+def _euclidean_norm(x: Node, axes: Any, keepdims: bool) -> Node:
+    return widened(lambda y: gy.sqrt(gy.reduce_sum(y * y, axes, keepdims=keepdims)))(x)
+
+
+def _position(greatest: bool) -> Converter:
+    def convert(call: Call) -> Node:
+        x = functions.without_nan(call[0], seeks_greatest=greatest)
+        found = (gy.arg_max if greatest else gy.arg_min)(x, call.static(1))
+        return found.astype(call.attr("output_type", "int64"))
+
+    return convert
+
+
+def _einsum(call: Call) -> Node:
+    """Ours would broadcast a named axis of size 1."""
+    equation, fits = call.attr("equation"), []
+    sizes: dict[str, Any] = {}
+    for term, x in zip(equation.partition("->")[0].split(","), call.nodes, strict=True):
+        front, _, back = term.strip().partition("...")
+        for axis, label in (*enumerate(front), *enumerate(back, -len(back))):
+            if label in sizes:
+                fits.append(sizes[label] == size_of(x, axis))
+            sizes[label] = size_of(x, axis)
+    call.require(every(fits), _UNLIKE, "SHAPE_MISMATCH")
+    return gy.einsum(equation, *call.nodes)
 
 
 def _cumsum(call: Call) -> Node:
@@ -85,13 +115,44 @@ def _cumsum(call: Call) -> Node:
 
 
 def _cross_entropy(logits: Node, labels: Node) -> list[Node]:
-    loss = -gy.reduce_sum(gy.where(labels == 0, labels, labels * gy.log_softmax(logits)), [-1])
+    loss = -gy.reduce_sum(labels * gy.log_softmax(logits), [-1])
     return [loss, gy.softmax(logits) - labels]
 
 
 def _sparse_cross_entropy(call: Call) -> list[Node]:
-    classes = gy.range(gy.shape(call[0])[-1]).astype(call[1]._dtype)
-    return _cross_entropy(call[0], (call[1][..., None] == classes).astype(call[0]._dtype))
+    logits, labels, count = call[0], call[1].astype("int64"), size_of(call[0], -1)
+    call.require(size_of(logits, 0) == size_of(labels, 0), _UNLIKE, "SHAPE_MISMATCH")
+    problem = "a label is negative, or is not less than the number of classes"
+    call.require((labels >= 0) & (labels < count), problem, "INDEX_OUT_OF_RANGE")
+    chosen = labels[..., None] == gy.range(count)
+    loss = -gy.reduce_sum(gy.where(chosen, gy.log_softmax(logits), 0), [-1])
+    return [loss, gy.softmax(logits) - chosen.astype(logits._dtype)]
+
+
+def _dividing(function: Callable[[Node, Node], Node]) -> Converter:
+    return lambda c: function(c[0], c[1] if c[1]._dtype in FLOATS else c.if_taken(c[1], 1))
+
+
+def _pow(call: Call) -> Node:
+    base, exponent = call.nodes
+    if base._dtype in FLOATS or (call.is_static(1) and np.all(np.array(call.static(1)) >= 0)):
+        return gy.pow(base, exponent)
+    call.require(exponent >= 0, "an integer is raised to a negative power")
+    return gy.pow(base, gy.maximum(exponent, 0))
+
+
+def _cast(call: Call) -> Node:
+    if call.attr("Truncate", False):
+        raise ValueError("a cast that truncates a float's fraction is not supported")
+    return gy.cast(call[0], call.attr("DstT"))
+
+
+def _alike(function: Callable[..., Node]) -> Converter:
+    def convert(call: Call) -> Node:
+        _require_alike(call, *call.nodes)
+        return function(*call.nodes)
+
+    return convert
 
 
 _PLAIN: dict[str, Callable[..., Node]] = {
@@ -99,25 +160,25 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "Neg": gy.neg,
     "Sign": gy.sign,
     "Sqrt": gy.sqrt,
-    "Rsqrt": lambda x: gy.reciprocal(gy.sqrt(x)),
+    "Rsqrt": widened(lambda x: gy.reciprocal(gy.sqrt(x))),
     "Square": lambda x: x * x,
     "Reciprocal": gy.reciprocal,
     "Inv": gy.reciprocal,
     "Exp": gy.exp,
-    "Expm1": _expm1,
+    "Expm1": widened(functions.expm1),
     "Log": gy.log,
-    "Log1p": _log1p,
+    "Log1p": widened(log1p),
     "Sin": gy.sin,
     "Cos": gy.cos,
-    "Tan": lambda x: gy.sin(x) / gy.cos(x),
-    "Sinh": lambda x: (_expm1(x) - _expm1(-x)) * 0.5,
-    "Cosh": lambda x: (gy.exp(x) + gy.exp(-x)) * 0.5,
+    "Tan": widened(lambda x: gy.sin(x) / gy.cos(x)),
+    "Sinh": widened(functions.sinh),
+    "Cosh": widened(functions.cosh),
     "Tanh": gy.tanh,
-    "Asinh": _asinh,
-    "Acosh": lambda x: gy.log(x + gy.sqrt(x - 1) * gy.sqrt(x + 1)),
-    "Atanh": lambda x: (_log1p(x) - _log1p(-x)) * 0.5,
+    "Asinh": widened(functions.asinh),
+    "Acosh": widened(functions.acosh),
+    "Atanh": widened(functions.atanh),
     "Erf": gy.erf,
-    "Erfc": lambda x: 1 - gy.erf(x),
+    "Erfc": widened(functions.erfc),
     "Floor": gy.floor,
     "Ceil": gy.ceil,
     "Round": _whole_stays(gy.round),
@@ -135,32 +196,19 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "Softmax": gy.softmax,
     "LogSoftmax": gy.log_softmax,
     "L2Loss": lambda x: gy.reduce_sum(x * x) * 0.5,
-    "ReluGrad": lambda gradient, x: gy.where(x > 0, gradient, 0),
-    "TanhGrad": lambda y, gradient: gradient * (1 - y * y),
-    "SigmoidGrad": lambda y, gradient: gradient * y * (1 - y),
     "Add": gy.add,
     "AddV2": gy.add,
-    "AddN": lambda *terms: gy.add_n(terms),
-    "AccumulateNV2": lambda *terms: gy.add_n(terms),
     "Sub": gy.sub,
     "Mul": gy.mul,
-    "Div": gy.div,
-    "RealDiv": gy.div,
-    "TruncateDiv": lambda a, b: _whole_stays(lambda q: gy.sign(q) * gy.floor(abs(q)))(gy.div(a, b)),
-    "FloorDiv": lambda a, b: a // b if a.dtype.kind in "iu" else gy.floor(a / b),
-    "FloorMod": gy.mod,
-    "Mod": lambda a, b: gy.mod(a, b, fmod=True),
-    "TruncateMod": lambda a, b: gy.mod(a, b, fmod=True),
-    "Pow": gy.pow,
-    "Maximum": gy.max,
-    "Minimum": gy.min,
-    "ClipByValue": lambda x, low, high: gy.max(gy.min(x, high), low),
+    "Maximum": gy.maximum,
+    "Minimum": gy.minimum,
+    "ClipByValue": lambda x, low, high: gy.maximum(gy.minimum(x, high), low),
     "SquaredDifference": lambda a, b: (a - b) * (a - b),
     "DivNoNan": lambda a, b: gy.where(b == 0, b, a / b),
     "MulNoNan": lambda a, b: gy.where(b == 0, b, a * b),
     "Xdivy": lambda a, b: gy.where(a == 0, a, a / b),
     "Xlogy": lambda a, b: gy.where(a == 0, a, a * gy.log(b)),
-    "Xlog1py": lambda a, b: gy.where(a == 0, a, a * _log1p(b)),
+    "Xlog1py": lambda a, b: gy.where(a == 0, a, a * widened(log1p)(b)),
     "Less": gy.less,
     "LessEqual": gy.less_or_equal,
     "Greater": gy.greater,
@@ -172,6 +220,22 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "LogicalNot": gy.not_,
     "SelectV2": gy.where,
 }
+_DIVIDING: dict[str, Callable[[Node, Node], Node]] = {
+    "Div": gy.div,
+    "RealDiv": gy.div,
+    "TruncateDiv": lambda a, b: _whole_stays(lambda q: gy.sign(q) * gy.floor(abs(q)))(gy.div(a, b)),
+    "FloorDiv": lambda a, b: a // b if a.dtype.kind in "iu" else gy.floor(a / b),
+    "FloorMod": gy.mod,
+    "Mod": lambda a, b: gy.mod(a, b, fmod=True),
+    "TruncateMod": lambda a, b: gy.mod(a, b, fmod=True),
+}
+_NOT_BROADCASTING: dict[str, Callable[..., Node]] = {
+    "AddN": lambda *terms: gy.add_n(terms),
+    "AccumulateNV2": lambda *terms: gy.add_n(terms),
+    "ReluGrad": lambda gradient, x: gradient * (x > 0).astype(x._dtype),
+    "TanhGrad": lambda y, gradient: gradient * ((1 - y) * (1 + y)),
+    "SigmoidGrad": lambda y, gradient: (1 - y) * y * gradient,
+}
 
 
 def _on_inputs(function: Callable[..., Node]) -> Converter:
@@ -180,26 +244,27 @@ def _on_inputs(function: Callable[..., Node]) -> Converter:
 
 CONVERTERS: dict[str, Converter] = {
     **{op: _on_inputs(function) for op, function in _PLAIN.items()},
+    **{op: _dividing(function) for op, function in _DIVIDING.items()},
+    **{op: _alike(function) for op, function in _NOT_BROADCASTING.items()},
     **dict.fromkeys(["BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"], _batch_mat_mul),
     **dict.fromkeys(["BiasAdd", "BiasAddV1"], _bias_add),
-    "Cast": lambda c: gy.cast(c[0], c.attr("DstT")),
+    "Cast": _cast,
+    "Pow": _pow,
     "LeakyRelu": lambda c: gy.leaky_relu(c[0], c.attr("alpha", 0.2)),
     "ApproximateEqual": lambda c: abs(c[0] - c[1]) < c.attr("tolerance", 1e-5),
     "Select": _select,
     "MatMul": _mat_mul,
-    "Einsum": lambda c: gy.einsum(c.attr("equation"), *c.nodes),
-    "Sum": _reduction(gy.reduce_sum),
-    "Mean": _reduction(gy.reduce_mean),
-    "Prod": _reduction(gy.reduce_prod),
+    "Einsum": _einsum,
+    "Sum": _reduction(_in_own_dtype(gy.reduce_sum)),
+    "Mean": _reduction(_in_own_dtype(gy.reduce_mean)),
+    "Prod": _reduction(_in_own_dtype(gy.reduce_prod)),
     "Max": _reduction(gy.reduce_max),
     "Min": _reduction(gy.reduce_min),
     "Any": _reduction(gy.reduce_max),
     "All": _reduction(gy.reduce_min),
-    "EuclideanNorm": _reduction(
-        lambda x, *axes, **keep: gy.sqrt(gy.reduce_sum(x * x, *axes, **keep))
-    ),
-    "ArgMax": _position(gy.arg_max),
-    "ArgMin": _position(gy.arg_min),
+    "EuclideanNorm": _reduction(_euclidean_norm),
+    "ArgMax": _position(greatest=True),
+    "ArgMin": _position(greatest=False),
     "Cumsum": _cumsum,
     "SoftmaxCrossEntropyWithLogits": lambda c: _cross_entropy(c[0], c[1]),
     "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,

@@ -7,12 +7,16 @@ from dataclasses import replace
 
 import gpuyard as gy
 
+from ..._errors import InvalidArgumentError
 from ..._node import Node
 from ..._shapes import Shape
 from .._call import Call, Converter, NotStaticError, Tensor, TensorList, Value
+from .._checks import FAILED
 from .._graph_def import malformed
+from .shapes import same_shapes
 
 _MOST_ITERATIONS = 10_000
+_FAULTS_OF_DATA = (FAILED, "SHAPE_MISMATCH", "INDEX_OUT_OF_RANGE", "INVALID_INDEX")
 
 # The attributes that name each such op's functions.
 FUNCTIONS = {
@@ -22,31 +26,50 @@ FUNCTIONS = {
 }
 
 
-def _if(call: Call) -> Sequence[Node | Value]:
-    def branch(taken: bool) -> list[Value]:
-        return call.run_function(
-            call.attr("then_branch" if taken else "else_branch"), call.values[1:]
-        )
+def _truth(call: Call) -> Node:
+    """A scalar is true unless it is 0, and any other tensor unless it is empty."""
+    if call.rank(0) == 0:
+        return call[0].astype("bool")
+    return gy.reduce_prod(gy.shape(call[0])) > 0
 
-    if call.is_static(0):
-        return branch(bool(call.static(0)))
-    chosen = []
-    for a, b in zip(branch(True), branch(False), strict=True):
-        if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.node.shape != b.node.shape:
-            raise NotStaticError("the condition, since its branches give different shapes")
-        chosen.append(gy.where(call[0].astype("bool"), a.node, b.node))
-    return chosen
+
+def _if(call: Call) -> Sequence[Node | Value]:
+    names = call.attr("then_branch"), call.attr("else_branch")
+    if call.is_static(0) and call.rank(0) == 0:
+        return call.context.run_function(names[not call.static(0)], call.values[1:])
+    condition = call[0].astype("bool") if call[0].shape is None else _truth(call)
+    branches: list[list[Value]] = []
+    for name, when in zip(names, (condition, ~condition), strict=True):
+        try:
+            branches.append(call.context.run_function(name, call.values[1:], when))
+        except InvalidArgumentError as error:
+            if error.reason not in _FAULTS_OF_DATA or (when is not condition and not branches):
+                raise
+            # With these shapes the branch always fails, which matters only if it is taken.
+            call.context.add_check(~when, error.reason, error.message)
+    if len(branches) == 1:
+        return branches[0]
+    return [_chosen(call, condition, a, b) for a, b in zip(*branches, strict=True)]
+
+
+def _chosen(call: Call, condition: Node, a: Value, b: Value) -> Node:
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.node.shape != b.node.shape:
+        raise NotStaticError("the condition, since its branches give different shapes")
+    # Where would broadcast one result to the other's shape.
+    problem = "its branches give different shapes, which needs a condition known in advance"
+    call.require(same_shapes(a.node, b.node), problem, "SHAPE_NOT_STATIC")
+    return gy.where(condition, a.node, b.node)
 
 
 def _while(call: Call) -> Sequence[Value]:
     values = call.values
     for _ in range(_MOST_ITERATIONS + 1):
-        (goes_on,) = call.run_function(call.attr("cond"), values)
+        (goes_on,) = call.context.run_function(call.attr("cond"), values)
         if not isinstance(goes_on, Tensor) or goes_on.known is None or None in goes_on.known:
             raise NotStaticError("the number of times that this loop runs")
         if not goes_on.known.item():
             return values
-        values = call.run_function(call.attr("body"), values)
+        values = call.context.run_function(call.attr("body"), values)
     raise malformed(f"this loop runs more than the {_MOST_ITERATIONS} times that can be unrolled")
 
 
@@ -79,8 +102,16 @@ def _item(tensors: TensorList, place: int) -> Node:
     return gy.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
 
 
+def _place(call: Call, grows: bool = False) -> int:
+    place, count = int(call.static(1)), len(call.tensor_list(0).items)
+    problem = f"index {place} is out of range for a list of {count}"
+    call.require(place >= 0 and (grows or place < count), problem, "INDEX_OUT_OF_RANGE")
+    return place
+
+
 def _set_item(call: Call) -> TensorList:
-    tensors, place = call.tensor_list(0), call.static(1)
+    tensors = call.tensor_list(0)
+    place = _place(call, grows=call.attr("resize_if_index_out_of_bounds", False))
     items = [*tensors.items, *[None] * (place + 1 - len(tensors.items))]
     items[place] = call[2]
     return replace(tensors, items=tuple(items))
@@ -88,20 +119,22 @@ def _set_item(call: Call) -> TensorList:
 
 def _stack(call: Call) -> Node:
     tensors = call.tensor_list(0)
+    if not tensors.items:
+        return _item(replace(tensors, items=(None,)), 0)[None][:0]
     return gy.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
 
 
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(
         ["PartitionedCall", "StatefulPartitionedCall"],
-        lambda c: c.run_function(c.attr("f"), c.values),
+        lambda c: c.context.run_function(c.attr("f"), c.values),
     ),
     **dict.fromkeys(["If", "StatelessIf"], _if),
     **dict.fromkeys(["While", "StatelessWhile"], _while),
     "EmptyTensorList": lambda c: TensorList((), c.attr("element_dtype"), _item_shape(c, 0)),
     "TensorListReserve": _reserve,
     "TensorListFromTensor": _from_tensor,
-    "TensorListGetItem": lambda c: _item(c.tensor_list(0), c.static(1)),
+    "TensorListGetItem": lambda c: _item(c.tensor_list(0), _place(c)),
     "TensorListSetItem": _set_item,
     "TensorListPushBack": lambda c: replace(
         c.tensor_list(0), items=(*c.tensor_list(0).items, c[1])

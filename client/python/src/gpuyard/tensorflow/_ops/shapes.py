@@ -10,13 +10,44 @@ import numpy as np
 import gpuyard as gy
 
 from ..._node import Node
+from ..._ops.building import INDICES
 from .._call import Call, Converter, Tensor
+from .._checks import every
 from .._graph_def import malformed
+
+_MOST_AXES = 32
 
 
 def sizes_of(x: Node) -> list[Any]:
     """Numbers where they are known, and otherwise nodes."""
     return [gy.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape or ())]
+
+
+def same_shapes(first: Node, *others: Node) -> Any:
+    """A bool if that is known while importing, and otherwise a node."""
+    conditions: list[Any] = []
+    for other in others:
+        if first.shape is None or other.shape is None:
+            a, b = (gy.pad(gy.shape(x), [0, _MOST_AXES], -1)[:_MOST_AXES] for x in (first, other))
+            conditions.append(a == b)
+        else:
+            conditions.append(len(first.shape) == len(other.shape))
+            conditions += [a == b for a, b in zip(sizes_of(first), sizes_of(other), strict=False)]
+    return every(conditions)
+
+
+def size_of(x: Node, axis: int) -> Any:
+    size = None if x.shape is None else x.shape[axis]
+    return gy.shape(x)[axis] if size is None else size
+
+
+def wide(size: Any) -> Any:
+    """A number as it is, or a node as int64, which is what sizes are."""
+    return size.astype("int64") if isinstance(size, Node) else size
+
+
+def number(call: Call, index: int) -> Any:
+    return call.static(index) if call.is_static(index) else wide(call[index])
 
 
 def reshaped(x: Node, sizes: Any) -> Node:
@@ -51,9 +82,38 @@ def _like(value: int) -> Converter:
 
 
 def _range(call: Call) -> Node:
-    if all(map(call.is_static, range(3))):
-        return gy.range(call.static(0), call.static(1), call.static(2), call[0]._dtype)
-    return gy.range(call[0], call[1], call[2])
+    """Floats are counted in their own dtype, in which 1 / 0.01 is exactly 100."""
+    dtype, is_static = call[0]._dtype, all(map(call.is_static, range(3)))
+    scalar = call[0].dtype.type
+    bounds: list[Any] = [scalar(call.static(i)) if is_static else call[i] for i in range(3)]
+    start, limit, delta = bounds
+    forward, back = (delta > 0) & (start <= limit), (delta < 0) & (start >= limit)
+    problem = "delta must not be 0, and must lead from start toward limit"
+    call.require(forward | back, problem)
+    if dtype in INDICES:
+        if is_static:
+            return gy.range(int(start), int(limit), int(delta), dtype)
+        return gy.range(start, limit, gy.where(delta == 0, 1, delta))
+    if is_static:
+        count: Any = math.ceil((limit - start) / delta)
+    else:
+        count = gy.where(forward | back, gy.ceil((limit - start) / delta), 0).astype("int64")
+    return gy.range(count).astype(dtype) * call[2] + call[0]
+
+
+def _split(call: Call) -> list[Node]:
+    count, axis = call.attr("num_split"), call.static(0)
+    problem = f"axis {axis} does not divide into {count} equal parts"
+    call.require(size_of(call[1], axis) % count == 0, problem, "SHAPE_MISMATCH")
+    return gy.split(call[1], count, axis)
+
+
+def _broadcast_to(call: Call) -> Node:
+    """Expand would also broadcast the wanted shape to the tensor's."""
+    result = gy.expand(call[0], call.sizes(1))
+    fits = same_shapes(result, gy.constant_of_shape(call.sizes(1)))
+    call.require(fits, "the tensor does not broadcast to that shape", "SHAPE_MISMATCH")
+    return result
 
 
 def _unpack(call: Call) -> list[Node]:
@@ -80,8 +140,19 @@ def _tile(call: Call) -> Node:
     return reshaped(repeated, [count * size for count, size in pairs])
 
 
+def _check_pads(call: Call, mode: str) -> None:
+    """Our Pad would cut for a negative amount, and reflect more than once for a large one."""
+    pads: Any = np.array(call.static(1), int) if call.is_static(1) else wide(call[1])
+    call.require(pads >= 0 if isinstance(pads, Node) else (pads >= 0).all(), "a pad is negative")
+    if mode != "CONSTANT":
+        most = [size - (mode == "REFLECT") for size in sizes_of(call[0])]
+        fits = [pads[axis, side] <= n for axis, n in enumerate(most) for side in (0, 1)]
+        call.require(every(fits), "a pad is larger than what there is to mirror")
+
+
 def _pad(call: Call) -> Node:
     x, mode = call[0], call.attr("mode", "CONSTANT")
+    _check_pads(call, mode)
     if mode == "SYMMETRIC":
         for axis, (before, after) in enumerate(call.static(1)):
             front, back = gy.slice(x, [0], [before], [axis]), gy.slice(x, [-after], [2**53], [axis])
@@ -102,7 +173,8 @@ def flipped(x: Node, axes: list[int]) -> Node:
 
 def _one_hot(call: Call) -> Node:
     axis = call.attr("axis", -1)
-    classes = gy.range(call.static(1) if call.is_static(1) else call[1]).astype("int64")
+    call.require(number(call, 1) >= 0, "the depth is negative")
+    classes = gy.range(number(call, 1))
     if axis != -1 and axis < call.rank(0):
         classes = gy.unsqueeze(classes, range(1, call.rank(0) - axis + 1))
     return gy.where(gy.unsqueeze(call[0].astype("int64"), [axis]) == classes, call[2], call[3])
@@ -110,6 +182,8 @@ def _one_hot(call: Call) -> Node:
 
 def _band_part(call: Call) -> Node:
     x, below, above = call[0], call[1].astype("int64"), call[2].astype("int64")
+    fits = [number(call, 1) <= size_of(x, -2), number(call, 2) <= size_of(x, -1)]
+    call.require(every(fits), "the band is wider than the matrix")
     offset = gy.range(gy.shape(x)[-1]) - gy.range(gy.shape(x)[-2])[:, None]
     inside = ((below < 0) | (-offset <= below)) & ((above < 0) | (offset <= above))
     return gy.where(inside, x, gy.constant_of_shape([], 0, x._dtype))
@@ -136,8 +210,8 @@ def _broadcast_args(call: Call) -> Node:
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(
         [
-            *("Identity", "StopGradient", "PreventGradient", "Snapshot", "EnsureShape"),
-            *("PlaceholderWithDefault", "CheckNumerics", "DeepCopy"),
+            *("Identity", "StopGradient", "PreventGradient", "Snapshot"),
+            *("PlaceholderWithDefault", "DeepCopy"),
         ],
         lambda c: c.values[0],
     ),
@@ -156,21 +230,18 @@ CONVERTERS: dict[str, Converter] = {
     "Range": _range,
     "OneHot": _one_hot,
     "MatrixBandPart": _band_part,
-    # TensorFlow's seeds name a sequence of runs, which jobs do not have.
-    "RandomUniform": lambda c: gy.random_uniform(c.sizes(0), c.attr("dtype")),
-    "RandomStandardNormal": lambda c: gy.random_normal(c.sizes(0), c.attr("dtype")),
     "Reshape": lambda c: reshaped(c[0], c.sizes(1)),
     "Squeeze": lambda c: gy.squeeze(c[0], c.attr("squeeze_dims", ()) or None),
     "ExpandDims": lambda c: gy.unsqueeze(c[0], c.sizes(1)),
     "Transpose": lambda c: gy.transpose(c[0], c.static(1)),
-    "BroadcastTo": lambda c: gy.expand(c[0], c.sizes(1)),
+    "BroadcastTo": _broadcast_to,
     "Concat": lambda c: gy.concat(c.nodes[1:], c.static(0)),
     "ConcatV2": lambda c: gy.concat(c.nodes[:-1], c.static(-1)),
     "Pack": lambda c: gy.concat(
         [gy.unsqueeze(node, [c.attr("axis", 0)]) for node in c.nodes], c.attr("axis", 0)
     ),
     "Unpack": _unpack,
-    "Split": lambda c: gy.split(c[1], c.attr("num_split"), c.static(0)),
+    "Split": _split,
     "SplitV": _split_v,
     "Tile": _tile,
     "ReverseV2": lambda c: flipped(c[0], c.static(1)),

@@ -12,6 +12,7 @@ import gpuyard as gy
 
 from ..._node import Node
 from .._call import Call, Converter
+from .functions import without_nan
 from .shapes import flipped, reshaped, sizes_of
 
 
@@ -81,7 +82,7 @@ def _conv_transposed(call: Call) -> Node:
         padded = layout.padding().get("pads", [0, 0])[axis]
         if call.attr("padding") == "SAME":
             excess = spread[axis] - strides[axis] + reach + 1 - size
-            padded = (gy.max(excess, 0) if isinstance(excess, Node) else max(excess, 0)) // 2
+            padded = (gy.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)) // 2
         before.append(reach - padded)
         after.append(size + padded - spread[axis])
     weights = flipped(gy.transpose(call[1], [2, 3, 0, 1]), [2, 3])
@@ -99,6 +100,10 @@ def _pool(pool: Callable[..., Any], axes: int) -> Converter:
         return layout.theirs(pool(layout.ours(call[0]), sizes, strides=strides, **layout.padding()))
 
     return convert
+
+
+def _max_pool(x: Node, sizes: list[int], **options: Any) -> Any:
+    return gy.max_pool(without_nan(x, seeks_greatest=True), sizes, **options)
 
 
 def _batch_norm(call: Call) -> list[Node]:
@@ -191,9 +196,9 @@ CONVERTERS: dict[str, Converter] = {
     "Conv3D": _conv(3),
     "DepthwiseConv2dNative": _depthwise_conv,
     "Conv2DBackpropInput": _conv_transposed,
-    "MaxPool": _pool(gy.max_pool, 2),
-    "MaxPoolV2": _pool(gy.max_pool, 2),
-    "MaxPool3D": _pool(gy.max_pool, 3),
+    "MaxPool": _pool(_max_pool, 2),
+    "MaxPoolV2": _pool(_max_pool, 2),
+    "MaxPool3D": _pool(_max_pool, 3),
     "AvgPool": _pool(gy.average_pool, 2),
     "AvgPool3D": _pool(gy.average_pool, 3),
     "SpaceToDepth": _space_to_depth,

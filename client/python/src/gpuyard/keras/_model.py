@@ -1,0 +1,259 @@
+"""Model: a Keras model that runs in `predict`, or as nodes of a larger graph."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _arrays, _model, _scopes
+from .._arrays import Array
+from .._errors import Error, FailedPreconditionError, InvalidArgumentError, invalid_request
+from .._graph import Graph, _ancestors, as_graph
+from .._node import Node
+from .._onnx_file import naming_file
+from .._ops import building, sources
+from .._predicting.calls import Batch, Caller
+from .._predicting.samples import as_array, sample_count
+from ..tensorflow import import_function
+from . import _nests, _state
+from ._tracing import ExportError, Forward, Spec, export_failed
+
+_MOST_CONVERSIONS = 64
+
+
+class _Converted(NamedTuple):
+    graph: Graph
+    forward: Forward
+
+
+class Model:
+    """A Keras model, from `gy.keras.model`. Pass it to `pool.predict`, or call it on nodes.
+
+    It is converted when it meets inputs of a new shape, and again after its weights have changed.
+    """
+
+    def __init__(self, source: Any, run: _model.Run) -> None:
+        import keras
+
+        self._keras = keras
+        self._source = source
+        self._run = run
+        self._lock = threading.Lock()
+        self._fingerprint = b""
+        # None stands for open sizes that the model cannot be converted for.
+        self._converted: dict[object, _Converted | None] = {}
+        if keras.backend.backend() not in ("tensorflow", "torch"):
+            raise FailedPreconditionError(
+                f"Keras is on its {keras.backend.backend()} back end; set KERAS_BACKEND to "
+                "tensorflow or torch, and load the model there",
+                "UNSUPPORTED_BACKEND",
+            )
+        if run == "whole" and keras.backend.backend() == "tensorflow":
+            raise invalid_request(
+                "on TensorFlow a Keras model runs op by op; to run it whole, export it to ONNX for "
+                "gy.model, or load it with KERAS_BACKEND=torch"
+            )
+
+    def __call__(self, inputs: Any) -> Any:
+        """Takes nodes, and gives nodes, in the structures that the Keras model does.
+
+        The nodes hold the weights that the model has now.
+        """
+        declared = self._declared()
+        given = self._leaves(declared, inputs)
+        nodes = [building.operand(building.ANY, value) for value in given]
+        forward = Forward(
+            self._source.name,
+            lambda x: self._source(x, training=False),
+            inputs if declared is None else declared,
+        )
+        with self._lock:
+            return forward.packed(self._convert(forward, nodes))
+
+    def __repr__(self) -> str:
+        return f"<keras.Model {self._source.name}>"
+
+    def _declared(self) -> Any:
+        """The model's symbolic inputs, which a subclassed one lacks."""
+        inner = getattr(self._source, "_functional", None) or self._source
+        return getattr(inner, "_inputs_struct", None)
+
+    def _leaves(self, declared: Any, x: Any) -> list[Any]:
+        return (
+            list(self._keras.tree.flatten(x)) if declared is None else _nests.matched(declared, x)
+        )
+
+    def _overrides(self, method: str) -> bool:
+        own = getattr(getattr(self._source, method), "__func__", None)
+        return own is not getattr(self._keras.Model, method)
+
+    def _predict(self, caller: Caller, x: Any, batch_size: int) -> Any:
+        """Makes the batches that Keras would, so nothing is padded."""
+        for method in ("predict", "make_predict_function"):
+            if self._overrides(method):
+                raise _state.unsupported(
+                    self._source, f"has its own `{method}`; move that code into `predict_step`"
+                )
+        nest, arrays = self._samples(x)
+        inputs = {f"input_{index}": array for index, array in enumerate(arrays)}
+        samples = sample_count({name: len(array) for name, array in inputs.items()})
+        starts = range(0, max(samples, 1), batch_size)
+        sizes = [min(batch_size, samples - start) for start in starts]
+        with self._lock:
+            if (fingerprint := _state.fingerprint(self._source)) != self._fingerprint:
+                self._fingerprint, self._converted = fingerprint, {}
+            converted = {size: self._for_batch(nest, arrays, size) for size in set(sizes)}
+
+        def batch_at(number: int) -> Batch:
+            rows = slice(starts[number], starts[number] + batch_size)
+            graph = converted[sizes[number]].graph
+            return Batch(graph, {name: array[rows] for name, array in inputs.items()})
+
+        columns = zip(*caller.run(len(starts), batch_at), strict=True)
+        return converted[sizes[0]].forward.packed(_joined(parts, sizes) for parts in columns)
+
+    def _samples(self, x: Any) -> tuple[Any, list[Array]]:
+        """The structure that the model takes, and an array for each of its leaves."""
+        # A step of the user's own may take other inputs than the model's layers do.
+        declared = None if self._overrides("predict_step") else self._declared()
+        arrays = [as_array(value) for value in self._leaves(declared, x)]
+        if not arrays or any(array.ndim == 0 for array in arrays):
+            raise invalid_request("predict takes arrays with a row for each sample")
+        if declared is None:
+            floats = self._keras.config.floatx()
+            dtypes = [floats if "float" in a.dtype.name else a.dtype.name for a in arrays]
+        else:
+            tensors = self._keras.tree.flatten(declared)
+            dtypes = [tensor.dtype for tensor in tensors]
+            for tensor, array in zip(tensors, arrays, strict=True):
+                _check_sizes(tensor, array.shape)
+        # Keras casts whatever it is given.
+        cast = [
+            array.astype(_arrays.wire_dtype(dtype), copy=False)
+            for array, dtype in zip(arrays, dtypes, strict=True)
+        ]
+        return x if declared is None else declared, cast
+
+    def _for_batch(self, nest: Any, arrays: list[Array], size: int) -> _Converted:
+        """One conversion serves all sizes of batch, unless the model depends on the size."""
+
+        def converted(rows: int | None) -> _Converted | None:
+            specs = [(_arrays.dtype_of(array), (rows, *array.shape[1:])) for array in arrays]
+            key = (_nests.layout(nest), *specs)
+            if key not in self._converted:
+                if len(self._converted) >= _MOST_CONVERSIONS:
+                    self._converted.clear()
+                try:
+                    self._converted[key] = self._convert_step(nest, specs)
+                except ExportError:
+                    if rows is not None:
+                        raise
+                    self._converted[key] = None
+            return self._converted[key]
+
+        found = converted(None) or converted(size)
+        assert found is not None
+        return found
+
+    def _convert_step(self, nest: Any, specs: Sequence[Spec]) -> _Converted:
+        def step(x: Any) -> Any:
+            # Keras wraps a list or a tuple, which could otherwise be taken for (x, y).
+            return self._source.predict_step((x,) if isinstance(x, list | tuple) else x)
+
+        forward = Forward(self._source.name, step, nest)
+        with _scopes.device(None):
+            inputs = [sources.input(f"input_{i}", *spec) for i, spec in enumerate(specs)]
+            nodes = self._convert(forward, inputs)
+        return _Converted(as_graph({f"output_{i}": node for i, node in enumerate(nodes)}), forward)
+
+    def _convert(self, forward: Forward, nodes: list[Node]) -> Sequence[Node]:
+        _state.check_convertible(self._source)
+        convert: Callable[[Forward, list[Node]], Sequence[Node]] = (
+            self._through_onnx if self._keras.backend.backend() == "torch" else self._imported
+        )
+        with _state.unchanged(self._source) as scope:
+            outputs = convert(forward, nodes)
+        if scope.state_mapping and _use_random_numbers(outputs):
+            raise _state.changes_state(self._source, "its seeds")
+        return outputs
+
+    def _through_onnx(self, forward: Forward, nodes: list[Node]) -> Sequence[Node]:
+        from ._torch_export import export  # It imports PyTorch.
+
+        specs = [(node._dtype, node.shape) for node in nodes]
+        exported = _model.Model(export(self._source, forward, specs), self._run)
+        # An exporter drops an input that the model does not read.
+        read = [int(port.name.removeprefix("input_")) for port in exported.inputs]
+        outputs = exported(*(nodes[index] for index in read))
+        return outputs if isinstance(outputs, tuple) else [outputs]
+
+    def _imported(self, forward: Forward, nodes: list[Node]) -> Sequence[Node]:
+        try:
+            return list(import_function(forward, *nodes))
+        except Error as error:
+            if error.reason not in ("UNSUPPORTED_OPS", "SHAPE_NOT_STATIC"):
+                raise
+            advice = "; or load the model with KERAS_BACKEND=torch"
+            raise ExportError(error.message + advice, error.reason, error.fields) from None
+        except Exception as cause:
+            raise export_failed(self._source, cause) from cause
+
+
+def _use_random_numbers(outputs: Sequence[Node]) -> bool:
+    """On TensorFlow, Keras draws with stateless ops, which would repeat their first values."""
+    nodes = _ancestors(outputs, through_colocation=False)
+    return any("StatelessRandom" in (node.name or "") for node in nodes)
+
+
+def _joined(parts: Sequence[Array], sizes: list[int]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0]
+    for part, size in zip(parts, sizes, strict=True):
+        # A sample may have several rows.
+        rows = len(first) // sizes[0] * size if first.ndim else None
+        if part.shape != (rows, *first.shape[1:]):
+            raise InvalidArgumentError(
+                f"a batch of {size} gives an output of shape {part.shape}, whose first axis does "
+                f"not count the samples, so batches cannot be joined; pass batch_size={sum(sizes)}",
+                "NOT_BATCHABLE",
+            )
+    return np.concatenate(parts)
+
+
+def _check_sizes(tensor: Any, given: tuple[int, ...]) -> None:
+    """Other ranks are left to Keras, which adds or drops a last axis of 1."""
+    sizes = zip(tensor.shape[1:], given[1:], strict=False)
+    if len(tensor.shape) == len(given) and any(size not in (None, n) for size, n in sizes):
+        raise InvalidArgumentError(
+            f"the model's input {tensor.name!r} takes shape {tensor.shape}, not {given}",
+            "SHAPE_MISMATCH",
+        )
+
+
+def model(source: Any, *, run: _model.Run = "auto") -> Model:
+    """Takes a Keras 3 model, or a .keras file's path.
+
+    On PyTorch it is exported to ONNX, and `run` is as for `gy.model`. On TensorFlow it is imported
+    op by op.
+    """
+    import keras
+
+    building.choice(run, "run", "auto", "whole", "split")
+    if isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        with naming_file(f"Keras file {path!r}", path):
+            os.stat(path)
+            try:
+                source = keras.saving.load_model(path, compile=False)
+            except Exception as cause:
+                raise invalid_request(f"Keras cannot load it: {str(cause)[:500]}") from cause
+    if not isinstance(source, keras.Model):
+        raise invalid_request(
+            f"expected a Keras 3 model, a .keras file or a gy.model, not a {type(source).__name__}"
+        )
+    return Model(source, run)

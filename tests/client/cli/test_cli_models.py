@@ -66,7 +66,7 @@ def test_bad_files_are_named(cli):
 def test_a_classifier_gives_its_labels_and_probabilities(cli, labels):
     model = Classifier(labels)
     model.save(cli.folder / "classifier.onnx")
-    x = model.weights * 9
+    x = np.linalg.pinv(model.weights).T * 9  # Row i is of class i.
     assert set(model.expected(x)[0]) == set(labels)
     np.save(cli.folder / "x.npy", x)
     words = ["classifier.onnx", "--input", "X=x.npy"]

@@ -25,11 +25,12 @@ def in_child(work):
 """
 
 
-def run(script, server):
-    return python("-c", f"{START}\nif True:{script}", address=server.address)
+def run(script, server, **env):
+    return python("-c", f"{START}\nif True:{script}", address=server.address, env=env)
 
 
-def test_workers_connect_while_their_parent_is_in_calls(server):
+@pytest.mark.parametrize("env", [{}, {"GRPC_ENABLE_FORK_SUPPORT": "1"}], ids=["default", "grpc's"])
+def test_workers_connect_while_their_parent_is_in_calls(server, env):
     script = """
     def work(number):
         with gy.connect(shared_memory=number % 2 == 0) as own:
@@ -51,7 +52,7 @@ def test_workers_connect_while_their_parent_is_in_calls(server):
     busy.join()
     print([np.unique(result["y"]).item() for result in results], results[0].placement[-1].op)
     """
-    assert run(script, server) == "the parent went on\n[0.0, 2.0, 4.0, 6.0, 8.0, 10.0] Add\n"
+    assert run(script, server, **env) == "the parent went on\n[0.0, 2.0, 4.0, 6.0, 8.0, 10.0] Add\n"
 
 
 def test_a_child_has_every_kind_of_call_and_may_fork_again(server):

@@ -104,7 +104,6 @@ def test_a_blocking_call_makes_no_copy_of_its_own(pool):
         (np.float64(TIME), 2),
         [[np.float64(TIME)], [1.0]],
         [np.array([TIME]), [1]],
-        [Wrapper(np.array([TIME]))],
         [np.array([2**53 + 1]), np.array([1])],
         [np.int64(2**53 + 1), 1],
         [np.array([1, 2], "u1")] * 2,
@@ -124,9 +123,10 @@ def test_numpy_floats_decide_among_plain_operands_in_either_order(pool):
     outputs = {
         "scalar": gy.add(1, np.float64(TIME)),
         "list": gy.add([1], [np.array(TIME)]),
+        "wrapped": gy.add(1, [Wrapper(np.array([TIME]))]),
         "two": gy.add(np.float32(1), np.float64(TIME)),
     }
-    assert [array.item() for array in pool.run(outputs).values()] == [TIME + 1] * 3
+    assert [array.item() for array in pool.run(outputs).values()] == [TIME + 1] * 4
 
 
 def test_scalars_and_lists_still_take_the_dtype_that_is_wanted(pool):

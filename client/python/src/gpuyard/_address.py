@@ -35,9 +35,7 @@ class Address:
 def resolve(text: str) -> list[Address]:
     """The nodes, in the order of their tasks."""
     tls = None
-    if text.startswith("unix:") and ",unix:" not in text:
-        entries = [text]  # A socket's path may have a comma.
-    elif text.endswith(".json") and not text.startswith("unix:"):
+    if text.endswith(".json") and not text.startswith("unix:"):
         entries, tls = _read_connection_file(text)
     else:
         entries = text.split(",")

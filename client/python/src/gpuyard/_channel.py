@@ -18,7 +18,9 @@ _KEEPALIVE_MS = 30_000
 # gRPC's channels and calls that are in use, or that this process got from its parent.
 _grpc_objects: weakref.WeakSet[Any] = weakref.WeakSet()
 _grpc_started = False
-_grpc_is_inherited = False
+# This setting makes grpcio end or hang, inside fork(), the children of a process that has used it.
+_FORK_SUPPORT = os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower() in ("1", "true", "yes")
+_needs_relay = _FORK_SUPPORT and hasattr(os, "fork")
 
 
 class Channel(dict[str, Any]):
@@ -35,7 +37,7 @@ class Channel(dict[str, Any]):
         self.in_doubt = True
         settings = _settings(address, patience)
         self.transport: Any
-        if _grpc_is_inherited:
+        if _needs_relay:
             self.transport = RelayedChannel(settings)
         else:
             _grpc_started = True
@@ -62,8 +64,8 @@ def _after_fork() -> None:
 
     Its own fork handlers are optional, and give up while another thread is in a call.
     """
-    global _grpc_is_inherited
-    _grpc_is_inherited = _grpc_started
+    global _needs_relay
+    _needs_relay = _needs_relay or _grpc_started
     if inherited := list(_grpc_objects):
         import ctypes
 

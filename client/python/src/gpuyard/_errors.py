@@ -79,13 +79,13 @@ class NotFoundError(Error):
 
 
 class AlreadyExistsError(Error):
-    """A resident tensor already has that name."""
+    """A resident tensor already has that name, or another request had that id."""
 
     code = "ALREADY_EXISTS"
 
 
 class DataLossError(Error):
-    """A resident tensor was lost with its device's worker."""
+    """An unnamed tensor was lost with its device's worker, or a named one's file is damaged."""
 
     code = "DATA_LOSS"
 

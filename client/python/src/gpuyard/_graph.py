@@ -6,6 +6,7 @@ import functools
 import json
 import operator
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -212,16 +213,18 @@ def _name_nodes(nodes: list[Node], outputs: dict[str, Node]) -> dict[Node, str]:
         if usable and node._name is None and not node._output:
             owners.setdefault(label, node)
     given = {node: name for name, node in owners.items()}
+    # If a node is named "a:1", an op with several outputs cannot be "a", even by the user's wish.
+    stems = {match[1] for name in owners if (match := re.fullmatch("(.*):[0-9]+", name))}
+    for node in nodes if stems else ():
+        if (node._output or node._op == "Model") and given.get(node._first_output()) in stems:
+            del given[node._first_output()]
     names: dict[Node, str] = {}
     counts: defaultdict[str, int] = defaultdict(int)
     for node in nodes:
         if node._output:
-            # The server takes "a:1" for a node of that name if there is one, so pad the number.
-            first, number = names[node._first_output()], str(node._output)
-            while (name := f"{first}:{number}") in owners:
-                number = f"0{number}"
+            name = f"{names[node._first_output()]}:{node._output}"
         elif not (name := given.get(node, "")):
-            while not name or name in owners:
+            while not name or name in owners or name in stems:
                 op = node._op
                 count = counts[op] = counts[op] + 1
                 name = f"{op}_{count}"

@@ -4,6 +4,7 @@
 #include "server/jobs/request.h"
 #include "server/models/import.h"
 #include "server/models/model_worker.h"
+#include "server/models/work/estimate.h"
 
 namespace gpuyard::server {
 
@@ -23,6 +24,7 @@ struct ModelContent {
   std::vector<OnnxPort> inputs;
   std::vector<OnnxPort> outputs;
   ImportedModel imported;
+  work::Outline outline;
 };
 
 // A replica for running op by op: the weights, where a job left them.
@@ -53,6 +55,7 @@ struct Model {
   std::vector<WeightSet> weight_sets;
 
   LruCache<std::string, Experience> experience{256};
+  LruCache<std::string, work::Estimate> estimates{256};
   double last_call_seconds = 0;
   double load_seconds = 0;
   // What calls have waited for busy replicas while other devices were free.

@@ -45,6 +45,7 @@ absl::StatusOr<std::shared_ptr<const ModelContent>> ReadModel(std::vector<ModelC
   });
   RETURN_IF_ERROR(status);
   ASSIGN_OR_RETURN(content->imported, ImportModel(parsed, by_name));
+  content->outline = work::OutlineOf(parsed, by_name);
   content->id = Digest(listing);
   content->files = std::move(files);
   content->block = std::move(block);

@@ -133,6 +133,9 @@ void WholeCall::OnCalled(StageDone& done) {
   experience.seconds =
       experience.seconds == 0 ? done.seconds : (experience.seconds + done.seconds) / 2;
   model_->last_call_seconds = done.seconds;
+  if (done.seconds > WholePlan::kSlowCallSeconds && !plan_.warning_if_slow.empty()) {
+    warnings_ = {plan_.warning_if_slow};
+  }
   if (done_.seconds == 0) done_.start_nanoseconds = done.start_nanoseconds;
   done_.seconds += done.seconds;
   done_.outputs = std::move(done.outputs);

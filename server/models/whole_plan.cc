@@ -1,6 +1,7 @@
 #include "server/models/whole_plan.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 
 #include <bit>
 
@@ -9,6 +10,7 @@
 #include "gpuyard/errors.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/one_call.h"
+#include "server/models/call_work.h"
 #include "server/models/ways.h"
 #include "server/placement/candidates.h"
 #include "server/placement/reasons.h"
@@ -23,9 +25,6 @@ constexpr int64_t kUsualWorkBytes = int64_t{256} << 20;
 constexpr int64_t kWorkPerInputByte = 8;
 constexpr double kUnknownCallSeconds = 5e-3;
 constexpr double kMemoryWaitSeconds = 1;
-// Anyone would want a GPU for a model this large or this slow.
-constexpr int64_t kHeavyModelBytes = int64_t{1} << 20;
-constexpr double kHeavyCallSeconds = 2e-3;
 
 class WholePlanner {
  public:
@@ -286,11 +285,38 @@ class WholePlanner {
       report.warnings.push_back(MovedWarning(
           graph_.Describe(node_), machine_.devices[chosen.device], constraint.moved_cause));
     }
-    const bool heavy =
-        content_.bytes >= kHeavyModelBytes || experience_.seconds > kHeavyCallSeconds;
-    if (no_gpu_cause_.empty() || !heavy) return;
-    report.fallback_cause = no_gpu_cause_;
-    report.warnings.push_back(CpuWarning("heavy work", graph_.Describe(node_), no_gpu_cause_));
+    if (!no_gpu_cause_.empty()) WarnIfHeavy(report);
+  }
+
+  std::string_view BytesAtHand(const Node& source) const {
+    if (source.constant != kNone) {
+      const std::span<const std::byte> bytes = graph_.constants[source.constant].bytes();
+      return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+    }
+    const auto* given = std::get_if<JobInput::Inline>(&job_.request.inputs[source.feed]->content);
+    return given == nullptr ? std::string_view() : given->bytes;
+  }
+
+  void WarnIfHeavy(Report& report) {
+    std::vector<CallInput> inputs;
+    for (const Port port : graph_.nodes[node_].inputs) {
+      inputs.push_back({result_.inputs[inputs.size()].type, BytesAtHand(graph_.nodes[port.node])});
+    }
+    const work::Estimate estimate = EstimateWork(model_, inputs);
+    const bool heavy = estimate.operations >= kHeavyFlops;
+    if (!heavy && !estimate.guessed) return;
+    // The number stays out of the warning, since clients show each distinct warning once.
+    if (heavy) {
+      absl::StrAppendFormat(&report.placement[node_].reason, "; about %.1e operations",
+                            estimate.operations);
+    }
+    std::string warning = CpuWarning("heavy work", graph_.Describe(node_), no_gpu_cause_);
+    if (heavy || experience_.seconds > WholePlan::kSlowCallSeconds) {
+      report.fallback_cause = no_gpu_cause_;
+      report.warnings.push_back(std::move(warning));
+    } else {
+      result_.warning_if_slow = std::move(warning);
+    }
   }
 
   const Job& job_;

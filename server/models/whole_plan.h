@@ -15,6 +15,8 @@ struct WholePlan {
 
   // The plan's slot that stands for the worker's memory. It is empty if the worker is there.
   static constexpr int32_t kReservationSlot = 0;
+  // Where the data decides a call's work, its time on the CPU shows whether it is heavy.
+  static constexpr double kSlowCallSeconds = 0.05;
 
   PlannedJob planned;
   int32_t device = 0;
@@ -24,6 +26,7 @@ struct WholePlan {
   int64_t most_budget = 0;  // That any of its devices could give.
   std::vector<Input> inputs;
   std::string signature;  // The inputs' types.
+  std::string warning_if_slow;
 
   bool loads() const { return planned.plan->slots[kReservationSlot].bytes > 0; }
 };

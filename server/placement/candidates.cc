@@ -8,8 +8,6 @@
 namespace gpuyard::server {
 namespace {
 
-// About a product of two 400 by 400 matrices.
-constexpr double kHeavyFlops = 1e8;
 // A job that repeats brings its inputs to a device once. Plans do not know how often it repeats.
 constexpr double kTypicalIterations = 16;
 

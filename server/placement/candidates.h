@@ -29,6 +29,9 @@ double CopyShare(const PlanOptions& options);
 int64_t DistinctInputBytes(const Program& program, const Task& task,
                            absl::FunctionRef<bool(int32_t)> counts);
 
+// Anyone would want a GPU for this much work. It is about a product of two 400 by 400 matrices.
+inline constexpr double kHeavyFlops = 1e8;
+
 // The work that no hint constrains.
 struct UnpinnedWork {
   int64_t tasks = 0;

@@ -13,6 +13,7 @@
 #include "common/users_file.h"
 #include "server/graph/program.h"
 #include "server/models/import.h"
+#include "server/models/work/estimate.h"
 #include "server/pool/visibility.h"
 #include "server/rpc/from_proto.h"
 
@@ -95,6 +96,9 @@ void FuzzModel(std::string_view bytes) {
   absl::StatusOr<onnx_file::Model> model = ParseOnnx(bytes);
   if (!model.ok() || !ExternalLocations(*model).ok()) return;
   const std::string data(64, '\1');
+  const std::vector<work::Value> inputs(3, {.shape = {2, 3, 4}});
+  const work::Outline outline = work::OutlineOf(*model, {{"", bytes}, {"data", data}});
+  Require(work::EstimateCall(outline, inputs).operations >= 0, "a model's work is a number");
   absl::StatusOr<ImportedModel> imported = ImportModel(*model, {{"", bytes}, {"data", data}});
   if (!imported.ok() || !imported->obstacles.empty()) return;
   for (const Weight& weight : imported->weights) CopyOf(weight).IgnoreError();

@@ -20,6 +20,7 @@ dependencies:
   - nlohmann_json =3.12
   - libhwy >=1.3,<1.5
   - xxhash =0.8
+  - toml11 =4
   - onednn >=3.11,<4 omp*
   - openblas >=0.3.30,<0.4 openmp*  # Shares oneDNN's threads instead of competing with them.
   - libsqlite >=3.50,<4

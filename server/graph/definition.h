@@ -33,6 +33,8 @@ struct NodeDefinition {
   std::optional<Tensor> value;
   // For an Input that the server adds, to pass on what an earlier part of a job has made.
   bool any_dtype = false;
+  // Whether it was imported from a model, and so has more ops and keeps float32 between half ones.
+  bool from_model = false;
 };
 
 // How one of a job's Model nodes runs.

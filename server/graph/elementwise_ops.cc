@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "server/graph/call.h"
+#include "server/graph/formulas.h"
 #include "server/graph/op_families.h"
 #include "server/graph/products.h"
 
@@ -44,16 +45,22 @@ Lowered Add(Call& call) {
   return call[0] + call[1];
 }
 
-Value WideSum(const Call& call) {
-  Value sum = Widen(call[0]);
-  for (const Value next : call.inputs().subspan(1)) sum = sum + Widen(next);
+Value SumIn(DType dtype, const Call& call) {
+  Value sum = Cast(call[0], dtype);
+  for (const Value next : call.inputs().subspan(1)) sum = sum + Cast(next, dtype);
   return sum;
 }
 
-Lowered SumOfInputs(Call& call) { return Cast(WideSum(call), call[0].dtype()); }
+Lowered SumOfInputs(Call& call) {
+  const DType dtype = call[0].dtype();
+  return Cast(SumIn(IsHalf(dtype) ? DType::kFloat32 : dtype, call), dtype);
+}
 
+// The sum can overflow although the mean does not.
 Lowered MeanOfInputs(Call& call) {
-  return Cast(WideSum(call) / static_cast<double>(call.inputs().size()), call[0].dtype());
+  const DType dtype = call[0].dtype();
+  const Value sum = SumIn(dtype == DType::kFloat16 ? DType::kFloat32 : DType::kFloat64, call);
+  return Cast(sum / static_cast<double>(call.inputs().size()), dtype);
 }
 
 Lowered Mod(Call& call) {
@@ -100,17 +107,13 @@ Lowered Sign(Call& call) {
   return Where(0 < x, Literal(x, 1), Where(x < 0, Literal(x, -1), x));
 }
 
-Value Sigmoid(Value x, const Call& /*call*/) { return 1 / (1 + Exp(-x)); }
+Value SigmoidOp(Value x, const Call& /*call*/) { return Sigmoid(x); }
 
-Value Softplus(Value x, const Call& /*call*/) {
-  return Max(x, 0) + Apply(ElementOp::kLog1p, Exp(-Apply(ElementOp::kAbs, x)));
-}
+Value SoftplusOp(Value x, const Call& /*call*/) { return Softplus(x); }
 
 Value LeakyRelu(Value x, const Call& call) { return Where(x < 0, x * call.Real("alpha"), x); }
 
-Value Elu(Value x, const Call& call) {
-  return Where(x < 0, Apply(ElementOp::kExpm1, x) * call.Real("alpha"), x);
-}
+Value EluOp(Value x, const Call& call) { return Elu(x, call.Real("alpha")); }
 
 Value Gelu(Value x, const Call& call) {
   const Value step =
@@ -162,8 +165,8 @@ std::vector<OpDefinition> ElementwiseOps() {
       {"Floor", one, kFloats, Unary<kFloor>},
       {"Ceil", one, kFloats, Unary<kCeil>},
       {"Round", one, kFloats, Unary<kRound>},
-      {"Sigmoid", one, kFloats, Formula<Sigmoid>},
-      {"Softplus", one, kFloats, Formula<Softplus>},
+      {"Sigmoid", one, kFloats, Formula<SigmoidOp>},
+      {"Softplus", one, kFloats, Formula<SoftplusOp>},
       {"IsNaN", one, kFloats, [](Call& call) -> Lowered { return Not(Equal(call[0], call[0])); }},
       {"IsInf",
        one,
@@ -171,7 +174,7 @@ std::vector<OpDefinition> ElementwiseOps() {
        IsInf,
        {IntegerAttribute("detect_negative", 1), IntegerAttribute("detect_positive", 1)}},
       {"LeakyRelu", one, kFloats, Formula<LeakyRelu>, {NumberAttribute("alpha", 0.01)}},
-      {"Elu", one, kFloats, Formula<Elu>, {NumberAttribute("alpha", 1)}},
+      {"Elu", one, kFloats, Formula<EluOp>, {NumberAttribute("alpha", 1)}},
       {"Gelu", one, kFloats, Formula<Gelu>, {ChoiceAttribute("approximate", {"none", "tanh"})}},
       {"And", two, kBools, Between<kMin>},
       {"Or", two, kBools, Between<kMax>},

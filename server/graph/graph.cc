@@ -59,9 +59,10 @@ class GraphChecker {
                            {{"node", written.name}});
       }
       const bool unique = graph_.node_by_name.emplace(written.name, index).second;
-      graph_.nodes.push_back({.name = std::move(written.name), .group = index});
+      graph_.nodes.push_back(
+          {.name = std::move(written.name), .from_model = written.from_model, .group = index});
       if (!unique) return graph_.Blame(index, Invalid("another node has the same name"));
-      const absl::StatusOr<const OpDefinition*> op = FindOp(written.op);
+      const absl::StatusOr<const OpDefinition*> op = FindOp(written.op, written.from_model);
       RETURN_IF_ERROR(graph_.Blame(index, op.status()));
       graph_.nodes.back().op = *op;
     }
@@ -327,7 +328,8 @@ NodeDefinition DefinitionOf(const Graph& graph, int32_t index) {
   NodeDefinition written{.name = node.name,
                          .op = std::string(node.op->name),
                          .device = node.hint == kNone ? "" : graph.hints[node.hint].text,
-                         .attributes = node.attributes};
+                         .attributes = node.attributes,
+                         .from_model = node.from_model};
   written.inputs.reserve(node.inputs.size());
   for (const Port input : node.inputs) written.inputs.push_back(ReferenceTo(graph, input));
   if (node.constant != kNone) written.value = graph.constants[node.constant];
@@ -341,7 +343,10 @@ NodeDefinition DefinitionOf(const Graph& graph, int32_t index) {
 std::string ReferenceTo(const Graph& graph, Port port) {
   if (port.node == kNone) return "";
   const std::string& name = graph.nodes[port.node].name;
-  return port.output == 0 ? name : absl::StrCat(name, ":", port.output);
+  if (port.output == 0) return name;
+  std::string reference = absl::StrCat(name, ":", port.output);
+  while (graph.node_by_name.contains(reference)) reference.insert(name.size() + 1, "0");
+  return reference;
 }
 
 absl::Status FaultError(const Graph& graph, const DataFault& fault) {

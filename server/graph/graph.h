@@ -31,6 +31,7 @@ struct Node {
   const OpDefinition* op = nullptr;
   std::vector<Port> inputs;
   AttributeMap attributes;
+  bool from_model = false;
   int32_t hint = kNone;
   // The same for all nodes that must share a device: the index of one of them.
   int32_t group = 0;
@@ -93,7 +94,7 @@ absl::StatusOr<std::shared_ptr<const Graph>> CheckGraph(GraphDefinition definiti
 
 // The inverse of checking. Colocation is left out, and nodes are named as in `graph`.
 NodeDefinition DefinitionOf(const Graph& graph, int32_t node);
-// Such as "y" or "y:1".
+// Such as "y" or "y:1", or "y:01" if a node has the name "y:1".
 std::string ReferenceTo(const Graph& graph, Port port);
 
 // The error for a fault in a job's data.

@@ -11,6 +11,7 @@ std::vector<OpDefinition> ReductionOps();
 std::vector<OpDefinition> ProductOps();
 std::vector<OpDefinition> WindowOps();
 std::vector<OpDefinition> ShapeOps();
+std::vector<OpDefinition> ModelOnlyOps();
 
 constexpr InputSpec Operand(std::string_view name, const DTypeSet* dtypes = nullptr) {
   return {.name = name, .dtypes = dtypes};

@@ -36,6 +36,16 @@ OpDefinition ModelOp() {
           {"outputs..."}};
 }
 
+const OpDefinition* FindModelOnlyOp(std::string_view name) {
+  static const auto& ops = *[] {
+    auto* all = new std::vector<OpDefinition>(ModelOnlyOps());
+    std::ranges::for_each(*all, AddSettingAttributes);
+    return all;
+  }();
+  const auto found = std::ranges::find(ops, name, &OpDefinition::name);
+  return found == ops.end() ? nullptr : &*found;
+}
+
 }  // namespace
 
 const std::vector<OpDefinition>& AllOps() {
@@ -87,13 +97,14 @@ absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
   return absl::OkStatus();
 }
 
-absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
+absl::StatusOr<const OpDefinition*> FindOp(std::string_view name, bool from_model) {
   static const auto& by_name = *[] {
     auto* index = new absl::flat_hash_map<std::string_view, const OpDefinition*>;
     for (const OpDefinition& op : AllOps()) index->emplace(op.name, &op);
     return index;
   }();
   if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
+  if (const OpDefinition* op = from_model ? FindModelOnlyOp(name) : nullptr) return op;
   std::vector<std::string_view> names;
   for (const OpDefinition& op : AllOps()) names.push_back(op.name);
   const std::string nearest(Nearest(name, names));

@@ -29,23 +29,29 @@ absl::StatusOr<Value> MatMul(Call& call) {
 // Integers are scaled in float64, and truncated.
 Value Scaled(Value x, double factor) {
   if (factor == 1) return x;
-  return Cast((IsFloating(x.dtype()) ? Widen(x) : Cast(x, DType::kFloat64)) * factor, x.dtype());
+  return Cast((IsFloating(x.dtype()) ? x : Cast(x, DType::kFloat64)) * factor, x.dtype());
 }
 
 absl::StatusOr<Value> Gemm(Call& call) {
   ASSIGN_OR_RETURN(const Shape shape, GemmShape(call[0].shape(), call[1].shape(),
                                                 call.Flag("transA"), call.Flag("transB")));
-  const Value a = call.Flag("transA") ? TransposeMatrices(call[0]) : call[0];
-  const Value b = call.Flag("transB") ? TransposeMatrices(call[1]) : call[1];
   const double alpha = call.Real("alpha");
-  const Value product = IsFloating(a.dtype()) ? Product(a, b, alpha) : Scaled(Product(a, b), alpha);
-  if (!call[2].present()) return product;
-  RETURN_IF_ERROR(CheckBroadcastsTo("C", call[2].shape(), shape));
+  const double beta = call.Real("beta");
+  const Value c = call[2];
+  if (c.present()) RETURN_IF_ERROR(CheckBroadcastsTo("C", c.shape(), shape));
   // As in BLAS, C is not read if beta is 0.
-  if (call.Real("beta") == 0) return product;
-  const Value addend = Scaled(call[2], call.Real("beta"));
+  const bool adds = c.present() && beta != 0;
+  // A product takes only a plain bias before it rounds, so other sums of half types are widened.
+  const bool rounds_once =
+      !adds || (beta == 1 && c.rank() > 0 && c.count() == shape[1] && c.shape().back() == shape[1]);
+  const auto operand = [&](size_t index) { return rounds_once ? call[index] : Widen(call[index]); };
+  const Value a = call.Flag("transA") ? TransposeMatrices(operand(0)) : operand(0);
+  const Value b = call.Flag("transB") ? TransposeMatrices(operand(1)) : operand(1);
+  const Value product = IsFloating(a.dtype()) ? Product(a, b, alpha) : Scaled(Product(a, b), alpha);
+  if (!adds) return product;
+  const Value addend = Scaled(operand(2), beta);
   const Value biased = WithBias(product, addend);
-  return biased.present() ? biased : product + addend;
+  return Cast(biased.present() ? biased : product + addend, c.dtype());
 }
 
 // An operand of Einsum, with a label for each axis. A label may stand for several.
@@ -55,6 +61,12 @@ struct Term {
 
   // An axis that is broadcast does not count.
   bool Varies(int64_t label) const { return SizeOf(label) != 1; }
+
+  bool VariesBeyond(const Integers& kept) const {
+    return std::ranges::any_of(labels, [&](int64_t label) {
+      return Varies(label) && std::ranges::count(kept, label) == 0;
+    });
+  }
 
   int64_t SizeOf(int64_t label) const {
     const auto found = std::ranges::find(labels, label);
@@ -106,6 +118,11 @@ Value Contract(Term a, Term b, const Equation& einsum) {
   }
   Integers kept = einsum.result;
   kept.insert(kept.end(), inner.begin(), inner.end());
+  // A sum before the product is not the result, so it must not be rounded to a half type.
+  if (a.VariesBeyond(kept) || b.VariesBeyond(kept)) {
+    a.value = Widen(a.value);
+    b.value = Widen(b.value);
+  }
   a = a.SummedTo(kept);
   b = b.SummedTo(kept);
   if (inner.empty()) return a.ArrangedAs(einsum.result) * b.ArrangedAs(einsum.result);
@@ -133,8 +150,8 @@ absl::StatusOr<Value> EinsumOp(Call& call) {
   ASSIGN_OR_RETURN(const Equation einsum, ParseEinsum(call.Text("equation"), shapes));
   RETURN_IF_ERROR(ValidateType({call[0].dtype(), einsum.ResultShape()}));
   const Term first{call[0], einsum.operands[0]};
-  if (call[1].present()) return Contract(first, {call[1], einsum.operands[1]}, einsum);
-  return first.SummedTo(einsum.result).ArrangedAs(einsum.result);
+  if (!call[1].present()) return first.SummedTo(einsum.result).ArrangedAs(einsum.result);
+  return Cast(Contract(first, {call[1], einsum.operands[1]}, einsum), call[0].dtype());
 }
 
 }  // namespace

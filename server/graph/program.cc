@@ -10,6 +10,7 @@
 #include "gpuyard/errors.h"
 #include "server/graph/call.h"
 #include "server/graph/fusion.h"
+#include "server/graph/half_precision.h"
 #include "server/graph/tasks.h"
 
 namespace gpuyard::server {
@@ -33,8 +34,8 @@ class ProgramBuilder {
       }
     }
     for (const Output& output : graph_.outputs) {
-      ASSIGN_OR_RETURN(const Value value, ValueAt(output.port));
-      program_.outputs.push_back(value.id());
+      ASSIGN_OR_RETURN(const NodeValue value, ValueAt(output.port));
+      program_.outputs.push_back(value.rounded.id());
     }
     const Fusion fusion(store_, program_.outputs);
     const std::vector<int32_t> task_of = MakeTasks(store_, fusion, options_.fast, program_.tasks);
@@ -44,9 +45,9 @@ class ProgramBuilder {
   }
 
  private:
-  absl::StatusOr<Value> ValueAt(Port port) {
+  absl::StatusOr<NodeValue> ValueAt(Port port) {
     const auto& outputs = outputs_of_[port.node];
-    if (port.output < std::ssize(outputs)) return Value(store_, outputs[port.output]);
+    if (port.output < std::ssize(outputs)) return outputs[port.output];
     const std::string reference = absl::StrCat(graph_.nodes[port.node].name, ":", port.output);
     return InvalidArgument(
         "UNKNOWN_NODE",
@@ -61,26 +62,40 @@ class ProgramBuilder {
     store_.Begin(index);
     if (node.constant != kNone) {
       const Tensor& value = graph_.constants[node.constant];
-      outputs_of_[index] = {store_.Add({Expression::Source{.value = value}, value.type()})};
+      outputs_of_[index] = {{Make(store_, Expression::Source{.value = value}, value.type())}};
       return absl::OkStatus();
     }
     if (node.feed != kNone) return LowerFeed(index);
     if (node.op->lower == nullptr) return absl::OkStatus();
-    inputs_.assign(node.inputs.size(), Value());
+    inputs_.assign(node.inputs.size(), NodeValue());
+    rounded_inputs_.assign(node.inputs.size(), Value());
     for (size_t i = 0; i < inputs_.size(); ++i) {
       if (node.inputs[i].node == kNone) continue;
       if (outputs_of_[node.inputs[i].node].empty()) return absl::OkStatus();
       ASSIGN_OR_RETURN(inputs_[i], ValueAt(node.inputs[i]));
+      rounded_inputs_[i] = inputs_[i].rounded;
     }
-    Call call(node, inputs_, store_, folder_, options_.fast && !options_.unfused);
-    RETURN_IF_ERROR(call.CheckDTypes());
+    RETURN_IF_ERROR(Call(node, rounded_inputs_, store_, folder_, false).CheckDTypes());
+    const auto lower = [&](std::span<const Value> inputs) { return LowerFrom(index, inputs); };
+    ASSIGN_OR_RETURN(outputs_of_[index], node.from_model
+                                             ? LowerKeepingFloat32(node.op->name, inputs_, lower)
+                                             : lower(rounded_inputs_));
+    for (NodeValue& output : outputs_of_[index]) {
+      output = {Distinct(output.rounded), Distinct(output.unrounded)};
+    }
+    return store_.status();
+  }
+
+  absl::StatusOr<NodeValues> LowerFrom(int32_t index, std::span<const Value> inputs) {
+    const Node& node = graph_.nodes[index];
+    Call call(node, inputs, store_, folder_, options_.fast && !options_.unfused);
     const absl::StatusOr<Value> first = node.op->lower(call);
     RETURN_IF_ERROR(store_.status());
     RETURN_IF_ERROR(first.status());
-    AddOutput(index, *first);
-    for (const Value output : call.later_outputs) AddOutput(index, output);
+    NodeValues outputs = {{*first}};
+    for (const Value output : call.later_outputs) outputs.push_back({output});
     if (call.reordered_products && node.needed) program_.reordered.push_back(index);
-    return absl::OkStatus();
+    return outputs;
   }
 
   absl::Status LowerFeed(int32_t index) {
@@ -88,7 +103,8 @@ class ProgramBuilder {
     const ProgramOptions::Feed& given = options_.feeds[node.feed];
     if (given.type.has_value()) {
       RETURN_IF_ERROR(CheckFeed(graph_.feeds[node.feed], *given.type));
-      outputs_of_[index] = {store_.Add({Expression::Source{node.feed, given.value}, *given.type})};
+      outputs_of_[index] = {
+          {Make(store_, Expression::Source{node.feed, given.value}, *given.type)}};
     } else if (node.needed) {
       return InvalidArgument("MISSING_INPUT",
                              "no tensor was given for it; pass an input of that name");
@@ -97,11 +113,12 @@ class ProgramBuilder {
   }
 
   // A node that passes an input on still needs an expression of its own, to carry its pin.
-  void AddOutput(int32_t node, Value output) {
-    if (std::ranges::count(inputs_, output.id(), &Value::id) > 0) {
-      output = View(output, output.shape(), IdentityMap(output.shape()));
-    }
-    outputs_of_[node].push_back(output.id());
+  Value Distinct(Value output) const {
+    const bool passed_on =
+        output.present() && std::ranges::any_of(inputs_, [&](const NodeValue& input) {
+          return input.rounded.id() == output.id() || input.unrounded.id() == output.id();
+        });
+    return passed_on ? View(output, output.shape(), IdentityMap(output.shape())) : output;
   }
 
   // What does an output's work, behind any views that its node put on it.
@@ -116,12 +133,14 @@ class ProgramBuilder {
 
   Fate FateOf(int32_t node, const Fusion& fusion, std::span<const int32_t> task_of) const {
     Fate fate{Fate::Kind::kFolded};
-    for (const int32_t output : outputs_of_[node]) {
-      if (fusion.RootOf(output) == kNone) continue;
-      const int32_t principal = Principal(output);
-      fate.task = task_of[fusion.RootOf(principal)];
-      if (program_.tasks[fate.task].node == node) return {Fate::Kind::kRun, fate.task};
-      fate.kind = store_[principal].node == node ? Fate::Kind::kFused : Fate::Kind::kMerged;
+    for (const auto& [rounded, unrounded] : outputs_of_[node]) {
+      for (const Value output : {rounded, unrounded}) {
+        if (!output.present() || fusion.RootOf(output.id()) == kNone) continue;
+        const int32_t principal = Principal(output.id());
+        fate.task = task_of[fusion.RootOf(principal)];
+        if (program_.tasks[fate.task].node == node) return {Fate::Kind::kRun, fate.task};
+        fate.kind = store_[principal].node == node ? Fate::Kind::kFused : Fate::Kind::kMerged;
+      }
     }
     const int32_t absorber = store_.AbsorberOf(node);
     if (fate.task != kNone || absorber == kNone || program_.fates[absorber].task == kNone)
@@ -148,8 +167,10 @@ class ProgramBuilder {
   const ProgramOptions& options_;
   Expressions store_;
   Folder folder_;
-  std::vector<absl::InlinedVector<int32_t, 2>> outputs_of_;  // By node.
-  std::vector<Value> inputs_;
+  std::vector<NodeValues> outputs_of_;  // By node.
+  // Of the node that is being lowered.
+  std::vector<NodeValue> inputs_;
+  std::vector<Value> rounded_inputs_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "common/status_macros.h"
 #include "server/graph/call.h"
+#include "server/graph/formulas.h"
 #include "server/graph/op_families.h"
 
 namespace gpuyard::server {
@@ -26,9 +27,7 @@ Value IntegerMean(Value x, const Integers& axes) {
 template <Reduction::Op kOp>
 absl::StatusOr<Value> ReduceAxes(Call& call) {
   const Value x = call[0];
-  ASSIGN_OR_RETURN(const std::optional<Integers> given, call.OptionalSetting(1));
-  ASSIGN_OR_RETURN(Integers axes, ResolveAxes(given.value_or(Integers()), x.rank()));
-  if (axes.empty() && !call.Flag("noop_with_empty_axes")) axes = AxesFrom(0, x.rank());
+  ASSIGN_OR_RETURN(const Integers axes, AxesToReduce(call));
   ASSIGN_OR_RETURN(Shape shape, ReduceShape(x.shape(), axes, call.Flag("keepdims")));
   const bool integer_mean = kOp == kMean && !IsFloating(x.dtype());
   return Reshape(integer_mean ? IntegerMean(x, axes) : Reduce(kOp, x, axes), std::move(shape));
@@ -92,6 +91,12 @@ absl::StatusOr<Value> BatchNormalization(Call& call) {
 }
 
 }  // namespace
+
+absl::StatusOr<Integers> AxesToReduce(const Call& call) {
+  ASSIGN_OR_RETURN(Integers axes, call.Setting(1));
+  if (axes.empty() && !call.Flag("noop_with_empty_axes")) return AxesFrom(0, call[0].rank());
+  return ResolveAxes(std::move(axes), call[0].rank());
+}
 
 std::vector<OpDefinition> ReductionOps() {
   const std::vector data_and_axes = {Operand("data"), Optional(Setting("axes"))};

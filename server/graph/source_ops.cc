@@ -87,7 +87,12 @@ absl::StatusOr<Value> RangeOp(Call& call) {
   ASSIGN_OR_RETURN(const Number start, RangeSetting(call, 0, wide));
   ASSIGN_OR_RETURN(const Number limit, RangeSetting(call, 1, wide));
   ASSIGN_OR_RETURN(const Number delta, RangeSetting(call, 2, wide));
-  const double steps = std::ceil((limit.real - start.real) / delta.real);
+  // ONNX subtracts its inputs in their own dtype, which decides the count at a boundary.
+  double distance = limit.real - start.real;
+  if (dtype == DType::kFloat32 && call[0].present() && call[1].present()) {
+    distance = static_cast<float>(distance);
+  }
+  const double steps = std::ceil(distance / delta.real);
   if (IsFloating(dtype) ? !std::isfinite(steps) : delta.integer == 0) {
     return Invalid("its settings must be finite, and delta not 0");
   }

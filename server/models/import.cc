@@ -85,6 +85,7 @@ class Importer {
 
   std::string Add(std::string_view name, NodeDefinition node) {
     node.name = NewName(name);
+    node.from_model = true;
     return result_.nodes.emplace_back(std::move(node)).name;
   }
 

@@ -1,6 +1,6 @@
 #include "server/models/import_ops.h"
 
-#include <absl/strings/str_cat.h>
+#include <limits>
 
 #include "server/graph/ops.h"
 
@@ -14,11 +14,10 @@ class OpWriter {
   OpWriter(ForeignNode node, const AddNode& add) : node_(std::move(node)), add_(add) {}
 
   Made Write() {
-    for (const auto write :
-         {&OpWriter::OlderForm, &OpWriter::Activation, &OpWriter::Reduction, &OpWriter::Other}) {
-      if (Made made = (this->*write)()) return made;
-    }
-    if (Is("Input") || Is("Model") || !FindOp(node_.op).ok()) return std::nullopt;
+    if (Made made = OlderForm()) return made;
+    // With a third input it may be training.
+    if (Is("Dropout") && In(2).empty()) return Op("Identity", {In(0)});
+    if (Is("Input") || Is("Model") || !FindOp(node_.op, true).ok()) return std::nullopt;
     return add_(node_.op, node_.inputs, node_.attributes);
   }
 
@@ -45,15 +44,14 @@ class OpWriter {
                                    {"value", std::move(value)}};
     return Op("CastLike", {Op("Constant", {}, constant), In(0)});
   }
-  std::string Scalar(double value) { return Scalar(Attribute{value}); }
 
   // What has the same name here, but had other attributes or another meaning in an older opset.
   // One that returns nothing may have changed the node, which then passes as it is.
   Made OlderForm() {
     AttributeMap& attributes = node_.attributes;
     if (Is("Clip") && node_.opset < 11) {
-      return Op("Clip", {In(0), Has("min") ? Scalar(Take("min", 0)) : "",
-                         Has("max") ? Scalar(Take("max", 0)) : ""});
+      const double greatest = std::numeric_limits<float>::max();
+      return Op("Clip", {In(0), Scalar(Take("min", -greatest)), Scalar(Take("max", greatest))});
     }
     if (Is("Pad") && Has("value")) node_.inputs = {In(0), "", Scalar(Take("value", 0))};
     if (Is("Split") && !Has("split") && In(1).empty()) {
@@ -67,54 +65,8 @@ class OpWriter {
     if (Is("Cast") || Is("CastLike")) attributes.erase("round_mode");
     if ((Is("Softmax") || Is("LogSoftmax")) && node_.opset < 13) {
       const std::string rows = Op("Flatten", {In(0)}, {{"axis", Take("axis", 1)}});
-      return Op("Reshape", {Op(node_.op, {rows}), Op("Shape", {In(0)})});
+      return Op("Reshape", {Op(node_.op, {rows}), Op("Shape", {In(0)})}, {{"allowzero", {1.0}}});
     }
-    return std::nullopt;
-  }
-
-  std::string HardSigmoid(Attribute alpha, Attribute beta) {
-    const std::string scaled = Op("Mul", {In(0), Scalar(std::move(alpha))});
-    return Op("Clip", {Op("Add", {scaled, Scalar(std::move(beta))}), Scalar(0), Scalar(1)});
-  }
-
-  Made Activation() {
-    const std::string x = In(0);
-    if (Is("HardSigmoid")) return HardSigmoid(Take("alpha", 0.2), Take("beta", 0.5));
-    if (Is("HardSwish")) return Op("Mul", {x, HardSigmoid({1.0 / 6}, {0.5})});
-    if (Is("Mish")) return Op("Mul", {x, Op("Tanh", {Op("Softplus", {x})})});
-    if (Is("Softsign")) return Op("Div", {x, Op("Add", {Op("Abs", {x}), Scalar(1)})});
-    if (Is("Swish")) {
-      return Op("Mul", {x, Op("Sigmoid", {Op("Mul", {x, Scalar(Take("alpha", 1))})})});
-    }
-    if (Is("PRelu")) return Op("Where", {Op("Less", {x, Scalar(0)}), Op("Mul", {x, In(1)}), x});
-    if (Is("Selu")) {
-      const std::string elu = Op("Elu", {x}, {{"alpha", Take("alpha", 1.6732632423543772)}});
-      return Op("Mul", {elu, Scalar(Take("gamma", 1.0507009873554805))});
-    }
-    if (Is("ThresholdedRelu")) {
-      return Op("Where", {Op("Greater", {x, Scalar(Take("alpha", 1))}), x, Scalar(0)});
-    }
-    return std::nullopt;
-  }
-
-  std::string SumOf(std::string terms) {
-    return Op("ReduceSum", {std::move(terms), In(1)}, node_.attributes);
-  }
-
-  Made Reduction() {
-    const std::string x = In(0);
-    if (Is("ReduceL1")) return SumOf(Op("Abs", {x}));
-    if (Is("ReduceSumSquare")) return SumOf(Op("Mul", {x, x}));
-    if (Is("ReduceL2")) return Op("Sqrt", {SumOf(Op("Mul", {x, x}))});
-    if (Is("ReduceLogSum")) return Op("Log", {SumOf(x)});
-    if (Is("Size")) return Op("ReduceProd", {Op("Shape", {x})}, {{"keepdims", {0.0}}});
-    return std::nullopt;
-  }
-
-  Made Other() {
-    // With a third input it may be training.
-    if (Is("Dropout") && In(2).empty()) return Op("Identity", {In(0)});
-    if (Is("Tan")) return Op("Div", {Op("Sin", {In(0)}), Op("Cos", {In(0)})});
     return std::nullopt;
   }
 

@@ -68,14 +68,21 @@ class Inliner : public InlinedGraph {
                                         content.outputs.size() == 1 ? " output" : " outputs"));
   }
 
-  // "CALL/", with more slashes if that would give a node a name that another has.
+  // "CALL/", with more slashes if a node of the model, or one of its outputs, would otherwise be
+  // spelt like another node.
   std::string TakePrefix(const std::string& call, const ImportedModel& imported) {
-    std::string prefix = call + "/";
-    const auto is_taken = [&](const NodeDefinition& node) {
-      const std::string name = prefix + node.name;
+    std::string prefix = Abbreviate(call, kMaxNameBytes / 2) + "/";
+    const auto is_taken = [&](const std::string& inner) {
+      const std::string name = prefix + inner;
       return graph_.node_by_name.contains(name) || inlined_names_.contains(name);
     };
-    while (std::ranges::any_of(imported.nodes, is_taken)) prefix += "/";
+    const auto clashes = [&](const NodeDefinition& node) {
+      return is_taken(node.name) || std::ranges::any_of(node.inputs, is_taken);
+    };
+    while (std::ranges::any_of(imported.nodes, clashes) ||
+           std::ranges::any_of(imported.outputs, is_taken)) {
+      prefix += "/";
+    }
     for (const NodeDefinition& node : imported.nodes) inlined_names_.insert(prefix + node.name);
     return prefix;
   }
@@ -107,6 +114,11 @@ class Inliner : public InlinedGraph {
     }
     for (int32_t i = 1; i < std::ssize(imported.outputs); ++i) {
       add({ReferenceTo(graph_, {index, i}), "Identity", {rename(imported.outputs[i])}});
+    }
+    // The job may spell such an output in another way, such as "CALL:01".
+    for (const auto& [name, port] : graph_.outputs) {
+      if (port.node != index || port.output == 0 || name == ReferenceTo(graph_, port)) continue;
+      add({name, "Identity", {ReferenceTo(graph_, port)}});
     }
     NodeDefinition& first = definition.nodes[index];
     first.op = "Identity";

@@ -89,6 +89,14 @@ def _mean(x, axis=None, keepdims=False):
     return total / np.ones_like(x).sum(axis, keepdims=keepdims)
 
 
+def _in_own_dtype(reduce):
+    def op(x, *axes, dtype=None, **options):
+        assert x.dtype == (dtype or x.dtype)
+        return _rounded(reduce)(x, *axes, **options)
+
+    return op
+
+
 def _position(find):
     def position(x, axis=None, keepdims=False, select_last_index=False):
         if not select_last_index:
@@ -103,7 +111,7 @@ def _log_softmax(x, axis=-1):
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-reduce_sum, reduce_prod, reduce_mean = map(_rounded, (np.sum, np.prod, _mean))
+reduce_sum, reduce_prod, reduce_mean = map(_in_own_dtype, (np.sum, np.prod, _mean))
 reduce_max = _rounded(lambda x, *axes, **k: x.max(*axes, **k, initial=_limits(x.dtype)[0]))
 reduce_min = _rounded(lambda x, *axes, **k: x.min(*axes, **k, initial=_limits(x.dtype)[1]))
 arg_max, arg_min = _position(np.argmax), _position(np.argmin)

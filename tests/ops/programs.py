@@ -35,13 +35,13 @@ def elementwise(dtype):
 
 
 def reductions(dtype, axes, keepdims=False):
-    """They take one tensor."""
-    names = ["max", "min"] + ["sum", "prod", "mean"] * (dtype in NUMBERS)
+    """They take one tensor, and reduce it in its own dtype, as ONNX does."""
+    sums = ["sum", "prod", "mean"] * (dtype in NUMBERS)
     return {
         f"{name} over {axes}": lambda m, x, name=name: getattr(m, f"reduce_{name}")(
-            x, axes, keepdims=keepdims
+            x, axes, keepdims=keepdims, **({"dtype": dtype} if name in sums else {})
         )
-        for name in names
+        for name in ["max", "min", *sums]
     }
 
 

@@ -241,7 +241,8 @@ class RandomGraph:
             op, (1, 0)
         )
         keep = self._random.random() < 0.5
-        self._apply(f"reduce_{op}", [x], axes, keepdims=keep, gain=gain, rounding=rounding)
+        options = {"keepdims": keep} | ({} if op in ("max", "min") else {"dtype": x.value.dtype})
+        self._apply(f"reduce_{op}", [x], axes, gain=gain, rounding=rounding, **options)
 
     def _softmax(self, x):
         if x.shape and x.dtype in FLOATS:

@@ -92,7 +92,7 @@ def test_floor_division_is_numpys(cpu, dtype):
 
 def test_an_exponent_may_have_another_dtype(cpu):
     base, exponent = gy.input("base", "int32"), gy.input("exponent", "float32")
-    outputs = {"root": base**exponent, "power": exponent**base, "inverse": base**-1}
+    outputs = {"root": gy.pow(base, exponent), "power": exponent**base, "inverse": gy.pow(base, -1)}
     result = cpu.run(outputs, {"base": [-1, 1, 10], "exponent": [3, 2, 0.5]})
     assert result["root"].tolist() == [-1, 1, 3]
     assert result["power"] == pytest.approx([1 / 3, 2, 2**-10])

@@ -196,12 +196,12 @@ class _Window:
         auto_pad: str = "NOTSET",
     ) -> None:
         choice(auto_pad, "auto_pad", "NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
-        if pads is not None and auto_pad != "NOTSET":
-            raise invalid("give `pads` or `auto_pad`, not both")
         self._auto_pad = auto_pad
         self._strides = None if strides is None else _for_each(strides, axes, "strides", 1)
         self._dilations = None if dilations is None else _for_each(dilations, axes, "dilations", 1)
         self._pads = None if pads is None else _for_each(pads, axes and 2 * axes, "pads", 0)
+        if any(self._pads or ()) and auto_pad != "NOTSET":
+            raise invalid("give `pads` or `auto_pad`, not both")
 
     @property
     def attributes(self) -> dict[str, object]:
@@ -227,7 +227,8 @@ class _Window:
         before, after = self._pads[axis :: len(self._pads) // 2] if self._pads else (0, 0)
         span = (taps - 1) * (self._dilations[axis] if self._dilations else 1) + 1
         room = before + size + after - span
-        if room < 0:
+        # Rounding up lets the last window reach past the padding, even if it is the only one.
+        if room + (stride - 1 if ceil else 0) < 0:
             raise mismatch(f"a window {span} wide does not fit axis {axis + 2}, of size {size}")
         if not ceil:
             return room // stride + 1

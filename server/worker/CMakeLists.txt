@@ -1,6 +1,7 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
 find_library(GPUYARD_ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
 find_path(GPUYARD_ONNXRUNTIME_INCLUDE_DIR onnxruntime/core/session/onnxruntime_cxx_api.h REQUIRED)
 find_library(GPUYARD_OPENBLAS_LIBRARY openblas REQUIRED)
@@ -31,11 +32,19 @@ add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.c
   slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda OpenMP::OpenMP_CXX)
 
+add_library(gpuyard_onnx_corrections STATIC
+  onnx/analysis.cc onnx/conforming.cc onnx/half_corrections.cc onnx/node_editor.cc
+  onnx/other_corrections.cc onnx/reduction_corrections.cc onnx/window_corrections.cc)
+target_link_libraries(gpuyard_onnx_corrections
+  PUBLIC gpuyard_onnx_file absl::flat_hash_map
+  PRIVATE ONNX::onnx ONNX::onnx_proto)
+set_target_properties(gpuyard_onnx_corrections PROPERTIES GPUYARD_CASTS_BYTES ON)
+
 add_executable(gpuyard-onnx-worker lane_socket.cc
   onnx/main.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
-  PRIVATE gpuyard_base gpuyard_onnx_file gpuyard_protocol utf8_range::utf8_validity
+  PRIVATE gpuyard_base gpuyard_onnx_corrections gpuyard_protocol utf8_range::utf8_validity
     ${GPUYARD_ONNXRUNTIME_LIBRARY})
 
 set_target_properties(gpuyard_cpu gpuyard-worker gpuyard-onnx-worker PROPERTIES GPUYARD_CASTS_BYTES ON)

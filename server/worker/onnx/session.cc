@@ -13,6 +13,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/worker/onnx/conforming.h"
 #include "server/worker/onnx/rewriting.h"
 #include "server/worker/onnx/strings.h"
 
@@ -32,8 +33,13 @@ constexpr auto kShapeOps = std::to_array<std::string_view>(
      "Split",      "Sqrt",     "Squeeze", "Sub",    "Transpose",
      "Unsqueeze",  "Where"});
 
-// Without the path and the signature that come before a CUDA error, or the facts after it.
+// Without the path and the signature that come before a CUDA error, or the facts after it. Of a
+// node that failed on purpose, only the cause.
 std::string_view Gist(std::string_view text) {
+  if (const size_t mark = text.find(kRefusalMark); mark != std::string_view::npos) {
+    text.remove_prefix(mark + kRefusalMark.size());
+    return text.substr(0, text.rfind("' Status Message"));
+  }
   const size_t start = text.find("CUDA failure");
   return start == std::string_view::npos ? text
                                          : text.substr(start, text.find(" ;", start) - start);
@@ -90,13 +96,16 @@ absl::Status ShapeAsRows(int64_t classes, Shape& shape) {
 class RuntimeSession final : public OnnxSession {
  public:
   RuntimeSession(const LoadModel& settings, std::string_view model, const OnnxDataFiles& files,
-                 ClassCounts classes)
+                 ClassCounts classes, Conformed conformed)
       : on_card_(settings.on_card), most_bytes_(settings.most_bytes), classes_(std::move(classes)) {
     Ort::SessionOptions options;
     options.SetIntraOpNumThreads(settings.threads);
     // Otherwise its threads go on spinning after a call, on cores that the server and other
     // workers need.
     options.AddConfigEntry("session.force_spinning_stop", "1");
+    if (conformed.pads_before_pool) {
+      options.AddConfigEntry("optimization.disable_specified_optimizers", "Pad_Fusion");
+    }
     if (on_card_) {
       options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
       AddCudaProvider(options, settings.most_bytes);
@@ -224,15 +233,17 @@ absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Load(const LoadModel& 
                                                                std::string_view model,
                                                                const OnnxDataFiles& files) try {
   ClassCounts classes;
+  Conformed conformed;
   std::string rewritten;
   {
     // The parsed model goes before ONNX Runtime makes a copy of its own.
     ASSIGN_OR_RETURN(onnx_file::Model parsed, ParseOnnx(model));
     classes = ZipMapOutputs(parsed);
     ASSIGN_OR_RETURN(const bool changed, RewriteForRuntime(parsed, files));
-    if (changed) model = rewritten = parsed.SerializeAsString();
+    ASSIGN_OR_RETURN(conformed, ConformToSpecification(parsed, settings.on_card));
+    if (changed || conformed.changed) model = rewritten = parsed.SerializeAsString();
   }
-  return std::make_unique<RuntimeSession>(settings, model, files, std::move(classes));
+  return std::make_unique<RuntimeSession>(settings, model, files, std::move(classes), conformed);
 } catch (const std::exception& error) {
   return ToStatus(error);
 }

@@ -26,6 +26,7 @@ dependencies:
   - libsqlite >=3.50,<4
   - prometheus-cpp =1.3
   - ftxui =6
+  - onnx =1.21  # Its library, and its node tests, which docs/ops.md counts.
   - onnxruntime-cpp >=1.24,<1.27 *cpu*
   - gtest =1.17
   - gmock =1.17
@@ -46,7 +47,6 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
-  - onnx =1.21  # For its node tests, which docs/ops.md counts.
   # Node.js client
   - nodejs >=22,<27
   # Checks

@@ -1,7 +1,6 @@
 // gpuyard free-gpu
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <csignal>
@@ -10,9 +9,9 @@
 #include <thread>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_heartbeat.h"
 #include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
+#include "client/cli/lease_watch.h"
 #include "client/cli/output_readers.h"
 #include "client/cli/processes.h"
 #include "client/cli/session.h"
@@ -76,18 +75,19 @@ absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags)
   ASSIGN_OR_RETURN(const pid_t holder, FindHolder(flags));
   const absl::StatusOr<Granted> granted =
       WaitForLease(common, flags.wish,
-                   {.purpose = absl::StrJoin(ProcessWords(holder, "cmdline"), " "),
-                    .holder_pid = holder,
+                   {.holder_pid = holder,
                     .replace_finished = true,
                     .same_machine = true,
-                    .stop = stop},
-                   [&](const Pool& pool) { ReleaseFinishedUnseen(pool, holder, stop); });
+                    .stop = stop,
+                    .on_notice = [](const LeaseNotice& /*printed below*/) {},
+                    .command_line = ProcessWords(holder, "cmdline")});
   if (stop.stop_requested()) return absl::CancelledError("a signal ended the wait for a GPU");
   RETURN_IF_ERROR(granted.status());
   const Lease& lease = granted->lease;
-  if (lease.info().heartbeat) RETURN_IF_ERROR(StartHeartbeat(*granted, {holder}));
-  std::cout << (common.json ? LeaseJson(lease.info(), lease.key()) : lease.visible_devices())
-            << '\n';
+  const LeaseInfo info = lease.info();
+  for (const LeaseNotice& notice : info.notices) Say("warning", notice.message);
+  RETURN_IF_ERROR(StartWatcher(lease, {.holders = {holder}, .of_shell = true}));
+  std::cout << (common.json ? LeaseJson(info, lease.key()) : lease.visible_devices()) << '\n';
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();
   return absl::OkStatus();
@@ -129,7 +129,7 @@ int FailLoudly(const FreeGpuFlags& flags, std::span<char* const> words) {
 void AddFreeGpuCommand(Command program) {
   auto& flags = program.Keep<FreeGpuFlags>();
   const Command command =
-      program.Add("free-gpu", "Lease GPUs until the calling shell exits, and print their UUIDs",
+      program.Add("free-gpu", "Lease GPUs to the calling shell and its jobs, and print their UUIDs",
                   [&flags](const CommonFlags& common) { return PrintFreeGpus(common, flags); });
   AddWishFlags(command, flags.wish);
   command.Count("--pid", flags.pid, "Hold the lease while this process lives, such as $$");

@@ -62,16 +62,13 @@ void AddWishFlags(Command command, WishFlags& flags) {
 }
 
 absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags& flags,
-                                     LeaseOptions options,
-                                     const std::function<void(const Pool&)>& on_connect) {
+                                     LeaseOptions options) {
   options.wish = {.count = static_cast<int>(flags.count.value_or(0)),
                   .min_memory_bytes = flags.min_memory.value_or(0),
                   .model = flags.model,
                   .devices = flags.devices,
                   .memory_bytes = flags.memory.value_or(0)};
-  options.purpose =
-      Abbreviate(internal::Printable(flags.purpose.empty() ? options.purpose : flags.purpose),
-                 kMaxPurposeBytes);
+  options.purpose = Abbreviate(internal::Printable(flags.purpose), kMaxPurposeBytes);
   options.wait = flags.no_wait ? Seconds(0) : common.timeout;
   if (common.timeout) options.timeout = *common.timeout + kTimeoutSlack;
   options.on_wait = [shown = std::string()](const LeaseInfo& lease) mutable {
@@ -85,7 +82,6 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
   }
 
   ASSIGN_OR_RETURN(Pool pool, OpenPatiently(common, options));
-  if (on_connect) on_connect(pool);
   ASSIGN_OR_RETURN(Lease lease, pool.AcquireLease(options));
   Granted granted{std::move(pool), std::move(lease)};
   WarnOfEmulation(granted);

@@ -33,8 +33,7 @@ struct Granted {
 
 // Adds the flags to `options`, connects, and waits for the grant, telling the user how it stands.
 absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags& flags,
-                                     LeaseOptions options,
-                                     const std::function<void(const Pool&)>& on_connect = {});
+                                     LeaseOptions options);
 
 // For a command whose effect would end with its private server.
 absl::Status RefuseLocal(const CommonFlags& common, std::string_view command);

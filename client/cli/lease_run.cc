@@ -1,17 +1,17 @@
 // gpuyard lease run
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <unistd.h>
 
 #include <set>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_heartbeat.h"
 #include "client/cli/lease_request.h"
+#include "client/cli/lease_watch.h"
 #include "client/cli/processes.h"
 #include "client/cli/session.h"
 #include "client/cli/wrapped_command.h"
+#include "common/lease_processes.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -37,7 +37,7 @@ void PartWithLease(const Lease& lease, const std::set<pid_t>& unrelated, bool is
   int orphans = 0;
   bool answers = true;
   for (const ProcessStatus& child : LiveChildren(getpid())) {
-    if (unrelated.contains(child.pid)) continue;
+    if (unrelated.contains(child.pid) || IsBackgroundService(child.name)) continue;
     ++orphans;
     answers =
         answers && !absl::IsDeadlineExceeded(lease.Follow(child.pid, {.timeout = kPartingTimeout}));
@@ -55,16 +55,15 @@ void PartWithLease(const Lease& lease, const std::set<pid_t>& unrelated, bool is
 
 absl::StatusOr<int> RunOnLeasedGpus(const CommonFlags& common, const LeaseRunFlags& flags,
                                     WrappedCommand& command) {
-  ASSIGN_OR_RETURN(const Granted granted,
-                   WaitForLease(common, flags.wish,
-                                {.purpose = absl::StrJoin(flags.command, " "),
-                                 .same_machine = true,
-                                 .on_notice = ShowNotice}));
+  ASSIGN_OR_RETURN(
+      const Granted granted,
+      WaitForLease(common, flags.wish,
+                   {.same_machine = true, .on_notice = ShowNotice, .command_line = flags.command}));
   const Lease& lease = granted.lease;
   // From here on the lease outlives this process, should that be killed.
   RETURN_IF_ERROR(WithContext(lease.Follow(command.pid()), "the command was not started"));
-  if (lease.info().heartbeat) {
-    RETURN_IF_ERROR(StartHeartbeat(granted, {getpid(), command.pid()}));
+  if (!common.local) {
+    RETURN_IF_ERROR(StartWatcher(lease, {.holders = {getpid(), command.pid()}}));
   }
   std::set<pid_t> unrelated;
   for (const ProcessStatus& child : LiveChildren(getpid())) unrelated.insert(child.pid);

@@ -7,9 +7,9 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_heartbeat.h"
 #include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
+#include "client/cli/lease_watch.h"
 #include "client/cli/session.h"
 #include "client/cpp/status_text.h"
 #include "client/cpp/terminal_text.h"
@@ -59,6 +59,7 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
                                 {.duration = flags.duration.value_or(kDefaultReservation),
                                  .stop = StopOnInterrupt()}));
   const Lease& lease = granted.lease;
+  RETURN_IF_ERROR(StartWatcher(lease, {}));
   const LeaseInfo info = lease.info();
   if (common.json) {
     std::cout << LeaseJson(info, lease.key()) << '\n';
@@ -66,10 +67,6 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
     Say("note", TermText(info));
     std::cout << "CUDA_VISIBLE_DEVICES=" << internal::Printable(lease.visible_devices()) << '\n'
               << kLeaseIdVariable << '=' << internal::Printable(lease.id()) << '\n';
-    // Only the key shows that a caller without a name owns the lease.
-    if (info.owner == "anonymous") {
-      std::cout << kLeaseKeyVariable << '=' << internal::Printable(lease.key()) << '\n';
-    }
   }
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();
@@ -139,7 +136,7 @@ absl::Status ListLeases(const CommonFlags& common) {
 void AddLeaseIdFlags(Command command, ReservationFlags& flags) {
   command.Text("ID", "", flags.id, "As `gpuyard lease list` shows it").Required().NotEmpty();
   command.Text("--key", "KEY", flags.key,
-               "Needed unless you are its named owner or an admin (default: $GPUYARD_LEASE_KEY)");
+               "Needed unless you are its owner or an admin (default: $GPUYARD_LEASE_KEY)");
 }
 
 }  // namespace
@@ -167,7 +164,7 @@ void AddLeaseCommands(Command program) {
       lease.Add("release", "End a lease now",
                 [&flags](const CommonFlags& common) { return ReleaseById(common, flags); }),
       flags);
-  AddLeaseHeartbeatCommand(lease);
+  AddLeaseWatchCommand(lease);
 }
 
 }  // namespace gpuyard::cli

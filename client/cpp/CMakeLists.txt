@@ -5,7 +5,7 @@ set(graph_sources
 set(call_sources
   address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
   private_server.cc residents.cc tensor_keeper.cc transfer.cc
-  held_lease.cc lease_messages.cc pool_leases.cc pool_models.cc pool_status.cc
+  held_lease.cc lease_messages.cc lease_reporter.cc pool_leases.cc pool_models.cc pool_status.cc
   model_upload.cc nodes.cc pool_detached.cc pool_devices.cc
   client_state.cc guest_key.cc handshake.cc known_servers.cc local_endpoint.cc trust.cc
   request_routing.cc string_outputs.cc tensor_names.cc)

@@ -35,6 +35,8 @@ HeldLease::HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& gr
     : connection_(std::move(connection)),
       grant_(ToLeaseInfo(grant, connection_->FullName(""))),
       key_(grant.key()),
+      local_address_(connection_->HasSession() ? std::optional(connection_->address())
+                                               : std::nullopt),
       latest_(grant_) {}
 
 HeldLease::~HeldLease() {

@@ -22,6 +22,8 @@ class HeldLease {
 
   const LeaseInfo& grant() const { return grant_; }
   const std::string& key() const { return key_; }
+  // Empty unless the server had proved to be on this machine when it granted the lease.
+  const std::optional<std::string>& local_address() const { return local_address_; }
   LeaseInfo info() const;
   absl::Status status() const;
 
@@ -39,6 +41,7 @@ class HeldLease {
   const std::shared_ptr<Connection> connection_;
   const LeaseInfo grant_;
   const std::string key_;
+  const std::optional<std::string> local_address_;
   std::stop_source done_;  // Ends the thread.
 
   mutable std::mutex mutex_;  // Guards the next three.

@@ -1,9 +1,13 @@
 #include "client/cpp/lease_messages.h"
 
+#include <absl/strings/str_split.h>
+#include <unistd.h>
+
 #include "client/cpp/messages.h"
+#include "client/cpp/terminal_text.h"
 #include "client/cpp/timestamps.h"
-#include "common/process_identity.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 
 namespace gpuyard::internal {
 
@@ -47,12 +51,42 @@ absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message) {
   return absl::OkStatus();
 }
 
-absl::Status SetProcess(int pid, v1::ProcessIdentity* message) {
-  ASSIGN_OR_RETURN(const ProcessIdentity process, IdentifyProcess(pid));
+void DescribeCaller(const LeaseOptions& options, v1::AcquireLeaseRequest* message) {
+  // The server keeps no more than this.
+  constexpr size_t kMaxCommandLineBytes = 1024;
+  constexpr int kMaxExportedUuids = 256;
+  constexpr size_t kUuidBytes = std::string_view("GPU-").size() + 36;
+
+  std::vector<std::string> words = options.command_line;
+  if (words.empty()) words = absl::StrSplit(ReadProcFile("self/cmdline"), '\0', absl::SkipEmpty());
+  size_t bytes = 0;
+  for (const std::string& word : words) {
+    if (bytes > kMaxCommandLineBytes) break;
+    message->add_command_line(Abbreviate(Printable(word), kMaxCommandLineBytes));
+    bytes += word.size() + 1;
+  }
+  if (!options.replace_finished) return;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    for (const std::string_view word : absl::StrSplit(*variable, absl::ByAnyChar("=, "))) {
+      const bool is_uuid = word.starts_with("GPU-") || word.starts_with("MIG-");
+      if (is_uuid && word.size() == kUuidBytes && IsPrintable(word) &&
+          message->exported_uuids_size() < kMaxExportedUuids) {
+        message->add_exported_uuids(word);
+      }
+    }
+  }
+}
+
+void WriteProcess(const ProcessIdentity& process, v1::ProcessIdentity* message) {
   message->set_boot_id(process.boot_id);
   message->set_pid_namespace(process.pid_namespace);
   message->set_pid(process.pid);
   message->set_start_time(process.start_time);
+}
+
+absl::Status SetProcess(int pid, v1::ProcessIdentity* message) {
+  ASSIGN_OR_RETURN(const ProcessIdentity process, IdentifyProcess(pid));
+  WriteProcess(process, message);
   return absl::OkStatus();
 }
 

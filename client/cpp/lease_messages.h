@@ -3,6 +3,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/process_identity.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/v1/leases.pb.h"
 
@@ -11,6 +12,10 @@ namespace gpuyard::internal {
 // `task` goes before the names of its GPUs.
 LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task);
 absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message);
+// Adds the command line, which is this process's unless the options give one, and for
+// `replace_finished` the GPUs that this process's environment names.
+void DescribeCaller(const LeaseOptions& options, v1::AcquireLeaseRequest* message);
+void WriteProcess(const ProcessIdentity& process, v1::ProcessIdentity* message);
 // Fails with NOT_FOUND if there is no such process.
 absl::Status SetProcess(int pid, v1::ProcessIdentity* message);
 

@@ -55,6 +55,7 @@ class Acquisition {
     RETURN_IF_ERROR(SetWish(options_.wish, request_.mutable_wish()));
     request_.set_purpose(options_.purpose);
     request_.set_replace_finished(options_.replace_finished);
+    DescribeCaller(options_, &request_);
     if (options_.duration) {
       SetDuration(*options_.duration, request_.mutable_duration());
       return absl::OkStatus();

@@ -11,6 +11,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/pool/gpu_list.h"
 
 namespace gpuyard::server {
 namespace {
@@ -74,9 +75,13 @@ absl::StatusOr<std::vector<Card>> ListCards(const Inventory& inventory,
     cards.back().memory_bytes =
         device.card.has_value() ? device.card->memory_bytes : device.memory_bytes;
   }
+  const size_t gpu_count = cards.empty() ? 0 : cards.back().devices.back() + 1;
+  const absl::StatusOr<std::vector<std::string>> hints =
+      ParseGpuList(absl::StrJoin(jobs_only, ","), gpu_count);
+  if (!hints.ok()) return WithContext(hints.status(), "--jobs-only-gpus");
   // A driver that has failed must not also keep the server from starting.
   if (cards.empty()) return cards;
-  for (const std::string& hint : jobs_only) {
+  for (const std::string& hint : *hints) {
     const absl::StatusOr<int> card = CardNamed(cards, hint);
     if (!card.ok()) return WithContext(card.status(), "--jobs-only-gpus");
     cards[*card].jobs_only = true;

@@ -23,7 +23,7 @@ struct Card {
   bool jobs_only = false;
 };
 
-// In the order of their devices. `jobs_only` are hints.
+// In the order of their devices. `jobs_only` are lists, as ParseGpuList reads them.
 absl::StatusOr<std::vector<Card>> ListCards(const Inventory& inventory,
                                             std::span<const std::string> jobs_only);
 

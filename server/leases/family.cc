@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "common/lease_processes.h"
+
 namespace gpuyard::server {
 namespace {
 
@@ -30,6 +32,14 @@ std::set<ProcessKey> WithDescendants(std::vector<ProcessKey> roots, const Proces
     roots.insert(roots.end(), children.begin(), children.end());
   }
   return all;
+}
+
+const SeenProcess* FirstAtWork(const std::set<ProcessKey>& processes, const ProcessTable& table) {
+  for (const ProcessKey key : processes) {
+    const SeenProcess* process = table.Find(key.pid);
+    if (table.Has(key) && !IsBackgroundService(process->name)) return process;
+  }
+  return nullptr;
 }
 
 // Such as `(train &)`, which is an orphan before anyone can see it as the shell's.
@@ -71,25 +81,46 @@ void CloseJobs(Family& family, const ProcessTable& table, std::span<const Proces
 
 }  // namespace
 
-bool Family::Follow(const ProcessTable& table, std::string_view lease_id,
-                    std::span<const std::string> uuids) {
+Family::Changes Family::Follow(const ProcessTable& table, const std::set<ProcessKey>& given) {
   std::erase_if(askers, [&](ProcessKey asker) { return !table.Has(asker); });
   std::vector<ProcessKey> roots = Offspring(*this, table);
   std::erase_if(roots, [&](ProcessKey child) { return child <= since || child >= until; });
   roots.insert(roots.end(), members.begin(), members.end());
+  const std::set<ProcessKey> old_members =
+      std::exchange(members, WithDescendants(std::move(roots), table));
+
+  std::vector<ProcessKey> first_heirs(given.begin(), given.end());
+  first_heirs.insert(first_heirs.end(), heirs.begin(), heirs.end());
+  const std::set<ProcessKey> old_heirs =
+      std::exchange(heirs, WithDescendants(std::move(first_heirs), table));
+  return {.joined = !std::ranges::includes(old_members, members) ||
+                    !std::ranges::includes(old_heirs, heirs),
+          .member_ended = !std::ranges::includes(members, old_members)};
+}
+
+std::set<ProcessKey> Family::FindMarked(const ProcessTable& table, std::string_view lease_id,
+                                        std::span<const std::string> uuids) const {
+  std::set<ProcessKey> marked;
+  if (!holder.has_value() || holder_uid < 0) return marked;
   for (const int32_t pid : table.marked()) {
-    if (!holder.has_value()) break;
     const SeenProcess& process = *table.Find(pid);
-    if (process.lease_id == lease_id) {
-      has_command = true;
-      roots.push_back(process.key);
-    } else if (of_shell && IsStrayJob(*this, process, table, uuids)) {
-      roots.push_back(process.key);
+    // Everybody can list a lease's id, so it proves nothing about another user's process.
+    if (process.uid != holder_uid || IsBackgroundService(process.name)) continue;
+    if (process.lease_id == lease_id || (of_shell && IsStrayJob(*this, process, table, uuids))) {
+      marked.insert(process.key);
     }
   }
-  const std::set<ProcessKey> before =
-      std::exchange(members, WithDescendants(std::move(roots), table));
-  return !std::ranges::includes(before, members);
+  return marked;
+}
+
+const SeenProcess* Family::Keeper(const ProcessTable& table) const {
+  const SeenProcess* heir = FirstAtWork(heirs, table);
+  return heir == nullptr && has_command ? FirstAtWork(members, table) : heir;
+}
+
+const SeenProcess* Family::AnyJob(const ProcessTable& table) const {
+  const SeenProcess* member = FirstAtWork(members, table);
+  return member == nullptr ? FirstAtWork(heirs, table) : member;
 }
 
 bool Family::AddCommand(ProcessKey command, bool alive) {
@@ -119,6 +150,7 @@ double Family::CpuSeconds(const ProcessTable& table) const {
   };
   double seconds = holder.has_value() ? of(*holder) : 0;
   for (const ProcessKey member : members) seconds += of(member);
+  for (const ProcessKey heir : heirs) seconds += members.contains(heir) ? 0 : of(heir);
   return seconds;
 }
 

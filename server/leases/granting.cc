@@ -21,6 +21,8 @@ constexpr size_t kEndedLeasesKept = 1000;
 // Each grant moves the whole queue, so only those at its front hear of every move.
 constexpr int32_t kPromptPlaces = 3;
 constexpr std::chrono::seconds kNewsGap{1};
+// A request may wait this much longer than it asked to, for a lease that is about to end.
+constexpr std::chrono::seconds kEndingPatience{4};
 
 bool IsQueued(const LeaseRecord& record) { return record.phase == LeaseRecord::Phase::kQueued; }
 
@@ -56,7 +58,8 @@ std::vector<LeaseRecord*> LeaseManager::Queue() const {
     if (!record->granted()) queue.push_back(record.get());
   }
   std::ranges::stable_sort(queue, {}, [](const LeaseRecord* record) {
-    return std::pair(IsQueued(*record), record->turn);
+    // A shell may still use the GPUs of a lease that it gave up, so nobody else may get them.
+    return std::tuple(IsQueued(*record), record->replacement.replaced.empty(), record->turn);
   });
   return queue;
 }
@@ -77,14 +80,24 @@ void LeaseManager::Serve() {
   SyncGates();
   ReconsiderClearing();
 
-  std::vector<LeaseRecord*> contenders = Queue();
-  std::erase_if(contenders,
-                [](auto* record) { return !IsQueued(*record) || !record->in_contention; });
+  std::vector<LeaseRecord*> contenders;
+  for (LeaseRecord* record : Queue()) {
+    if (!IsQueued(*record) || !record->in_contention) continue;
+    const absl::Status quota = record->over_quota ? CheckQuota(*record, {}) : absl::OkStatus();
+    if (quota.ok()) {
+      record->over_quota = false;
+      contenders.push_back(record);
+    } else if (!MakeWayFor(*record)) {
+      Refuse(*record, quota);
+    }
+  }
   std::vector<Waiter> waiters;
   waiters.reserve(contenders.size());
   for (const LeaseRecord* record : contenders) {
-    waiters.push_back({&record->demand, record->wait.has_value() &&
-                                            executor_.Now() - record->arrival >= *record->wait});
+    const Clock::duration waited = executor_.Now() - record->arrival;
+    const bool is_late = record->wait.has_value() && waited >= *record->wait;
+    waiters.push_back({&record->demand, is_late && (waited >= *record->wait + kEndingPatience ||
+                                                    !MaySoonBeServed(*record))});
   }
   std::vector<CardState> states;
   for (int card = 0; card < std::ssize(cards_) && !waiters.empty(); ++card) {
@@ -98,7 +111,7 @@ void LeaseManager::Serve() {
     record.lease.cause = verdicts[i].cause + OwnJobInTheWay(record);
     if (!verdicts[i].cards.empty()) {
       Assign(record, std::move(verdicts[i].cards));
-    } else if (waiters[i].leaves_unless_served) {
+    } else if (!MakeWayFor(record) && waiters[i].leaves_unless_served) {
       Refuse(record, NotServed(record));
     }
   }
@@ -114,6 +127,33 @@ void LeaseManager::Serve() {
                              : executor_.Now() - record->clearing_since >= std::chrono::seconds(1);
     if (held_up) Tell(*record);
   }
+}
+
+// Gives up a lease of the request's own shell. Returns whether one is on its way out.
+bool LeaseManager::MakeWayFor(LeaseRecord& request) {
+  for (const LeaseRecord* record : shells_.Earlier(request)) {
+    if (record->ending != Ending::kNone && WhatRemains(*record).empty()) return true;
+  }
+  LeaseRecord* spare = shells_.Spare(request);
+  if (spare == nullptr) return false;
+  if (!spare->replacement.exported) request.replacement.replaced = spare->lease.id;
+  BeginEnding(*spare, Ending::kFinished, "it had no job when its shell needed a GPU again");
+  RequestRound();
+  return true;
+}
+
+// True while it is still open whether a lease that is in the request's way has ended.
+bool LeaseManager::MaySoonBeServed(const LeaseRecord& request) const {
+  const auto may_end = [&](const LeaseRecord* record) {
+    if (record->watcher.pending() || record->replacement.idle_since.has_value()) return true;
+    if (record->ending != Ending::kNone && WhatRemains(*record).empty()) return true;
+    // The reported processes have died, and the watcher has yet to say that none took over.
+    const Family& family = record->family;
+    return family.holder.has_value() && record->watcher.objects() && family.heirs.empty();
+  };
+  return std::ranges::any_of(request.demand.cards, [&](int card) {
+    return std::ranges::any_of(slots_[card].leases, may_end);
+  });
 }
 
 void LeaseManager::ReconsiderClearing() {
@@ -214,9 +254,9 @@ int64_t LeaseManager::UsedBy(const LeaseRecord& record, int card) const {
 void LeaseManager::TakeBackOwnCards(LeaseRecord& record) {
   if (!record.family.holder.has_value() || !record.lease.wish.exclusive()) return;
   for (const auto& [number, old] : records_) {
-    if (old->ending != Ending::kFinished || old->family.has_command ||
-        !old->lease.wish.exclusive() || old->family.holder != record.family.holder ||
-        old->lease.owner != record.lease.owner) {
+    if (old->ending != Ending::kFinished || old->family.has_command || old->watcher.objects() ||
+        old->family.Keeper(table_) != nullptr || !old->lease.wish.exclusive() ||
+        old->family.holder != record.family.holder || old->lease.owner != record.lease.owner) {
       continue;
     }
     std::vector<int> cards = record.demand.cards;
@@ -306,6 +346,15 @@ void LeaseManager::Grant(LeaseRecord& record) {
   lease.queue_position = 0;
   for (const int card : record.cards) lease.gpus.push_back(cards_[card].devices[0]);
   UpdateExpiry(record);
+  if (!record.replacement.replaced.empty()) {
+    lease.notices.push_back(
+        {.kind = LeaseNotice::kReplaced,
+         .message = absl::StrCat("no other GPU could be had, so this lease replaces the shell's "
+                                 "lease ",
+                                 record.replacement.replaced,
+                                 ", which had no job, and may have the same GPU; ask with --count "
+                                 "for GPUs to use side by side")});
+  }
 
   current_turn_ = std::max(current_turn_, record.turn);
   uint64_t& next_turn = next_turn_of_user_[lease.owner];
@@ -355,6 +404,7 @@ void LeaseManager::Remove(LeaseRecord& record) {
         {{"lease", record.lease.id}, {"user", record.lease.owner}, {"cause", record.lease.cause}});
   }
   Unassign(record);
+  record.watcher.GiveUp();
   if (ended_.size() == kEndedLeasesKept) ended_.pop_front();
   Lease& lease = ended_.emplace_back(std::move(record.lease));
   lease.state = Lease::State::kEnded;

@@ -19,12 +19,15 @@ struct GpuWish {
   std::vector<std::string> devices;
   int64_t memory_bytes = 0;  // The share of each GPU, or 0 for whole ones.
 
+  bool operator==(const GpuWish&) const = default;
+
   bool exclusive() const { return memory_bytes == 0; }
 };
 
 struct LeaseNotice {
   static constexpr std::string_view kIntruder = "intruder";
   static constexpr std::string_view kIdleGpu = "idle_gpu";
+  static constexpr std::string_view kReplaced = "replaced";
   static constexpr std::string_view kEnding = "ending";
 
   std::string_view kind;
@@ -40,6 +43,7 @@ struct Lease {
   std::string cause;  // What it waits for, or why it ends.
   std::string owner;
   std::string purpose;
+  std::string command_line;  // It may hold secrets, so show it only through privacy.h.
   GpuWish wish;
   // In granted order, numbered as in the inventory. A split card goes by its first part.
   std::vector<int32_t> gpus;
@@ -50,6 +54,9 @@ struct Lease {
   std::optional<WallTime> expire_time;
   bool by_heartbeat = false;
   std::vector<LeaseNotice> notices;
+  // These two are for its watcher.
+  uint64_t look = 0;
+  std::optional<WallTime> superseded_time;
 };
 
 // Use it only from the executor's actions, and keep no pointer beyond one. `gpu` is numbered as in

@@ -17,6 +17,28 @@ namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMaxPurposeBytes = 1024;
+// The pause between a watcher's reports. It is shorter until a shell's lease has had a job, since
+// a job that starts and ends between two reports is missed.
+constexpr std::chrono::milliseconds kWatcherPause{1000};
+constexpr std::chrono::milliseconds kFirstJobPause{150};
+
+absl::Status CheckRepeat(const LeaseRecord& first, const LeaseRequest& request) {
+  GpuWish wish = request.wish;
+  if (wish.count == 0) wish.count = std::max<int>(1, std::ssize(wish.devices));
+  // A restart keeps only when a timed lease ends, and a client without a session names no holder.
+  const bool same_term = first.duration.has_value()
+                             ? first.duration == request.duration
+                             : first.term_ends.has_value() == request.duration.has_value();
+  const bool same_holder =
+      !first.lease.holder || !request.holder || first.lease.holder == request.holder;
+  if (wish == first.lease.wish && same_term && same_holder) return absl::OkStatus();
+  return MakeError(
+      absl::StatusCode::kAlreadyExists, "REQUEST_ID_REUSED",
+      absl::StrCat("request id ", Quote(request.request_id), " belongs to lease ", first.lease.id,
+                   ", which asked for other GPUs, another duration or another holder; "
+                   "give each request an id of its own"),
+      {{"request_id", request.request_id}, {"lease", first.lease.id}});
+}
 
 }  // namespace
 
@@ -48,6 +70,11 @@ LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& re
       record.lease.gpus.push_back(card->devices[0]);
       slots_[record.cards.back()].leases.push_back(&record);
     }
+    Family& family = record.family;
+    if (family.holder_uid < 0 && family.holder.has_value() &&
+        processes_.Look(*family.holder) == Processes::Sight::kAlive) {
+      family.holder_uid = processes_.UidOf(family.holder->pid);
+    }
     record.silence = -kRestartGrace;
     UpdateExpiry(record);
   }
@@ -77,14 +104,13 @@ uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
 absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, LeaseRequest request) {
   RETURN_IF_ERROR(CheckAvailable());
   size_t of_user = 0;
-  int gpus_of_user = 0;
   for (const auto& [number, record] : records_) {
     if (record->lease.owner != caller.user) continue;
     ++of_user;
-    gpus_of_user +=
-        record->granted() ? static_cast<int>(record->uuids.size()) : record->demand.count;
     if (request.request_id.empty() || record->request_id != request.request_id) continue;
-    if (record->ending == Ending::kNone) return record.get();
+    if (record->ending != Ending::kNone) continue;
+    RETURN_IF_ERROR(CheckRepeat(*record, request));
+    return record.get();
   }
   if (of_user >= kMaxLeasesPerUser) {
     return InvalidArgument("LIMIT_EXCEEDED",
@@ -94,21 +120,16 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
   }
   ASSIGN_OR_RETURN(Demand demand, ResolveWish(cards_, request.wish, no_gpu_cause_));
   if (request.duration.has_value()) RETURN_IF_ERROR(CheckLength(*request.duration));
-  if (!caller.is_admin && gpus_of_user + demand.count > options_.quota_gpus.value_or(INT32_MAX)) {
-    return MakeError(absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED",
-                     absl::StrCat(caller.user, " holds or waits for ", gpus_of_user, " GPUs, and ",
-                                  demand.count, " more would pass the quota of ",
-                                  *options_.quota_gpus, " (--quota-leased-gpus); release some"),
-                     {{"limit", "quota_leased_gpus"}});
-  }
   request.wish.count = demand.count;
 
   LeaseRecord record{.lease = {.owner = caller.user,
                                .purpose = Abbreviate(request.purpose, kMaxPurposeBytes),
+                               .command_line = Abbreviate(request.command_line, kMaxPurposeBytes),
                                .wish = std::move(request.wish),
                                .holder = request.holder,
                                .create_time = processes_.WallNow(),
                                .by_heartbeat = !request.duration.has_value()},
+                     .number = last_number_ + 1,
                      .key = RandomHex(16),
                      .request_id = std::move(request.request_id),
                      .first_round = next_round_,
@@ -124,12 +145,18 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
     record.lease.by_heartbeat = sight == Processes::Sight::kHidden;
     if (sight == Processes::Sight::kAlive) {
       record.family.holder = ProcessKey{holder->start_time, holder->pid};
-      record.replaces_finished = request.replace_finished;
+      record.family.holder_uid = processes_.UidOf(holder->pid);
     }
+    record.replacement.allowed = request.replace_finished;
+  }
+  if (!caller.is_admin) {
+    RETURN_IF_ERROR(CheckQuota(record, shells_.Earlier(record)));
+    record.over_quota = !CheckQuota(record, {}).ok();
   }
   while (record.lease.id.empty() || Find(record.lease.id) != nullptr)
     record.lease.id = id_prefix_ + RandomHex(3);
   LeaseRecord& inserted = Insert(std::move(record));
+  shells_.NoteRequest(inserted, request.exported_uuids);
   KeepTicking();
   RequestRound();
   return &inserted;
@@ -154,6 +181,9 @@ void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal,
   }
   if (caller.user != record.lease.owner && !SameDigest(renewal.key, record.key)) {
     LogAdminAction(caller.user, "renew lease", renewal.id, record.lease.owner);
+  }
+  if (renewal.report.has_value()) {
+    return HearWatcher(record, *renewal.report, caller.pid, std::move(answer));
   }
   if (record.version == record.stored_version) return Reply(std::move(answer), record.lease);
   Save(record, [answer = std::move(answer), lease = record.lease](const absl::Status& status) {
@@ -201,6 +231,38 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
   return absl::OkStatus();
 }
 
+void LeaseManager::HearWatcher(LeaseRecord& record, const ProcessReport& report, int32_t pid,
+                               Answer answer) {
+  Watcher& watcher = record.watcher;
+  const std::optional<int32_t> old_pid = watcher.pid();
+  if (old_pid.value_or(0) != 0 && old_pid != pid) {
+    return Reply(std::move(answer),
+                 InvalidArgument("INVALID_REQUEST",
+                                 absl::StrCat("process ", *old_pid, " already watches the lease")));
+  }
+  const std::set<ProcessKey> before = watcher.reported();
+  const bool decides = watcher.Hear(report, pid, self_);
+  record.family.heirs = watcher.reported();
+  record.family_changed = record.family_changed || before != watcher.reported();
+  record.replacement.used = record.replacement.used || report.used;
+  if (watcher.pid() != old_pid) {
+    record.first_round = next_round_;
+    ++record.version;
+    Save(record);
+  }
+  const bool awaits_job = record.replacement.allowed && !record.replacement.used;
+  watcher.Hold(executor_, awaits_job ? kFirstJobPause : kWatcherPause,
+               [this, id = record.lease.id, key = record.key, answer = std::move(answer)] {
+                 executor_.Post([this, id, key, answer] {
+                   const absl::StatusOr<LeaseRecord*> found = FindFor({}, id, key);
+                   if (!found.ok()) return answer(found.status());
+                   (*found)->lease.look = (*found)->watcher.look();
+                   answer((*found)->lease);
+                 });
+               });
+  if (decides) RequestRound();
+}
+
 void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, const std::string& key,
                            Answer answer) {
   if (const Lease* ended = FindEnded(id)) return Reply(std::move(answer), *ended);
@@ -213,8 +275,10 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
     LogAdminAction(caller.user, "release lease", id, record.lease.owner);
   }
   Lease released = record.lease;
+  const bool awaits_watcher = by_holder && record.watcher.present();
   if (record.granted()) {
     record.first_round = next_round_;
+    record.watcher.AskForLastLook();
     BeginEnding(record, by_holder ? Ending::kFinished : Ending::kRevoked, cause);
   } else {
     Refuse(record, MakeError(absl::StatusCode::kAborted, "LEASE_RELEASED",
@@ -225,11 +289,14 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
   released.notices.clear();
   // After a round the GPUs are free if they can be, and the holder has outlived a look at its
   // children.
-  RequestRound([this, released = std::move(released), answer = std::move(answer)] {
+  const auto reply = [this, released = std::move(released), answer = std::move(answer)] {
     const LeaseRecord* left = Find(released.id);
     store_.Write({}, [answer, lease = left == nullptr ? released : left->lease](
                          const absl::Status& /*status*/) { answer(lease); });
-  });
+  };
+  if (!awaits_watcher) return RequestRound(reply);
+  record.watcher.AfterLook(
+      [this, reply] { executor_.Post([this, reply] { RequestRound(reply); }); });
 }
 
 void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
@@ -263,6 +330,7 @@ void LeaseManager::Shutdown() {
   for (LeaseRecord* record : Queue()) Refuse(*record, ShuttingDown());
   for (const auto& [number, record] : records_) {
     if (record->family_changed) Save(*record);
+    record->watcher.Wake();
   }
 }
 
@@ -348,6 +416,23 @@ absl::Status LeaseManager::CheckAvailable() const {
   return MakeError(absl::StatusCode::kFailedPrecondition, "LEASES_OFF",
                    absl::StrCat("this server cannot store leases or drains, since ",
                                 why_not_stored_, "; start it with a --state-dir of its own"));
+}
+
+absl::Status LeaseManager::CheckQuota(const LeaseRecord& request,
+                                      std::span<LeaseRecord* const> ignored) const {
+  if (!options_.quota_gpus.has_value()) return absl::OkStatus();
+  const std::string& user = request.lease.owner;
+  int gpus = 0;
+  for (const auto& [number, record] : records_) {
+    if (record->lease.owner != user || record.get() == &request) continue;
+    if (std::ranges::count(ignored, record.get()) == 0) gpus += record->lease.wish.count;
+  }
+  if (gpus + request.demand.count <= *options_.quota_gpus) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED",
+                   absl::StrCat(user, " holds or waits for ", gpus, " GPUs, and ",
+                                request.demand.count, " more would pass the quota of ",
+                                *options_.quota_gpus, " (--quota-leased-gpus); release some"),
+                   {{"limit", "quota_leased_gpus"}});
 }
 
 absl::Status LeaseManager::CheckLength(Clock::duration length) const {

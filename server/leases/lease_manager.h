@@ -14,6 +14,7 @@
 #include "server/leases/lease_options.h"
 #include "server/leases/lease_record.h"
 #include "server/leases/readings.h"
+#include "server/leases/shell_leases.h"
 #include "server/store/store.h"
 
 namespace gpuyard::server {
@@ -33,6 +34,8 @@ struct LeaseRequest {
   std::optional<Clock::duration> duration;
   std::string purpose;
   bool replace_finished = false;
+  std::string command_line;
+  std::vector<std::string> exported_uuids;
 };
 
 struct LeaseRenewal {
@@ -40,6 +43,7 @@ struct LeaseRenewal {
   std::string key;
   std::optional<Clock::duration> duration;
   std::optional<ProcessIdentity> command;
+  std::optional<ProcessReport> report;
 };
 
 struct LeaseSetup {
@@ -58,8 +62,6 @@ class LeaseManager final : public LeaseView {
   static constexpr std::chrono::seconds kConfirmWithin{15};
   static constexpr std::chrono::seconds kHeartbeat{2};
   static constexpr std::chrono::seconds kLongestSilence{10};
-  // Added to those after a restart, for clients to connect again.
-  static constexpr std::chrono::seconds kRestartGrace{20};
   // A lease whose cards take this long to clear chooses again, or times out.
   static constexpr std::chrono::seconds kClearingPatience{30};
   static constexpr size_t kMaxLeasesPerUser = 1000;
@@ -125,9 +127,11 @@ class LeaseManager final : public LeaseView {
                                        const std::string& key) const;
   absl::StatusOr<LeaseRecord*> Admit(const LeaseCaller& caller, LeaseRequest request);
   absl::Status CheckAvailable() const;
+  absl::Status CheckQuota(const LeaseRecord& request, std::span<LeaseRecord* const> ignored) const;
   absl::Status CheckLength(Clock::duration length) const;
   Processes::Sight Look(const ProcessIdentity& process) const;
   absl::Status ApplyRenewal(LeaseRecord& record, const LeaseRenewal& renewal);
+  void HearWatcher(LeaseRecord& record, const ProcessReport& report, int32_t pid, Answer answer);
   void Save(LeaseRecord& record, Store::OnWritten on_written = nullptr);
   void Forget(const std::string& id);
   void Reply(Answer answer, absl::StatusOr<Lease> lease);
@@ -137,6 +141,8 @@ class LeaseManager final : public LeaseView {
   uint64_t NextTurn(const std::string& user) const;
   void Serve();
   void ReconsiderClearing();
+  bool MakeWayFor(LeaseRecord& request);
+  bool MaySoonBeServed(const LeaseRecord& request) const;
   CardState StateOf(int card) const;
   std::string WhyOutOfService(int card) const;
   std::string WorkerFaultOf(int card) const;
@@ -161,14 +167,14 @@ class LeaseManager final : public LeaseView {
   void ScanProcesses();
   void EndRound(bool scanned);
   void FollowProcesses();
-  void ReplaceFinished(const LeaseRecord& next);
+  void FollowFamily(LeaseRecord& record);
   std::string OwnJobInTheWay(const LeaseRecord& next) const;
   void Watch(LeaseRecord& record, Clock::duration elapsed);
   void WatchUse(LeaseRecord& record);
   bool IsIdle(const LeaseRecord& record, int card) const;
   void BeginEnding(LeaseRecord& record, Ending ending, std::string cause);
   std::string WhatRemains(const LeaseRecord& record) const;
-  std::vector<LeaseRecord*> EarlierOfShell(const LeaseRecord& next) const;
+  bool HasNoJob(const LeaseRecord& record) const;
   const GpuReading& ReadingOf(int card) const { return readings_.Of(cards_[card].devices[0]); }
   bool TenantsKnown(int card) const;
   std::vector<Tenant> TenantsOf(int card) const;
@@ -188,7 +194,8 @@ class LeaseManager final : public LeaseView {
   std::vector<int> card_of_gpu_;
   std::deque<Slot> slots_;  // By card.
 
-  std::map<uint64_t, std::unique_ptr<LeaseRecord>> records_;  // By number.
+  LeaseRecords records_;
+  const ShellLeases shells_{records_, [this](const LeaseRecord& it) { return HasNoJob(it); }};
   std::unordered_map<std::string, LeaseRecord*> by_id_;
   std::deque<Lease> ended_;            // The latest, so that their holders can learn why.
   std::set<std::string> unforgotten_;  // Ended, but the database refused to delete them.

@@ -27,6 +27,10 @@ class Columns {
   bool Flag() { return Integer() != 0; }
   std::string Text() { return row_.Text(next_++); }
   std::vector<std::string> List() { return absl::StrSplit(Text(), ',', absl::SkipEmpty()); }
+  std::optional<int64_t> OptionalInteger() {
+    const int64_t* value = std::get_if<int64_t>(&row_.values[next_++]);
+    return value == nullptr ? std::nullopt : std::optional(*value);
+  }
   std::optional<WallTime> Time() { return row_.Time(next_++); }
 
   std::set<ProcessKey> Keys() {
@@ -83,13 +87,24 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
   const bool same_boot = row.Text() == server.boot_id;
   const bool same_namespace = static_cast<uint64_t>(row.Integer()) == server.pid_namespace;
   const bool holder_was_seen = lease.holder.has_value() && !lease.by_heartbeat;
+  Family family{.members = row.Keys(),
+                .askers = row.Keys(),
+                .since = row.Key(),
+                .until = row.Key(),
+                .of_shell = row.Flag(),
+                .has_command = row.Flag()};
+  lease.command_line = row.Text();
+  record.replacement.allowed = row.Flag();
+  const std::optional<int64_t> watcher = row.OptionalInteger();
+  family.heirs = row.Keys();
+  family.holder_uid = row.Integer();
+  if (watcher.has_value() && same_boot) {
+    record.watcher.Expect(same_namespace ? static_cast<int32_t>(*watcher) : 0, kRestartGrace);
+  }
+  // Only a watcher remembers whether a job has run.
+  record.replacement.used = !record.watcher.present();
   if (same_boot && same_namespace) {
-    record.family = {.members = row.Keys(),
-                     .askers = row.Keys(),
-                     .since = row.Key(),
-                     .until = row.Key(),
-                     .of_shell = row.Flag(),
-                     .has_command = row.Flag()};
+    record.family = std::move(family);
     if (holder_was_seen) record.family.holder = ProcessKey{holder.start_time, holder.pid};
   } else if (holder_was_seen && same_boot) {
     lease.by_heartbeat = true;
@@ -119,38 +134,45 @@ Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server) {
   const Lease& lease = record.lease;
   const Family& family = record.family;
   const ProcessIdentity holder = lease.holder.value_or(ProcessIdentity());
+  const std::optional<int32_t> watcher = record.watcher.pid();
   const auto integer = [](auto value) { return static_cast<int64_t>(value); };
-  return {"REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
-          "'',0,NULL,'',-1)",
-          {lease.id,
-           record.key,
-           record.request_id,
-           lease.owner,
-           lease.purpose,
-           absl::StrJoin(record.uuids, ","),
-           lease.wish.min_memory_bytes,
-           lease.wish.model,
-           absl::StrJoin(lease.wish.devices, ","),
-           lease.wish.memory_bytes,
-           TimeValue(lease.create_time),
-           TimeValue(lease.grant_time),
-           TimeValue(record.term_ends),
-           integer(record.confirmed),
-           integer(record.ending),
-           record.ending == LeaseRecord::Ending::kNone ? "" : lease.cause,
-           holder.boot_id,
-           integer(holder.pid_namespace),
-           integer(holder.pid),
-           integer(holder.start_time),
-           integer(lease.by_heartbeat),
-           server.boot_id,
-           integer(server.pid_namespace),
-           KeysText(family.members),
-           KeysText(family.askers),
-           KeyText(family.since),
-           KeyText(family.until),
-           integer(family.of_shell),
-           integer(family.has_command)}};
+  return {
+      "REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
+      "?,?,?,?,?)",
+      {lease.id,
+       record.key,
+       record.request_id,
+       lease.owner,
+       lease.purpose,
+       absl::StrJoin(record.uuids, ","),
+       lease.wish.min_memory_bytes,
+       lease.wish.model,
+       absl::StrJoin(lease.wish.devices, ","),
+       lease.wish.memory_bytes,
+       TimeValue(lease.create_time),
+       TimeValue(lease.grant_time),
+       TimeValue(record.term_ends),
+       integer(record.confirmed),
+       integer(record.ending),
+       record.ending == LeaseRecord::Ending::kNone ? "" : lease.cause,
+       holder.boot_id,
+       integer(holder.pid_namespace),
+       integer(holder.pid),
+       integer(holder.start_time),
+       integer(lease.by_heartbeat),
+       server.boot_id,
+       integer(server.pid_namespace),
+       KeysText(family.members),
+       KeysText(family.askers),
+       KeyText(family.since),
+       KeyText(family.until),
+       integer(family.of_shell),
+       integer(family.has_command),
+       lease.command_line,
+       integer(record.replacement.allowed),
+       watcher.has_value() ? SqlValue(integer(*watcher)) : SqlValue(),
+       KeysText(family.heirs),
+       family.holder_uid}};
 }
 
 Statement ForgetLease(const std::string& id) { return {"DELETE FROM leases WHERE id = ?", {id}}; }

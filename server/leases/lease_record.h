@@ -6,9 +6,13 @@
 #include "server/base/executor.h"
 #include "server/leases/cards.h"
 #include "server/leases/family.h"
+#include "server/leases/watcher.h"
 #include "server/store/database.h"
 
 namespace gpuyard::server {
+
+// After a restart, clients get this much longer to connect again.
+inline constexpr std::chrono::seconds kRestartGrace{20};
 
 // Gets a lease while it waits, and last when it is granted or refused. `key` proves who holds it.
 using LeaseListener = std::function<void(absl::StatusOr<Lease> lease, const std::string& key)>;
@@ -19,7 +23,7 @@ struct LeaseRecord {
   enum class Ending : uint8_t {
     kNone = 0,
     kSilent = 1,    // A word from its holder revives it.
-    kFinished = 2,  // It also waits for its command's processes.
+    kFinished = 2,  // It also waits for the processes that were given it.
     kRevoked = 3,
   };
 
@@ -28,6 +32,15 @@ struct LeaseRecord {
     Clock::time_point window_start;
     double cpu_seconds_at_start = 0;
     bool cpu_was_busy = false;
+  };
+
+  // For a lease that its holder's next request may replace. shell_leases.h has the rules.
+  struct Replacement {
+    bool allowed = false;
+    bool used = false;      // A job has run on it.
+    bool exported = false;  // Its GPUs were in the environment of the holder's latest request.
+    std::optional<Clock::time_point> idle_since;  // After that request, while it is exported.
+    std::string replaced;  // The id of an unused lease that was given up for this one.
   };
 
   bool granted() const { return phase == Phase::kGranted; }
@@ -41,6 +54,8 @@ struct LeaseRecord {
   std::vector<int> cards;
   std::vector<std::string> uuids;  // After a restart, also of cards that the server now lacks.
   Family family;
+  Watcher watcher;
+  Replacement replacement;
   // Rounds before this one looked at the processes too early to judge it.
   uint64_t first_round = 0;
 
@@ -48,7 +63,7 @@ struct LeaseRecord {
   Demand demand;
   uint64_t turn = 0;           // The queue is in the order of these.
   bool in_contention = false;  // Its first round has ended.
-  bool replaces_finished = false;
+  bool over_quota = false;     // It needs an earlier lease of its holder to end.
   int32_t asker_pid = 0;
   std::optional<Clock::duration> duration;
   std::optional<Clock::duration> wait;
@@ -70,6 +85,8 @@ struct LeaseRecord {
   bool family_changed = false;
   Clock::time_point last_saved;
 };
+
+using LeaseRecords = std::map<uint64_t, std::unique_ptr<LeaseRecord>>;  // By number.
 
 struct StoredLeases {
   std::vector<LeaseRecord> leases;            // Without their cards, oldest first.

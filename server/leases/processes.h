@@ -26,6 +26,7 @@ struct SeenProcess {
   // GPUYARD_LEASE_ID and CUDA_VISIBLE_DEVICES. Only root can read those of another user's process.
   std::string lease_id;
   std::string visible_devices;
+  int64_t uid = -1;  // It is read only for a process that has one of those.
 };
 
 // The live processes at one time.
@@ -67,6 +68,8 @@ class Processes {
   virtual ProcessIdentity Self() const = 0;
   virtual WallTime WallNow() const = 0;
   virtual Sight Look(ProcessKey key) const = 0;
+  // The real user id, or -1 if it is unknown.
+  virtual int64_t UidOf(int32_t pid) const = 0;
   // Slow. Calls never overlap.
   virtual ProcessTable Scan(const ScanScope& scope) = 0;
 };

@@ -18,7 +18,8 @@ struct GpuProcess {
   std::optional<int64_t> memory_bytes;
   // These two are empty if the server cannot see the process.
   std::string user;
-  std::string command;
+  std::string command;       // The program's name, which everybody may see.
+  std::string command_line;  // It may hold secrets, so show it only through privacy.h.
 };
 
 struct GpuReading {

@@ -56,6 +56,9 @@ void ReadMarks(SeenProcess& process) {
       process.visible_devices = setting;
     }
   }
+  if (!process.lease_id.empty() || !process.visible_devices.empty()) {
+    process.uid = RealUidOf(process.key.pid);
+  }
 }
 
 }  // namespace

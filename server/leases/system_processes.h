@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/lease_processes.h"
 #include "server/leases/processes.h"
 
 namespace gpuyard::server {
@@ -13,6 +14,7 @@ class SystemProcesses final : public Processes {
   ProcessIdentity Self() const override { return self_; }
   WallTime WallNow() const override { return std::chrono::system_clock::now(); }
   Sight Look(ProcessKey key) const override;
+  int64_t UidOf(int32_t pid) const override { return RealUidOf(pid); }
   ProcessTable Scan(const ScanScope& scope) override;
 
  private:

@@ -57,13 +57,14 @@ void LeaseManager::ScanProcesses() {
   for (const auto& [number, record] : records_) {
     const Family& family = record->family;
     // A request's holder was looked at as it came.
-    needed = needed || record->granted() || record->replaces_finished ||
+    needed = needed || record->granted() || record->replacement.allowed ||
              (family.holder.has_value() && !round_->fresh);
     for (const ProcessKey member : family.members) scope.watched.insert(member.pid);
+    for (const ProcessKey heir : family.heirs) scope.watched.insert(heir.pid);
     for (const ProcessKey asker : family.askers) scope.watched.insert(asker.pid);
     if (!family.holder.has_value()) continue;
     scope.watched.insert(family.holder->pid);
-    if (record->granted()) {
+    if (record->granted() && !record->watcher.present()) {
       scope.marks_from =
           std::min(scope.marks_from, std::max(*family.holder, family.since).start_time);
     }
@@ -113,6 +114,7 @@ void LeaseManager::EndRound(bool scanned) {
   }
   for (LeaseRecord* record : Queue()) {
     if (record->in_contention || record->first_round > round_->number) continue;
+    if (shells_.AwaitsWatchers(*record)) continue;
     record->in_contention = true;
     TakeBackOwnCards(*record);
   }
@@ -131,12 +133,13 @@ void LeaseManager::FollowProcesses() {
     if (!table_.Has(*family.holder)) Refuse(*record, HolderGone(family.holder->pid));
   }
   for (const auto& [number, record] : records_) {
-    if (record->first_round > round_->number || !record->replaces_finished ||
-        record->family.of_shell) {
+    if (record->first_round > round_->number || !record->replacement.allowed ||
+        !record->family.holder.has_value() || record->family.of_shell) {
       continue;
     }
     std::vector<Family*> earlier;
-    for (LeaseRecord* other : EarlierOfShell(*record)) {
+    for (LeaseRecord* other : shells_.Earlier(*record)) {
+      if (!other->family.of_shell) continue;
       earlier.push_back(&other->family);
       other->family_changed = true;
     }
@@ -144,50 +147,70 @@ void LeaseManager::FollowProcesses() {
   }
   for (const auto& [number, record] : records_) {
     if (!record->granted() || record->first_round > round_->number) continue;
-    Family& family = record->family;
-    if (family.Follow(table_, record->lease.id, record->uuids)) record->family_changed = true;
-    if (!family.holder.has_value() || table_.Has(*family.holder)) continue;
-    if (family.has_command && !family.members.empty()) continue;
-    BeginEnding(*record, Ending::kFinished,
-                family.has_command ? "its command has ended" : "its holder has ended");
+    FollowFamily(*record);
   }
-  for (LeaseRecord* record : Queue()) {
-    if (!record->family.of_shell) continue;
+  const std::vector<LeaseRecord*> queue = Queue();
+  for (LeaseRecord* record : queue) {
+    if (record->first_round > round_->number) continue;
     // Nothing that starts before the grant is a job of it.
-    if (record->phase != Phase::kStoring) record->family.since = table_.newest();
-    ReplaceFinished(*record);
+    if (record->family.of_shell && record->phase != Phase::kStoring) {
+      record->family.since = table_.newest();
+    }
+    for (LeaseRecord* finished : shells_.Finished(*record)) {
+      BeginEnding(*finished, Ending::kFinished, "its jobs had ended when its shell asked again");
+    }
+  }
+  for (LeaseRecord* record : shells_.Abandoned(queue, executor_.Now())) {
+    BeginEnding(*record, Ending::kFinished,
+                "its shell had asked again, and another request waited");
   }
 }
 
-std::vector<LeaseRecord*> LeaseManager::EarlierOfShell(const LeaseRecord& next) const {
-  std::vector<LeaseRecord*> earlier;
-  for (const auto& [number, record] : records_) {
-    if (number < next.number && record->family.of_shell &&
-        record->family.holder == next.family.holder && record->lease.owner == next.lease.owner) {
-      earlier.push_back(record.get());
-    }
+void LeaseManager::FollowFamily(LeaseRecord& record) {
+  Family& family = record.family;
+  Watcher& watcher = record.watcher;
+  // A server that sees the holder would also see its watcher.
+  const int32_t watcher_pid = watcher.pid().value_or(0);
+  if (family.holder.has_value() && watcher_pid != 0 && table_.Find(watcher_pid) == nullptr) {
+    watcher.GiveUp();
   }
-  return earlier;
+  // Shares of one GPU have one UUID, so the watcher also reports the other shares' jobs.
+  for (const ProcessKey process : std::set(watcher.reported())) {
+    const auto has_it = [&](const LeaseRecord* it) { return it->family.members.contains(process); };
+    const auto on_card = [&](int card) { return std::ranges::any_of(slots_[card].leases, has_it); };
+    if (has_it(&record) || std::ranges::none_of(record.cards, on_card)) continue;
+    watcher.Disregard(process);
+    family.heirs.erase(process);
+  }
+  const Family::Changes changes = family.Follow(
+      table_, watcher.present() ? watcher.reported()
+                                : family.FindMarked(table_, record.lease.id, record.uuids));
+  if (changes.joined) record.family_changed = true;
+  // Without a watcher, any command of the shell may have been a job.
+  if (!watcher.present() && (changes.member_ended || !family.heirs.empty())) {
+    record.replacement.used = true;
+  }
+  if (!family.holder.has_value()) return;
+  if (watcher.objects() && family.heirs.empty()) watcher.Wake();
+  if (table_.Has(*family.holder)) return;
+  watcher.AskForLastLook();
+  if (watcher.objects() || family.Keeper(table_) != nullptr) return;
+  BeginEnding(record, Ending::kFinished,
+              family.has_command ? "its command has ended" : "its holder has ended");
 }
 
-void LeaseManager::ReplaceFinished(const LeaseRecord& next) {
-  for (LeaseRecord* record : EarlierOfShell(next)) {
-    if (record->confirmed && record->first_round <= round_->number &&
-        record->family.members.empty() && WhatRemains(*record).empty()) {
-      BeginEnding(*record, Ending::kFinished, "its jobs had ended when its shell asked again");
-    }
-  }
+bool LeaseManager::HasNoJob(const LeaseRecord& record) const {
+  return record.first_round < next_round_ && record.family.AnyJob(table_) == nullptr &&
+         WhatRemains(record).empty();
 }
 
 // Empty unless an earlier lease of the same shell has one.
 std::string LeaseManager::OwnJobInTheWay(const LeaseRecord& next) const {
-  if (!next.family.of_shell) return "";
-  for (const LeaseRecord* record : EarlierOfShell(next)) {
-    for (const ProcessKey job : record->family.members) {
-      if (!record->granted() || !table_.Has(job)) continue;
-      return absl::StrCat("; this shell keeps lease ", record->lease.id, " while ",
-                          SeenProcessText(*table_.Find(job.pid)), " runs");
-    }
+  for (const LeaseRecord* record : shells_.Earlier(next)) {
+    const SeenProcess* job = record->family.AnyJob(table_);
+    if (!record->granted() || job == nullptr) continue;
+    return absl::StrCat("; this shell keeps lease ", record->lease.id, " while ",
+                        SeenProcessText(*job), " runs");
   }
   return "";
 }
@@ -195,7 +218,8 @@ std::string LeaseManager::OwnJobInTheWay(const LeaseRecord& next) const {
 void LeaseManager::Watch(LeaseRecord& record, Clock::duration elapsed) {
   Lease& lease = record.lease;
   record.silence += elapsed;
-  const bool command_lives = record.family.has_command && !record.family.members.empty();
+  record.watcher.Wait(elapsed, kLongestSilence);
+  const bool command_lives = record.family.Keeper(table_) != nullptr;
   if (!record.confirmed && !command_lives && record.silence > kConfirmWithin) {
     BeginEnding(record, Ending::kSilent, "its grant was never confirmed");
   }
@@ -203,14 +227,20 @@ void LeaseManager::Watch(LeaseRecord& record, Clock::duration elapsed) {
       record.silence > kLongestSilence) {
     BeginEnding(record, Ending::kSilent, "its holder's heartbeat stopped");
   }
-  if (lease.expire_time.has_value() && processes_.WallNow() >= *lease.expire_time) {
+  const WallTime now = processes_.WallNow();
+  if (record.term_ends.has_value() && now >= *record.term_ends) {
+    record.watcher.AskForLastLook();
+    BeginEnding(record, Ending::kFinished, "its time ran out");
+  }
+  if (options_.max_length.has_value() && now >= *lease.grant_time + *options_.max_length) {
     BeginEnding(
         record, Ending::kRevoked,
         lease.expire_time == record.term_ends
             ? "its time ran out"
             : absl::StrCat("it reached the server's limit of ", LengthText(*options_.max_length)));
   }
-  lease.notices.clear();
+  std::erase_if(lease.notices,
+                [](const LeaseNotice& it) { return it.kind != LeaseNotice::kReplaced; });
   WatchUse(record);
   if (record.ending != Ending::kNone) {
     lease.notices.push_back(
@@ -235,6 +265,7 @@ void LeaseManager::WatchUse(LeaseRecord& record) {
     for (const Tenant& tenant : TenantsOf(card)) {
       const SeenProcess* seen = table_.Find(tenant.process->pid);
       if (tenant.lease == &record && seen != nullptr) record.seen_on_gpus.insert(seen->key);
+      if (tenant.lease == &record) record.replacement.used = true;
       if (tenant.lease != nullptr) continue;
       notify(LeaseNotice::kIntruder, absl::StrCat(ProcessText(*tenant.process), " is using ",
                                                   cards_[card].name, " without a lease"));
@@ -285,12 +316,6 @@ void LeaseManager::BeginEnding(LeaseRecord& record, Ending ending, std::string c
 
 // Completes "until". Empty if nothing keeps the lease from ending.
 std::string LeaseManager::WhatRemains(const LeaseRecord& record) const {
-  const auto first_ends = [&](const std::set<ProcessKey>& processes) -> std::string {
-    const auto alive =
-        std::ranges::find_if(processes, [&](ProcessKey key) { return table_.Has(key); });
-    if (alive == processes.end()) return "";
-    return absl::StrCat(SeenProcessText(*table_.Find(alive->pid)), " ends");
-  };
   bool all_known = true;
   for (const int card : record.cards) {
     all_known = all_known && TenantsKnown(card);
@@ -299,12 +324,16 @@ std::string LeaseManager::WhatRemains(const LeaseRecord& record) const {
     }
   }
   // Where the driver gives no list, any of its processes may be on the card.
-  std::string remains = all_known ? "" : first_ends(record.seen_on_gpus);
-  if (remains.empty() && record.ending != Ending::kRevoked &&
-      (record.family.has_command || !all_known)) {
-    remains = first_ends(record.family.members);
+  for (const ProcessKey key : record.seen_on_gpus) {
+    if (all_known || !table_.Has(key)) continue;
+    return absl::StrCat(SeenProcessText(*table_.Find(key.pid)), " ends");
   }
-  return remains;
+  if (record.ending == Ending::kRevoked) return "";
+  const Family& family = record.family;
+  if (const SeenProcess* job = all_known ? family.Keeper(table_) : family.AnyJob(table_)) {
+    return absl::StrCat(SeenProcessText(*job), " ends");
+  }
+  return record.watcher.objects() ? "the processes that were given it have ended" : "";
 }
 
 bool LeaseManager::TenantsKnown(int card) const {
@@ -328,7 +357,7 @@ const LeaseRecord* LeaseManager::LandlordOf(int card, const GpuProcess& process)
   const std::vector<ProcessKey> ancestry = table_.Ancestry(process.pid);
   for (const ProcessKey ancestor : ancestry) {
     for (const LeaseRecord* record : leases) {
-      if (record->family.members.contains(ancestor)) return record;
+      if (record->family.Has(ancestor)) return record;
     }
     for (const LeaseRecord* record : leases) {
       if (record->family.holder == ancestor) return record;

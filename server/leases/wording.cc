@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include "gpuyard/errors.h"
+#include "server/leases/privacy.h"
 
 namespace gpuyard::server {
 
@@ -16,7 +17,7 @@ std::string LengthText(Clock::duration length) {
 
 std::string SeenProcessText(const SeenProcess& process) {
   // A process chooses its name, which need not even be UTF-8.
-  return absl::StrCat(absl::CHexEscape(process.name), " (pid ", process.key.pid, ")");
+  return absl::StrCat(ProgramName(absl::CHexEscape(process.name)), " (pid ", process.key.pid, ")");
 }
 
 std::string ProcessText(const GpuProcess& process) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/leases/privacy.h"
+
 namespace gpuyard::server {
 namespace {
 
@@ -53,7 +55,8 @@ void WorkerCensus::Classify(const std::string& card, const GpuSample& sample,
       const bool ours = IsWorker(process.pid, asked);
       const GpuProcess::Kind kind = process.is_display ? kDisplay : kCompute;
       reading.processes->push_back({process.pid, ours ? kWorker : kind, process.memory_bytes,
-                                    process.user, process.command});
+                                    process.user, ProgramName(process.command),
+                                    process.command_line});
       lists_worker = lists_worker || ours;
       if (ours || !listed_bytes.has_value()) continue;
       listed_bytes = process.memory_bytes.has_value()

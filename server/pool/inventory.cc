@@ -10,7 +10,9 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
 #include "server/base/log.h"
+#include "server/pool/gpu_list.h"
 #include "server/pool/gpu_lock.h"
 #include "server/pool/prober.h"
 #include "server/pool/visibility.h"
@@ -31,13 +33,16 @@ void NoteAbsence(std::string reason, const std::string& message, Inventory& inve
   inventory.notes.push_back(message);
 }
 
-void Narrow(std::vector<ProbedGpu>& gpus, std::string_view setting, std::string_view list,
-            const char* reason, Inventory& inventory) {
-  if (gpus.empty()) return;
+std::vector<std::string> UuidsOf(const std::vector<ProbedGpu>& gpus) {
   std::vector<std::string> uuids;
   uuids.reserve(gpus.size());
   for (const ProbedGpu& gpu : gpus) uuids.push_back(gpu.uuid);
-  const Selection selection = SelectGpus(list, uuids);
+  return uuids;
+}
+
+void Narrow(std::vector<ProbedGpu>& gpus, std::string_view setting, std::string_view list,
+            const Selection& selection, const char* reason, Inventory& inventory) {
+  if (gpus.empty()) return;
   if (selection.chosen.size() < gpus.size() || !selection.problem.empty()) {
     NoteAbsence(reason,
                 absl::StrCat(setting, Quote(list), " hides ", gpus.size() - selection.chosen.size(),
@@ -49,6 +54,29 @@ void Narrow(std::vector<ProbedGpu>& gpus, std::string_view setting, std::string_
   chosen.reserve(selection.chosen.size());
   for (const size_t index : selection.chosen) chosen.push_back(std::move(gpus[index]));
   gpus = std::move(chosen);
+}
+
+absl::Status ApplyGpusFlag(std::vector<ProbedGpu>& gpus, const DeviceOptions& options,
+                           Inventory& inventory) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> entries,
+                   ParseGpuList(*options.gpus, gpus.size()));
+  // A driver that has failed is no mistake in the flag. The server starts, so that `doctor` and the
+  // health check can say what is wrong.
+  const auto is_broken_driver = [](const Inventory::Absence& it) {
+    return it.reason.starts_with("DRIVER_") && it.reason != "DRIVER_MISSING";
+  };
+  if (gpus.empty() &&
+      (!options.lock_gpus || std::ranges::any_of(inventory.absences, is_broken_driver))) {
+    return absl::OkStatus();
+  }
+  absl::StatusOr<std::vector<size_t>> chosen = FindListedGpus(entries, UuidsOf(gpus));
+  if (!chosen.ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(chosen.status().message(),
+                                                   inventory.notes.empty() ? "" : "; ",
+                                                   absl::StrJoin(inventory.notes, "; ")));
+  }
+  Narrow(gpus, "--gpus ", *options.gpus, {*std::move(chosen)}, "HIDDEN_BY_FLAG", inventory);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& options,
@@ -72,10 +100,11 @@ absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& opti
   if (names_mig) {
     for (ProbedGpu& gpu : gpus) gpu.uuid.replace(0, 3, "MIG");
   } else if (mask != nullptr) {
-    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, "HIDDEN_BY_ENVIRONMENT", inventory);
+    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, SelectGpus(mask, UuidsOf(gpus)),
+           "HIDDEN_BY_ENVIRONMENT", inventory);
   }
-  if (options.gpus.has_value() && *options.gpus != "all") {
-    Narrow(gpus, "--gpus ", *options.gpus, "HIDDEN_BY_FLAG", inventory);
+  if (options.gpus.has_value()) {
+    RETURN_IF_ERROR(WithContext(ApplyGpusFlag(gpus, options, inventory), "--gpus"));
   }
   return gpus;
 }
@@ -103,8 +132,8 @@ void AddDevice(DeviceInfo device, Inventory& inventory) {
 
 void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory) {
   const int parts = options.split_gpus;
-  absl::StatusOr<UniqueFd> lock =
-      card.uuid.empty() || !options.lock_gpus ? UniqueFd() : LockGpu(card.uuid);
+  absl::StatusOr<std::vector<UniqueFd>> lock =
+      card.uuid.empty() || !options.lock_gpus ? std::vector<UniqueFd>() : LockGpu(card.uuid);
   if (absl::IsAlreadyExists(lock.status())) {
     NoteAbsence("OWNED_ELSEWHERE", absl::StrCat(card.uuid, " is ", lock.status().message()),
                 inventory);
@@ -113,7 +142,7 @@ void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory)
     return;
   }
   if (lock.ok()) {
-    inventory.gpu_locks.push_back(*std::move(lock));
+    std::ranges::move(*lock, std::back_inserter(inventory.gpu_locks));
   } else {
     card.fault = lock.status().message();
     card.fault_reason = "LOCK_FAILED";

@@ -4,7 +4,8 @@
 
 namespace gpuyard::server {
 
-GPUYARD_FIELDS(SampledProcess, it.pid, it.is_display, it.memory_bytes, it.user, it.command)
+GPUYARD_FIELDS(SampledProcess, it.pid, it.is_display, it.memory_bytes, it.user, it.command,
+               it.command_line)
 GPUYARD_FIELDS(SampledLink, it.card, it.closeness)
 GPUYARD_FIELDS(GpuSample, it.card, it.round, it.error, it.broken, it.driver_mismatch, it.processes,
                it.used_bytes, it.utilization_percent, it.temperature_celsius, it.power_watts,

@@ -18,9 +18,10 @@ struct SampledProcess {
   int32_t pid = 0;
   bool is_display = false;
   std::optional<int64_t> memory_bytes;
-  // These two are empty if /proc does not show the process.
+  // These are empty if /proc does not show the process.
   std::string user;
-  std::string command;
+  std::string command;  // The name that the kernel has for it.
+  std::string command_line;
 };
 
 struct SampledLink {

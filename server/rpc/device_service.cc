@@ -61,8 +61,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
  private:
   absl::Status Configure(const CallbackServerContext& context,
                          const v1::WatchDevicesRequest& request) {
-    ASSIGN_OR_RETURN(const Caller caller, IdentifyCaller(core_, context, Role::kViewer));
-    task_ = caller.task;
+    ASSIGN_OR_RETURN(caller_, IdentifyCaller(core_, context, Role::kViewer));
     RETURN_IF_ERROR(core_.streams.Open(ticket_));
     ASSIGN_OR_RETURN(type_, ReadDeviceType(request.type()));
     if (request.has_interval()) {
@@ -79,7 +78,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
     });
     if (writing_) return;
     v1::WatchDevicesResponse now;
-    for (v1::Device& device : DescribeDevices(core_, type_, task_)) {
+    for (v1::Device& device : DescribeDevices(core_, type_, caller_)) {
       *now.add_devices() = std::move(device);
     }
     for (const std::string& note : core_.pool.inventory().notes) now.add_notes(note);
@@ -96,7 +95,7 @@ class DeviceWatch final : public grpc::ServerWriteReactor<v1::WatchDevicesRespon
   std::shared_ptr<DeviceWatch> self_;  // Until gRPC has done with it.
   OpenStreams::Ticket ticket_;
   std::string type_;
-  std::optional<int32_t> task_;
+  Caller caller_;
   Clock::duration interval_ = std::chrono::seconds(1);
   std::optional<v1::WatchDevicesResponse> sent_;
   bool writing_ = false;
@@ -132,7 +131,7 @@ class DeviceService final : public v1::DeviceService::CallbackService {
                           ASSIGN_OR_RETURN(const std::string type, ReadDeviceType(request->type()));
                           for (const std::string& note : core_.pool.inventory().notes)
                             response->add_notes(note);
-                          return WritePage(*request, DescribeDevices(core_, type, caller.task),
+                          return WritePage(*request, DescribeDevices(core_, type, caller),
                                            *response->mutable_devices(), *response);
                         });
   }

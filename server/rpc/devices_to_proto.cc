@@ -34,7 +34,8 @@ const char* KindName(const GpuProcess& process, const LeaseView& leases, int32_t
   return leases.LeaseOf(gpu, process.pid) == nullptr ? "unleased" : "leased";
 }
 
-void WriteReading(const StatusSources& sources, int32_t gpu, v1::Device& device) {
+void WriteReading(const StatusSources& sources, int32_t gpu, const Viewer& viewer,
+                  v1::Device& device) {
   const GpuReading& reading = sources.readings.Of(gpu);
   device.set_reading_error(reading.error);
   if (reading.outside_bytes) device.set_memory_outside_bytes(*reading.outside_bytes);
@@ -52,18 +53,18 @@ void WriteReading(const StatusSources& sources, int32_t gpu, v1::Device& device)
     v1::GpuProcess& message = *device.add_processes();
     message.set_pid(process.pid);
     message.set_user(process.user);
-    message.set_command(process.command);
+    message.set_command(CommandFor(viewer, process));
     if (process.memory_bytes) message.set_memory_bytes(*process.memory_bytes);
     message.set_kind(KindName(process, sources.leases, gpu));
   }
 }
 
-void WriteHolders(const LeaseView& leases, int32_t gpu, v1::Device& device) {
+void WriteHolders(const LeaseView& leases, int32_t gpu, const Viewer& viewer, v1::Device& device) {
   for (const Lease* lease : leases.LeasesOn(gpu)) {
     v1::GpuHolder& holder = *device.add_holders();
     holder.set_lease_id(lease->id);
     holder.set_user(lease->owner);
-    holder.set_purpose(lease->purpose);
+    holder.set_purpose(PurposeFor(viewer, *lease));
     holder.set_memory_bytes(lease->wish.memory_bytes);
   }
   device.set_queued_leases(leases.WaitingFor(gpu));
@@ -71,8 +72,8 @@ void WriteHolders(const LeaseView& leases, int32_t gpu, v1::Device& device) {
 
 }  // namespace
 
-std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type,
-                                        std::optional<int32_t> task) {
+std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type, const Caller& caller) {
+  const Viewer viewer = ViewerOf(caller);
   Pool& pool = core.pool;
   const Scheduler& scheduler = core.scheduler;
   const Inventory& inventory = pool.inventory();
@@ -80,7 +81,7 @@ std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type,
   for (int32_t i = 0; i < std::ssize(inventory.devices); ++i) {
     const DeviceInfo& info = inventory.devices[i];
     v1::Device& device = devices.emplace_back(Describe(info, inventory));
-    if (task.has_value()) device.set_name(absl::StrCat("/task:", *task, info.name));
+    if (caller.task.has_value()) device.set_name(absl::StrCat("/task:", *caller.task, info.name));
     device.set_jobs(scheduler.workload().job_counts()[i]);
     const DeviceState state = StateOf(core.monitor.sources, i);
     device.set_state(DeviceState::kNames[state.kind]);
@@ -90,8 +91,8 @@ std::vector<v1::Device> DescribeDevices(Core& core, std::string_view type,
     device.set_memory_cached_bytes(pool.LedgerOf(i).cached());
     device.set_worker_pid(pool.WorkerPid(i));
     if (!info.is_gpu) continue;
-    WriteReading(core.monitor.sources, i, device);
-    WriteHolders(core.monitor.sources.leases, i, device);
+    WriteReading(core.monitor.sources, i, viewer, device);
+    WriteHolders(core.monitor.sources.leases, i, viewer, device);
   }
   auto first_cpu = devices.begin() + scheduler.machine().first_cpu();
   for (const DeviceInfo& info : inventory.owned_elsewhere) {

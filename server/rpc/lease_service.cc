@@ -1,10 +1,12 @@
 // LeaseService: turns messages into calls of the lease manager, and its answers into messages.
 
+#include <absl/strings/str_join.h>
 #include <google/protobuf/util/time_util.h>
 
 #include <array>
 
 #include "server/base/shutting_down.h"
+#include "server/leases/privacy.h"
 #include "server/rpc/devices_to_proto.h"
 #include "server/rpc/from_proto.h"
 #include "server/rpc/services.h"
@@ -14,12 +16,19 @@ namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMaxLeaseTextBytes = 1024;
+constexpr int kMaxLeaseListLength = 256;
 
 absl::Status CheckLeaseText(std::string_view field, std::string_view text) {
   if (text.size() <= kMaxLeaseTextBytes) return absl::OkStatus();
   return InvalidArgument(
       "LIMIT_EXCEEDED", absl::StrCat(field, " is past the limit of ", kMaxLeaseTextBytes, " bytes"),
       {{"limit", "name_bytes"}});
+}
+
+absl::Status CheckLeaseList(std::string_view field, int length) {
+  if (length <= kMaxLeaseListLength) return absl::OkStatus();
+  return InvalidArgument("INVALID_REQUEST",
+                         absl::StrCat(field, " has more than ", kMaxLeaseListLength, " entries"));
 }
 
 absl::StatusOr<ProcessIdentity> ReadProcess(std::string_view field,
@@ -38,6 +47,8 @@ absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& mes
   RETURN_IF_ERROR(CheckLeaseText("request_id", message.request_id()));
   RETURN_IF_ERROR(CheckLeaseText("model", wish.model()));
   for (const std::string& hint : wish.devices()) RETURN_IF_ERROR(CheckLeaseText("a device", hint));
+  const auto& exported = message.exported_uuids();
+  RETURN_IF_ERROR(CheckLeaseList("exported_uuids", exported.size()));
   LeaseRequest request{.request_id = message.request_id(),
                        .wish = {.count = wish.count(),
                                 .min_memory_bytes = wish.min_memory_bytes(),
@@ -45,7 +56,9 @@ absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& mes
                                 .devices = {wish.devices().begin(), wish.devices().end()},
                                 .memory_bytes = wish.memory_bytes()},
                        .purpose = message.purpose(),
-                       .replace_finished = message.replace_finished()};
+                       .replace_finished = message.replace_finished(),
+                       .command_line = absl::StrJoin(message.command_line(), " "),
+                       .exported_uuids = {exported.begin(), exported.end()}};
   if (message.has_wait()) request.wait = Clock::duration();
   if (message.wait().seconds() != 0 || message.wait().nanos() != 0) {
     ASSIGN_OR_RETURN(request.wait, ReadDuration("wait", message.wait()));
@@ -67,17 +80,26 @@ absl::StatusOr<LeaseRenewal> ReadRenewal(const v1::RenewLeaseRequest& message) {
   if (message.has_command()) {
     ASSIGN_OR_RETURN(renewal.command, ReadProcess("command", message.command()));
   }
+  if (message.has_report()) {
+    const v1::ProcessReport& report = message.report();
+    RETURN_IF_ERROR(CheckLeaseList("report.processes", report.processes_size()));
+    renewal.report = {.look = report.look(), .used = report.used(), .last = report.last()};
+    for (const v1::ProcessIdentity& process : report.processes()) {
+      ASSIGN_OR_RETURN(renewal.report->processes.emplace_back(),
+                       ReadProcess("report.processes", process));
+    }
+  }
   return renewal;
 }
 
-v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases) {
+v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases, const Viewer& viewer) {
   constexpr std::array kStates = {"waiting", "held", "ending", "ended"};
   v1::Lease message;
   message.set_id(lease.id);
   message.set_state(kStates[static_cast<size_t>(lease.state)]);
   message.set_state_cause(lease.cause);
   message.set_owner(lease.owner);
-  message.set_purpose(lease.purpose);
+  message.set_purpose(PurposeFor(viewer, lease));
   v1::GpuWish& wish = *message.mutable_wish();
   wish.set_count(lease.wish.count);
   wish.set_min_memory_bytes(lease.wish.min_memory_bytes);
@@ -124,6 +146,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseRespon
       if (!request.ok()) return End(request.status());
       if (core_.gate.closed()) return End(ShuttingDown());
       if (const absl::Status opened = core_.streams.Open(place_); !opened.ok()) return End(opened);
+      viewer_ = ViewerOf(*caller);
       for (std::string& hint : request->wish.devices) hint = HintForTask(hint, caller->task);
       ticket_ =
           core_.leases.Acquire(ForLeases(*caller), *request,
@@ -149,7 +172,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseRespon
  private:
   // A caller that reads slowly gets only the latest.
   void Send(const Lease& lease, const std::string& key) {
-    next_ = DescribeLease(lease, core_.leases);
+    next_ = DescribeLease(lease, core_.leases, viewer_);
     next_->set_key(key);
     granted_ = lease.state != Lease::State::kWaiting;
     Proceed();
@@ -175,6 +198,7 @@ class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseRespon
   Core& core_;
   std::shared_ptr<LeaseStream> self_;  // Until gRPC has done with it.
   OpenStreams::Ticket place_;
+  Viewer viewer_;
   uint64_t ticket_ = 0;
   v1::AcquireLeaseResponse sent_;
   std::optional<v1::Lease> next_;
@@ -198,13 +222,12 @@ class LeaseService final : public v1::LeaseService::CallbackService {
   grpc::ServerUnaryReactor* RenewLease(grpc::CallbackServerContext* context,
                                        const v1::RenewLeaseRequest* request,
                                        v1::RenewLeaseResponse* response) override {
-    return BeginOnLoop(core_, context, Role::kUser,
-                       [=, this](const Caller& caller, const Done& done) {
-                         const absl::StatusOr<LeaseRenewal> renewal = ReadRenewal(*request);
-                         if (!renewal.ok()) return done(renewal.status());
-                         core_.leases.Renew(ForLeases(caller), *renewal,
-                                            AnswerInto(*response->mutable_lease(), done));
-                       });
+    return BeginOnLoop(
+        core_, context, Role::kUser, [=, this](const Caller& caller, const Done& done) {
+          const absl::StatusOr<LeaseRenewal> renewal = ReadRenewal(*request);
+          if (!renewal.ok()) return done(renewal.status());
+          core_.leases.Renew(ForLeases(caller), *renewal, AnswerRenewal(*response, caller, done));
+        });
   }
 
   grpc::ServerUnaryReactor* ReleaseLease(grpc::CallbackServerContext* context,
@@ -213,18 +236,20 @@ class LeaseService final : public v1::LeaseService::CallbackService {
     return BeginOnLoop(core_, context, Role::kUser,
                        [=, this](const Caller& caller, const Done& done) {
                          core_.leases.Release(ForLeases(caller), request->id(), request->key(),
-                                              AnswerInto(*response->mutable_lease(), done));
+                                              AnswerInto(*response->mutable_lease(), caller, done));
                        });
   }
 
   grpc::ServerUnaryReactor* ListLeases(grpc::CallbackServerContext* context,
                                        const v1::ListLeasesRequest* request,
                                        v1::ListLeasesResponse* response) override {
-    return AnswerOnLoop(core_, context, Role::kViewer, [=, this](const Caller& /*caller*/) {
+    return AnswerOnLoop(core_, context, Role::kViewer, [=, this](const Caller& caller) {
       const std::vector<const Lease*> leases = core_.leases.List();
       std::vector<v1::Lease> messages;
       messages.reserve(leases.size());
-      for (const Lease* lease : leases) messages.push_back(DescribeLease(*lease, core_.leases));
+      for (const Lease* lease : leases) {
+        messages.push_back(DescribeLease(*lease, core_.leases, ViewerOf(caller)));
+      }
       return WritePage(*request, std::move(messages), *response->mutable_leases(), *response);
     });
   }
@@ -242,10 +267,22 @@ class LeaseService final : public v1::LeaseService::CallbackService {
   }
 
  private:
-  LeaseManager::Answer AnswerInto(v1::Lease& message, const Done& done) {
-    return [this, &message, done](const absl::StatusOr<Lease>& lease) {
-      if (lease.ok()) message = DescribeLease(*lease, core_.leases);
+  LeaseManager::Answer AnswerInto(v1::Lease& message, const Caller& caller, const Done& done) {
+    return [this, &message, viewer = ViewerOf(caller), done](const absl::StatusOr<Lease>& lease) {
+      if (lease.ok()) message = DescribeLease(*lease, core_.leases, viewer);
       done(lease.status());
+    };
+  }
+
+  LeaseManager::Answer AnswerRenewal(v1::RenewLeaseResponse& response, const Caller& caller,
+                                     const Done& done) {
+    return [&response, answer = AnswerInto(*response.mutable_lease(), caller, done)](
+               const absl::StatusOr<Lease>& lease) {
+      if (lease.ok()) response.set_look(lease->look);
+      if (lease.ok() && lease->superseded_time.has_value()) {
+        *response.mutable_superseded_time() = ToTimestamp(*lease->superseded_time);
+      }
+      answer(lease);
     };
   }
 
@@ -253,12 +290,12 @@ class LeaseService final : public v1::LeaseService::CallbackService {
                                      const std::optional<std::string>& reason, v1::Device& device) {
     return BeginOnLoop(
         core_, context, Role::kAdmin, [=, this, &device](const Caller& caller, const Done& done) {
-          core_.leases.SetDrain(
-              ForLeases(caller), HintForTask(hint, caller.task), reason,
-              [this, &device, done, task = caller.task](const absl::StatusOr<int32_t>& gpu) {
-                if (gpu.ok()) device = DescribeDevices(core_, "GPU", task)[*gpu];
-                done(gpu.status());
-              });
+          core_.leases.SetDrain(ForLeases(caller), HintForTask(hint, caller.task), reason,
+                                [this, &device, done, caller](const absl::StatusOr<int32_t>& gpu) {
+                                  if (gpu.ok())
+                                    device = DescribeDevices(core_, "GPU", caller)[*gpu];
+                                  done(gpu.status());
+                                });
         });
   }
 

@@ -1,12 +1,13 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import gpuyard as gy
 import numpy as np
 import psutil
 import pytest
-from harness import BIN, Server
+from harness import BIN, ROOT, Server
 
 B, C = "GPU-a15e71d4-113c", "GPU-a15e71d4-123c-4f82-9b67-e128c57a93f2"
 
@@ -58,6 +59,58 @@ def test_the_gpus_flag_chooses_among_the_visible_ones(machine):
     assert [gpu["gemms"] for gpu in machine.gpus()] == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize(
+    ("gpus", "letters"),
+    [
+        ("0-3", "ABCD"),
+        ("0 1", "AB"),
+        (" 3, 0-1 ", "DAB"),
+        ("gpu:3 /gpu:0,/device:GPU:2", "DAC"),
+        (f"{C.lower()} 0,gpu:1", "CAB"),
+        ("gpu:1-2", "BC"),
+    ],
+)
+def test_the_gpus_flag_takes_ranges_and_names(machine, gpus, letters):
+    assert machine.letters(machine.start("--gpus", gpus).devices("GPU")) == letters
+
+
+@pytest.mark.parametrize(
+    ("flag", "gpus", "words"),
+    [
+        ("--gpus", "0,1gpu2", '"1gpu2" names no GPU'),
+        ("--gpus", "0;1", '"0;1" names no GPU'),
+        ("--gpus", "0,cpu:0", '"cpu:0" names no GPU'),
+        ("--gpus", "0,-1", '"-1" names no GPU'),
+        ("--gpus", "3-1", '"3-1" runs backwards'),
+        ("--gpus", "2-4", 'there is no GPU "4"'),
+        ("--gpus", "0-2,gpu:1", '"gpu:1" names GPU 1 a second time'),
+        ("--gpus", C[:12], "fits both"),
+        ("--jobs-only-gpus", "0-x", '"0-x" names no GPU'),
+        ("--jobs-only-gpus", "3-4", '"4" is not a GPU'),
+    ],
+)
+def test_a_list_of_gpus_that_cannot_be_followed_is_refused(machine, flag, gpus, words):
+    with pytest.raises(RuntimeError, match=f"{flag}: .*{words}"):
+        machine.start(flag, gpus)
+
+
+def test_a_private_server_refuses_a_gpu_that_is_not_there():
+    with pytest.raises(gy.FailedPreconditionError, match='there is no GPU "0"'):
+        gy.local(gpus="0-1")
+
+
+def test_a_failed_driver_is_no_mistake_in_the_gpus_flag(machine):
+    pool = machine.start("--gpus", "0-3", STANDIN_INIT_RESULT=803)
+    assert "driver_mismatch" in [finding.code for finding in pool.diagnose()]
+
+
+def test_jobs_only_gpus_takes_ranges_and_names(machine):
+    pool = machine.start("--jobs-only-gpus", "2-3 /gpu:0")
+    assert machine.letters(pool.lease().gpus) == "B"
+    with pytest.raises(gy.FailedPreconditionError, match="kept for graph jobs"):
+        pool.lease(2)
+
+
 def test_cuda_device_order_is_honoured_when_set(machine):
     assert (
         machine.letters(machine.start(CUDA_DEVICE_ORDER="FASTEST_FIRST").devices("GPU")) == "BACD"
@@ -84,6 +137,45 @@ def test_a_gpu_has_one_server(machine):
     assert [gpu.state for gpu in gpus[2:]] == ["owned_elsewhere"] * 2
     first.server.kill()
     assert machine.letters(gpu for gpu in machine.start().devices("GPU") if gpu.name) == "BC"
+
+
+# Runs a command as the packaged unit does: with a /tmp of its own, and a /run/lock that only root
+# can write. The folders before `--` stay where they are, even if they are in /tmp.
+PRIVATE_FOLDERS = """
+mount -t tmpfs -o mode=755 none /run
+mkdir /run/lock /run/tmp
+mount -t tmpfs none /run/tmp
+while [ "$1" != -- ]; do
+  case $1 in /tmp/*) mkdir -p "/run$1" && mount --bind "$1" "/run$1" ;; esac
+  shift
+done
+shift
+mount --rbind /run/tmp /tmp
+exec env -u GPUYARD_LOCK_DIR "$@"
+"""
+
+
+def test_servers_with_private_folders_see_each_others_claims(machine, start, tmp_path_factory):
+    if os.getuid() != 0 or subprocess.run(["unshare", "--mount", "--net", "true"]).returncode:
+        pytest.skip("it takes root, and namespaces, to give a server folders of its own")
+    # The network namespace keeps these claims from the tests that run beside this one.
+    words = ["unshare", "--net", "sh", "-c", "echo; read line"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as network:
+        network.stdout.readline()
+        owners = []
+        for name, flags in (("a", ("--gpus", "1,2")), ("b", ())):
+            folder = tmp_path_factory.mktemp(name)
+            kept = {ROOT, BIN.parent, Path(sys.prefix), machine.folder, folder}
+            prefix = ["nsenter", f"--net=/proc/{network.pid}/ns/net", "unshare", "--mount"]
+            pool = start(
+                *("--state-dir", folder, *flags),
+                listen=f"unix:{folder}/socket",
+                standin_gpus=4,
+                inner_prefix=[*prefix, "sh", "-ec", PRIVATE_FOLDERS, "sh", *sorted(kept), "--"],
+                env={"STANDIN_STATE_DIR": machine.folder},
+            )
+            owners.append(machine.letters(gpu for gpu in pool.devices("GPU") if gpu.name))
+    assert owners == ["BC", "AD"]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +273,7 @@ def test_bad_flags(tmp_path, flags, status, words):
     assert (tmp_path / "notes.txt").read_text()
 
 
-@pytest.mark.parametrize("value", ["[3, 1]", '"3,1"'])
+@pytest.mark.parametrize("value", ["[3, 1]", '"3,1"', '"3 gpu:1"', '["/gpu:3", "1-1"]'])
 def test_a_config_file_lists_gpus_either_way(machine, tmp_path, value):
     (tmp_path / "server.toml").write_text(f"gpus = {value}\n")
     gpus = machine.start("--config", tmp_path / "server.toml").devices("GPU")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -10,8 +11,9 @@ from pathlib import Path
 import gpuyard as gy
 import grpc
 import pytest
-from gpuyard._api import messages, methods
+from gpuyard._api import messages
 from harness import BIN, Server, eventually
+from raw_api import methods
 
 # Opens a local session as the given uid and gid, prints its token, and keeps it open.
 SESSION = """
@@ -31,12 +33,16 @@ class Caller:
         channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
         self._methods = methods(stack.enter_context(channel))
         self._stack = stack
-        self._metadata = None
+        self._metadata = [("gpuyard-client-key", os.urandom(32).hex())]
 
     def log_in(self, uid, gid):
         words = [self.call("GetServer").instance_id, str(uid), str(gid)]
         session = self.spawn(sys.executable, "-Sc", SESSION, *words)
         self._metadata = [("authorization", f"Bearer {session.stdout.readline().strip()}")]
+        return self
+
+    def anonymous(self):
+        self._metadata = None
         return self
 
     def spawn(self, *words):
@@ -120,7 +126,7 @@ def test_the_card_is_empty_before_the_grant_and_jobs_return_after_it(machine, co
     card = machine.gpus()[0]
     assert (card["used_bytes"], card["processes"]) == (0, [])
     job = pool.run_future({"y": gy.reduce_sum(gy.input("x"))}, {"x": kept}, device="/gpu:0")
-    eventually(lambda: any("leased to anonymous" in it.state_cause for it in pool.jobs()))
+    eventually(lambda: any("leased to guest:" in it.state_cause for it in pool.jobs()))
     assert machine.gpus()[0] == card
     caller.call("ReleaseLease", id=lease.id, key=lease.key)
     assert job.result()["y"] == 2 << 20
@@ -227,6 +233,44 @@ def test_admins_are_root_and_a_group(start, connect, tmp_path):
                 caller.call("DrainDevice", device="gpu:0")
         releaser = connect(server).log_in(uid, gid)
         assert releaser.call("ReleaseLease", id=lease.id).lease.state == "ended"
+
+
+def test_the_first_releases_leases_hide_their_command_lines(start, connect, tmp_path):
+    state = shutil.copytree(Path(__file__).parent / "state_folders/0.1.0", tmp_path / "state")
+    line = "/usr/bin/python train.py --api-key=hunter2"
+    with contextlib.closing(sqlite3.connect(state / "state.db")) as database, database:
+        database.execute("UPDATE leases SET owner = 'anonymous', purpose = ?", [line])
+        [(id, key)] = database.execute("SELECT id, key FROM leases")
+    server = start("--emulate-gpus", 2, "--state-dir", state).server
+    assert connect(server).log_in(os.getuid(), os.getgid()).leases()[0].purpose == line
+    for caller in (connect(server), nobody := connect(server).anonymous()):
+        watch = caller.start("WatchDevices")
+        gpu = messages.WatchDevicesResponse.FromString(next(watch)).devices[0]
+        watch.cancel()
+        assert (caller.leases()[0].purpose, gpu.holders[0].purpose) == ("python", "python")
+    with refused("NO_IDENTITY"):
+        nobody.acquire()
+    with refused("NOT_HOLDER"):
+        nobody.call("ReleaseLease", id=id)
+    assert nobody.call("ReleaseLease", id=id, key=key).lease.state == "ended"
+    # Anyone may repeat the release of a lease that has ended.
+    assert connect(server).call("ReleaseLease", id=id).lease.purpose == "python"
+
+
+def test_others_see_a_purpose_or_else_only_the_programs_name(start, connect):
+    server = start("--emulate-gpus", 1).server
+    owner, other = connect(server), connect(server)
+    for fields, shown in [
+        ({"purpose": "a sweep", "command_line": ["train", "--key=x"]}, "a sweep"),
+        ({"command_line": ["/opt/bin/python3.12", "--key=x"]}, "python3.12"),
+        ({"command_line": ["train --url=https://ann:x@host/x"]}, "train"),
+        ({"command_line": ["worker:key=x"]}, "worker"),
+        ({"command_line": ["-bash"]}, "bash"),
+    ]:
+        lease = owner.acquire(**fields)
+        assert lease.purpose == fields.get("purpose", " ".join(fields["command_line"]))
+        assert [it.purpose for it in other.leases()] == [shown]
+        owner.call("ReleaseLease", id=lease.id)
 
 
 def test_a_state_folder_has_one_server(start, connect, tmp_path):

@@ -12,6 +12,7 @@ namespace gpuyard::server {
 class FakeProcesses final : public Processes {
  public:
   static constexpr int32_t kInit = 1;
+  static constexpr int64_t kUid = 1000;
 
   explicit FakeProcesses(const Executor& clock) : clock_(&clock) {
     Start(0, "init");
@@ -26,7 +27,7 @@ class FakeProcesses final : public Processes {
 
   int32_t Start(int32_t parent = kInit, std::string name = "job") {
     const int32_t pid = static_cast<int32_t>(++started_);
-    live[pid] = {.key = {started_, pid}, .parent = parent, .name = std::move(name)};
+    live[pid] = {.key = {started_, pid}, .parent = parent, .name = std::move(name), .uid = kUid};
     return pid;
   }
   void Kill(int32_t pid) {
@@ -46,6 +47,7 @@ class FakeProcesses final : public Processes {
   Sight Look(ProcessKey key) const override {
     return live.contains(key.pid) && live.at(key.pid).key == key ? Sight::kAlive : Sight::kGone;
   }
+  int64_t UidOf(int32_t pid) const override { return live.at(pid).uid; }
   ProcessTable Scan(const ScanScope& /*scope*/) override {
     std::vector<SeenProcess> processes;
     processes.reserve(live.size());

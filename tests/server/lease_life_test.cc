@@ -162,6 +162,10 @@ TEST_F(LeaseLifeTest, AShellsBackgroundJobsKeepTheirGpusBeforeTheyTouchThem) {
   EXPECT_EQ(fifth.lease.gpus, Gpus{2});
   Kill(shell);
   Pass(1.5);
+  ASSERT_EQ(leases().List().size(), 1);
+  EXPECT_EQ(leases().List()[0]->gpus, Gpus{1});
+  Kill(jobs[2]);
+  Pass(1.5);
   EXPECT_TRUE(leases().List().empty());
 }
 
@@ -189,9 +193,88 @@ TEST_F(LeaseLifeTest, SubshellsThatAskForOneShellKeepTheirLeasesWhileTheyLive) {
   const int32_t second = processes_.Start(shell);
   EXPECT_EQ(FreeGpu(shell, 1, first).lease.gpus, Gpus{3});
   EXPECT_EQ(FreeGpu(shell, 1, second).lease.gpus, Gpus{2});
-  EXPECT_EQ(FreeGpu(shell, 1, second).lease.gpus, Gpus{2});
+  EXPECT_EQ(FreeGpu(shell, 1, second).lease.gpus, Gpus{1});
   Kill(first);
   EXPECT_EQ(FreeGpu(shell, 1, second).lease.gpus, Gpus{3});
+}
+
+TEST_F(LeaseLifeTest, AShellKeepsItsUnusedLeasesUnlessItWouldWaitForItself) {
+  const int32_t shell = processes_.Start();
+  const Call& first = FreeGpu(shell, 2);
+  EXPECT_EQ(FreeGpu(shell, 2).lease.gpus, (Gpus{1, 0}));
+  const Call& other = AskFor(1, "bob");
+  Pass(100);
+  const Call& third = FreeGpu(shell, 2);
+  EXPECT_EQ(third.lease.gpus, first.lease.gpus);
+  EXPECT_EQ(Notices(third), "replaced ");
+  EXPECT_FALSE(other.held());
+}
+
+TEST_F(LeaseLifeTest, AnExportedLeaseWithNoJobGoesToWhoeverWaits) {
+  const ProcessIdentity shell = Identify(processes_.Start());
+  const Call& first = Ask({.wish = {.count = 3}, .holder = shell, .replace_finished = true});
+  Ask({.holder = shell, .replace_finished = true, .exported_uuids = {"GPU-a3"}});
+  Pass(100);
+  EXPECT_EQ(Now(first).state, State::kHeld);
+  const Call& hasty = Ask({.wait = Clock::duration()}, {"bob"});
+  Pass(1);
+  EXPECT_TRUE(hasty.held());
+}
+
+TEST_F(LeaseLifeTest, AShellsLoopStaysWithinItsQuota) {
+  options_.quota_gpus = 1;
+  Restart();
+  const int32_t shell = processes_.Start();
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(FreeGpu(shell).held());
+  EXPECT_EQ(leases().List().size(), 1);
+  processes_.Start(shell);
+  EXPECT_EQ(ErrorReason(FreeGpu(shell).status), "QUOTA_EXCEEDED");
+}
+
+TEST_F(LeaseLifeTest, AnotherUsersProcessCannotKeepALeaseByNamingIt) {
+  const int32_t holder = processes_.Start();
+  const Call& call = AskAs(holder);
+  SeenProcess& stranger = processes_.live[processes_.Start()];
+  stranger.lease_id = call.lease.id;
+  ++stranger.uid;
+  Kill(holder);
+  Pass(1.5);
+  EXPECT_EQ(Now(call).state, State::kEnded);
+}
+
+TEST_F(LeaseLifeTest, NoLeaseEndsBeforeItsWatcherHasLookedOrFallenSilent) {
+  const int32_t holder = processes_.Start();
+  const Call& call = AskAs(holder);
+  const auto report = [&](ProcessReport found) {
+    leases().Renew({"ann"}, {.id = call.lease.id, .report = std::move(found)}, [](const auto&) {});
+  };
+  report({.look = 1});
+  Kill(holder);
+  Pass(3);
+  report({.look = 1});  // Its search began while the holder lived.
+  Pass(3);
+  EXPECT_EQ(Now(call).state, State::kHeld);
+  const int32_t job = processes_.Start();
+  report({.processes = {Identify(job)}, .look = 2});
+  Pass(7);
+  Restart();
+  Pass(100);
+  EXPECT_EQ(Now(call).state, State::kHeld);
+  Kill(job);
+  Pass(1.5);
+  EXPECT_EQ(Now(call).state, State::kEnded);
+}
+
+TEST_F(LeaseLifeTest, AnAdminsLimitEndsALeaseWhateverItsWatcherReports) {
+  options_.max_length = seconds(8);
+  Restart();
+  const Call& call = Ask({.duration = seconds(2)});
+  const ProcessReport report{.processes = {Identify(processes_.Start())}};
+  Must(Renew({.id = call.lease.id, .report = report}));
+  Pass(6);
+  EXPECT_EQ(Now(call).state, State::kEnding);
+  Pass(3.5);
+  EXPECT_EQ(Now(call).state, State::kEnded);
 }
 
 TEST_F(LeaseLifeTest, AGrantThatIsNeverConfirmedIsReleasedUnlessItIsInUse) {

@@ -220,6 +220,21 @@ TEST_F(LeaseQueueTest, ARepeatGetsTheSameLease) {
   EXPECT_EQ(Ask({.request_id = "r"}, {"bob"}).key, repeat.key);
 }
 
+TEST_F(LeaseQueueTest, AnIdIsNotUsedAgainForAnotherRequest) {
+  const Call& first = Ask({.request_id = "r"});
+  Restart();
+  for (const LeaseRequest& other :
+       std::vector<LeaseRequest>{{.request_id = "r", .wish = {.count = 2}},
+                                 {.request_id = "r", .wish = {.model = "H100"}},
+                                 {.request_id = "r", .wish = {.devices = {"gpu:0"}}},
+                                 {.request_id = "r", .wish = {.memory_bytes = kGigabyte}},
+                                 {.request_id = "r", .holder = Identify(processes_.Start())},
+                                 {.request_id = "r", .duration = std::chrono::seconds(9)}}) {
+    EXPECT_EQ(ErrorReason(Ask(other).status), "REQUEST_ID_REUSED");
+  }
+  EXPECT_EQ(Ask({.request_id = "r", .wish = {.count = 1}}).key, first.key);
+}
+
 TEST_F(LeaseQueueTest, NothingIsGrantedThatIsNotStored) {
   const Call& earlier = Ask();
   ASSERT_TRUE(database_->Query({"PRAGMA query_only = 1"}).ok());

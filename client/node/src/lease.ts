@@ -6,6 +6,7 @@ import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
 import type { RenewLeaseRequest } from "./generated/gpuyard/v1/RenewLeaseRequest";
 import { type LeasedGpu, type LeaseInfo, type LeaseNotice, readLease } from "./lease_info";
 import { giveBack, processIdentity } from "./lease_queue";
+import { startWatcher } from "./lease_watcher";
 import { leaseService, toDuration, toMilliseconds } from "./wire";
 
 // How often to ask for notices, unless the server wants heartbeats sooner.
@@ -43,6 +44,7 @@ export class Lease {
   #info: LeaseInfo;
   #intervalMs = NOTICE_MS;
   #outlivesPool: boolean;
+  #needsWatcher: boolean;
   #timer: NodeJS.Timeout | undefined;
 
   /** @internal */
@@ -52,6 +54,7 @@ export class Lease {
     this.#key = message.key;
     this.#terms = terms;
     this.#outlivesPool = terms.timed;
+    this.#needsWatcher = terms.connection.hasLocalSession;
     this.#info = { ...readLease(message, terms.connection.prefix), notices: [] };
     this.gpus = this.#info.gpus;
     terms.open.add(this);
@@ -74,8 +77,12 @@ export class Lease {
     return this.#over.signal;
   }
 
-  /** A copy of `base` in which CUDA sees only these GPUs, for a child process. */
+  /**
+   * A copy of `base` in which CUDA sees only these GPUs, for a child process. On the server's
+   * machine, a process that is given it keeps the lease until it ends.
+   */
   env(base: Environment = process.env): Environment {
+    this.#watch();
     return { ...base, CUDA_VISIBLE_DEVICES: this.uuids.join(","), GPUYARD_LEASE_ID: this.id };
   }
 
@@ -130,6 +137,16 @@ export class Lease {
     if (this.#outlivesPool) return;
     await giveBack(this.#terms.connection, this.id, this.#key);
     this.#end("released");
+  }
+
+  #watch(): void {
+    if (!this.#needsWatcher || this.#over.signal.aborted) return;
+    this.#needsWatcher = false;
+    const { connection, timed } = this.#terms;
+    const failure = startWatcher(connection.address, { id: this.id, key: this.#key, timed });
+    if (failure === undefined) return;
+    const message = `lease ${this.id} may end before the processes that are given it: ${failure}`;
+    this.#tell({ kind: "unwatched", message });
   }
 
   async #renew(change: RenewLeaseRequest, options: CallOptions, reconnectMs?: number) {

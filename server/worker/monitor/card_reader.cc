@@ -1,5 +1,6 @@
 #include "server/worker/monitor/card_reader.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
@@ -17,6 +18,20 @@ namespace {
 constexpr std::array<std::string_view, 9> kDisplayServers = {
     "X",        "Xorg",         "Xwayland", "gnome-shell",    "mutter",
     "kwin_x11", "kwin_wayland", "sway",     "gnome-remote-de"};
+
+// As one line of printable ASCII, since a process may put any bytes there.
+std::string CommandLineOf(int32_t pid) {
+  constexpr size_t kMostBytes = 1024;
+  std::string bytes(kMostBytes, '\0');
+  std::ifstream file(absl::StrCat("/proc/", pid, "/cmdline"));
+  bytes.resize(file.read(bytes.data(), kMostBytes).gcount());
+  std::ranges::replace(bytes, '\0', ' ');
+  std::string line;
+  for (const char& byte : absl::StripTrailingAsciiWhitespace(bytes)) {
+    line += absl::ascii_isprint(byte) ? std::string(1, byte) : absl::CHexEscape({&byte, 1});
+  }
+  return line;
+}
 
 bool IsHardwareFault(nvmlReturn_t result) {
   return result == NVML_ERROR_GPU_IS_LOST || result == NVML_ERROR_RESET_REQUIRED ||
@@ -116,6 +131,12 @@ std::optional<std::vector<SampledProcess>> CardReader::ReadProcesses() {
     if (std::ranges::count(*computing, info.pid, &nvmlProcessInfo_t::pid) > 0) continue;
     processes.emplace_back(Identify(info)).is_display = true;
   }
+  const auto known = std::exchange(command_lines_, {});
+  for (SampledProcess& process : processes) {
+    const auto found = known.find({process.pid, process.command});
+    process.command_line = found == known.end() ? CommandLineOf(process.pid) : found->second;
+    command_lines_[{process.pid, process.command}] = process.command_line;
+  }
   return processes;
 }
 
@@ -124,7 +145,6 @@ SampledProcess CardReader::Identify(const nvmlProcessInfo_t& info) {
   if (info.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE)) {
     process.memory_bytes = info.usedGpuMemory;
   }
-  // Its name, and not its arguments, which may hold secrets.
   std::ifstream status(absl::StrCat("/proc/", info.pid, "/status"));
   for (std::string line; std::getline(status, line) && process.user.empty();) {
     constexpr std::string_view kName = "Name:\t";

@@ -35,6 +35,8 @@ class CardReader {
   nvmlDevice_t device_ = nullptr;
   nvmlEventSet_t events_ = nullptr;
   std::map<uid_t, std::string> user_names_;
+  // By PID and name. Each is read once, since that waits for a process that is stuck in the driver.
+  std::map<std::pair<int32_t, std::string>, std::string> command_lines_;
   // Of the Read in progress.
   nvmlReturn_t failure_ = NVML_SUCCESS;
   bool gave_any_ = false;

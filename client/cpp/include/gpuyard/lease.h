@@ -46,7 +46,8 @@ struct LeasedGpu {
 
 // Something about a lease that its holder should know.
 struct LeaseNotice {
-  // "intruder", "idle_gpu" or "ending"; and from the client, "unreachable" or "lost". Expect more.
+  // "intruder", "idle_gpu", "replaced" or "ending"; and from the client, "unreachable" or "lost".
+  // Expect more.
   std::string kind;
   std::string message;
 
@@ -82,7 +83,7 @@ struct LeaseOptions {
   // A lease lasts while this process lives, unless one of these two says otherwise. See Detach.
   std::optional<Seconds> duration = {};
   std::optional<int> holder_pid = {};
-  // First release the holder's earlier leases with this option that no process uses any more.
+  // First release the holder's earlier leases with this option whose jobs have ended.
   bool replace_finished = false;
   // Fail with SERVER_NOT_LOCAL unless the server proves to be on this machine. In a cluster,
   // choose among the nodes that do.
@@ -96,6 +97,10 @@ struct LeaseOptions {
   // Called once for each notice, on the lease's thread, where it must not drop the last handle.
   // If unset, notices are warnings of the pool.
   std::function<void(const LeaseNotice&)> on_notice = {};
+
+  // Shown if there is no purpose: whole to the lease's owner and admins, and to other users only
+  // as the program's name. The default is this process's.
+  std::vector<std::string> command_line = {};
 };
 
 // For a lease that is known by its id.

@@ -17,6 +17,7 @@ from ._control import Control
 from ._errors import Error, NotFoundError, UnavailableError
 from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import give_back, process_identity
+from ._lease_watcher import start_watcher
 from ._records import read_seconds, set_duration
 
 if TYPE_CHECKING:
@@ -64,7 +65,8 @@ class Lease:
         self.key: str = message.key
         self.info: LeaseInfo = lease_info(message, connection.prefix)
         self.gpus: tuple[LeasedGpu, ...] = self.info.gpus
-        self._outlives_pool = timed
+        self._timed = self._outlives_pool = timed
+        self._needs_watcher = connection._session.is_local
         self._heartbeat = read_seconds(message.heartbeat)
         self._lock = threading.Lock()
         pool._leases.add(self)
@@ -84,7 +86,11 @@ class Lease:
         return self.info.state == "held"
 
     def environ(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
-        """A copy of `base`, by default os.environ, in which CUDA sees only these GPUs."""
+        """A copy of `base`, by default os.environ, in which CUDA sees only these GPUs.
+
+        On the server's machine, a process that is given it keeps the lease until it ends.
+        """
+        self._watch()
         ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.uuids), "GPUYARD_LEASE_ID": self.id}
         return {**(os.environ if base is None else base), **ours}
 
@@ -134,6 +140,16 @@ class Lease:
 
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {', '.join(gpu.name for gpu in self.gpus)}, {self.info.state}>"
+
+    def _watch(self) -> None:
+        with self._lock:
+            if not (self._needs_watcher and self.held):
+                return
+            self._needs_watcher = False
+            failure = start_watcher(self._connection.address, self.id, self.key, timed=self._timed)
+        if failure is not None:
+            text = f"lease {self.id} may end before the processes that are given it: {failure}"
+            self._tell(LeaseNotice("unwatched", text))
 
     def _on_pool_closing(self) -> None:
         self._stop_keeping()

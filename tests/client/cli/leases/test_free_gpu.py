@@ -54,6 +54,50 @@ def test_the_lease_is_the_calling_shells_and_a_loop_never_waits_for_itself(progr
 
 
 @each_shell
+@pytest.mark.parametrize("assign", ["", "export "])
+def test_two_calls_give_two_gpus(programs, server, shell, assign):
+    server.pool.lease(2, duration=600)
+    text = f"""
+{assign}A=$(gpuyard free-gpu); date >/dev/null; {assign}B=$(gpuyard free-gpu)
+echo $A $B; head -1
+"""
+    script = programs.start(shell, "-c", text)
+    assert sorted(script.stdout.readline().split()) == sorted(server.uuids[:2])
+    with pytest.raises(gy.ResourceExhaustedError):
+        server.pool.lease(wait=0)
+
+
+def test_a_second_call_warns_if_it_has_to_give_the_same_gpu(programs, server):
+    server.pool.lease(3, duration=600)
+    done = programs.run("sh", "-c", "A=$(gpuyard free-gpu); B=$(gpuyard free-gpu); echo $A $B")
+    assert done.stdout.split() == server.uuids[:1] * 2
+    assert "--count" in done.stderr
+
+
+def test_a_loop_of_short_jobs_keeps_no_gpu_from_others(programs, server):
+    loop = "for i in 1 2 3 4; do export CUDA_VISIBLE_DEVICES=$(gpuyard free-gpu); /bin/true; done"
+    script = programs.start("bash", "-c", f"{loop}; printenv CUDA_VISIBLE_DEVICES; head -1")
+    last = script.stdout.readline().strip()
+    assert sorted([last, *server.pool.lease(3, wait=60).uuids]) == sorted(server.uuids)
+
+
+def test_a_script_gets_at_once_the_gpu_of_one_that_has_just_ended(programs):
+    for _ in range(2):
+        done = programs.run("sh", "-c", "V=$(gpuyard free-gpu --count 4 --no-wait)")
+        assert done.returncode == 0, done.stderr
+
+
+def test_a_script_does_not_wait_for_a_gpu_that_its_own_environment_names(programs, server):
+    server.pool.lease(3, duration=600)
+    first = programs.start("sh", "-c", "V=$(gpuyard free-gpu); echo $V; read line")
+    programs.env["CUDA_VISIBLE_DEVICES"] = first.stdout.readline().strip()
+    second = programs.start("sh", "-c", "V=$(timeout 100 gpuyard free-gpu | cat); echo $V")
+    server.await_leases(held=2, waiting=1)
+    first.stdin.close()
+    assert second.stdout.readline().strip() == server.uuids[0]
+
+
+@each_shell
 def test_jobs_in_the_background_get_a_gpu_each(programs, server, shell):
     job = "sh -c 'echo $CUDA_VISIBLE_DEVICES; exec sleep 600'"
     take = "export CUDA_VISIBLE_DEVICES=$(gpuyard free-gpu)"

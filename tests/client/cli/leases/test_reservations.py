@@ -44,14 +44,16 @@ def test_the_flags_choose_the_gpus(cli, server):
     assert granted("--memory", "1GiB") == granted("--memory", "1GiB", "--no-wait") == ["1"]
 
 
-def test_a_caller_from_elsewhere_needs_the_key(cli, server, unshare):
+def test_a_guest_owns_its_leases_and_no_others(cli, server, unshare):
     elsewhere = {"prefix": unshare("--net")}
+    local = server.pool.lease(duration=600)
     lease = dict(line.split("=") for line in cli("lease", "acquire", **elsewhere).stdout.split())
-    release = ("lease", "release", lease["GPUYARD_LEASE_ID"])
-    assert cli.json(*release, status=1, **elsewhere)["error"]["reason"] == "NOT_HOLDER"
+    refusal = cli.json("lease", "release", local.id, status=1, **elsewhere)
+    assert refusal["error"]["reason"] == "NOT_HOLDER"
     assert cli.json("drain", "gpu:0", status=1, **elsewhere)["error"]["reason"] == "NOT_ADMIN"
-    cli.env |= lease
-    cli(*release, **elsewhere)
+    cli("lease", "release", lease["GPUYARD_LEASE_ID"], **elsewhere)
+    cli.env["GPUYARD_LEASE_KEY"] = local.key
+    cli("lease", "release", local.id, **elsewhere)
     assert not server.leases()
 
 

@@ -1,0 +1,26 @@
+// `gpuyard lease watch`: a helper that stays behind as the lease's user. It tells the server which
+// processes were given the lease, and so also is the heartbeat of a holder that the server cannot
+// see.
+#pragma once
+
+#include <absl/status/status.h>
+#include <sys/types.h>
+
+#include <vector>
+
+#include "client/cli/command_line.h"
+
+namespace gpuyard::cli {
+
+struct WatchOptions {
+  std::vector<pid_t> holders = {};  // Empty for a reservation.
+  bool of_shell = false;
+};
+
+// Returns once the watcher has reported to the server. It does nothing for a server on another
+// machine. Call it before any process is given the lease.
+absl::Status StartWatcher(const Lease& lease, const WatchOptions& options);
+
+void AddLeaseWatchCommand(Command lease);
+
+}  // namespace gpuyard::cli

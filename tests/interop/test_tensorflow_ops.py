@@ -4,7 +4,7 @@ import gpuyard as gy
 import numpy as np
 import pytest
 import tensorflow as tf
-from gpuyard.tensorflow._ops import CONVERTERS
+from gpuyard._tf_import._ops import CONVERTERS
 
 raw, nn = tf.raw_ops, tf.nn
 RANDOM = np.random.default_rng(0)

@@ -24,7 +24,7 @@ def compile_folder(folder: Path, output: Path) -> None:
 def main() -> None:
     output = Path(sys.argv[1]).resolve() if sys.argv[1:] else PACKAGE
     compile_folder(PROTO, output / "api.binpb")
-    compile_folder(PACKAGE / "tensorflow", output / "tensorflow/graph_def.binpb")
+    compile_folder(PACKAGE / "_tf_import", output / "_tf_import/graph_def.binpb")
 
 
 if __name__ == "__main__":

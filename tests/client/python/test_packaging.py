@@ -26,7 +26,7 @@ def test_the_descriptor_sets_are_current(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     script = PROJECT / "scripts/update_descriptors.py"
     python(script, tmp_path, address="", env={"PATH": path})
-    for name in ("api.binpb", "tensorflow/graph_def.binpb"):
+    for name in ("api.binpb", "_tf_import/graph_def.binpb"):
         committed = (PROJECT / "src/gpuyard" / name).read_bytes()
         assert (tmp_path / name).read_bytes() == committed, f"{name} is stale: run {script}"
 
@@ -56,5 +56,5 @@ def test_an_install_outside_the_checkout_runs_the_two_towers(server, tmp_path, s
         "-c", script, address=server.address, env={"PYTHONPATH": str(site)}, cwd=tmp_path
     )
     assert output.startswith(f"{site}/gpuyard/__init__.py\n[[ 44.  56.]\n [ 98. 128.]]\n")
-    for name in ("py.typed", "tensorflow/graph_def.binpb"):
+    for name in ("py.typed", "_tf_import/graph_def.binpb"):
         assert (site / "gpuyard" / name).exists()

@@ -42,6 +42,7 @@ from ._model import Model, model
 from ._model_calls import ModelInfo
 from ._node import Node
 from ._onnx_file import ModelPort
+from ._ops import operators as _operators
 from ._ops.building import constant
 from ._ops.elementwise import (
     abs,
@@ -283,6 +284,8 @@ __all__ = [
     "where",
     "xor",
 ]
+
+_operators.install()
 
 if TYPE_CHECKING:
     from . import keras as keras

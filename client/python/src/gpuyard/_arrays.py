@@ -6,15 +6,21 @@ import functools
 import math
 from collections import UserList, deque
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _api
 from ._errors import Error, FailedPreconditionError, InvalidArgumentError
 
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> Any: ...
+
+
 Array: TypeAlias = NDArray[Any]
+Value: TypeAlias = ArrayLike | SupportsDLPack
 
 _NUMBERS = (int, float, np.generic)
 _LISTS = (list, tuple, deque, UserList)

@@ -162,7 +162,8 @@ def as_graph(outputs: Outputs) -> Graph:
     cached = newest._graph
     if cached is None or cached[0] != key:
         cached = newest._graph = key, _compile(_distinct(outputs))
-    return cached[1]
+    graph: Graph = cached[1]
+    return graph
 
 
 _serial = operator.attrgetter("_serial")

@@ -16,7 +16,7 @@ import numpy as np
 
 from . import _api, _arrays, _errors, _iteration, _result_memory
 from ._api import Message, messages
-from ._arrays import Array
+from ._arrays import Array, Value
 from ._connection import Connection
 from ._control import Control
 from ._devices import Device, hint_text
@@ -24,7 +24,6 @@ from ._errors import Error, InvalidArgumentError, invalid_request
 from ._graph import Graph
 from ._model_calls import Uploader
 from ._nodes import Nodes
-from ._ops.building import Value
 from ._progress import Listener, close_bar, listener_for, moved
 from ._records import set_duration
 from ._residents import Keep, ResidentTensor

@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from ._api import Message, messages
 from ._connection import Connection
@@ -19,9 +19,6 @@ from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import give_back, process_identity
 from ._lease_watcher import start_watcher
 from ._records import read_seconds, set_duration
-
-if TYPE_CHECKING:
-    from ._machine import MachineCalls
 
 NoticeListener: TypeAlias = Callable[[LeaseNotice], object]
 
@@ -37,6 +34,14 @@ def renewal(id: str, key: str | None, duration: float | timedelta | None) -> Mes
     return request
 
 
+class Holder(Protocol):
+    """What a lease needs of its pool, which it keeps open."""
+
+    _leases: set[Lease]
+
+    def release_lease(self, id: str, *, key: str, timeout: float | None) -> None: ...
+
+
 class Lease:
     """GPUs from `Pool.lease`. They are held until `release()`, or the end of a `with` block.
 
@@ -50,7 +55,7 @@ class Lease:
 
     def __init__(
         self,
-        pool: MachineCalls,
+        pool: Holder,
         connection: Connection,
         message: Message,
         on_notice: NoticeListener,

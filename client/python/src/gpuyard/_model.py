@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeAlias
 
 from . import _scopes, _shapes
 from ._errors import InvalidArgumentError, invalid_request
-from ._node import Node
+from ._node import Node, Operand
 from ._onnx_file import ModelPort, ModelSource, read_model
 from ._ops import building, sources
-from ._ops.building import ANY, Op, Operand
+from ._ops.building import ANY, Op
 
 Run: TypeAlias = Literal["auto", "whole", "split"]
 

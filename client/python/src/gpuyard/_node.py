@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _shapes
 from ._api import messages
-from ._arrays import Array, numpy_dtype
+from ._arrays import Array, Value, numpy_dtype
 from ._errors import InvalidArgumentError, user_location
+from ._onnx_file import ModelSource
 
-if TYPE_CHECKING:
-    from ._graph import Graph
-    from ._onnx_file import ModelSource
-    from ._ops.building import Operand
+# The op functions behind Node's operators. They are written in terms of Node, so _ops/operators.py
+# supplies them.
+operators: dict[str, Callable[..., Node]] = {}
 
 # The device hint for new nodes, and the nodes whose device they must share.
 scope: ContextVar[tuple[str, tuple[Node, ...]]] = ContextVar("gpuyard_scope", default=("", ()))
@@ -92,7 +93,7 @@ class Node:
         # Rises along every edge, so sorting by it orders a graph.
         self._serial = next(_serials)
         # The graph last compiled with this as its newest output, and the key to it.
-        self._graph: tuple[object, Graph] | None = None
+        self._graph: tuple[object, Any] | None = None
 
     @property
     def op(self) -> str:
@@ -119,10 +120,10 @@ class Node:
 
     @property
     def T(self) -> Node:
-        return layout.transpose(self)
+        return operators["transpose"](self)
 
     def astype(self, dtype: DTypeLike) -> Node:
-        return elementwise.cast(self, dtype)
+        return operators["cast"](self, dtype)
 
     def __repr__(self) -> str:
         name = f" {self._name!r}" if self._name else ""
@@ -131,107 +132,107 @@ class Node:
         return f"<Node{name} {self._op}{output} {self._dtype}{_shapes.text(self._shape)}{device}>"
 
     def __add__(self, other: Operand) -> Node:
-        return elementwise.add(self, other)
+        return operators["add"](self, other)
 
     def __radd__(self, other: Operand) -> Node:
-        return elementwise.add(other, self)
+        return operators["add"](other, self)
 
     def __sub__(self, other: Operand) -> Node:
-        return elementwise.sub(self, other)
+        return operators["sub"](self, other)
 
     def __rsub__(self, other: Operand) -> Node:
-        return elementwise.sub(other, self)
+        return operators["sub"](other, self)
 
     def __mul__(self, other: Operand) -> Node:
-        return elementwise.mul(self, other)
+        return operators["mul"](self, other)
 
     def __rmul__(self, other: Operand) -> Node:
-        return elementwise.mul(other, self)
+        return operators["mul"](other, self)
 
     def __truediv__(self, other: Operand) -> Node:
-        return elementwise.true_divide(self, other)
+        return operators["true_divide"](self, other)
 
     def __rtruediv__(self, other: Operand) -> Node:
-        return elementwise.true_divide(other, self)
+        return operators["true_divide"](other, self)
 
     def __floordiv__(self, other: Operand) -> Node:
-        return elementwise.floor_divide(self, other)
+        return operators["floor_divide"](self, other)
 
     def __rfloordiv__(self, other: Operand) -> Node:
-        return elementwise.floor_divide(other, self)
+        return operators["floor_divide"](other, self)
 
     def __mod__(self, other: Operand) -> Node:
-        return elementwise.mod(self, other)
+        return operators["mod"](self, other)
 
     def __rmod__(self, other: Operand) -> Node:
-        return elementwise.mod(other, self)
+        return operators["mod"](other, self)
 
     def __pow__(self, other: Operand) -> Node:
-        return elementwise.power(self, other)
+        return operators["power"](self, other)
 
     def __rpow__(self, other: Operand) -> Node:
-        return elementwise.power(other, self)
+        return operators["power"](other, self)
 
     def __matmul__(self, other: Operand) -> Node:
-        return products.mat_mul(self, other)
+        return operators["mat_mul"](self, other)
 
     def __rmatmul__(self, other: Operand) -> Node:
-        return products.mat_mul(other, self)
+        return operators["mat_mul"](other, self)
 
     def __and__(self, other: Operand) -> Node:
-        return elementwise.and_(self, other)
+        return operators["and_"](self, other)
 
     def __rand__(self, other: Operand) -> Node:
-        return elementwise.and_(other, self)
+        return operators["and_"](other, self)
 
     def __or__(self, other: Operand) -> Node:
-        return elementwise.or_(self, other)
+        return operators["or_"](self, other)
 
     def __ror__(self, other: Operand) -> Node:
-        return elementwise.or_(other, self)
+        return operators["or_"](other, self)
 
     def __xor__(self, other: Operand) -> Node:
-        return elementwise.xor(self, other)
+        return operators["xor"](self, other)
 
     def __rxor__(self, other: Operand) -> Node:
-        return elementwise.xor(other, self)
+        return operators["xor"](other, self)
 
     def __lt__(self, other: Operand) -> Node:
-        return elementwise.less(self, other)
+        return operators["less"](self, other)
 
     def __le__(self, other: Operand) -> Node:
-        return elementwise.less_or_equal(self, other)
+        return operators["less_or_equal"](self, other)
 
     def __gt__(self, other: Operand) -> Node:
-        return elementwise.greater(self, other)
+        return operators["greater"](self, other)
 
     def __ge__(self, other: Operand) -> Node:
-        return elementwise.greater_or_equal(self, other)
+        return operators["greater_or_equal"](self, other)
 
     def __eq__(self, other: Operand) -> Node:  # type: ignore[override]
-        return NotImplemented if _is_no_tensor(other) else elementwise.equal(self, other)
+        return NotImplemented if _is_no_tensor(other) else operators["equal"](self, other)
 
     def __ne__(self, other: Operand) -> Node:  # type: ignore[override]
-        return NotImplemented if _is_no_tensor(other) else ~elementwise.equal(self, other)
+        return NotImplemented if _is_no_tensor(other) else ~operators["equal"](self, other)
 
     # Sets and dictionaries go by identity, and no two nodes have one hash, so they never use ==.
     __hash__ = object.__hash__
 
     def __neg__(self) -> Node:
-        return elementwise.neg(self)
+        return operators["neg"](self)
 
     def __abs__(self) -> Node:
-        return elementwise.abs(self)
+        return operators["abs"](self)
 
     def __invert__(self) -> Node:
-        return elementwise.not_(self)
+        return operators["not_"](self)
 
     def __pos__(self) -> Node:
         return self
 
     def __getitem__(self, key: Any) -> Node:
         """As in NumPy: integers, slices, `...`, None, and one array or node of integers."""
-        return indexing.index(self, key)
+        return operators["index"](self, key)
 
     # Python would otherwise iterate by indexing, for ever if the size is unknown.
     __iter__ = None
@@ -262,9 +263,8 @@ class Node:
         return TypeError(f'{self!r} has no value until it runs: pool.run({{"out": node}})["out"]')
 
 
+Operand: TypeAlias = Node | Value
+
+
 def _is_no_tensor(value: object) -> bool:
     return value is None or isinstance(value, str)
-
-
-# These build nodes, so they come after the class.
-from ._ops import elementwise, indexing, layout, products  # noqa: E402

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _arrays, _job, _planning, _predict, _sending, _tensor_names
 from ._api import Message, messages
+from ._arrays import Value
 from ._connection import Connection
 from ._control import Control, as_coroutine, start_future
 from ._detached import DetachedJob
@@ -23,7 +24,6 @@ from ._machine import MachineCalls
 from ._model import Model
 from ._model_calls import ModelInfo, model_info
 from ._nodes import Nodes
-from ._ops.building import Value
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
 from ._progress import Listener

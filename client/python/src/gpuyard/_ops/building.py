@@ -6,26 +6,20 @@ import functools
 import json
 import math
 from collections.abc import Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf import json_format
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from .. import _api, _arrays
 from .._api import messages
+from .._arrays import Value
 from .._errors import InvalidArgumentError
-from .._node import Node
+from .._node import Node, Operand
 from .._residents import ResidentTensor
 from .._shapes import Shape, invalid
 
-
-class SupportsDLPack(Protocol):
-    def __dlpack__(self) -> Any: ...
-
-
-Value: TypeAlias = ArrayLike | SupportsDLPack
-Operand: TypeAlias = Node | Value
 DTypes: TypeAlias = tuple[str, ...]
 
 HALVES: DTypes = ("float16", "bfloat16")

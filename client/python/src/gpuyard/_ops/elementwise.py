@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .. import _arrays, _shapes
 from .._errors import InvalidArgumentError
-from .._node import Node
+from .._node import Node, Operand
 from .building import (
     ANY,
     BOOL,
@@ -19,7 +19,6 @@ from .building import (
     NUMBERS,
     DTypes,
     Op,
-    Operand,
     choice,
     flag,
     operand,

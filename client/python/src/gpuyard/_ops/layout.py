@@ -10,19 +10,9 @@ import numpy as np
 from .. import _shapes
 from .._arrays import Array
 from .._errors import InvalidIndexError
-from .._node import Node
+from .._node import Node, Operand
 from .._shapes import Integers, Shape, invalid, mismatch, text
-from .building import (
-    ANY,
-    INDICES,
-    LARGEST_BOUND,
-    Op,
-    Operand,
-    choice,
-    operand,
-    operands,
-    with_optional,
-)
+from .building import ANY, INDICES, LARGEST_BOUND, Op, choice, operand, operands, with_optional
 from .deciding import Argument, Deciding, deciding
 
 

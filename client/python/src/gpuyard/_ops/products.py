@@ -7,9 +7,9 @@ from collections import Counter
 
 from .. import _shapes
 from .._errors import InvalidArgumentError
-from .._node import Node
+from .._node import Node, Operand
 from .._shapes import Shape, Sizes, invalid, mismatch, text
-from .building import NUMBERS, Op, Operand, flag, operands, real, with_optional
+from .building import NUMBERS, Op, flag, operands, real, with_optional
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 

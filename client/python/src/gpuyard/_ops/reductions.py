@@ -7,7 +7,7 @@ from typing import Literal, overload
 from numpy.typing import DTypeLike
 
 from .. import _shapes
-from .._node import Node
+from .._node import Node, Operand
 from .._shapes import Shape, mismatch
 from . import elementwise, layout
 from .building import (
@@ -16,7 +16,6 @@ from .building import (
     NUMBERS,
     DTypes,
     Op,
-    Operand,
     check_dtype,
     flag,
     operand,

@@ -9,19 +9,9 @@ from typing import SupportsIndex
 from numpy.typing import DTypeLike
 
 from .. import _arrays, _shapes
-from .._node import Node
+from .._node import Node, Operand
 from .._shapes import invalid, mismatch
-from .building import (
-    ANY,
-    FLOATS,
-    NUMBERS,
-    Op,
-    Operand,
-    check_dtype,
-    operand,
-    operands,
-    real,
-)
+from .building import ANY, FLOATS, NUMBERS, Op, check_dtype, operand, operands, real
 from .deciding import Deciding, deciding
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, TypedDict, overload
 
 from .. import _shapes
-from .._node import Node
+from .._node import Node, Operand
 from .._shapes import Integers, Shape, Sizes, invalid, mismatch, text
-from .building import BYTES, FLOATS, DTypes, Op, Operand, choice, flag, operand, with_optional
+from .building import BYTES, FLOATS, DTypes, Op, choice, flag, operand, with_optional
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -18,7 +18,7 @@ from .._onnx_file import naming_file
 from .._ops import building, sources
 from .._predicting.calls import Batch, Caller
 from .._predicting.samples import as_array, sample_count
-from ..tensorflow import import_function
+from .._tf_import._importing import import_function
 from . import _nests, _state
 from ._tracing import ExportError, Forward, Spec, export_failed
 

@@ -18,11 +18,11 @@ from .._ops import sources
 from .._pool import Pool
 from .._prepared import PreparedGraph
 from .._results import Result
-from . import _checks
-from ._body import CONTROL, Port, port_of
-from ._call import Tensor, Value
-from ._graph_def import read_graph_def
-from ._importer import Importer, constant_tensor
+from .._tf_import import _checks
+from .._tf_import._body import CONTROL, Port, port_of
+from .._tf_import._call import Tensor, Value
+from .._tf_import._graph_def import read_graph_def
+from .._tf_import._importer import Importer, constant_tensor
 from ._visible import VisibleDevices
 
 _MOST_PREPARED = 32

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import gpuyard as gy
-
 from ..._errors import InvalidArgumentError
 from ..._node import Node
+from ..._ops import elementwise, layout, reductions, sources
 from ..._shapes import Shape
 from .._call import Call, Converter, NotStaticError, Tensor, TensorList, Value
 from .._checks import FAILED
@@ -30,7 +29,7 @@ def _truth(call: Call) -> Node:
     """A scalar is true unless it is 0, and any other tensor unless it is empty."""
     if call.rank(0) == 0:
         return call[0].astype("bool")
-    return gy.reduce_prod(gy.shape(call[0])) > 0
+    return reductions.reduce_prod(layout.shape(call[0])) > 0
 
 
 def _if(call: Call) -> Sequence[Node | Value]:
@@ -58,7 +57,7 @@ def _chosen(call: Call, condition: Node, a: Value, b: Value) -> Node:
     # Where would broadcast one result to the other's shape.
     problem = "its branches give different shapes, which needs a condition known in advance"
     call.require(same_shapes(a.node, b.node), problem, "SHAPE_NOT_STATIC")
-    return gy.where(condition, a.node, b.node)
+    return elementwise.where(condition, a.node, b.node)
 
 
 def _while(call: Call) -> Sequence[Value]:
@@ -95,11 +94,11 @@ def _item(tensors: TensorList, place: int) -> Node:
         return item
     for other in tensors.items:
         if other is not None:
-            return gy.constant_of_shape(gy.shape(other), 0, tensors.dtype)
+            return sources.constant_of_shape(layout.shape(other), 0, tensors.dtype)
     shape = tensors.item_shape
     if shape is None or None in shape:
         raise NotStaticError("the shape of its list's items")
-    return gy.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
+    return sources.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
 
 
 def _place(call: Call, grows: bool = False) -> int:
@@ -121,7 +120,7 @@ def _stack(call: Call) -> Node:
     tensors = call.tensor_list(0)
     if not tensors.items:
         return _item(replace(tensors, items=(None,)), 0)[None][:0]
-    return gy.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
+    return layout.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .. import _arrays
 from .._api import Message
 from .._errors import Error, FailedPreconditionError, InvalidArgumentError
 from .._node import Node, scope
@@ -25,7 +26,7 @@ _STATEFUL_MARKS = ("Variable", "VarHandle", "Assign", "Resource")
 _THROUGH_ONNX = "export it to ONNX (with tf2onnx) and run that with gy.model"
 
 
-def constant_tensor(value: building.Value) -> Tensor:
+def constant_tensor(value: _arrays.Value) -> Tensor:
     node = building.constant(value)
     return Tensor(node, known_array(node._value))
 

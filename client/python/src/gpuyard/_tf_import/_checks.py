@@ -11,34 +11,38 @@ from typing import Any
 
 import numpy as np
 
-import gpuyard as gy
-
+from .. import _scopes
 from .._node import Node
+from .._ops import elementwise, layout, reductions
 
 FAILED = "CHECK_FAILED"
 
 
 def all_of(condition: Node) -> Node:
-    return condition if condition.shape == () else gy.reduce_min(condition)
+    return condition if condition.shape == () else reductions.reduce_min(condition)
 
 
 def check(holds: Node, name: str, reason: str, message: str) -> Node:
     """A true scalar, which fails the job unless the scalar `holds` is true."""
-    node = gy.gather(np.array([True]), (~holds).astype("int32"), name=name)
+    node = layout.gather(np.array([True]), (~holds).astype("int32"), name=name)
     node._fault = reason, message
     return node
 
 
 def all_passed(checks: Sequence[Node]) -> Node:
-    return checks[0] if len(checks) == 1 else gy.reduce_min(gy.concat([c[None] for c in checks]))
+    return (
+        checks[0]
+        if len(checks) == 1
+        else reductions.reduce_min(layout.concat([c[None] for c in checks]))
+    )
 
 
 def after(checks: Sequence[Node], node: Node) -> Node:
     """The value of `node`, which cannot be computed without running the checks."""
     if not checks:
         return node
-    with gy.colocate_with(node):
-        return gy.where(all_passed(checks), node, node)
+    with _scopes.colocate_with(node):
+        return elementwise.where(all_passed(checks), node, node)
 
 
 def every(conditions: Sequence[Any]) -> Any:

@@ -8,8 +8,7 @@ from typing import Any
 
 from .._api import Message
 from .._errors import FailedPreconditionError, invalid_request
-from .._node import Node
-from .._ops.building import Operand
+from .._node import Node, Operand
 from ._body import CONTROL, Port, port_of
 from ._call import Tensor, Value
 from ._graph_def import read_graph_def

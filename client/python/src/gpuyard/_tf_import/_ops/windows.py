@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import gpuyard as gy
-
 from ..._node import Node
+from ..._ops import elementwise, reductions, windows
+from ..._ops.layout import gather, pad, reshape, transpose, unsqueeze
 from .._call import Call, Converter
 from .functions import without_nan
 from .shapes import flipped, reshaped, sizes_of
@@ -24,10 +24,10 @@ class _Layout:
 
     def ours(self, x: Node) -> Node:
         order = [0, self._axes + 1, *range(1, self._axes + 1)]
-        return gy.transpose(x, order) if self._channels_last else x
+        return transpose(x, order) if self._channels_last else x
 
     def theirs(self, x: Node) -> Node:
-        return gy.transpose(x, [0, *range(2, self._axes + 2), 1]) if self._channels_last else x
+        return transpose(x, [0, *range(2, self._axes + 2), 1]) if self._channels_last else x
 
     def spatial(self, values: list[Any]) -> list[Any]:
         return values[1:-1] if self._channels_last else values[2:]
@@ -47,14 +47,14 @@ def _convolve(call: Call, axes: int, weights: Node, group: int) -> Node:
     layout = _Layout(call, axes)
     window = {"strides": layout.attr("strides"), "dilations": layout.attr("dilations")}
     options: Any = {**window, **layout.padding()}
-    return layout.theirs(gy.conv(layout.ours(call[0]), weights, group=group, **options))
+    return layout.theirs(windows.conv(layout.ours(call[0]), weights, group=group, **options))
 
 
 def _conv(axes: int) -> Converter:
     def convert(call: Call) -> Node:
         channels = (_Layout(call, axes).ours(call[0]).shape or (None, None))[1]
         each = (call[1].shape or (None, None))[-2]
-        weights = gy.transpose(call[1], [axes + 1, axes, *range(axes)])
+        weights = transpose(call[1], [axes + 1, axes, *range(axes)])
         return _convolve(call, axes, weights, channels // each if channels and each else 1)
 
     return convert
@@ -62,7 +62,7 @@ def _conv(axes: int) -> Converter:
 
 def _depthwise_conv(call: Call) -> Node:
     height, width, channels, each = (call.size(1, axis) for axis in range(4))
-    weights = gy.reshape(gy.transpose(call[1], [2, 3, 0, 1]), [channels * each, 1, height, width])
+    weights = reshape(transpose(call[1], [2, 3, 0, 1]), [channels * each, 1, height, width])
     return _convolve(call, 2, weights, channels)
 
 
@@ -71,7 +71,7 @@ def _conv_transposed(call: Call) -> Node:
     layout = _Layout(call, 2)
     x, strides, dilations = layout.ours(call[2]), layout.attr("strides"), layout.attr("dilations")
     batch, channels, *given = sizes_of(x)
-    x = gy.pad(gy.unsqueeze(x, [3, 5]), [0, 0, strides[0] - 1, strides[1] - 1], axes=[3, 5])
+    x = pad(unsqueeze(x, [3, 5]), [0, 0, strides[0] - 1, strides[1] - 1], axes=[3, 5])
     spread = [size * stride for size, stride in zip(given, strides, strict=True)]
     x = reshaped(x, [batch, channels, *spread])
     wanted = layout.spatial([call.sizes(0)[axis] for axis in range(4)])
@@ -82,12 +82,14 @@ def _conv_transposed(call: Call) -> Node:
         padded = layout.padding().get("pads", [0, 0])[axis]
         if call.attr("padding") == "SAME":
             excess = spread[axis] - strides[axis] + reach + 1 - size
-            padded = (gy.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)) // 2
+            padded = (
+                elementwise.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)
+            ) // 2
         before.append(reach - padded)
         after.append(size + padded - spread[axis])
-    weights = flipped(gy.transpose(call[1], [2, 3, 0, 1]), [2, 3])
-    x = gy.pad(x, [*before, *after], axes=[2, 3])
-    return layout.theirs(gy.conv(x, weights, dilations=dilations))
+    weights = flipped(transpose(call[1], [2, 3, 0, 1]), [2, 3])
+    x = pad(x, [*before, *after], axes=[2, 3])
+    return layout.theirs(windows.conv(x, weights, dilations=dilations))
 
 
 def _pool(pool: Callable[..., Any], axes: int) -> Converter:
@@ -103,20 +105,25 @@ def _pool(pool: Callable[..., Any], axes: int) -> Converter:
 
 
 def _max_pool(x: Node, sizes: list[int], **options: Any) -> Any:
-    return gy.max_pool(without_nan(x, seeks_greatest=True), sizes, **options)
+    return windows.max_pool(without_nan(x, seeks_greatest=True), sizes, **options)
 
 
 def _batch_norm(call: Call) -> list[Node]:
     layout = _Layout(call, len(call.attr("data_format", "NHWC")) - 2)
     x, epsilon = layout.ours(call[0]), call.attr("epsilon", 1e-4)
     if not call.attr("is_training", True):
-        y = gy.batch_normalization(x, call[1], call[2], call[3], call[4], epsilon=epsilon)
+        y = reductions.batch_normalization(x, call[1], call[2], call[3], call[4], epsilon=epsilon)
         return [layout.theirs(y), call[3], call[4]]
     wide, others = x.astype("float32"), [0, *range(2, call.rank(0))]
-    centred = wide - gy.reduce_mean(wide, others, keepdims=True)
-    mean, variance = gy.reduce_mean(wide, others), gy.reduce_mean(centred * centred, others)
+    centred = wide - reductions.reduce_mean(wide, others, keepdims=True)
+    mean, variance = (
+        reductions.reduce_mean(wide, others),
+        reductions.reduce_mean(centred * centred, others),
+    )
     return [
-        layout.theirs(gy.batch_normalization(x, call[1], call[2], mean, variance, epsilon=epsilon))
+        layout.theirs(
+            reductions.batch_normalization(x, call[1], call[2], mean, variance, epsilon=epsilon)
+        )
     ]
 
 
@@ -124,7 +131,7 @@ def _space_to_depth(call: Call) -> Node:
     layout, block = _Layout(call, 2), call.attr("block_size")
     x = layout.ours(call[0])
     n, c, h, w = sizes_of(x)
-    x = gy.transpose(reshaped(x, [n, c, h // block, block, w // block, block]), [0, 3, 5, 1, 2, 4])
+    x = transpose(reshaped(x, [n, c, h // block, block, w // block, block]), [0, 3, 5, 1, 2, 4])
     return layout.theirs(reshaped(x, [n, c * block**2, h // block, w // block]))
 
 
@@ -132,19 +139,19 @@ def _depth_to_space(call: Call) -> Node:
     layout, block = _Layout(call, 2), call.attr("block_size")
     x = layout.ours(call[0])
     n, c, h, w = sizes_of(x)
-    x = gy.transpose(reshaped(x, [n, block, block, c // block**2, h, w]), [0, 3, 4, 1, 5, 2])
+    x = transpose(reshaped(x, [n, block, block, c // block**2, h, w]), [0, 3, 4, 1, 5, 2])
     return layout.theirs(reshaped(x, [n, c // block**2, h * block, w * block]))
 
 
 def _space_to_batch(call: Call) -> Node:
     blocks, rank = call.static(1), call.rank(0)
     count = len(blocks)
-    x = gy.pad(call[0], np.transpose(call.static(2)).ravel(), axes=range(1, count + 1))
+    x = pad(call[0], np.transpose(call.static(2)).ravel(), axes=range(1, count + 1))
     batch, *sizes = sizes_of(x)
     kept, rest = [size // block for size, block in zip(sizes, blocks, strict=False)], sizes[count:]
     x = reshaped(x, [batch, *(n for pair in zip(kept, blocks, strict=True) for n in pair), *rest])
     end = 2 * count + 1
-    x = gy.transpose(x, [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + count)])
+    x = transpose(x, [*range(2, end, 2), 0, *range(1, end, 2), *range(end, rank + count)])
     return reshaped(x, [batch * math.prod(blocks), *kept, *rest])
 
 
@@ -154,7 +161,7 @@ def _batch_to_space(call: Call) -> Node:
     batch = batches // math.prod(blocks)
     pairs = [axis for i in range(count) for axis in (count + 1 + i, i)]
     x = reshaped(call[0], [*blocks, batch, *sizes])
-    x = gy.transpose(x, [count, *pairs, *range(2 * count + 1, rank + count)])
+    x = transpose(x, [count, *pairs, *range(2 * count + 1, rank + count)])
     grown = [size * block for size, block in zip(sizes, blocks, strict=False)]
     x = reshaped(x, [batch, *grown, *sizes[count:]])
     return x[(slice(None), *(slice(front, -back or None) for front, back in crops))]
@@ -174,7 +181,7 @@ def _resize_nearest(call: Call) -> Node:
     for axis in (1, 2):
         places, _, last = _sources(call, axis)
         nearest = np.floor(places + (0.5 if call.attr("align_corners", False) else 0))
-        x = gy.gather(x, np.minimum(nearest, last).astype("int64"), axis)
+        x = gather(x, np.minimum(nearest, last).astype("int64"), axis)
     return x
 
 
@@ -184,7 +191,7 @@ def _resize_bilinear(call: Call) -> Node:
         places, centre, last = _sources(call, axis)
         below = np.floor(places - centre)
         low, high = (
-            gy.gather(x, np.clip(at, 0, last).astype("int64"), axis) for at in (below, below + 1)
+            gather(x, np.clip(at, 0, last).astype("int64"), axis) for at in (below, below + 1)
         )
         x = low + (high - low) * (places - centre - below).reshape(-1, *[1] * (3 - axis))
     return x
@@ -199,8 +206,8 @@ CONVERTERS: dict[str, Converter] = {
     "MaxPool": _pool(_max_pool, 2),
     "MaxPoolV2": _pool(_max_pool, 2),
     "MaxPool3D": _pool(_max_pool, 3),
-    "AvgPool": _pool(gy.average_pool, 2),
-    "AvgPool3D": _pool(gy.average_pool, 3),
+    "AvgPool": _pool(windows.average_pool, 2),
+    "AvgPool3D": _pool(windows.average_pool, 3),
     "SpaceToDepth": _space_to_depth,
     "DepthToSpace": _depth_to_space,
     "SpaceToBatchND": _space_to_batch,

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-import gpuyard as gy
-
 from ..._node import Node
+from ..._ops import building, elementwise, layout, reductions, sources
 from .._call import Call, Converter
 from .shapes import reshaped
 
@@ -40,39 +39,39 @@ def _stateful(draw: Callable[..., Node]) -> Converter:
 def _halves(x: Node) -> tuple[Node, Node]:
     """The low and the high 32 bits of an int64, each as a number from 0 up."""
     low = x % _WORD
-    return low, gy.div(x - low, _WORD) % _WORD
+    return low, elementwise.div(x - low, _WORD) % _WORD
 
 
 def _philox(even: Node, odd: Node, key: Node) -> Node:
     """Takes words 0 and 2 of each counter, and words 1 and 3, as [2, n]. Gives [n, 4]."""
     # The server has no bitwise ops, so exclusive or is looked up a byte at a time.
     byte = np.arange(256, dtype="uint8")
-    table = gy.constant(np.bitwise_xor.outer(byte, byte).ravel())
-    places = gy.constant(256 ** np.arange(4).reshape(4, 1, 1))
+    table = building.constant(np.bitwise_xor.outer(byte, byte).ravel())
+    places = building.constant(256 ** np.arange(4).reshape(4, 1, 1))
 
     def xor(*words: Node) -> Node:
-        first, *rest = (gy.div(word, places).astype("uint8") for word in words)
+        first, *rest = (elementwise.div(word, places).astype("uint8") for word in words)
         for other in rest:
-            first = gy.gather(table, first.astype("int32") * 256 + other.astype("int32"))
-        return gy.reduce_sum(first.astype("int64") * places, 0)
+            first = layout.gather(table, first.astype("int32") * 256 + other.astype("int32"))
+        return reductions.reduce_sum(first.astype("int64") * places, 0)
 
     for turn in range(_ROUNDS):
         low, high = _halves(even[::-1] * _MULTIPLIERS)
         even, odd = xor(high, odd, (key[:, None] + turn * _KEY_STEPS) % _WORD), low
-    return gy.concat([part[:, None] for part in (even[0], odd[0], even[1], odd[1])], 1)
+    return layout.concat([part[:, None] for part in (even[0], odd[0], even[1], odd[1])], 1)
 
 
 def _key_and_counter(call: Call, index: int) -> list[Node]:
     """As 32-bit words. TensorFlow packs them in uint64, which only these ops read."""
-    low, high = _halves(gy.reshape(call[index].astype("int64"), [2, 1]))
-    mixed = _philox(low, high, gy.constant(_SEED_KEY))[0]
+    low, high = _halves(layout.reshape(call[index].astype("int64"), [2, 1]))
+    mixed = _philox(low, high, building.constant(_SEED_KEY))[0]
     return [mixed[:2], mixed[2:]]
 
 
 def _words(key: Node, counter: Node, count: Node) -> Node:
-    low, high = _halves(gy.range(gy.div(count + 3, 4))[None])
-    even, odd = (gy.concat([part, part * 0 + counter[i]]) for i, part in enumerate((low, high)))
-    return gy.reshape(_philox(even, odd, key), [-1])
+    low, high = _halves(sources.range(elementwise.div(count + 3, 4))[None])
+    even, odd = (layout.concat([part, part * 0 + counter[i]]) for i, part in enumerate((low, high)))
+    return layout.reshape(_philox(even, odd, key), [-1])
 
 
 def _fractions(key: Node, counter: Node, count: Node, dtype: str) -> Node:
@@ -87,9 +86,11 @@ def _fractions(key: Node, counter: Node, count: Node, dtype: str) -> Node:
 def _normals(key: Node, counter: Node, count: Node, dtype: str) -> Node:
     """The method of Box and Muller."""
     drawn = _fractions(key, counter, count, "float64" if dtype == "float64" else "float32")
-    radius = gy.sqrt(gy.log(gy.maximum(drawn[::2], 1e-7)) * -2)[:, None]
+    radius = elementwise.sqrt(elementwise.log(elementwise.maximum(drawn[::2], 1e-7)) * -2)[:, None]
     angle = (drawn[1::2].astype("float64") * (2 * math.pi)).astype(drawn._dtype)[:, None]
-    return gy.reshape(gy.concat([gy.sin(angle), gy.cos(angle)], 1) * radius, [-1]).astype(dtype)
+    return layout.reshape(
+        layout.concat([elementwise.sin(angle), elementwise.cos(angle)], 1) * radius, [-1]
+    ).astype(dtype)
 
 
 def _stateless(draw: Callable[[Node, Node, Node, str], Node]) -> Converter:
@@ -100,16 +101,16 @@ def _stateless(draw: Callable[[Node, Node, Node, str], Node]) -> Converter:
             key, counter = call[1], call[2]
         else:
             raise ValueError("only the Philox algorithm is supported")
-        count = gy.reduce_prod(call[0].astype("int64"))
+        count = reductions.reduce_prod(call[0].astype("int64"))
         drawn = draw(key, counter, count, call.attr("dtype"))
-        return reshaped(gy.slice(drawn, [0], [count]), call.sizes(0))
+        return reshaped(layout.slice(drawn, [0], [count]), call.sizes(0))
 
     return convert
 
 
 CONVERTERS: dict[str, Converter] = {
-    "RandomUniform": _stateful(gy.random_uniform),
-    "RandomStandardNormal": _stateful(gy.random_normal),
+    "RandomUniform": _stateful(sources.random_uniform),
+    "RandomStandardNormal": _stateful(sources.random_normal),
     "StatelessRandomGetKeyCounter": lambda call: _key_and_counter(call, 0),
     **dict.fromkeys(["StatelessRandomUniform", "StatelessRandomUniformV2"], _stateless(_fractions)),
     **dict.fromkeys(["StatelessRandomNormal", "StatelessRandomNormalV2"], _stateless(_normals)),

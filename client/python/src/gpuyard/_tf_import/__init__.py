@@ -1,0 +1,1 @@
+"""Turns TensorFlow graphs into nodes, for `gy.tensorflow` and `gy.keras`."""

@@ -293,6 +293,22 @@ def test_ops_whose_plain_export_differs(pool):
     assert_as_keras(pool, Ops(), [x, random.integers(-9, 9, (40, 4), "int32")], batch_size=40)
 
 
+@pytest.mark.skipif(not ON_TORCH, reason="TensorFlow's TopKV2 is not imported")
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_sorting_puts_nan_where_keras_does(pool, dtype):
+    class Sorts(keras.Model):
+        def call(self, x):
+            x = ops.cast(x, dtype)
+            values, places = ops.top_k(x, 3)
+            # Which of two equal values top_k picks is left open, so its places are looked up.
+            outputs = [values, x.gather(1, places), x.sort(1, True).values]
+            return outputs + [f(x, axis) for f in (ops.sort, ops.argsort) for axis in (-1, 0)]
+
+    special = [] if dtype == "int32" else [np.nan, np.nan, np.inf, -np.inf, 65504]
+    x = np.random.default_rng(0).choice([0, -2.5, -7, 3, *special], (40, 6))
+    assert_as_keras(pool, Sorts(), x, batch_size=16)
+
+
 def test_open_sizes_in_a_larger_graph(pool):
     x, node = floats(7, 9, 2).astype("float32"), gy.input("x", "float32", [None, None, 2])
     source = of_layers([None, 2], layers.Conv1D(3, 2), layers.GlobalAveragePooling1D())

@@ -52,6 +52,40 @@ def _position(original: _Function, x: Any, dim: Any = None, keepdim: bool = Fals
     return _keeping_nan(original, x, dim, keepdim)
 
 
+def _order(x: Any, dim: int, descending: bool) -> Any:
+    """PyTorch takes NaN for the greatest value, and ONNX's TopK gives it no certain place.
+
+    Every sort is exported as TopK, which is stable. So a second pass can move the NaNs and keep the
+    order of the rest.
+    """
+    if not x.is_floating_point():
+        return torch.sort(x, dim, descending).indices
+    nan = x != x
+    by_value = torch.sort(torch.where(nan, 0.0, x), dim, descending).indices
+    marks = nan.float().gather(dim, by_value)
+    return by_value.gather(dim, torch.sort(marks, dim, descending).indices)
+
+
+def _sort(
+    original: _Function, x: Any, dim: int = -1, descending: bool = False, **options: Any
+) -> Any:
+    if x.dim() == 0:
+        return original(x, dim=dim, descending=descending, **options)
+    order = _order(x, dim, descending)
+    if original.__name__ == "argsort":
+        return order
+    return torch.return_types.sort((x.gather(dim, order), order))
+
+
+def _top_k(
+    original: _Function, x: Any, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    if not x.is_floating_point() or x.dim() == 0:
+        return original(x, k, dim, largest, sorted)
+    order = _order(x, dim, largest).index_select(dim, torch.arange(k))
+    return torch.return_types.topk((x.gather(dim, order), order))
+
+
 def _not_negative(indices: Any) -> Any:
     """PyTorch refuses a negative index, where ONNX would count from the end."""
     return torch.where(indices < 0, torch.full_like(indices, 2**31 - 1), indices)
@@ -84,6 +118,8 @@ REWRITES: dict[str, _Function] = {
     "erf": lambda original, x: torch.where(x != x, x, original(x)),
     **dict.fromkeys(["amax", "amin", "max_pool1d", "max_pool2d", "max_pool3d"], _keeping_nan),
     **dict.fromkeys(["argmax", "argmin"], _position),
+    **dict.fromkeys(["sort", "argsort"], _sort),
+    "topk": _top_k,
     "embedding": _embedding,
     **dict.fromkeys(["index_select", "gather"], _indexing),
     "one_hot": _one_hot,

@@ -195,6 +195,9 @@ test("a holder elsewhere names no process, and sends heartbeats", async (t) => {
   process.env.XDG_STATE_HOME = newFolder();
   const stranger = await connect(t, pool);
   await assert.rejects(stranger.releaseLease(lease.id), gy.PermissionDeniedError);
+  // Only the holder sees the arguments, which may hold secrets.
+  assert.match(lease.info.purpose, /leases\.test\.mjs/);
+  assert.equal((await stranger.leases())[0].purpose, "node");
   await pool.releaseLease(lease.id);
   const { id, key } = await pool.lease();
   await stranger.releaseLease(id, { key });

@@ -1,9 +1,12 @@
 """Checks, branches and random numbers, against TensorFlow."""
 
+import signal
+
 import gpuyard as gy
 import numpy as np
 import pytest
 import tensorflow as tf
+from harness import Server
 from interop.tensorflow_judge import assert_agree, assert_close
 
 v1 = tf.compat.v1
@@ -56,6 +59,30 @@ def test_a_check_in_a_function_fails_the_job(pool, name):
     with pytest.raises(gy.InvalidArgumentError, match=r"\((Assert|CheckN).*my words") as caught:
         imported(pool, function, BAD)
     assert caught.value.reason == "CHECK_FAILED"
+
+
+@pytest.mark.parametrize("name", ["dependency", "unused numerics", "loop"])
+def test_a_check_fails_a_detached_job(pool, name):
+    function = tf.function(CHECKED[name])
+    outputs = {"y": gy.tensorflow.import_function(function, gy.input("x", "float32", [None]))}
+    good, bad = (pool.submit(outputs, {"x": x}) for x in (GOOD, BAD))
+    assert_close(good.result()["y"], function(GOOD))
+    for handle, words in ((bad, "my words"), (pool.job(bad.id), "a check of the TensorFlow node")):
+        with pytest.raises(gy.InvalidArgumentError, match=words) as caught:
+            handle.result()
+        assert caught.value.reason == "CHECK_FAILED"
+
+
+def test_a_sessions_timeout_covers_preparing():
+    with tf.Graph().as_default() as graph:
+        y = tf.constant(1.0) + 1
+    with Server() as server, gy.tensorflow.Session(server.address, graph) as session:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(gy.DeadlineExceededError, match="an answer from the server"):
+                session.run(y, options=v1.RunOptions(timeout_in_ms=200))
+        finally:
+            server.process.send_signal(signal.SIGCONT)
 
 
 def test_a_graph_runs_only_the_checks_that_its_fetches_need(pool):

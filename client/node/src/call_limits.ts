@@ -1,6 +1,6 @@
 // Cancellation and deadlines, which cover the whole of a call: its waits and retries too.
 import { MAX_TIMER_MS } from "./arguments";
-import { makeError } from "./errors";
+import { type GpuyardError, makeError } from "./errors";
 
 export interface CallOptions {
   /** Aborting it stops the work on the server, and rejects with a CancelledError. */
@@ -31,9 +31,12 @@ export type Work<T> = (
 
 export class CallLimits {
   /** In milliseconds since the epoch, or Infinity. */
-  readonly deadline: number;
+  deadline: number;
   /** False while the caller has another server to turn to if this one is away. */
   retries = true;
+  /** What the error will name if the time runs out now. Whoever waits sets it. */
+  waitingFor = "its turn";
+  #timeoutMs: number;
   readonly #closed: AbortSignal;
   readonly #startedClosed: boolean;
   readonly #options: CallOptions;
@@ -42,14 +45,26 @@ export class CallLimits {
   constructor(closed: AbortSignal, options: CallOptions) {
     const { timeoutMs = Infinity } = options;
     this.deadline = timeoutMs > MAX_TIMER_MS ? Infinity : Date.now() + Math.ceil(timeoutMs);
+    this.#timeoutMs = timeoutMs;
     this.#closed = closed;
     this.#startedClosed = closed.aborted;
     this.#options = options;
   }
 
-  timeoutError(): Error {
-    const message = `the call did not finish within its timeout of ${this.#options.timeoutMs} ms`;
-    return makeError("DEADLINE_EXCEEDED", "TIMEOUT", message);
+  /** Backs up a timeout that the server keeps, in case it says nothing. */
+  limit(timeoutMs: number, graceMs: number): void {
+    const totalMs = Math.ceil(timeoutMs + graceMs);
+    if (totalMs > MAX_TIMER_MS || Date.now() + totalMs >= this.deadline) return;
+    this.deadline = Date.now() + totalMs;
+    this.#timeoutMs = timeoutMs;
+  }
+
+  /** `verdict` is the server's error, if it ended the job and so knows what that waited for. */
+  timeoutError(verdict?: GpuyardError): Error {
+    const cause = verdict ? `: ${verdict.message}` : ` while waiting for ${this.waitingFor}`;
+    const message = `the call passed its timeout of ${this.#timeoutMs} ms${cause}`;
+    const fields = verdict?.fields ?? { waiting_for: this.waitingFor };
+    return makeError("DEADLINE_EXCEEDED", "TIMEOUT", message, { fields });
   }
 
   /** Throws if the call must not go on. */
@@ -58,8 +73,8 @@ export class CallLimits {
     if (error) throw error;
   }
 
-  /** Does `work`, unless or until the call is cancelled or out of time. */
-  async guard<T>(work: Work<T>): Promise<T> {
+  /** Does `work`, unless or until the call is cancelled, or out of time by `graceMs`. */
+  async guard<T>(work: Work<T>, graceMs = 0): Promise<T> {
     this.check();
     const { promise, resolve, reject } = settleable<T>();
     const stop = work(resolve, reject);
@@ -72,7 +87,9 @@ export class CallLimits {
     );
     for (const handlers of watched) handlers.add(interrupt);
     const timer =
-      this.deadline < Infinity ? setTimeout(interrupt, this.deadline - Date.now()) : undefined;
+      this.deadline < Infinity
+        ? setTimeout(interrupt, Math.min(this.deadline + graceMs - Date.now(), MAX_TIMER_MS))
+        : undefined;
     try {
       return await promise;
     } finally {
@@ -82,7 +99,8 @@ export class CallLimits {
   }
 
   /** Waits for work that other calls may share, and so must not be stopped. */
-  join<T>(shared: Promise<T>): Promise<T> {
+  join<T>(shared: Promise<T>, waitingFor = this.waitingFor): Promise<T> {
+    this.waitingFor = waitingFor;
     shared.catch(() => {}); // It may fail after every caller has left.
     return this.guard((resolve, reject) => void shared.then(resolve, reject));
   }

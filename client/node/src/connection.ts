@@ -22,6 +22,9 @@ export interface ConnectionSettings {
 }
 
 const MAX_SESSION_RENEWALS = 3;
+// The server ends a job at its timeout and says what it waited for, so our own deadline is later.
+const VERDICT_MS = 500;
+const HURRIED_CLEANUP_MS = 250;
 
 /** What one try at a call needs. */
 export interface Attempt {
@@ -102,6 +105,7 @@ export function clientStream<Request, Response>(
 export function translate(error: unknown, address: string, limits: CallLimits): unknown {
   if (!isServiceError(error)) return error;
   const ours = fromServiceError(error);
+  if (ours.reason === "JOB_TIMED_OUT") return limits.timeoutError(ours);
   if (ours.reason === "" && ours.code === "DEADLINE_EXCEEDED") return limits.timeoutError();
   if (ours.reason === "" && ours.code === "UNIMPLEMENTED") {
     const message = `the server at ${address} lacks this call, so it is older than this client, or is not gpuyard; upgrade it`;
@@ -130,6 +134,9 @@ export class Connection {
   readonly address: string;
   /** What goes before the name of one of its devices. */
   readonly prefix: string;
+  /** What messages call it. */
+  readonly title: string;
+  readonly itsAnswer: string;
   readonly #target: Address;
   readonly #closed = new AbortController();
   readonly #connectTimeoutMs: number;
@@ -141,6 +148,7 @@ export class Connection {
   #guest: Guest | undefined;
   #identity: Identity | undefined;
   #identityInDoubt = false;
+  #missedDeadline = false;
   #handshake: Promise<Identity> | undefined;
 
   /** `task` is the server's number, if it is one of a cluster. */
@@ -151,6 +159,8 @@ export class Connection {
   ) {
     this.address = target.text;
     this.prefix = task === undefined ? "" : `/task:${task}`;
+    this.title = `the server at ${this.address}`;
+    this.itsAnswer = `an answer from ${this.title}`;
     this.#target = target;
     this.#connectTimeoutMs = settings.connectTimeoutMs ?? 5000;
     this.#reconnectMs = settings.reconnectMs ?? 3000;
@@ -171,7 +181,7 @@ export class Connection {
 
   /** Fails at once, with no retry, if nothing answers. */
   async open(limits: CallLimits): Promise<GetServerResponse__Output> {
-    return (await limits.join(this.#identify())).server;
+    return (await limits.join(this.#identify(), this.itsAnswer)).server;
   }
 
   /** Cancels the calls in flight. */
@@ -185,21 +195,37 @@ export class Connection {
     return new CallLimits(this.#closed.signal, options);
   }
 
+  /** Cleaning up after a timeout must not make its caller wait all over again. */
+  cleanupMs(usualMs: number): number {
+    return this.#missedDeadline ? HURRIED_CLEANUP_MS : usualMs;
+  }
+
   /** Tries `work` until it is answered. Every call of the API is safe to repeat. */
   async retrying<T>(
     limits: CallLimits,
     work: (attempt: Attempt) => Work<T>,
-    reconnectMs = this.#reconnectMs,
+    {
+      reconnectMs = this.#reconnectMs,
+      isJob = false,
+    }: { reconnectMs?: number; isJob?: boolean } = {},
   ): Promise<T> {
     let waitedMs = 0;
     let sessionRenewals = 0;
+    const graceMs = isJob && limits.deadline < Infinity ? VERDICT_MS : 0;
+    limits.waitingFor = this.itsAnswer;
     for (;;) {
       try {
         limits.check();
         const identity = this.#knownIdentity() ?? (await limits.join(this.#identify()));
-        return await limits.guard(work(this.#attempt(limits, identity)));
+        limits.waitingFor = this.itsAnswer;
+        const answer = await limits.guard(work(this.#attempt(limits, identity, graceMs)), graceMs);
+        this.#missedDeadline = false;
+        return answer;
       } catch (thrown) {
         const error = translate(thrown, this.address, limits);
+        // A wait for a job or a lease to get on says nothing against the server.
+        if (hasReason(error, "TIMEOUT") && error.fields.waiting_for?.includes(this.title))
+          this.#missedDeadline = true;
         if (hasReason(error, "SESSION_EXPIRED") && sessionRenewals++ < MAX_SESSION_RENEWALS) {
           this.#identityInDoubt = true;
           continue;
@@ -211,6 +237,7 @@ export class Connection {
         const pauseMs = Math.min(FIRST_RETRY_MS + waitedMs, LONGEST_RETRY_MS);
         waitedMs += pauseMs;
         sessionRenewals = 0; // Each restart ends a session.
+        limits.waitingFor = `${this.title} to come back`;
         await limits.sleep(pauseMs);
       }
     }
@@ -222,17 +249,20 @@ export class Connection {
     limits: CallLimits,
     reconnectMs?: number,
   ): Promise<Response> {
-    return this.retrying(limits, (attempt) => unary(attempt, method, request), reconnectMs);
+    return this.retrying(limits, (attempt) => unary(attempt, method, request), { reconnectMs });
   }
 
-  #attempt({ deadline }: CallLimits, { link, session, guestHeader }: Route): Attempt {
+  /** With `graceMs`, it is the server that keeps the deadline. */
+  #attempt({ deadline }: CallLimits, { link, session, guestHeader }: Route, graceMs = 0): Attempt {
     if (!link.isOpen) throw unreachable(this.address, "the connection ended");
     const metadata = new Metadata();
     const token = session?.token ?? this.#target.tls?.token;
     if (token !== undefined) metadata.set("authorization", `Bearer ${token}`);
     if (guestHeader !== undefined) metadata.set(...guestHeader);
     if (this.task !== undefined) metadata.set("gpuyard-task", String(this.task));
-    return { client: link.client, metadata, options: { deadline }, isLocal: session !== undefined };
+    if (graceMs > 0) metadata.set("gpuyard-timeout-ms", String(Math.max(deadline - Date.now(), 1)));
+    const options = { deadline: deadline + graceMs };
+    return { client: link.client, metadata, options, isLocal: session !== undefined };
   }
 
   #openLink(): Link {

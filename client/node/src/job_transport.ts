@@ -2,7 +2,7 @@
 import { Readable, type Writable } from "node:stream";
 import { type ClientReadableStream, status, type StatusObject } from "@grpc/grpc-js";
 import type { CallLimits, Work } from "./call_limits";
-import { type Attempt, clientStream, type Connection, isUnavailable } from "./connection";
+import { type Attempt, clientStream, type Connection, isUnavailable, unary } from "./connection";
 import { hasReason } from "./errors";
 import type { Progress__Output } from "./generated/gpuyard/v1/Progress";
 import type { RunRequest } from "./generated/gpuyard/v1/RunRequest";
@@ -24,6 +24,7 @@ import { detachedService, jobService } from "./wire";
 const MAX_UNARY_INPUT_BYTES = 1024 * 1024;
 // How often a job is sent again whose inputs were lost with a worker.
 const MAX_RESENDS = 2;
+const AS_JOB = { isJob: true };
 
 export interface JobMessage {
   /** Its inputs are only the resident ones. */
@@ -44,6 +45,18 @@ function withUploads({ request, uploads }: JobMessage, encode: typeof inlineTens
 
 function transferring(state: string, fraction: number): Progress__Output {
   return { state, detail: "", fraction, iterations: 0, scalars: [], queuePosition: 0 };
+}
+
+/** The same job for one try, during which `limits` knows which transfer it is waiting for. */
+function noting(connection: Connection, job: JobMessage, limits: CallLimits): JobMessage {
+  const { title, itsAnswer } = connection;
+  const onProgress = (progress: Progress__Output) => {
+    if (progress.state === "downloading") limits.waitingFor = `the outputs from ${title}`;
+    if (progress.state === "uploading")
+      limits.waitingFor = progress.fraction < 1 ? `${title} to take the inputs` : itsAnswer;
+    job.onProgress?.(progress);
+  };
+  return { ...job, onProgress };
 }
 
 function* streamParts(job: JobMessage): Generator<RunStreamRequest> {
@@ -138,7 +151,9 @@ export async function submitJob(
   limits: CallLimits,
 ): Promise<string> {
   const answer = await connection.retrying(limits, (attempt) =>
-    clientStream(attempt, detachedService.SubmitJob, () => readableParts(job)),
+    clientStream(attempt, detachedService.SubmitJob, () =>
+      readableParts(noting(connection, job, limits)),
+    ),
   );
   return answer.job!.id;
 }
@@ -154,6 +169,11 @@ export async function fetchAnswer(
     let heard = false;
     const hear = (progress: Progress__Output) => {
       heard = true;
+      const { state, detail } = progress;
+      limits.waitingFor =
+        state === "downloading"
+          ? `the outputs from ${connection.title}`
+          : `job ${id}, which is ${state}${detail && ` (${detail})`}`;
       onProgress?.(progress);
     };
     try {
@@ -187,7 +207,11 @@ async function sendOnce(
   if (totalBytes(job.uploads.values()) <= MAX_UNARY_INPUT_BYTES) {
     const request = { ...withUploads(job, inlineTensor), quickOnly: job.onProgress !== undefined };
     try {
-      const response = await connection.call(jobService.Run, request, limits);
+      const response = await connection.retrying(
+        limits,
+        (attempt) => unary(attempt, jobService.Run, request),
+        AS_JOB,
+      );
       const download = new Download(response.outputs);
       if (!download.isComplete) throw badResponse("an output has no bytes");
       return { response, download };
@@ -195,7 +219,11 @@ async function sendOnce(
       if (!hasReason(error, "USE_STREAM")) throw error;
     }
   }
-  return connection.retrying(limits, (attempt) => stream(attempt, job));
+  return connection.retrying(
+    limits,
+    (attempt) => stream(attempt, noting(connection, job, limits)),
+    AS_JOB,
+  );
 }
 
 export async function sendJob(

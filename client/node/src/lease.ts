@@ -122,10 +122,11 @@ export class Lease {
 
   async [Symbol.asyncDispose](): Promise<void> {
     try {
-      await this.release();
+      await this.release({ timeoutMs: this.#terms.connection.cleanupMs(Infinity) });
     } catch (error) {
-      // Throwing would lose the block's work, or hide its own error.
-      if (!isUnavailable(error)) throw error;
+      // Throwing would lose the block's work, or hide its own error. A silent server may wake up.
+      if (hasReason(error, "TIMEOUT")) this.release().catch(() => {});
+      else if (!isUnavailable(error)) throw error;
       const cause = (error as GpuyardError).message;
       this.#tell({ kind: "unreleased", message: `lease ${this.id} was not released: ${cause}` });
     }

@@ -54,6 +54,10 @@ export const LEASE_OPTIONS = {
 } as const;
 
 const FAREWELL_MS = 2000;
+// How long after the end of its wait a request gives up on a server that says nothing. With
+// no wait at all, the server takes some time to clear the GPUs that are free.
+const VERDICT_MS = 2000;
+const CLEARING_MS = 8000;
 // The server refuses a wait of over a century.
 const ENDLESS_MS = 1e12;
 const SIZE = /^(\d+\.?\d*|\.\d+) *(?:([KMGT])(I?B?)|B?)$/;
@@ -106,7 +110,7 @@ export function processIdentity(pid: number): ProcessIdentity | undefined {
 
 /** Releases a lease if that is quickly done. Otherwise it ends with its holder. @internal */
 export async function giveBack(connection: Connection, id: string, key: string): Promise<void> {
-  const limits = connection.limits({ timeoutMs: FAREWELL_MS });
+  const limits = connection.limits({ timeoutMs: connection.cleanupMs(FAREWELL_MS) });
   await connection.call(leaseService.ReleaseLease, { id, key }, limits, 0).catch(() => {});
 }
 
@@ -118,6 +122,7 @@ export async function acquire(
 ): Promise<Lease__Output> {
   const { waitMs = Infinity, durationMs, onProgress } = options;
   const giveUp = performance.now() + waitMs;
+  limits.limit(waitMs, waitMs > 0 ? VERDICT_MS : CLEARING_MS);
   // A wait that has run out must end as a timeout, and not as a refusal to wait.
   const waitLeft = () => Math.max(giveUp - performance.now(), Math.min(waitMs, 1));
   // All tries share the id, and so get one lease.
@@ -141,6 +146,7 @@ export async function acquire(
     for await ({ lease } of answers) {
       if (lease?.state !== "waiting") continue;
       const { state, stateCause: detail, queuePosition } = lease;
+      limits.waitingFor = `a lease (${detail})`;
       onProgress?.({ state, detail, fraction: 0, iterations: 0, scalars: {}, queuePosition });
     }
     if (lease === null) throw badResponse("the stream ended without a lease");

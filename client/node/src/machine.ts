@@ -80,7 +80,7 @@ export class MachineCalls {
     if (timed) checkDuration(durationMs);
     const limits = this.#nodes.first.limits(options);
     const hints = isList(options.devices) ? options.devices.map(hintText) : [];
-    const connection = await this.#nodes.choose(await this.#nodes.taskOf(hints), limits);
+    const connection = await this.#nodes.choose(await this.#nodes.taskOf(limits, hints), limits);
     const message = await acquire(connection, options, limits);
     return new Lease(message, { connection, open: this.#leases, timed, onNotice });
   }
@@ -201,7 +201,7 @@ export class MachineCalls {
   }
 
   async #nodeOfDevice(hint: string, limits: CallLimits) {
-    const task = await this.#nodes.taskOf([hint]);
+    const task = await this.#nodes.taskOf(limits, [hint]);
     if (task !== undefined || !this.#nodes.isCluster) return this.#nodes.choose(task, limits);
     throw invalid("INVALID_DEVICE", "in a cluster, name the node too, as in /task:0/gpu:1");
   }

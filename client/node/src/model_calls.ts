@@ -69,7 +69,10 @@ export async function uploadModel(
   keepLoaded: boolean,
   limits: CallLimits,
 ): Promise<ModelInfo> {
-  const parts = () => Readable.from(uploadParts(source, keepLoaded), { highWaterMark: 1 });
+  const parts = () => {
+    limits.waitingFor = `${connection.title} to take the model`;
+    return Readable.from(uploadParts(source, keepLoaded), { highWaterMark: 1 });
+  };
   const { model } = await connection.retrying(limits, (attempt) =>
     clientStream(attempt, modelService.UploadModel, parts),
   );

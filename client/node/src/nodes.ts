@@ -2,7 +2,7 @@
 import { createHash, randomInt } from "node:crypto";
 import { resolveAddress } from "./address";
 import { show } from "./arguments";
-import type { CallLimits, CallOptions } from "./call_limits";
+import type { CallLimits } from "./call_limits";
 import { Connection, isUnavailable, type ConnectionSettings } from "./connection";
 import { GpuyardError, hasReason, invalid, makeError, reword } from "./errors";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
@@ -19,6 +19,7 @@ const BUSY_SECONDS = 0.1;
 // A job that takes its node down must not go through the whole cluster.
 const MAX_MOVES = 8;
 const CHOICE_PAUSE_MS = 50;
+const A_NODE = "a node of the cluster to serve";
 const TASK = /(?:^|\/)task:(\d{1,9})(?:\/|$)/;
 
 // Jobs go to the best kind that there is.
@@ -111,15 +112,18 @@ export class Nodes {
   }
 
   /** Fails unless a server answers. */
-  static async open(address: string, options: ConnectionSettings & CallOptions): Promise<Nodes> {
-    const found = await resolveAddress(address);
+  static async open(
+    address: string,
+    options: ConnectionSettings,
+    limits: CallLimits,
+  ): Promise<Nodes> {
+    const found = await limits.join(resolveAddress(address), `the address of ${address}`);
     const connections = found.map(
       (one, task) => new Connection(one, found.length > 1 ? task : undefined, options),
     );
     const nodes = new Nodes(address, connections, options.connectTimeoutMs ?? 5000);
-    const limits = nodes.first.limits(options);
     try {
-      await (nodes.isCluster ? limits.join(nodes.describe()) : nodes.first.open(limits));
+      await (nodes.isCluster ? limits.join(nodes.describe(), A_NODE) : nodes.first.open(limits));
       if (nodes.#members.every(({ error }) => error)) throw nodes.#noneServes();
       return nodes;
     } catch (error) {
@@ -144,14 +148,18 @@ export class Nodes {
   }
 
   /** The one node that these device hints, and ids of jobs, tensors or leases, name. */
-  async taskOf(hints: Iterable<string | undefined>, ids: Iterable<string> = []): Promise<Task> {
+  async taskOf(
+    limits: CallLimits,
+    hints: Iterable<string | undefined>,
+    ids: Iterable<string> = [],
+  ): Promise<Task> {
     if (!this.isCluster) return undefined;
     const named = new Map<Task, string | undefined>();
     for (const hint of hints) {
       const digits = TASK.exec(hint ?? "")?.[1];
       if (digits !== undefined) named.set(Number(digits), hint);
     }
-    for (const id of ids) named.set(await this.#owner(id), id);
+    for (const id of ids) named.set(await limits.join(this.#owner(id), A_NODE), id);
     named.delete(undefined);
     if (named.size > 1) {
       const places = [...named].slice(0, 2).map(([task, by]) => `${show(by)} is on /task:${task}`);
@@ -172,7 +180,7 @@ export class Nodes {
   }
 
   async ownerOf(id: string, limits: CallLimits): Promise<Connection> {
-    return this.choose(await limits.join(this.taskOf([], [id])), limits);
+    return this.choose(await this.taskOf(limits, [], [id]), limits);
   }
 
   /** The less loaded of two healthy nodes, unless `task` says which. */
@@ -224,7 +232,7 @@ export class Nodes {
   ): Promise<{ answers: T[]; silences: GpuyardError[] }> {
     const { retries } = limits;
     limits.retries = false;
-    await limits.join(this.#lookAtAll(afresh));
+    await limits.join(this.#lookAtAll(afresh), A_NODE);
     const silences: GpuyardError[] = [];
     const asked = this.#members.map(async (member) => {
       try {
@@ -258,6 +266,7 @@ export class Nodes {
   /** The member is counted as running one more job, so that calls made together spread out. */
   async #take(task: Task, limits: CallLimits): Promise<Member> {
     const giveUp = performance.now() + this.patienceMs;
+    limits.waitingFor = A_NODE;
     let best = task === undefined ? undefined : this.#members[task];
     while (best === undefined || (task === undefined && best.fitness < WITHOUT_GPU)) {
       const fitness = Math.max(WITHOUT_GPU, ...this.#members.map((member) => member.fitness));

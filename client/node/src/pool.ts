@@ -263,14 +263,20 @@ export class Pool extends MachineCalls {
   }
 }
 
+/** For the steps that come before there is a pool to close. */
+function openingLimits(options: CallOptions): CallLimits {
+  return new CallLimits(new AbortController().signal, options);
+}
+
 async function open(
   address: string,
   options: ConnectOptions,
+  limits: CallLimits,
   server?: PrivateServer,
 ): Promise<Pool> {
   checkByteOrder();
   return new Pool(
-    await Nodes.open(address, { ...options, isPrivate: server !== undefined }),
+    await Nodes.open(address, { ...options, isPrivate: server !== undefined }, limits),
     options,
     server,
   );
@@ -285,7 +291,8 @@ export async function connect(
   options: ConnectOptions = {},
 ): Promise<Pool> {
   checkOptions(options, CONNECT_OPTIONS);
-  return open(Array.isArray(address) ? address.join(",") : (address as string), options);
+  const text = Array.isArray(address) ? address.join(",") : (address as string);
+  return open(text, options, openingLimits(options));
 }
 
 /** Starts a private server, which ends with the pool or with this process. */
@@ -293,9 +300,10 @@ export async function local(options: LocalOptions = {}): Promise<Pool> {
   checkOptions(options, { ...SERVER_OPTIONS, ...CONNECT_OPTIONS });
   const server = new PrivateServer(options);
   try {
-    const address = await server.ready(new CallLimits(new AbortController().signal, options));
+    const limits = openingLimits(options);
+    const address = await server.ready(limits);
     // Nothing will restart it, so there is no point in waiting for that.
-    return await open(address, { reconnectMs: 0, ...options }, server);
+    return await open(address, { reconnectMs: 0, ...options }, limits, server);
   } catch (error) {
     await server.stop();
     throw error;

@@ -40,6 +40,7 @@ export interface PreparedGraph<Name extends string = string> {
 
 // A restart loses the graph and then the constants, and may come again meanwhile.
 const MAX_RECOVERIES = 5;
+const FREE_TIMEOUT_MS = 5000;
 
 interface Installed {
   readonly source: { preparedId: string };
@@ -94,14 +95,21 @@ class Installation {
 
   async free(): Promise<void> {
     this.#freed = true;
-    await this.#repair?.catch(() => {});
-    if (this.#installed) await this.runner.upkeep.discard(constantIds(this.#installed.constants));
+    const { connection, upkeep } = this.runner;
+    const discard = async () => {
+      await this.#repair?.catch(() => {});
+      if (this.#installed) await upkeep.discard(constantIds(this.#installed.constants));
+    };
+    // A repair has no deadline. What it installs too late is freed in the background.
+    const limits = connection.limits({ timeoutMs: connection.cleanupMs(FREE_TIMEOUT_MS) });
+    await limits.join(discard()).catch(() => {});
   }
 
   /** Calls that fail together share one repair, which outlasts any one of them. */
   #share(limits: CallLimits, repair: (own: CallLimits) => Promise<void>): Promise<void> {
     const own = this.runner.connection.limits();
     own.retries = limits.retries;
+    limits.waitingFor = `${this.runner.connection.title} to take the graph`;
     return limits.join((this.#repair ??= repair(own).finally(() => (this.#repair = undefined))));
   }
 

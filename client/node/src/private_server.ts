@@ -91,6 +91,7 @@ export class PrivateServer {
     let log = "";
     const collect = (text: string) => (log += text);
     stderr.setEncoding("utf8").on("data", collect);
+    limits.waitingFor = "the private server to start";
     const address = await limits.guard<string>((resolve, reject) => {
       createInterface({ input: stdout }).on("line", (line) => {
         const address = /^listening on (.+)/.exec(line)?.[1];
@@ -112,6 +113,7 @@ export class PrivateServer {
     // The timer also keeps this process alive until the server has gone.
     const timer = setTimeout(() => this.#kill(), STOP_TIMEOUT_MS);
     this.#child.stdin.end();
+    this.#child.kill("SIGCONT"); // One that is stopped could not exit.
     await this.#ended;
     clearTimeout(timer);
   }

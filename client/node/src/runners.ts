@@ -44,7 +44,7 @@ export class Runners {
     action: (runner: Runner, limits: CallLimits) => Promise<T>,
     limits = this.nodes.first.limits(demand.options),
   ): Promise<T> {
-    const task = this.nodes.isCluster ? await this.#taskOf(demand) : undefined;
+    const task = this.nodes.isCluster ? await this.#taskOf(demand, limits) : undefined;
     return this.nodes.onOne(task, limits, (node) => action(this.of(node), limits));
   }
 
@@ -76,7 +76,7 @@ export class Runners {
   /** Stores a detached job. It never moves to another node, since the first may have stored it. */
   async submit(job: Job, requestId: string | undefined): Promise<[id: string, node: Connection]> {
     const limits = this.nodes.first.limits(job.options);
-    let task = await this.#taskOf(job);
+    let task = await this.#taskOf(job, limits);
     if (requestId && this.nodes.isCluster)
       task =
         (await this.#holderOf(requestId, limits)) ?? task ?? this.nodes.taskOfRequest(requestId);
@@ -85,10 +85,10 @@ export class Runners {
   }
 
   /** The node that a job's hints or resident inputs name. */
-  #taskOf({ graph, inputs, options }: Demand): Promise<Task> {
+  #taskOf({ graph, inputs, options }: Demand, limits: CallLimits): Promise<Task> {
     const hints = graph.message.nodes?.map((node) => node.device) ?? [];
     const ids = [...inputs.values()].flatMap((it) => (it instanceof ResidentTensor ? [it.id] : []));
-    return this.nodes.taskOf([options.device, ...hints], ids);
+    return this.nodes.taskOf(limits, [options.device, ...hints], ids);
   }
 
   /** The node that has a job with this request id. The list of nodes may have changed since. */

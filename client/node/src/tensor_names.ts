@@ -76,7 +76,8 @@ export async function withUniqueNames(
   if (earlier) throw nameTaken(earlier);
   const result = await run();
   const kept = Object.values<unknown>(result.outputs).filter((it) => it instanceof ResidentTensor);
-  const ownNodeId = nodes.connections[result.task]!.server!.nodeId;
+  const own = nodes.connections[result.task]!;
+  const ownNodeId = own.server!.nodeId;
   const giveUp = performance.now() + CLASH_PATIENCE_MS;
   try {
     for (;;) {
@@ -89,7 +90,9 @@ export async function withUniqueNames(
     }
   } catch (error) {
     // The caller gets no handles, so it could not free them itself.
-    await Promise.allSettled(kept.map((tensor) => tensor.free({ timeoutMs: FREE_TIMEOUT_MS })));
+    await Promise.allSettled(
+      kept.map((tensor) => tensor.free({ timeoutMs: own.cleanupMs(FREE_TIMEOUT_MS) })),
+    );
     throw error;
   }
 }

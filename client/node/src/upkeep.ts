@@ -41,7 +41,9 @@ export class Upkeep {
   async discard(ids: string[]): Promise<void> {
     if (ids.length === 0) return;
     for (const id of ids) this.forget(id);
-    const limits = this.#connection.limits({ timeoutMs: DISCARD_TIMEOUT_MS });
+    const limits = this.#connection.limits({
+      timeoutMs: this.#connection.cleanupMs(DISCARD_TIMEOUT_MS),
+    });
     await this.#connection.call(tensorService.FreeTensors, { ids }, limits, 0).catch(() => {});
   }
 

@@ -11,6 +11,7 @@ import pytest
 from client.python.support import Forwarder, echo, random_array
 from gpuyard import _channel
 from gpuyard._api import messages
+from gpuyard._control import Control
 from harness import Server, eventually
 
 from client.python import support
@@ -208,7 +209,7 @@ def test_a_port_forward_from_another_network_streams(tmp_path):
 def test_a_session_can_neither_open_nor_name_anothers_segment(server):
     with gy.connect(server.address) as owner, gy.connect(server.address) as other:
         own_session, other_session = owner._first._session, other._first._session
-        segment_id, mapping = own_session.allocate(MIB)
+        segment_id, mapping = own_session.allocate(MIB, Control(None))
         mapping[:4] = b"mine"
         node = {"name": "x", "op": "Input", "attributes": {"dtype": "uint8"}}
         request = messages.RunRequest(
@@ -219,7 +220,7 @@ def test_a_session_can_neither_open_nor_name_anothers_segment(server):
         ).SerializeToString()
 
         with pytest.raises(gy.Error, match="cannot map"):
-            other_session.read(segment_id, 4)
+            other_session.read(segment_id, 4, Control(None))
         other_session.release([segment_id])
         with grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel:
             run = channel.unary_unary("/gpuyard.v1.JobService/Run")

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, TypeVar
 
 import grpc
 
-from . import _api, _errors, _guest, _known_servers
+from . import _api, _errors, _guest, _known_servers, _stalls
 from ._address import Address
 from ._api import Message, messages
 from ._channel import Channel
@@ -30,6 +32,12 @@ _MOST_HANDSHAKES = 3
 _MOST_OUTAGES = 3
 # Earlier releases crash if the channel is closed during one. Their futures are slower, but sound.
 _BLOCKING_CALLS_ARE_SAFE = [int(part) for part in grpc.__version__.split(".")[:2]] >= [1, 51]
+# The server ends these at their timeout and says what they waited for, so gRPC's deadline is later.
+_JOB_METHODS = ("Run", "RunStream")
+_VERDICT_SECONDS = 0.5
+_HURRIED_CLEANUP_SECONDS = 0.25
+_CLOSING_SECONDS = 2.0
+_UNWATCHED = contextlib.nullcontext()
 _SERVING = b"\x08\x01"
 _REQUEST_ID = _api.tag("RunRequest", "request_id")
 
@@ -44,6 +52,11 @@ class Connection:
     ) -> None:
         """`task` is the server's number, if it is one of a cluster."""
         self.address = address.text
+        self.title = f"the server at {address.text}"
+        self.its_answer = f"an answer from {self.title}"
+        self._was_silent = False
+        # Whether it has sent enough at once to fill its socket. Until then no call can stall.
+        self._may_stall = False
         self.task = task
         # What goes before the name of one of its devices.
         self.prefix = "" if task is None else f"/task:{task}"
@@ -78,6 +91,7 @@ class Connection:
     def identify(self, control: Control) -> Message:
         """Asks the server who it is, with no retries."""
         session, expired = self._session, None
+        control.waiting_for = self.its_answer
         if self.server is not None:
             try:
                 self.server = self._identify(self._checked_channel(session), session, control)
@@ -105,6 +119,7 @@ class Connection:
         """Repeats `attempt` while the server is briefly away, or after its session has expired."""
         give_up, retried_at, outages, handshakes = 0.0, 0.0, 0, 0
         expired, reconnections = None, 0
+        control.waiting_for = self.its_answer
         while True:
             self.check_usable()
             session, channel = self._session, self._channel
@@ -112,7 +127,12 @@ class Connection:
                 if expired is not None or channel.in_doubt:
                     self._shake_hands(expired, control)
                     expired, session, channel = None, self._session, self._channel
-                return attempt(session)
+                if outages:
+                    control.check()
+                    control.waiting_for = self.its_answer
+                answer = attempt(session)
+                self._was_silent = False
+                return answer
             except _Reconnected:
                 reconnections += 1
                 if reconnections <= _MOST_HANDSHAKES:
@@ -120,9 +140,9 @@ class Connection:
                 error = self.unreachable("its connections keep closing")
             except (grpc.RpcError, grpc.FutureCancelledError) as failure:
                 _errors.drop_frames(failure)
-                control.check()
-                error = self._typed(failure, channel)
+                error = self._typed(failure, channel, control)
             except Error as failure:
+                self._note_silence(failure)
                 if failure.reason != "SESSION_EXPIRED" and failure.code != "UNAVAILABLE":
                     raise
                 error = failure
@@ -133,6 +153,7 @@ class Connection:
             try:
                 if error.reason == "SESSION_EXPIRED" and handshakes < _MOST_HANDSHAKES:
                     expired, handshakes = session, handshakes + 1
+                    control.waiting_for = self.its_answer
                     continue
                 now = time.monotonic()
                 # An attempt that outlasted any try at connecting had reached the server.
@@ -144,17 +165,19 @@ class Connection:
             finally:
                 del error  # Its traceback holds this frame, and so would keep tensors alive.
             handshakes = reconnections = 0  # Each restart ends a session.
+            control.waiting_for = f"{self.title} to come back"
             time.sleep(_RETRY_PAUSE_SECONDS)
             retried_at = time.monotonic()
 
     def unary(self, method: str, request: bytes, session: Session, control: Control) -> Any:
         """One attempt, from bytes to bytes."""
-        return _call_once(self._checked_channel(session), method, request, session, control)
+        return self._call_once(self._checked_channel(session), method, request, session, control)
 
     def stream(self, method: str, request: object, session: Session, control: Control) -> Any:
         """Starts one attempt at a streaming call, which the caller must cancel when it is done."""
         channel = self._checked_channel(session)
-        rpc = channel[method](request, control.check(), session.metadata)
+        rpc = channel[method](request, *_terms(method, session, control))
+        self._may_stall |= not isinstance(request, bytes)
         channel.adopt(rpc)
         control.attach(rpc)
         return rpc
@@ -163,13 +186,25 @@ class Connection:
         """`stream`, for a call with one answer. It gives a future."""
         channel = self._checked_channel(session)
         rpc = channel[method].future(parts, control.check(), session.metadata)
+        self._may_stall = True
         channel.adopt(rpc)
         control.attach(rpc)
         return rpc
 
+    def on_time(
+        self, rpc: Any, control: Control, *, is_job: bool = False
+    ) -> AbstractContextManager[None]:
+        """Whoever waits for a streaming call does so inside this."""
+        left = control.seconds_left() if self._may_stall else None
+        return _stalls.cut_off(rpc, left if left is None else left + is_job * _VERDICT_SECONDS)
+
+    def cleanup_seconds(self, usual: float) -> float:
+        """Cleaning up after a timeout must not make its caller wait all over again."""
+        return _HURRIED_CLEANUP_SECONDS if self._was_silent else usual
+
     def try_once(self, method: str, request: bytes, timeout: float) -> None:
         """A unary call that is not worth waiting for, or hearing about if it fails."""
-        control = Control(timeout)
+        control = Control(self.cleanup_seconds(timeout))
         control.retries = False
         with contextlib.suppress(Error):
             self.call(method, request, control)
@@ -189,13 +224,42 @@ class Connection:
 
     def close(self) -> None:
         self.closed = True
-        for _, transport in self._opened:
-            transport.close()
+        opened = self._opened
+        for _, transport in opened:
+            self._close(transport)
         with self._lock:
             # A handshake may have opened another meanwhile.
-            for _, transport in self._opened:
-                transport.close()
+            for _, transport in self._opened if self._opened is not opened else ():
+                self._close(transport)
             self._session.close()
+
+    def _close(self, transport: Any) -> None:
+        if self._may_stall:
+            _stalls.close_within(transport, self.cleanup_seconds(_CLOSING_SECONDS))
+        else:
+            transport.close()
+
+    def _call_once(
+        self, channel: Channel, method: str, request: bytes, session: Session, control: Control
+    ) -> Any:
+        timeout, metadata = _terms(method, session, control)
+        if len(request) >= _stalls.FILLING_BYTES:
+            self._may_stall = True
+        watched = timeout is not None and self._may_stall and _stalls.can_start_threads()
+        if _BLOCKING_CALLS_ARE_SAFE and not (control.cancellable or watched):
+            answer = channel[method](request, timeout, metadata)
+        else:
+            rpc = channel[method].future(request, timeout, metadata)
+            control.attach(rpc)
+            try:
+                with _stalls.cut_off(rpc, timeout) if watched else _UNWATCHED:
+                    answer = rpc.result()
+            finally:
+                rpc.cancel()  # For Ctrl-C.
+        # Some releases report success for a call that was cancelled just as it ended.
+        if answer is None:
+            raise grpc.FutureCancelledError
+        return answer
 
     def _checked_channel(self, session: Session) -> Channel:
         """Sends the caller back to the handshake, unless the server is the one that was checked."""
@@ -213,7 +277,7 @@ class Connection:
         still_open = [(weakref.ref(channel), channel.transport)]
         for user, transport in self._opened:
             if user() is None:
-                transport.close()
+                self._close(transport)
             else:
                 still_open.append((user, transport))
         self._opened = still_open
@@ -221,8 +285,7 @@ class Connection:
 
     def _shake_hands(self, expired: Session | None, control: Control) -> None:
         """`expired` is a session that the server has refused."""
-        control.acquire(self._lock)
-        try:
+        with control.holding(self._lock, control.waiting_for):
             self.check_usable()
             session = self._session
             if session is not expired and not self._channel.in_doubt:
@@ -235,8 +298,6 @@ class Connection:
                 self._session, self.server = self._open_session(channel, server, control)
             channel.in_doubt = False
             self._channel = channel
-        finally:
-            self._lock.release()
 
     def _greet(self, control: Control) -> tuple[Channel, Message]:
         """Asks who is there, and checks whose process that is. It gives no secret away."""
@@ -259,7 +320,11 @@ class Connection:
         """A local session if there is one to be had, and otherwise a guest's."""
         if self._has_tls:
             return Session(self._headers), server
-        session = Session.open(self._headers, server.instance_id, self._patience)
+        timeout = min(self._patience, control.check() or self._patience)
+        session = Session.open(self._headers, server.instance_id, timeout)
+        # A call that ran out of time here must not leave the pool a guest.
+        if not session.is_local:
+            control.check()
         if session.is_local:
             try:
                 return session, self._identify(channel, session, control)
@@ -274,24 +339,34 @@ class Connection:
     def _identify(self, channel: Channel, session: Session, control: Control) -> Message:
         timeout = min(self._patience, control.check() or self._patience)
         try:
-            answer = _call_once(channel, "GetServer", b"", session, Control(timeout))
+            answer = self._call_once(channel, "GetServer", b"", session, Control(timeout))
+        except grpc.FutureCancelledError:
+            control.check()
+            self.check_usable()
+            raise self.unreachable(f"no answer in {timeout:g} s") from None
         except grpc.RpcError as failure:
             control.check()
             if failure.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise self.unreachable(f"no answer in {timeout:g} s") from None
             if failure.code() == grpc.StatusCode.UNIMPLEMENTED:
                 raise self.unreachable("something else is listening there") from None
-            raise self._typed(failure, channel) from None
+            raise self._typed(failure, channel, control) from None
         return messages.GetServerResponse.FromString(answer)
 
-    def _typed(self, failure: Any, channel: Channel) -> Error:
+    def _typed(self, failure: Any, channel: Channel, control: Control) -> Error:
         if self.closed or isinstance(failure, grpc.FutureCancelledError):
+            self._check(control)
             return _errors.CancelledError("the pool was closed during the call", "POOL_CLOSED")
         error = _errors.from_rpc(failure)
         if error.code == "UNAVAILABLE" and self._guarded:
             channel.in_doubt = True
+        if error.reason == "JOB_TIMED_OUT":
+            return control.timed_out(error)
         if error.reason == "DEADLINE_EXCEEDED":
-            return _errors.timed_out()  # The server's clock was first.
+            error = control.timed_out()
+            self._note_silence(error)
+            return error
+        self._check(control)
         if error.reason == "UNIMPLEMENTED" and self.server is not None:
             return _errors.UnimplementedError(
                 f"the server at {self.address} is version {self.server.version}, and lacks this "
@@ -300,6 +375,18 @@ class Connection:
                 {"address": self.address},
             )
         return self.unreachable(error.message) if error.reason == "UNAVAILABLE" else error
+
+    def _check(self, control: Control) -> None:
+        try:
+            control.check()
+        except Error as error:
+            self._note_silence(error)
+            raise
+
+    def _note_silence(self, error: Error) -> None:
+        """A wait for a job or a lease to get on says nothing against the server."""
+        if error.reason == "TIMEOUT" and self.title in error.fields.get("waiting_for", ""):
+            self._was_silent = True
 
     def unreachable(self, cause: str) -> Error:
         return UnavailableError(
@@ -320,22 +407,13 @@ class Connection:
             )
 
 
-def _call_once(
-    channel: Channel, method: str, request: bytes, session: Session, control: Control
-) -> Any:
-    if _BLOCKING_CALLS_ARE_SAFE and not control.cancellable:
-        answer = channel[method](request, control.check(), session.metadata)
-    else:
-        rpc = channel[method].future(request, control.check(), session.metadata)
-        control.attach(rpc)
-        try:
-            answer = rpc.result()
-        finally:
-            rpc.cancel()  # For Ctrl-C.
-    # Some releases report success for a call that was cancelled just as it ended.
-    if answer is None:
-        raise grpc.FutureCancelledError
-    return answer
+def _terms(method: str, session: Session, control: Control) -> tuple[float | None, Headers | None]:
+    """One attempt's timeout and headers."""
+    left = control.check()
+    if left is None or method not in _JOB_METHODS:
+        return left, session.metadata
+    header = ("gpuyard-timeout-ms", str(math.ceil(left * 1000)))
+    return left + _VERDICT_SECONDS, (*(session.metadata or ()), header)
 
 
 def _mark_inherited() -> None:

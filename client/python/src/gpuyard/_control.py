@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from concurrent.futures import Future, wait
 from typing import Any, NoReturn, TypeVar
 
-from ._errors import CancelledError, Error, invalid_request, timed_out
+from ._errors import CancelledError, DeadlineExceededError, Error, invalid_request
 
 T = TypeVar("T")
 
 # gRPC's deadlines overflow not far beyond this, which is thirty years.
 _LONGEST_SECONDS = 1e9
-_LOCK_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class Control:
-    """A blocking call needs no more than Ctrl-C to cancel it, which gRPC sees to."""
+    """A blocking call needs no more than Ctrl-C to cancel it, which gRPC sees to.
 
-    __slots__ = ("_cancelled", "_deadline", "_pid", "_rpc", "_timeout", "cancellable", "retries")
+    Attributes:
+        waiting_for: What the error will name if the time runs out now. Whoever waits sets it.
+    """
+
+    __slots__ = (
+        "_cancelled",
+        "_deadline",
+        "_pid",
+        "_rpc",
+        "_timeout",
+        "cancellable",
+        "retries",
+        "waiting_for",
+    )
 
     def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
         if timeout != timeout:
@@ -31,13 +45,39 @@ class Control:
         self.cancellable = cancellable
         # False while the caller has another server to turn to if this one is away.
         self.retries = True
+        self.waiting_for = "its turn"
         self._cancelled = False
         self._rpc: Any = None
+
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
 
     def restart(self) -> None:
         """Counts the timeout from now."""
         if self._timeout is not None:
             self._deadline = time.monotonic() + self._timeout
+
+    def limit(self, timeout: float, grace: float) -> None:
+        """Backs up a timeout that the server keeps, in case it says nothing."""
+        self._timeout, self._deadline = timeout, time.monotonic() + timeout + grace
+
+    def branch(self, *, cancellable: bool = False) -> Control:
+        """For a part of the call that runs beside others, to the same deadline."""
+        part = Control(None, cancellable=cancellable)
+        part._timeout, part._deadline = self._timeout, self._deadline
+        return part
+
+    def timed_out(self, verdict: Error | None = None) -> DeadlineExceededError:
+        """`verdict` is the server's error, if it ended the job. It says what that waited for."""
+        start = "the call passed its timeout"
+        if self._timeout is not None:
+            start += f" of {self._timeout:g} s"
+        if verdict is not None:
+            return DeadlineExceededError(f"{start}: {verdict.message}", "TIMEOUT", verdict.fields)
+        what = self.waiting_for
+        return DeadlineExceededError(
+            f"{start} while waiting for {what}", "TIMEOUT", {"waiting_for": what}
+        )
 
     def check(self) -> float | None:
         """Raises if the call must stop. Otherwise gives the seconds that it has left."""
@@ -47,13 +87,27 @@ class Control:
             return None
         left = self._deadline - time.monotonic()
         if left <= 0:
-            raise timed_out()
+            raise self.timed_out()
         return left
 
-    def acquire(self, lock: threading.Lock) -> None:
+    @contextlib.contextmanager
+    def holding(self, lock: threading.Lock, waiting_for: str) -> Iterator[None]:
         """Waits for the lock, unless the call must stop first."""
-        while not lock.acquire(timeout=_LOCK_POLL_SECONDS):
+        self.waiting_for = waiting_for
+        while not lock.acquire(timeout=_POLL_SECONDS):
             self.check()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def join(self, futures: Collection[Future[Any]], waiting_for: str) -> None:
+        """Waits for work that goes on even if the call must stop."""
+        self.waiting_for = waiting_for
+        while wait(futures, _POLL_SECONDS).not_done:
+            self.check()
+        for future in futures:
+            future.result()
 
     def attach(self, rpc: Any) -> None:
         """Makes `cancel` reach this RPC."""

@@ -7,6 +7,7 @@ from ._api import Message, messages
 from ._arrays import Array
 from ._connection import Connection
 from ._control import Control, start_future
+from ._graph import Graph, locate
 from ._progress import Listener, Progress, close_bar, listener_for, stderr_is_terminal
 from ._results import Result
 from ._session import Session
@@ -17,8 +18,11 @@ from ._stream import Stream
 class DetachedJob:
     """A job from `Pool.submit` or `Pool.job`. It goes on without this handle, or this process."""
 
-    def __init__(self, connection: Connection, id: str) -> None:
+    def __init__(self, connection: Connection, id: str, graph: Graph | None = None) -> None:
         self._connection = connection
+        # Not the graph itself, which would keep its constants in memory.
+        self._locations = graph._locations if graph else {}
+        self._faults = graph._faults if graph else {}
         self.id = id
 
     def info(self, *, timeout: float | None = None) -> JobInfo:
@@ -70,11 +74,14 @@ class DetachedJob:
         def hear(progress: Progress) -> None:
             nonlocal heard
             heard = True
+            if progress.state != "downloading":
+                detail = f" ({progress.detail})" if progress.detail else ""
+                control.waiting_for = f"job {self.id}, which is {progress.state}{detail}"
             if listener is not None:
                 listener(progress)
 
         def attempt(session: Session) -> tuple[Message, dict[str, Array]]:
-            return Stream(request, [], hear, {}).fetch(self._connection, session, control)
+            return Stream(self._connection, control, request, [], hear, {}).fetch(session)
 
         while True:
             try:
@@ -85,6 +92,9 @@ class DetachedJob:
                 if not heard:
                     raise
                 heard = False
+            except _errors.Error as error:
+                locate(self._locations, self._faults, error)
+                raise
         for text in response.report.warnings:
             _errors.warn_user(text, caller)
         outputs = {

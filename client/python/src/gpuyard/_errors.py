@@ -189,10 +189,6 @@ def invalid_request(message: str) -> InvalidArgumentError:
     return InvalidArgumentError(message, "INVALID_REQUEST")
 
 
-def timed_out() -> DeadlineExceededError:
-    return DeadlineExceededError("the call passed its timeout", "TIMEOUT")
-
-
 def bad_stream(what: str) -> InternalError:
     return InternalError(f"the server's stream {what}", "BAD_RESPONSE")
 

@@ -29,6 +29,9 @@ _LARGE_CONSTANT_BYTES = 256 << 10
 _INLINE_CONSTANTS_BYTES = 32 << 20
 _MESSAGE_BYTES = 256 << 20
 
+# Ends the name of a node that checks data for a TensorFlow node. TensorFlow allows no such sign.
+CHECK_SUFFIX = "#check"
+
 _NODES = _api.tag("Graph", "nodes")
 _NAME = _api.tag("Node", "name")
 _INPUT = _api.tag("Node", "inputs")
@@ -75,10 +78,7 @@ class Graph:
         return self._outputs[label]
 
     def _locate(self, error: Error) -> None:
-        node = error.fields.get("node", "")
-        error.location = error.location or self._locations.get(node)
-        if error.reason == "INDEX_OUT_OF_RANGE" and node in self._faults:
-            error.reason, error.message = self._faults[node]
+        locate(self._locations, self._faults, error)
 
     def _check_not_constant(self, name: str) -> None:
         """Large constants travel as inputs, under names that the user may give by chance."""
@@ -98,6 +98,22 @@ class Graph:
             )
         self._encoded = encoded
         return self
+
+
+def locate(
+    locations: Mapping[str, Location], faults: Mapping[str, tuple[str, str]], error: Error
+) -> None:
+    """Adds to a job's error what only the client knows of the failing node."""
+    node = error.fields.get("node", "")
+    error.location = error.location or locations.get(node)
+    if error.reason != "INDEX_OUT_OF_RANGE":
+        return
+    if node in faults:
+        error.reason, error.message = faults[node]
+    elif check := re.fullmatch(f"(.+){CHECK_SUFFIX}[0-9]*", node):
+        # Another client submitted the job, and only it has the check's own words.
+        error.reason = "CHECK_FAILED"
+        error.message = f"a check of the TensorFlow node {check[1]!r} failed on this job's data"
 
 
 Outputs: TypeAlias = Mapping[str, Node] | Graph | Model

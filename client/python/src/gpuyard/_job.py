@@ -260,7 +260,9 @@ class Job:
     def task(self, options: Message) -> int | None:
         """The node of a cluster that its hints or its resident inputs name."""
         hints = (options.default_device, *self.graph._task_hints)
-        return self._host.nodes.task_of(hints, (tensor.id for tensor in self._residents))
+        return self._host.nodes.task_of(
+            self.control, hints, (tensor.id for tensor in self._residents)
+        )
 
     def run(self, connection: Connection, program: bytes, *, warn: bool = True) -> Result:
         """`program` is the rest of the request: the graph or its id, and the options."""
@@ -310,8 +312,9 @@ class Job:
     def _attempt_submission(self, session: Session) -> Message:
         parts = [*self._parts, self._program]  # So that a request id in the program wins.
         uploads = self._route_bulk(parts, session, sharing=False, segments=[])
-        stream = Stream(b"".join(parts), uploads, self._listener, {})
-        return stream.submit(self._connection, session, self.control)
+        request = b"".join(parts)
+        stream = Stream(self._connection, self.control, request, uploads, self._listener, {})
+        return stream.submit(session)
 
     def _attempt(self, session: Session) -> tuple[Message, dict[str, Any]]:
         parts = [self._program, *self._parts]
@@ -335,13 +338,15 @@ class Job:
         rest = []
         done, total = 0, sum(array.nbytes for _, array in self._bulk)
         for name, array in self._bulk:
+            self.control.waiting_for = f"shared memory from {self._connection.title}"
             large = array.nbytes >= _SHARED_FROM_BYTES
-            segment = session.allocate(array.nbytes) if sharing and large else None
+            segment = session.allocate(array.nbytes, self.control) if sharing and large else None
             if segment is None:
                 rest.append((name, array))
                 continue
             segments.append(segment[0])
             parts.append(_described(name, array, segment_id=segment[0]))
+            self.control.waiting_for = "the inputs to be copied"
             unfilled = np.frombuffer(segment[1], np.uint8)
             # Any other layout is converted, which takes a step's worth of memory.
             at_once = self._listener is None and array.flags.c_contiguous and array.dtype.isnative
@@ -353,6 +358,7 @@ class Job:
                 done += len(piece)
                 if self._listener is not None and total > _COPY_STEP_BYTES:
                     self._listener(moved("uploading", done, total))
+        self.control.waiting_for = self._connection.its_answer
         if self._inline_bytes + sum(array.nbytes for _, array in rest) <= _MOST_INLINE_BYTES:
             parts += [_arrays.inline_tensor(_INPUTS, name, array) for name, array in rest]
             return []
@@ -373,8 +379,10 @@ class Job:
             except grpc.RpcError as failure:
                 if _errors.from_rpc(failure).reason != "USE_STREAM":
                     raise
-        stream = Stream(request, uploads, self._listener, self.graph._outputs)
-        return stream.run(connection, session, self.control)
+        stream = Stream(
+            connection, self.control, request, uploads, self._listener, self.graph._outputs
+        )
+        return stream.run(session)
 
     def _receive(
         self, response: Message, values: dict[str, Any], session: Session, segments: list[int]
@@ -389,7 +397,9 @@ class Job:
                 shared.append(tensor)
         for tensor in shared:
             shape, dtype = _arrays.wire_form(tensor)
-            mapping = session.read(tensor.segment_id, max(1, math.prod(shape) * dtype.itemsize))
+            self.control.waiting_for = f"the outputs from {self._connection.title}"
+            size = max(1, math.prod(shape) * dtype.itemsize)
+            mapping = session.read(tensor.segment_id, size, self.control)
             array = _result_memory.empty(shape, dtype)
             array[...] = np.ndarray(shape, dtype, mapping)
             values[tensor.name] = _arrays.decoded(array)

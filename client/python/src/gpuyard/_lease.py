@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 import threading
 import traceback
@@ -13,8 +14,8 @@ from typing import Protocol, TypeAlias
 
 from ._api import Message, messages
 from ._connection import Connection
-from ._control import Control
-from ._errors import Error, NotFoundError, UnavailableError
+from ._control import Control, start_future
+from ._errors import DeadlineExceededError, Error, NotFoundError, UnavailableError
 from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import give_back, process_identity
 from ._lease_watcher import start_watcher
@@ -74,6 +75,7 @@ class Lease:
         self._needs_watcher = connection._session.is_local
         self._heartbeat = read_seconds(message.heartbeat)
         self._lock = threading.Lock()
+        self._starting_watcher = threading.Lock()
         pool._leases.add(self)
         threading.Thread(target=self._keep, name="gpuyard-lease", daemon=True).start()
 
@@ -130,8 +132,10 @@ class Lease:
 
     def __exit__(self, *exception: object) -> None:
         try:
-            self.release()
-        except UnavailableError as error:
+            self.release(timeout=self._connection.cleanup_seconds(math.inf))
+        except (DeadlineExceededError, UnavailableError) as error:
+            if isinstance(error, DeadlineExceededError):
+                start_future(self.release, Control(None))  # A silent server may wake up.
             # Raising would lose the block's work, or hide its own error.
             self._tell(LeaseNotice("unreleased", f"lease {self.id} was not released: {error}"))
 
@@ -147,7 +151,7 @@ class Lease:
         return f"<Lease {self.id} of {', '.join(gpu.name for gpu in self.gpus)}, {self.info.state}>"
 
     def _watch(self) -> None:
-        with self._lock:
+        with self._starting_watcher:
             if not (self._needs_watcher and self.held):
                 return
             self._needs_watcher = False

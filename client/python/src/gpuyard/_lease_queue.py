@@ -27,6 +27,10 @@ from ._watch import follow_stream
 Hints: TypeAlias = str | Device | Iterable[str | Device]
 
 _FAREWELL_SECONDS = 2.0
+# How long after the end of its wait a request gives up on a server that says nothing. With
+# no wait at all, the server takes some time to clear the GPUs that are free.
+_VERDICT_SECONDS = 2.0
+_CLEARING_SECONDS = 8.0
 # The server refuses a wait of over a century.
 _ENDLESS_SECONDS = 1e9
 
@@ -90,7 +94,9 @@ def give_back(connection: Connection, lease: Message) -> None:
     """Releases a lease if that is quickly done. Otherwise it ends with its holder."""
     request = messages.ReleaseLeaseRequest(id=lease.id, key=lease.key).SerializeToString()
     with contextlib.suppress(Error):
-        connection.call("ReleaseLease", request, Control(_FAREWELL_SECONDS))
+        connection.call(
+            "ReleaseLease", request, Control(connection.cleanup_seconds(_FAREWELL_SECONDS))
+        )
 
 
 class LeaseRequest:
@@ -114,9 +120,14 @@ class LeaseRequest:
         seconds = math.inf if wait is None else to_seconds(wait, "wait")
         if not seconds >= 0:
             raise invalid_request(f"wait must be 0 or more seconds, or None, not {wait}")
+        self._seconds = seconds
         self._give_up = time.monotonic() + seconds
         # A wait that has run out must end as a timeout, and not as a refusal to wait.
         self._least_wait = min(seconds, 0.001)
+
+    def limit(self, control: Control) -> None:
+        if self._seconds < _ENDLESS_SECONDS:
+            control.limit(self._seconds, _VERDICT_SECONDS if self._seconds else _CLEARING_SECONDS)
 
     def acquire(
         self, connection: Connection, control: Control, listener: Listener | None

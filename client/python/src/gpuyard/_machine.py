@@ -111,15 +111,17 @@ class MachineCalls:
     ) -> LeaseInfo:
         """Makes a timed lease end `duration` from now. Its owner and admins need no `key`."""
         request = renewal(id, key, duration).SerializeToString()
-        node = self._nodes.owner_of(id)
-        return lease_info(node.call("RenewLease", request, Control(timeout)).lease, node.prefix)
+        control = Control(timeout)
+        node = self._nodes.owner_of(id, control)
+        return lease_info(node.call("RenewLease", request, control).lease, node.prefix)
 
     def release_lease(
         self, id: str, *, key: str | None = None, timeout: float | None = None
     ) -> None:
         """Releases a lease by its id. Its owner and admins need no `key`."""
         request = messages.ReleaseLeaseRequest(id=id, key=key).SerializeToString()
-        self._nodes.owner_of(id).call("ReleaseLease", request, Control(timeout))
+        control = Control(timeout)
+        self._nodes.owner_of(id, control).call("ReleaseLease", request, control)
 
     def drain(
         self, device: str | Device, reason: str = "", *, timeout: float | None = None
@@ -177,7 +179,7 @@ class MachineCalls:
         )
 
     def _change_device(self, method: str, request: Message, control: Control) -> Device:
-        task = self._nodes.task_of([request.device])
+        task = self._nodes.task_of(control, [request.device])
         if self._nodes.is_cluster and task is None:
             raise _errors.InvalidArgumentError(
                 "in a cluster, name the node too, as in /task:0/gpu:1", "INVALID_DEVICE"
@@ -202,13 +204,14 @@ class MachineCalls:
     ) -> Callable[[], Lease]:
         wish = gpu_wish(count, devices, min_memory, model, memory)
         request = LeaseRequest(wish, wait, duration, purpose)
+        request.limit(control)
         notify = on_notice or functools.partial(_warn_holder, _errors.user_location())
         bar_by_default = self._on_terminal and not control.cancellable
         listener = listener_for(progress, bar_by_default=bar_by_default)
 
         def take() -> Lease:
             try:
-                node = self._nodes.choose(self._nodes.task_of(wish.devices), control)
+                node = self._nodes.choose(self._nodes.task_of(control, wish.devices), control)
                 message = request.acquire(node, control, listener)
                 return Lease(self, node, message, notify, timed=duration is not None)
             finally:

@@ -79,8 +79,7 @@ class Uploader:
         control: Control,
         listener: Listener | None = None,
     ) -> ModelInfo:
-        control.acquire(self._lock)
-        try:
+        with control.holding(self._lock, "another thread's upload of a model"):
             request = messages.UpdateModelRequest(id=source.id, keep_loaded=keep_loaded)
             try:
                 response = self._connection.call(
@@ -90,8 +89,6 @@ class Uploader:
                 upload = _Upload(self._connection, source, bool(keep_loaded), control, listener)
                 response = self._connection.retry(upload.attempt, control)
             return model_info(response.model)
-        finally:
-            self._lock.release()
 
     def providing(
         self,
@@ -123,9 +120,11 @@ class _Upload:
     failure: Exception | None = None
 
     def attempt(self, session: Session) -> Message:
+        self.control.waiting_for = f"{self.connection.title} to take the model"
         rpc: Any = self.connection.send_stream("UploadModel", self._parts(), session, self.control)
         try:
-            return messages.UploadModelResponse.FromString(rpc.result())
+            with self.connection.on_time(rpc, self.control):
+                return messages.UploadModelResponse.FromString(rpc.result())
         except Exception:
             if self.failure is not None:
                 raise self.failure from None

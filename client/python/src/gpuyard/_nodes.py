@@ -34,6 +34,7 @@ _BUSY_SECONDS = 0.1
 # A job that takes its node down must not go through the whole cluster.
 _MOST_MOVES = 8
 _CHOICE_PAUSE_SECONDS = 0.05
+_A_NODE = "a node of the cluster to serve"
 
 # Jobs go to the best kind that there is.
 _AWAY, _STOPPING, _WITHOUT_GPU, _FIT = range(4)
@@ -76,7 +77,7 @@ class Nodes:
             if not self.is_cluster:
                 self.connections[0].identify(Control(None))
                 return
-            self._look_at_all(patience, even_if_recent=True)
+            self._look_at(self._nodes, Control(None), patience, even_if_recent=True)
             if all(node.error for node in self._nodes):
                 raise self._none_serves()
         except BaseException:
@@ -91,12 +92,14 @@ class Nodes:
         """The first answer to GetServer that there is."""
         return next(c.server for c in self.connections if c.server is not None)
 
-    def task_of(self, hints: Iterable[str] = (), ids: Iterable[str] = ()) -> int | None:
+    def task_of(
+        self, control: Control, hints: Iterable[str] = (), ids: Iterable[str] = ()
+    ) -> int | None:
         """The one node that these device hints, and ids of jobs, tensors or leases, name."""
         if not self.is_cluster:
             return None
         named = {int(match[1]): hint for hint in hints if (match := _TASK.search(hint))}
-        named |= {task: id for id in ids if (task := self._owner(id)) is not None}
+        named |= {task: id for id in ids if (task := self._owner(id, control)) is not None}
         if len(named) > 1:
             places = " and ".join(
                 f"{by!r} is on /task:{task}" for task, by in list(named.items())[:2]
@@ -118,7 +121,7 @@ class Nodes:
         request = messages.GetJobRequest(request_id=request_id).SerializeToString()
 
         def ask(connection: Connection, retries: bool) -> Error | None:
-            own = Control(control.check())
+            own = control.branch()
             own.retries = retries
             try:
                 connection.call("GetJob", request, own)
@@ -142,8 +145,8 @@ class Nodes:
             return pinned
         return int(hashlib.sha256(request_id.encode()).hexdigest()[:8], 16) % len(self._nodes)
 
-    def owner_of(self, id: str) -> Connection:
-        return self.choose(self.task_of(ids=[id]), Control(None))
+    def owner_of(self, id: str, control: Control) -> Connection:
+        return self.choose(self.task_of(control, ids=[id]), control)
 
     def choose(self, task: int | None, control: Control) -> Connection:
         """The less loaded of two healthy nodes, unless `task` says which."""
@@ -151,24 +154,26 @@ class Nodes:
             return self.connections[task or 0]
         give_up = time.monotonic() + self._patience
         while True:
-            self._look(self._random.choice(self._nodes))  # So that one that has come back is found.
+            # Any one, so that a node that has come back is found.
+            self._look_at([self._random.choice(self._nodes)], control)
             with self._lock:
                 fitness = max(_WITHOUT_GPU, *(node.fitness for node in self._nodes))
                 fittest = [node for node in self._nodes if node.fitness == fitness]
             two = self._random.sample(fittest, min(2, len(fittest)))
             for node in two:
-                self._look(node)
+                self._look_at([node], control)
             with self._lock:
                 two.sort(key=lambda n: (-n.fitness, n.running + n.others_jobs, n.chosen))
                 if two and two[0].fitness >= _WITHOUT_GPU:
                     two[0].chosen += 1
                     return two[0].connection
+            control.waiting_for = _A_NODE
             control.check()
             if not two:
                 if time.monotonic() > give_up:
                     raise self._none_serves()
                 time.sleep(_CHOICE_PAUSE_SECONDS)
-                self._look_at_all(even_if_recent=True)
+                self._look_at(self._nodes, control, even_if_recent=True)
 
     def on_one(self, task: int | None, control: Control, action: Callable[[Connection], T]) -> T:
         """Chooses again if the node goes away, so `action` must be safe to repeat."""
@@ -197,7 +202,7 @@ class Nodes:
         """Leaves out the nodes that are away, and raises if all are."""
         if not self.is_cluster:
             return {self.connections[0]: action(self.connections[0])}
-        self._look_at_all()
+        self._look_at(self._nodes, control)
         answers = {}
         for node in (node for node in self._nodes if node.fitness != _AWAY):
             control.retries = False
@@ -219,7 +224,7 @@ class Nodes:
         return [(node, it) for node in pages for page in pages[node] for it in getattr(page, field)]
 
     def describe(self) -> list[ServerInfo]:
-        self._look_at_all(self._patience, even_if_recent=True)
+        self._look_at(self._nodes, Control(None), self._patience, even_if_recent=True)
         return [self._info(node) for node in self._nodes]
 
     def away(self) -> list[ServerInfo]:
@@ -236,10 +241,10 @@ class Nodes:
             state_cause=node.error.message if node.error else "",
         )
 
-    def _owner(self, id: str) -> int | None:
+    def _owner(self, id: str, control: Control) -> int | None:
         for afresh in (False, True):
             if afresh:
-                self._look_at_all(even_if_recent=True)
+                self._look_at(self._nodes, control, even_if_recent=True)
             for connection in self.connections:
                 if connection.server is not None and id.startswith(connection.server.node_id):
                     return connection.task
@@ -248,16 +253,32 @@ class Nodes:
                 raise _in_context(node.error, f"{id!r} is from no node that answers")
         return None  # Any node will say that it has no such thing.
 
-    def _look(
-        self, node: _Node, patience: float = _LOOK_PATIENCE_SECONDS, even_if_recent: bool = False
+    def _look_at(
+        self,
+        nodes: list[_Node],
+        control: Control,
+        patience: float = _LOOK_PATIENCE_SECONDS,
+        even_if_recent: bool = False,
     ) -> None:
-        connection = node.connection
-        connection.check_usable()
+        """A look outlasts a caller whose time runs out, so a silent node is still found out."""
+        self.connections[0].check_usable()
+        now = time.monotonic()
         with self._lock:
-            if not even_if_recent and time.monotonic() < node.next_look:
-                return
-            node.next_look = time.monotonic() + patience  # Others go by what is known meanwhile.
-        control = Control(patience)
+            due = [node for node in nodes if even_if_recent or now >= node.next_look]
+            for node in due:
+                node.next_look = now + patience  # Others go by what is known meanwhile.
+        if len(due) == 1 and control.seconds_left() is None:
+            self._look(
+                due[0], patience
+            )  # A job may come from an exit handler, which has no threads.
+        elif due:
+            threads = ThreadPoolExecutor(_LOOKS_AT_ONCE, "gpuyard-look")
+            looks = [threads.submit(self._look, node, patience) for node in due]
+            threads.shutdown(wait=False)
+            control.join(looks, _A_NODE)
+
+    def _look(self, node: _Node, patience: float) -> None:
+        connection, control = node.connection, Control(patience)
         control.retries = False
         try:
             server = connection.identify(control)
@@ -272,12 +293,6 @@ class Nodes:
             node.others_jobs = max(0, server.jobs - node.running) if busy else 0
             node.fitness, node.error, node.failed_looks = fitness, None, 0
             node.next_look = time.monotonic() + _LOOK_LIFETIME_SECONDS
-
-    def _look_at_all(
-        self, patience: float = _LOOK_PATIENCE_SECONDS, even_if_recent: bool = False
-    ) -> None:
-        with ThreadPoolExecutor(_LOOKS_AT_ONCE, "gpuyard-look") as threads:
-            list(threads.map(lambda node: self._look(node, patience, even_if_recent), self._nodes))
 
     def _mark_away(self, node: _Node, error: Error) -> None:
         if error.code == "DEADLINE_EXCEEDED":

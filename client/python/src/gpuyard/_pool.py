@@ -163,11 +163,12 @@ class Pool(MachineCalls):
         node = self._nodes.choose(task, job.control)
         names = list(job.graph._outputs)
         settings = messages.RunRequest(request_id=request_id, options=placing, output_names=names)
-        return DetachedJob(node, job.submit(node, _sending.whole(job.graph, settings)).id)
+        stored = job.submit(node, _sending.whole(job.graph, settings))
+        return DetachedJob(node, stored.id, job.graph)
 
     def job(self, id: str) -> DetachedJob:
         """The job of that id, from any client of this user. The server is not asked yet."""
-        return DetachedJob(self._nodes.owner_of(id), id)
+        return DetachedJob(self._nodes.owner_of(id, Control(None)), id)
 
     def plan(
         self,
@@ -201,7 +202,7 @@ class Pool(MachineCalls):
             return self._runner.uploaders[node].providing(graph._models, send, control)
 
         ids = (it.id for it in tensors.values() if isinstance(it, ResidentTensor))
-        task = self._nodes.task_of((options.default_device, *graph._task_hints), ids)
+        task = self._nodes.task_of(control, (options.default_device, *graph._task_hints), ids)
         return self._nodes.on_one(task, control, plan_on)
 
     def prepare(

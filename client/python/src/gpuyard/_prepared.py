@@ -48,7 +48,7 @@ class PreparedGraph:
         self._on = {
             node: _Preparation(runner, node, graph, options) for node in runner.nodes.connections
         }
-        task = runner.nodes.task_of((options.default_device, *graph._task_hints))
+        task = runner.nodes.task_of(control, (options.default_device, *graph._task_hints))
         runner.nodes.on_one(task, control, lambda node: self._on[node].install(control))
 
     def __call__(
@@ -144,8 +144,7 @@ class _Preparation:
     def install(
         self, control: Control, *, stale: _Installed | None = None, lost_graph: bool = False
     ) -> _Installed:
-        control.acquire(self._lock)
-        try:
+        with control.holding(self._lock, "another thread to prepare the graph"):
             if self._installed is not None and self._installed is not stale:
                 return self._installed  # Another thread was first.
             if stale is None or lost_graph:
@@ -155,10 +154,8 @@ class _Preparation:
                 )
             # Those that survived go first, or there might be no room for their replacements.
             for tensor in stale.constants.values():
-                tensor.free(timeout=control.check())
+                tensor._free(control)
             return self._record(stale.prepared_id, self._put_constants(control))
-        finally:
-            self._lock.release()
 
     def _put_constants(self, control: Control) -> dict[str, ResidentTensor]:
         residents = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -58,6 +59,7 @@ class PrivateServer:
     def stop(self) -> None:
         # A signal too, since a forked child may hold the pipe open.
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # One that is stopped could not exit.
         for pipe in (self._process.stdin, self._process.stdout):
             cast(IO[str], pipe).close()
         try:

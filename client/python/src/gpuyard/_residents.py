@@ -98,7 +98,7 @@ class ResidentTensor:
 
     def free(self, *, timeout: float | None = None) -> None:
         """Frees it now. Jobs that are using it finish first, and a second call does no harm."""
-        self._connection.call("FreeTensors", _free_request([self.id]), Control(timeout))
+        self._free(Control(timeout))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -107,6 +107,9 @@ class ResidentTensor:
 
     def __repr__(self) -> str:
         return f"<ResidentTensor {self.name or self.id} {self._type_text()} on {self.device}>"
+
+    def _free(self, control: Control) -> None:
+        self._connection.call("FreeTensors", _free_request([self.id]), control)
 
     def _type_text(self) -> str:
         return f"{self._message.dtype}{_shapes.text(self.shape)}"

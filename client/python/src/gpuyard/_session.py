@@ -9,13 +9,17 @@ import select
 import socket
 import sys
 import threading
+import time
 
-from ._errors import Error, ResourceExhaustedError, UnauthenticatedError
+from ._control import Control
+from ._errors import DeadlineExceededError, Error, ResourceExhaustedError, UnauthenticatedError
 
 Headers = tuple[tuple[str, str], ...]
 
 _WARM_MAPPINGS = 8
 _ANSWER_SECONDS = 30.0
+# No step on the socket blocks for longer, so a deadline or a cancellation is soon seen.
+_STEP_SECONDS = 0.1
 
 
 class Session:
@@ -25,6 +29,8 @@ class Session:
         self.metadata = headers or None
         self.is_local = link is not None
         self._link = link
+        # Held from a request until its answer. Nothing that cleans up waits for it.
+        self._asking = threading.Lock()
         self._lock = threading.Lock()
         # By segment id, the least recently used first.
         self._mappings: dict[int, mmap.mmap] = {}
@@ -35,12 +41,11 @@ class Session:
         if sys.platform != "linux":
             return cls(headers)
         link = socket.socket(socket.AF_UNIX)
-        with contextlib.suppress(OSError, ValueError):
-            link.settimeout(timeout)
+        with contextlib.suppress(OSError, ValueError, DeadlineExceededError):
+            link.settimeout(_STEP_SECONDS)
             link.connect(f"\0gpuyard/{instance_id}")
-            words = _read_line(link, []).split()
+            words = _read_line(link, [], Control(timeout)).split()
             if len(words) == 3 and words[:2] == ["gpuyard-local", "1"]:
-                link.settimeout(_ANSWER_SECONDS)
                 return cls((*headers, ("authorization", f"Bearer {words[2]}")), link)
         link.close()
         return cls(headers)
@@ -58,34 +63,45 @@ class Session:
             return True  # Another thread has just closed it.
         return bool(watcher.poll(0))
 
-    def allocate(self, size: int) -> tuple[int, mmap.mmap] | None:
+    def allocate(self, size: int, control: Control) -> tuple[int, mmap.mmap] | None:
         """A segment to write an input into, or None if there is none to be had."""
         try:
-            return self._map(f"alloc {size}", size)
+            return self._map(f"alloc {size}", size, control)
         except ResourceExhaustedError:
             return None
 
-    def read(self, segment_id: int, size: int) -> mmap.mmap:
-        return self._map(f"open {segment_id}", size)[1]
+    def read(self, segment_id: int, size: int, control: Control) -> mmap.mmap:
+        return self._map(f"open {segment_id}", size, control)[1]
 
     def release(self, segment_ids: list[int]) -> None:
-        with self._lock:
-            self._release(segment_ids)
+        # A session that has ended holds nothing.
+        with contextlib.suppress(OSError):
+            self._send("".join(f"release {id}\n" for id in segment_ids))
 
     def close(self) -> None:
         with self._lock:
+            if self._link is not None:
+                # This wakes a thread that waits for an answer.
+                with contextlib.suppress(OSError):
+                    self._link.shutdown(socket.SHUT_RDWR)
             self._end()
 
     def disown(self) -> None:
         """In a forked child, where the thread that holds the lock may be gone."""
-        self._lock = threading.Lock()
+        self._asking, self._lock = threading.Lock(), threading.Lock()
         self._end()
 
-    def _release(self, segment_ids: list[int]) -> None:
-        if self._link is not None:
-            # A session that has ended holds nothing.
-            with contextlib.suppress(OSError):
-                self._link.sendall("".join(f"release {id}\n" for id in segment_ids).encode())
+    def _send(self, lines: str) -> socket.socket:
+        """A failure ends the session, since half a line may have gone."""
+        try:
+            with self._lock:
+                if self._link is None:
+                    raise ConnectionError
+                self._link.sendall(lines.encode())
+                return self._link
+        except OSError:
+            self.close()
+            raise
 
     def _end(self) -> None:
         if self._link is not None:
@@ -94,14 +110,15 @@ class Session:
         # Not closed: other threads may be copying. Each is unmapped with its last reference.
         self._mappings.clear()
 
-    def _map(self, request: str, size: int) -> tuple[int, mmap.mmap]:
+    def _map(self, request: str, size: int, control: Control) -> tuple[int, mmap.mmap]:
         descriptors: list[int] = []
         try:
+            with control.holding(self._asking, control.waiting_for):
+                status, _, rest = self._ask(request, descriptors, control).partition(" ")
+            if status != "ok":
+                raise _no_shared_memory(rest)
+            segment_id = int(rest.split()[0])
             with self._lock:
-                status, _, rest = self._ask(request, descriptors).partition(" ")
-                if status != "ok":
-                    raise _no_shared_memory(rest)
-                segment_id = int(rest.split()[0])
                 mapping = self._mappings.pop(segment_id, None)
             if mapping is None or len(mapping) < size:
                 mapping = self._new_mapping(segment_id, descriptors, size)
@@ -124,24 +141,27 @@ class Session:
             self.release([segment_id])
             raise _no_shared_memory(str(cause)) from None
 
-    def _ask(self, request: str, descriptors: list[int]) -> str:
+    def _ask(self, request: str, descriptors: list[int], control: Control) -> str:
         try:
-            if self._link is None:
-                raise ConnectionError
-            self._link.sendall(f"{request}\n".encode())
-            return _read_line(self._link, descriptors)
+            return _read_line(self._send(f"{request}\n"), descriptors, control)
         except BaseException as cause:
-            # After Ctrl-C too: the next request would otherwise be given this one's answer.
-            self._end()
+            # After Ctrl-C or a timeout too, or the next request would be given this one's answer.
+            self.close()
             if isinstance(cause, OSError):
                 raise UnauthenticatedError("the local session ended", "SESSION_EXPIRED") from None
             raise
 
 
-def _read_line(link: socket.socket, descriptors: list[int]) -> str:
-    line = b""
+def _read_line(link: socket.socket, descriptors: list[int], control: Control) -> str:
+    line, give_up = b"", time.monotonic() + _ANSWER_SECONDS
     while not line.endswith(b"\n"):
-        data, received, _, _ = socket.recv_fds(link, 4096, 1)
+        try:
+            data, received, _, _ = socket.recv_fds(link, 4096, 1)
+        except TimeoutError:
+            control.check()
+            if time.monotonic() > give_up:
+                raise
+            continue
         descriptors += received
         if not data:
             raise ConnectionError

@@ -30,56 +30,60 @@ _DATA = _api.tag("Chunk", "data")
 class Stream:
     def __init__(
         self,
+        connection: Connection,
+        control: Control,
         request: bytes,
         uploads: list[Array],
         listener: Listener | None,
         outputs: Mapping[str, str],
     ) -> None:
         """`outputs` maps the user's name for each to the server's."""
+        self._connection = connection
+        self._control = control
         self._request = request
         self._outputs = outputs
         self._uploads = uploads
         self._listener = listener
         self._lock = threading.RLock()
         self._uploading = any(array.size for array in uploads)
+        if self._uploading:
+            control.waiting_for = f"{connection.title} to take the inputs"
         self._job_progress: Progress | None = None
         self._rpc: Any = None
         # gRPC's own thread sends the uploads, and would only log what goes wrong there.
         self._upload_failure: BaseException | None = None
 
-    def run(
-        self, connection: Connection, session: Session, control: Control
-    ) -> tuple[Message, dict[str, Array]]:
+    def run(self, session: Session) -> tuple[Message, dict[str, Array]]:
         """Gives the RunResponse, and its streamed outputs by name."""
-        rpc = connection.stream("RunStream", self._send(), session, control)
-        return self._finish(rpc, self._receive)
+        rpc = self._connection.stream("RunStream", self._send(), session, self._control)
+        return self._finish(rpc, self._receive, is_job=True)
 
     # The two halves of a detached job have the same wire form as RunStream.
 
-    def submit(self, connection: Connection, session: Session, control: Control) -> Message:
-        rpc = connection.send_stream("SubmitJob", self._send(), session, control)
+    def submit(self, session: Session) -> Message:
+        rpc = self._connection.send_stream("SubmitJob", self._send(), session, self._control)
         return messages.SubmitJobResponse.FromString(self._finish(rpc, type(rpc).result)).job
 
-    def fetch(
-        self, connection: Connection, session: Session, control: Control
-    ) -> tuple[Message, dict[str, Array]]:
-        rpc = connection.stream("GetJobResult", self._request, session, control)
+    def fetch(self, session: Session) -> tuple[Message, dict[str, Array]]:
+        rpc = self._connection.stream("GetJobResult", self._request, session, self._control)
         return self._finish(rpc, self._receive)
 
     def _receive(self, rpc: Any) -> tuple[Message, dict[str, Array]]:
         response = self._await_result(rpc)
+        self._control.waiting_for = f"the outputs from {self._connection.title}"
         outputs = self._download(rpc, [t for t in response.outputs if t.streamed])
         for _ in rpc:  # Cancelling a call that has not quite ended could undo its job.
             pass
         return response, outputs
 
-    def _finish(self, rpc: Any, read: Callable[[Any], T]) -> T:
+    def _finish(self, rpc: Any, read: Callable[[Any], T], *, is_job: bool = False) -> T:
         keep_freed_buffers()
         self._rpc = rpc
         try:
             if self._upload_failure is not None:
                 rpc.cancel()
-            return read(rpc)
+            with self._connection.on_time(rpc, self._control, is_job=is_job):
+                return read(rpc)
         except Exception:
             if self._upload_failure is not None:
                 raise self._upload_failure from None
@@ -101,6 +105,7 @@ class Stream:
                     inner = _api.field_header(_DATA, len(piece))
                     outer = _api.field_header(_SENT_CHUNK, len(inner) + len(piece))
                     yield b"".join((outer, inner, piece))
+            self._control.waiting_for = self._connection.its_answer
         except Exception as failure:
             self._upload_failure = failure
             if self._rpc is not None:

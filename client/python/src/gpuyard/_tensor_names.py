@@ -50,7 +50,7 @@ def claiming(
     except BaseException:
         for tensor in tensors:
             with contextlib.suppress(Error):
-                tensor.free(timeout=_FREEING_SECONDS)
+                tensor.free(timeout=tensor._connection.cleanup_seconds(_FREEING_SECONDS))
         raise
     return result
 

@@ -31,7 +31,8 @@ def follow_stream(
         nonlocal rpc
         rpc = rpc or connection.stream(method, encode(session), session, control)
         try:
-            return next(rpc, None)
+            with connection.on_time(rpc, control):
+                return next(rpc, None)
         except grpc.RpcError:
             rpc = None
             raise

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .. import _arrays
 from .._api import Message
 from .._errors import Error, FailedPreconditionError, InvalidArgumentError
+from .._graph import CHECK_SUFFIX
 from .._node import Node, scope
 from .._ops import building, layout, sources
 from . import _checks
@@ -96,8 +97,7 @@ class _Context:
 
     def add_check(self, holds: Node, reason: str, message: str) -> None:
         holds = holds if self.taken is None else holds | ~self.taken
-        # No name from TensorFlow has this sign in it.
-        name = f"{self.name}#check{len(self.checks) or ''}"
+        name = f"{self.name}{CHECK_SUFFIX}{len(self.checks) or ''}"
         self.checks.append(_checks.check(holds, name, reason, message))
 
     def count_draw(self) -> int:

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _scopes
+from .. import _job, _scopes
 from .._arrays import Array, check_convertible, is_small
 from .._connect import connect
+from .._control import Control
 from .._errors import FailedPreconditionError, InvalidArgumentError, invalid_request
+from .._graph import as_graph
 from .._ops import sources
 from .._pool import Pool
 from .._prepared import PreparedGraph
@@ -99,8 +101,8 @@ class Session:
         _map_fetches(fetches, lambda fetch: ports.append(self._port(fetch)))
         feeds = self._feeds(feed_dict or {})
         wanted = tuple(port for port in dict.fromkeys(ports) if port not in feeds)
-        timeout = getattr(options, "timeout_in_ms", 0) / 1000 or None
-        values = {**feeds, **self._compute(wanted, feeds, timeout)}
+        control = Control(getattr(options, "timeout_in_ms", 0) / 1000 or None)
+        values = {**feeds, **self._compute(wanted, feeds, control)}
 
         def value_of(fetch: Any) -> Any:
             array = values.get(self._port(fetch))
@@ -171,7 +173,7 @@ class Session:
         return feeds
 
     def _compute(
-        self, wanted: tuple[Port, ...], feeds: dict[Port, Array], timeout: float | None
+        self, wanted: tuple[Port, ...], feeds: dict[Port, Array], control: Control
     ) -> dict[Port, Array]:
         # Small feeds may be axes or counts. The graph is then imported for their values.
         small = {p: a for p, a in feeds.items() if a.dtype.kind in "ib" and is_small(a)}
@@ -179,36 +181,41 @@ class Session:
         fixed = small if call in self._need_values else {}
         sent = {port: array for port, array in feeds.items() if port not in fixed}
         try:
-            step, fresh = self._step(wanted, sent, fixed)
+            step, fresh = self._step(wanted, sent, fixed, control)
         except InvalidArgumentError as error:
             if error.reason != "SHAPE_NOT_STATIC" or fixed or not small:
                 raise
             self._need_values.add(call)
-            return self._compute(wanted, feeds, timeout)
+            return self._compute(wanted, feeds, control)
         if step is None:
             return {}
         used = step._graph._input_dtypes
         inputs = {_input_name(p): array for p, array in sent.items() if _input_name(p) in used}
-        result = self.last_result = step(inputs, timeout=timeout, detail=self._logs)
+        job = _job.Job(self._pool._runner, step._graph, inputs, control, detail=self._logs)
+        result = self.last_result = step._run(job)
         if self._logs and fresh:
             self._log_placement(result)
         return {port_of(label): value for label, value in result.items() if label != _CHECKS}
 
     def _step(
-        self, wanted: tuple[Port, ...], sent: dict[Port, Array], fixed: dict[Port, Array]
+        self,
+        wanted: tuple[Port, ...],
+        sent: dict[Port, Array],
+        fixed: dict[Port, Array],
+        control: Control,
     ) -> tuple[PreparedGraph | None, bool]:
         """Also says whether this is its first run."""
         shapes = frozenset((port, array.shape) for port, array in sent.items())
         values = frozenset((port, a.shape, a.tobytes()) for port, a in fixed.items())
         key = (wanted, shapes, values)
-        with self._lock:
+        with control.holding(self._lock, "another thread to prepare its step"):
             is_new = key not in self._prepared
             if not is_new:
                 self._prepared.move_to_end(key)
                 if (found := self._prepared[key]).reusable:
                     return found.step, False
             before = self._draws
-            step = self._prepare(wanted, sent, fixed)
+            step = self._prepare(wanted, sent, fixed, control)
             # A seed is part of a job's graph, and the next run needs the next one.
             self._prepared[key] = _Prepared(step, reusable=self._draws == before)
             if len(self._prepared) > _MOST_PREPARED:
@@ -216,7 +223,11 @@ class Session:
             return step, is_new
 
     def _prepare(
-        self, wanted: tuple[Port, ...], sent: dict[Port, Array], fixed: dict[Port, Array]
+        self,
+        wanted: tuple[Port, ...],
+        sent: dict[Port, Array],
+        fixed: dict[Port, Array],
+        control: Control,
     ) -> PreparedGraph | None:
         if self._importer is None or self._importer[0] != self.graph.version:
             importer = Importer(read_graph_def(self.graph), self._visible.place)
@@ -231,11 +242,8 @@ class Session:
                 outputs[_CHECKS] = _checks.all_passed([c for own in checks.values() for c in own])
         if not outputs:
             return None
-        return self._pool.prepare(
-            outputs,
-            device=self._visible.default_hint,
-            soft_placement=self._visible.server_may_move,
-        )
+        options = _job.job_options(self._visible.default_hint, self._visible.server_may_move)
+        return PreparedGraph(self._pool._runner, as_graph(outputs), options, control)
 
     def _log_placement(self, result: Result) -> None:
         assert self._importer is not None

@@ -1,9 +1,11 @@
 """`predict` gives what one call of the model gives, whatever its batch axes are."""
 
+import warnings
+
 import gpuyard as gy
 import numpy as np
 import pytest
-from models.samples import parsed
+from models.samples import Layers, parsed
 from onnx.reference import ReferenceEvaluator
 
 RANDOM = np.random.default_rng(0)
@@ -45,14 +47,14 @@ MIXING = {
 }
 
 
-def model_of(shapes, body, batch="N"):
+def model_of(shapes, body, batch="N", opset=18):
     inputs = ", ".join(
         f"float[{shape.replace('B', str(batch))}] {name}" if shape else f"float {name}"
         for name, shape in shapes.items()
     )
     second = ", float[] z" * ("z =" in body)
     first = "int64" if "Shape" in body else "float"
-    return parsed(f"m ({inputs}) => ({first}[] y{second}) {{ {body} }}", **WEIGHTS)
+    return parsed(f"m ({inputs}) => ({first}[] y{second}) {{ {body} }}", opset, **WEIGHTS)
 
 
 def inputs_of(shapes, samples):
@@ -138,3 +140,78 @@ def test_no_samples_and_mistakes(pool):
         pool.predict(fixed, np.ma.masked_less(floats(5, 2), 0))
     pool.unload(fixed)
     pool.unload(two)
+
+
+def outcome(call):
+    """Its output, and the texts of its warnings."""
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        return call(), {str(warning.message) for warning in heard}
+
+
+def assert_falls_back_as_one_call(pool, proto, x, run="auto"):
+    model = gy.model(proto, run=run)
+    y, heard = outcome(lambda: pool.predict(model, x, batch_size=4, timeout=60))
+    assert_one_call(y, proto, {"x": x})
+    assert heard <= outcome(lambda: pool.run(model, {"x": x[:4]}, timeout=60))[1]
+    pool.unload(model)
+
+
+def test_a_model_that_no_gpu_can_run(standin):
+    proto = model_of({"x": "B,4"}, "t = Tanh(x) y = Asin(t)")
+    assert_falls_back_as_one_call(standin, proto, floats(30, 4))
+
+
+def test_a_model_that_needs_several_gpus(start):
+    pool = start("--emulate-gpus", 2, "--emulated-gpu-memory", "16MiB")
+    assert_falls_back_as_one_call(pool, Layers(6, 1024).proto, floats(30, 1024), "split")
+
+
+def test_batches_that_outgrow_a_gpu_after_the_trial(start):
+    pool, net = start("--emulate-gpus", 2, "--emulated-gpu-memory", "16MiB"), Layers()
+    model, x = gy.model(net.proto, run="split"), floats(200_000, 64)
+    with pytest.raises(gy.ResourceExhaustedError):
+        pool.run(model, {"x": x[:100_000]}, device="/gpu:0", soft_placement=True)
+    net.check(outcome(lambda: pool.predict(model, x, batch_size=100_000))[0], x)
+
+
+def test_while_all_gpus_are_leased(start):
+    pool = start("--emulate-gpus", 2)
+    with pool.lease(2):
+        assert_falls_back_as_one_call(pool, Layers().proto, floats(30, 64), "split")
+
+
+def test_gpus_that_are_leased_halfway(start, run):
+    pool, net, leases = start("--emulate-gpus", 2), Layers(), []
+
+    def lease_once(_):
+        leases[:] = leases or [pool.lease(devices="/gpu:1")]
+
+    model, x = gy.model(net.proto, run=run), floats(40, 64)
+    y, heard = outcome(lambda: pool.predict(model, x, batch_size=4, progress=lease_once))
+    net.check(y, x)
+    assert not heard
+
+
+QUANTIZED = "q, s, p = DynamicQuantizeLinear({}) y = DequantizeLinear(q, s, p)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        QUANTIZED.format("x"),
+        # The samples that decide this scale are not those with the greatest or least inputs.
+        "c = Reciprocal(x) d = Sub(c, big) h = Relu(d) e = Sub(big, h) m = Min(e, big) "
+        + QUANTIZED.format("m"),
+    ],
+)
+def test_dynamic_quantization_takes_its_scale_from_all_samples(pool, body):
+    x = RANDOM.uniform(1, 2, (200, 4)).astype("float32")
+    x[5, 0], x[77, 1] = -1, 0.004
+    free, fixed = (gy.model(model_of({"x": "B,4"}, body, batch)) for batch in ("N", 4))
+    assert_one_call(
+        pool.predict(free, x, batch_size=4), model_of({"x": "B,4"}, body, opset=19), {"x": x}
+    )
+    with pytest.raises(gy.InvalidArgumentError, match="quantized dynamically"):
+        pool.predict(fixed, x)
+    pool.unload(free)

@@ -108,4 +108,5 @@ def test_predict_spreads_batches_over_the_gpus(start, run, fixed_batch):
     y = pool.predict(gy.model(net.proto, run=run), x, batch_size=8, progress=heard.append)
     net.check(y, x)
     assert [progress.fraction for progress in heard] == [done / 6 for done in range(1, 7)]
-    assert set(pool.models()[0].replicas) == {"/device:GPU:0", "/device:GPU:1"}
+    # The server places the first call, and may find the CPU quicker for so little work.
+    assert set(pool.models()[0].replicas) >= {"/device:GPU:0", "/device:GPU:1"}

@@ -1,4 +1,9 @@
-"""Runs batches as jobs, side by side on all the GPUs that are free."""
+"""Runs batches as jobs, side by side on all the GPUs that are free.
+
+Without a device from the caller, the server places the first call as it would any job. Pins only
+spread work that gave no warning and needed no second GPU. If a pin leads to an error or
+a warning, the rest go without.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +17,11 @@ from .. import _job, _watch
 from .._arrays import Array
 from .._control import Control, start_future
 from .._devices import Device
+from .._errors import CancelledError, DeadlineExceededError, Error
 from .._graph import Graph
 from .._prepared import PreparedGraph
 from .._progress import Listener, Progress
+from .._results import Result
 from .._runner import Runner
 
 # With a second batch on its way, a device does not idle while the first returns.
@@ -24,11 +31,6 @@ _BATCHES_IN_FLIGHT = 2
 class Batch(NamedTuple):
     graph: Graph
     inputs: Mapping[str, Array]
-
-
-class _Place(NamedTuple):
-    device: str | Device | None
-    soft: bool
 
 
 class Caller:
@@ -43,43 +45,45 @@ class Caller:
         listener: Listener | None,
     ) -> None:
         self._runner = runner
-        self._control = control
+        self.control = control
         self._listener = listener
-        self._asked = _Place(device, soft_placement)
-        gpus = _watch.list_devices(runner.nodes, "GPU", control) if device is None else ()
-        # These pins are soft, so that a GPU which is leased meanwhile holds nothing up.
-        free = [_Place(gpu.name, True) for gpu in gpus if gpu.state in ("idle", "busy")]
-        self._places = free if len(free) > 1 else [self._asked]
-        self._steps: dict[tuple[Graph, int], PreparedGraph] = {}
+        self._asked = _job.job_options(device, soft_placement)
+        self._may_pin = not self._asked.default_device
+        # Whether the last unpinned call needed one GPU at most. None before the first.
+        self._suits_a_gpu: bool | None = None
+        self._steps: dict[tuple[Graph, str | None], PreparedGraph] = {}
         self._lock = threading.Lock()
         self.warnings: dict[str, None] = {}
 
     def trial(self, batch: Batch) -> list[Array]:
         """Runs a batch that is no part of the result, and so no part of the progress."""
-        return self._call(batch, self._places[0], self._control)
+        return self._call(batch, None, self.control)
 
     def run(self, count: int, batch_at: Callable[[int], Batch]) -> list[list[Array]]:
         """Gives the outputs of each of `count` batches."""
         results: dict[int, list[Array]] = {}
-        places = self._places if count > 1 else [self._asked]
-        lanes = (places * _BATCHES_IN_FLIGHT)[:count]
-        # Each lane has a batch of its own to start with. Then the faster ones take more.
-        later = itertools.count(len(lanes))
+        pins = self._pins() if count > 1 else [None]
 
-        def work(numbers: Iterable[int], place: _Place, control: Control) -> None:
+        def work(numbers: Iterable[int], pin: str | None, control: Control) -> None:
             for number in itertools.takewhile(lambda number: number < count, numbers):
-                outputs = self._call(batch_at(number), place, control)
+                outputs = self._call(batch_at(number), pin, control)
                 with self._lock:
                     results[number] = outputs
                     if self._listener is not None:
                         text = f"{len(results)} of {count} batches"
                         self._listener(Progress("running", text, len(results) / count))
 
-        def start(first: int, place: _Place) -> Any:
-            own = Control(self._control.check(), cancellable=True)
-            return start_future(lambda: work(itertools.chain([first], later), place, own), own)
+        if count == 1 or (len(pins) > 1 and self._suits_a_gpu is None):
+            work([0], None, self.control)
+        lanes = dict(zip(range(len(results), count), pins * _BATCHES_IN_FLIGHT, strict=False))
+        # Each lane has a batch of its own to start with. Then the faster ones take more.
+        later = itertools.count(len(results) + len(lanes))
 
-        futures = [start(first, place) for first, place in enumerate(lanes)]
+        def start(first: int, pin: str | None) -> Any:
+            own = self.control.branch(cancellable=True)
+            return start_future(lambda: work(itertools.chain([first], later), pin, own), own)
+
+        futures = [start(first, pin) for first, pin in lanes.items()]
         try:
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
@@ -88,15 +92,45 @@ class Caller:
                 future.cancel()
         return [results[number] for number in range(count)]
 
-    def _call(self, batch: Batch, place: _Place, control: Control) -> list[Array]:
-        graph, key = batch.graph, (batch.graph, id(place))
-        with self._lock:
-            if key not in self._steps:
-                options = _job.job_options(place.device, soft_placement=place.soft)
-                self._steps[key] = PreparedGraph(self._runner, graph, options, control)
-        read = {name: array for name, array in batch.inputs.items() if name in graph._input_dtypes}
-        job = _job.Job(self._runner, graph, read, control, progress=False, borrow=True)
-        result = self._steps[key]._run(job, warn=False)
+    def _pins(self) -> list[str | None]:
+        gpus = _watch.list_devices(self._runner.nodes, "GPU", self.control) if self._may_pin else ()
+        free: list[str | None] = [gpu.name for gpu in gpus if gpu.state in ("idle", "busy")]
+        return free if len(free) > 1 else [None]
+
+    def _call(self, batch: Batch, pin: str | None, control: Control) -> list[Array]:
+        if pin is not None and self._may_pin and self._suits_a_gpu:
+            try:
+                result = self._send(batch, pin, control)
+            except (CancelledError, DeadlineExceededError):
+                raise
+            except Error:
+                self._stop_pinning()
+            else:
+                if result.warnings:
+                    self._stop_pinning()
+                return list(result.values())
+        result = self._send(batch, None, control)
         with self._lock:
             self.warnings.update(dict.fromkeys(result.warnings))
+        if self._may_pin:
+            gpus = [it for it in result.devices if it.nodes and "GPU" in it.device]
+            self._suits_a_gpu = len(gpus) <= 1 and not result.warnings
         return list(result.values())
+
+    def _stop_pinning(self) -> None:
+        """The constants of the pinned graphs go too, to leave the server its room."""
+        with self._lock:
+            self._may_pin = False
+            self._steps = {key: step for key, step in self._steps.items() if key[1] is None}
+
+    def _send(self, batch: Batch, pin: str | None, control: Control) -> Result:
+        graph = batch.graph
+        with control.holding(self._lock, "the model to be prepared for another batch"):
+            if (step := self._steps.get((graph, pin))) is None:
+                # A pin is soft, so that a GPU which is leased meanwhile holds nothing up.
+                options = self._asked if pin is None else _job.job_options(pin, soft_placement=True)
+                step = PreparedGraph(self._runner, graph, options, control)
+                self._steps[graph, pin] = step
+        read = {name: array for name, array in batch.inputs.items() if name in graph._input_dtypes}
+        job = _job.Job(self._runner, graph, read, control, progress=False, borrow=True)
+        return step._run(job, warn=False)

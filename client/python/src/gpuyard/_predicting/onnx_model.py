@@ -57,6 +57,10 @@ def _outputs(caller: Caller, model: Model, whole: Batch, batch_size: int) -> lis
 
 
 def _in_batches(caller: Caller, model: Model, whole: Batch, cut: Cut, size: int) -> list[Array]:
+    # A trial can miss this, since only the samples at the ends of a range move its scale. A model
+    # that takes one sample at a time has no other way to run.
+    if outline_of(model._source).quantizes and cut.fixed_size != 1:
+        raise NotBatchableError("it is quantized dynamically, with one scale for a whole batch")
     inputs, samples = dict(whole.inputs), cut.samples
     if samples == 0:
         # A model of a fixed size needs something to run on, to show its outputs' shapes.

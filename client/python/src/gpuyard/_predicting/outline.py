@@ -30,9 +30,12 @@ class Outline:
 
     Attributes:
         symbols: For each input, the name of each of its sizes, or "".
+        quantizes: Whether an op takes its scale from a whole tensor, and so from all samples.
     """
 
-    def __init__(self, graph: Message) -> None:
+    def __init__(self, model: Message) -> None:
+        graph = model.graph
+        self.quantizes = any(map(_quantizes, (graph, *model.functions)))
         self.symbols = {
             port.name: [size.symbol for size in port.type.tensor.shape.sizes]
             for port in graph.inputs
@@ -88,12 +91,25 @@ class Outline:
         return axis
 
 
+def _quantizes(body: Message) -> bool:
+    """ONNX Runtime's fused forms, such as DynamicQuantizeMatMul, count too."""
+    return any(
+        node.op.startswith("DynamicQuantize")
+        or any(_quantizes(graph) for it in node.attributes for graph in _subgraphs(it))
+        for node in body.nodes
+    )
+
+
+def _subgraphs(attribute: Message) -> list[Message]:
+    return [attribute.graph] if attribute.HasField("graph") else list(attribute.graphs)
+
+
 def _node(node: Message) -> _Node:
     integers = {
         it.name: [it.integer] if it.HasField("integer") else list(it.integers)
         for it in node.attributes
     }
-    nested = any(it.HasField("graph") or it.graphs for it in node.attributes)
+    nested = any(map(_subgraphs, node.attributes))
     return _Node(node.op, list(node.inputs), list(node.outputs), integers, nested)
 
 
@@ -104,5 +120,5 @@ def outline_of(source: ModelSource) -> Outline:
     if source not in _outlines:
         with naming_file(f"cannot read {source.name!r} again", source.name):
             data = b"".join(chunks_of(source.files[0].content))
-            _outlines[source] = Outline(_parse(data).graph)
+            _outlines[source] = Outline(_parse(data))
     return _outlines[source]

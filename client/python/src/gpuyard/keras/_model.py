@@ -103,7 +103,7 @@ class Model:
         samples = sample_count({name: len(array) for name, array in inputs.items()})
         starts = range(0, max(samples, 1), batch_size)
         sizes = [min(batch_size, samples - start) for start in starts]
-        with self._lock:
+        with caller.control.holding(self._lock, "another thread to convert the model"):
             if (fingerprint := _state.fingerprint(self._source)) != self._fingerprint:
                 self._fingerprint, self._converted = fingerprint, {}
             converted = {size: self._for_batch(nest, arrays, size) for size in set(sizes)}

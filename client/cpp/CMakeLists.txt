@@ -1,7 +1,7 @@
 set(graph_sources
-  elements.cc graph.cc graph_file.cc graph_outline.cc messages.cc node.cc print.cc terminal_text.cc
+  elements.cc graph.cc graph_file.cc graph_reader.cc messages.cc node.cc print.cc terminal_text.cc
   elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc
-  model.cc print_devices.cc print_status.cc)
+  json_scalars.cc model.cc print_devices.cc print_status.cc)
 set(call_sources
   address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
   private_server.cc residents.cc tensor_keeper.cc transfer.cc

@@ -160,6 +160,14 @@ def test_graph_files_may_have_a_bom_and_crlf_or_be_a_pipe(cli):
         (b"[]", "g.json:1: .*object"),
         (b"{}", "g.json: .*output"),
         ("{}".encode("utf-16"), "g.json: .*UTF-16"),
+        ("{}".encode("utf-16-le"), "g.json:1: .*UTF-8"),
+        (b"{}\n\0{}", "g.json:2: .*zero byte"),
+        (b'{"nodes": [{},\n{"inputs": ["a", 1]}]}', r"g.json:2: in nodes\[1\].inputs\[1\]"),
+        (b'{"nodes": [\n{"attributes": []}]}', "g.json:2: .*attributes: it must be an object"),
+        (b'{"nodes": [\n{"value": {"shape": [1.5]}}]}', "g.json:2: .*must be an integer"),
+        (b'{"nodes": [\n{"value": {"data": "?"}}]}', "g.json:2: .*base64"),
+        (b'{"nodes": [\n{"value": {"data": "", "streamed": true}}]}', "g.json:2: .*already"),
+        (b'{"nodes": [{"colocate_with": [],\n"colocateWith": []}]}', "g.json:2: .*twice"),
     ],
 )
 def test_malformed_graph_files(cli, content, message):

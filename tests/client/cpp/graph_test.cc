@@ -204,6 +204,33 @@ TEST(GraphFiles, RunFromTextAndFromAFile) {
   }
 }
 
+// The bytes are those of the floats 1.5 and -2.
+TEST(GraphFiles, TakeEveryFormOfProtobufsJson) {
+  for (const std::string value : {R"({"dtype": "float32", "shape": [2], "data": "AADAPwAAAMA="})",
+                                  R"({"dtype": "float32", "shape": ["2"], "data": "AADAPwAAAMA"})",
+                                  R"({"data": "AADAPwAAAMA=", "streamed": null, "shape": 2.0,
+                                      "dtype": "float32"})"}) {
+    const Graph graph = Must(Graph::FromJson(R"({"outputs": "y", "nodes": [
+      {"name": "x", "op": "Constant", "device": null, "value": )" +
+                                             value + R"(},
+      {"name": "y", "op": "Clip", "inputs": ["x", null, "x"], "colocateWith": ["x"]}]})"));
+    EXPECT_THAT(Floats(RunGraph(graph).outputs.at("y")), ElementsAre(1.5, -2));
+  }
+}
+
+TEST(GraphFiles, KeepTheSignOfZero) {
+  const Graph graph = Must(Graph::FromJson(R"({"outputs": ["x"], "nodes": [
+    {"name": "x", "op": "Constant", "attributes": {"value": [-0, 0, -0.0]}}]})"));
+  const std::vector<float> zeros = Floats(RunGraph(graph).outputs.at("x"));
+  EXPECT_TRUE(std::signbit(zeros[0]) && !std::signbit(zeros[1]) && std::signbit(zeros[2]));
+}
+
+TEST(GraphFiles, CountLinesAcrossTheirPieces) {
+  const TempFolder folder;
+  const auto path = folder.Write("g.json", std::string(200'000, '\n') + R"({"nodes": 1})");
+  EXPECT_EQ(ErrorField(Graph::FromFile(path).status(), "location"), path.string() + ":200001");
+}
+
 TEST(GraphFiles, EveryTruncationNamesItsLastLine) {
   for (size_t size = 1; size < kGraphText.size(); ++size) {
     const std::string_view text = kGraphText.substr(0, size);

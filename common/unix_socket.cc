@@ -28,6 +28,7 @@ absl::StatusOr<UniqueFd> OpenSocket(std::string_view name, int flags,
   const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
   UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
   if (!fd.valid() || attach(fd.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
+    if (errno == EAGAIN) return absl::AbortedError("the Unix socket's queue is full");
     return absl::ErrnoToStatus(errno, "Unix socket");
   }
   return fd;
@@ -39,7 +40,9 @@ std::string LocalSocketName(std::string_view instance_id) {
   return absl::StrCat(std::string(1, '\0'), "gpuyard/", instance_id);
 }
 
-absl::StatusOr<UniqueFd> ConnectUnix(std::string_view name) { return OpenSocket(name, 0, connect); }
+absl::StatusOr<UniqueFd> ConnectUnix(std::string_view name, int flags) {
+  return OpenSocket(name, flags, connect);
+}
 
 absl::StatusOr<UniqueFd> ListenUnix(std::string_view name) {
   absl::StatusOr<UniqueFd> fd = OpenSocket(name, SOCK_NONBLOCK, bind);

@@ -16,7 +16,8 @@ namespace gpuyard {
 std::string LocalSocketName(std::string_view instance_id);
 
 // A name is a path, or is abstract if it starts with a zero byte.
-absl::StatusOr<UniqueFd> ConnectUnix(std::string_view name);
+// With SOCK_NONBLOCK in `flags`, it gives ABORTED while the listener's queue is full.
+absl::StatusOr<UniqueFd> ConnectUnix(std::string_view name, int flags = 0);
 // The listener does not block.
 absl::StatusOr<UniqueFd> ListenUnix(std::string_view name);
 

@@ -6,20 +6,21 @@ add_executable(gpuyard_cli
   jobs.cc
   json_output.cc
   main.cc
+  message_json.cc
   models.cc
   output_files.cc
   progress_bar.cc
   session.cc
   tensors.cc)
 target_sources(gpuyard_cli PRIVATE
-  drain.cc free_gpu.cc lease_heirs.cc lease_json.cc lease_request.cc lease_run.cc lease_watch.cc
+  drain.cc free_gpu.cc lease_heirs.cc lease_request.cc lease_run.cc lease_watch.cc
   leases.cc output_readers.cc processes.cc shells.cc signal_witness.cc wrapped_command.cc)
 target_sources(gpuyard_cli PRIVATE doctor.cc status.cc status_json.cc top.cc top_view.cc)
 target_sources(gpuyard_cli PRIVATE
   access.cc access_folder.cc cluster.cc slurm.cc text_files.cc trust.cc version.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
-  gpuyard::client absl::time CLI11::CLI11 ftxui::component nlohmann_json::nlohmann_json
+  gpuyard::client gpuyard_proto absl::time CLI11::CLI11 ftxui::component nlohmann_json::nlohmann_json
   OpenSSL::Crypto)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(gpuyard_cli PRIVATE -O0)

@@ -99,8 +99,9 @@ class Cluster {
           absl::StatusCode::kNotFound, "CLUSTER_NOT_FOUND",
           absl::StrCat("cluster ", flags_.name, " is not up; see `gpuyard cluster up`"));
     }
-    const absl::StatusOr<Pool> pool = Pool::Connect(connection_file());
-    const std::vector<ServerInfo> servers = pool.ok() ? pool->Servers() : std::vector<ServerInfo>();
+    const auto nodes = internal::Nodes::Open(connection_file(), {}, call_);
+    const std::vector<ServerInfo> servers =
+        nodes.ok() ? (*nodes)->Describe(call_) : std::vector<ServerInfo>();
     if (common_.json) {
       std::cout << Dump({{"name", flags_.name},
                          {"job_id", job_id_},
@@ -114,8 +115,8 @@ class Cluster {
     std::cout << "Cluster " << flags_.name << " is Slurm's job " << job_id_ << ": " << job.state
               << " " << job.detail << ", time left " << job.time_left << ".\n"
               << servers;
-    if (pool.ok()) std::cout << "export GPUYARD_ADDRESS=" << ShellWord(connection_file()) << '\n';
-    return job.state == "RUNNING" ? pool.status() : absl::OkStatus();
+    if (nodes.ok()) std::cout << "export GPUYARD_ADDRESS=" << ShellWord(connection_file()) << '\n';
+    return job.state == "RUNNING" ? nodes.status() : absl::OkStatus();
   }
 
   absl::Status Down() {
@@ -124,7 +125,7 @@ class Cluster {
     if (job.state == "RUNNING") RunSlurm({"scancel", "--signal=TERM", job_id_}).IgnoreError();
     const auto drained = internal::After(Seconds(job.state == "RUNNING" ? kDrainSeconds : 0));
     while (job.state == "RUNNING" && internal::Clock::now() < drained) {
-      RETURN_IF_ERROR(call_.Sleep(kSlurmPollTime));
+      RETURN_IF_ERROR(call_.Sleep(kSlurmPollTime, "the servers to finish their jobs"));
       ASSIGN_OR_RETURN(job, Find());
     }
     if (!job.state.empty() && job.state != "COMPLETING") {
@@ -148,7 +149,7 @@ class Cluster {
     if (job_id_.empty()) {
       ASSIGN_OR_RETURN(job_id_, ReadTextFile(folder_ / "run/job_id"));
     }
-    return job_id_.empty() ? Allocation() : FindAllocation(job_id_, job_name_);
+    return job_id_.empty() ? Allocation() : FindAllocation(job_id_, job_name_, call_);
   }
 
   // Gives the credentials, which are new for each allocation.
@@ -209,7 +210,7 @@ class Cluster {
       ASSIGN_OR_RETURN(const std::string text, ReadTextFile(log));
       if (const auto port = LineAfter(text, "listening on 0.0.0.0")) {
         ASSIGN_OR_RETURN(const std::string host,
-                         NodeAddress(LineAfter(text, "node ").value_or("")));
+                         NodeAddress(LineAfter(text, "node ").value_or(""), call_));
         addresses.push_back(host + *port);
         continue;
       }
@@ -226,7 +227,10 @@ class Cluster {
         std::error_code ignored;
         return DidNotStart(exists(log, ignored) ? log : folder_ / "run/slurm.log");
       }
-      RETURN_IF_ERROR(call_.Sleep(kSlurmPollTime));
+      RETURN_IF_ERROR(call_.Sleep(kSlurmPollTime,
+                                  job.state == "RUNNING"
+                                      ? "the servers to start"
+                                      : absl::StrCat("Slurm's job ", job_id_, " ", job.detail)));
     }
     return addresses;
   }

@@ -5,8 +5,8 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
 
@@ -18,41 +18,38 @@ struct DevicesFlags {
   bool watch = false;
 };
 
-void Print(const CommonFlags& common, const DeviceList& list) {
+void Print(const CommonFlags& common, const internal::AllDevices& all) {
   if (common.json) {
-    std::cout << Dump(DevicesJson(list)) << '\n';
+    std::cout << Dump(DevicesJson(all.message)) << '\n';
   } else {
+    const DeviceList list = internal::ToDeviceList(all);
     if (list.devices.empty()) std::cout << "There are no such devices.\n";
     std::cout << list;
   }
 }
 
-absl::Status Watch(const Pool& pool, const CommonFlags& common, const DevicesFlags& flags) {
+absl::Status Watch(const Session& session, const CommonFlags& common, const DevicesFlags& flags) {
   const bool redraw = !common.json && IsTerminal(STDOUT_FILENO);
   bool first = true;
-  const auto show = [&](const DeviceList& list) {
+  const auto show = [&](const internal::AllDevices& all) {
     if (redraw) std::cout << "\x1b[H\x1b[2J";
     if (!redraw && !common.json && !first) std::cout << '\n';
     first = false;
-    Print(common, list);
+    Print(common, all);
     return std::cout.flush().good();
   };
-  const std::stop_token stop = StopOnInterrupt();
-  absl::Status status = pool.WatchDevices(
-      show,
-      {.type = flags.type, .interval = Seconds(0.5), .timeout = common.timeout, .stop = stop});
+  absl::Status status = session.devices().Watch(session.call, flags.type, Seconds(0.5), show);
   // Ctrl-C and --timeout are the ways to end a watch.
-  if (stop.stop_requested() || (absl::IsDeadlineExceeded(status) && !first))
+  if (session.call.stop().stop_requested() || (absl::IsDeadlineExceeded(status) && !first))
     return absl::OkStatus();
   return status;
 }
 
 absl::Status ShowDevices(const CommonFlags& common, const DevicesFlags& flags) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  if (flags.watch) return Watch(pool, common, flags);
-  ASSIGN_OR_RETURN(const DeviceList list,
-                   pool.Devices(flags.type, {common.timeout, StopOnInterrupt()}));
-  Print(common, list);
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  if (flags.watch) return Watch(session, common, flags);
+  ASSIGN_OR_RETURN(const auto all, session.devices().List(session.call, flags.type));
+  Print(common, all);
   return absl::OkStatus();
 }
 

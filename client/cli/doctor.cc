@@ -48,16 +48,18 @@ std::optional<Finding> CheckOwnMask() {
 }
 
 absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(std::vector<Finding> findings,
-                   pool.Diagnose({.timeout = common.timeout.value_or(kDoctorPatience)}));
-  std::ranges::move(VersionMismatches(pool.Servers()), std::back_inserter(findings));
+  const internal::Call call(common.timeout.value_or(kDoctorPatience), {});
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common, call));
+  ASSIGN_OR_RETURN(std::vector<Finding> findings, session.status().Diagnose(call));
+  std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
   return findings;
 }
 
 absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {
   if (common.local) {
-    ASSIGN_OR_RETURN(std::vector<Finding> findings, Pool::DiagnoseMachine(common.server));
+    ASSIGN_OR_RETURN(
+        std::vector<Finding> findings,
+        internal::StatusClient::DiagnoseMachine(internal::Call(common.timeout, {}), common.server));
     return Diagnosis{.findings = std::move(findings)};
   }
   absl::StatusOr<std::vector<Finding>> findings = AskServer(common);

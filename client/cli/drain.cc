@@ -6,8 +6,8 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/lease_request.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 
@@ -19,30 +19,30 @@ struct DrainFlags {
   std::string reason;
 };
 
-void PrintDeviceState(const CommonFlags& common, const Device& device) {
+void PrintDeviceState(const CommonFlags& common, const v1::Device& device) {
   if (common.json) {
-    std::cout << Dump(DevicesJson({.devices = {device}})) << '\n';
+    std::cout << Dump({{"devices", Json::array({MessageJson(device)})}, {"notes", Json::array()}})
+              << '\n';
     return;
   }
-  const std::string cause = device.state_cause.empty() ? "" : " (" + device.state_cause + ")";
-  std::cout << internal::Printable(absl::StrCat(device.name, " is ", device.state, cause, "."))
+  const std::string cause = device.state_cause().empty() ? "" : " (" + device.state_cause() + ")";
+  std::cout << internal::Printable(absl::StrCat(device.name(), " is ", device.state(), cause, "."))
             << '\n';
 }
 
 absl::Status DrainGpu(const CommonFlags& common, const DrainFlags& flags) {
   RETURN_IF_ERROR(RefuseLocal(common, "drain"));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const Device device,
-                   pool.Drain(flags.device, flags.reason, {common.timeout, StopOnInterrupt()}));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const v1::Device device,
+                   session.devices().Drain(session.call, flags.device, flags.reason));
   PrintDeviceState(common, device);
   return absl::OkStatus();
 }
 
 absl::Status UndrainGpu(const CommonFlags& common, const DrainFlags& flags) {
   RETURN_IF_ERROR(RefuseLocal(common, "undrain"));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const Device device,
-                   pool.Undrain(flags.device, {common.timeout, StopOnInterrupt()}));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const v1::Device device, session.devices().Undrain(session.call, flags.device));
   PrintDeviceState(common, device);
   return absl::OkStatus();
 }

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
 #include "client/cli/lease_watch.h"
+#include "client/cli/message_json.h"
 #include "client/cli/output_readers.h"
 #include "client/cli/processes.h"
 #include "client/cli/session.h"
@@ -87,7 +87,7 @@ absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags)
   const LeaseInfo info = lease.info();
   for (const LeaseNotice& notice : info.notices) Say("warning", notice.message);
   RETURN_IF_ERROR(StartWatcher(lease, {.holders = {holder}, .of_shell = true}));
-  std::cout << (common.json ? LeaseJson(info, lease.key()) : lease.visible_devices()) << '\n';
+  std::cout << (common.json ? Dump(GrantJson(lease)) : lease.visible_devices()) << '\n';
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();
   return absl::OkStatus();

@@ -9,11 +9,12 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/json_output.h"
+#include "client/cli/message_json.h"
 #include "client/cli/output_files.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "client/cpp/elements.h"
+#include "client/cpp/messages.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
 #include "common/npy.h"
@@ -96,8 +97,6 @@ RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
           .repeat = flags.repeat,
           .carry = flags.carry,
           .until = flags.until,
-          .timeout = common.timeout,
-          .stop = StopOnInterrupt(),
           .request_id = flags.request_id};
 }
 
@@ -211,10 +210,11 @@ void Show(const Result& result, const CommonFlags& common, const JobFlags& flags
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
   RETURN_IF_ERROR(CheckDestinations(flags));
   const absl::StatusOr<Result> result = WithProgress(
-      Options(common, flags), [&](const RunOptions& it) { return pool.Run(graph, inputs, it); });
+      Options(common, flags),
+      [&](const RunOptions& it) { return session.runs().Run(session.call, graph, inputs, it); });
   if (!result.ok()) return Advise(result.status(), flags);
   ResultFiles files(/*sync=*/false);
   RETURN_IF_ERROR(Save(*result, flags, files));
@@ -225,11 +225,12 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
 absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const absl::StatusOr<JobInfo> job = WithProgress(
-      Options(common, flags), [&](const RunOptions& it) { return pool.Submit(graph, inputs, it); });
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  const absl::StatusOr<v1::Job> job = WithProgress(
+      Options(common, flags),
+      [&](const RunOptions& it) { return session.jobs().Submit(session.call, graph, inputs, it); });
   if (!job.ok()) return Advise(job.status(), flags);
-  std::cout << (common.json ? Dump(JobsJson({*job})[0]) : Printable(job->id)) << '\n';
+  std::cout << (common.json ? Dump(MessageJson(*job)) : Printable(job->id())) << '\n';
   return absl::OkStatus();
 }
 
@@ -251,14 +252,12 @@ Outcome FetchResult(const CommonFlags& common, const JobFlags& flags) {
         "`gpuyard cancel ID --delete` discards one");
     return Outcome(kExitUsage);
   }
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
   RETURN_IF_ERROR(CheckDestinations(flags));
   // With --delete, the result must not start to expire if it cannot be saved.
-  const ResultOptions options{.timeout = common.timeout,
-                              .stop = StopOnInterrupt(),
-                              .preview = flags.output_dir.empty() || flags.deletes};
+  const ResultOptions options{.preview = flags.output_dir.empty() || flags.deletes};
   ASSIGN_OR_RETURN(const Result result, WithProgress(options, [&](const ResultOptions& it) {
-                     return pool.GetResult(flags.id, it);
+                     return session.jobs().GetResult(session.call, flags.id, it);
                    }));
   ResultFiles files(/*sync=*/true);
   RETURN_IF_ERROR(flags.deletes ? WithContext(SaveForDeletion(result, flags, files),
@@ -266,14 +265,17 @@ Outcome FetchResult(const CommonFlags& common, const JobFlags& flags) {
                                 : Save(result, flags, files));
   Show(result, common, flags, files);
   if (!flags.deletes || !std::cout.flush()) return absl::OkStatus();
-  return pool.DeleteJob(flags.id, {common.timeout, StopOnInterrupt()});
+  // The time that saving took was no wait for the server.
+  return session.jobs().Delete(internal::Call(common.timeout, StopOnInterrupt()), flags.id);
 }
 
 absl::Status CancelJob(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const CallOptions call{common.timeout, StopOnInterrupt()};
-  ASSIGN_OR_RETURN(const JobInfo before, pool.GetJob(flags.id, call));
-  RETURN_IF_ERROR(flags.deletes ? pool.DeleteJob(flags.id, call) : pool.CancelJob(flags.id, call));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  const internal::JobClient jobs = session.jobs();
+  ASSIGN_OR_RETURN(const v1::Job job, jobs.Get(session.call, flags.id));
+  const JobInfo before = internal::ToJobInfo(job);
+  RETURN_IF_ERROR(flags.deletes ? jobs.Delete(session.call, flags.id)
+                                : jobs.Cancel(session.call, flags.id));
   const char* kept = before.active() ? "cancelled" : before.state.c_str();
   const std::string state = flags.deletes ? "deleted" : kept;
   if (common.json) {
@@ -289,8 +291,9 @@ absl::Status CancelJob(const CommonFlags& common, const JobFlags& flags) {
 absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const absl::StatusOr<Plan> plan = pool.Plan(graph, inputs, Options(common, flags));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  const absl::StatusOr<Plan> plan =
+      session.runs().Plan(session.call, graph, inputs, Options(common, flags));
   if (!plan.ok()) return Advise(plan.status(), flags);
   for (const std::string& warning : plan->warnings) Say("warning", warning);
   if (common.json) {

@@ -17,29 +17,29 @@ namespace {
 // A job that starts while the server restarts should not fail for that.
 constexpr Seconds kRestartPatience(3);
 constexpr Seconds kReconnectDelay(0.1);
-// The server ends a wait, and says why. This is only for a server that has fallen silent.
-constexpr Seconds kTimeoutSlack(10);
+// A connection that takes longer than this shortens the wait.
+constexpr Seconds kFreeConnectTime(1);
 constexpr size_t kMaxPurposeBytes = 200;
 
-absl::StatusOr<Pool> OpenPatiently(CommonFlags common, const LeaseOptions& options) {
-  common.timeout.reset();  // It is for the queue, and may be too short to connect in.
-  const internal::Call patience(std::min(kRestartPatience, options.wait.value_or(kRestartPatience)),
-                                options.stop);
+absl::StatusOr<Session> OpenPatiently(const CommonFlags& common, const internal::Call& call,
+                                      const LeaseOptions& options) {
+  const internal::Call patience =
+      call.Within(std::min(kRestartPatience, options.wait.value_or(kRestartPatience)));
   for (;;) {
-    absl::StatusOr<Pool> pool = OpenPool(common);
-    if (common.local || !absl::IsUnavailable(pool.status()) ||
-        !patience.Sleep(kReconnectDelay).ok()) {
-      return pool;
+    absl::StatusOr<Session> session = Session::Open(common, call);
+    if (common.local || !absl::IsUnavailable(session.status()) ||
+        !patience.Sleep(kReconnectDelay, "the server to start").ok()) {
+      return session;
     }
   }
 }
 
 void WarnOfEmulation(const Granted& granted) {
   // A warning is not worth a failure, or a long wait.
-  const absl::StatusOr<DeviceList> gpus =
-      granted.pool.Devices("GPU", {.timeout = kRestartPatience});
+  const Session& session = granted.session;
+  const auto gpus = session.devices().List(session.call.Within(kRestartPatience), "GPU");
   if (!gpus.ok()) return;
-  for (const Device& gpu : gpus->devices) {
+  for (const Device& gpu : internal::ToDeviceList(*gpus).devices) {
     if (gpu.emulated && std::ranges::count(granted.lease.gpus(), gpu.name, &LeasedGpu::name) > 0) {
       Say("warning", absl::StrCat(gpu.name, " is emulated, so CUDA programs will not find it"));
     }
@@ -70,7 +70,6 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
                   .memory_bytes = flags.memory.value_or(0)};
   options.purpose = Abbreviate(internal::Printable(flags.purpose), kMaxPurposeBytes);
   options.wait = flags.no_wait ? Seconds(0) : common.timeout;
-  if (common.timeout) options.timeout = *common.timeout + kTimeoutSlack;
   options.on_wait = [shown = std::string()](const LeaseInfo& lease) mutable {
     std::string line = absl::StrCat("number ", lease.queue_position, " in the queue",
                                     lease.state_cause.empty() ? "" : ": ", lease.state_cause);
@@ -81,9 +80,12 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
     options.on_notice = [](const LeaseNotice& notice) { Say("warning", notice.message); };
   }
 
-  ASSIGN_OR_RETURN(Pool pool, OpenPatiently(common, options));
-  ASSIGN_OR_RETURN(Lease lease, pool.AcquireLease(options));
-  Granted granted{std::move(pool), std::move(lease)};
+  const internal::Call wait(common.timeout, options.stop);
+  ASSIGN_OR_RETURN(Session session,
+                   OpenPatiently(common, wait.WithGrace(internal::kLeaseWaitGrace), options));
+  if (options.wait) options.wait = std::min(*options.wait, wait.remaining() + kFreeConnectTime);
+  ASSIGN_OR_RETURN(Lease lease, session.leases().Acquire(session.call, options));
+  Granted granted{std::move(session), std::move(lease)};
   WarnOfEmulation(granted);
   if (const auto end = granted.lease.info().expire_time; end && !options.duration) {
     Say("note", absl::StrCat("this server limits the length of leases, so this one ends in ",

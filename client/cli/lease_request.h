@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/cli/command_line.h"
+#include "client/cli/session.h"
 
 namespace gpuyard::cli {
 
@@ -27,7 +28,7 @@ struct WishFlags {
 void AddWishFlags(Command command, WishFlags& flags);
 
 struct Granted {
-  Pool pool;
+  Session session;
   Lease lease;
 };
 

@@ -61,7 +61,8 @@ absl::StatusOr<int> RunOnLeasedGpus(const CommonFlags& common, const LeaseRunFla
                    {.same_machine = true, .on_notice = ShowNotice, .command_line = flags.command}));
   const Lease& lease = granted.lease;
   // From here on the lease outlives this process, should that be killed.
-  RETURN_IF_ERROR(WithContext(lease.Follow(command.pid()), "the command was not started"));
+  const CallOptions in_time{std::max(granted.session.call.remaining(), kPartingTimeout)};
+  RETURN_IF_ERROR(WithContext(lease.Follow(command.pid(), in_time), "the command was not started"));
   if (!common.local) {
     RETURN_IF_ERROR(StartWatcher(lease, {.holders = {getpid(), command.pid()}}));
   }

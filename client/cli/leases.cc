@@ -7,10 +7,12 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_json.h"
 #include "client/cli/lease_request.h"
 #include "client/cli/lease_watch.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
+#include "client/cpp/lease_messages.h"
+#include "client/cpp/messages.h"
 #include "client/cpp/status_text.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
@@ -62,7 +64,7 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
   RETURN_IF_ERROR(StartWatcher(lease, {}));
   const LeaseInfo info = lease.info();
   if (common.json) {
-    std::cout << LeaseJson(info, lease.key()) << '\n';
+    std::cout << Dump(GrantJson(lease)) << '\n';
   } else {
     Say("note", TermText(info));
     std::cout << "CUDA_VISIBLE_DEVICES=" << internal::Printable(lease.visible_devices()) << '\n'
@@ -74,27 +76,27 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
 }
 
 absl::Status RenewReservation(const CommonFlags& common, const ReservationFlags& flags) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const LeaseInfo lease,
-                   pool.RenewLease(flags.id, flags.duration,
-                                   {LeaseKey(flags.key), common.timeout, StopOnInterrupt()}));
-  std::cout << (common.json ? LeaseJson(lease)
-                            : "Renewed: " + internal::Printable(TermText(lease)) + ".")
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(
+      const v1::Lease lease,
+      session.leases().Renew(session.call, flags.id, LeaseKey(flags.key), flags.duration));
+  std::cout << (common.json ? Dump(MessageJson(lease))
+                            : "Renewed: " +
+                                  internal::Printable(TermText(internal::ToLeaseInfo(lease))) + ".")
             << '\n';
   return absl::OkStatus();
 }
 
 absl::Status ReleaseById(const CommonFlags& common, const ReservationFlags& flags) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(
-      const LeaseInfo lease,
-      pool.ReleaseLease(flags.id, {LeaseKey(flags.key), common.timeout, StopOnInterrupt()}));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const v1::Lease lease,
+                   session.leases().Release(session.call, flags.id, LeaseKey(flags.key)));
   if (common.json) {
-    std::cout << LeaseJson(lease) << '\n';
+    std::cout << Dump(MessageJson(lease)) << '\n';
   } else {
     std::cout << "Lease " << internal::Printable(flags.id)
-              << (lease.state == "ending" ? " ends once its processes have left its GPUs.\n"
-                                          : " has ended.\n");
+              << (lease.state() == "ending" ? " ends once its processes have left its GPUs.\n"
+                                            : " has ended.\n");
   }
   return absl::OkStatus();
 }
@@ -122,13 +124,12 @@ void PrintLeases(const std::vector<LeaseInfo>& leases) {
 }
 
 absl::Status ListLeases(const CommonFlags& common) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const std::vector<LeaseInfo> leases,
-                   pool.Leases({common.timeout, StopOnInterrupt()}));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const std::vector<v1::Lease> leases, session.leases().List(session.call));
   if (common.json) {
-    std::cout << LeasesJson(leases) << '\n';
+    std::cout << Dump({{"leases", MessagesJson(leases)}}) << '\n';
   } else {
-    PrintLeases(leases);
+    PrintLeases(internal::ToEach(leases, internal::ToLeaseInfo));
   }
   return absl::OkStatus();
 }

@@ -6,8 +6,9 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
-#include "client/cli/json.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
+#include "client/cpp/messages.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -26,29 +27,6 @@ struct ModelFlags {
   std::vector<std::string> names_or_ids;
 };
 
-Json PortsJson(const std::vector<ModelPort>& ports) {
-  Json list = Json::array();
-  for (const ModelPort& port : ports) {
-    list.push_back({{"name", port.name},
-                    {"dtype", port.dtype},
-                    {"shape", port.shape ? Json(*port.shape) : Json()}});
-  }
-  return list;
-}
-
-Json ModelJson(const ModelInfo& model) {
-  return {{"id", model.id},
-          {"name", model.name},
-          {"owner", model.owner},
-          {"size_bytes", model.size_bytes},
-          {"inputs", PortsJson(model.inputs)},
-          {"outputs", PortsJson(model.outputs)},
-          {"unsupported_ops", model.unsupported_ops},
-          {"replicas", model.replicas},
-          {"keep_loaded", model.keep_loaded},
-          {"last_use_time", TimeJson(model.last_use_time)}};
-}
-
 void PrintModels(const std::vector<ModelInfo>& models) {
   internal::Table table({"ID", "NAME", "SIZE", "READY ON", "KEPT", "IDLE FOR", "ONLY WHOLE, FOR"});
   for (const ModelInfo& model : models) {
@@ -61,26 +39,23 @@ void PrintModels(const std::vector<ModelInfo>& models) {
 }
 
 absl::Status ListModels(const CommonFlags& common) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(const std::vector<ModelInfo> models,
-                   pool.Models({common.timeout, StopOnInterrupt()}));
-  Json list = Json::array();
-  for (const ModelInfo& model : models) list.push_back(ModelJson(model));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const std::vector<v1::Model> models, session.models().List(session.call));
   if (common.json) {
-    std::cout << Dump({{"models", std::move(list)}}) << '\n';
+    std::cout << Dump({{"models", MessagesJson(models)}}) << '\n';
   } else {
-    PrintModels(models);
+    PrintModels(internal::ToEach(models, internal::ToModelInfo));
   }
   return absl::OkStatus();
 }
 
 absl::Status LoadModel(const CommonFlags& common, const ModelFlags& flags) {
   ASSIGN_OR_RETURN(const Model model, Model::FromFile(flags.file));
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  LoadOptions options{.timeout = common.timeout, .stop = StopOnInterrupt()};
-  if (flags.keep_loaded || flags.no_keep_loaded) options.keep_loaded = flags.keep_loaded;
-  ASSIGN_OR_RETURN(const ModelInfo info, pool.Load(model, options));
-  std::cout << (common.json ? Dump({{"model", ModelJson(info)}}) : info.id) << '\n';
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  std::optional<bool> keep_loaded;
+  if (flags.keep_loaded || flags.no_keep_loaded) keep_loaded = flags.keep_loaded;
+  ASSIGN_OR_RETURN(const v1::Model loaded, session.models().Load(session.call, model, keep_loaded));
+  std::cout << (common.json ? Dump({{"model", MessageJson(loaded)}}) : loaded.id()) << '\n';
   return absl::OkStatus();
 }
 
@@ -98,9 +73,9 @@ absl::StatusOr<ModelInfo> FindModel(std::vector<ModelInfo> models, const std::st
 }
 
 absl::Status UnloadModels(const CommonFlags& common, const ModelFlags& flags) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const CallOptions options{common.timeout, StopOnInterrupt()};
-  ASSIGN_OR_RETURN(const std::vector<ModelInfo> models, pool.Models(options));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const std::vector<v1::Model> messages, session.models().List(session.call));
+  const std::vector<ModelInfo> models = internal::ToEach(messages, internal::ToModelInfo);
   std::map<std::string, std::string> names;  // By id.
   for (const std::string& wanted : flags.names_or_ids) {
     ASSIGN_OR_RETURN(const ModelInfo model, FindModel(models, wanted));
@@ -108,7 +83,7 @@ absl::Status UnloadModels(const CommonFlags& common, const ModelFlags& flags) {
   }
   Json unloaded = Json::array();
   for (const auto& [id, name] : names) {
-    RETURN_IF_ERROR(pool.Unload(id, options));
+    RETURN_IF_ERROR(session.models().Unload(session.call, id));
     unloaded.push_back(id);
     if (!common.json) std::cout << "Unloaded " << internal::Printable(name) << ".\n";
   }

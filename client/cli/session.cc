@@ -34,11 +34,15 @@ std::stop_token WatchForInterrupt() {
 
 }  // namespace
 
-absl::StatusOr<Pool> OpenPool(const CommonFlags& flags) {
-  ConnectOptions options{.on_warning = [](const std::string&) {}};
-  if (flags.local) return Pool::Local(flags.server, options);
-  if (flags.timeout) options.connect_timeout = std::min(options.connect_timeout, *flags.timeout);
-  return Pool::Connect(flags.address, options);
+absl::StatusOr<Session> Session::Open(const CommonFlags& flags, const internal::Call& call) {
+  const ConnectOptions options{.on_warning = [](const std::string&) {}};
+  ASSIGN_OR_RETURN(auto nodes, flags.local ? internal::Nodes::Start(flags.server, options, call)
+                                           : internal::Nodes::Open(flags.address, options, call));
+  return Session{std::move(nodes), call};
+}
+
+absl::StatusOr<Session> Session::Open(const CommonFlags& flags) {
+  return Open(flags, internal::Call(flags.timeout, StopOnInterrupt()));
 }
 
 std::stop_token StopOnInterrupt() {

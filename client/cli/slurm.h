@@ -6,13 +6,17 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/call.h"
+
 namespace gpuyard::cli {
 
 // As one word of a POSIX shell.
 std::string ShellWord(std::string_view text);
 
-// Gives what it printed, trimmed. Its complaints go to standard error.
-absl::StatusOr<std::string> RunSlurm(const std::vector<std::string>& words);
+// Gives what it printed, trimmed. Its complaints go to standard error. A command that changes
+// anything gets no `call`, since nobody would know what one that was cut short has done.
+absl::StatusOr<std::string> RunSlurm(const std::vector<std::string>& words,
+                                     const internal::Call& call = {});
 
 struct Allocation {
   std::string state;  // Such as "PENDING" or "RUNNING". Empty once it has ended.
@@ -21,9 +25,10 @@ struct Allocation {
 };
 
 // The name guards against an id that Slurm has given out again.
-absl::StatusOr<Allocation> FindAllocation(const std::string& job_id, const std::string& job_name);
+absl::StatusOr<Allocation> FindAllocation(const std::string& job_id, const std::string& job_name,
+                                          const internal::Call& call);
 
 // The host name or address at which Slurm itself reaches a node.
-absl::StatusOr<std::string> NodeAddress(const std::string& node);
+absl::StatusOr<std::string> NodeAddress(const std::string& node, const internal::Call& call);
 
 }  // namespace gpuyard::cli

@@ -3,8 +3,10 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
 #include "client/cli/status_json.h"
+#include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
 
@@ -18,26 +20,26 @@ struct JobListFlags {
 
 absl::Status ShowJobs(const CommonFlags& common, const JobListFlags& flags) {
   constexpr int kRecent = 20;
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(std::vector<JobInfo> jobs, pool.Jobs({.active_only = flags.active,
-                                                         .timeout = common.timeout,
-                                                         .stop = StopOnInterrupt()}));
-  const auto ended = std::ranges::stable_partition(jobs, &JobInfo::active);
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(std::vector<v1::Job> jobs,
+                   session.jobs().List(session.call, {.active_only = flags.active}));
+  const auto ended = std::ranges::stable_partition(jobs, internal::IsActive);
   const int64_t left_out = flags.all ? 0 : std::max<int64_t>(0, std::ssize(ended) - kRecent);
   jobs.resize(jobs.size() - left_out);
   if (common.json) {
-    std::cout << Dump({{"jobs", JobsJson(jobs)}, {"left_out", left_out}}) << '\n';
+    std::cout << Dump({{"jobs", MessagesJson(jobs)}, {"left_out", left_out}}) << '\n';
     return absl::OkStatus();
   }
-  std::cout << (jobs.empty() ? "There are no jobs.\n" : "") << jobs;
+  std::cout << (jobs.empty() ? "There are no jobs.\n" : "")
+            << internal::ToEach(jobs, internal::ToJobInfo);
   if (left_out > 0) std::cout << "--all shows " << left_out << " more that have ended.\n";
   return absl::OkStatus();
 }
 
 absl::Status ShowUsage(const CommonFlags& common, std::optional<Seconds> period) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
   ASSIGN_OR_RETURN(const std::vector<UserUsage> usage,
-                   pool.Usage(period, {common.timeout, StopOnInterrupt()}));
+                   session.status().Usage(session.call, period));
   if (common.json) {
     std::cout << Dump({{"usage", UsageJson(usage)}}) << '\n';
   } else {

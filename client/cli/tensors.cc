@@ -9,6 +9,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json_output.h"
 #include "client/cli/session.h"
+#include "client/cpp/residents.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -29,13 +30,12 @@ void PrintTable(const std::vector<ResidentTensor>& tensors, const std::set<std::
 }
 
 absl::Status ListTensors(const CommonFlags& common) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const CallOptions options{common.timeout, StopOnInterrupt()};
-  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, pool.Tensors(options));
-  ASSIGN_OR_RETURN(const DeviceList gpus, pool.Devices("GPU", options));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, session.tensors().List(session.call));
+  ASSIGN_OR_RETURN(const auto gpus, session.devices().List(session.call, "GPU"));
   std::set<std::string> emulated;
-  for (const Device& gpu : gpus.devices) {
-    if (gpu.emulated) emulated.insert(gpu.name);
+  for (const v1::Device& gpu : gpus.message.devices()) {
+    if (gpu.emulated()) emulated.insert(gpu.name());
   }
   if (common.json) {
     std::cout << TensorsJson(tensors, emulated) << '\n';
@@ -46,9 +46,8 @@ absl::Status ListTensors(const CommonFlags& common) {
 }
 
 absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::string>& names_or_ids) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const CallOptions options{common.timeout, StopOnInterrupt()};
-  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, pool.Tensors(options));
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const std::vector<ResidentTensor> tensors, session.tensors().List(session.call));
   // All are found before any is freed, so that a slip frees nothing.
   std::map<std::string, ResidentTensor> chosen;
   for (const std::string& wanted : names_or_ids) {
@@ -57,7 +56,7 @@ absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::strin
       found = std::ranges::find(tensors, wanted, &ResidentTensor::name);
       // Two nodes of a cluster may have the name, and the lookup then gives both ids.
       if (std::ranges::count(tensors, wanted, &ResidentTensor::name) > 1) {
-        RETURN_IF_ERROR(pool.GetTensor(wanted, options).status());
+        RETURN_IF_ERROR(session.tensors().Find(session.call, wanted).status());
       }
     }
     if (found == tensors.end()) {
@@ -70,7 +69,7 @@ absl::Status FreeTensors(const CommonFlags& common, const std::vector<std::strin
   }
   std::vector<std::string> freed;
   for (const auto& [id, tensor] : chosen) {
-    RETURN_IF_ERROR(tensor.Free(options));
+    RETURN_IF_ERROR(internal::FreeResident(tensor, session.call));
     freed.push_back(id);
     if (common.json) continue;
     std::cout << "Freed " << internal::Printable(tensor.name().empty() ? id : tensor.name()) << " ("

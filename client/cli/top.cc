@@ -13,10 +13,11 @@
 #include <thread>
 
 #include "client/cli/commands.h"
-#include "client/cli/lease_json.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "client/cli/top_view.h"
+#include "client/cpp/lease_messages.h"
+#include "client/cpp/messages.h"
 #include "common/status_macros.h"
 
 namespace gpuyard::cli {
@@ -25,18 +26,29 @@ namespace {
 constexpr Seconds kTopCallPatience(3);
 constexpr std::chrono::milliseconds kKeyPollTime(25);
 
-absl::StatusOr<MachineState> FetchState(const Pool& pool, const CallOptions& call) {
+struct MachineMessages {
+  internal::AllDevices devices;
+  std::vector<v1::Lease> leases;
+  std::vector<v1::Job> jobs;  // The active ones first.
+};
+
+absl::StatusOr<MachineMessages> FetchMessages(const Session& session, const internal::Call& call) {
   constexpr size_t kEndedShown = 10;
-  MachineState state;
-  ASSIGN_OR_RETURN(state.devices, pool.Devices("", call));
-  ASSIGN_OR_RETURN(state.leases, pool.Leases(call));
-  ASSIGN_OR_RETURN(const std::vector<JobInfo> newest,
-                   pool.Jobs({.limit = kEndedShown, .timeout = call.timeout, .stop = call.stop}));
-  ASSIGN_OR_RETURN(state.jobs,
-                   pool.Jobs({.active_only = true, .timeout = call.timeout, .stop = call.stop}));
-  std::ranges::stable_sort(state.jobs, {}, &JobInfo::queue_position);
-  std::ranges::remove_copy_if(newest, std::back_inserter(state.jobs), &JobInfo::active);
-  return state;
+  MachineMessages all;
+  ASSIGN_OR_RETURN(all.devices, session.devices().List(call, ""));
+  ASSIGN_OR_RETURN(all.leases, session.leases().List(call));
+  ASSIGN_OR_RETURN(const auto newest, session.jobs().List(call, {.limit = kEndedShown}));
+  ASSIGN_OR_RETURN(all.jobs, session.jobs().List(call, {.active_only = true}));
+  std::ranges::stable_sort(all.jobs, {}, &v1::Job::queue_position);
+  std::ranges::remove_copy_if(newest, std::back_inserter(all.jobs), internal::IsActive);
+  return all;
+}
+
+absl::StatusOr<MachineState> FetchState(const Session& session, const internal::Call& call) {
+  ASSIGN_OR_RETURN(const MachineMessages all, FetchMessages(session, call));
+  return MachineState{internal::ToDeviceList(all.devices),
+                      internal::ToEach(all.leases, internal::ToLeaseInfo),
+                      internal::ToEach(all.jobs, internal::ToJobInfo)};
 }
 
 ftxui::Element Styled(const ScreenLine& line) {
@@ -59,7 +71,7 @@ ftxui::Element Styled(const ScreenLine& line) {
 }
 
 // FTXUI restores the terminal when the loop ends, as it does at Ctrl-C, Ctrl-Z and SIGTERM.
-void ShowLive(const Pool& pool, TopView& view, Seconds interval, std::optional<Seconds> timeout) {
+void ShowLive(const Session& session, TopView& view, Seconds interval) {
   auto screen = ftxui::ScreenInteractive::Fullscreen();
   screen.TrackMouse(false);
   const auto draw = [&] {
@@ -81,11 +93,11 @@ void ShowLive(const Pool& pool, TopView& view, Seconds interval, std::optional<S
   Seconds next_fetch = interval;
   for (; !loop.HasQuitted(); std::this_thread::sleep_for(kKeyPollTime)) {
     const Seconds now = std::chrono::steady_clock::now() - start;
-    if (timeout && now >= *timeout) screen.Exit();
+    if (!session.call.Check().ok()) screen.Exit();
     if (!fetched.valid() && now >= next_fetch) {
       next_fetch = now + interval;
-      fetched = std::async(std::launch::async, FetchState, pool,
-                           CallOptions{kTopCallPatience, quit.get_token()});
+      fetched = std::async(std::launch::async, FetchState, session,
+                           internal::Call(kTopCallPatience, quit.get_token()));
     } else if (fetched.valid() && fetched.wait_for(Seconds(0)) == std::future_status::ready) {
       view.Update(fetched.get());
       screen.PostEvent(ftxui::Event::Custom);
@@ -96,19 +108,22 @@ void ShowLive(const Pool& pool, TopView& view, Seconds interval, std::optional<S
 }
 
 absl::Status RunTop(const CommonFlags& common, Seconds interval) {
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  ASSIGN_OR_RETURN(MachineState state, FetchState(pool, {.timeout = common.timeout}));
+  // Ctrl-C is left to FTXUI.
+  ASSIGN_OR_RETURN(const Session session,
+                   Session::Open(common, internal::Call(common.timeout, {})));
   if (common.json) {
-    Json json = DevicesJson(state.devices);
-    json.update(Json::parse(LeasesJson(state.leases)));
-    json["jobs"] = JobsJson(state.jobs);
+    ASSIGN_OR_RETURN(const MachineMessages all, FetchMessages(session, session.call));
+    Json json = DevicesJson(all.devices.message);
+    json["leases"] = MessagesJson(all.leases);
+    json["jobs"] = MessagesJson(all.jobs);
     std::cout << Dump(json) << '\n';
     return absl::OkStatus();
   }
-  TopView view(pool.address());
+  ASSIGN_OR_RETURN(MachineState state, FetchState(session, session.call));
+  TopView view(session.nodes->address());
   view.Update(std::move(state));
   if (IsTerminal(STDOUT_FILENO) && IsTerminal(STDIN_FILENO)) {
-    ShowLive(pool, view, interval, common.timeout);
+    ShowLive(session, view, interval);
     return absl::OkStatus();
   }
   for (const ScreenLine& line : view.Lines(80, INT32_MAX)) {

@@ -20,8 +20,8 @@ namespace {
 
 absl::Status ShowVersions(const CommonFlags& common) {
   if (!common.json) std::cout << "gpuyard " GPUYARD_VERSION "\n" << std::flush;
-  ASSIGN_OR_RETURN(const Pool pool, OpenPool(common));
-  const std::vector<ServerInfo> servers = pool.Servers();
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  const std::vector<ServerInfo> servers = session.nodes->Describe(session.call);
   if (common.json) {
     std::cout << Dump({{"version", GPUYARD_VERSION},
                        {"servers", ServersJson(servers)},

@@ -3,17 +3,20 @@ set(graph_sources
   elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc
   json_scalars.cc model.cc print_devices.cc print_status.cc)
 set(call_sources
-  address.cc call.cc channel.cc connection.cc jobs.cc local_session.cc pool.cc prepared_graph.cc
-  private_server.cc residents.cc tensor_keeper.cc transfer.cc
-  held_lease.cc lease_messages.cc lease_reporter.cc pool_leases.cc pool_models.cc pool_status.cc
-  model_upload.cc nodes.cc pool_detached.cc pool_devices.cc
-  client_state.cc guest_key.cc handshake.cc known_servers.cc local_endpoint.cc trust.cc
-  request_routing.cc string_outputs.cc tensor_names.cc)
-add_library(gpuyard_client STATIC ${graph_sources} ${call_sources})
-# Two batches, which compile side by side.
+  address.cc call.cc channel.cc connection.cc handshake.cc local_session.cc nodes.cc private_server.cc
+  client_state.cc guest_key.cc known_servers.cc local_endpoint.cc trust.cc
+  jobs.cc model_upload.cc request_routing.cc string_outputs.cc transfer.cc)
+set(pool_sources
+  pool.cc device_client.cc job_client.cc lease_client.cc model_client.cc run_client.cc
+  status_client.cc tensor_client.cc
+  held_lease.cc lease_acquisition.cc lease_messages.cc lease_reporter.cc prepared_graph.cc
+  residents.cc tensor_keeper.cc tensor_names.cc)
+add_library(gpuyard_client STATIC ${graph_sources} ${call_sources} ${pool_sources})
+# Three batches, which compile side by side.
 set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${graph_sources} PROPERTIES UNITY_GROUP graphs)
 set_source_files_properties(${call_sources} PROPERTIES UNITY_GROUP calls)
+set_source_files_properties(${pool_sources} PROPERTIES UNITY_GROUP pool)
 add_library(gpuyard::client ALIAS gpuyard_client)
 target_include_directories(gpuyard_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -224,7 +224,7 @@ absl::Status CheckAddressForm(std::string_view text) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text) {
+absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text, const Call& call) {
   std::string origin = text.empty() ? "GPUYARD_ADDRESS" : "the address";
   text = AddressOrDefault(text);
   ConnectionFile file;
@@ -240,7 +240,10 @@ absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text) {
     std::shared_ptr<const Credentials> tls = file.tls;
     if (ConsumeDns(entry)) {
       RETURN_IF_ERROR(ParseOne(entry, origin).status());
-      ASSIGN_OR_RETURN(found, LookUp(entry));
+      const auto look_up = [name = std::string(entry)] { return LookUp(name); };
+      ASSIGN_OR_RETURN(const auto hosts,
+                       call.Await(look_up, absl::StrCat("the address of ", entry)));
+      ASSIGN_OR_RETURN(found, hosts);
       if (tls != nullptr && tls->server_name.empty()) {
         Credentials named = *tls;
         named.server_name = entry.substr(0, entry.find(':'));

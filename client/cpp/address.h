@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "client/cpp/call.h"
+
 namespace gpuyard::internal {
 
 // From a connection file (docs/security.md). Each may be empty, and the last three are PEM.
@@ -33,6 +35,6 @@ std::string_view AddressOrDefault(std::string_view text);
 absl::Status CheckAddressForm(std::string_view text);
 
 // Gives the nodes, in the order of their tasks.
-absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text);
+absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text, const Call& call = {});
 
 }  // namespace gpuyard::internal

@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <limits>
 #include <thread>
 
 #include "common/status_macros.h"
@@ -17,9 +18,24 @@ Clock::time_point After(Seconds delay) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(bounded);
 }
 
+absl::Status WaitingFor(absl::Status status, std::string_view what) {
+  if (!absl::IsDeadlineExceeded(status) || ErrorReason(status) != "TIMEOUT" ||
+      !ErrorFields(status).empty()) {
+    return status;
+  }
+  return MakeError(status.code(), "TIMEOUT",
+                   absl::StrCat(status.message(), " while waiting for ", what),
+                   {{"waiting_for", std::string(what)}});
+}
+
 Call::Call(std::optional<Seconds> timeout, std::stop_token stop)
     : timeout_(timeout), stop_(std::move(stop)) {
   if (timeout) deadline_ = After(*timeout);
+}
+
+Seconds Call::remaining() const {
+  if (!deadline_) return Seconds(std::numeric_limits<double>::infinity());
+  return std::max(Seconds(0), Seconds(*deadline_ - Clock::now()));
 }
 
 Call Call::WithoutRetries() const {
@@ -37,6 +53,12 @@ Call Call::Within(Seconds limit) const {
   return call;
 }
 
+Call Call::WithGrace(Seconds grace) const {
+  Call call = *this;
+  if (deadline_) call.deadline_ = *deadline_ + std::chrono::duration_cast<Clock::duration>(grace);
+  return call;
+}
+
 absl::Status Call::Check() const {
   if (stop_.stop_requested()) return absl::CancelledError("the call was cancelled");
   if (deadline_ && Clock::now() >= *deadline_) return TimedOut();
@@ -48,18 +70,19 @@ absl::Status Call::TimedOut() const {
                    absl::StrCat("the call passed its timeout of ", SecondsText(timeout().count())));
 }
 
-absl::Status Call::Sleep(Seconds delay) const {
+absl::Status Call::Sleep(Seconds delay, std::string_view what) const {
   const Clock::time_point end = After(delay);
   while (Clock::now() < end) {
-    RETURN_IF_ERROR(Check());
+    RETURN_IF_ERROR(WaitingFor(Check(), what));
     std::this_thread::sleep_until(std::min(end, Clock::now() + kCheckInterval));
   }
-  return Check();
+  return WaitingFor(Check(), what);
 }
 
-absl::StatusOr<std::unique_lock<std::timed_mutex>> Call::Lock(std::timed_mutex& mutex) const {
+absl::StatusOr<std::unique_lock<std::timed_mutex>> Call::Lock(std::timed_mutex& mutex,
+                                                              std::string_view what) const {
   std::unique_lock lock(mutex, std::defer_lock);
-  while (!lock.try_lock_for(kCheckInterval)) RETURN_IF_ERROR(Check());
+  while (!lock.try_lock_for(kCheckInterval)) RETURN_IF_ERROR(WaitingFor(Check(), what));
   return lock;
 }
 

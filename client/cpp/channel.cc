@@ -10,10 +10,6 @@
 namespace gpuyard::internal {
 namespace {
 
-bool MayFillSocket(const google::protobuf::Message& request) {
-  return request.ByteSizeLong() > size_t{16} << 10;
-}
-
 // These have the wire form of grpc.health.v1's messages, which a program may define itself.
 using HealthQuestion = google::protobuf::StringValue;
 using HealthAnswer = google::protobuf::Int32Value;
@@ -58,123 +54,123 @@ bool Channel::IsConnected(const Link& link) {
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetServerRequest& request,
                            v1::GetServerResponse* response) {
-  return Unary(attempt.link.devices, &Devices::GetServer, attempt, request, response);
+  return Unary(attempt.link.devices, &Devices::AsyncGetServer, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListDevicesRequest& request,
                            v1::ListDevicesResponse* response) {
-  return Unary(attempt.link.devices, &Devices::ListDevices, attempt, request, response);
+  return Unary(attempt.link.devices, &Devices::AsyncListDevices, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RunRequest& request,
                            v1::RunResponse* response) {
-  return MayFillSocket(request)
-             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncRun, attempt, request, response)
-             : Unary(attempt.link.jobs, &Jobs::Run, attempt, request, response);
+  if (attempt.call.is_bounded()) {
+    return Unary(attempt.link.jobs, &Jobs::AsyncRun, attempt, request, response);
+  }
+  // Nobody walks away from this one, and a blocking call costs a tiny job the least.
+  grpc::ClientContext context;
+  const Binding binding(attempt, attempt.link.headers, &context);
+  return binding.Outcome(attempt.link.jobs.stub.Run(&context, request, response));
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PlanRequest& request,
                            v1::PlanResponse* response) {
-  return MayFillSocket(request)
-             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncPlan, attempt, request, response)
-             : Unary(attempt.link.jobs, &Jobs::Plan, attempt, request, response);
+  return Unary(attempt.link.jobs, &Jobs::AsyncPlan, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::PrepareRequest& request,
                            v1::PrepareResponse* response) {
-  return MayFillSocket(request)
-             ? LargeUnary(attempt.link.jobs, &Jobs::AsyncPrepare, attempt, request, response)
-             : Unary(attempt.link.jobs, &Jobs::Prepare, attempt, request, response);
+  return Unary(attempt.link.jobs, &Jobs::AsyncPrepare, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetTensorRequest& request,
                            v1::GetTensorResponse* response) {
-  return Unary(attempt.link.tensors, &Tensors::GetTensor, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::AsyncGetTensor, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListTensorsRequest& request,
                            v1::ListTensorsResponse* response) {
-  return Unary(attempt.link.tensors, &Tensors::ListTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::AsyncListTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RenewTensorsRequest& request,
                            v1::RenewTensorsResponse* response) {
-  return Unary(attempt.link.tensors, &Tensors::RenewTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::AsyncRenewTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::FreeTensorsRequest& request,
                            v1::FreeTensorsResponse* response) {
-  return Unary(attempt.link.tensors, &Tensors::FreeTensors, attempt, request, response);
+  return Unary(attempt.link.tensors, &Tensors::AsyncFreeTensors, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListJobsRequest& request,
                            v1::ListJobsResponse* response) {
-  return Unary(attempt.link.status, &Statuses::ListJobs, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::AsyncListJobs, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListUsageRequest& request,
                            v1::ListUsageResponse* response) {
-  return Unary(attempt.link.status, &Statuses::ListUsage, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::AsyncListUsage, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DiagnoseRequest& request,
                            v1::DiagnoseResponse* response) {
-  return Unary(attempt.link.status, &Statuses::Diagnose, attempt, request, response);
+  return Unary(attempt.link.status, &Statuses::AsyncDiagnose, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::RenewLeaseRequest& request,
                            v1::RenewLeaseResponse* response) {
-  return Unary(attempt.link.leases, &Leases::RenewLease, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::AsyncRenewLease, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ReleaseLeaseRequest& request,
                            v1::ReleaseLeaseResponse* response) {
-  return Unary(attempt.link.leases, &Leases::ReleaseLease, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::AsyncReleaseLease, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListLeasesRequest& request,
                            v1::ListLeasesResponse* response) {
-  return Unary(attempt.link.leases, &Leases::ListLeases, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::AsyncListLeases, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DrainDeviceRequest& request,
                            v1::DrainDeviceResponse* response) {
-  return Unary(attempt.link.leases, &Leases::DrainDevice, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::AsyncDrainDevice, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UndrainDeviceRequest& request,
                            v1::UndrainDeviceResponse* response) {
-  return Unary(attempt.link.leases, &Leases::UndrainDevice, attempt, request, response);
+  return Unary(attempt.link.leases, &Leases::AsyncUndrainDevice, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::ListModelsRequest& request,
                            v1::ListModelsResponse* response) {
-  return Unary(attempt.link.models, &Models::ListModels, attempt, request, response);
+  return Unary(attempt.link.models, &Models::AsyncListModels, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UpdateModelRequest& request,
                            v1::UpdateModelResponse* response) {
-  return Unary(attempt.link.models, &Models::UpdateModel, attempt, request, response);
+  return Unary(attempt.link.models, &Models::AsyncUpdateModel, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::UnloadModelsRequest& request,
                            v1::UnloadModelsResponse* response) {
-  return Unary(attempt.link.models, &Models::UnloadModels, attempt, request, response);
+  return Unary(attempt.link.models, &Models::AsyncUnloadModels, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetJobRequest& request,
                            v1::GetJobResponse* response) {
-  return Unary(attempt.link.detached, &Detached::GetJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::AsyncGetJob, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::CancelJobRequest& request,
                            v1::CancelJobResponse* response) {
-  return Unary(attempt.link.detached, &Detached::CancelJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::AsyncCancelJob, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::DeleteJobRequest& request,
                            v1::DeleteJobResponse* response) {
-  return Unary(attempt.link.detached, &Detached::DeleteJob, attempt, request, response);
+  return Unary(attempt.link.detached, &Detached::AsyncDeleteJob, attempt, request, response);
 }
 
 absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* service) {
@@ -196,13 +192,12 @@ absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* serv
 absl::Status Channel::GetJobResult(
     const Attempt& attempt, const v1::GetJobResultRequest& request,
     absl::FunctionRef<absl::Status(v1::GetJobResultResponse&)> receive) {
-  grpc::ClientContext context;
-  const Binding binding(attempt, attempt.link.headers, &context);
-  const auto stream = attempt.link.detached.stub.GetJobResult(&context, request);
-  for (v1::GetJobResultResponse response; stream->Read(&response);) {
+  const auto read = [&](v1::GetJobResultResponse& response) -> absl::StatusOr<bool> {
     RETURN_IF_ERROR(receive(response));
-  }
-  return binding.Outcome(stream->Finish());
+    return true;
+  };
+  return ReadStream<v1::GetJobResultResponse>(attempt.link.detached, &Detached::AsyncGetJobResult,
+                                              attempt, request, read);
 }
 
 absl::Status Channel::SubmitJob(const Attempt& attempt,
@@ -219,26 +214,19 @@ absl::Status Channel::UploadModel(
 
 absl::Status Channel::AcquireLease(const Attempt& attempt, const v1::AcquireLeaseRequest& request,
                                    absl::FunctionRef<void(const v1::Lease&)> receive) {
-  grpc::ClientContext context;
-  const Binding binding(attempt, attempt.link.headers, &context);
-  const auto stream = attempt.link.leases.stub.AcquireLease(&context, request);
-  for (v1::AcquireLeaseResponse response; stream->Read(&response);) receive(response.lease());
-  return binding.Outcome(stream->Finish());
+  const auto read = [&](const v1::AcquireLeaseResponse& response) {
+    receive(response.lease());
+    return true;
+  };
+  return ReadStream<v1::AcquireLeaseResponse>(attempt.link.leases, &Leases::AsyncAcquireLease,
+                                              attempt, request, read);
 }
 
-absl::Status Channel::WatchDevices(
-    const Attempt& attempt, const v1::WatchDevicesRequest& request,
-    absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive) {
-  grpc::ClientContext context;
-  const Binding binding(attempt, attempt.link.headers, &context);
-  const auto stream = attempt.link.devices.stub.WatchDevices(&context, request);
-  v1::WatchDevicesResponse response;
-  // Dropping the context cancels the call.
-  while (stream->Read(&response)) {
-    if (!receive(response)) return absl::OkStatus();
-  }
-  RETURN_IF_ERROR(binding.Outcome(stream->Finish()));
-  return absl::UnavailableError("the server ended the watch");
+absl::Status Channel::WatchDevices(const Attempt& attempt, const v1::WatchDevicesRequest& request,
+                                   absl::FunctionRef<bool(v1::WatchDevicesResponse&)> receive) {
+  return ReadStream<v1::WatchDevicesResponse>(attempt.link.devices, &Devices::AsyncWatchDevices,
+                                              attempt, request, receive,
+                                              absl::UnavailableError("the server ended the watch"));
 }
 
 absl::Status Channel::RunStream(const Attempt& attempt, const v1::RunStreamRequest& first,

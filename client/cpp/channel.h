@@ -30,6 +30,8 @@ struct Attempt {
   Link& link;
   LocalSession* session = nullptr;
   const GuestKey* guest = nullptr;
+  // When the server is to end the job, and say what it waited for.
+  std::optional<Seconds> job_timeout = {};
 };
 
 class Channel {
@@ -90,7 +92,7 @@ class Channel {
 
   // Ends with OK when `receive` returns false.
   absl::Status WatchDevices(const Attempt& attempt, const v1::WatchDevicesRequest& request,
-                            absl::FunctionRef<bool(const v1::WatchDevicesResponse&)> receive);
+                            absl::FunctionRef<bool(v1::WatchDevicesResponse&)> receive);
 
   // Sends `first`, then whatever `next` fills in until it returns false, and reads all the while.
   // An error from `receive` ends the call. Both are called on this thread.

@@ -68,7 +68,13 @@ absl::Status Connection::TryOnce(const Call& call, Action action) {
 
 absl::Status Connection::Try(const Call& call, Action action) {
   absl::Status status = TryOnce(call, action);
-  return IsSessionExpired(status) ? TryOnce(call, action) : status;
+  if (IsSessionExpired(status)) status = TryOnce(call, action);
+  // An error that names a job is the server's own, so that server is not silent.
+  const bool silent = absl::IsDeadlineExceeded(status) && ErrorReason(status) == "TIMEOUT" &&
+                      ErrorField(status, "job").empty();
+  if (silent != silent_ && !absl::IsCancelled(status)) silent_ = silent;
+  if (!silent) return status;
+  return WaitingFor(std::move(status), absl::StrCat("an answer from the server at ", address()));
 }
 
 absl::Status Connection::Retry(const Call& call, Action action) {
@@ -77,7 +83,7 @@ absl::Status Connection::Retry(const Call& call, Action action) {
   Clock::time_point give_up_at = After(options_.connect_timeout);
   Seconds delay = kFirstRetryDelay;
   for (int outages = 1; call.retries() && Clock::now() < give_up_at;) {
-    RETURN_IF_ERROR(call.Sleep(delay));
+    RETURN_IF_ERROR(call.Sleep(delay, absl::StrCat("the server at ", address(), " to come back")));
     delay = std::min(2 * delay, kLongestRetryDelay);
     const Clock::time_point start = Clock::now();
     status = Try(call, action);

@@ -4,6 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -42,6 +43,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // True if the last handshake proved that the server is on this machine.
   bool HasSession() { return handshake_.HasSession(); }
 
+  // How long a destructor may wait for the server: `usual`, unless the last call has just waited
+  // for it in vain.
+  Seconds Patience(Seconds usual) const { return silent_ ? std::min(usual, kPartingTime) : usual; }
+
   // Runs `action`, again with a new session if the old one has expired.
   absl::Status Try(const Call& call, Action action);
   // Try, and again while the server is away, for up to `connect_timeout` in a row.
@@ -74,6 +79,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Handshake handshake_;
   const std::string request_id_prefix_;
   std::atomic<uint64_t> request_count_ = 0;
+  std::atomic<bool> silent_ = false;
 
   std::mutex mutex_;  // Guards `shown_warnings_`.
   std::set<std::string> shown_warnings_;

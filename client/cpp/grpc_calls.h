@@ -1,6 +1,7 @@
 // Makes gRPC calls of each shape, within the limits of an Attempt. Only channel.cc includes this.
 #pragma once
 
+#include <absl/strings/str_cat.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/create_channel.h>
@@ -17,6 +18,7 @@
 #include "client/cpp/guest_key.h"
 #include "client/cpp/local_session.h"
 #include "common/status_macros.h"
+#include "gpuyard/errors.h"
 #include "proto/grpc_status.h"
 
 namespace gpuyard::internal {
@@ -62,6 +64,11 @@ class Binding {
       context->AddMetadata("authorization", attempt.session->authorization());
     }
     if (attempt.guest != nullptr) context->AddMetadata(attempt.guest->header, attempt.guest->value);
+    if (attempt.job_timeout) {
+      const auto left = std::chrono::ceil<std::chrono::milliseconds>(*attempt.job_timeout);
+      context->AddMetadata("gpuyard-timeout-ms",
+                           std::to_string(std::max<int64_t>(left.count(), 1)));
+    }
     if (call_.deadline()) {
       context->set_deadline(std::chrono::time_point_cast<std::chrono::system_clock::duration>(
           std::chrono::system_clock::now() + (*call_.deadline() - Clock::now())));
@@ -77,7 +84,11 @@ class Binding {
       return call_.TimedOut();
     }
     if (status.error_code() == grpc::CANCELLED) RETURN_IF_ERROR(call_.Check());
-    return FromGrpcStatus(status);
+    absl::Status error = FromGrpcStatus(status);
+    if (ErrorReason(error) != "JOB_TIMED_OUT") return error;
+    return MakeError(error.code(), "TIMEOUT",
+                     absl::StrCat(call_.TimedOut().message(), ": ", error.message()),
+                     ErrorFields(error));
   }
 
  private:
@@ -99,17 +110,9 @@ struct Service {
   const Headers& headers;
 };
 
-template <typename Stub, typename Request, typename Response>
-absl::Status Unary(Service<Stub>& service,
-                   grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-                   const Attempt& attempt, const Request& request, Response* response) {
-  grpc::ClientContext context;
-  const Binding binding(attempt, service.headers, &context);
-  return binding.Outcome((service.stub.*method)(&context, request, response));
-}
-
 // A call that its caller can walk away from. gRPC ends no call, even a cancelled one, while its
 // bytes are stuck in a full socket, so a stalled link would otherwise defeat deadlines and Ctrl-C.
+// Even a small call can be stuck, behind the bytes of others.
 template <typename Stream, typename Response>
 struct AsyncCall {
   struct Abandon {
@@ -159,12 +162,11 @@ struct AsyncCall {
   grpc::Status status;
 };
 
-// Unary, for a request that may fill the socket.
 template <typename Stub, typename Request, typename Response>
-absl::Status LargeUnary(Service<Stub>& service,
-                        std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*method)(
-                            grpc::ClientContext*, const Request&, grpc::CompletionQueue*),
-                        const Attempt& attempt, const Request& request, Response* response) {
+absl::Status Unary(Service<Stub>& service,
+                   std::unique_ptr<grpc::ClientAsyncResponseReader<Response>> (Stub::*method)(
+                       grpc::ClientContext*, const Request&, grpc::CompletionQueue*),
+                   const Attempt& attempt, const Request& request, Response* response) {
   using Rpc = AsyncCall<grpc::ClientAsyncResponseReader<Response>, Response>;
   const typename Rpc::Owner rpc(new Rpc);
   const Binding binding(attempt, service.headers, &rpc->context);
@@ -173,6 +175,32 @@ absl::Status LargeUnary(Service<Stub>& service,
   RETURN_IF_ERROR(rpc->Next(attempt.call).status());
   *response = std::move(rpc->response);
   return binding.Outcome(rpc->status);
+}
+
+// Gives `receive` each message until it returns false or fails. `ended` is the outcome if the
+// server ends the stream with no error.
+template <typename Response, typename Stub, typename Method, typename Request, typename Receive>
+absl::Status ReadStream(Service<Stub>& service, Method method, const Attempt& attempt,
+                        const Request& request, const Receive& receive,
+                        absl::Status ended = absl::OkStatus()) {
+  using Rpc = AsyncCall<grpc::ClientAsyncReader<Response>, Response>;
+  const typename Rpc::Owner rpc(new Rpc);
+  const Binding binding(attempt, service.headers, &rpc->context);
+  void* const tag = rpc.get();
+  rpc->stream = (service.stub.*method)(&rpc->context, request, &rpc->queue, tag);
+  for (bool started = false;; started = true) {
+    ASSIGN_OR_RETURN(const typename Rpc::Event event, rpc->Next(attempt.call));
+    if (!event.ok) break;
+    if (started) {
+      ASSIGN_OR_RETURN(const bool more, absl::StatusOr<bool>(receive(rpc->response)));
+      if (!more) return absl::OkStatus();
+    }
+    rpc->stream->Read(&rpc->response, tag);
+  }
+  rpc->stream->Finish(&rpc->status, tag);
+  RETURN_IF_ERROR(rpc->Next(attempt.call).status());
+  RETURN_IF_ERROR(binding.Outcome(rpc->status));
+  return ended;
 }
 
 template <typename Stub, typename Method, typename Request, typename Response>

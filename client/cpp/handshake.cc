@@ -19,7 +19,8 @@ absl::StatusOr<Greeting> Greet(Channel& channel, const Call& call) {
   for (bool last_try = false;; last_try = true) {
     Greeting greeting{.link = channel.NewLink()};
     ASSIGN_OR_RETURN(greeting.server, AskServerAs(channel, {call, *greeting.link}));
-    const auto endpoint = address.tls == nullptr ? LocalEndpoint::Of(address) : std::nullopt;
+    if (address.tls != nullptr) return greeting;
+    ASSIGN_OR_RETURN(const std::optional<LocalEndpoint> endpoint, LocalEndpoint::Of(address, call));
     if (!endpoint) return greeting;
     // With no listener, either the server has just stopped, or a firewall rule forwards the port.
     const std::string uids = endpoint->Accounts();
@@ -31,7 +32,8 @@ absl::StatusOr<Greeting> Greet(Channel& channel, const Call& call) {
 
 absl::StatusOr<std::shared_ptr<const ClientIdentity>> Handshake::Ensure(const Call& call) {
   if (auto current = Current()) return current;
-  ASSIGN_OR_RETURN(const auto shaking, call.Lock(shaking_));
+  ASSIGN_OR_RETURN(const auto shaking,
+                   call.Lock(shaking_, "an answer from the server at " + channel_.address().text));
   if (auto current = Current()) return current;
 
   std::unique_lock lock(mutex_);

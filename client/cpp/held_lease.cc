@@ -33,17 +33,18 @@ absl::Status LeaseEnded(const std::string& id, std::string_view cause) {
 
 HeldLease::HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant)
     : connection_(std::move(connection)),
-      grant_(ToLeaseInfo(grant, connection_->FullName(""))),
+      grant_(ToLeaseInfo(WithFullNames(grant, *connection_))),
       key_(grant.key()),
       local_address_(connection_->HasSession() ? std::optional(connection_->address())
                                                : std::nullopt),
-      latest_(grant_) {}
+      latest_(WithFullNames(grant, *connection_)) {}
 
 HeldLease::~HeldLease() {
   done_.request_stop();
   thread_ = {};
   if (!must_release_) return;
-  const absl::Status released = Release(Call(connection_->options().connect_timeout, {}));
+  const Seconds patience = connection_->Patience(connection_->options().connect_timeout);
+  const absl::Status released = Release(Call(patience, {}));
   if (released.ok()) return;
   connection_->ShowWarnings(
       {absl::StrCat("lease ", grant_.id, " was not released (", released.message(),
@@ -51,7 +52,7 @@ HeldLease::~HeldLease() {
                     "exits or its time is up")});
 }
 
-LeaseInfo HeldLease::info() const {
+v1::Lease HeldLease::latest() const {
   const std::lock_guard lock(mutex_);
   return latest_;
 }
@@ -77,11 +78,11 @@ absl::Status HeldLease::Renew(const Call& call, v1::RenewLeaseRequest request) {
   const std::lock_guard lock(mutex_);
   if (!status_.ok()) return status_;
   if (sent.ok()) {
-    latest_ = ToLeaseInfo(response.lease(), connection_->FullName(""));
-    if (latest_.state == "held") return sent;
-    sent = LeaseEnded(grant_.id, latest_.state_cause);
+    latest_ = WithFullNames(response.lease(), *connection_);
+    if (latest_.state() == "held") return sent;
+    sent = LeaseEnded(grant_.id, latest_.state_cause());
   } else {
-    latest_.state = "ended";
+    latest_.set_state("ended");
   }
   must_release_ = false;
   return status_ = sent;
@@ -97,7 +98,7 @@ absl::Status HeldLease::Release(const Call& call) {
   const absl::Status sent = connection_->Send(call, request, &response);
   if (ErrorReason(sent) != "LEASE_NOT_FOUND") RETURN_IF_ERROR(sent);
   const std::lock_guard lock(mutex_);
-  latest_.state = response.lease().state() == "ending" ? "ending" : "ended";
+  latest_.set_state(response.lease().state() == "ending" ? "ending" : "ended");
   status_.Update(LeaseEnded(grant_.id, "it was released"));
   must_release_ = false;
   return absl::OkStatus();
@@ -114,7 +115,7 @@ void HeldLease::Work() {
   std::condition_variable_any never;
   Clock::time_point heard_at = Clock::now();
   while (!done.stop_requested()) {
-    const LeaseInfo lease = info();
+    const LeaseInfo lease = ToLeaseInfo(latest());
     for (const LeaseNotice& notice : lease.notices) Tell(notice);
     {
       const Seconds pause =
@@ -151,7 +152,7 @@ void HeldLease::Tell(const LeaseNotice& notice) {
 const std::string& Lease::id() const { return state_->grant().id; }
 const std::string& Lease::key() const { return state_->key(); }
 const std::vector<LeasedGpu>& Lease::gpus() const { return state_->grant().gpus; }
-LeaseInfo Lease::info() const { return state_->info(); }
+LeaseInfo Lease::info() const { return internal::ToLeaseInfo(state_->latest()); }
 absl::Status Lease::status() const { return state_->status(); }
 void Lease::Detach() const { state_->Detach(); }
 

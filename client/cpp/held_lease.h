@@ -24,7 +24,8 @@ class HeldLease {
   const std::string& key() const { return key_; }
   // Empty unless the server had proved to be on this machine when it granted the lease.
   const std::optional<std::string>& local_address() const { return local_address_; }
-  LeaseInfo info() const;
+  // As the server last told it.
+  v1::Lease latest() const;
   absl::Status status() const;
 
   // Starts the thread that renews the lease and passes on its notices.
@@ -45,7 +46,7 @@ class HeldLease {
   std::stop_source done_;  // Ends the thread.
 
   mutable std::mutex mutex_;  // Guards the next three.
-  LeaseInfo latest_;
+  v1::Lease latest_;
   absl::Status status_;
   bool must_release_ = true;
 

@@ -265,8 +265,7 @@ absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job) {
 }
 
 absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
-                                   const ResultOptions& options) {
-  const Call call(options.timeout, options.stop);
+                                   const ResultOptions& options, const Call& call) {
   v1::GetJobResultRequest request;
   request.set_id(id);
   request.set_preview(options.preview);
@@ -281,7 +280,7 @@ absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
       const absl::Status status = TransferResult(connection, attempt, request, on_progress, &reply);
       // The job outlives any number of restarts, so each outage gets its own retries.
       again = heard && absl::IsUnavailable(status);
-      return again ? call.Sleep(Call::kCheckInterval) : status;
+      return again ? call.Sleep(Call::kCheckInterval, "the server to come back") : status;
     }));
   }
   Result result;

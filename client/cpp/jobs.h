@@ -25,7 +25,7 @@ absl::StatusOr<Result> RunJob(Connection& connection, const Job& job);
 absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job);
 absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job);
 absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
-                                   const ResultOptions& options);
+                                   const ResultOptions& options, const Call& call);
 
 // Jobs of one Input node, which show no warnings. For an upload, `options.keep` has one entry,
 // which names that node, and the result has one kept tensor.

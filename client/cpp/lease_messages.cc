@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 #include <unistd.h>
 
+#include "client/cpp/connection.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/terminal_text.h"
 #include "client/cpp/timestamps.h"
@@ -11,7 +12,12 @@
 
 namespace gpuyard::internal {
 
-LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task) {
+v1::Lease WithFullNames(v1::Lease lease, const Connection& node) {
+  for (v1::LeasedGpu& gpu : *lease.mutable_gpus()) gpu.set_name(node.FullName(gpu.name()));
+  return lease;
+}
+
+LeaseInfo ToLeaseInfo(const v1::Lease& message) {
   const v1::GpuWish& wish = message.wish();
   LeaseInfo info{.id = message.id(),
                  .state = message.state(),
@@ -30,7 +36,7 @@ LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task) {
   if (message.has_expire_time()) info.expire_time = ToTime(message.expire_time());
   if (message.has_heartbeat()) info.heartbeat = ToSeconds(message.heartbeat());
   for (const v1::LeasedGpu& gpu : message.gpus()) {
-    info.gpus.push_back({task + gpu.name(), gpu.uuid(), gpu.model()});
+    info.gpus.push_back({gpu.name(), gpu.uuid(), gpu.model()});
   }
   for (const v1::LeaseNotice& notice : message.notices()) {
     info.notices.push_back({notice.kind(), notice.message()});

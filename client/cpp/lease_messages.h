@@ -9,8 +9,11 @@
 
 namespace gpuyard::internal {
 
-// `task` goes before the names of its GPUs.
-LeaseInfo ToLeaseInfo(const v1::Lease& message, const std::string& task);
+class Connection;
+
+// In a cluster, a GPU's full name has its node.
+v1::Lease WithFullNames(v1::Lease lease, const Connection& node);
+LeaseInfo ToLeaseInfo(const v1::Lease& message);
 absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message);
 // Adds the command line, which is this process's unless the options give one, and for
 // `replace_finished` the GPUs that this process's environment names.

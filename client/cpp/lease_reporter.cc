@@ -19,7 +19,7 @@ constexpr size_t kMaxReportedProcesses = 256;
 template <typename Request, typename Response>
 absl::Status LeaseReporter::SendOnce(Request& request, Response& response) {
   if (nodes_ == nullptr) {
-    ASSIGN_OR_RETURN(nodes_, Nodes::Open(address_, {}, nullptr));
+    ASSIGN_OR_RETURN(nodes_, Nodes::Open(address_, {}, Call()));
   }
   request.set_id(id_);
   request.set_key(key_);
@@ -41,7 +41,7 @@ absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report) {
   }
   v1::RenewLeaseResponse response;
   RETURN_IF_ERROR(SendOnce(request, response));
-  ReportAnswer answer{ToLeaseInfo(response.lease(), ""), response.look(), std::nullopt};
+  ReportAnswer answer{ToLeaseInfo(response.lease()), response.look(), std::nullopt};
   if (response.has_superseded_time()) answer.superseded_time = ToTime(response.superseded_time());
   return answer;
 }

@@ -15,6 +15,7 @@
 #include <set>
 
 #include "common/sha256.h"
+#include "common/status_macros.h"
 
 namespace gpuyard::internal {
 namespace {
@@ -87,7 +88,8 @@ bool CouldAccept(const in6_addr& bound, const in6_addr& host) {
 
 }  // namespace
 
-std::optional<LocalEndpoint> LocalEndpoint::Of(const Address& address) {
+absl::StatusOr<std::optional<LocalEndpoint>> LocalEndpoint::Of(const Address& address,
+                                                               const Call& call) {
   LocalEndpoint endpoint;
   std::string_view text = address.text;
   if (absl::ConsumePrefix(&text, "unix:") && address.target.starts_with("unix:")) {
@@ -98,7 +100,10 @@ std::optional<LocalEndpoint> LocalEndpoint::Of(const Address& address) {
   const size_t colon = address.text.rfind(':');
   if (!absl::SimpleAtoi(address.text.substr(colon + 1), &endpoint.port_)) return std::nullopt;
   text = std::string_view(address.text).substr(0, colon);
-  for (const in6_addr& host : ResolveHost(absl::StripSuffix(absl::StripPrefix(text, "["), "]"))) {
+  const std::string name(absl::StripSuffix(absl::StripPrefix(text, "["), "]"));
+  ASSIGN_OR_RETURN(const std::vector<in6_addr> hosts,
+                   call.Await([name] { return ResolveHost(name); }, "the address of " + name));
+  for (const in6_addr& host : hosts) {
     if (const std::optional<in6_addr> own = AsLoopback(host)) endpoint.hosts_.push_back(*own);
   }
   return endpoint.hosts_.empty() ? std::nullopt : std::optional(endpoint);

@@ -15,7 +15,7 @@ namespace gpuyard::internal {
 class LocalEndpoint {
  public:
   // Empty for an address of any other kind. It may ask a name server.
-  static std::optional<LocalEndpoint> Of(const Address& address);
+  static absl::StatusOr<std::optional<LocalEndpoint>> Of(const Address& address, const Call& call);
 
   // The same for every spelling of the address, and fit to name a file.
   std::string Key() const;

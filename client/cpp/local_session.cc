@@ -51,8 +51,13 @@ Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
 
 absl::StatusOr<std::unique_ptr<LocalSession>> LocalSession::Open(std::string_view instance_id,
                                                                  const Call& call) {
-  ASSIGN_OR_RETURN(UniqueFd socket, ConnectUnix(LocalSocketName(instance_id)));
-  auto session = std::make_unique<LocalSession>(std::move(socket));
+  absl::StatusOr<UniqueFd> socket;
+  while (absl::IsAborted(
+      (socket = ConnectUnix(LocalSocketName(instance_id), SOCK_NONBLOCK)).status())) {
+    RETURN_IF_ERROR(call.Sleep(Call::kCheckInterval, "the server's local socket"));
+  }
+  RETURN_IF_ERROR(socket.status());
+  auto session = std::make_unique<LocalSession>(*std::move(socket));
   ASSIGN_OR_RETURN(const Answer greeting, session->Receive(call));
   std::string_view token = greeting.line;
   if (!absl::ConsumePrefix(&token, "gpuyard-local 1 ") ||
@@ -77,18 +82,21 @@ absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::OpenSegment(uint64_t id, 
   return Request(absl::StrCat("open ", id, "\n"), /*allocates=*/false, size, call);
 }
 
-// It needs no lock, since it has no answer and a short line is sent whole. If it fails the
-// session is over, which releases everything.
-void LocalSession::Release(uint64_t id) { Send(absl::StrCat("release ", id, "\n")).IgnoreError(); }
+// It has no answer. If it fails the session is over, which releases everything.
+void LocalSession::Release(std::span<const uint64_t> ids) {
+  std::string lines;
+  for (const uint64_t id : ids) absl::StrAppend(&lines, "release ", id, "\n");
+  Send(lines).IgnoreError();
+}
 
 absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Request(const std::string& line,
                                                                bool allocates, size_t size,
                                                                const Call& call) {
-  ASSIGN_OR_RETURN(const auto lock, call.Lock(mutex_));
+  ASSIGN_OR_RETURN(const auto lock, call.Lock(mutex_, "shared memory from the server"));
   if (awaited_ != Awaited::kNothing) {
     ASSIGN_OR_RETURN(const Answer abandoned, Receive(call));
     const std::optional<Grant> grant = ParseGrant(abandoned.line);
-    if (grant && awaited_ == Awaited::kAllocation) Release(grant->id);
+    if (grant && awaited_ == Awaited::kAllocation) Release({&grant->id, 1});
   }
   awaited_ = allocates ? Awaited::kAllocation : Awaited::kOpening;
   RETURN_IF_ERROR(Send(line));
@@ -100,7 +108,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Request(const std::string
   absl::StatusOr<std::shared_ptr<Mapping>> mapping =
       grant->size >= size ? Map(grant->id, grant->size, answer.fd.get())
                           : BadResponse("a shared-memory segment is too small");
-  if (!mapping.ok() && allocates) Release(grant->id);
+  if (!mapping.ok() && allocates) Release({&grant->id, 1});
   return mapping;
 }
 
@@ -108,6 +116,7 @@ absl::StatusOr<LocalSession::Answer> LocalSession::Receive(const Call& call) {
   const Clock::time_point limit = After(kAnswerTimeout);
   // One answer at most is on its way, so nothing follows its newline.
   while (!partial_.line.ends_with('\n')) {
+    RETURN_IF_ERROR(Send(""));
     pollfd readable{.fd = socket_.get(), .events = POLLIN};
     if (poll(&readable, 1, Call::kCheckInterval.count()) <= 0) {
       RETURN_IF_ERROR(call.Check());
@@ -123,9 +132,14 @@ absl::StatusOr<LocalSession::Answer> LocalSession::Receive(const Call& call) {
   return std::exchange(partial_, {});
 }
 
-absl::Status LocalSession::Send(std::string_view line) {
-  if (SendWithFd(socket_.get(), line, -1) == std::ssize(line)) return absl::OkStatus();
-  return Closed();
+absl::Status LocalSession::Send(std::string_view lines) {
+  const std::lock_guard lock(sending_);
+  unsent_ += lines;
+  if (unsent_.empty()) return absl::OkStatus();
+  const ssize_t sent = SendWithFd(socket_.get(), unsent_, -1);
+  if (sent < 0 && errno != EAGAIN) return Closed();
+  unsent_.erase(0, std::max<ssize_t>(sent, 0));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Map(uint64_t id, size_t size, int fd) {

@@ -49,7 +49,8 @@ class LocalSession {
   // Each gives at least `size` bytes, which are the caller's until it calls Release.
   absl::StatusOr<std::shared_ptr<Mapping>> Allocate(size_t size, const Call& call);
   absl::StatusOr<std::shared_ptr<Mapping>> OpenSegment(uint64_t id, size_t size, const Call& call);
-  void Release(uint64_t id);
+  // It does not wait.
+  void Release(std::span<const uint64_t> ids);
 
  private:
   struct Answer {
@@ -60,11 +61,15 @@ class LocalSession {
   absl::StatusOr<std::shared_ptr<Mapping>> Request(const std::string& line, bool allocates,
                                                    size_t size, const Call& call);
   absl::StatusOr<Answer> Receive(const Call& call);
-  absl::Status Send(std::string_view line);
+  // What the socket has no room for goes with the next Send, or during the next Receive.
+  absl::Status Send(std::string_view lines);
   absl::StatusOr<std::shared_ptr<Mapping>> Map(uint64_t id, size_t size, int fd);
 
   UniqueFd socket_;
   std::string authorization_;
+
+  std::mutex sending_;  // Guards `unsent_`.
+  std::string unsent_;
 
   std::timed_mutex mutex_;  // Held from a request to its answer, and guards the rest.
   Answer partial_;

@@ -12,6 +12,18 @@
 #include "gpuyard/errors.h"
 
 namespace gpuyard::internal {
+namespace {
+
+std::vector<ModelPort> ReadPorts(const google::protobuf::RepeatedPtrField<v1::ModelPort>& ports) {
+  std::vector<ModelPort> read;
+  for (const v1::ModelPort& port : ports) {
+    read.push_back({port.name(), port.dtype()});
+    if (!port.any_shape()) read.back().shape = Shape(port.shape().begin(), port.shape().end());
+  }
+  return read;
+}
+
+}  // namespace
 
 absl::Status BadResponse(std::string_view cause) {
   return MakeError(absl::StatusCode::kInternal, "BAD_RESPONSE",
@@ -87,13 +99,14 @@ Device ToDevice(const v1::Device& message) {
   return device;
 }
 
-JobInfo ToJobInfo(const v1::Job& job, const std::string& task) {
+JobInfo ToJobInfo(const v1::Job& job) {
   JobInfo info{.id = job.id(),
                .owner = job.owner(),
                .state = job.state(),
                .state_cause = job.state_cause(),
                .priority = job.priority(),
                .queue_position = job.queue_position(),
+               .devices = {job.devices().begin(), job.devices().end()},
                .nodes = job.nodes(),
                .fraction = job.fraction(),
                .create_time = ToTime(job.create_time()),
@@ -103,9 +116,21 @@ JobInfo ToJobInfo(const v1::Job& job, const std::string& task) {
                .fallback_cause = job.fallback_cause(),
                .detached = job.detached(),
                .attempts = job.attempts()};
-  for (const std::string& device : job.devices()) info.devices.push_back(task + device);
   if (job.has_expire_time()) info.expire_time = ToTime(job.expire_time());
   return info;
+}
+
+ModelInfo ToModelInfo(const v1::Model& message) {
+  return {message.id(),
+          message.name(),
+          message.owner(),
+          message.size_bytes(),
+          ReadPorts(message.inputs()),
+          ReadPorts(message.outputs()),
+          {message.unsupported_ops().begin(), message.unsupported_ops().end()},
+          {message.replicas().begin(), message.replicas().end()},
+          message.keep_loaded(),
+          ToTime(message.last_use_time())};
 }
 
 void MoveReport(v1::Report* message, Report* report) {

@@ -5,12 +5,15 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "gpuyard/device.h"
 #include "gpuyard/job.h"
+#include "gpuyard/model.h"
 #include "gpuyard/status.h"
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
+#include "gpuyard/v1/models.pb.h"
 #include "gpuyard/v1/status.pb.h"
 
 namespace gpuyard::internal {
@@ -37,9 +40,19 @@ absl::StatusOr<TensorType> ToType(const Message& message) {
   return TensorType{*dtype, {message.shape().begin(), message.shape().end()}};
 }
 
+// `convert` is one of the functions below.
+template <typename Plain, typename Message>
+std::vector<Plain> ToEach(const std::vector<Message>& messages, Plain (*convert)(const Message&)) {
+  std::vector<Plain> converted;
+  converted.reserve(messages.size());
+  for (const Message& message : messages) converted.push_back(convert(message));
+  return converted;
+}
+
 Device ToDevice(const v1::Device& message);
-// `task` goes before the names of its devices.
-JobInfo ToJobInfo(const v1::Job& job, const std::string& task);
+JobInfo ToJobInfo(const v1::Job& job);
+inline bool IsActive(const v1::Job& job) { return JobInfo{.state = job.state()}.active(); }
+ModelInfo ToModelInfo(const v1::Model& message);
 // Takes the message's strings.
 void MoveReport(v1::Report* message, Report* report);
 

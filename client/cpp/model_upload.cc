@@ -58,8 +58,9 @@ absl::StatusOr<v1::Model> UploadModel(Connection& connection, const ModelState& 
   v1::UploadModelResponse response;
   RETURN_IF_ERROR(connection.Retry(call, [&](const Attempt& attempt) {
     ModelSender sender(model, keep_loaded);
-    return connection.channel().UploadModel(
-        attempt, [&](v1::UploadModelRequest* part) { return sender.Next(part); }, &response);
+    const auto next = [&](v1::UploadModelRequest* part) { return sender.Next(part); };
+    return WaitingFor(connection.channel().UploadModel(attempt, next, &response),
+                      "the server at " + connection.address() + " to take the model");
   }));
   return std::move(*response.mutable_model());
 }

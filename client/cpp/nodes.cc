@@ -19,6 +19,8 @@ namespace {
 // client costs a large cluster nothing.
 constexpr Seconds kLookLifetime(0.5);
 constexpr Seconds kLookPatience(2);
+// A caller's short timeout must not make a node seem away to the pool's other callers.
+constexpr Seconds kLeastSilence(0.25);
 constexpr int kMostLookDoublings = 5;
 constexpr size_t kLooksAtOnce = 32;
 // Below this much queued work, a node's count of jobs is stale before it is read.
@@ -51,8 +53,23 @@ absl::StatusOr<bool> IsServing(Connection& connection, const Call& call, const c
 
 absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
                                                    const ConnectOptions& options,
-                                                   std::unique_ptr<PrivateServer> server) {
-  ASSIGN_OR_RETURN(std::vector<Address> addresses, ResolveAddress(address));
+                                                   const Call& call) {
+  return Open(address, options, nullptr, call);
+}
+
+absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Start(const LocalOptions& server,
+                                                    const ConnectOptions& options,
+                                                    const Call& call) {
+  ASSIGN_OR_RETURN(auto process, PrivateServer::Start(server, call));
+  const std::string address = process->address();
+  return Open(address, options, std::move(process), call);
+}
+
+absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
+                                                   const ConnectOptions& options,
+                                                   std::unique_ptr<PrivateServer> server,
+                                                   const Call& call) {
+  ASSIGN_OR_RETURN(std::vector<Address> addresses, ResolveAddress(address, call));
   if (!(options.connect_timeout.count() > 0)) {
     return InvalidArgument("INVALID_REQUEST", "connect_timeout must be above zero");
   }
@@ -65,10 +82,11 @@ absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
         {std::make_shared<Connection>(std::move(one), task, options, std::exchange(server, {}))});
   }
   if (!pool->is_cluster()) {
-    RETURN_IF_ERROR(pool->at(0).Open(Call(options.connect_timeout, {})));
+    RETURN_IF_ERROR(pool->at(0).Open(call.Within(options.connect_timeout)));
     return pool;
   }
-  pool->LookAtAll(options.connect_timeout, Asking::kAlways);
+  pool->LookAtAll(call, options.connect_timeout, Asking::kAlways);
+  if (call.stop().stop_requested()) return call.Check();
   RETURN_IF_ERROR(pool->Refusal());
   if (std::ranges::all_of(pool->members_, [](const Member& node) { return !node.error.ok(); })) {
     return pool->NoneServes();
@@ -76,13 +94,15 @@ absl::StatusOr<std::shared_ptr<Nodes>> Nodes::Open(std::string_view address,
   return pool;
 }
 
-void Nodes::Look(Member& node, Seconds patience, Asking asking) {
+void Nodes::Look(const Call& whole, Member& node, Seconds patience, Asking asking) {
+  // The other half of the caller's time is for the nodes that answer.
+  patience = std::min(patience, whole.remaining() / 2);
   {
     const std::lock_guard lock(mutex_);
     if (asking == Asking::kIfDue && Clock::now() < node.next_look) return;
     node.next_look = After(patience);  // Other threads go by what is known meanwhile.
   }
-  const Call call = Call(patience, {}).WithoutRetries();
+  const Call call = Call(patience, whole.stop()).WithoutRetries();
   v1::GetServerResponse server;
   const auto ask = [&]() -> absl::StatusOr<Fitness> {
     Connection& connection = *node.connection;
@@ -94,8 +114,15 @@ void Nodes::Look(Member& node, Seconds patience, Asking asking) {
     return serves ? Fitness::kWithoutGpu : Fitness::kStopping;
   };
   const absl::StatusOr<Fitness> fitness = ask();
-  if (!fitness.ok()) return MarkAway(node, fitness.status());
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (!fitness.ok()) {
+    if (absl::IsCancelled(call.Check())) return;
+    const bool known = node.fitness != Fitness::kAway || !node.error.ok();
+    if (known && !call.Check().ok() && (node.silence += patience) < kLeastSilence) return;
+    lock.unlock();
+    return MarkAway(node, fitness.status());
+  }
+  node.silence = {};
   node.fitness = *fitness;
   node.error = absl::OkStatus();
   node.others_jobs =
@@ -127,8 +154,8 @@ void Nodes::SideBySide(absl::FunctionRef<void(int32_t task)> action) const {
   }
 }
 
-void Nodes::LookAtAll(Seconds patience, Asking asking) {
-  SideBySide([&](int32_t task) { Look(members_[task], patience, asking); });
+void Nodes::LookAtAll(const Call& whole, Seconds patience, Asking asking) {
+  SideBySide([&](int32_t task) { Look(whole, members_[task], patience, asking); });
 }
 
 absl::Status Nodes::Refusal() {
@@ -161,10 +188,10 @@ absl::Status Nodes::FollowHint(std::string_view hint, Task& task) const {
                    {{"device", std::string(hint)}});
 }
 
-absl::Status Nodes::FollowId(std::string_view id, Task& task) {
+absl::Status Nodes::FollowId(const Call& call, std::string_view id, Task& task) {
   if (!is_cluster()) return absl::OkStatus();
   for (const bool afresh : {false, true}) {
-    if (afresh) LookAtAll(kLookPatience, Asking::kAlways);
+    if (afresh) LookAtAll(call, kLookPatience, Asking::kAlways);
     const std::lock_guard lock(mutex_);
     for (const Member& node : members_) {
       const std::string& prefix = node.server.node_id();
@@ -173,6 +200,7 @@ absl::Status Nodes::FollowId(std::string_view id, Task& task) {
       }
     }
   }
+  RETURN_IF_ERROR(WaitingFor(call.Check(), "the nodes of the cluster to answer"));
   const std::lock_guard lock(mutex_);
   for (const Member& node : members_) {
     if (!node.server.node_id().empty()) continue;
@@ -181,8 +209,8 @@ absl::Status Nodes::FollowId(std::string_view id, Task& task) {
   return absl::OkStatus();  // Any node will say that it has no such thing.
 }
 
-absl::StatusOr<Task> Nodes::TaskOfJob(const GraphState& graph, const Inputs& inputs,
-                                      const RunOptions& options) {
+absl::StatusOr<Task> Nodes::TaskOfJob(const Call& call, const GraphState& graph,
+                                      const Inputs& inputs, const RunOptions& options) {
   Task task;
   if (!is_cluster()) return task;
   RETURN_IF_ERROR(FollowHint(options.default_device, task));
@@ -190,16 +218,16 @@ absl::StatusOr<Task> Nodes::TaskOfJob(const GraphState& graph, const Inputs& inp
     RETURN_IF_ERROR(FollowHint(node.device(), task));
   for (const auto& [name, value] : inputs) {
     if (const auto* resident = std::get_if<ResidentTensor>(&value)) {
-      RETURN_IF_ERROR(FollowId(resident->id(), task));
+      RETURN_IF_ERROR(FollowId(call, resident->id(), task));
     }
   }
   return task;
 }
 
-absl::StatusOr<Connection*> Nodes::OwnerOf(std::string_view id) {
+absl::StatusOr<Connection*> Nodes::OwnerOf(const Call& call, std::string_view id) {
   Task task;
-  RETURN_IF_ERROR(FollowId(id, task));
-  return Choose(Call({}, {}), task);
+  RETURN_IF_ERROR(FollowId(call, id, task));
+  return Choose(call, task);
 }
 
 std::vector<Nodes::Member*> Nodes::DrawTwo(Preference preference) {
@@ -227,9 +255,9 @@ absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task, Preferenc
     std::unique_lock lock(mutex_);
     Member& any = members_[random_() % size()];  // So that a node that has come back is found.
     lock.unlock();
-    Look(any, kLookPatience, Asking::kIfDue);
+    Look(call, any, kLookPatience, Asking::kIfDue);
     const std::vector<Member*> two = DrawTwo(preference);
-    for (Member* node : two) Look(*node, kLookPatience, Asking::kIfDue);
+    for (Member* node : two) Look(call, *node, kLookPatience, Asking::kIfDue);
     if (!two.empty()) {
       lock.lock();
       Member* best = std::ranges::max(two, {}, [](const Member* node) {
@@ -240,8 +268,8 @@ absl::StatusOr<Connection*> Nodes::Choose(const Call& call, Task task, Preferenc
       return best->connection.get();
     }
     if (Clock::now() > give_up_at) return NoneServes();
-    RETURN_IF_ERROR(call.Sleep(kChoicePause));
-    LookAtAll(kLookPatience, Asking::kAlways);
+    RETURN_IF_ERROR(call.Sleep(kChoicePause, "a node of the cluster to serve"));
+    LookAtAll(call, kLookPatience, Asking::kAlways);
   }
 }
 
@@ -266,7 +294,8 @@ absl::Status Nodes::OnOne(const Call& call, Task task, Action action) {
 absl::Status Nodes::OnEach(const Call& call, Action action, std::vector<ServerInfo>* away) {
   if (!is_cluster()) return action(at(0), call);
   // The user may have put a refusal right since the last look.
-  LookAtAll(kLookPatience, Refusal().ok() ? Asking::kIfDue : Asking::kAlways);
+  LookAtAll(call, kLookPatience, Refusal().ok() ? Asking::kIfDue : Asking::kAlways);
+  RETURN_IF_ERROR(WaitingFor(call.Check(), "the nodes of the cluster to answer"));
   RETURN_IF_ERROR(Refusal());
   bool answered = false;
   for (Member& node : members_) {
@@ -297,8 +326,8 @@ ServerInfo Nodes::InfoOf(const Member& node) {
           .queued_seconds = node.server.queued_seconds()};
 }
 
-std::vector<ServerInfo> Nodes::Describe() {
-  LookAtAll(connect_timeout_, Asking::kAlways);
+std::vector<ServerInfo> Nodes::Describe(const Call& call) {
+  LookAtAll(call, connect_timeout_, Asking::kAlways);
   std::vector<ServerInfo> servers;
   servers.reserve(size());
   for (const Member& node : members_) servers.push_back(InfoOf(node));

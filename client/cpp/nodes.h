@@ -25,10 +25,13 @@ class Nodes {
   // Which healthy nodes to choose among, if there are any such.
   enum class Preference : uint8_t { kNone, kThisMachine };
 
-  // Fails unless a server answers. `server` is null unless the pool owns a private one.
+  // Each fails unless a server answers. The second starts a private one, which the pool owns.
   static absl::StatusOr<std::shared_ptr<Nodes>> Open(std::string_view address,
                                                      const ConnectOptions& options,
-                                                     std::unique_ptr<PrivateServer> server);
+                                                     const Call& call);
+  static absl::StatusOr<std::shared_ptr<Nodes>> Start(const LocalOptions& server,
+                                                      const ConnectOptions& options,
+                                                      const Call& call);
 
   const std::string& address() const { return address_; }
   bool is_cluster() const { return members_.size() > 1; }
@@ -37,12 +40,12 @@ class Nodes {
 
   // Each narrows `task` to the node that its argument names, and fails if it was another.
   absl::Status FollowHint(std::string_view hint, Task& task) const;
-  absl::Status FollowId(std::string_view id, Task& task);
-  absl::StatusOr<Task> TaskOfJob(const GraphState& graph, const Inputs& inputs,
+  absl::Status FollowId(const Call& call, std::string_view id, Task& task);
+  absl::StatusOr<Task> TaskOfJob(const Call& call, const GraphState& graph, const Inputs& inputs,
                                  const RunOptions& options);
 
   // The node that made a job, a tensor or a lease.
-  absl::StatusOr<Connection*> OwnerOf(std::string_view id);
+  absl::StatusOr<Connection*> OwnerOf(const Call& call, std::string_view id);
   // The less loaded of two healthy nodes, unless `task` says which.
   absl::StatusOr<Connection*> Choose(const Call& call, Task task,
                                      Preference preference = Preference::kNone);
@@ -57,7 +60,7 @@ class Nodes {
   absl::StatusOr<Outcome> Perform(const GraphState& graph, const Inputs& inputs,
                                   const RunOptions& options, const Call& whole, const Work& work) {
     if (!is_cluster()) return work(at(0), whole);
-    ASSIGN_OR_RETURN(const Task task, TaskOfJob(graph, inputs, options));
+    ASSIGN_OR_RETURN(const Task task, TaskOfJob(whole, graph, inputs, options));
     absl::StatusOr<Outcome> outcome;
     RETURN_IF_ERROR(OnOne(whole, task, [&](Connection& node, const Call& call) {
       return (outcome = work(node, call)).status();
@@ -97,7 +100,7 @@ class Nodes {
   }
 
   // Asks each node now.
-  std::vector<ServerInfo> Describe();
+  std::vector<ServerInfo> Describe(const Call& call);
 
  private:
   // Jobs go to the best kind that there is.
@@ -112,15 +115,20 @@ class Nodes {
     v1::GetServerResponse server;
     Clock::time_point next_look;
     int failed_looks = 0;
+    Seconds silence{};    // How long looks have waited since it last answered.
     int running = 0;      // This pool's jobs.
     int others_jobs = 0;  // Everyone else's, if they keep it busy.
     int64_t chosen = 0;
   };
 
+  static absl::StatusOr<std::shared_ptr<Nodes>> Open(std::string_view address,
+                                                     const ConnectOptions& options,
+                                                     std::unique_ptr<PrivateServer> server,
+                                                     const Call& call);
   static absl::Status DoesNotAnswer(const Connection& node);
   void SideBySide(absl::FunctionRef<void(int32_t task)> action) const;
-  void Look(Member& node, Seconds patience, Asking asking);
-  void LookAtAll(Seconds patience, Asking asking);
+  void Look(const Call& whole, Member& node, Seconds patience, Asking asking);
+  void LookAtAll(const Call& whole, Seconds patience, Asking asking);
   void MarkAway(Member& node, const absl::Status& error);
   std::vector<Member*> DrawTwo(Preference preference);
   // The error of a node that this client will not talk to, which must not pass for an outage.

@@ -1,93 +1,171 @@
+// Pool only turns options into a Call, and messages into plain types. Its work is done by a client
+// for each kind of thing, which the CLI uses too.
+
 #include "gpuyard/pool.h"
 
-#include "client/cpp/access.h"
-#include "client/cpp/jobs.h"
+#include "client/cpp/device_client.h"
+#include "client/cpp/job_client.h"
+#include "client/cpp/lease_client.h"
+#include "client/cpp/lease_messages.h"
 #include "client/cpp/messages.h"
-#include "client/cpp/nodes.h"
-#include "client/cpp/residents.h"
-#include "client/cpp/tensor_names.h"
+#include "client/cpp/model_client.h"
+#include "client/cpp/prepared_graph.h"
+#include "client/cpp/run_client.h"
+#include "client/cpp/status_client.h"
+#include "client/cpp/tensor_client.h"
 #include "common/status_macros.h"
 
 namespace gpuyard {
 
-using internal::Access;
 using internal::Call;
-using internal::Connection;
+using internal::DeviceClient;
+using internal::JobClient;
+using internal::LeaseClient;
+using internal::ModelClient;
 using internal::Nodes;
-using internal::Ownership;
-using internal::TensorNames;
+using internal::RunClient;
+using internal::StatusClient;
+using internal::TensorClient;
 
 absl::StatusOr<Pool> Pool::Connect(std::string_view address, const ConnectOptions& options) {
-  ASSIGN_OR_RETURN(auto nodes, Nodes::Open(address, options, nullptr));
+  ASSIGN_OR_RETURN(auto nodes, Nodes::Open(address, options, Call()));
   return Pool(std::move(nodes));
 }
 
 absl::StatusOr<Pool> Pool::Local(const LocalOptions& server, const ConnectOptions& options) {
-  ASSIGN_OR_RETURN(auto process, internal::PrivateServer::Start(server));
-  const std::string address = process->address();
-  ASSIGN_OR_RETURN(auto nodes, Nodes::Open(address, options, std::move(process)));
+  ASSIGN_OR_RETURN(auto nodes, Nodes::Start(server, options, Call()));
   return Pool(std::move(nodes));
 }
 
 const std::string& Pool::address() const { return nodes_->address(); }
-std::vector<ServerInfo> Pool::Servers() const { return nodes_->Describe(); }
+std::vector<ServerInfo> Pool::Servers() const { return nodes_->Describe(Call()); }
+
+absl::StatusOr<DeviceList> Pool::Devices(std::string_view type, const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto all, DeviceClient(*nodes_).List(Call(options), type));
+  return internal::ToDeviceList(all);
+}
+
+absl::Status Pool::WatchDevices(const std::function<bool(const DeviceList&)>& on_change,
+                                const WatchOptions& options) const {
+  const auto tell = [&](const auto& all) { return on_change(internal::ToDeviceList(all)); };
+  return DeviceClient(*nodes_).Watch(Call(options), options.type, options.interval, tell);
+}
+
+absl::StatusOr<Device> Pool::Drain(std::string_view device, std::string_view reason,
+                                   const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto drained, DeviceClient(*nodes_).Drain(Call(options), device, reason));
+  return internal::ToDevice(drained);
+}
+
+absl::StatusOr<Device> Pool::Undrain(std::string_view device, const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto undrained, DeviceClient(*nodes_).Undrain(Call(options), device));
+  return internal::ToDevice(undrained);
+}
+
+absl::StatusOr<std::vector<UserUsage>> Pool::Usage(std::optional<Seconds> period,
+                                                   const CallOptions& options) const {
+  return StatusClient(*nodes_).Usage(Call(options), period);
+}
+
+absl::StatusOr<std::vector<Finding>> Pool::Diagnose(const CallOptions& options) const {
+  return StatusClient(*nodes_).Diagnose(Call(options));
+}
+
+absl::StatusOr<std::vector<Finding>> Pool::DiagnoseMachine(const LocalOptions& server) {
+  return StatusClient::DiagnoseMachine(Call(), server);
+}
 
 absl::StatusOr<Result> Pool::Run(const Graph& graph, const Inputs& inputs,
                                  const RunOptions& options) const {
-  const internal::GraphState& built = *Access::State(graph);
-  const Call whole(options.timeout, options.stop);
-  return TensorNames(*nodes_, whole).Claim(options.keep, [&] {
-    return nodes_->Perform<Result>(
-        built, inputs, options, whole, [&](Connection& node, const Call& call) {
-          return internal::RunJob(node, {built, nullptr, inputs, options, call});
-        });
-  });
+  return RunClient(*nodes_).Run(Call(options), graph, inputs, options);
 }
 
 absl::StatusOr<Plan> Pool::Plan(const Graph& graph, const Inputs& inputs,
                                 const RunOptions& options) const {
-  const internal::GraphState& built = *Access::State(graph);
-  return nodes_->Perform<gpuyard::Plan>(built, inputs, options, Call(options.timeout, options.stop),
-                                        [&](Connection& node, const Call& call) {
-                                          return internal::PlanJob(
-                                              node, {built, nullptr, inputs, options, call});
-                                        });
+  return RunClient(*nodes_).Plan(Call(options), graph, inputs, options);
+}
+
+absl::StatusOr<PreparedGraph> Pool::Prepare(const Graph& graph, const CallOptions& options) const {
+  return internal::PrepareGraph(nodes_, Call(options), graph);
+}
+
+absl::StatusOr<JobInfo> Pool::Submit(const Graph& graph, const Inputs& inputs,
+                                     const RunOptions& options) const {
+  ASSIGN_OR_RETURN(const auto job,
+                   JobClient(*nodes_).Submit(Call(options), graph, inputs, options));
+  return internal::ToJobInfo(job);
+}
+
+absl::StatusOr<std::vector<JobInfo>> Pool::Jobs(const JobsOptions& options) const {
+  ASSIGN_OR_RETURN(const auto jobs, JobClient(*nodes_).List(Call(options), options));
+  return internal::ToEach(jobs, internal::ToJobInfo);
+}
+
+absl::StatusOr<JobInfo> Pool::GetJob(std::string_view id, const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto job, JobClient(*nodes_).Get(Call(options), id));
+  return internal::ToJobInfo(job);
+}
+
+absl::StatusOr<Result> Pool::GetResult(std::string_view id, const ResultOptions& options) const {
+  return JobClient(*nodes_).GetResult(Call(options), id, options);
+}
+
+absl::Status Pool::CancelJob(std::string_view id, const CallOptions& options) const {
+  return JobClient(*nodes_).Cancel(Call(options), id);
+}
+
+absl::Status Pool::DeleteJob(std::string_view id, const CallOptions& options) const {
+  return JobClient(*nodes_).Delete(Call(options), id);
 }
 
 absl::StatusOr<ResidentTensor> Pool::Put(const Tensor& tensor, const PutOptions& options) const {
-  const RunOptions run{.default_device = options.device,
-                       .keep = {{"tensor", options.name, options.lifetime}},
-                       .timeout = options.timeout,
-                       .stop = options.stop,
-                       .on_progress = options.on_progress};
-  const Call whole(options.timeout, options.stop);
-  const auto put = [&](Connection& node, const Call& call) {
-    return internal::PutTensor(node, tensor, run, call);
-  };
-  const auto job = [&] { return nodes_->Perform<Result>({}, {}, run, whole, put); };
-  ASSIGN_OR_RETURN(const Result result, TensorNames(*nodes_, whole).Claim(run.keep, job));
-  return result.kept.begin()->second;
+  return TensorClient(*nodes_).Put(Call(options), tensor, options);
 }
 
 absl::StatusOr<std::vector<ResidentTensor>> Pool::Tensors(const CallOptions& options) const {
-  std::vector<ResidentTensor> tensors;
-  RETURN_IF_ERROR(nodes_->ReadPages<v1::ListTensorsResponse>(
-      Call(options), v1::ListTensorsRequest(),
-      [&](Connection& node, const v1::ListTensorsResponse& page) -> absl::Status {
-        for (const v1::ResidentTensor& message : page.tensors()) {
-          ASSIGN_OR_RETURN(ResidentTensor tensor,
-                           internal::MakeResident(node, message, Ownership::kBorrowed));
-          tensors.push_back(std::move(tensor));
-        }
-        return absl::OkStatus();
-      }));
-  return tensors;
+  return TensorClient(*nodes_).List(Call(options));
 }
 
 absl::StatusOr<ResidentTensor> Pool::GetTensor(std::string_view name,
                                                const CallOptions& options) const {
-  const Call call(options);
-  return TensorNames(*nodes_, call).Find(std::string(name));
+  return TensorClient(*nodes_).Find(Call(options), name);
+}
+
+absl::StatusOr<ModelInfo> Pool::Load(const Model& model, const LoadOptions& options) const {
+  ASSIGN_OR_RETURN(const auto loaded,
+                   ModelClient(*nodes_).Load(Call(options), model, options.keep_loaded));
+  return internal::ToModelInfo(loaded);
+}
+
+absl::StatusOr<std::vector<ModelInfo>> Pool::Models(const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto models, ModelClient(*nodes_).List(Call(options)));
+  return internal::ToEach(models, internal::ToModelInfo);
+}
+
+absl::Status Pool::Unload(std::string_view id, const CallOptions& options) const {
+  return ModelClient(*nodes_).Unload(Call(options), id);
+}
+
+absl::StatusOr<Lease> Pool::AcquireLease(const LeaseOptions& options) const {
+  return LeaseClient(*nodes_).Acquire(Call(options), options);
+}
+
+absl::StatusOr<std::vector<LeaseInfo>> Pool::Leases(const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto leases, LeaseClient(*nodes_).List(Call(options)));
+  return internal::ToEach(leases, internal::ToLeaseInfo);
+}
+
+absl::StatusOr<LeaseInfo> Pool::RenewLease(std::string_view id, std::optional<Seconds> duration,
+                                           const LeaseCallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto lease,
+                   LeaseClient(*nodes_).Renew(Call(options), id, options.key, duration));
+  return internal::ToLeaseInfo(lease);
+}
+
+absl::StatusOr<LeaseInfo> Pool::ReleaseLease(std::string_view id,
+                                             const LeaseCallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto lease, LeaseClient(*nodes_).Release(Call(options), id, options.key));
+  return internal::ToLeaseInfo(lease);
 }
 
 }  // namespace gpuyard

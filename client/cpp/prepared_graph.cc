@@ -1,14 +1,14 @@
 // Prepares graphs, and prepares them again when the server has lost them.
 
+#include "client/cpp/prepared_graph.h"
+
 #include <algorithm>
 
 #include "client/cpp/access.h"
 #include "client/cpp/jobs.h"
-#include "client/cpp/nodes.h"
 #include "client/cpp/tensor_names.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
-#include "gpuyard/pool.h"
 
 namespace gpuyard {
 namespace internal {
@@ -22,7 +22,8 @@ class Preparation {
   // Gives the server whatever it lacks of `stale`, unless another thread already has.
   // `lost_id` is a constant that is known to be lost, or is empty.
   absl::Status Install(const Call& call, const Installation* stale, std::string_view lost_id) {
-    ASSIGN_OR_RETURN(const auto installing, call.Lock(install_mutex_));
+    ASSIGN_OR_RETURN(const auto installing,
+                     call.Lock(install_mutex_, "another thread to send the graph"));
     if (Current().get() != stale) return absl::OkStatus();
 
     auto fresh = std::make_shared<Installation>();
@@ -127,19 +128,20 @@ class PreparedState {
   std::deque<Preparation> preparations_;
 };
 
-}  // namespace internal
-
-absl::StatusOr<PreparedGraph> Pool::Prepare(const Graph& graph, const CallOptions& options) const {
-  const std::shared_ptr<const internal::GraphState>& built = internal::Access::State(graph);
-  RETURN_IF_ERROR(internal::CheckGraph(*built));
-  auto state = std::make_shared<internal::PreparedState>(nodes_, built);
-  ASSIGN_OR_RETURN(const internal::Task task, nodes_->TaskOfJob(*built, {}, {}));
-  const auto install = [&](internal::Connection& node, const internal::Call& call) {
-    return state->On(node).Install(call, nullptr, "");
+absl::StatusOr<PreparedGraph> PrepareGraph(const std::shared_ptr<Nodes>& nodes, const Call& call,
+                                           const Graph& graph) {
+  const std::shared_ptr<const GraphState>& built = Access::State(graph);
+  RETURN_IF_ERROR(CheckGraph(*built));
+  auto state = std::make_shared<PreparedState>(nodes, built);
+  ASSIGN_OR_RETURN(const Task task, nodes->TaskOfJob(call, *built, {}, {}));
+  const auto install = [&](Connection& node, const Call& part) {
+    return state->On(node).Install(part, nullptr, "");
   };
-  RETURN_IF_ERROR(built->Locate(nodes_->OnOne(internal::Call(options), task, install)));
-  return internal::Access::Wrap<PreparedGraph>(std::move(state));
+  RETURN_IF_ERROR(built->Locate(nodes->OnOne(call, task, install)));
+  return Access::Wrap<PreparedGraph>(std::move(state));
 }
+
+}  // namespace internal
 
 absl::StatusOr<Result> PreparedGraph::Run(const Inputs& inputs, const RunOptions& options) const {
   const internal::Call whole(options.timeout, options.stop);

@@ -17,7 +17,6 @@
 #include <filesystem>
 #include <vector>
 
-#include "client/cpp/call.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -113,20 +112,21 @@ std::string FindServerProgram() {
   return !error && access(beside.c_str(), X_OK) == 0 ? beside.string() : std::string(kProgram);
 }
 
-absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const LocalOptions& options) {
+absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(const LocalOptions& options,
+                                                                    const Call& call) {
   ASSIGN_OR_RETURN(std::unique_ptr<PrivateServer> server, Launch(CommandLine(options)));
   std::string log;
-  ASSIGN_OR_RETURN(server->address_, server->AwaitLine("listening on ", log));
+  ASSIGN_OR_RETURN(server->address_, server->AwaitLine("listening on ", log, call));
   server->log_copier_ = std::jthread(CopyLog, server->output_.get(), std::move(log));
   return server;
 }
 
-absl::StatusOr<std::string> PrivateServer::Diagnose(const LocalOptions& options) {
+absl::StatusOr<std::string> PrivateServer::Diagnose(const LocalOptions& options, const Call& call) {
   std::vector<std::string> words = CommandLine(options);
   words.emplace_back("--diagnose");
   ASSIGN_OR_RETURN(const std::unique_ptr<PrivateServer> server, Launch(std::move(words)));
   std::string log;
-  return server->AwaitLine("findings: ", log);
+  return server->AwaitLine("findings: ", log, call);
 }
 
 absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Launch(
@@ -139,14 +139,20 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Launch(
   return std::make_unique<PrivateServer>(pid, std::move(input.writer), std::move(output.reader));
 }
 
-absl::StatusOr<std::string> PrivateServer::AwaitLine(std::string_view prefix, std::string& log) {
+absl::StatusOr<std::string> PrivateServer::AwaitLine(std::string_view prefix, std::string& log,
+                                                     const Call& call) {
   const std::string ready = absl::StrCat("\n", prefix);
   const Clock::time_point limit = After(kStartTimeout);
   std::string text = "\n";
   while (Clock::now() < limit && ReadSome(output_.get(), &text)) {
     const size_t start = text.find(ready);
     const size_t end = start == std::string::npos ? start : text.find('\n', start + 1);
-    if (end == std::string::npos) continue;
+    if (end == std::string::npos) {
+      const absl::Status status = call.Check();
+      if (status.ok()) continue;
+      kill(pid_, SIGKILL);  // It has nothing to save yet, and may be too stuck to stop by itself.
+      return WaitingFor(status, "the private server to start");
+    }
     std::string rest = text.substr(start + ready.size(), end - start - ready.size());
     log = text.erase(start, end - start).substr(1);
     return rest;
@@ -162,6 +168,7 @@ PrivateServer::~PrivateServer() {
   // Closing its input is not enough if this process has forked.
   if (!running()) return;
   kill(pid_, SIGTERM);
+  kill(pid_, SIGCONT);  // A stopped process would not act on that.
   const Clock::time_point limit = After(kStopTimeout);
   while (running()) {
     if (Clock::now() > limit) kill(pid_, SIGKILL);

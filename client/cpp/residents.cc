@@ -42,6 +42,13 @@ absl::StatusOr<ResidentTensor> MakeResident(Connection& connection,
       std::make_shared<const ResidentState>(connection, message, std::move(type), held));
 }
 
+absl::Status FreeResident(const ResidentTensor& tensor, const Call& call) {
+  v1::FreeTensorsRequest request;
+  request.add_ids(tensor.id());
+  v1::FreeTensorsResponse response;
+  return Access::State(tensor)->connection->Send(call, request, &response);
+}
+
 }  // namespace internal
 
 const std::string& ResidentTensor::id() const { return state_->message.id(); }
@@ -59,10 +66,7 @@ absl::StatusOr<Tensor> ResidentTensor::Download(const CallOptions& options) cons
 }
 
 absl::Status ResidentTensor::Free(const CallOptions& options) const {
-  v1::FreeTensorsRequest request;
-  request.add_ids(id());
-  v1::FreeTensorsResponse response;
-  return state_->connection->Send(internal::Call(options), request, &response);
+  return internal::FreeResident(*this, internal::Call(options));
 }
 
 }  // namespace gpuyard

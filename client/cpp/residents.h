@@ -14,4 +14,6 @@ enum class Ownership {
 absl::StatusOr<ResidentTensor> MakeResident(Connection& connection,
                                             const v1::ResidentTensor& message, Ownership ownership);
 
+absl::Status FreeResident(const ResidentTensor& tensor, const Call& call);
+
 }  // namespace gpuyard::internal

@@ -18,7 +18,7 @@ constexpr Seconds kLeastRenewDelay(0.01);
 TensorKeeper::~TensorKeeper() {
   thread_ = {};
   // Whatever this misses expires on the server.
-  if (!unfreed_.empty()) Free(unfreed_, {});
+  if (!unfreed_.empty()) Free(unfreed_, connection_.Patience(kFreeTimeout));
 }
 
 void TensorKeeper::Hold(const std::string& id) {
@@ -37,18 +37,19 @@ void TensorKeeper::Drop(const std::string& id) {
   // After one failure, further handles do not each wait for the server.
   if (unfreed_.empty()) {
     lock.unlock();
-    if (Free({id}, {})) return;
+    if (Free({id}, connection_.Patience(kFreeTimeout))) return;
     lock.lock();
   }
   unfreed_.push_back(id);
   changed_.notify_one();
 }
 
-bool TensorKeeper::Free(const std::vector<std::string>& ids, const std::stop_token& stop) {
+bool TensorKeeper::Free(const std::vector<std::string>& ids, Seconds patience,
+                        const std::stop_token& stop) {
   v1::FreeTensorsRequest request;
   request.mutable_ids()->Assign(ids.begin(), ids.end());
   v1::FreeTensorsResponse response;
-  return connection_.SendOnce(Call(kFreeTimeout, stop), request, &response).ok();
+  return connection_.SendOnce(Call(patience, stop), request, &response).ok();
 }
 
 void TensorKeeper::Work(const std::stop_token& stop) {
@@ -72,7 +73,7 @@ void TensorKeeper::Work(const std::stop_token& stop) {
     }
     const std::vector<std::string> ids = unfreed_;
     lock.unlock();
-    const bool freed = Free(ids, stop);
+    const bool freed = Free(ids, kFreeTimeout, stop);
     lock.lock();
     if (freed) {
       unfreed_.erase(unfreed_.begin(), unfreed_.begin() + std::ssize(ids));

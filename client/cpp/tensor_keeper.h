@@ -27,7 +27,8 @@ class TensorKeeper {
 
  private:
   void Work(const std::stop_token& stop);
-  bool Free(const std::vector<std::string>& ids, const std::stop_token& stop);
+  bool Free(const std::vector<std::string>& ids, Seconds patience,
+            const std::stop_token& stop = {});
 
   Connection& connection_;
   std::mutex mutex_;

@@ -84,7 +84,7 @@ absl::Status TensorNames::Defend(const ResidentTensor& own) {
     if (rivals.empty()) return absl::OkStatus();
     const ResidentTensor& first = *std::ranges::min_element(rivals, {}, &ResidentTensor::id);
     if (first.id() < own.id() || Clock::now() >= give_up_at) return NameTaken(first);
-    RETURN_IF_ERROR(call_.Sleep(kRivalPollTime));
+    RETURN_IF_ERROR(call_.Sleep(kRivalPollTime, "another node to give up the tensor's name"));
   }
 }
 
@@ -102,9 +102,10 @@ absl::StatusOr<Result> TensorNames::Claim(const std::vector<Keep>& keep,
     if (status.ok() && !tensor.name().empty()) status = Defend(tensor);
   }
   if (status.ok()) return result;
+  // The caller's own time may have run out. If this fails, a lookup reports both tensors.
+  const Call withdrawal(std::clamp(call_.remaining(), kPartingTime, kWithdrawTimeout), {});
   for (const auto& [output, tensor] : result.kept) {
-    // The caller's own time may have run out. If this fails, a lookup reports both tensors.
-    tensor.Free({.timeout = kWithdrawTimeout}).IgnoreError();
+    FreeResident(tensor, withdrawal).IgnoreError();
   }
   return status;
 }

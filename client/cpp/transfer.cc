@@ -20,6 +20,8 @@ constexpr size_t kInlineBudgetBytes = 1 << 20;
 constexpr size_t kChunkBytes = 1 << 20;
 // Long copies pause this often to report progress and notice cancellation.
 constexpr size_t kCopyStepBytes = 32 << 20;
+// The server ends a job at its deadline and says what it waited for, which takes a moment.
+constexpr Seconds kVerdictGrace(0.5);
 
 absl::Status ReadInline(const v1::Tensor& message, std::span<std::byte> bytes) {
   if (message.data().size() != bytes.size()) return BadResponse("an output does not fit its shape");
@@ -58,7 +60,9 @@ class Transfer {
         on_progress_(on_progress),
         reply_(*reply) {}
 
-  ~Transfer() { ReleaseSegments(); }
+  ~Transfer() {
+    if (!segments_.empty()) session_->Release(segments_);
+  }
 
   absl::Status Run(v1::RunStreamRequest& request, const std::vector<Upload>& uploads) {
     v1::RunRequest& start = *request.mutable_start();
@@ -66,9 +70,16 @@ class Transfer {
     RETURN_IF_ERROR(StageInputs(uploads));
     // Copying may take seconds, in which another program may take the server's place.
     if (staged_large_ && !session_->IsOpen()) return absl::UnavailableError("it has just stopped");
+    RETURN_IF_ERROR(attempt_.call.Check());
+    const Call call = attempt_.call.WithGrace(kVerdictGrace);
+    const auto timed = [&] {
+      Attempt attempt{call, attempt_.link, attempt_.session, attempt_.guest};
+      if (call.deadline()) attempt.job_timeout = attempt_.call.remaining();
+      return attempt;
+    };
     if (to_send_.empty()) {
       start.set_quick_only(on_progress_ != nullptr);
-      absl::Status status = channel_.Send(attempt_, start, &reply_.message);
+      absl::Status status = channel_.Send(timed(), start, &reply_.message);
       if (status.ok()) {
         RETURN_IF_ERROR(ReadOutputs());
         return to_fill_.empty() ? absl::OkStatus()
@@ -78,7 +89,7 @@ class Transfer {
     }
     start.set_quick_only(false);
     RETURN_IF_ERROR(channel_.RunStream(
-        attempt_, request, [&](v1::RunStreamRequest* next) { return NextChunk(next); },
+        timed(), request, [&](v1::RunStreamRequest* next) { return NextChunk(next); },
         [&](v1::RunStreamResponse& response) { return Receive(response); }));
     return CheckComplete();
   }
@@ -100,6 +111,17 @@ class Transfer {
     RETURN_IF_ERROR(channel_.GetJobResult(
         attempt_, request, [&](v1::GetJobResultResponse& response) { return Receive(response); }));
     return CheckComplete();
+  }
+
+  // Makes a timeout say how far the transfer had come.
+  absl::Status Explain(absl::Status status, std::string_view job = "the job") const {
+    if (!absl::IsDeadlineExceeded(status)) return status;
+    const std::string server = "the server at " + channel_.address().text;
+    if (!reply_.outputs.empty()) return WaitingFor(std::move(status), "the outputs from " + server);
+    if (!standing_.empty()) return WaitingFor(std::move(status), absl::StrCat(job, standing_));
+    if (sent_ < to_send_.size())
+      return WaitingFor(std::move(status), server + " to take the inputs");
+    return status;
   }
 
  private:
@@ -138,7 +160,9 @@ class Transfer {
     staged_large_ = true;
     const absl::StatusOr<std::shared_ptr<Mapping>> segment =
         session_->Allocate(bytes.size(), attempt_.call);
-    if (!segment.ok()) return attempt_.call.Check();
+    if (!segment.ok())
+      return WaitingFor(attempt_.call.Check(),
+                        "shared memory from the server at " + channel_.address().text);
     segments_.push_back((*segment)->id());
     upload.message->set_segment_id((*segment)->id());
     return CopyBytes(bytes, (*segment)->bytes().data(), upload_meter_);
@@ -146,7 +170,7 @@ class Transfer {
 
   absl::Status CopyBytes(std::span<const std::byte> from, std::byte* to, Meter& meter) const {
     for (size_t offset = 0; offset < from.size(); offset += kCopyStepBytes) {
-      RETURN_IF_ERROR(attempt_.call.Check());
+      RETURN_IF_ERROR(WaitingFor(attempt_.call.Check(), "a copy through shared memory"));
       const size_t size = std::min(kCopyStepBytes, from.size() - offset);
       std::memcpy(to + offset, from.data() + offset, size);
       meter.Count(size);
@@ -183,14 +207,14 @@ class Transfer {
       reply_.message = std::move(*response.mutable_result());
       return ReadOutputs();
     }
-    if (response.has_progress() && on_progress_) {
-      const v1::Progress& progress = response.progress();
-      // A job counts as running while its inputs arrive, and the two should not alternate.
-      if (progress.state() != "running" || sent_ == to_send_.size()) {
-        return ShowProgress(progress);
-      }
-    }
-    return absl::OkStatus();
+    if (!response.has_progress()) return absl::OkStatus();
+    const v1::Progress& progress = response.progress();
+    standing_.clear();
+    // A job counts as running while its inputs arrive, and the two should not alternate.
+    if (progress.state() == "running" && sent_ < to_send_.size()) return absl::OkStatus();
+    standing_ = progress.detail().empty() ? ", which is " + progress.state()
+                                          : absl::StrCat(" (", progress.detail(), ")");
+    return on_progress_ ? ShowProgress(progress) : absl::OkStatus();
   }
 
   absl::Status ShowProgress(const v1::Progress& message) const {
@@ -245,6 +269,7 @@ class Transfer {
   }
 
   absl::Status FillOutput(const absl::Cord& chunk) {
+    RETURN_IF_ERROR(attempt_.call.Check());
     if (filled_ == to_fill_.size() || chunk.size() > to_fill_[filled_].size()) {
       return BadResponse("a chunk runs past its tensor");
     }
@@ -258,11 +283,6 @@ class Transfer {
     return absl::OkStatus();
   }
 
-  void ReleaseSegments() {
-    for (const uint64_t id : segments_) session_->Release(id);
-    segments_.clear();
-  }
-
   Channel& channel_;
   const Attempt& attempt_;
   LocalSession* session_;  // Null if there is no shared memory.
@@ -270,6 +290,7 @@ class Transfer {
   Reply& reply_;
   std::vector<uint64_t> segments_;  // Those of the inputs and the outputs.
   bool staged_large_ = false;       // Whether any input asked for a segment.
+  std::string standing_;            // How the job last stood, as the end of a sentence.
 
   Meter upload_meter_{"uploading", on_progress_};
   std::vector<const Tensor*> to_send_;
@@ -289,7 +310,8 @@ absl::Status TransferJob(Connection& connection, const Attempt& attempt,
                          v1::RunStreamRequest& request, const std::vector<Upload>& uploads,
                          const std::function<void(const Progress&)>& on_progress, Reply* reply) {
   reply->Clear();
-  return Transfer(connection, attempt, on_progress, reply).Run(request, uploads);
+  Transfer transfer(connection, attempt, on_progress, reply);
+  return transfer.Explain(transfer.Run(request, uploads));
 }
 
 absl::Status TransferSubmission(Connection& connection, const Attempt& attempt,
@@ -298,14 +320,16 @@ absl::Status TransferSubmission(Connection& connection, const Attempt& attempt,
                                 const std::function<void(const Progress&)>& on_progress,
                                 v1::SubmitJobResponse* response) {
   Reply none;
-  return Transfer(connection, attempt, on_progress, &none).Submit(request, uploads, response);
+  Transfer transfer(connection, attempt, on_progress, &none);
+  return transfer.Explain(transfer.Submit(request, uploads, response));
 }
 
 absl::Status TransferResult(Connection& connection, const Attempt& attempt,
                             const v1::GetJobResultRequest& request,
                             const std::function<void(const Progress&)>& on_progress, Reply* reply) {
   reply->Clear();
-  return Transfer(connection, attempt, on_progress, reply).Fetch(request);
+  Transfer transfer(connection, attempt, on_progress, reply);
+  return transfer.Explain(transfer.Fetch(request), "job " + request.id());
 }
 
 }  // namespace gpuyard::internal

@@ -12,10 +12,12 @@ namespace gpuyard::internal {
 
 absl::StatusOr<std::vector<ServerAccount>> TrustServers(std::string_view address,
                                                         const Call& call) {
-  ASSIGN_OR_RETURN(const std::vector<Address> nodes, ResolveAddress(address));
+  ASSIGN_OR_RETURN(const std::vector<Address> nodes, ResolveAddress(address, call));
   std::vector<ServerAccount> accounts;
   for (const Address& node : nodes) {
-    if (node.tls != nullptr || !LocalEndpoint::Of(node)) continue;
+    if (node.tls != nullptr) continue;
+    ASSIGN_OR_RETURN(const std::optional<LocalEndpoint> endpoint, LocalEndpoint::Of(node, call));
+    if (!endpoint) continue;
     Channel channel(node, std::nullopt, call.timeout());
     const absl::StatusOr<Greeting> greeting = Greet(channel, call);
     if (absl::IsCancelled(greeting.status())) return greeting.status();

@@ -1,0 +1,59 @@
+#include "client/cpp/lease_client.h"
+
+#include "client/cpp/lease_acquisition.h"
+#include "client/cpp/lease_messages.h"
+#include "client/cpp/messages.h"
+
+namespace gpuyard::internal {
+
+template <typename Response, typename Request>
+absl::StatusOr<v1::Lease> LeaseClient::Send(const Call& call, Request request, std::string_view id,
+                                            std::string_view key) const {
+  RETURN_IF_ERROR(RequireUtf8(id, "a lease's id"));
+  RETURN_IF_ERROR(RequireUtf8(key, "a lease's key"));
+  request.set_id(id);
+  request.set_key(key);
+  Response response;
+  ASSIGN_OR_RETURN(Connection* const node, nodes_.OwnerOf(call, id));
+  RETURN_IF_ERROR(node->Send(call, request, &response));
+  return WithFullNames(response.lease(), *node);
+}
+
+absl::StatusOr<Lease> LeaseClient::Acquire(const Call& whole, const LeaseOptions& options) const {
+  Task task;
+  for (const std::string& hint : options.wish.devices)
+    RETURN_IF_ERROR(nodes_.FollowHint(hint, task));
+  // One who will not queue at all still waits for a free GPU to be cleared of jobs.
+  const Seconds wait = options.wait.value_or(Seconds(0));
+  const bool wait_ends_first = wait > Seconds(0) && wait + kLeaseWaitGrace < whole.remaining();
+  const Call call = wait_ends_first ? whole.Within(wait).WithGrace(kLeaseWaitGrace) : whole;
+  using Preference = Nodes::Preference;
+  const Preference preference = options.same_machine ? Preference::kThisMachine : Preference::kNone;
+  ASSIGN_OR_RETURN(Connection* const node, nodes_.Choose(call, task, preference));
+  return AcquireOn(*node, call, options);
+}
+
+absl::StatusOr<std::vector<v1::Lease>> LeaseClient::List(const Call& call) const {
+  std::vector<v1::Lease> leases;
+  const auto read = [&](const Connection& node, const v1::ListLeasesResponse& page) {
+    for (const v1::Lease& lease : page.leases()) leases.push_back(WithFullNames(lease, node));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(nodes_.ReadPages<v1::ListLeasesResponse>(call, v1::ListLeasesRequest(), read));
+  return leases;
+}
+
+absl::StatusOr<v1::Lease> LeaseClient::Renew(const Call& call, std::string_view id,
+                                             std::string_view key,
+                                             std::optional<Seconds> duration) const {
+  v1::RenewLeaseRequest request;
+  if (duration) SetDuration(*duration, request.mutable_duration());
+  return Send<v1::RenewLeaseResponse>(call, request, id, key);
+}
+
+absl::StatusOr<v1::Lease> LeaseClient::Release(const Call& call, std::string_view id,
+                                               std::string_view key) const {
+  return Send<v1::ReleaseLeaseResponse>(call, v1::ReleaseLeaseRequest(), id, key);
+}
+
+}  // namespace gpuyard::internal

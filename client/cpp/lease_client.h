@@ -1,0 +1,32 @@
+#pragma once
+
+#include "client/cpp/nodes.h"
+#include "gpuyard/lease.h"
+
+namespace gpuyard::internal {
+
+// The server ends a lease's `wait` and says why, up to 4 s late if a GPU is about to be free. A
+// server that takes this much longer has fallen silent.
+inline constexpr Seconds kLeaseWaitGrace(6);
+
+// Gets leases, and finds any lease by its id. GPUs have their full names.
+class LeaseClient {
+ public:
+  explicit LeaseClient(Nodes& nodes) : nodes_(nodes) {}
+
+  absl::StatusOr<Lease> Acquire(const Call& whole, const LeaseOptions& options) const;
+  absl::StatusOr<std::vector<v1::Lease>> List(const Call& call) const;
+  absl::StatusOr<v1::Lease> Renew(const Call& call, std::string_view id, std::string_view key,
+                                  std::optional<Seconds> duration) const;
+  absl::StatusOr<v1::Lease> Release(const Call& call, std::string_view id,
+                                    std::string_view key) const;
+
+ private:
+  template <typename Response, typename Request>
+  absl::StatusOr<v1::Lease> Send(const Call& call, Request request, std::string_view id,
+                                 std::string_view key) const;
+
+  Nodes& nodes_;
+};
+
+}  // namespace gpuyard::internal

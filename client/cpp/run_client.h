@@ -1,0 +1,23 @@
+#pragma once
+
+#include "client/cpp/nodes.h"
+#include "gpuyard/graph.h"
+
+namespace gpuyard::internal {
+
+// Runs and plans graphs for a caller who waits. The options' timeout and stop token are read from
+// `call` instead.
+class RunClient {
+ public:
+  explicit RunClient(Nodes& nodes) : nodes_(nodes) {}
+
+  absl::StatusOr<Result> Run(const Call& call, const Graph& graph, const Inputs& inputs,
+                             const RunOptions& options) const;
+  absl::StatusOr<gpuyard::Plan> Plan(const Call& call, const Graph& graph, const Inputs& inputs,
+                                     const RunOptions& options) const;
+
+ private:
+  Nodes& nodes_;
+};
+
+}  // namespace gpuyard::internal

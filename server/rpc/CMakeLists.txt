@@ -1,6 +1,6 @@
 set(message_sources
   core.cc detached_run.cc devices_to_proto.cc from_proto.cc graph_store.cc health.cc job_gate.cc
-  job_trace.cc listen_address.cc local_socket.cc open_streams.cc plan_drawing.cc report.cc
+  job_trace.cc ../api/listen_address.cc local_socket.cc open_streams.cc plan_drawing.cc report.cc
   stored_models.cc stored_request.cc to_proto.cc users.cc)
 set(call_sources
   callers.cc detached_service.cc device_service.cc job_listing.cc job_service.cc lease_service.cc

@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
+#include "server/api/listen_address.h"
 #include "server/rpc/core.h"
-#include "server/rpc/listen_address.h"
 
 namespace gpuyard::server {
 

@@ -175,7 +175,7 @@ def test_the_manual_lists_every_limit_and_flag():
     limits.discard("delta")  # Range's operands.
     assert len(limits) > 10
     assert limits <= set(re.findall(r"`(\w+)`", (ROOT / "docs/limits.md").read_text()))
-    flags = set(re.findall(r'"(--[a-z-]+)"', (ROOT / "server/options.cc").read_text()))
+    flags = set(re.findall(r'"(--[a-z-]+)"', (ROOT / "server/app/options.cc").read_text()))
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("server.md", "limits.md"))
     assert flags <= set(re.findall(r"`(--[a-z-]+)", manual))
 

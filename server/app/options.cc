@@ -1,4 +1,4 @@
-#include "server/options.h"
+#include "server/app/options.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -10,9 +10,9 @@
 #include "common/state_folder.h"
 #include "common/text.h"
 #include "common/time_text.h"
+#include "server/api/listen_address.h"
 #include "server/graph/op_table.h"
 #include "server/graph/ops.h"
-#include "server/rpc/listen_address.h"
 
 namespace gpuyard::server {
 namespace {

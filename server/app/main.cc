@@ -11,11 +11,11 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "server/app/lifecycle.h"
+#include "server/app/options.h"
 #include "server/base/await_action.h"
 #include "server/base/log.h"
-#include "server/lifecycle.h"
 #include "server/monitor/metrics.h"
-#include "server/options.h"
 #include "server/rpc/detached_run.h"
 #include "server/rpc/stored_request.h"
 #include "server/store/schema.h"

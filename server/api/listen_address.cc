@@ -1,4 +1,4 @@
-#include "server/rpc/listen_address.h"
+#include "server/api/listen_address.h"
 
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/numbers.h>

@@ -1,4 +1,4 @@
-#include "server/lifecycle.h"
+#include "server/app/lifecycle.h"
 
 #include <poll.h>
 #include <sys/signalfd.h>

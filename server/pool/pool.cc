@@ -58,6 +58,20 @@ absl::StatusOr<Worker*> Pool::WorkerFor(int32_t device) {
   return state.worker;
 }
 
+absl::StatusOr<Worker*> Pool::StartReplica(const WorkerLauncher& launcher, int32_t device,
+                                           std::function<void(const StageDone&)> on_exit) {
+  if (shutting_down_) return absl::UnavailableError("the server is shutting down");
+  const DeviceInfo& info = inventory_.devices[device];
+  const auto exited = [=, this](Worker& worker, const StageDone& failure) {
+    on_exit(failure);
+    OnExit(device, worker, failure);
+  };
+  ASSIGN_OR_RETURN(std::unique_ptr<Worker> worker, Worker::Launch(launcher, device, info, exited));
+  worker->is_replica = true;
+  LogInfo(absl::StrCat(info.name, ": started model worker ", worker->link().pid()));
+  return workers_.emplace_back(std::move(worker)).get();
+}
+
 void Pool::Run(int32_t device, Lane lane, StageOrder order) {
   DeviceState& state = devices_[device];
   std::deque<StageOrder>& held = state.held[static_cast<size_t>(lane)];
@@ -119,8 +133,10 @@ void Pool::Cancel(int32_t device, Lane lane, uint64_t job) {
 }
 
 void Pool::ReleaseHostSlab(const Slab& slab) {
-  for (const DeviceState& state : devices_) {
-    if (state.worker != nullptr) state.worker->Unmap(slab.id);
+  for (const std::shared_ptr<Worker>& worker : workers_) {
+    if (worker->is_replica || devices_[worker->device()].worker == worker.get()) {
+      worker->Unmap(slab.id);
+    }
   }
 }
 
@@ -218,6 +234,9 @@ void Pool::Shutdown(Action on_done) {
   shutting_down_ = true;
   if (workers_.empty()) return on_done();
   on_shut_down_ = std::move(on_done);
+  for (const std::shared_ptr<Worker>& worker : workers_) {
+    if (worker->is_replica) worker->Kill({StageDone::Outcome::kFatal, "the server has stopped"});
+  }
   for (int32_t device = 0; device < std::ssize(devices_); ++device) Retire(device);
 }
 

@@ -48,6 +48,10 @@ class Pool {
 
   // Starts a device's worker ahead of its first stage.
   void Warm(int32_t device) { WorkerFor(device).IgnoreError(); }
+  // Starts a worker for a model's replica, which is supervised like the devices' own. It lasts
+  // until `on_exit`.
+  absl::StatusOr<Worker*> StartReplica(const WorkerLauncher& launcher, int32_t device,
+                                       std::function<void(const StageDone&)> on_exit);
   void Run(int32_t device, Lane lane, StageOrder order);
   void Cancel(int32_t device, Lane lane, uint64_t job);
 

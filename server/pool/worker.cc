@@ -15,6 +15,8 @@ constexpr Lane kFenceLane = Lane::kDownload;
 // A stage hangs once it has taken this many times its prediction, and the hang timeout too.
 constexpr double kMostLateness = 50;
 constexpr int64_t kCancelledSeconds = 10;
+// Nothing predicts a whole model's first call, so it gets this many times the hang timeout.
+constexpr int64_t kReplicaPatience = 10;
 constexpr int64_t kReapingSeconds = 15;
 
 // What a compiled stage takes in a worker, in units of a plain step.
@@ -72,6 +74,10 @@ void Worker::Run(Lane lane, StageOrder order) {
                .self_test = order.self_test};
   run.bindings.reserve(order.blocks.size());
   for (const Block* block : order.blocks) run.bindings.push_back(Bind(lane, *block, sent));
+  if (order.request != nullptr) {
+    state.unanswered.push_back(std::move(sent));
+    return link_->Send(lane, *order.request, -1);
+  }
   if (order.key == 0 || state.stages.Find(order.key) == nullptr) {
     if (order.key != 0) {
       state.stages.Insert(order.key, true, WeightOf(*order.steps),
@@ -98,6 +104,7 @@ void Worker::Kill(StageDone failure) {
 
 bool Worker::Supervise(int64_t hang_seconds) {
   if (failure_.has_value()) return ++seconds_since_kill_ == kReapingSeconds;
+  if (is_replica) hang_seconds *= kReplicaPatience;
   // A lane may be waiting for another's long stage, since freeing memory waits for the device.
   double longest = 0;
   for (const LaneState& lane : lanes_) {
@@ -109,7 +116,8 @@ bool Worker::Supervise(int64_t hang_seconds) {
     if (silent >= hang_seconds && static_cast<double>(silent) > kMostLateness * longest) {
       Kill({StageDone::Outcome::kFatal,
             absl::StrCat("its worker hung for ", silent, " s (--hang-timeout)")});
-    } else if (!is_gpu_ && lane.unanswered[0].cancelled && silent >= kCancelledSeconds) {
+    } else if (lane.unanswered[0].cancelled &&
+               (is_replica ? silent >= 1 : !is_gpu_ && silent >= kCancelledSeconds)) {
       // A GPU's worker would take resident tensors with it.
       Kill({StageDone::Outcome::kFatal, "its worker was replaced, to stop a cancelled job"});
     }

@@ -29,6 +29,8 @@ struct StageOrder {
   absl::AnyInvocable<void(const StageDone&)> on_done;
   double predicted_seconds = 0;
   bool self_test = false;
+  // For a model's replica, in place of steps.
+  std::shared_ptr<const WorkerRequest> request;
 };
 
 // One life of a device's worker: what it has been told, and what it has yet to answer. Its exit
@@ -46,6 +48,8 @@ class Worker {
 
   WorkerLink& link() { return *link_; }
   int32_t device() const { return device_; }
+  // It runs one model whole, beside the device's own worker.
+  bool is_replica = false;
 
   // Its stages fail with `failure` once it has gone. Only the first call counts.
   void Kill(StageDone failure);

@@ -18,6 +18,11 @@ constexpr size_t kMaxPlansUnderLoad = 64;
 constexpr int64_t kBytesUnderLoad = kCacheBytes / 4;
 // Planning this many takes about a millisecond, which other jobs can wait for.
 constexpr size_t kMaxInlineNodes = 500;
+constexpr size_t kMaxInlineEdges = 4 * kMaxInlineNodes;
+// The executor has other work for its threads, such as greeting new clients.
+constexpr int32_t kMaxOffloaded = 3;
+// For one large graph's plan, before the next in line goes on without it.
+constexpr std::chrono::seconds kPlanPatience{1};
 
 // Refining gets this share of the time that a graph's jobs have taken, in ever longer rounds.
 constexpr double kRefiningShare = 0.05;
@@ -56,6 +61,13 @@ std::string KeyOf(const Planner::Question& question) {
   }
   AppendBytes(key, options.soft_placement);
   return key += options.default_device;
+}
+
+bool IsLarge(const Graph& graph) {
+  if (graph.nodes.size() > kMaxInlineNodes) return true;
+  size_t edges = graph.outputs.size();
+  for (const Node& node : graph.nodes) edges += node.inputs.size();
+  return edges > kMaxInlineEdges;
 }
 
 int64_t PlanWeight(const Program& program) {
@@ -115,14 +127,17 @@ void Planner::Ask(Question question, Answer answer) {
                                              std::move(question.options));
   pending.entry = entry;
   auto make = [entry, graph = question.graph,
-               options = std::move(question.program)]() -> MaybePlanned {
-    const auto plan = [&] { return PlanFor(entry->program, entry->options, *entry->machine, {}); };
+               options = std::move(question.program)](bool quick) -> MaybePlanned {
+    entry->large = !quick;
+    const auto plan = [&] {
+      return PlanFor(entry->program, entry->options, *entry->machine, {.quick = quick});
+    };
     if (entry->program != nullptr) return KeyedByContent(plan());
     ASSIGN_OR_RETURN(Program program, Specialize(graph, options));
     entry->program = std::make_shared<Program>(std::move(program));
     return plan();
   };
-  Compute(*question.graph, std::move(make),
+  Compute(IsLarge(*question.graph), std::move(make),
           [this, pending = std::move(pending)](MaybePlanned idle) mutable {
             if (!idle.ok()) return pending.answer(idle.status());
             if (idle->stage_keys == nullptr) {
@@ -142,12 +157,27 @@ void Planner::Ask(Question question, Answer answer) {
           });
 }
 
-void Planner::Compute(const Graph& graph, absl::AnyInvocable<MaybePlanned()> make,
+void Planner::Compute(bool large, absl::AnyInvocable<MaybePlanned(bool quick)> make,
                       absl::AnyInvocable<void(MaybePlanned)> use) {
-  if (graph.nodes.size() <= kMaxInlineNodes) return use(make());
-  executor_.Offload([this, make = std::move(make), use = std::move(use)]() mutable {
-    executor_.Post([use = std::move(use), plan = make()]() mutable { use(std::move(plan)); });
+  if (!large) {
+    MaybePlanned plan = make(/*quick=*/true);
+    if (!absl::IsDeadlineExceeded(plan.status())) return use(std::move(plan));
+  }
+  to_offload_.emplace_back([this, make = std::move(make), use = std::move(use)]() mutable {
+    executor_.Post([this, use = std::move(use), plan = make(/*quick=*/false)]() mutable {
+      --offloaded_;
+      OffloadNext();
+      use(std::move(plan));
+    });
   });
+  OffloadNext();
+}
+
+void Planner::OffloadNext() {
+  if (to_offload_.empty() || offloaded_ == kMaxOffloaded) return;
+  ++offloaded_;
+  executor_.Offload(std::move(to_offload_.front()));
+  to_offload_.pop_front();
 }
 
 void Planner::Remember(const std::shared_ptr<Entry>& entry) {
@@ -163,9 +193,7 @@ void Planner::Adapt(Pending pending) {
   RefineIfWorthIt(pending.entry, pending.repeat);
   const Entry& entry = *pending.entry;
   if (!entry.idle.plan->has_choices && pending.occupied.empty()) return Reply(pending, entry.idle);
-  if (entry.program->graph->nodes.size() <= kMaxInlineNodes) {
-    return PlaceUnderLoad(std::move(pending), [] {});
-  }
+  if (!entry.large) return PlaceUnderLoad(std::move(pending), [] {});
   large_.push_back(std::move(pending));
   if (large_.size() == 1) PlaceNextLarge();
 }
@@ -181,10 +209,11 @@ void Planner::PlaceUnderLoad(Pending pending, Action then) {
     Reply(pending, known == entry->under_load.end() ? entry->idle : known->second);
     return then();
   }
-  auto make = [entry, situation = std::move(situation)] {
+  auto make = [entry, situation = std::move(situation)](bool quick) mutable {
+    situation.quick = quick;
     return KeyedByContent(PlanFor(entry->program, entry->options, *entry->machine, situation));
   };
-  Compute(*entry->program->graph, std::move(make),
+  Compute(entry->large, std::move(make),
           [this, entry, key = std::move(key), pending = std::move(pending),
            then = std::move(then)](MaybePlanned planned) mutable {
             // If avoiding the busy devices would overfill the others, the job waits for them.
@@ -205,11 +234,15 @@ void Planner::PlaceUnderLoad(Pending pending, Action then) {
 }
 
 void Planner::PlaceNextLarge() {
-  PlaceUnderLoad(std::move(large_.front()), [this] {
+  const auto gone_on = std::make_shared<bool>(false);
+  const auto go_on = [this, gone_on] {
+    if (std::exchange(*gone_on, true)) return;
     large_.pop_front();
     // Posted, since a long line of answers from the cache would otherwise nest.
     if (!large_.empty()) executor_.Post([this] { PlaceNextLarge(); });
-  });
+  };
+  PlaceUnderLoad(std::move(large_.front()), go_on);
+  if (!*gone_on) executor_.PostAfter(kPlanPatience, go_on);
 }
 
 void Planner::Reply(Pending& pending, PlannedJob planned) {
@@ -231,16 +264,16 @@ void Planner::RefineIfWorthIt(const std::shared_ptr<Entry>& entry, int64_t repea
   const double seconds = std::min(earned, kLastRefiningSeconds);
   entry->refined_seconds = seconds;
   refining_ = true;
-  executor_.Offload([this, entry, seconds] {
-    MaybePlanned refined = KeyedByContent(
+  const auto make = [entry, seconds](bool /*quick*/) {
+    return KeyedByContent(
         PlanFor(entry->program, entry->options, *entry->machine, {.refine_seconds = seconds}));
-    executor_.Post([this, entry, refined = std::move(refined)]() mutable {
-      refining_ = false;
-      // A new plan must be compiled, so it has to be clearly better.
-      if (refined.ok() && refined->predicted_seconds < 0.99 * entry->idle.predicted_seconds) {
-        entry->idle = *std::move(refined);
-      }
-    });
+  };
+  Compute(/*large=*/true, make, [this, entry](MaybePlanned refined) {
+    refining_ = false;
+    // A new plan must be compiled, so it has to be clearly better.
+    if (refined.ok() && refined->predicted_seconds < 0.99 * entry->idle.predicted_seconds) {
+      entry->idle = *std::move(refined);
+    }
   });
 }
 

@@ -13,7 +13,8 @@ namespace gpuyard::server {
 
 // Plans jobs around the work that is queued. It remembers each graph's plan for an idle machine and
 // for the loads that it has met, and improves the first in the background if the graph comes again.
-// Large graphs are planned off the executor. Use it only from the executor's actions.
+// Large graphs, and long searches, are planned off the executor.
+// Use it only from the executor's actions.
 class Planner {
  public:
   struct Question {
@@ -45,6 +46,7 @@ class Planner {
     std::map<std::pair<std::vector<double>, std::vector<int64_t>>, PlannedJob> under_load;
     int64_t uses = 0;
     double refined_seconds = 0;
+    bool large = false;  // Its plans are made off the executor.
   };
 
   struct Pending {
@@ -55,9 +57,10 @@ class Planner {
   };
   using MaybePlanned = absl::StatusOr<PlannedJob>;
 
-  // Runs `make` here if the graph is small and otherwise elsewhere, and then `use` here.
-  void Compute(const Graph& graph, absl::AnyInvocable<MaybePlanned()> make,
+  // Runs `make` here if it can be quick and otherwise elsewhere, and then `use` here.
+  void Compute(bool large, absl::AnyInvocable<MaybePlanned(bool quick)> make,
                absl::AnyInvocable<void(MaybePlanned)> use);
+  void OffloadNext();
   void Remember(const std::shared_ptr<Entry>& entry);
   void Adapt(Pending pending);
   void PlaceUnderLoad(Pending pending, Action then);
@@ -70,6 +73,8 @@ class Planner {
   const Workload& workload_;
   // They go one at a time, so that each counts the work of those before it.
   std::deque<Pending> large_;
+  std::deque<Action> to_offload_;
+  int32_t offloaded_ = 0;
   LruCache<std::string, std::shared_ptr<Entry>> cache_;
   uint64_t next_stage_key_ = 1;
   bool refining_ = false;

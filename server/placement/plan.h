@@ -62,6 +62,8 @@ struct Situation {
   std::vector<int64_t> occupied;
   // About how long to search for a better plan, beyond what a waiting job can afford.
   double refine_seconds = 0;
+  // Planning gives up with DEADLINE_EXCEEDED, rather than begin a long search for a split.
+  bool quick = false;
 };
 
 // A block of memory that each job supplies.

@@ -26,6 +26,7 @@ constexpr double kIdleShare = 0.25;
 constexpr double kPlanningSecondsPerTask = 10e-6;
 constexpr size_t kMaxTasksForSpeed = 40'000;
 constexpr size_t kMaxTasksToFit = 200'000;
+constexpr size_t kMaxQuickTasks = 256;
 constexpr int32_t kMaxRounds = 16;
 
 bool IsClearlyFaster(double seconds, double than) {
@@ -237,6 +238,10 @@ absl::StatusOr<Plan> FitOrSplit(const std::shared_ptr<const Program>& program,
   if (unsplit.ok() ? std::ranges::none_of(program->tasks, IsLargeProduct)
                    : !absl::IsResourceExhausted(unsplit.status())) {
     return unsplit;
+  }
+  if (situation.quick &&
+      (!unsplit.ok() || program->tasks.size() * machine.devices.size() > kMaxQuickTasks)) {
+    return absl::DeadlineExceededError("splitting would take long");
   }
   const SplitPlanner planner(*program, constraints, options, machine, situation);
   std::optional<Plan> split =

@@ -154,17 +154,20 @@ void Admission::MakeRoom(const JobRef& job) {
   const int64_t need = job->needs[memory];
   const int64_t inputs = mover_.FixedBytes(*job, memory);
   if (need + inputs <= ledger.limit() && EvictCaches(memory, need)) return;
-  const int64_t excess = need + IdleBytes(memory) - ledger.limit();
-  // Otherwise the jobs that are running will free enough.
+  int64_t excess = need + IdleBytes(memory) - ledger.limit();
+  if (excess <= 0) excess = mover_.Compact(memory, need);
+  // Otherwise that, or the jobs that are running, will free enough.
   if (excess <= 0) return;
-  if (!job->planned_around && !job->is_parked()) return events_.replan(job);
+  // A new plan would count on the gaps between the tensors too.
+  const bool may_fit_around = need + IdleBytes(memory) > ledger.limit();
+  if (may_fit_around && !job->planned_around && !job->is_parked()) return events_.replan(job);
   if (need + inputs > ledger.capacity()) {
     return Refuse(job, memory, ledger.capacity() - inputs,
                   "beside its own inputs and any models that are kept loaded; use smaller tensors, "
                   "or spread them over more devices");
   }
   const auto refuse = [&](std::string_view more) {
-    Refuse(job, memory, ledger.limit() - IdleBytes(memory),
+    Refuse(job, memory, need - excess,
            absl::StrCat("beside resident tensors and the inputs of waiting jobs", more,
                         "; free some tensors, or send fewer jobs at once"));
   };
@@ -207,7 +210,7 @@ void Admission::Earmark(const Job& job) {
 // Short jobs may go ahead only while the first would have to wait even without them.
 double Admission::PatienceOf(const Job& first, int32_t memory) {
   const Ledger& ledger = LedgerOfMemory(pool_, memory);
-  if (first.needs[memory] <= ledger.available() + ledger.live_out_of_turn()) return 0;
+  if (first.needs[memory] <= ledger.available() + ledger.taken_out_of_turn()) return 0;
   std::optional<double> longest;
   for (const auto& [id, job] : jobs_) {
     if (job->state != Job::State::kRunning || job->attempt.overtook || job->needs[memory] == 0)

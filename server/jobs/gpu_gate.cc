@@ -65,6 +65,12 @@ void GpuGate::SetOutsideUse(int32_t gpu, OutsideUse use) {
   pool_.LedgerOf(gpu).SetOutside(state.outside.bytes + state.claimed);
 }
 
+const std::string& GpuGate::WithheldCause(int32_t gpu) const {
+  static const std::string kStopping = "stopping a cancelled job";
+  if (!gpus_[gpu].withheld.empty()) return gpus_[gpu].withheld;
+  return IsStopping(gpu) ? kStopping : health_.FaultOf(gpu);
+}
+
 const std::shared_ptr<const Machine>& GpuGate::CurrentMachine() {
   if (current_ != nullptr && costed_ == costs_.machine()) return current_;
   costed_ = costs_.machine();
@@ -99,41 +105,68 @@ Action GpuGate::Closer(Request& request) {
 }
 
 bool GpuGate::is_clearing() const {
-  return lacking_host_bytes_ > 0 ||
-         std::ranges::any_of(gpus_, [](const Gpu& it) { return it.emptying.open || it.room.open; });
+  return lacking_host_bytes_ > 0 || std::ranges::any_of(gpus_, [](const Gpu& it) {
+           return it.emptying.open || it.room.open || it.stopping.open;
+         });
 }
 
 void GpuGate::Clear() {
   lacking_host_bytes_ = 0;
   for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
+    ReplaceIfOverdue(gpu);
     Gpu& state = gpus_[gpu];
     const Ledger& ledger = pool_.LedgerOf(gpu);
     const int32_t memory = costs_.machine()->MemoryOf(gpu);
     const int64_t excess = state.emptying.open ? ledger.capacity()
-                           : state.room.open   ? ledger.live() - ledger.limit()
+                           : state.room.open   ? ledger.taken() - ledger.limit()
                                                : 0;
     // A process of ours that is on its way out is still on the card.
     const bool leaving =
         excess > 0 && mover_.EvictCaches(memory, excess, Caches::Urgency::kKeptToo);
     if (state.emptying.open && ledger.live() == 0 && !leaving)
       pool_.Vacate(gpu, Closer(state.emptying));
-    if (state.room.open && ledger.live() <= ledger.limit()) {
+    if (state.room.open && ledger.taken() <= ledger.limit()) {
       // A claim past the capacity needs what the worker itself takes, too.
       ledger.limit() == 0 ? pool_.Vacate(gpu, Closer(state.room))
                           : pool_.Flush(gpu, Closer(state.room));
     }
-    if (state.emptying.open) Free(gpu, ledger.live(), state.emptying);
-    if (state.room.open) Free(gpu, ledger.live() - ledger.limit(), state.room);
+    if (state.emptying.open) Free(gpu, ledger.taken(), state.emptying);
+    if (state.room.open) Free(gpu, ledger.taken() - ledger.limit(), state.room);
   }
   if (lacking_host_bytes_ > 0) {
     mover_.EvictCaches(kHostMemory, lacking_host_bytes_, Caches::Urgency::kIdle);
   }
 }
 
+// The worker goes only once all that can be saved has left it. If the op ends first, it stays.
+void GpuGate::ReplaceIfOverdue(int32_t gpu) {
+  Request& stopping = gpus_[gpu].stopping;
+  const Worker* const worker = pool_.OverdueWorker(gpu);
+  if (stopping.open != (worker != nullptr)) {
+    stopping = {};
+    if (worker != nullptr) Open(stopping, [] {});
+    OnChanged();
+  }
+  if (worker == nullptr) return;
+  const int32_t memory = costs_.machine()->MemoryOf(gpu);
+  const int64_t lacking_before = lacking_host_bytes_;
+  Free(gpu, pool_.LedgerOf(gpu).taken(), stopping);
+  const auto is_leaving = [&](const JobTable::value_type& it) {
+    return BytesHeldBy(*it.second, memory) > 0 && !worker->HoldsUp(it.first);
+  };
+  if (mover_.IsMovingTensorsOf(gpu) || lacking_host_bytes_ > lacking_before ||
+      std::ranges::any_of(jobs_, is_leaving)) {
+    return;
+  }
+  pool_.Replace(gpu);
+  stopping = {};
+  OnChanged();
+}
+
 void GpuGate::Free(int32_t gpu, int64_t excess, const Request& request) {
   if (mover_.IsMovingTensorsOf(gpu)) return;
   const int32_t memory = costs_.machine()->MemoryOf(gpu);
-  const int64_t idle = mover_.IdleBytes(memory, /*all_caches=*/true);
+  const int64_t idle = mover_.IdleSlabBytes(memory, /*all_caches=*/true);
   lacking_host_bytes_ += mover_.Spill(gpu, excess, nullptr);
   excess -= idle;
   if (request.on_done == nullptr || executor_.Now() < request.since + kGrace) return;
@@ -147,7 +180,7 @@ void GpuGate::Free(int32_t gpu, int64_t excess, const Request& request) {
   std::ranges::sort(running, std::greater(), &Job::id);
   for (const JobRef& job : running) {
     // Its inputs may have been counted as idle too, so a GPU that must be empty spares no job.
-    if (excess <= 0 && &request != &gpus_[gpu].emptying) break;
+    if (excess <= 0 && &request == &gpus_[gpu].room) break;
     excess -= BytesHeldBy(*job, memory);
     lacking_host_bytes_ += events_.evict(job, gpu);
   }

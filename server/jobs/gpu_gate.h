@@ -29,15 +29,17 @@ class GpuGate final : public GpuSharing {
   void Restore(int32_t gpu) override;
   void Claim(int32_t gpu, int64_t bytes, Action on_room) override;
   void SetOutsideUse(int32_t gpu, OutsideUse use) override;
-  int32_t JobsOn(int32_t device) const override { return workload_.job_counts()[device]; }
+  int32_t JobsOn(int32_t device) const override {
+    return workload_.job_counts()[device] + (pool_.RunsCancelledStage(device) ? 1 : 0);
+  }
   std::string FaultOf(int32_t gpu) const override { return health_.FaultOf(gpu); }
   GpuHealth& health() { return health_; }
 
   // The costs, with what is known here. A new object only after a change.
   const std::shared_ptr<const Machine>& CurrentMachine();
-  const std::string& WithheldCause(int32_t gpu) const {
-    return gpus_[gpu].withheld.empty() ? health_.FaultOf(gpu) : gpus_[gpu].withheld;
-  }
+  const std::string& WithheldCause(int32_t gpu) const;
+  // Whether a GPU is being cleared so that its worker can be replaced, to stop a cancelled job.
+  bool IsStopping(int32_t gpu) const { return gpus_[gpu].stopping.open; }
   const std::string& OutsideUsers(int32_t gpu) const { return gpus_[gpu].outside.users; }
 
   bool is_clearing() const;
@@ -60,11 +62,13 @@ class GpuGate final : public GpuSharing {
     int64_t claimed = 0;
     Request emptying;
     Request room;
+    Request stopping;
   };
 
   void OnChanged();
   void Open(Request& request, Action on_done);
   Action Closer(Request& request);
+  void ReplaceIfOverdue(int32_t gpu);
   // Moves tensors, and then jobs, until `excess` bytes are on their way out.
   void Free(int32_t gpu, int64_t excess, const Request& request);
 

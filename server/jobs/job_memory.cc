@@ -82,7 +82,7 @@ absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
     if (!is_wanted(slot)) continue;
     uint64_t session = slot.kind == Slot::Kind::kReserved ? kReservation : kNoSession;
     if (slot.kind == Slot::Kind::kShared) session = job.request.caller.session->id;
-    requests.push_back({slot.bytes, session, job.attempt.overtook});
+    requests.push_back({slot.bytes, session, job.attempt.overtook, /*session_is_optional=*/true});
   }
   ASSIGN_OR_RETURN(std::vector<BlockRef> blocks, LedgerOfMemory(pool, memory).Allocate(requests));
   auto next = blocks.begin();
@@ -260,7 +260,8 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
     if (kept[i]) continue;
     JobResult::Output& output = result.outputs.emplace_back(
         i, job.BytesAt(plan.outputs[i], program.tasks[program.outputs[i]].bytes));
-    if (!plan.IsSegment(plan.outputs[i].slot)) continue;
+    if (!plan.IsSegment(plan.outputs[i].slot) || output.data.block->slab->session == kNoSession)
+      continue;
     const bool took_segment = plan.slots[plan.outputs[i].slot].kind == Slot::Kind::kFeed;
     Session& session = *request.caller.session;
     const uint64_t id = output.data.block->slab->id;

@@ -3,8 +3,11 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <cstring>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "common/status_macros.h"
 #include "gpuyard/errors.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/stage_error.h"
@@ -12,9 +15,13 @@
 namespace gpuyard::server {
 namespace {
 
-constexpr std::chrono::seconds kRetryPause{1};
+using Direction = CopyKernel::Direction;
 
-int64_t BlockBytesOf(const TensorType& type) { return BufferBytes(ByteSize(type)); }
+constexpr std::chrono::seconds kRetryPause{1};
+// Starting or ending this many moves takes a few milliseconds.
+constexpr size_t kBatchMoves = 1024;
+// Small copies share a stage, up to this size.
+constexpr int64_t kCopyStageBytes = int64_t{1} << 20;
 
 std::vector<int32_t> GpuSlotsOf(const Job& job) {
   std::vector<int32_t> slots;
@@ -49,77 +56,103 @@ Mover::Mover(Executor& executor, Pool& pool, Residents& residents, const JobTabl
       jobs_(jobs),
       machine_(machine),
       on_moved_(std::move(on_moved)),
-      moving_(machine.first_cpu()) {}
+      moving_(machine.capacity.size()) {}
 
-std::vector<Mover::Tensor> Mover::IdleTensors(int32_t memory) const {
-  std::vector<Tensor> tensors;
-  std::unordered_set<const Block*> seen;
-  const auto add = [&](const BlockRef& block, int32_t device, const TensorType& type,
-                       Clock::time_point last_used) {
-    if (machine_.MemoryOf(device) == memory && !block->slab->lost &&
-        seen.insert(block.get()).second) {
-      tensors.push_back({block, BlockBytesOf(type), last_used});
-    }
-  };
-  residents_.ForEach([&](const Resident& it) {
-    if (it.in_memory()) add(it.block, it.device, it.type, it.last_used);
-  });
-  for (const auto& [id, job] : jobs_) {
-    if (job->state == Job::State::kRunning) continue;
-    for (size_t i = 0; i < job->feeds.size(); ++i) {
-      const Job::Feed& feed = job->feeds[i];
-      if (feed.block == nullptr) continue;
-      add(feed.whole == nullptr ? feed.block : feed.whole, feed.device,
-          job->request.inputs[i]->type, job->arrival);
-    }
-  }
-  return tensors;
-}
-
-int64_t Mover::BytesWithCaches(std::unordered_set<const Block*> blocks, int32_t memory,
-                               bool all_caches) const {
-  if (caches_ != nullptr) {
-    caches_->ForEachBlock(memory, [&](const BlockRef& block, bool kept) {
-      if ((kept || all_caches) && !block->slab->lost) blocks.insert(block.get());
-    });
-  }
+int64_t Mover::IdleBytes(int32_t memory, bool all_caches) const {
   int64_t bytes = 0;
-  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): a sum has no order.
-  for (const Block* block : blocks) bytes += block->bytes;
+  for (const IdleSlab& it : IdleSlabs(memory, all_caches)) bytes += it.bytes;
   return bytes;
 }
 
-int64_t Mover::IdleBytes(int32_t memory, bool all_caches) const {
-  std::unordered_set<const Block*> blocks;
-  for (const Tensor& tensor : IdleTensors(memory)) blocks.insert(tensor.block.get());
-  return BytesWithCaches(std::move(blocks), memory, all_caches);
+int64_t Mover::IdleSlabBytes(int32_t memory, bool all_caches) const {
+  int64_t bytes = 0;
+  for (const IdleSlab& it : IdleSlabs(memory, all_caches)) bytes += it.slab->bytes;
+  return bytes;
 }
 
 int64_t Mover::FixedBytes(const Job& job, int32_t memory) const {
+  int64_t bytes = 0;
+  std::unordered_set<const Slab*> slabs;
+  if (caches_ != nullptr) {
+    caches_->ForEachBlock(memory, [&](const BlockRef& block, bool kept) {
+      const Slab& slab = *block->slab;
+      if (kept && !slab.lost && slabs.insert(&slab).second) bytes += slab.bytes;
+    });
+  }
   std::unordered_set<const Block*> blocks;
   for (const Job::Feed& feed : job.feeds) {
     const BlockRef& block = feed.whole == nullptr ? feed.block : feed.whole;
-    if (block != nullptr && machine_.MemoryOf(feed.device) == memory) blocks.insert(block.get());
+    if (block != nullptr && machine_.MemoryOf(feed.device) == memory &&
+        !slabs.contains(block->slab.get()) && blocks.insert(block.get()).second) {
+      bytes += block->bytes;
+    }
   }
-  return BytesWithCaches(std::move(blocks), memory, false);
+  return bytes;
 }
 
 int64_t Mover::Spill(int32_t gpu, int64_t bytes, const Job* spared) {
-  std::vector<Tensor> tensors = IdleTensors(machine_.MemoryOf(gpu));
-  std::ranges::stable_sort(tensors, {}, &Tensor::last_used);
+  const int32_t memory = machine_.MemoryOf(gpu);
+  std::unordered_set<const Block*> inputs;
+  if (spared != nullptr) {
+    for (const Job::Feed& feed : spared->feeds) inputs.insert(feed.block.get());
+  }
+  std::vector<IdleSlab> slabs = IdleSlabs(memory, /*all_caches=*/false);
+  std::ranges::stable_sort(slabs, {}, &IdleSlab::last_used);
+  std::vector<Move> moves;
+  int64_t room = pool_.host_ledger().available();
   int64_t lacking = 0;
-  for (const Tensor& tensor : tensors) {
-    if (bytes <= 0) break;
-    if (spared != nullptr && std::ranges::count(spared->feeds, tensor.block, &Job::Feed::block) > 0)
-      continue;
-    bytes -= tensor.block->bytes;
-    if (tensor.bytes > pool_.host_ledger().available()) {
-      lacking += tensor.bytes;
-    } else {
-      MoveTensor({tensor.block, tensor.bytes, gpu, true});
+  for (const IdleSlab& slab : slabs) {
+    if (bytes <= 0 || moves.size() == kBatchMoves) break;
+    bool empties = !slab.fixed;
+    for (IdleTensor& tensor : slab.Tensors()) {
+      if (inputs.contains(tensor.block.get())) {
+        empties = false;
+      } else if (tensor.bytes > room) {
+        lacking += tensor.bytes;
+      } else if (moves.size() < kBatchMoves) {
+        room -= tensor.bytes;
+        moves.push_back({std::move(tensor.block), tensor.bytes, memory, Direction::kDownload,
+                         nullptr, machine_.first_cpu()});
+      }
+    }
+    if (empties) bytes -= slab.slab->bytes;
+  }
+  // All that is in its way is the gaps between its own inputs, then.
+  if (moves.empty() && lacking == 0 && spared != nullptr) return Spill(gpu, bytes, nullptr);
+  MoveTensors(memory, std::move(moves));
+  return lacking;
+}
+
+int64_t Mover::Compact(int32_t memory, int64_t need) {
+  if (moving_[memory] > 0) return 0;
+  Ledger& ledger = LedgerOfMemory(pool_, memory);
+  std::vector<IdleSlab> slabs = IdleSlabs(memory, /*all_caches=*/false);
+  int64_t excess = need - ledger.limit();
+  for (const IdleSlab& it : slabs) excess += it.slab->bytes;
+  if (excess <= 0) return 0;
+  std::ranges::stable_sort(slabs, std::greater(), &IdleSlab::gap_bytes);
+  std::vector<Move> moves;
+  std::unordered_set<const Slab*> filled;
+  for (const IdleSlab& slab : slabs) {
+    if (excess <= 0 || moves.size() >= kBatchMoves || slab.gap_bytes() == 0) break;
+    if (filled.contains(slab.slab)) continue;
+    const std::vector<IdleTensor> tensors = slab.Tensors();
+    std::vector<BlockRef> blocks;
+    blocks.reserve(tensors.size());
+    for (const IdleTensor& tensor : tensors) blocks.push_back(tensor.block);
+    const int64_t taken = ledger.taken();
+    const std::vector<BlockRef> places = ledger.Repack(blocks);
+    if (!places.empty()) excess -= slab.slab->bytes - (ledger.taken() - taken);
+    for (size_t i = 0; i < places.size(); ++i) {
+      filled.insert(places[i]->slab.get());
+      moves.push_back(
+          {blocks[i], tensors[i].bytes, memory, Direction::kWithin, places[i], tensors[i].device});
     }
   }
-  return lacking;
+  // What jobs are using will come back, and may be the room that packing needs.
+  if (moves.empty()) return ledger.live() > IdleBytes(memory, /*all_caches=*/true) ? 0 : excess;
+  MoveTensors(memory, std::move(moves));
+  return 0;
 }
 
 void Mover::NoteMissed(const Job& job) {
@@ -137,35 +170,44 @@ void Mover::NoteMissed(const Job& job) {
 void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
   // Any of them may be on its way already.
   if (std::ranges::any_of(moving_, [](int32_t count) { return count > 0; })) return;
-  for (const auto& [owner, id] : std::exchange(missed_, {})) {
+  for (size_t count = 0; count < kBatchMoves && !missed_.empty(); ++count) {
+    const auto [owner, id] = std::move(missed_.extract(missed_.begin()).value());
     const absl::StatusOr<const Resident*> found = residents_.Find(owner, id);
     if (!found.ok() || !(*found)->in_memory() || (*found)->device == (*found)->home) continue;
     const Resident& resident = **found;
-    const int64_t bytes = BlockBytesOf(resident.type);
-    if (has_room(resident.home, bytes)) MoveTensor({resident.block, bytes, resident.home, false});
+    const int64_t bytes = BufferBytes(ByteSize(resident.type));
+    if (!has_room(resident.home, bytes)) continue;
+    const int32_t memory = machine_.MemoryOf(resident.home);
+    MoveTensors(memory,
+                {{resident.block, bytes, memory, Direction::kUpload, nullptr, resident.home}});
   }
 }
 
-// If the copy fails, the tensor is either lost with its worker or still where it was.
-void Mover::MoveTensor(const Move& move) {
-  ++moving_[move.gpu];
-  Copy({move}, [this, move = move](const absl::StatusOr<std::vector<BlockRef>>& copies) mutable {
-    if (!copies.ok()) {
-      return executor_.PostAfter(kRetryPause, [this, gpu = move.gpu] { --moving_[gpu]; });
+// If a copy fails, each tensor is either lost with its worker or still where it was.
+void Mover::MoveTensors(int32_t memory, std::vector<Move> moves) {
+  if (moves.empty()) return;
+  ++moving_[memory];
+  Copy(std::move(moves), [this, memory](absl::StatusOr<std::vector<Move>> copied) {
+    if (!copied.ok()) {
+      return executor_.PostAfter(kRetryPause, [this, memory] { --moving_[memory]; });
     }
-    const int32_t device = move.to_host ? machine_.first_cpu() : move.gpu;
-    residents_.Relocate(move.from, copies->front(), device);
+    std::unordered_map<const Block*, const Move*> by_source;
+    for (const Move& move : *copied) {
+      residents_.Relocate(move.from, move.to, move.device);
+      by_source.emplace(move.from.get(), &move);
+    }
     for (const auto& [id, job] : jobs_) {
       for (Job::Feed& feed : job->feeds) {
-        if (feed.block != move.from) continue;
-        feed = {copies->front(), device};
-        job->stale = true;
+        const auto moved = by_source.find(feed.block.get());
+        if (moved == by_source.end()) continue;
+        job->stale = job->stale || feed.device != moved->second->device;
+        feed = {moved->second->to, moved->second->device};
       }
     }
-    // The old block goes back to its ledger first, so that no more is moved than need be.
-    move.from = nullptr;
-    executor_.Post([this, gpu = move.gpu] {
-      --moving_[gpu];
+    // The old blocks go back to their ledger first, so that no more is moved than need be.
+    copied->clear();
+    executor_.Post([this, memory] {
+      --moving_[memory];
       on_moved_();
     });
   });
@@ -200,21 +242,21 @@ void Mover::Park(const JobRef& job, OnMoved on_parked) {
   std::vector<Move> moves;
   for (const int32_t i : GpuSlotsOf(*job)) {
     const Slot& slot = job->plan().slots[i];
-    moves.push_back({job->attempt.slots[i], slot.bytes, Machine::GpuOf(slot.memory), true});
+    moves.push_back({job->attempt.slots[i], slot.bytes, slot.memory, Direction::kDownload});
   }
-  Copy(std::move(moves), [job, on_parked = std::move(on_parked)](
-                             absl::StatusOr<std::vector<BlockRef>> copies) mutable {
-    if (!copies.ok()) return on_parked(copies.status());
-    std::ranges::fill(job->needs, 0);
-    auto next = copies->begin();
-    for (const int32_t i : GpuSlotsOf(*job)) {
-      job->attempt.slots[i] = nullptr;
-      job->attempt.parked.emplace_back(i, std::move(*next++));
-      job->needs[job->plan().slots[i].memory] += job->plan().slots[i].bytes;
-    }
-    ForgetInputs(*job);
-    on_parked(absl::OkStatus());
-  });
+  Copy(std::move(moves),
+       [job, on_parked = std::move(on_parked)](absl::StatusOr<std::vector<Move>> copies) mutable {
+         if (!copies.ok()) return on_parked(copies.status());
+         std::ranges::fill(job->needs, 0);
+         auto next = copies->begin();
+         for (const int32_t i : GpuSlotsOf(*job)) {
+           job->attempt.slots[i] = nullptr;
+           job->attempt.parked.emplace_back(i, std::move((next++)->to));
+           job->needs[job->plan().slots[i].memory] += job->plan().slots[i].bytes;
+         }
+         ForgetInputs(*job);
+         on_parked(absl::OkStatus());
+       });
 }
 
 void Mover::Unpark(const JobRef& job, OnMoved on_back) {
@@ -222,14 +264,14 @@ void Mover::Unpark(const JobRef& job, OnMoved on_back) {
   moves.reserve(job->attempt.parked.size());
   for (const auto& [i, copy] : job->attempt.parked) {
     const Slot& slot = job->plan().slots[i];
-    moves.push_back({copy, slot.bytes, Machine::GpuOf(slot.memory), false});
+    moves.push_back({copy, slot.bytes, slot.memory, Direction::kUpload});
   }
   Copy(std::move(moves),
-       [job, on_back = std::move(on_back)](absl::StatusOr<std::vector<BlockRef>> copies) mutable {
+       [job, on_back = std::move(on_back)](absl::StatusOr<std::vector<Move>> copies) mutable {
          if (!copies.ok()) return on_back(copies.status());
          auto next = copies->begin();
          for (const auto& [i, copy] : job->attempt.parked)
-           job->attempt.slots[i] = std::move(*next++);
+           job->attempt.slots[i] = std::move((next++)->to);
          job->attempt.parked.clear();
          on_back(absl::OkStatus());
        });
@@ -239,55 +281,73 @@ void Mover::Copy(std::vector<Move> moves, OnCopied on_copied) {
   struct Batch {
     std::vector<Move> moves;
     OnCopied on_copied;
-    std::vector<BlockRef> copies;
     absl::Status status;
     size_t unanswered = 1;
 
     void Answered() {
       if (--unanswered > 0) return;
-      moves.clear();
-      status.ok() ? on_copied(std::move(copies)) : on_copied(status);
+      status.ok() ? on_copied(std::move(moves)) : on_copied(status);
     }
   };
   const auto batch = std::make_shared<Batch>(std::move(moves), std::move(on_copied));
-  batch->copies.resize(batch->moves.size());
-  // Each ledger gets its requests together, since it rounds them up within what is left over.
-  for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
-    std::vector<size_t> bound_there;
-    std::vector<Ledger::Request> requests;
-    for (size_t i = 0; i < batch->moves.size(); ++i) {
-      const Move& move = batch->moves[i];
-      if ((move.to_host ? kHostMemory : machine_.MemoryOf(move.gpu)) != memory) continue;
-      bound_there.push_back(i);
-      requests.push_back({move.bytes});
+  batch->status = AllocateCopies(batch->moves);
+  for (std::span<const Move> rest = batch->moves; !rest.empty() && batch->status.ok();) {
+    const int32_t memory = rest[0].memory;
+    size_t count = 1;
+    for (int64_t bytes = rest[0].bytes; count < rest.size() && rest[count].memory == memory;
+         ++count) {
+      bytes += rest[count].bytes;
+      if (bytes > kCopyStageBytes) break;
     }
-    absl::StatusOr<std::vector<BlockRef>> blocks = LedgerOfMemory(pool_, memory).Allocate(requests);
-    batch->status.Update(blocks.status());
-    for (size_t i = 0; blocks.ok() && i < bound_there.size(); ++i) {
-      batch->copies[bound_there[i]] = std::move((*blocks)[i]);
-    }
-  }
-  for (size_t i = 0; i < batch->moves.size() && batch->status.ok(); ++i) {
-    const Move& move = batch->moves[i];
-    const auto answered = [batch,
-                           &device = machine_.devices[move.gpu].name](const StageDone& done) {
-      if (done.outcome != StageDone::Outcome::kOk) batch->status.Update(MoveFailed(device, done));
-      batch->Answered();
-    };
     ++batch->unanswered;
-    if (move.from->slab->lost) {
-      answered({StageDone::Outcome::kFatal, "its worker died"});
-      continue;
-    }
-    const CopyKernel kernel{
-        move.to_host ? CopyKernel::Direction::kDownload : CopyKernel::Direction::kUpload,
-        move.bytes};
-    pool_.Run(move.gpu, move.to_host ? Lane::kDownload : Lane::kUpload,
-              {.steps = std::make_shared<std::vector<Step>>(1, Step{kernel, {{0}}, {1}}),
-               .blocks = {move.from.get(), batch->copies[i].get()},
-               .on_done = answered});
+    RunCopies(rest.first(count), [this, batch, memory](const StageDone& done) {
+      if (done.outcome != StageDone::Outcome::kOk) {
+        batch->status.Update(MoveFailed(machine_.devices[Machine::GpuOf(memory)].name, done));
+      }
+      batch->Answered();
+    });
+    rest = rest.subspan(count);
   }
   executor_.Post([batch] { batch->Answered(); });
+}
+
+// Each ledger gets its requests together, since it rounds them up within what is left over.
+absl::Status Mover::AllocateCopies(std::vector<Move>& moves) {
+  for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
+    std::vector<Move*> bound_there;
+    std::vector<Ledger::Request> requests;
+    for (Move& move : moves) {
+      const int32_t to = move.direction == Direction::kDownload ? kHostMemory : move.memory;
+      if (move.to != nullptr || to != memory) continue;
+      bound_there.push_back(&move);
+      requests.push_back({move.bytes});
+    }
+    ASSIGN_OR_RETURN(std::vector<BlockRef> blocks,
+                     LedgerOfMemory(pool_, memory).Allocate(requests));
+    for (size_t i = 0; i < blocks.size(); ++i) bound_there[i]->to = std::move(blocks[i]);
+  }
+  return absl::OkStatus();
+}
+
+void Mover::RunCopies(std::span<const Move> moves, std::function<void(const StageDone&)> on_done) {
+  if (moves[0].memory == kHostMemory) {
+    return executor_.Offload([this, moves, on_done = std::move(on_done)]() mutable {
+      for (const Move& move : moves) std::memcpy(move.to->data(), move.from->data(), move.bytes);
+      executor_.Post([on_done = std::move(on_done)] { on_done({}); });
+    });
+  }
+  auto steps = std::make_shared<std::vector<Step>>();
+  StageOrder order{.steps = steps};
+  for (const Move& move : moves) {
+    if (move.from->slab->lost) return on_done({StageDone::Outcome::kFatal, "its worker died"});
+    const auto slot = static_cast<int32_t>(order.blocks.size());
+    steps->push_back({CopyKernel{move.direction, move.bytes}, {{slot}}, {slot + 1}});
+    order.blocks.insert(order.blocks.end(), {move.from.get(), move.to.get()});
+  }
+  order.on_done = std::move(on_done);
+  pool_.Run(Machine::GpuOf(moves[0].memory),
+            moves[0].direction == Direction::kUpload ? Lane::kUpload : Lane::kDownload,
+            std::move(order));
 }
 
 }  // namespace gpuyard::server

@@ -2,16 +2,19 @@
 
 #include <functional>
 #include <set>
-#include <unordered_set>
+#include <span>
 
 #include "server/jobs/caches.h"
+#include "server/jobs/idle_slabs.h"
 #include "server/jobs/job.h"
 #include "server/pool/pool.h"
 
 namespace gpuyard::server {
 
 // Moves what lies in GPU memory between stages to the host and back: resident tensors, the inputs
-// of waiting jobs, and all the memory of a halted job. Use it only from the executor's actions.
+// of waiting jobs, and all the memory of a halted job. It also packs tensors closer together. Each
+// call moves a bounded number, and the next goes on from there.
+// Use it only from the executor's actions.
 class Mover {
  public:
   using OnMoved = absl::AnyInvocable<void(const absl::Status&)>;
@@ -29,14 +32,19 @@ class Mover {
   // What no waiting would free of a memory: resident tensors, the inputs of jobs not running, and
   // kept caches. With `all_caches`, the other caches too.
   int64_t IdleBytes(int32_t memory, bool all_caches = false) const;
+  // The whole slabs that those are in.
+  int64_t IdleSlabBytes(int32_t memory, bool all_caches) const;
   // The part of a memory that nothing can free for a job: its own inputs, and kept caches.
   int64_t FixedBytes(const Job& job, int32_t memory) const;
-  bool IsMovingTensorsOf(int32_t gpu) const { return moving_[gpu] > 0; }
+  bool IsMovingTensorsOf(int32_t gpu) const { return moving_[machine_.MemoryOf(gpu)] > 0; }
 
   // Starts moving idle tensors off a GPU, those unused for longest first, until `bytes` are freed
   // or none is left. It spares the inputs of `spared`, which may be null. Returns the host memory
   // that it lacked, or 0.
   int64_t Spill(int32_t gpu, int64_t bytes, const Job* spared);
+  // For a job that would fit beside the idle tensors, but for the gaps between them. It starts
+  // closing those. Returns the bytes that are lacking if neither that nor waiting can help, or 0.
+  int64_t Compact(int32_t memory, int64_t need);
   // Notes the spilled tensors that a job had to copy to the GPUs that they came from.
   void NoteMissed(const Job& job);
   // Brings those back, where `has_room` allows.
@@ -51,25 +59,25 @@ class Mover {
   void Unpark(const JobRef& job, OnMoved on_back);
 
  private:
-  struct Tensor {
-    BlockRef block;
-    int64_t bytes;
-    Clock::time_point last_used;
-  };
   struct Move {
     BlockRef from;
     int64_t bytes;
-    int32_t gpu;
-    bool to_host;
+    int32_t memory;  // A GPU's, unless it is within the host's.
+    CopyKernel::Direction direction;
+    BlockRef to;             // If it is null, Copy makes it.
+    int32_t device = kNone;  // Where the tensor is afterwards.
   };
-  using OnCopied = absl::AnyInvocable<void(absl::StatusOr<std::vector<BlockRef>>)>;
+  using OnCopied = absl::AnyInvocable<void(absl::StatusOr<std::vector<Move>>)>;
 
-  std::vector<Tensor> IdleTensors(int32_t memory) const;
-  int64_t BytesWithCaches(std::unordered_set<const Block*> blocks, int32_t memory,
-                          bool all_caches) const;
-  void MoveTensor(const Move& move);
-  // Copies each to a new block. `on_copied` runs later, once no worker is using any of them.
+  std::vector<IdleSlab> IdleSlabs(int32_t memory, bool all_caches) const {
+    return FindIdleSlabs(machine_, memory, residents_, jobs_, caches_, all_caches);
+  }
+  void MoveTensors(int32_t memory, std::vector<Move> moves);
+  // `on_copied` runs later, once no worker is using any of the blocks.
   void Copy(std::vector<Move> moves, OnCopied on_copied);
+  absl::Status AllocateCopies(std::vector<Move>& moves);
+  // For moves of one memory and direction, which must last until they are done.
+  void RunCopies(std::span<const Move> moves, std::function<void(const StageDone&)> on_done);
 
   Executor& executor_;
   Pool& pool_;
@@ -79,7 +87,8 @@ class Mover {
   const std::function<void()> on_moved_;
   Caches* caches_ = nullptr;
   std::set<std::pair<std::string, std::string>> missed_;  // By owner and id.
-  std::vector<int32_t> moving_;  // For each GPU, the tensors on their way from or to it.
+  // For each memory, the batches on their way within it, and for a GPU's also from it or to it.
+  std::vector<int32_t> moving_;
 };
 
 }  // namespace gpuyard::server

@@ -1,5 +1,6 @@
 #include "server/jobs/plan_finder.h"
 
+#include "gpuyard/errors.h"
 #include "server/graph/folding.h"
 #include "server/jobs/job_memory.h"
 
@@ -57,12 +58,31 @@ Planner::Question QuestionOf(const Job& job) {
   return question;
 }
 
+// An output in shared memory needs a segment of its own. One that streams is read where it lies.
+bool ShouldStream(const Job& job, const absl::StatusOr<PlannedJob>& plain, const Ledger& host,
+                  const Mover& mover, const Machine& machine) {
+  if (!job.request.accept_shared_memory || job.finished()) return false;
+  if (!plain.ok()) {
+    return absl::IsResourceExhausted(plain.status()) &&
+           ErrorField(plain.status(), "device") == machine.devices[machine.first_cpu()].name;
+  }
+  const int64_t bytes = plain->plan->memory[kHostMemory].bytes;
+  return bytes > host.available() &&
+         std::ranges::count(plain->plan->slots, Slot::Kind::kShared, &Slot::kind) > 0 &&
+         bytes > host.limit() - mover.IdleSlabBytes(kHostMemory, /*all_caches=*/false);
+}
+
 }  // namespace
 
 void PlanFinder::Find(const JobRef& job, Planner::Answer answer) {
   job->planned_around = false;
+  if (!pool_.host_ledger().has_slabs_for_sessions()) job->request.accept_shared_memory = false;
   planner_.Ask(QuestionOf(*job),
                [this, job, answer = std::move(answer)](absl::StatusOr<PlannedJob> plain) mutable {
+                 if (ShouldStream(*job, plain, pool_.host_ledger(), mover_, machine_)) {
+                   job->request.accept_shared_memory = false;
+                   return Find(job, std::move(answer));
+                 }
                  if (!plain.ok()) return answer(std::move(plain));
                  bool fits_now = true;
                  for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {

@@ -2,6 +2,9 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/jobs/tensor_storage.h"
@@ -50,13 +53,36 @@ const Resident& Residents::Restore(Resident resident) {
   if (!resident.origin.request_id.empty()) id_by_origin_[{owner, resident.origin}] = resident.id;
   bytes_by_owner_[owner] += ByteSize(resident.type);
   Key key(owner, resident.id);
-  return by_id_.emplace(std::move(key), std::move(resident)).first->second;
+  first_expiry_ = std::min(first_expiry_, resident.expiry);
+  BlockRef block = std::exchange(resident.block, nullptr);
+  Resident& added = by_id_.emplace(std::move(key), std::move(resident)).first->second;
+  SetBlock(added, std::move(block));
+  return added;
+}
+
+void Residents::SetBlock(Resident& resident, BlockRef block) {
+  if (const BlockRef& old = resident.block; old != nullptr) {
+    InSlab& slab = by_slab_.at(old->slab->id);
+    auto entry = slab.by_offset.lower_bound(old->offset);
+    while (entry->second != &resident) ++entry;
+    slab.by_offset.erase(entry);
+    if (!slab.by_offset.contains(old->offset)) slab.bytes -= old->bytes;
+    if (slab.by_offset.empty()) by_slab_.erase(old->slab->id);
+  }
+  if (block != nullptr) {
+    InSlab& slab = by_slab_[block->slab->id];
+    if (!slab.by_offset.contains(block->offset)) slab.bytes += block->bytes;
+    slab.by_offset.emplace(block->offset, &resident);
+    slab.last_used = std::max(slab.last_used, resident.last_used);
+  }
+  resident.block = std::move(block);
 }
 
 absl::StatusOr<const Resident*> Residents::Find(const std::string& owner, const std::string& id) {
   Resident* resident = Live({owner, id});
   if (resident == nullptr) return NotFound(id);
   if (resident->name.empty()) resident->expiry = RenewedExpiry();
+  first_expiry_ = std::min(first_expiry_, resident->expiry);
   return resident;
 }
 
@@ -92,7 +118,11 @@ std::vector<const Resident*> Residents::List(const std::string& owner, const std
 }
 
 void Residents::NoteUse(const std::string& owner, const std::string& id) {
-  if (Resident* resident = Live({owner, id})) resident->last_used = executor_.Now();
+  Resident* resident = Live({owner, id});
+  if (resident == nullptr) return;
+  resident->last_used = executor_.Now();
+  if (resident->block != nullptr)
+    by_slab_.at(resident->block->slab->id).last_used = executor_.Now();
 }
 
 void Residents::SetDigests(const std::string& owner, const std::string& id, std::string fingerprint,
@@ -106,7 +136,7 @@ void Residents::SetDigests(const std::string& owner, const std::string& id, std:
 void Residents::SetMemory(const std::string& owner, const std::string& id, BlockRef block,
                           int32_t device) {
   if (Resident* resident = Live({owner, id})) {
-    resident->block = std::move(block);
+    SetBlock(*resident, std::move(block));
     resident->device = device;
   }
 }
@@ -118,9 +148,11 @@ bool Residents::MarkStored(const std::string& owner, const std::string& id) {
 }
 
 void Residents::Relocate(const BlockRef& from, const BlockRef& to, int32_t device) {
-  for (auto& [key, resident] : by_id_) {
-    if (resident.block != from) continue;
-    resident.block = to;
+  while (true) {
+    const auto slab = by_slab_.find(from->slab->id);
+    if (slab == by_slab_.end() || !slab->second.by_offset.contains(from->offset)) return;
+    Resident& resident = *slab->second.by_offset.lower_bound(from->offset)->second;
+    SetBlock(resident, to);
     resident.device = device;
   }
 }
@@ -128,6 +160,7 @@ void Residents::Relocate(const BlockRef& from, const BlockRef& to, int32_t devic
 void Residents::Free(const std::string& owner, const std::string& id) {
   const auto freed = by_id_.extract({owner, id});
   if (freed.empty()) return;
+  SetBlock(freed.mapped(), nullptr);
   bytes_by_owner_[freed.mapped().owner] -= ByteSize(freed.mapped().type);
   id_by_name_.erase({freed.mapped().owner, freed.mapped().name});
   id_by_origin_.erase({freed.mapped().owner, freed.mapped().origin});
@@ -136,9 +169,15 @@ void Residents::Free(const std::string& owner, const std::string& id) {
 
 void Residents::FreeExpired() {
   const Clock::time_point now = executor_.Now();
+  if (now < first_expiry_) return;
+  first_expiry_ = Clock::time_point::max();
   for (auto it = by_id_.begin(); it != by_id_.end();) {
     const Resident& resident = (it++)->second;
-    if (resident.expiry <= now) Free(resident.owner, resident.id);
+    if (resident.expiry <= now) {
+      Free(resident.owner, resident.id);
+    } else {
+      first_expiry_ = std::min(first_expiry_, resident.expiry);
+    }
   }
 }
 

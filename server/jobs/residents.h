@@ -46,6 +46,13 @@ struct Resident {
 // Use it only from the executor's actions.
 class Residents {
  public:
+  // The tensors in one slab. Several may share a block.
+  struct InSlab {
+    std::multimap<int64_t, Resident*> by_offset;  // Never empty.
+    int64_t bytes = 0;
+    Clock::time_point last_used;
+  };
+
   // Ids start with `id_prefix`. An unnamed tensor outlives its client by `grace`.
   Residents(Executor& executor, std::string id_prefix, Clock::duration grace)
       : executor_(executor), id_prefix_(std::move(id_prefix)), grace_(grace) {}
@@ -96,6 +103,8 @@ class Residents {
     for (const auto& [key, resident] : by_id_) visit(resident);
   }
 
+  const std::map<uint64_t, InSlab>& by_slab() const { return by_slab_; }
+
  private:
   // An owner, and an id or a name.
   using Key = std::pair<std::string, std::string>;
@@ -104,6 +113,7 @@ class Residents {
   Resident* Live(const Key& key);
   Resident* LiveNamed(const std::string& owner, const std::string& name);
   Resident* LiveOf(const std::string& owner, const Origin& origin);
+  void SetBlock(Resident& resident, BlockRef block);
   Clock::time_point RenewedExpiry() const { return executor_.Now() + renewal_period() + grace_; }
 
   Executor& executor_;
@@ -115,6 +125,8 @@ class Residents {
   std::map<Key, std::string> id_by_name_;
   std::map<std::pair<std::string, Origin>, std::string> id_by_origin_;
   std::map<std::string, int64_t> bytes_by_owner_;
+  std::map<uint64_t, InSlab> by_slab_;
+  Clock::time_point first_expiry_ = Clock::time_point::max();  // None expires sooner.
 };
 
 }  // namespace gpuyard::server

@@ -9,114 +9,223 @@ namespace gpuyard::server {
 namespace {
 
 constexpr int64_t kSmallBlockBytes = int64_t{1} << 20;
-constexpr int64_t kSmallSlabBytes = int64_t{8} << 20;
+constexpr int64_t kLeastSharedSlabBytes = int64_t{2} << 20;
+constexpr int64_t kSharedSlabBytes = int64_t{8} << 20;
+// A shared slab takes no more than this share of a small memory.
+constexpr int64_t kLeastSharedSlabs = 32;
 
 }  // namespace
 
+int64_t Ledger::available() const {
+  if (taken_ > limit()) return 0;
+  return std::max(limit() - taken_, gaps_.empty() ? 0 : std::get<0>(*gaps_.rbegin()));
+}
+
 absl::StatusOr<std::vector<BlockRef>> Ledger::Allocate(std::span<const Request> requests) {
-  int64_t spare = available();
-  for (const Request& request : requests) spare -= request.bytes;
-  recent_peak_ = std::max(recent_peak_, limit() - spare);
+  int64_t wanted = 0;
+  for (const Request& request : requests) wanted += request.bytes;
+  recent_peak_ = std::max(recent_peak_, taken_ + wanted);
   std::vector<BlockRef> blocks;
   blocks.reserve(requests.size());
   for (const Request& request : requests) {
-    const bool small = request.bytes < kSmallBlockBytes && request.session == kNoSession;
-    ASSIGN_OR_RETURN(blocks.emplace_back(),
-                     small ? AllocateSmall(request) : AllocateWhole(request, spare));
+    ASSIGN_OR_RETURN(const Loan loan, Place(request, limit() - taken_ - wanted));
+    blocks.push_back(Lend(loan));
+    wanted -= request.bytes;
   }
   return blocks;
 }
 
-absl::StatusOr<BlockRef> Ledger::AllocateSmall(const Request& request) {
+int64_t Ledger::SharedSlabBytes() const {
+  const int64_t usual = std::min(capacity() / kLeastSharedSlabs, kSharedSlabBytes);
+  const int64_t crowded = SlabsInUse() < options_.many_slabs ? 0 : capacity() / options_.many_slabs;
+  return RoundUp(std::max({usual, crowded, int64_t{1}}), kLeastSharedSlabBytes);
+}
+
+absl::StatusOr<Ledger::Loan> Ledger::Place(Request request, int64_t spare) {
   const int64_t bytes = request.bytes;
-  for (Entry* entry : small_) {
-    const auto gap =
-        std::ranges::find_if(entry->gaps, [&](auto& it) { return it.second >= bytes; });
-    if (gap == entry->gaps.end()) continue;
-    // From the gap's end, which leaves its key as it is.
-    const int64_t offset = gap->first + (gap->second -= bytes);
-    if (gap->second == 0) entry->gaps.erase(gap);
-    return Lend(*entry, offset, bytes, request.out_of_turn);
-  }
-  ASSIGN_OR_RETURN(Entry* const added, AddSlab(kSmallSlabBytes, kNoSession));
-  added->for_small_blocks = true;
-  added->gaps[0] = kSmallSlabBytes - bytes;
-  small_.push_back(added);
-  return Lend(*added, kSmallSlabBytes - bytes, bytes, request.out_of_turn);
-}
-
-absl::StatusOr<BlockRef> Ledger::AllocateWhole(const Request& request, int64_t& spare) {
-  const int64_t rounded = RoundUp(request.bytes, options_.granule);
-  const int64_t fresh = std::min(rounded, request.bytes + spare);
-  const int64_t most = std::min(rounded + rounded / 4, request.bytes + spare);
-  Entry* best = nullptr;
-  for (auto& [id, entry] : entries_) {
-    const int64_t size = entry.slab->bytes;
-    if (entry.live == 0 && !entry.for_small_blocks && entry.slab->session == request.session &&
-        size >= request.bytes && size <= most && (best == nullptr || size < best->slab->bytes)) {
-      best = &entry;
+  const bool for_client = request.session != kNoSession && request.session != kReservation;
+  if (for_client && (spare < 0 || !has_slabs_for_sessions())) {
+    if (!request.session_is_optional) {
+      return absl::ResourceExhaustedError("there is no room for another segment");
     }
+    request.session = kNoSession;
   }
-  if (best == nullptr) {
-    // The cache may fill up to twice what jobs have lately needed at once, so that a few kinds of
-    // job can take turns.
-    const int64_t most_held = 2 * recent_peak_ - fresh;
-    ReleaseIf([&](const Entry& entry) { return held_ > most_held && !entry.for_small_blocks; });
-    ASSIGN_OR_RETURN(best, AddSlab(fresh, request.session));
+  const int64_t small =
+      SlabsInUse() < options_.many_slabs ? kSmallBlockBytes : SharedSlabBytes() / 2;
+  const bool shared = request.session == kNoSession && (bytes < small || spare < 0);
+  if (const auto loan = shared ? TakeGap(bytes, request.out_of_turn) : std::nullopt) return *loan;
+
+  spare = std::max<int64_t>(spare, 0);
+  Entry* entry = nullptr;
+  if (shared) {
+    // Half of what is spare stays so, since repacking needs room.
+    const int64_t most = bytes + spare / 2;
+    const int64_t unit = most < options_.granule ? 1 : options_.granule;
+    const int64_t fresh = std::min(SharedSlabBytes(), most / unit * unit);
+    ASSIGN_OR_RETURN(entry,
+                     EmptySlabFor(kNoSession, true, bytes, most,
+                                  std::max(bytes, fresh / kBufferAlignment * kBufferAlignment)));
+  } else {
+    const int64_t rounded = RoundUp(bytes, options_.granule);
+    ASSIGN_OR_RETURN(entry, EmptySlabFor(request.session, false, bytes,
+                                         std::min(rounded + rounded / 4, bytes + spare),
+                                         std::min(rounded, bytes + spare)));
   }
-  spare -= best->slab->bytes - request.bytes;
-  return Lend(*best, 0, best->slab->bytes, request.out_of_turn);
+  return Take(*entry, 0, shared ? bytes : entry->slab->bytes, request.out_of_turn);
 }
 
-absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session) {
-  ReleaseIf([&](const Entry&) { return held_ + bytes > limit(); });
+absl::StatusOr<Ledger::Entry*> Ledger::EmptySlabFor(uint64_t session, bool shared, int64_t least,
+                                                    int64_t most, int64_t fresh) {
+  const auto best = empty_by_size_.lower_bound({session, shared, least, 0});
+  if (best != empty_by_size_.end() && *best < EmptySlab{session, shared, most + 1, 0}) {
+    return empty_.at(std::get<3>(*best));
+  }
+  // The cache may fill up to twice what jobs have lately needed at once, so that a few kinds of job
+  // can take turns.
+  if (!shared) ReleaseUntil([&] { return held_ + fresh <= 2 * recent_peak_; }, false);
+  return AddSlab(fresh, session, shared);
+}
+
+absl::StatusOr<Ledger::Entry*> Ledger::AddSlab(int64_t bytes, uint64_t session, bool shared) {
+  ReleaseUntil(
+      [&] { return held_ + bytes <= limit() && std::ssize(entries_) < options_.many_slabs; }, true);
   ASSIGN_OR_RETURN(std::shared_ptr<Slab> slab,
                    options_.on_host ? Slab::OnHost(bytes, session) : Slab::OnDevice(bytes));
   held_ += bytes;
   slab->worth_caching = session != kReservation;
   Entry& entry = entries_[slab->id];
-  entry.slab = std::move(slab);
+  entry = {.slab = std::move(slab),
+           .shared = shared,
+           .reservation = session == kReservation,
+           .gaps = {{0, bytes}}};
+  Count(entry, 1);
   return &entry;
 }
 
-BlockRef Ledger::Lend(Entry& entry, int64_t offset, int64_t bytes, bool out_of_turn) {
+std::vector<BlockRef> Ledger::Repack(std::span<const BlockRef> blocks) {
+  Entry& old = entries_.at(blocks.front()->slab->id);
+  const bool was_shared = old.shared;
+  SetShared(old, false);
+  int64_t rest = 0;
+  for (const BlockRef& block : blocks) rest += block->bytes;
+  std::vector<Loan> loans;
+  Entry* smaller = nullptr;
+  for (const BlockRef& block : blocks) {
+    std::optional<Loan> loan =
+        smaller == nullptr ? TakeGap(block->bytes, false) : Take(*smaller, 0, block->bytes, false);
+    if (!loan.has_value()) {
+      const int64_t bytes = RoundUp(rest, options_.granule);
+      if (bytes >= old.slab->bytes || bytes > limit() - taken_) break;
+      smaller = AddSlab(bytes, kNoSession, true).value_or(nullptr);
+      if (smaller == nullptr) break;
+      loan = Take(*smaller, 0, block->bytes, false);
+    }
+    loans.push_back(*loan);
+    rest -= block->bytes;
+  }
+  std::vector<BlockRef> places;
+  if (rest > 0) {
+    for (const Loan& loan : loans) GiveBack(loan);
+    SetShared(old, was_shared);
+    return places;
+  }
+  old.slab->worth_caching = false;
+  places.reserve(loans.size());
+  for (const Loan& loan : loans) places.push_back(Lend(loan));
+  return places;
+}
+
+std::optional<Ledger::Loan> Ledger::TakeGap(int64_t bytes, bool out_of_turn) {
+  const auto best = gaps_.lower_bound({bytes, 0, 0});
+  if (best == gaps_.end()) return std::nullopt;
+  return Take(entries_.at(std::get<1>(*best)), std::get<2>(*best), bytes, out_of_turn);
+}
+
+// From the gap's end, which leaves its offset as it is.
+Ledger::Loan Ledger::Take(Entry& entry, int64_t gap, int64_t bytes, bool out_of_turn) {
+  const uint64_t slab = entry.slab->id;
+  Count(entry, -1);
+  int64_t& size = entry.gaps.at(gap);
+  gaps_.erase({size, slab, gap});
+  size -= bytes;
+  const Loan loan{slab, gap + size, bytes, out_of_turn};
+  if (size == 0) {
+    entry.gaps.erase(gap);
+  } else {
+    gaps_.emplace(size, slab, gap);
+  }
   entry.live += bytes;
-  live_ += bytes;
-  if (out_of_turn) live_out_of_turn_ += bytes;
-  return {new Block{entry.slab, offset, bytes}, [this, out_of_turn](const Block* block) {
+  if (out_of_turn) entry.live_out_of_turn += bytes;
+  Count(entry, 1);
+  return loan;
+}
+
+Ledger::Entry& Ledger::GiveBack(const Loan& loan) {
+  Entry& entry = entries_.at(loan.slab);
+  Count(entry, -1);
+  entry.live -= loan.bytes;
+  if (loan.out_of_turn) entry.live_out_of_turn -= loan.bytes;
+  int64_t start = loan.offset;
+  int64_t end = start + loan.bytes;
+  auto gap = entry.gaps.lower_bound(start);
+  if (gap != entry.gaps.begin() && std::prev(gap)->first + std::prev(gap)->second == start) --gap;
+  for (; gap != entry.gaps.end() && gap->first <= end; gap = entry.gaps.erase(gap)) {
+    gaps_.erase({gap->second, loan.slab, gap->first});
+    start = std::min(start, gap->first);
+    end = std::max(end, gap->first + gap->second);
+  }
+  entry.gaps.emplace_hint(gap, start, end - start);
+  if (entry.live == 0) {
+    entry.idle_since = executor_.Now();
+  } else if (entry.shared) {
+    gaps_.emplace(end - start, loan.slab, start);
+  }
+  Count(entry, 1);
+  return entry;
+}
+
+void Ledger::Count(Entry& entry, int64_t sign) {
+  const Slab& slab = *entry.slab;
+  if (entry.live > 0) {
+    live_ += sign * entry.live;
+    taken_ += sign * slab.bytes;
+    taken_out_of_turn_ +=
+        sign * (entry.live_out_of_turn == entry.live ? slab.bytes : entry.live_out_of_turn);
+  } else if (sign > 0) {
+    empty_.emplace(slab.id, &entry);
+    empty_by_size_.emplace(slab.session, entry.shared, slab.bytes, slab.id);
+  } else {
+    empty_.erase(slab.id);
+    empty_by_size_.erase({slab.session, entry.shared, slab.bytes, slab.id});
+  }
+}
+
+// For a slab that is not empty.
+void Ledger::SetShared(Entry& entry, bool shared) {
+  entry.shared = shared;
+  for (const auto& [offset, size] : entry.gaps) {
+    if (shared) {
+      gaps_.emplace(size, entry.slab->id, offset);
+    } else {
+      gaps_.erase({size, entry.slab->id, offset});
+    }
+  }
+}
+
+BlockRef Ledger::Lend(const Loan& loan) {
+  return {new Block{entries_.at(loan.slab).slab, loan.offset, loan.bytes},
+          [this, loan](const Block* block) {
             // The slab is let go first, so that its slow end never falls to the executor.
-            const Loan loan{block->slab->id, block->offset, block->bytes, out_of_turn};
             delete block;
             executor_.Post([this, loan] { Free(loan); });
           }};
 }
 
-void Ledger::Free(const Loan& block) {
-  const auto found = entries_.find(block.slab);
+void Ledger::Free(const Loan& loan) {
   // A lost slab has already left the books.
-  if (found == entries_.end()) return;
-  Entry& entry = found->second;
-  entry.live -= block.bytes;
-  live_ -= block.bytes;
-  if (block.out_of_turn) live_out_of_turn_ -= block.bytes;
-  if (entry.live == 0) entry.idle_since = executor_.Now();
-  if (entry.for_small_blocks) {
-    auto next = entry.gaps.upper_bound(block.offset);
-    int64_t size = block.bytes;
-    if (next != entry.gaps.end() && next->first == block.offset + size) {
-      size += next->second;
-      next = entry.gaps.erase(next);
-    }
-    const auto before = next == entry.gaps.begin() ? entry.gaps.end() : std::prev(next);
-    if (before != entry.gaps.end() && before->first + before->second == block.offset) {
-      before->second += size;
-    } else {
-      entry.gaps.emplace_hint(next, block.offset, size);
-    }
-  }
-  if (!entry.for_small_blocks && !entry.slab->worth_caching) {
-    ReleaseIf([&](const Entry& it) { return it.slab->id == block.slab; });
-  }
+  if (!entries_.contains(loan.slab)) return;
+  Entry& entry = GiveBack(loan);
+  if (entry.live == 0 && !entry.shared && !entry.slab->worth_caching) Release(entry);
   MakeWayForOutside();
   options_.on_block_freed();
 }
@@ -129,21 +238,27 @@ void Ledger::SetOutside(int64_t bytes) {
 }
 
 void Ledger::MakeWayForOutside() {
-  if (outside_ > 0 && held_ > limit()) ReleaseIf([&](const Entry&) { return held_ > limit(); });
+  if (held_ > limit()) ReleaseUntil([&] { return held_ <= limit(); }, true);
+}
+
+void Ledger::Release(Entry& entry) {
+  const uint64_t id = entry.slab->id;
+  Count(entry, -1);
+  held_ -= entry.slab->bytes;
+  options_.on_slab_released(*entry.slab);
+  if (options_.on_host) executor_.Offload([slab = std::move(entry.slab)] {});
+  entries_.erase(id);
 }
 
 void Ledger::ReleaseIf(const std::function<bool(const Entry&)>& should_release) {
-  for (auto it = entries_.begin(); it != entries_.end();) {
-    Entry& entry = it->second;
-    if (entry.live > 0 || !should_release(entry)) {
-      ++it;
-      continue;
-    }
-    held_ -= entry.slab->bytes;
-    std::erase(small_, &entry);
-    options_.on_slab_released(*entry.slab);
-    if (options_.on_host) executor_.Offload([slab = std::move(entry.slab)] {});
-    it = entries_.erase(it);
+  for (auto next = empty_.begin(); next != empty_.end();) {
+    if (Entry& entry = *(next++)->second; should_release(entry)) Release(entry);
+  }
+}
+
+void Ledger::ReleaseUntil(const std::function<bool()>& is_enough, bool shared_too) {
+  for (auto next = empty_.begin(); next != empty_.end() && !is_enough();) {
+    if (Entry& entry = *(next++)->second; shared_too || !entry.shared) Release(entry);
   }
 }
 
@@ -163,17 +278,22 @@ void Ledger::ReleaseSession(uint64_t session) {
 void Ledger::StopReusing(uint64_t slab) {
   const auto found = entries_.find(slab);
   if (found == entries_.end()) return;
-  found->second.slab->worth_caching = false;
-  found->second.for_small_blocks = false;
-  std::erase(small_, &found->second);
-  ReleaseIf([&](const Entry& entry) { return entry.slab->id == slab; });
+  Entry& entry = found->second;
+  entry.slab->worth_caching = false;
+  entry.live == 0 ? Release(entry) : SetShared(entry, false);
 }
 
 void Ledger::LoseAll() {
-  for (auto& [id, entry] : entries_) entry.slab->lost = true;
-  entries_.clear();
-  small_.clear();
-  live_ = live_out_of_turn_ = held_ = recent_peak_ = 0;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = (next++)->second;
+    if (entry.reservation) continue;
+    entry.slab->lost = true;
+    Count(entry, -1);
+    held_ -= entry.slab->bytes;
+    entries_.erase(std::prev(next));
+  }
+  gaps_.clear();
+  recent_peak_ = 0;
   options_.on_block_freed();
 }
 

@@ -1,6 +1,7 @@
 #include "server/pool/pool.h"
 
 #include <absl/strings/str_cat.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <set>
@@ -14,6 +15,15 @@ namespace {
 // For a worker that has been told to go.
 constexpr std::chrono::seconds kExitPatience{3};
 constexpr int64_t kDriverGranule = int64_t{2} << 20;
+
+// The host's slabs then take at most half of the descriptors, and of the mappings that Linux
+// allows.
+int64_t ManyHostSlabs() {
+  constexpr rlim_t kMappings = 65530;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<int64_t>(std::max<rlim_t>(std::min(limit.rlim_cur, kMappings) / 8, 1));
+}
 
 }  // namespace
 
@@ -29,11 +39,11 @@ Pool::Pool(Executor& executor, Inventory inventory, WorkerLauncher launcher)
     const auto release = [this, device, on_host](const Slab& slab) {
       on_host ? ReleaseHostSlab(slab) : ReleaseGpuSlab(device, slab);
     };
-    ledgers_.push_back(std::make_unique<Ledger>(
-        executor_,
-        Ledger::Options{inventory_.devices[device].usable_bytes, on_host,
-                        [this] { on_memory_freed_(); }, release,
-                        inventory_.devices[device].card.has_value() ? kDriverGranule : 1}));
+    Ledger::Options options{inventory_.devices[device].usable_bytes, on_host,
+                            [this] { on_memory_freed_(); }, release};
+    if (inventory_.devices[device].card.has_value()) options.granule = kDriverGranule;
+    if (on_host) options.many_slabs = ManyHostSlabs();
+    ledgers_.push_back(std::make_unique<Ledger>(executor_, std::move(options)));
   }
 }
 
@@ -130,6 +140,24 @@ void Pool::Cancel(int32_t device, Lane lane, uint64_t job) {
     Answer(std::move(*order), {});
     order = held.erase(order);
   }
+}
+
+bool Pool::RunsCancelledStage(int32_t device) const {
+  return std::ranges::any_of(workers_, [&](const std::shared_ptr<Worker>& worker) {
+    return worker->device() == device && worker->RunsCancelledStage();
+  });
+}
+
+const Worker* Pool::OverdueWorker(int32_t gpu) const {
+  const Worker* const worker = devices_[gpu].worker;
+  return worker != nullptr && worker->IsOverdue() ? worker : nullptr;
+}
+
+void Pool::Replace(int32_t gpu) {
+  Worker* const worker = devices_[gpu].worker;
+  LogInfo(absl::StrCat(inventory_.devices[gpu].name, ": ", kReplacedCause));
+  Retire(gpu);
+  worker->Kill({StageDone::Outcome::kFatal, kReplacedCause});
 }
 
 void Pool::ReleaseHostSlab(const Slab& slab) {

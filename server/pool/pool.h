@@ -54,6 +54,11 @@ class Pool {
                                        std::function<void(const StageDone&)> on_exit);
   void Run(int32_t device, Lane lane, StageOrder order);
   void Cancel(int32_t device, Lane lane, uint64_t job);
+  bool RunsCancelledStage(int32_t device) const;
+  // A GPU's worker, if it is long at such a stage; otherwise null.
+  const Worker* OverdueWorker(int32_t gpu) const;
+  // Kills that worker, which loses what is still in its memory. It is no fault of the GPU's.
+  void Replace(int32_t gpu);
 
   // Retires a GPU's worker, which loses what is still in its memory. Posts `on_gone` once all the
   // GPU's workers have exited, and no other has its memory open.

@@ -14,7 +14,7 @@ namespace {
 constexpr Lane kFenceLane = Lane::kDownload;
 // A stage hangs once it has taken this many times its prediction, and the hang timeout too.
 constexpr double kMostLateness = 50;
-constexpr int64_t kCancelledSeconds = 10;
+constexpr int64_t kCancelledSeconds = 2;
 // Nothing predicts a whole model's first call, so it gets this many times the hang timeout.
 constexpr int64_t kReplicaPatience = 10;
 constexpr int64_t kReapingSeconds = 15;
@@ -96,6 +96,20 @@ void Worker::Cancel(Lane lane, uint64_t job) {
   link_->Send(lane, CancelJob{job}, -1);
 }
 
+bool Worker::RunsCancelledStage() const {
+  return std::ranges::any_of(lanes_, [](const LaneState& lane) {
+    return !lane.unanswered.empty() && lane.unanswered[0].cancelled;
+  });
+}
+
+bool Worker::IsOverdue() const { return std::ranges::any_of(lanes_, &LaneState::overdue); }
+
+bool Worker::HoldsUp(uint64_t job) const {
+  return std::ranges::any_of(lanes_, [&](const LaneState& lane) {
+    return lane.overdue && std::ranges::count(lane.unanswered, job, &SentStage::job) > 0;
+  });
+}
+
 void Worker::Kill(StageDone failure) {
   if (failure_.has_value()) return;
   failure_ = std::move(failure);
@@ -116,12 +130,10 @@ bool Worker::Supervise(int64_t hang_seconds) {
     if (silent >= hang_seconds && static_cast<double>(silent) > kMostLateness * longest) {
       Kill({StageDone::Outcome::kFatal,
             absl::StrCat("its worker hung for ", silent, " s (--hang-timeout)")});
-    } else if (lane.unanswered[0].cancelled &&
-               (is_replica ? silent >= 1 : !is_gpu_ && silent >= kCancelledSeconds)) {
-      // A GPU's worker would take resident tensors with it.
-      Kill({StageDone::Outcome::kFatal, "its worker was replaced, to stop a cancelled job"});
     }
+    lane.overdue = lane.unanswered[0].cancelled && silent >= (is_replica ? 1 : kCancelledSeconds);
   }
+  if (IsOverdue() && (is_replica || !is_gpu_)) Kill({StageDone::Outcome::kFatal, kReplacedCause});
   return false;
 }
 
@@ -163,23 +175,28 @@ void Worker::Measure(const Calibrate& request, OnCalibrated on_calibrated) {
   link_->Send(Lane::kCompute, request, -1);
 }
 
+void Worker::SendFreeing(Lane lane, WorkerRequest request) {
+  if (!IsOverdue()) return link_->Send(lane, request, -1);
+  put_off_.emplace_back(lane, std::move(request));
+}
+
 void Worker::Unmap(uint64_t host_slab) {
   for (size_t lane = 0; lane < lanes_.size(); ++lane) {
     if (lanes_[lane].slabs.erase(host_slab) > 0) {
-      link_->Send(static_cast<Lane>(lane), ReleaseSlab{host_slab}, -1);
+      SendFreeing(static_cast<Lane>(lane), ReleaseSlab{host_slab});
     }
   }
 }
 
 void Worker::Free(uint64_t own_slab) {
   for (int lane = 0; lane < kLaneCount; ++lane) {
-    link_->Send(static_cast<Lane>(lane), ReleaseSlab{own_slab}, -1);
+    SendFreeing(static_cast<Lane>(lane), ReleaseSlab{own_slab});
   }
 }
 
 void Worker::AwaitFrees(Action on_freed) {
   fences_.push_back(std::move(on_freed));
-  link_->Send(kFenceLane, Fence{}, -1);
+  SendFreeing(kFenceLane, Fence{});
 }
 
 std::vector<uint64_t> Worker::ImportsFrom(int32_t gpu) const {
@@ -208,7 +225,7 @@ void Worker::CloseUnused() {
   for (auto next = closing_.begin(); next != closing_.end();) {
     const auto entry = next++;
     if (InUse(entry->first)) continue;
-    link_->Send(kFenceLane, ReleaseSlab{entry->first}, -1);
+    SendFreeing(kFenceLane, ReleaseSlab{entry->first});
     AwaitFrees(std::move(closing_.extract(entry).mapped()));
   }
 }
@@ -221,6 +238,10 @@ void Worker::OnStageDone(Lane lane, StageDone done) {
     return Kill({done.outcome, absl::StrCat("its worker failed: ", done.message)});
   }
   lanes_[static_cast<size_t>(lane)].silent_seconds = 0;
+  lanes_[static_cast<size_t>(lane)].overdue = false;
+  for (auto& [its_lane, request] : std::exchange(put_off_, {})) {
+    SendFreeing(its_lane, std::move(request));
+  }
   SentStage stage = std::move(unanswered.front());
   unanswered.pop_front();
   for (size_t i = 0; i < std::min(stage.exports.size(), done.handles.size()); ++i) {

@@ -17,6 +17,7 @@ namespace gpuyard::server {
 
 // Why a stage fails if one of its slabs was lost.
 inline constexpr char kLostDataCause[] = "a worker died while it held this job's data";
+inline constexpr char kReplacedCause[] = "its worker was replaced, to stop a cancelled job";
 
 struct StageOrder {
   uint64_t job = 0;
@@ -53,8 +54,8 @@ class Worker {
 
   // Its stages fail with `failure` once it has gone. Only the first call counts.
   void Kill(StageDone failure);
-  // Call it once a second. It kills a worker that hangs, and a CPU's that is long at a cancelled
-  // stage. Returns true, once, if a killed worker has not gone.
+  // Call it once a second. It kills a worker that hangs, and one that is overdue unless it holds a
+  // GPU's tensors. Returns true, once, if a killed worker has not gone.
   bool Supervise(int64_t hang_seconds);
   // For such a worker: fails its stages now. It may yet write to the host slabs that it has mapped.
   void Abandon();
@@ -62,6 +63,11 @@ class Worker {
 
   void Run(Lane lane, StageOrder order);
   void Cancel(Lane lane, uint64_t job);
+  bool RunsCancelledStage() const;
+  // Whether it is long at a cancelled stage. Nothing but its end can stop a kernel.
+  bool IsOverdue() const;
+  // Whether a stage of the job has been sent behind that one.
+  bool HoldsUp(uint64_t job) const;
   void Measure(const Calibrate& request, OnCalibrated on_calibrated);
 
   void Unmap(uint64_t host_slab);
@@ -95,9 +101,13 @@ class Worker {
     std::deque<SentStage> unanswered;
     // Counted, not timed, so that a server that was suspended blames no worker.
     int64_t silent_seconds = 0;
+    bool overdue = false;
   };
 
   Binding Bind(Lane lane, const Block& block, SentStage& stage);
+  // Freeing waits for the whole device, so it would stop the copies that save an overdue worker's
+  // tensors. It is put off until the worker has caught up.
+  void SendFreeing(Lane lane, WorkerRequest request);
   bool InUse(uint64_t imported_slab) const;
   void CloseUnused();
   void OnStageDone(Lane lane, StageDone done);
@@ -116,6 +126,7 @@ class Worker {
   std::map<uint64_t, int32_t> imports_;  // Each slab's GPU.
   std::map<uint64_t, Action> closing_;   // Imported slabs that stages still use.
   std::deque<Action> fences_;
+  std::vector<std::pair<Lane, WorkerRequest>> put_off_;
   std::optional<StageDone> failure_;  // Why it is being killed.
   int64_t seconds_since_kill_ = 0;
 };

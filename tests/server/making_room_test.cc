@@ -188,5 +188,86 @@ TEST_F(MakingRoomTest, AShareTakesOnlyTheMemoryThatItNeeds) {
   EXPECT_EQ(pool_.LedgerOf(0).live() + pool_.LedgerOf(0).cached(), 30 * kMiB);
 }
 
+TEST_F(MakingRoomTest, ALeaseMovesManyTinyTensorsInFewStages) {
+  const Ledger::Request request{kBufferAlignment};
+  for (int i = 0; i < 10'000; ++i) {
+    scheduler_.residents().Add({.owner = "owner",
+                                .type = {DType::kFloat32, {1}},
+                                .block = Must(pool_.LedgerOf(0).Allocate({&request, 1}))[0]},
+                               std::nullopt);
+  }
+  Lease(0);
+  int stages = 0;
+  for (; !granted_; ++stages) {
+    ASSERT_EQ(workers_[0]->stages.size(), 1U);
+    Answer(0);
+  }
+  EXPECT_EQ(stages, 10);
+  EXPECT_EQ(pool_.host_ledger().live(), 10'000 * kBufferAlignment);
+}
+
+TEST_F(MakingRoomTest, OnlyQuickPlansAreMadeOnTheExecutor) {
+  const auto is_planned_at_once = [&](const char* op, int64_t size, int nodes, int references) {
+    TestGraph graph;
+    std::string last = graph.Add("RandomUniform", {}, "gpu", {{"shape", List({size, size})}});
+    for (int i = 0; i < nodes; ++i) last = graph.Add(op, std::vector(references, last), "gpu");
+    bool answered = false;
+    scheduler_.PlanOnly({.caller = {"owner"}, .graph = graph.Check({last})},
+                        [&](const absl::StatusOr<PlannedJob>& /*planned*/) { answered = true; });
+    const bool at_once = answered;
+    executor_.Advance();
+    EXPECT_TRUE(answered);
+    return at_once;
+  };
+  EXPECT_TRUE(is_planned_at_once("MatMul", 1024, 2, 2));
+  EXPECT_FALSE(is_planned_at_once("MatMul", 1024, 150, 2));
+  // It fits only if it is split.
+  EXPECT_FALSE(is_planned_at_once("MatMul", 4096, 2, 2));
+  EXPECT_FALSE(is_planned_at_once("Sum", 1, 1, 10'000));
+}
+
+class CancelledOpTest : public MakingRoomTest {
+ protected:
+  // Leaves GPU 0 in an op that nobody wants.
+  void CancelAndWait() {
+    scheduler_.Cancel(Submit(Fill(10, "/gpu:0"))->id, absl::CancelledError());
+    EXPECT_EQ(gpus_.JobsOn(0), 1);
+    executor_.Advance(std::chrono::seconds(4));
+  }
+
+  // The copy lanes go on beside the op.
+  void AnswerCopies() {
+    auto& stages = workers_[0]->stages;
+    std::ranges::rotate(stages, stages.begin() + 1);
+    ASSERT_EQ(stages.front().first, Lane::kDownload);
+    Answer(0);
+  }
+};
+
+TEST_F(CancelledOpTest, ItsWorkerIsReplacedOnceTensorsAndJobsAreSafe) {
+  const std::string tensor = Keep(30, "/gpu:0");
+  CancelAndWait();
+  const auto job = Submit(Reader(tensor, 30, "/gpu:0"));
+  EXPECT_EQ(job->waiting_for, "waiting for device0, which is stopping a cancelled job");
+  AnswerCopies();
+  EXPECT_EQ(gpus_.FaultOf(0), "");
+  AnswerAll();
+  EXPECT_EQ(job->status, absl::OkStatus());
+  EXPECT_EQ(gpus_.JobsOn(0), 0);
+  EXPECT_EQ(pool_.WorkerFaults(0), 0);
+}
+
+TEST_F(CancelledOpTest, ItRunsOnIfTheTensorsHaveNowhereToGo) {
+  const std::string tensor = Keep(60, "/gpu:0");
+  Keep(4060, "/cpu:0");
+  CancelAndWait();
+  executor_.Advance(std::chrono::seconds(30));
+  EXPECT_EQ(gpus_.JobsOn(0), 1);
+  Answer(0);
+  const auto job = Submit(Reader(tensor, 60, "/gpu:0"));
+  AnswerAll();
+  EXPECT_EQ(job->status, absl::OkStatus());
+}
+
 }  // namespace
 }  // namespace gpuyard::server

@@ -34,7 +34,7 @@ TEST_F(LedgerTest, BlocksNeverOverlapAndAllMemoryComesBack) {
       executor_.Advance();
     }
     const BlockRef block = Allocate(bytes);
-    ASSERT_GE(ledger_.available(), 0);
+    ASSERT_LE(ledger_.live() + ledger_.cached(), ledger_.capacity());
     ASSERT_GE(block->bytes, bytes);
     ASSERT_LE(block->offset + block->bytes, block->slab->bytes);
     for (const BlockRef& other : held) {
@@ -65,6 +65,48 @@ TEST_F(LedgerTest, TheCacheMakesWayForSlabsOfTheOtherKind) {
     for (BlockRef& block : held) block = Allocate(bytes);
     EXPECT_LE(ledger_.live() + ledger_.cached(), ledger_.capacity());
   }
+}
+
+TEST_F(LedgerTest, ASlabCountsWholeUntilItsBlocksAreRepacked) {
+  std::vector<BlockRef> held(128);
+  for (BlockRef& block : held) block = Allocate(kMiB / 2);
+  std::erase_if(held, [](const BlockRef& block) { return block->offset > 0; });
+  executor_.Advance();
+  ASSERT_GT(held.size(), 8U);
+  EXPECT_GT(ledger_.taken(), 3 * ledger_.live());
+  EXPECT_LT(ledger_.available(), 2 * kMiB);
+  held.push_back(Allocate(ledger_.limit() - ledger_.taken()));
+  // A client may not see the others' blocks in a shared slab.
+  ASSERT_GE(ledger_.available(), kMiB / 2);
+  const Ledger::Request segment{kMiB / 2, 1};
+  EXPECT_FALSE(ledger_.Allocate({&segment, 1}).ok());
+  for (BlockRef& block : held) {
+    if (block->slab.use_count() > 2) continue;
+    if (const auto places = ledger_.Repack({&block, 1}); !places.empty()) block = places[0];
+    executor_.Advance();
+  }
+  EXPECT_LT(ledger_.taken(), 2 * ledger_.live());
+}
+
+TEST_F(LedgerTest, ManyLargeBlocksShareFewDescriptors) {
+  Ledger ledger(executor_, {1024 * kMiB, true, [] {}, [](const Slab&) {}, 1, /*many_slabs=*/8});
+  std::vector<BlockRef> held;
+  std::set<int> descriptors;
+  for (const Ledger::Request request{kMiB}; held.size() < 1000;) {
+    ASSERT_GE(ledger.available(), request.bytes);
+    descriptors.insert(held.emplace_back(Must(ledger.Allocate({&request, 1}))[0])->slab->fd.get());
+  }
+  EXPECT_LE(descriptors.size(), 32U);
+  held.clear();
+  executor_.Advance();
+}
+
+TEST_F(LedgerTest, AReservationOutlivesTheDevicesWorker) {
+  const BlockRef tensor = Allocate(2 * kMiB);
+  const BlockRef reservation = Allocate(3 * kMiB, kReservation);
+  ledger_.LoseAll();
+  EXPECT_TRUE(tensor->slab->lost);
+  EXPECT_EQ(ledger_.available(), 61 * kMiB);
 }
 
 TEST_F(LedgerTest, AClientCannotShrinkASegment) {

@@ -37,7 +37,8 @@ void AwaitIdle(Core& core, StopRequests& requests, Clock::duration most, bool tr
   // Twice in a row, since a download rests between two chunks.
   for (int times = 0; times < (transfers_too ? 2 : 1) && Clock::now() < deadline;) {
     AwaitOnLoop(core, [&core, idle](const auto& done) {
-      *idle = core.jobs.idle() && core.book.idle() && core.tensors.idle();
+      *idle = core.scheduler.job_count() == 0 && core.registry.submitted() == 0 &&
+              core.detached.idle() && core.tensors.idle();
       done();
     });
     times = *idle && !(transfers_too && core.streams.has_transfers()) ? times + 1 : 0;
@@ -84,7 +85,7 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
                        Clock::duration drain_timeout) {
   const auto unanswered = std::make_shared<std::atomic<int>>(0);
   while (!requests.Await(seconds(1))) {
-    core.users.Reload().IgnoreError();
+    core.authenticator.ReloadUsers().IgnoreError();
     core.streams.EndStalled();
     if (++*unanswered == kStuckSeconds) server.ReportStuck();
     core.loop->Post([&core, &server, unanswered] {
@@ -97,8 +98,7 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
   LogInfo("shutting down", {{"drain_seconds", ToSeconds(drain_timeout)}});
   NotifyServiceManager("STOPPING=1");
   core.loop->Post([&] {
-    core.gate.Close();
-    core.book.Pause();
+    core.registry.Close();
     server.UpdateHealth();
     core.scheduler.RefuseWaiting();
   });
@@ -109,7 +109,7 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
   });
   // Results that are on their way to the disk are worth a moment more.
   AwaitIdle(core, requests, seconds(2), /*transfers_too=*/false);
-  core.loop->Post([&core] { core.book.Close(); });
+  core.loop->Post([&core] { core.stored_jobs.Close(); });
   server.Stop();
 }
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "common/unique_fd.h"
-#include "server/rpc/rpc_server.h"
+#include "server/api/grpc/rpc_server.h"
+#include "server/app/core.h"
 
 namespace gpuyard::server {
 

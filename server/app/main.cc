@@ -15,9 +15,8 @@
 #include "server/app/options.h"
 #include "server/base/await_action.h"
 #include "server/base/log.h"
+#include "server/detached/stored_request.h"
 #include "server/monitor/metrics.h"
-#include "server/rpc/detached_run.h"
-#include "server/rpc/stored_request.h"
 #include "server/store/schema.h"
 
 namespace gpuyard::server {
@@ -137,7 +136,7 @@ void StartReadings(Core& core) {
 
 absl::Status PrintFindings(Core& core) {
   ASSIGN_OR_RETURN(const std::string json,
-                   AwaitAction(*core.loop, [&] { return FindingsJson(core); }));
+                   AwaitAction(*core.loop, [&] { return FindingsJson(core.parts); }));
   std::printf("findings: %s\n", json.c_str());
   std::fflush(stdout);
   return absl::OkStatus();
@@ -161,13 +160,12 @@ absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
     ASSIGN_OR_RETURN(listeners.metrics,
                      MetricsServer::Start(*core.loop, core.monitor, http->Text()));
   }
-  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core, addresses.api, addresses.health));
+  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core.parts, addresses.api, addresses.health));
   AwaitAction(*core.loop, [&, rpc = listeners.rpc.get()] {
     rpc->UpdateHealth();
     core.scheduler.SetOnGpusChanged(
         [&core, rpc] { core.loop->Post([rpc] { rpc->UpdateHealth(); }); });
-    core.book.Start({.start = std::bind_front(StartAttempt, std::ref(core)),
-                     .cancel = std::bind_front(&JobRouter::Cancel, &core.jobs)});
+    core.detached.Start();
   });
   for (const std::string& address : listeners.rpc->addresses()) {
     std::printf("listening on %s\n", address.c_str());
@@ -259,7 +257,7 @@ absl::Status Serve(ServerOptions options) {
     StartReadings(core);
     return PrintFindings(core);
   }
-  RETURN_IF_ERROR(core.users.Reload());
+  RETURN_IF_ERROR(core.authenticator.ReloadUsers());
   // With only TLS, no call could use a session, and so no local user gets one.
   if (!std::ranges::all_of(addresses.api, &ListenAddress::tls)) {
     RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));

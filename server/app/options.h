@@ -5,10 +5,12 @@
 #include <variant>
 #include <vector>
 
+#include "server/auth/authenticator.h"
 #include "server/base/log.h"
+#include "server/detached/job_store.h"
 #include "server/leases/lease_options.h"
 #include "server/pool/inventory.h"
-#include "server/rpc/core.h"
+#include "server/service/limits.h"
 
 namespace gpuyard::server {
 

@@ -1,7 +1,7 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(gpuyard_monitor STATIC
-  device_state.cc disk_findings.cc driver_readings.cc findings.cc job_history.cc metrics.cc
+  device_state.cc disk_findings.cc driver_readings.cc findings.cc metrics.cc
   monitor.cc monitor_process.cc outside_use.cc usage.cc worker_census.cc)
 target_link_libraries(gpuyard_monitor
   PUBLIC gpuyard_detached gpuyard_leases

@@ -10,11 +10,11 @@ namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMostResultsNamed = 3;
-constexpr int64_t kManyJobs = JobBook::kMaxJobs * 8 / 10;
+constexpr int64_t kManyJobs = JobStore::kMaxJobs * 8 / 10;
 
-std::string LargestResults(const JobBook& book) {
+std::string LargestResults(const JobStore& store) {
   std::vector<const DetachedJob*> results;
-  for (const auto& [number, job] : book.jobs()) {
+  for (const auto& [number, job] : store.jobs()) {
     if (job.end_stored && job.disk_bytes > 0) results.push_back(&job);
   }
   const size_t named = std::min(kMostResultsNamed, results.size());
@@ -30,16 +30,17 @@ std::string LargestResults(const JobBook& book) {
   return text;
 }
 
-std::string OwnerOfMostJobs(const JobBook& book) {
+std::string OwnerOfMostJobs(const JobStore& store) {
   std::map<std::string_view, int64_t> counts;
-  for (const auto& [number, job] : book.jobs()) ++counts[job.owner];
+  for (const auto& [number, job] : store.jobs()) ++counts[job.owner];
   const auto most = std::ranges::max_element(counts, {}, [](const auto& it) { return it.second; });
   return absl::StrCat(most->first, " has ", most->second);
 }
 
 }  // namespace
 
-void FindFullDisks(const JobBook& jobs, const DiskBudget& tensors, std::vector<Finding>& findings) {
+void FindFullDisks(const JobStore& jobs, const DiskBudget& tensors,
+                   std::vector<Finding>& findings) {
   if (const DiskBudget& budget = jobs.budget(); budget.is_tight()) {
     findings.push_back({"job_disk_full", Finding::kWarning, "",
                         budget.Describe() + LargestResults(jobs), budget.remedy()});
@@ -48,7 +49,7 @@ void FindFullDisks(const JobBook& jobs, const DiskBudget& tensors, std::vector<F
     findings.push_back(
         {"many_stored_jobs", Finding::kWarning, "",
          absl::StrCat("the server remembers ", jobs.jobs().size(), " detached jobs of the ",
-                      JobBook::kMaxJobs, " allowed: ", OwnerOfMostJobs(jobs)),
+                      JobStore::kMaxJobs, " allowed: ", OwnerOfMostJobs(jobs)),
          "A job is forgotten 7 days after it is fetched or deleted. An admin can set "
          "--job-retention to forget jobs sooner, fetched or not."});
   }

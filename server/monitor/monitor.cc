@@ -4,20 +4,18 @@
 
 namespace gpuyard::server {
 
-Monitor::Monitor(Executor& executor, const StatusSources& parts, Store& store, const JobBook& book,
-                 const DiskBudget& tensor_budget, std::function<std::string(uint64_t)> job_name)
+Monitor::Monitor(Executor& executor, const StatusSources& parts, Store& store,
+                 const JobStore& stored_jobs, const DiskBudget& tensor_budget,
+                 const JobHistory& ended_jobs)
     : sources(parts),
-      detached_jobs(book),
+      detached_jobs(stored_jobs),
       tensor_disk(tensor_budget),
-      history(std::move(job_name)),
+      history(ended_jobs),
       usage(sources, store) {
   executor.Post([this] {
     usage.Start();
     ShareOutsideUse(sources.readings, sources.gpu_count(), sources.scheduler.sharing());
-    sources.scheduler.Subscribe([this](const JobRecord& job) {
-      history.Add(job);
-      usage.AddJob(job);
-    });
+    sources.scheduler.Subscribe([this](const JobRecord& job) { usage.AddJob(job); });
   });
 }
 

@@ -1,21 +1,21 @@
 #pragma once
 
-#include "server/detached/job_book.h"
+#include "server/detached/job_store.h"
 #include "server/monitor/device_state.h"
-#include "server/monitor/job_history.h"
 #include "server/monitor/usage.h"
+#include "server/service/job_history.h"
 
 namespace gpuyard::server {
 
 // Follows the jobs, leases and readings, and keeps what status calls need of the past.
 struct Monitor {
-  Monitor(Executor& executor, const StatusSources& parts, Store& store, const JobBook& book,
-          const DiskBudget& tensor_budget, std::function<std::string(uint64_t)> job_name);
+  Monitor(Executor& executor, const StatusSources& parts, Store& store, const JobStore& stored_jobs,
+          const DiskBudget& tensor_budget, const JobHistory& ended_jobs);
 
   const StatusSources sources;
-  const JobBook& detached_jobs;
+  const JobStore& detached_jobs;
   const DiskBudget& tensor_disk;
-  JobHistory history;
+  const JobHistory& history;
   UsageMeter usage;
 };
 

@@ -24,13 +24,13 @@ std::shared_ptr<JobObserver> KeepingJob::Wrap(Executor& executor, Residents& res
 
 KeepingJob::KeepingJob(Executor& executor, Residents& residents, TensorStore& store, uint64_t id,
                        const JobRequest& request, std::shared_ptr<JobObserver> observer)
-    : executor_(executor),
+    : ForwardingObserver(std::move(observer)),
+      executor_(executor),
       residents_(residents),
       store_(store),
       id_(id),
       caller_(request.caller),
       request_id_(request.request_id),
-      observer_(std::move(observer)),
       digests_(request.digests),
       computation_(Computation::OfKeeping(request)) {
   const Graph& graph = *request.graph;
@@ -67,7 +67,7 @@ void KeepingJob::DigestInputs(const JobRequest& request) {
 }
 
 void KeepingJob::OnFinished(absl::StatusOr<JobResult> result) {
-  if (!result.ok()) return observer_->OnFinished(std::move(result));
+  if (!result.ok()) return next().OnFinished(std::move(result));
   succeeded_ = true;
   result_ = *std::move(result);
   // A lease must not have to wait for the disk to get this memory.
@@ -118,7 +118,7 @@ void KeepingJob::Save() {
 }
 
 void KeepingJob::End(const absl::Status& status) {
-  if (status.ok()) return observer_->OnFinished(std::move(result_));
+  if (status.ok()) return next().OnFinished(std::move(result_));
   for (const Resident& kept : result_.kept) {
     if (kept.job == id_) residents_.Free(kept.owner, kept.id);
   }
@@ -126,7 +126,7 @@ void KeepingJob::End(const absl::Status& status) {
     if (output.segment != 0) caller_.session->segments.erase(output.segment);
   }
   result_ = {};
-  observer_->OnFinished(status);
+  next().OnFinished(status);
 }
 
 }  // namespace gpuyard::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/jobs/fingerprint.h"
+#include "server/service/job_service.h"
 #include "server/tensors/tensor_store.h"
 
 namespace gpuyard::server {
@@ -8,7 +9,8 @@ namespace gpuyard::server {
 // Stands between a job that keeps tensors and its observer. It holds the result back until it knows
 // that the request id is not another request's, and until the named tensors are on the disk. If
 // either fails, the job keeps nothing. Use it only from the executor's actions.
-class KeepingJob final : public JobObserver, public std::enable_shared_from_this<KeepingJob> {
+class KeepingJob final : public ForwardingObserver,
+                         public std::enable_shared_from_this<KeepingJob> {
  public:
   // Returns the observer with which to submit `request`.
   static std::shared_ptr<JobObserver> Wrap(Executor& executor, Residents& residents,
@@ -18,11 +20,6 @@ class KeepingJob final : public JobObserver, public std::enable_shared_from_this
   KeepingJob(Executor& executor, Residents& residents, TensorStore& store, uint64_t id,
              const JobRequest& request, std::shared_ptr<JobObserver> observer);
 
-  void OnWaiting(int32_t position, const std::string& detail) override {
-    observer_->OnWaiting(position, detail);
-  }
-  void OnAdmitted(const std::vector<HostBytes>& feeds) override { observer_->OnAdmitted(feeds); }
-  void OnProgress(const JobProgress& progress) override { observer_->OnProgress(progress); }
   void OnFinished(absl::StatusOr<JobResult> result) override;
 
  private:
@@ -39,7 +36,6 @@ class KeepingJob final : public JobObserver, public std::enable_shared_from_this
   const uint64_t id_;
   const Caller caller_;
   const std::string request_id_;
-  const std::shared_ptr<JobObserver> observer_;
 
   const std::shared_ptr<InputDigests> digests_;  // Null if the request has no id.
   Computation computation_;

@@ -52,7 +52,7 @@ void TensorCopier::ToHost(const Resident& tensor, OnDownloaded on_downloaded) {
     if (!result.ok()) return PostAnswer(executor_, on_downloaded, result.status());
     PostAnswer(executor_, on_downloaded, result->outputs[0].data);
   };
-  scheduler_.Submit(next_job_id_++, *std::move(request), observer);
+  scheduler_.Submit(ids_.NewId(), *std::move(request), observer);
 }
 
 void TensorCopier::ToDevice(Upload upload, OnUploaded on_uploaded) {
@@ -63,7 +63,7 @@ void TensorCopier::ToDevice(Upload upload, OnUploaded on_uploaded) {
   request->keep = {{.output = 0, .is_cache = true}};
   // The scheduler refuses a job with any such limit as soon as it would have to wait.
   if (!upload.may_wait) request->max_seconds = std::numeric_limits<double>::max();
-  const uint64_t id = next_job_id_++;
+  const uint64_t id = ids_.NewId();
   const auto observer = std::make_shared<CopyObserver>();
   observer->on_admitted = [this, id, fill = std::move(upload.fill)](HostBytes place) {
     fill(std::move(place), [this, id](const absl::Status& status) {

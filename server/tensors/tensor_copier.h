@@ -1,8 +1,7 @@
 #pragma once
 
-#include <atomic>
-
 #include "server/jobs/scheduler.h"
+#include "server/service/job_service.h"
 
 namespace gpuyard::server {
 
@@ -23,8 +22,9 @@ class TensorCopier {
     std::function<void(HostBytes place, std::function<void(const absl::Status&)> on_filled)> fill;
   };
 
-  TensorCopier(Executor& executor, Scheduler& scheduler, std::atomic<uint64_t>& next_job_id)
-      : executor_(executor), scheduler_(scheduler), next_job_id_(next_job_id) {}
+  // `ids` only numbers the copies, which count against no quota.
+  TensorCopier(Executor& executor, Scheduler& scheduler, JobService& ids)
+      : executor_(executor), scheduler_(scheduler), ids_(ids) {}
 
   void ToHost(const Resident& tensor, OnDownloaded on_downloaded);
   void ToDevice(Upload upload, OnUploaded on_uploaded);
@@ -32,7 +32,7 @@ class TensorCopier {
  private:
   Executor& executor_;
   Scheduler& scheduler_;
-  std::atomic<uint64_t>& next_job_id_;
+  JobService& ids_;
 };
 
 }  // namespace gpuyard::server

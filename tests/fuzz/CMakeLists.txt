@@ -3,8 +3,8 @@ add_executable(fuzz EXCLUDE_FROM_ALL targets.cc)
 if(GPUYARD_FUZZ)
   # Not the libraries that these belong to, which would compile the whole server for it.
   set(borrowed proto/bounded_parsing.cc server/models/import.cc server/models/import_ops.cc
-    server/models/import_tensor.cc server/pool/visibility.cc server/rpc/from_proto.cc
-    server/rpc/graph_store.cc server/models/work/element_rules.cc server/models/work/estimate.cc
+    server/models/import_tensor.cc server/pool/visibility.cc server/service/from_proto.cc
+    server/service/graph_store.cc server/models/work/element_rules.cc server/models/work/estimate.cc
     server/models/work/layout_rules.cc server/models/work/outline.cc
     server/models/work/product_rules.cc server/models/work/step.cc)
   list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)

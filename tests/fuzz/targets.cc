@@ -15,7 +15,7 @@
 #include "server/models/import.h"
 #include "server/models/work/estimate.h"
 #include "server/pool/visibility.h"
-#include "server/rpc/from_proto.h"
+#include "server/service/from_proto.h"
 
 namespace gpuyard::server {
 namespace {

@@ -1,0 +1,187 @@
+#include "server/api/devices_to_proto.h"
+#include "server/api/grpc/services.h"
+#include "server/api/lease_messages.h"
+#include "server/base/shutting_down.h"
+#include "server/service/to_proto.h"
+
+namespace gpuyard::server {
+namespace {
+
+// All its state is touched only by the loop's actions.
+class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseResponse>,
+                          public std::enable_shared_from_this<LeaseStream> {
+ public:
+  explicit LeaseStream(const Parts& parts) : parts_(parts) {}
+
+  void Begin(absl::StatusOr<Caller> caller, absl::StatusOr<LeaseRequest> request) {
+    self_ = shared_from_this();
+    parts_.loop.Post([this, self = self_, caller = std::move(caller),
+                      request = std::move(request)]() mutable {
+      if (!caller.ok()) return End(caller.status());
+      if (!request.ok()) return End(request.status());
+      if (parts_.registry.closed()) return End(ShuttingDown());
+      if (const absl::Status opened = parts_.streams.Open(place_); !opened.ok()) return End(opened);
+      viewer_ = ViewerOf(*caller);
+      for (std::string& hint : request->wish.devices) hint = HintForTask(hint, caller->task);
+      ticket_ =
+          parts_.leases.Acquire(ForLeases(*caller), *request,
+                                [self](const absl::StatusOr<Lease>& lease, const std::string& key) {
+                                  lease.ok() ? self->Send(*lease, key) : self->End(lease.status());
+                                });
+    });
+  }
+
+  void OnWriteDone(bool ok) override {
+    parts_.loop.Post([this, self = self_, ok] {
+      writing_ = false;
+      ok ? Proceed() : End(absl::CancelledError());
+    });
+  }
+
+  void OnCancel() override {
+    parts_.loop.Post([this, self = self_] { End(absl::CancelledError()); });
+  }
+
+  void OnDone() override { self_.reset(); }
+
+ private:
+  // A caller that reads slowly gets only the latest.
+  void Send(const Lease& lease, const std::string& key) {
+    next_ = DescribeLease(lease, parts_.leases, viewer_);
+    next_->set_key(key);
+    granted_ = lease.state != Lease::State::kWaiting;
+    Proceed();
+  }
+
+  void Proceed() {
+    if (ended_ || writing_) return;
+    if (next_.has_value()) {
+      *sent_.mutable_lease() = *std::exchange(next_, std::nullopt);
+      writing_ = true;
+      StartWrite(&sent_);
+    } else if (granted_) {
+      End(absl::OkStatus());
+    }
+  }
+
+  void End(const absl::Status& status) {
+    if (std::exchange(ended_, true)) return;
+    parts_.leases.StopListening(ticket_);
+    Finish(ToGrpcStatus(status));
+  }
+
+  const Parts& parts_;
+  std::shared_ptr<LeaseStream> self_;  // Until gRPC has done with it.
+  OpenStreams::Ticket place_;
+  Viewer viewer_;
+  uint64_t ticket_ = 0;
+  v1::AcquireLeaseResponse sent_;
+  std::optional<v1::Lease> next_;
+  bool granted_ = false;
+  bool writing_ = false;
+  bool ended_ = false;
+};
+
+class LeaseService final : public v1::LeaseService::CallbackService {
+ public:
+  explicit LeaseService(const Parts& parts) : parts_(parts) {}
+
+  grpc::ServerWriteReactor<v1::AcquireLeaseResponse>* AcquireLease(
+      grpc::CallbackServerContext* context, const v1::AcquireLeaseRequest* request) override {
+    const auto stream = std::make_shared<LeaseStream>(parts_);
+    const absl::Status parsed = ParsingError(request->unknown_fields());
+    stream->Begin(IdentifyOwner(parts_, *context, Identity::kForOneProcess, "lease GPUs"),
+                  parsed.ok() ? ReadLeaseRequest(*request) : parsed);
+    return stream.get();
+  }
+
+  grpc::ServerUnaryReactor* RenewLease(grpc::CallbackServerContext* context,
+                                       const v1::RenewLeaseRequest* request,
+                                       v1::RenewLeaseResponse* response) override {
+    return BeginOnLoop(
+        parts_, context, Role::kUser, [=, this](const Caller& caller, const Done& done) {
+          const absl::StatusOr<LeaseRenewal> renewal = ReadRenewal(*request);
+          if (!renewal.ok()) return done(renewal.status());
+          parts_.leases.Renew(ForLeases(caller), *renewal, AnswerRenewal(*response, caller, done));
+        });
+  }
+
+  grpc::ServerUnaryReactor* ReleaseLease(grpc::CallbackServerContext* context,
+                                         const v1::ReleaseLeaseRequest* request,
+                                         v1::ReleaseLeaseResponse* response) override {
+    return BeginOnLoop(
+        parts_, context, Role::kUser, [=, this](const Caller& caller, const Done& done) {
+          parts_.leases.Release(ForLeases(caller), request->id(), request->key(),
+                                AnswerInto(*response->mutable_lease(), caller, done));
+        });
+  }
+
+  grpc::ServerUnaryReactor* ListLeases(grpc::CallbackServerContext* context,
+                                       const v1::ListLeasesRequest* request,
+                                       v1::ListLeasesResponse* response) override {
+    return AnswerOnLoop(parts_, context, Role::kViewer, [=, this](const Caller& caller) {
+      const std::vector<const Lease*> leases = parts_.leases.List();
+      std::vector<v1::Lease> messages;
+      messages.reserve(leases.size());
+      for (const Lease* lease : leases) {
+        messages.push_back(DescribeLease(*lease, parts_.leases, ViewerOf(caller)));
+      }
+      return WritePage(*request, std::move(messages), *response->mutable_leases(), *response);
+    });
+  }
+
+  grpc::ServerUnaryReactor* DrainDevice(grpc::CallbackServerContext* context,
+                                        const v1::DrainDeviceRequest* request,
+                                        v1::DrainDeviceResponse* response) override {
+    return SetDrain(context, request->device(), request->reason(), *response->mutable_device());
+  }
+
+  grpc::ServerUnaryReactor* UndrainDevice(grpc::CallbackServerContext* context,
+                                          const v1::UndrainDeviceRequest* request,
+                                          v1::UndrainDeviceResponse* response) override {
+    return SetDrain(context, request->device(), std::nullopt, *response->mutable_device());
+  }
+
+ private:
+  LeaseManager::Answer AnswerInto(v1::Lease& message, const Caller& caller, const Done& done) {
+    return [this, &message, viewer = ViewerOf(caller), done](const absl::StatusOr<Lease>& lease) {
+      if (lease.ok()) message = DescribeLease(*lease, parts_.leases, viewer);
+      done(lease.status());
+    };
+  }
+
+  LeaseManager::Answer AnswerRenewal(v1::RenewLeaseResponse& response, const Caller& caller,
+                                     const Done& done) {
+    return [&response, answer = AnswerInto(*response.mutable_lease(), caller, done)](
+               const absl::StatusOr<Lease>& lease) {
+      if (lease.ok()) response.set_look(lease->look);
+      if (lease.ok() && lease->superseded_time.has_value()) {
+        *response.mutable_superseded_time() = ToTimestamp(*lease->superseded_time);
+      }
+      answer(lease);
+    };
+  }
+
+  grpc::ServerUnaryReactor* SetDrain(grpc::CallbackServerContext* context, const std::string& hint,
+                                     const std::optional<std::string>& reason, v1::Device& device) {
+    return BeginOnLoop(
+        parts_, context, Role::kAdmin, [=, this, &device](const Caller& caller, const Done& done) {
+          parts_.leases.SetDrain(ForLeases(caller), HintForTask(hint, caller.task), reason,
+                                 [this, &device, done, caller](const absl::StatusOr<int32_t>& gpu) {
+                                   if (gpu.ok())
+                                     device = DescribeDevices(parts_, "GPU", caller)[*gpu];
+                                   done(gpu.status());
+                                 });
+        });
+  }
+
+  const Parts& parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeLeaseService(const Parts& parts) {
+  return std::make_unique<LeaseService>(parts);
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "server/auth/authenticator.h"
+#include "server/base/event_loop.h"
+#include "server/detached/detached_jobs.h"
+#include "server/leases/lease_manager.h"
+#include "server/monitor/monitor.h"
+#include "server/service/open_streams.h"
+#include "server/tensors/tensor_store.h"
+
+namespace gpuyard::server {
+
+// What a protocol's calls reach.
+struct Parts {
+  // Any thread may use these.
+  const std::string& instance_id;
+  const std::string& node_id;
+  EventLoop& loop;
+  Authenticator& authenticator;
+  GraphStore& graphs;
+  OpenStreams& streams;
+  const Machine& machine;
+  const Database& database;
+
+  // Calls post to the loop to use these.
+  JobService& jobs;
+  const JobRegistry& registry;
+  DetachedJobs& detached;
+  JobStore& stored_jobs;
+  ModelStore& models;
+  TensorStore& tensors;
+  Residents& residents;
+  LeaseManager& leases;
+  Monitor& monitor;
+};
+
+}  // namespace gpuyard::server

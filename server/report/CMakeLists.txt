@@ -1,0 +1,2 @@
+add_library(gpuyard_report STATIC job_trace.cc plan_drawing.cc report.cc)
+target_link_libraries(gpuyard_report PUBLIC gpuyard_jobs gpuyard_proto)

@@ -77,6 +77,7 @@ bench: programs $(PYTHON_CLIENT) peers
 	@$(BENCH) $(PYTHON) tests/bench/predictions.py
 	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
 	@$(BENCH) $(PYTHON) tests/bench/status.py
+	@$(BENCH) $(PYTHON) tests/bench/hostile.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
 
 bench-peers: server peers

@@ -110,7 +110,7 @@ def test_colocated_nodes_cannot_have_different_pins(pool):
 
 def test_a_resident_draws_unpinned_work_to_its_device(pool):
     resident = pool.put(np.eye(512, dtype=np.float32), device="/gpu:1")
-    x = gy.input("x")
-    result = pool.run({"y": x @ x}, {"x": resident})
+    # Not a product, which is worth splitting where the emulated GPUs have a core each.
+    result = pool.run({"y": gy.softmax(gy.input("x"))}, {"x": resident})
     assert {entry.device for entry in result.placement} == {"/device:GPU:1"}, result.log()
     assert [copy.node for copy in result.copies] == ["y"]

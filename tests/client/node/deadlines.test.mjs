@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import * as gy from "gpuyard";
-import { connect, smallJob, startServer, until } from "./harness.mjs";
+import { connect, holdGpu, smallJob, startServer, until } from "./harness.mjs";
 
 const timeoutMs = 200;
 
@@ -71,6 +71,20 @@ test("a detached job and a lease name what holds them up", async (t) => {
   const waiting = `job ${job.id}, which is waiting (`;
   await until(async () => (await waitedFor(job.result({ timeoutMs }))).startsWith(waiting));
   await until(async () => (await waitedFor(pool.lease({ timeoutMs }))).startsWith("a lease ("));
+});
+
+test("the server says what a job waited for", async (t) => {
+  const pool = await connect(t, await startServer(t));
+  const release = await holdGpu(t, pool);
+  for (const onProgress of [undefined, () => {}]) {
+    // On a busy machine the server's word may come too late, and the client then gives its own.
+    await until(async () => {
+      const error = await pool.run(smallJob(), { timeoutMs, onProgress }).catch((it) => it);
+      assert.equal(error.reason, "TIMEOUT");
+      return error.fields.state && error.message.includes("timeout of 200 ms: ");
+    });
+  }
+  release();
 });
 
 test("a stopped node of a cluster", async (t) => {

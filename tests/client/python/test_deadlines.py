@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import gpuyard as gy
 import numpy as np
 import pytest
-from client.python.support import doubling, echo
+from client.python.support import doubling, echo, frozen_cpu
 from gpuyard import _lease_queue, _residents, _session
 from harness import Server, eventually
 
@@ -120,6 +120,15 @@ def test_a_detached_job_names_what_holds_it_up(own_pool):
         job = own_pool.submit({"y": -gy.input("x")}, {"x": [1]}, device="/gpu:0")
         eventually(lambda: waited_for(job.result).startswith(f"job {job.id}, which is waiting ("))
     assert job.result()["y"].tolist() == [-1]
+
+
+@pytest.mark.parametrize("progress", [False, lambda _: None])
+def test_the_server_says_what_a_job_waited_for(own_pool, monkeypatch, progress):
+    monkeypatch.setattr("gpuyard._connection._VERDICT_SECONDS", 30)
+    with frozen_cpu(own_pool), pytest.raises(gy.DeadlineExceededError) as caught:
+        own_pool.run(doubling(), {"x": [1]}, timeout=TIMEOUT, progress=progress)
+    assert (caught.value.reason, caught.value.fields["state"]) == ("TIMEOUT", "running")
+    assert caught.value.message.startswith("the call passed its timeout of 0.2 s: ")
 
 
 def test_a_stopped_node_of_a_cluster(own_server):

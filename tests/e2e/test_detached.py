@@ -263,5 +263,10 @@ def test_from_the_shell(server, tmp_path):
     id = cli("submit", ROOT / "examples/two_towers.json").strip()
     assert "/device:GPU:1" in cli("result", id, "--log-placement", "--output-dir", tmp_path)
     assert np.load(tmp_path / "sum.npy").tolist() == TWO_TOWERS_SUM
-    assert json.loads(cli("result", id, "--json", "--delete"))["job_id"] == id
+    assert (
+        json.loads(cli("result", id, "--json", "--delete", "--output-dir", tmp_path / "again"))[
+            "job_id"
+        ]
+        == id
+    )
     assert id in cli("result", id, status=1)

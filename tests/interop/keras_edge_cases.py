@@ -316,3 +316,11 @@ def test_open_sizes_in_a_larger_graph(pool):
     assert_same(result["y"], source.predict(x, verbose=0))
     with pytest.raises(gy.FailedPreconditionError):
         gy.keras.model(of_layers([None, 2], Calling(BY_BATCH["large"])))(node)
+
+
+def test_a_new_activation_is_used(pool):
+    source, x = of_layers([3], layers.Dense(2, "softmax")), floats(5, 3).astype("float32")
+    model = gy.keras.model(source)
+    assert_as_keras(pool, source, x, model)
+    source.layers[-1].activation = keras.activations.linear
+    assert_same(pool.predict(model, x), ops.convert_to_numpy(source(x)))

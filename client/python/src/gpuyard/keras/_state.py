@@ -11,6 +11,10 @@ import numpy as np
 
 from .._errors import FailedPreconditionError
 
+_DEEPEST_SETTING = 8
+# Keras sets these as it runs a model.
+_BOOKKEEPING = ("training", "stop_predicting", "predict_function", "test_function", "history")
+
 
 def unsupported(model: Any, problem: str) -> FailedPreconditionError:
     return FailedPreconditionError(f"Keras model {model.name!r} {problem}", "UNSUPPORTED_MODEL")
@@ -30,7 +34,7 @@ def torch_tensors(model: Any) -> list[Any]:
 
 
 def fingerprint(model: Any) -> bytes:
-    """Changes with the model's weights, its vocabularies and its layers' plain settings."""
+    """Changes with the model's weights, its vocabularies and its layers' settings."""
     import keras
 
     digest = hashlib.sha256()
@@ -39,16 +43,26 @@ def fingerprint(model: Any) -> bytes:
         digest.update(np.ravel(keras.ops.convert_to_numpy(tensor)).view("uint8").data)
     for layer in model._flatten_layers():
         settings = {
-            name: value
+            name: _setting(value)
             for name, value in vars(layer).items()
-            if isinstance(value, int | float | str)
-            and not name.startswith("_")
-            and name not in ("training", "stop_predicting")
+            if not name.startswith("_") and name not in _BOOKKEEPING
         }
         digest.update(repr((id(layer), settings)).encode())
         if hasattr(layer, "get_vocabulary"):
             digest.update(repr(layer.get_vocabulary()).encode())
     return digest.digest()
+
+
+def _setting(value: Any, depth: int = 0) -> object:
+    """Plain data goes by its value, and anything else, such as an activation, by its identity."""
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, list | tuple | dict) and depth < _DEEPEST_SETTING:
+        items = value.items() if isinstance(value, dict) else value
+        return [_setting(item, depth + 1) for item in items]
+    return id(value), getattr(value, "__qualname__", "")
 
 
 def check_convertible(model: Any) -> None:

@@ -73,6 +73,12 @@ def test_a_check_fails_a_detached_job(pool, name):
         assert caught.value.reason == "CHECK_FAILED"
 
 
+def test_a_lookup_table_is_refused_by_name():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([3, 1], [1, 2]), 0)
+    with pytest.raises(gy.FailedPreconditionError, match="lookup table"):
+        gy.tensorflow.import_function(table.lookup, gy.input("x", "int32", [2]))
+
+
 def test_a_sessions_timeout_covers_preparing():
     with tf.Graph().as_default() as graph:
         y = tf.constant(1.0) + 1
@@ -211,3 +217,13 @@ def test_stateless_ops_give_tensorflows_values(pool, dtype):
 
     for seed in (np.int32([1, -2]), np.int64([2**62 + 5, 0])):
         assert_agree(pool, draws, seed, atol=1, ways=["open sizes"])
+
+
+@pytest.mark.parametrize("shaped", [lambda a, n: tf.reshape(a, [n, -1]), lambda _, n: tf.ones([n])])
+def test_a_session_ignores_bad_sizes_in_a_branch_that_is_not_taken(pool, shaped):
+    with tf.Graph().as_default() as graph:
+        a, n = v1.placeholder(tf.float32, [2]), v1.placeholder(tf.int32, [])
+        y = tf.cond(n > 0, lambda: tf.reduce_sum(shaped(a, n)), lambda: 0.0)
+    with gy.tensorflow.Session(pool, graph) as ours, v1.Session(graph=graph) as theirs:
+        for size in (2, 0, -1, 1):
+            assert ours.run(y, {a: GOOD, n: size}) == theirs.run(y, {a: GOOD, n: size})

@@ -87,6 +87,12 @@ def import_function(function: Any, *args: Any, **kwargs: Any) -> Any:
     traced = tf.function(on_tensors).get_concrete_function(*map(specified, nodes))
     _refuse_assignments(read_graph_def(traced.graph))
     frozen = convert_variables_to_constants_v2(traced, lower_control_flow=False)
+    if len(frozen.inputs) > len(nodes):
+        raise FailedPreconditionError(
+            "the function reads a lookup table, or another resource that is no variable, and a "
+            "job cannot hold one; do that step before it",
+            "UNSUPPORTED_MODEL",
+        )
     given: dict[Port, Value] = {
         port_of(tensor.name): Tensor(node)
         for tensor, node in zip(frozen.inputs, nodes, strict=True)

@@ -173,12 +173,17 @@ class Session:
         return feeds
 
     def _compute(
-        self, wanted: tuple[Port, ...], feeds: dict[Port, Array], control: Control
+        self,
+        wanted: tuple[Port, ...],
+        feeds: dict[Port, Array],
+        control: Control,
+        *,
+        by_value: bool = False,
     ) -> dict[Port, Array]:
         # Small feeds may be axes or counts. The graph is then imported for their values.
         small = {p: a for p, a in feeds.items() if a.dtype.kind in "ib" and is_small(a)}
         call = (wanted, frozenset(feeds))
-        fixed = small if call in self._need_values else {}
+        fixed = small if by_value or call in self._need_values else {}
         sent = {port: array for port, array in feeds.items() if port not in fixed}
         try:
             step, fresh = self._step(wanted, sent, fixed, control)
@@ -192,7 +197,13 @@ class Session:
         used = step._graph._input_dtypes
         inputs = {_input_name(p): array for p, array in sent.items() if _input_name(p) in used}
         job = _job.Job(self._pool._runner, step._graph, inputs, control, detail=self._logs)
-        result = self.last_result = step._run(job)
+        try:
+            result = self.last_result = step._run(job)
+        except InvalidArgumentError as error:
+            # Both branches of a cond are planned. With the values known, only the taken one is.
+            if error.reason not in ("SHAPE_MISMATCH", "INVALID_TENSOR") or fixed or not small:
+                raise
+            return self._compute(wanted, feeds, control, by_value=True)
         if self._logs and fresh:
             self._log_placement(result)
         return {port_of(label): value for label, value in result.items() if label != _CHECKS}

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any, NamedTuple
 
-from .. import _job, _watch
+from .. import _job, _planning, _watch
+from .._api import messages
 from .._arrays import Array
 from .._control import Control, start_future
 from .._devices import Device
@@ -26,6 +27,7 @@ from .._runner import Runner
 
 # With a second batch on its way, a device does not idle while the first returns.
 _BATCHES_IN_FLIGHT = 2
+_HEAVY_CPU_SECONDS = 1.0
 
 
 class Batch(NamedTuple):
@@ -53,6 +55,8 @@ class Caller:
         self._suits_a_gpu: bool | None = None
         self._steps: dict[tuple[Graph, str | None], PreparedGraph] = {}
         self._lock = threading.Lock()
+        self._used_a_gpu = False
+        self._cpu_seconds = 0.0
         self.warnings: dict[str, None] = {}
 
     def trial(self, batch: Batch) -> list[Array]:
@@ -92,6 +96,24 @@ class Caller:
                 future.cancel()
         return [results[number] for number in range(count)]
 
+    def weigh(self, whole: Batch) -> None:
+        """Warns as one call would of a fall to the CPU, though no batch is heavy by itself."""
+        if self._asked.default_device or self._used_a_gpu or self.warnings:
+            return
+        graph, control = whole.graph, self.control
+        inputs = {name: it for name, it in whole.inputs.items() if name in graph._input_dtypes}
+        inputs |= {name: constant.value for name, constant in graph._constants.items()}
+        settings = messages.PlanRequest(options=self._asked)
+        try:
+            plan = self._runner.nodes.on_one(
+                None, control, lambda node: _planning.plan(node, graph, inputs, settings, control)
+            )
+            self.warnings.update(dict.fromkeys(plan.warnings))
+        except Error:
+            # The model takes no call of that size, so the time has to tell.
+            if self._cpu_seconds >= _HEAVY_CPU_SECONDS:
+                self.warnings["predict ran all its batches on the CPU; see pool.diagnose()"] = None
+
     def _pins(self) -> list[str | None]:
         gpus = _watch.list_devices(self._runner.nodes, "GPU", self.control) if self._may_pin else ()
         free: list[str | None] = [gpu.name for gpu in gpus if gpu.state in ("idle", "busy")]
@@ -113,8 +135,7 @@ class Caller:
         with self._lock:
             self.warnings.update(dict.fromkeys(result.warnings))
         if self._may_pin:
-            gpus = [it for it in result.devices if it.nodes and "GPU" in it.device]
-            self._suits_a_gpu = len(gpus) <= 1 and not result.warnings
+            self._suits_a_gpu = _gpus_of(result) <= 1 and not result.warnings
         return list(result.values())
 
     def _stop_pinning(self) -> None:
@@ -133,4 +154,12 @@ class Caller:
                 self._steps[graph, pin] = step
         read = {name: array for name, array in batch.inputs.items() if name in graph._input_dtypes}
         job = _job.Job(self._runner, graph, read, control, progress=False, borrow=True)
-        return step._run(job, warn=False)
+        result = step._run(job, warn=False)
+        with self._lock:
+            self._used_a_gpu |= _gpus_of(result) > 0
+            self._cpu_seconds += result.run_seconds
+        return result
+
+
+def _gpus_of(result: Result) -> int:
+    return sum(bool(it.nodes) and "GPU" in it.device for it in result.devices)

@@ -61,6 +61,8 @@ def _in_batches(caller: Caller, model: Model, whole: Batch, cut: Cut, size: int)
     # that takes one sample at a time has no other way to run.
     if outline_of(model._source).quantizes and cut.fixed_size != 1:
         raise NotBatchableError("it is quantized dynamically, with one scale for a whole batch")
+    if cut.fixed_size == 1 and (op := outline_of(model._source).mixing_op(cut.axes)):
+        raise NotBatchableError(f"its {op} works across the batch axis")
     inputs, samples = dict(whole.inputs), cut.samples
     if samples == 0:
         # A model of a fixed size needs something to run on, to show its outputs' shapes.
@@ -89,6 +91,7 @@ def _in_batches(caller: Caller, model: Model, whole: Batch, cut: Cut, size: int)
         return Batch(whole.graph, cut.take(inputs, padded))
 
     columns = zip(*caller.run(len(starts), batch_at), strict=True)
+    caller.weigh(whole)
     return [
         column[0]
         if rows is None

@@ -117,7 +117,10 @@ class Trial:
         stayed = np.arange(0, self._size, 2)
         moved = rows.take(reordered, np.arange(count))
         return _close(
-            rows.take(with_others, stayed), rows.take(first, stayed), _SAME_PLACE_TOLERANCE
+            rows.take(with_others, stayed),
+            rows.take(first, stayed),
+            _SAME_PLACE_TOLERANCE,
+            by_column=True,
         ) and _close(moved, rows.take(first, self._order), _OTHER_PLACE_TOLERANCE)
 
 
@@ -147,14 +150,20 @@ def _different(cut: Cut, batch: dict[str, Array], first: dict[str, Array]) -> di
     return batch
 
 
-def _close(actual: Array, expected: Array, tolerance: float) -> bool:
-    """Each sample is judged by its own magnitude, so that a large one hides nothing."""
+def _close(actual: Array, expected: Array, tolerance: float, *, by_column: bool = False) -> bool:
+    """Each sample is judged by its own magnitude, so that a large one hides nothing.
+
+    With `by_column`, a large column such as a timestamp hides nothing either.
+    """
     if expected.dtype.kind in "iubUSO" or not expected.size:
         return bool(np.array_equal(actual, expected))
     if expected.itemsize == 2:
         tolerance = max(tolerance, 4e-3 if expected.dtype == "float16" else 3e-2)
     actual, expected = (a.astype("float64").reshape(len(a), -1) for a in (actual, expected))
-    scale = np.abs(np.where(np.isfinite(expected), expected, 0)).max(1, keepdims=True)
+    sizes = np.abs(np.where(np.isfinite(expected), expected, 0))
+    scale = sizes.max(1, keepdims=True) + np.median(sizes.max(1))
+    if by_column:
+        scale = np.minimum(scale, 2 * sizes.max(0))
     with np.errstate(invalid="ignore", over="ignore"):
-        near = np.abs(actual - expected) <= tolerance * (scale + np.median(scale))
+        near = np.abs(actual - expected) <= tolerance * scale
     return bool((near | (actual == expected) | (np.isnan(actual) & np.isnan(expected))).all())

@@ -114,6 +114,8 @@ class Model:
             return Batch(graph, {name: array[rows] for name, array in inputs.items()})
 
         columns = zip(*caller.run(len(starts), batch_at), strict=True)
+        if len(starts) > 1:
+            caller.weigh(Batch(converted[sizes[0]].graph, inputs))
         return converted[sizes[0]].forward.packed(_joined(parts, sizes) for parts in columns)
 
     def _samples(self, x: Any) -> tuple[Any, list[Array]]:

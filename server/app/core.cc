@@ -33,14 +33,13 @@ Core::Core(CoreSetup setup)
       models(*loop, pool, scheduler.machine(),
              census.Watch(
                  ProcessLauncher(*loop, {.path = ModelProgram(setup.worker), .for_models = true})),
-             ModelProgram(setup.worker), setup.scheduler.hang_timeout),
-      router(scheduler, models),
+             ModelProgram(setup.worker)),
       leases(*loop, scheduler.sharing(), readings, processes, store, std::move(setup.leases)),
       local_socket(*loop, pool.host_ledger()),
       authenticator(std::move(setup.access), local_socket),
       streams(setup.limits),
       stored_jobs(*loop, store, std::move(setup.detached)),
-      registry(*loop, scheduler, router,
+      registry(*loop, scheduler,
                {.name_prefix = id_prefix + "-j",
                 .first_id = stored_jobs.jobs().size() + 1,
                 .limits = setup.limits}),
@@ -67,6 +66,8 @@ Core::Core(CoreSetup setup)
             tensors,
             scheduler.residents(),
             leases,
-            monitor} {}
+            monitor} {
+  scheduler.SetModels(models);
+}
 
 }  // namespace gpuyard::server

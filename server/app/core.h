@@ -37,7 +37,6 @@ struct Core {
   DriverReadings readings;
   Scheduler scheduler;
   ModelStore models;
-  JobRouter router;
   SystemProcesses processes;
   LeaseManager leases;
   LocalSocket local_socket;

@@ -3,7 +3,7 @@ set(op_sources
   product_ops.cc reduction_ops.cc shape_ops.cc source_ops.cc window_ops.cc)
 set(program_sources
   call.cc expression.cc folding.cc fusion.cc half_precision.cc numbers.cc products.cc program.cc
-  random.cc tasks.cc value.cc)
+  random.cc round.cc tasks.cc value.cc)
 add_library(gpuyard_graph STATIC ${op_sources} ${program_sources})
 # In batches, which compile side by side.
 set_target_properties(gpuyard_graph PROPERTIES UNITY_BUILD_MODE GROUP)

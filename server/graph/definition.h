@@ -31,8 +31,6 @@ struct NodeDefinition {
   AttributeMap attributes;
   std::vector<std::string> colocate_with;
   std::optional<Tensor> value;
-  // For an Input that the server adds, to pass on what an earlier part of a job has made.
-  bool any_dtype = false;
   // Whether it was imported from a model, and so has more ops and keeps float32 between half ones.
   bool from_model = false;
 };

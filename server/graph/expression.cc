@@ -11,11 +11,6 @@ namespace {
 constexpr size_t kSpareExpressions = size_t{1} << 20;
 constexpr size_t kExpressionsPerNode = 16;
 
-std::string_view BytesOf(const std::optional<Tensor>& tensor) {
-  if (!tensor.has_value()) return {};
-  return {reinterpret_cast<const char*>(tensor->bytes().data()), tensor->bytes().size()};
-}
-
 // Covers what can differ between many expressions of one form on the same inputs.
 size_t HashOfDetails(const Expression& it) {
   if (const auto* element = it.As<Expression::Element>()) return static_cast<size_t>(element->op);
@@ -23,7 +18,7 @@ size_t HashOfDetails(const Expression& it) {
     return absl::HashOf(literal->number.integer, std::bit_cast<int64_t>(literal->number.real));
   }
   if (const auto* source = it.As<Expression::Source>()) {
-    return absl::HashOf(source->feed, BytesOf(source->value));
+    return absl::HashOf(source->feed, source->bytes());
   }
   if (const auto* view = it.As<Expression::View>()) {
     size_t hash = 0;
@@ -39,8 +34,13 @@ size_t HashOfDetails(const Expression& it) {
 
 }  // namespace
 
+std::string_view Expression::Source::bytes() const {
+  if (!value.has_value()) return {};
+  return {reinterpret_cast<const char*>(value->bytes().data()), value->bytes().size()};
+}
+
 bool Expression::Source::operator==(const Source& other) const {
-  return feed == other.feed && BytesOf(value) == BytesOf(other.value);
+  return feed == other.feed && bytes() == other.bytes();
 }
 
 std::optional<Number> Expression::Scalar() const {

@@ -19,6 +19,7 @@ struct Expression {
   struct Source {
     int32_t feed = kNone;
     std::optional<Tensor> value;
+    std::string_view bytes() const;  // Empty if it has no value.
     bool operator==(const Source& other) const;
   };
   // A scalar.
@@ -55,9 +56,20 @@ struct Expression {
     bool operator==(const Product&) const = default;
   };
 
+  // A whole model, which has no elements of its own.
+  struct ModelCall {
+    int32_t index = 0;  // Among the graph's.
+    bool operator==(const ModelCall&) const = default;
+  };
+  // One of the outputs of its input, which is a ModelCall.
+  struct Result {
+    int32_t index = 0;
+    bool operator==(const Result&) const = default;
+  };
+
   using Form =
       std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product, ConvKernel,
-                   PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel>;
+                   PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel, ModelCall, Result>;
 
   Form form;
   TensorType type;

@@ -95,7 +95,6 @@ class GraphChecker {
 
   absl::Status ReadFeed(int32_t index, const Attributes& attributes) {
     Feed feed{.node = index, .dtype = attributes.Type("dtype"), .shape = attributes.List("shape")};
-    feed.any_dtype = definition_.nodes[index].any_dtype;
     if (feed.shape.has_value()) {
       TensorType smallest{feed.dtype, *feed.shape};
       std::ranges::replace(smallest.shape, kUnknownSize, 0);
@@ -202,14 +201,17 @@ class GraphChecker {
   }
 
   void FindShapeFeeds() {
-    std::vector<bool> decides(graph_.nodes.size());
     for (const int32_t index : std::views::reverse(graph_.order)) {
       const Node& node = graph_.nodes[index];
-      if (node.feed != kNone) graph_.feeds[node.feed].decides_shape = decides[index];
+      if (node.feed != kNone) graph_.feeds[node.feed].decides_shape = node.decides_shape;
+      // A whole model runs before any shape that it decides is needed.
+      if (node.op->name == "Model" && definition_.model_runs.contains(index)) continue;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const InputSpec::Use use = node.op->Input(i).use;
         if (node.inputs[i].node == kNone || use == InputSpec::Use::kType) continue;
-        if (decides[index] || use == InputSpec::Use::kSetting) decides[node.inputs[i].node] = true;
+        if (node.decides_shape || use == InputSpec::Use::kSetting) {
+          graph_.nodes[node.inputs[i].node].decides_shape = true;
+        }
       }
     }
   }

@@ -39,6 +39,8 @@ struct Node {
   int32_t pin_class = 0;
   // Whether any output depends on it.
   bool needed = false;
+  // Whether its value may decide a shape.
+  bool decides_shape = false;
   // The one node that reads it, if only one does, once, and it is not an output.
   int32_t sole_reader = kNone;
 
@@ -55,7 +57,6 @@ struct Feed {
   std::optional<Shape> shape;
   // Whether its value may decide a shape, so that each value needs a plan of its own.
   bool decides_shape = false;
-  bool any_dtype = false;
 };
 
 struct Hint {
@@ -78,7 +79,7 @@ struct Graph {
   std::vector<Tensor> constants;
   std::vector<Hint> hints;
   absl::flat_hash_map<std::string, int32_t> node_by_name;
-  // The needed nodes that call a model. Only server/models can run a graph that has any.
+  // The needed nodes that call a model. Once models are inlined, those that run whole.
   std::vector<int32_t> model_calls;
   std::map<int32_t, ModelRun> model_runs;  // By node, once that has been decided.
 

@@ -25,7 +25,7 @@ void AddSettingAttributes(OpDefinition& op) {
   }
 }
 
-// server/models replaces each such node, or takes it out of its graph.
+// server/models replaces each such node that runs op by op, and program.cc lowers the others.
 OpDefinition ModelOp() {
   return {"Model",
           {{"inputs", Count::kAnyNumber}},

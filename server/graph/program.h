@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "server/graph/graph.h"
+#include "server/graph/round.h"
 #include "server/protocol/shared_kernel.h"
 
 namespace gpuyard::server {
@@ -17,6 +17,8 @@ struct Task {
     kSource,  // A feed or a constant.
     kView,    // Its input's bytes.
     kKernel,
+    kCall,    // A whole model. It reads and writes the host's memory, wherever it runs.
+    kResult,  // An output of the call that is its input.
   };
 
   Kind kind = Kind::kSource;
@@ -30,6 +32,9 @@ struct Task {
   // A source has one of these.
   int32_t feed = kNone;
   std::optional<Tensor> constant;
+  bool streamed = false;  // Known only in a job that calls whole models.
+  // A call's place among the graph's, or a result's among its model's outputs.
+  int32_t index = 0;
 
   SharedKernel kernel;
   double flops = 0;
@@ -46,6 +51,9 @@ struct Task {
   int64_t offset = 0;
   // The device that it must use, whatever its group does.
   int32_t device = kNone;
+
+  // Whether its tensor comes with no work of its own.
+  bool IsGiven() const { return kind == Kind::kSource || kind == Kind::kResult; }
 };
 
 // What became of a node.
@@ -70,6 +78,7 @@ struct Program {
   std::vector<int32_t> outputs;  // A task for each of the graph's outputs.
   // The last nodes of the chains of products that were reordered.
   std::vector<int32_t> reordered;
+  std::shared_ptr<const Round> round;  // Null unless the job calls models.
 
   const Node& NodeOf(int32_t task) const { return graph->nodes[tasks[task].node]; }
 };
@@ -79,11 +88,14 @@ struct ProgramOptions {
   struct Feed {
     std::optional<TensorType> type;  // Empty if the job gave no tensor.
     std::optional<Tensor> value;     // If it may decide a shape, and is small and at hand.
+    bool streamed = false;           // It comes only once.
+    bool kept = false;               // It is to stay where the job puts it.
   };
 
   std::vector<Feed> feeds;  // For each of the graph's.
   bool fast = false;
   bool unfused = false;
+  std::optional<RoundOptions> round;  // For a job that calls models.
 };
 
 absl::Status CheckFeed(const Feed& feed, const TensorType& given);

@@ -116,6 +116,12 @@ class TaskMaker {
     } else if (const auto* random = it.As<RandomUniformKernel>()) {
       task.kernel = *random;
       task.flops = kRandomFlops * count;
+    } else if (const auto* call = it.As<Expression::ModelCall>()) {
+      task.kind = Task::Kind::kCall;
+      task.index = call->index;
+    } else if (const auto* result = it.As<Expression::Result>()) {
+      task.kind = Task::Kind::kResult;
+      task.index = result->index;
     } else {
       task.kind = Task::Kind::kView;
     }

@@ -7,8 +7,8 @@
 
 #include "common/text.h"
 #include "server/jobs/job_memory.h"
+#include "server/jobs/model_calls.h"
 #include "server/jobs/one_call.h"
-#include "server/jobs/outside_call.h"
 
 namespace gpuyard::server {
 namespace {
@@ -44,8 +44,10 @@ Admission::Admission(Executor& executor, Pool& pool, const GpuGate& gate, Mover&
 
 std::vector<JobRef> Admission::InOrder() const {
   std::vector<JobRef> order = queue_.InOrder(executor_.Now(), ChargeFor);
-  // Parked jobs have had their turn, and hold host memory that others may be waiting for.
-  std::ranges::stable_partition(order, &Job::is_parked);
+  // These have had their turn, and hold host memory that others may be waiting for.
+  std::ranges::stable_partition(order, [](const JobRef& job) {
+    return job->is_parked() || (job->models != nullptr && job->admission.has_value());
+  });
   return order;
 }
 
@@ -111,7 +113,7 @@ void Admission::Review(bool announce_all) {
 
 bool Admission::NeedsNewPlan(const Job& job) {
   if (job.state != Job::State::kWaiting || job.is_parked()) return false;
-  if (job.request.call != nullptr && job.request.call->NeedsNewPlan()) return true;
+  if (ReplicasChanged(job, machine_)) return true;
   return job.stale || (job.outdated && Judge(job).wait.kind != Wait::Kind::kNothing);
 }
 

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "server/graph/numbers.h"
-#include "server/jobs/outside_call.h"
+#include "server/jobs/model_calls.h"
 
 namespace gpuyard::server {
 namespace {
@@ -16,7 +16,11 @@ using Part = Job::Attempt::Part;
 constexpr double kLongStageSeconds = 10e-3;
 
 // After a long stage a job goes to the back of the line, behind those that came meanwhile.
-bool YieldsAfter(const Stage& stage) { return stage.seconds >= kLongStageSeconds; }
+// A whole model runs in another process, which cannot keep the lane's order by itself.
+bool YieldsAfter(const Plan& plan, const Stage& stage) {
+  return stage.seconds >= kLongStageSeconds || stage.call != kNone ||
+         plan.stages[stage.next_in_lane].call != kNone;
+}
 
 // Reports an iteration that has ended, and returns whether it was the last.
 bool EndIteration(Job& job) {
@@ -54,11 +58,12 @@ bool Dispatcher::LaneQueue::HasRoomFor(const Job& job) const {
 }
 
 Dispatcher::Dispatcher(Executor& executor, Pool& pool, CostModel& costs, Workload& workload,
-                       uint64_t nonce_seed, Events events)
+                       const Machine& machine, uint64_t nonce_seed, Events events)
     : executor_(executor),
       pool_(pool),
       costs_(costs),
       workload_(workload),
+      machine_(machine),
       nonce_seed_(nonce_seed),
       events_(std::move(events)),
       queues_(pool.inventory().devices.size() * kLaneCount) {}
@@ -74,7 +79,7 @@ void Dispatcher::Start(const JobRef& job) {
     for (const int32_t reader : *readers) {
       ++job->attempt.stage_waits[reader];
       // The worker can start up during the upload.
-      if (job->request.call == nullptr) pool_.Warm(stages[reader].device);
+      if (stages[reader].call == kNone) pool_.Warm(stages[reader].device);
     }
   }
   StartPart(job, job->plan().loop.has_value() ? Part::kBefore : Part::kLast);
@@ -123,7 +128,6 @@ void Dispatcher::Withdraw(Job& job) {
   job.attempt.on_still = nullptr;
   if (job.attempt.stages_left == 0) return;
   Hold(job);
-  if (job.request.call != nullptr) return job.request.call->Cancel();
   for (int32_t i = 0; i < std::ssize(queues_) && job.attempt.stages_sent > 0; ++i) {
     if (queues_[i].sent > 0 && job.work[i / kLaneCount].stages > 0) {
       pool_.Cancel(i / kLaneCount, static_cast<Lane>(i % kLaneCount), job.id);
@@ -183,15 +187,14 @@ void Dispatcher::SendReady() {
 void Dispatcher::Send(const JobRef& job, int32_t index) {
   const Stage& stage = job->plan().stages[index];
   Job::Attempt& attempt = job->attempt;
-  if (job->request.call != nullptr) {
+  if (stage.call != kNone) {
     CountAsSent(job, stage);
-    return job->request.call->Run(
-        job, [this, job, index](const StageDone& done) { OnDone(job, index, done); });
+    return RunCall(job, stage, machine_,
+                   [this, job, index](const StageDone& done) { OnDone(job, index, done); });
   }
-  // Jobs' nonces lie far apart, and so do those of their parts, since a node adds its own index.
-  const uint64_t part = static_cast<uint64_t>(job->request.part) << 32;
+  // Jobs' nonces lie far apart, since a node adds its own index.
   StageOrder order{.job = job->id,
-                   .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U + part,
+                   .nonce = nonce_seed_ + job->id * 0x9E3779B97F4A7C15U,
                    .iteration = static_cast<uint32_t>(attempt.iterations),
                    .key = (*job->planned.stage_keys)[index],
                    .steps = {job->planned.plan, &stage.steps},
@@ -207,7 +210,8 @@ void Dispatcher::Send(const JobRef& job, int32_t index) {
   CountAsSent(job, stage);
   if (std::ranges::count(job->overwriters, index) > 0) job->restartable = false;
   pool_.Run(stage.device, stage.lane, std::move(order));
-  if (stage.next_in_lane != kNone && !YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
+  if (stage.next_in_lane != kNone && !YieldsAfter(job->plan(), stage))
+    Unblock(job, stage.next_in_lane);
 }
 
 void Dispatcher::CountAsSent(const JobRef& job, const Stage& stage) {
@@ -231,12 +235,13 @@ void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done)
   queue.ready.Charge(job->request.caller.user, done.seconds - stage.seconds);
   --job->attempt.stages_sent;
   // A cancelled stage may have been answered without being run.
-  if (!job->finished() && job->request.call == nullptr) costs_.Observe(job->plan(), stage, done);
+  if (!job->finished() && stage.call == kNone) costs_.Observe(job->plan(), stage, done);
   if (!job->finished() && !job->attempt.abandoned) {
     if (done.outcome == StageDone::Outcome::kOk) {
       Account(*job, index, done);
       for (const int32_t dependent : stage.dependents) Unblock(job, dependent);
-      if (stage.next_in_lane != kNone && YieldsAfter(stage)) Unblock(job, stage.next_in_lane);
+      if (stage.next_in_lane != kNone && YieldsAfter(job->plan(), stage))
+        Unblock(job, stage.next_in_lane);
     } else {
       events_.on_failed(job, stage, done);
     }

@@ -28,7 +28,7 @@ class Dispatcher {
   };
 
   Dispatcher(Executor& executor, Pool& pool, CostModel& costs, Workload& workload,
-             uint64_t nonce_seed, Events events);
+             const Machine& machine, uint64_t nonce_seed, Events events);
 
   // For a job whose memory is reserved.
   void Start(const JobRef& job);
@@ -77,6 +77,7 @@ class Dispatcher {
   Pool& pool_;
   CostModel& costs_;
   Workload& workload_;
+  const Machine& machine_;
   const uint64_t nonce_seed_;
   const Events events_;
   std::vector<LaneQueue> queues_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -10,6 +11,8 @@ namespace gpuyard::server {
 
 // The id of a job that is only being planned.
 inline constexpr uint64_t kPlanOnlyId = 0;
+
+struct JobModels;
 
 // Why a job cannot start yet.
 struct Wait {
@@ -69,6 +72,7 @@ struct Job {
   std::vector<Feed> feeds;     // For each of the graph's.
   int32_t inputs_loading = 0;  // Named tensors that it waits for, on their way from the disk.
 
+  std::shared_ptr<JobModels> models;  // Null unless it calls any.
   PlannedJob planned;
   bool stale = false;     // Its inputs have moved since it was planned.
   bool outdated = false;  // There may be a better plan by now.
@@ -103,6 +107,9 @@ struct Job {
   std::vector<std::string> warnings;
 
   bool finished() const { return observer == nullptr; }
+  void Warn(std::string warning) {
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(std::move(warning));
+  }
   bool is_parked() const { return !attempt.parked.empty(); }
   const Plan& plan() const { return *planned.plan; }
   double fraction_done() const {

@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/jobs/rounds.h"
 #include "server/jobs/stage_error.h"
 #include "server/jobs/tensor_storage.h"
 
@@ -154,7 +155,7 @@ absl::Status CheckInputsKept(const Job& job, const Machine& machine) {
 
 absl::Status CheckRoomToKeep(const Job& job, Residents& residents) {
   const JobRequest& request = job.request;
-  if (request.keep.empty()) return absl::OkStatus();
+  if (request.keep.empty() || !IsInLastRound(job)) return absl::OkStatus();
   const Program& program = *job.plan().program;
   int64_t bytes = 0;
   std::optional<int64_t> named_bytes;
@@ -195,23 +196,26 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
   static const std::vector<int32_t> kNoReaders;
   const std::vector<std::optional<JobInput>>& inputs = job.request.inputs;
   std::vector<HostBytes> streamed;
-  if (!job.admission.has_value() && std::ranges::any_of(inputs, IsStreamed)) {
+  if (job.models != nullptr || (!job.admission && std::ranges::any_of(inputs, IsStreamed))) {
     streamed.resize(inputs.size());
+    job.feed_readers.clear();
     for (const auto& input : inputs)
-      job.feed_readers.push_back(IsStreamed(input) ? &kNoReaders : nullptr);
+      job.feed_readers.push_back(!job.admission && IsStreamed(input) ? &kNoReaders : nullptr);
   }
   const Program& program = *plan.program;
   for (const Plan::Load& load : plan.loads) {
     const Task& task = program.tasks[load.task];
     HostBytes place = job.BytesAt(load.address, task.bytes);
-    if (task.feed != kNone && IsStreamed(inputs[task.feed])) {
+    const auto* given =
+        task.feed == kNone ? nullptr : std::get_if<JobInput::Inline>(&inputs[task.feed]->content);
+    if (task.feed != kNone && (given == nullptr || given->is_weight)) {
       job.feed_readers[task.feed] = &load.readers;
       streamed[task.feed] = std::move(place);
-      if (load.overwriter != kNone) job.overwriters.push_back(load.overwriter);
+      if (given == nullptr && load.overwriter != kNone) job.overwriters.push_back(load.overwriter);
     } else if (!place.bytes.empty()) {
-      const void* source =
-          task.feed == kNone ? static_cast<const void*>(task.constant->bytes().data())
-                             : std::get<JobInput::Inline>(inputs[task.feed]->content).bytes.data();
+      const void* source = given == nullptr
+                               ? static_cast<const void*>(task.constant->bytes().data())
+                               : given->bytes.data();
       std::memcpy(place.bytes.data(), source, place.bytes.size());
     }
   }
@@ -256,7 +260,7 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
                        .block = job.attempt.slots[plan.outputs[keep.output].slot]},
                       keep.lifetime));
   }
-  for (int32_t i = 0; i < std::ssize(plan.outputs); ++i) {
+  for (int32_t i = 0; i < std::ssize(program.graph->outputs); ++i) {
     if (kept[i]) continue;
     JobResult::Output& output = result.outputs.emplace_back(
         i, job.BytesAt(plan.outputs[i], program.tasks[program.outputs[i]].bytes));

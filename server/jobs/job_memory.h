@@ -21,7 +21,7 @@ absl::Status CheckInputsKept(const Job& job, const Machine& machine);
 absl::Status CheckRoomToKeep(const Job& job, Residents& residents);
 
 // Reserves all that the plan needs, which must be available, and copies in the constants and the
-// inline inputs. Returns where the streamed feeds go, if there are any.
+// inline inputs. Returns where the streamed feeds and models' weights go, if there are any.
 absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool);
 
 // For a job that is to start again: its streamed feeds become inputs that are already in memory.

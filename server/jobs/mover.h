@@ -4,9 +4,9 @@
 #include <set>
 #include <span>
 
-#include "server/jobs/caches.h"
 #include "server/jobs/idle_slabs.h"
 #include "server/jobs/job.h"
+#include "server/pool/caches.h"
 #include "server/pool/pool.h"
 
 namespace gpuyard::server {

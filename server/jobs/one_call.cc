@@ -19,14 +19,21 @@ absl::Status CheckFitsOneCall(const JobRequest& request, const PlannedJob& plann
   const Program& program = *plan.program;
   int64_t returned_bytes = 0;
   std::unordered_set<int32_t> segments;
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+  const bool returns = program.round == nullptr || program.round->last;
+  for (size_t i = 0; returns && i < program.graph->outputs.size(); ++i) {
     const int32_t slot = plan.outputs[i].slot;
     if (!plan.IsSegment(slot) || !segments.insert(slot).second) {
       returned_bytes += program.tasks[program.outputs[i]].bytes;
     }
   }
   for (const KeepRequest& keep : request.keep) {
-    returned_bytes -= program.tasks[program.outputs[keep.output]].bytes;
+    if (returns) returned_bytes -= program.tasks[program.outputs[keep.output]].bytes;
+  }
+  // Before the last round, the room for whole models' outputs is a guess of twice their size.
+  const bool shares = request.accept_shared_memory && request.caller.session != nullptr;
+  for (size_t i = 0; !returns && !shares && i < program.round->passed.size(); ++i) {
+    const Task& task = program.tasks[program.outputs[i]];
+    if (task.kind == Task::Kind::kResult) returned_bytes += task.bytes / 2;
   }
   if (returned_bytes > request.max_returned_bytes) {
     return UseStream(absl::StrCat("the outputs take ", BytesText(returned_bytes)));

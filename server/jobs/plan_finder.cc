@@ -3,6 +3,7 @@
 #include "gpuyard/errors.h"
 #include "server/graph/folding.h"
 #include "server/jobs/job_memory.h"
+#include "server/jobs/job_models.h"
 
 namespace gpuyard::server {
 namespace {
@@ -55,6 +56,7 @@ Planner::Question QuestionOf(const Job& job) {
     }
     if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
   }
+  if (job.models != nullptr) AddModelsTo(job, question);
   return question;
 }
 

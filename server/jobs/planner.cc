@@ -35,10 +35,28 @@ void AppendBytes(std::string& key, const T& value) {
   key.append(reinterpret_cast<const char*>(&value), sizeof(value));
 }
 
+void AppendModels(std::string& key, const RoundOptions& round, const PlanOptions& options) {
+  const auto append = [&](const auto&... values) { (AppendBytes(key, values), ...); };
+  append(round.frugal, round.known.size(), options.group_devices.size());
+  for (const Port port : round.known) append(port);
+  for (const auto& [group, device] : options.group_devices) append(group, device);
+  for (const RoundOptions::Call& call : round.calls) {
+    append(call.open, call.slow, call.output_bytes.size());
+    for (const auto& [output, bytes] : call.output_bytes) append(output, bytes);
+  }
+  for (const PlanOptions::Call& call : options.calls) {
+    append(call.seconds, call.load_seconds, call.wanted_bytes, call.ran_out);
+    for (const auto& it : call.devices) append(it.can_run, it.has_replica, it.least_bytes);
+  }
+}
+
 // The graph fixes the number of feeds and outputs, so the parts cannot run into each other.
 std::string KeyOf(const Planner::Question& question) {
   std::string key = question.graph->id;
-  for (const auto& [type, value] : question.program.feeds) {
+  const std::optional<RoundOptions>& round = question.program.round;
+  if (round.has_value()) AppendModels(key, *round, question.options);
+  for (const auto& [type, value, streamed, kept] : question.program.feeds) {
+    if (round.has_value()) AppendBytes(key, std::array{streamed, kept});
     AppendBytes(key, static_cast<int8_t>(type.has_value() ? std::ssize(type->shape) : -1));
     if (!type.has_value()) continue;
     AppendBytes(key, type->dtype);
@@ -103,7 +121,7 @@ absl::StatusOr<PlannedJob> KeyedByContent(absl::StatusOr<PlannedJob> planned) {
   if (!planned.ok()) return planned;
   auto keys = std::make_shared<std::vector<uint64_t>>();
   for (const Stage& stage : planned->plan->stages)
-    keys->push_back(KeyOfContent(planned->plan, stage));
+    keys->push_back(stage.call == kNone ? KeyOfContent(planned->plan, stage) : 0);
   planned->stage_keys = std::move(keys);
   return planned;
 }

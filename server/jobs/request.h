@@ -18,13 +18,13 @@
 namespace gpuyard::server {
 
 class InputDigests;
-class OutsideCall;
 struct JobRecord;
 
 struct JobInput {
   // The bytes must stay valid until the job has finished.
   struct Inline {
     std::string_view bytes;
+    bool is_weight = false;  // A model's, which may be too large to copy on the executor.
   };
   struct Streamed {};
   struct InResident {
@@ -74,10 +74,6 @@ struct JobRequest {
   bool detached = false;
   std::optional<int64_t> resident_quota;  // The most bytes that its user may keep.
   std::shared_ptr<void> claim;            // On the memory for requests, if it takes much.
-  // A job with whole models runs as several parts in turn, all under its id.
-  int32_t part = 0;
-  std::shared_ptr<OutsideCall> call;  // Usually null.
-
   // A job past either of these is refused with USE_STREAM.
   int64_t max_returned_bytes = std::numeric_limits<int64_t>::max();
   double max_seconds = std::numeric_limits<double>::infinity();

@@ -8,8 +8,10 @@
 #include "server/base/log.h"
 #include "server/base/shutting_down.h"
 #include "server/jobs/job_memory.h"
+#include "server/jobs/job_models.h"
+#include "server/jobs/model_calls.h"
 #include "server/jobs/one_call.h"
-#include "server/jobs/outside_call.h"
+#include "server/jobs/rounds.h"
 #include "server/jobs/stage_error.h"
 #include "server/jobs/tensor_storage.h"
 
@@ -31,10 +33,6 @@ constexpr double kNoticeableSeconds = 0.25;
 struct Unobserved final : JobObserver {
   void OnFinished(absl::StatusOr<JobResult> /*result*/) override {}
 };
-
-void Warn(Job& job, std::string warning) {
-  if (std::ranges::count(job.warnings, warning) == 0) job.warnings.push_back(std::move(warning));
-}
 
 std::string TurnText(const Machine& machine, int32_t device) {
   return absl::StrCat("waiting for its turn on ", machine.devices[device].name);
@@ -65,12 +63,17 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
       admission_(executor, pool, gate_, mover_, jobs_, machine_,
                  {.admit = std::bind_front(&Scheduler::Admit, this),
                   .replan = std::bind_front(&Scheduler::PlanJob, this),
-                  .refuse = std::bind_front(&Scheduler::Finish, this)}),
-      dispatcher_(executor, pool, costs_, workload_, options.nonce_seed,
-                  {.on_done = [this](const JobRef& job) { Finish(job, absl::OkStatus()); },
+                  .refuse = std::bind_front(&Scheduler::Refuse, this)}),
+      dispatcher_(executor, pool, costs_, workload_, machine_, options.nonce_seed,
+                  {.on_done = std::bind_front(&Scheduler::OnRan, this),
                    .on_failed = std::bind_front(&Scheduler::OnStageFailed, this)}) {
   pool_.SetOnMemoryFreed([this] { ReviewSoon(); });
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
+}
+
+void Scheduler::SetModels(ModelStore& models) {
+  models_ = &models;
+  mover_.SetCaches(models);
 }
 
 void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer) {
@@ -78,9 +81,12 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
-  if (!job->request.detached) ++jobs_by_user_[job->request.caller.user];
   const absl::Status bound = BindInputs(*job, residents_, machine_);
-  bound.ok() ? PlanJob(job) : Finish(job, bound);
+  if (!bound.ok()) return Finish(job, bound);
+  if (job->request.graph->model_calls.empty()) return PlanJob(job);
+  BeginModels(job, *models_, CurrentMachine(), [this, job](const absl::Status& status) {
+    status.ok() ? PlanJob(job) : Finish(job, status);
+  });
 }
 
 void Scheduler::FeedArrived(uint64_t id, int32_t feed) {
@@ -98,17 +104,14 @@ void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
   const absl::Status bound = BindInputs(*job, residents_, CurrentMachine());
-  bound.ok() ? FindPlan(job, std::move(answer)) : answer(bound);
-}
-
-int64_t Scheduler::AttachedJobsOf(const std::string& user) const {
-  const auto found = jobs_by_user_.find(user);
-  return found == jobs_by_user_.end() ? 0 : found->second;
-}
-
-const std::string* Scheduler::OwnerOf(uint64_t id) const {
-  const auto found = jobs_.find(id);
-  return found == jobs_.end() ? nullptr : &found->second->request.caller.user;
+  if (!bound.ok()) return answer(bound);
+  if (job->request.graph->model_calls.empty()) return plan_finder_.Find(job, std::move(answer));
+  BeginModels(job, *models_, CurrentMachine(),
+              [this, job, answer = std::move(answer)](const absl::Status& status) mutable {
+                if (status.ok()) return PlanRounds(job, std::move(answer));
+                EndModels(*job);
+                answer(status);
+              });
 }
 
 std::vector<JobRecord> Scheduler::ActiveJobs() const {
@@ -136,7 +139,7 @@ std::vector<JobRecord> Scheduler::ActiveJobs() const {
 
 void Scheduler::RefuseWaiting() {
   for (const JobRef& job : admission_.InOrder()) {
-    if (!job->admission.has_value() && job->request.part == 0) Cancel(job->id, ShuttingDown());
+    if (!job->admission.has_value()) Cancel(job->id, ShuttingDown());
   }
 }
 
@@ -151,10 +154,24 @@ void Scheduler::Publish(const JobRecord& ended) const {
   for (const auto& on_ended : on_job_ended_) on_ended(ended);
 }
 
-void Scheduler::FindPlan(const JobRef& job, Planner::Answer answer) {
-  if (job->request.call == nullptr) return plan_finder_.Find(job, std::move(answer));
-  job->planned_around = true;
-  answer(job->request.call->MakePlan(*job, CurrentMachine(), workload_));
+void Scheduler::PlanRounds(const JobRef& job, Planner::Answer answer) {
+  SupplyModels(*job, CurrentMachine(), workload_.backlog());
+  plan_finder_.Find(job, [this, job, answer = std::move(answer)](auto planned) mutable {
+    absl::Status status = planned.status();
+    if (status.ok()) job->planned = *std::move(planned);
+    const bool goes_on = status.ok() ? !IsInLastRound(*job) && (status = ForeseeRound(*job)).ok()
+                                     : BecomeFrugal(*job, status);
+    if (goes_on) {
+      return executor_.Post([this, job, answer = std::move(answer)]() mutable {
+        PlanRounds(job, std::move(answer));
+      });
+    }
+    EndModels(*job);
+    if (!status.ok()) return answer(status);
+    JobResult result{.planned = job->planned};
+    JoinRounds(*job, result);
+    answer(std::move(result.planned));
+  });
 }
 
 void Scheduler::PlanJob(const JobRef& job) {
@@ -162,12 +179,13 @@ void Scheduler::PlanJob(const JobRef& job) {
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
+  if (job->models != nullptr) SupplyModels(*job, CurrentMachine(), workload_.backlog());
   if (LoadInputs(job)) return;
   if (const absl::Status kept = CheckInputsKept(*job, machine_); !kept.ok()) {
     return Finish(job, kept);
   }
-  FindPlan(job,
-           [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
+  plan_finder_.Find(
+      job, [this, job](absl::StatusOr<PlannedJob> planned) { OnPlanned(job, std::move(planned)); });
 }
 
 bool Scheduler::LoadInputs(const JobRef& job) {
@@ -190,8 +208,9 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
   if (job->stale) return PlanJob(job);
   absl::Status status = planned.status();
   if (status.ok()) status = CheckFitsOneCall(job->request, *planned);
-  if (!status.ok()) return Finish(job, status);
+  if (!status.ok()) return Refuse(job, status);
   job->planned = *std::move(planned);
+  if (ReplicasChanged(*job, machine_)) return PlanJob(job);
   status = CheckRoomToKeep(*job, residents_);
   if (!status.ok()) return Finish(job, status);
   job->state = Job::State::kWaiting;
@@ -199,6 +218,10 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
   for (const Plan::MemoryUse& use : job->plan().memory) job->needs.push_back(use.bytes);
   workload_.Add(*job);
   if (admission_.Offer(job)) ReviewSoon();
+}
+
+void Scheduler::Refuse(const JobRef& job, const absl::Status& cause) {
+  BecomeFrugal(*job, cause) ? PlanJob(job) : Finish(job, cause);
 }
 
 void Scheduler::Admit(const JobRef& job) {
@@ -216,10 +239,13 @@ void Scheduler::Admit(const JobRef& job) {
   if (!streamed.ok()) return Finish(job, streamed.status());
   if (!job->admission.has_value()) {
     job->admission = executor_.Now();
-    if (job->request.call == nullptr) {
-      job->planned.predicted_seconds += costs_.FirstTouchSeconds(job->plan(), job->attempt.slots);
-    }
+    job->planned.predicted_seconds += costs_.FirstTouchSeconds(job->plan(), job->attempt.slots);
     job->observer->OnAdmitted(*streamed);
+  }
+  if (job->models != nullptr) {
+    const absl::Status taken = TakeReplicas(*job, machine_);
+    if (!taken.ok()) return Finish(job, taken);
+    LoadWeights(job, *streamed, [this, id = job->id](int32_t feed) { FeedArrived(id, feed); });
   }
   dispatcher_.Start(job);
   if (!job->attempt.begun && job->planned.predicted_seconds > kNoticeableSeconds) {
@@ -227,12 +253,24 @@ void Scheduler::Admit(const JobRef& job) {
   }
 }
 
+void Scheduler::OnRan(const JobRef& job) {
+  if (job->models != nullptr) KeepWeights(*job);
+  if (IsInLastRound(*job)) return Finish(job, absl::OkStatus());
+  EndRound(*job, machine_);
+  // A job that made way for a lease has let go of its inputs.
+  if (!std::exchange(job->restartable, true)) {
+    const absl::Status bound = BindInputs(*job, residents_, machine_);
+    if (!bound.ok()) return Finish(job, bound);
+  }
+  PlanJob(job);
+}
+
 void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done) {
-  if (job->request.call != nullptr) {
-    const absl::Status failure = job->request.call->Failure();
+  if (done.outcome == StageDone::Outcome::kFatal) return OnWorkerLost(job, stage, done);
+  if (stage.call != kNone) {
+    const absl::Status failure = CallFailure(*job, stage);
     return failure.ok() ? Restart(job, "") : Finish(job, failure);
   }
-  if (done.outcome == StageDone::Outcome::kFatal) return OnWorkerLost(job, stage, done);
   const absl::Status error = StageError(job->plan(), stage, done, *gate_.CurrentMachine());
   const std::string& device = machine_.devices[stage.device].name;
   // Each refusal takes a link out of the plans, so there is an end to them.
@@ -264,45 +302,52 @@ void Scheduler::OnWorkerLost(const JobRef& job, const Stage& stage, const StageD
     return Finish(job, StageError(job->plan(), stage, done, machine_));
   }
   if (!job->restartable) return Finish(job, InputsLost(device, done.message));
+  // Replicas come and go, which is no news to a call that had yet to start.
+  if (stage.call != kNone && !done.suspect) return Restart(job, "");
   LogInfo("job placed again",
           {{"user", job->request.caller.user}, {"device", device}, {"cause", done.message}});
   Restart(job, absl::StrCat("the job was placed again, as ", device, " failed: ", done.message));
 }
 
 int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
-  if (mover_.LeaveIfDoneWith(*job, gpu)) return 0;
+  // A call may need the job to start again, which it cannot do once it has been paused.
+  const bool has_calls = HasCallsLeft(*job);
+  if (has_calls) CancelCalls(*job);
+  if (!has_calls && mover_.LeaveIfDoneWith(*job, gpu)) return 0;
+  const std::string_view aim =
+      gate_.IsStopping(gpu) ? "to stop a cancelled job on " : "to make way for a lease of ";
   const bool may_fit_elsewhere =
       job->plan().has_choices && job->attempt.seconds_done < kMostSecondsLost &&
       std::ranges::any_of(
           gate_.CurrentMachine()->devices,
           [&](const DeviceModel& it) { return it.is_gpu && it.index != gpu && it.takes_jobs(); });
-  if (job->restartable && (may_fit_elsewhere || !job->attempt.begun)) {
-    Restart(job, absl::StrCat("the job was placed again, to make way for a lease of ",
-                              machine_.devices[gpu].name));
+  if (job->restartable && (has_calls || may_fit_elsewhere || !job->attempt.begun)) {
+    Restart(job, absl::StrCat("the job was placed again, ", aim, machine_.devices[gpu].name));
     return 0;
   }
   // With no room to park it, it runs on.
   const int64_t bytes = Mover::BytesToPark(*job);
   if (bytes > pool_.host_ledger().available()) return bytes;
-  dispatcher_.Halt(job, [this, job] { Park(job); });
+  dispatcher_.Halt(job, [this, job, aim] { Park(job, aim); });
   return 0;
 }
 
-void Scheduler::Park(const JobRef& job) {
+void Scheduler::Park(const JobRef& job, std::string_view aim) {
   if (Mover::BytesToPark(*job) > pool_.host_ledger().available()) return dispatcher_.Resume(job);
-  mover_.Park(job, [this, job](const absl::Status& status) {
+  mover_.Park(job, [this, job, aim](const absl::Status& status) {
     if (job->finished()) return;
     if (!status.ok()) return Finish(job, status);
-    Warn(*job, "the job was paused, to make way for a lease of one of its GPUs");
+    job->Warn(absl::StrCat("the job was paused, ", aim, "one of its GPUs"));
     job->state = Job::State::kWaiting;
     if (admission_.Offer(job)) ReviewSoon();
   });
 }
 
 void Scheduler::Restart(const JobRef& job, std::string warning) {
-  if (!warning.empty()) Warn(*job, std::move(warning));
+  if (!warning.empty()) job->Warn(std::move(warning));
   job->attempt.abandoned = true;
   dispatcher_.Halt(job, [this, job] {
+    if (job->models != nullptr) ReleaseReplicas(*job);
     for (size_t i = 0; i < job->attempt.slots.size(); ++i) {
       BlockRef& block = job->attempt.slots[i];
       if (job->plan().slots[i].memory == kHostMemory || block == nullptr) continue;
@@ -329,18 +374,21 @@ void Scheduler::PlanAgainIfUploaded(const JobRef& job) {
 void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
   const std::shared_ptr<JobObserver> observer = std::exchange(job->observer, nullptr);
   jobs_.erase(job->id);
-  if (!job->request.detached) --jobs_by_user_[job->request.caller.user];
   dispatcher_.Withdraw(*job);
   admission_.Withdraw(job);
   workload_.Remove(*job);
+  if (job->models != nullptr) EndModels(*job);
   // Those behind it may go now, or may have lost their memory to a tensor that it kept.
   ReviewSoon();
   absl::StatusOr<JobResult> result = status.ok() ? CollectOutputs(*job, residents_) : status;
+  if (result.ok() && job->models != nullptr) {
+    JoinRounds(*job, *result);
+    job->planned = result->planned;
+  }
   JobRecord record = RecordOf(*job, executor_.Now());
   record.state = JobRecord::State::kEnded;
   record.status = result.status();
   if (result.ok()) {
-    if (job->request.call != nullptr) job->request.call->Complete(*result);
     result->wait_seconds = record.wait_seconds;
     result->run_seconds = record.run_seconds;
     for (const JobResult::Output& output : result->outputs) {

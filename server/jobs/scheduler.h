@@ -8,6 +8,8 @@
 
 namespace gpuyard::server {
 
+class ModelStore;
+
 // Takes each job from arrival to result: has it planned, admitted and dispatched, and has it start
 // again or pause when it loses its place. It is a state machine with no thread or clock of its own.
 // Use it only from the executor's actions; the machine may be read from anywhere.
@@ -35,7 +37,8 @@ class Scheduler {
   const Machine& CurrentMachine() { return *gate_.CurrentMachine(); }
   // Called when a GPU leaves service or comes back.
   void SetOnGpusChanged(std::function<void()> callback) { on_gpus_changed_ = std::move(callback); }
-  void SetCaches(Caches& caches) { mover_.SetCaches(caches); }
+  // Before any job that calls a model.
+  void SetModels(ModelStore& models);
 
   // `id` is the caller's to choose, and must be new.
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
@@ -47,9 +50,6 @@ class Scheduler {
   void PlanOnly(JobRequest request, Planner::Answer answer);
 
   int64_t job_count() const { return std::ssize(jobs_); }
-  int64_t AttachedJobsOf(const std::string& user) const;
-  // Null if the job has ended.
-  const std::string* OwnerOf(uint64_t id) const;
   // The jobs that have yet to end, in no order.
   std::vector<JobRecord> ActiveJobs() const;
   // `on_ended` is on the path of every small job, so it must be quick.
@@ -57,31 +57,31 @@ class Scheduler {
     on_job_ended_.push_back(std::move(on_ended));
   }
 
-  // For an observer that has taken a job's record.
-  void Publish(const JobRecord& ended) const;
-
   // Fails the jobs that have yet to get their memory.
   void RefuseWaiting();
   // Fails every job, and all that come later.
   void Shutdown();
 
  private:
-  void FindPlan(const JobRef& job, Planner::Answer answer);
+  void PlanRounds(const JobRef& job, Planner::Answer answer);
   void PlanJob(const JobRef& job);
   // Returns whether the job must wait for inputs from the disk. It is planned once they have come.
   bool LoadInputs(const JobRef& job);
   void OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned);
+  void Refuse(const JobRef& job, const absl::Status& cause);
   void Admit(const JobRef& job);
+  void OnRan(const JobRef& job);
 
   void OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done);
   void OnWorkerLost(const JobRef& job, const Stage& stage, const StageDone& done);
   int64_t Evict(const JobRef& job, int32_t gpu);
-  void Park(const JobRef& job);
+  void Park(const JobRef& job, std::string_view aim);
   // Gives up the job's attempt. It is planned again once its uploads are complete.
   void Restart(const JobRef& job, std::string warning);
   void PlanAgainIfUploaded(const JobRef& job);
   void Finish(const JobRef& job, const absl::Status& status);
 
+  void Publish(const JobRecord& ended) const;
   void ReviewSoon();
   void AnnounceTurns(const Job* only);
   void ReplanForIdleGpus();
@@ -93,8 +93,8 @@ class Scheduler {
   Residents residents_;
   CostModel costs_;
   const Machine machine_;
+  ModelStore* models_ = nullptr;
   JobTable jobs_;
-  std::map<std::string, int64_t> jobs_by_user_;
   Workload workload_;
   Mover mover_;
   GpuGate gate_;

@@ -4,23 +4,24 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include <numeric>
-
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/base/digest.h"
+#include "server/models/output_types.h"
 
 namespace gpuyard::server {
 namespace {
 
-class Inliner : public InlinedGraph {
+class Inliner {
  public:
-  Inliner(const Graph& graph, const LayoutOptions& options) : graph_(graph), options_(options) {}
+  GraphDefinition definition;
+  absl::flat_hash_map<std::string, InlinedGraph::WeightFeed> weights;  // By the name of its node.
+
+  Inliner(const Graph& graph, const InliningOptions& options) : graph_(graph), options_(options) {}
 
   absl::Status Inline() {
-    origins.resize(graph_.nodes.size());
-    std::iota(origins.begin(), origins.end(), 0);
-    for (const int32_t index : origins) definition.nodes.push_back(Placed(index));
+    for (int32_t i = 0; i < std::ssize(graph_.nodes); ++i) definition.nodes.push_back(Placed(i));
     for (const Output& output : graph_.outputs) definition.outputs.push_back(output.name);
     for (int32_t call = 0; call < std::ssize(options_.calls); ++call) {
       const int32_t index = graph_.model_calls[call];
@@ -35,18 +36,11 @@ class Inliner : public InlinedGraph {
   NodeDefinition Placed(int32_t index) {
     NodeDefinition node = DefinitionOf(graph_, index);
     const int32_t group = graph_.nodes[index].group;
-    if (const auto pin = options_.group_pins.find(group); pin != options_.group_pins.end()) {
-      PinnedGroup& pinned = groups.try_emplace(group, pin->second).first->second;
-      pinned.nodes.push_back(index);
-      if (node.device.empty()) pinned.unhinted.push_back(index);
-      node.device = pin->second.device;
-    } else if (group != index) {
-      node.colocate_with = {graph_.nodes[group].name};
-    }
+    if (group != index) node.colocate_with = {graph_.nodes[group].name};
     return node;
   }
 
-  absl::Status CheckPorts(int32_t index, const LayoutOptions::Call& call) const {
+  absl::Status CheckPorts(int32_t index, const InliningOptions::Call& call) const {
     const ModelContent& content = *call.content;
     const size_t given = graph_.nodes[index].inputs.size();
     if (given != content.inputs.size()) {
@@ -92,7 +86,7 @@ class Inliner : public InlinedGraph {
     const int32_t index = graph_.model_calls[call];
     const ImportedModel& imported = options_.calls[call].content->imported;
     const NodeDefinition outer = definition.nodes[index];
-    const bool shares_device = graph_.nodes[index].pin_class >= 0 && options_.group_pins.empty();
+    const bool shares_device = graph_.nodes[index].pin_class >= 0;
     const std::string prefix = TakePrefix(outer.name, imported);
     const auto rename = [&](const std::string& inner) {
       if (inner.starts_with('#')) return outer.inputs[std::stoi(inner.substr(1))];
@@ -102,7 +96,6 @@ class Inliner : public InlinedGraph {
       node.device = outer.device;
       if (shares_device) node.colocate_with = {outer.name};
       definition.nodes.push_back(std::move(node));
-      origins.push_back(index);
     };
     for (NodeDefinition node : imported.nodes) {
       node.name = rename(node.name);
@@ -127,16 +120,30 @@ class Inliner : public InlinedGraph {
   }
 
   const Graph& graph_;
-  const LayoutOptions& options_;
+  const InliningOptions& options_;
   absl::flat_hash_set<std::string> inlined_names_;
 };
 
 }  // namespace
 
-absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const LayoutOptions& options) {
+std::string InliningOptions::Key() const {
+  std::string key;
+  for (const Call& call : calls) absl::StrAppend(&key, call.run.reason, "\n");
+  for (const int32_t output : kept_outputs) absl::StrAppend(&key, " ", output);
+  return key;
+}
+
+absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const InliningOptions& options) {
   Inliner inliner(graph, options);
   RETURN_IF_ERROR(inliner.Inline());
-  return std::move(static_cast<InlinedGraph&>(inliner));
+  InlinedGraph inlined;
+  ASSIGN_OR_RETURN(inlined.string_outputs, FindStringOutputs(graph, options));
+  ASSIGN_OR_RETURN(inlined.graph, CheckGraph(std::move(inliner.definition),
+                                             Digest(graph.id + options.Key()).substr(0, 32)));
+  for (const Feed& feed : std::span(inlined.graph->feeds).subspan(graph.feeds.size())) {
+    inlined.weights.push_back(inliner.weights.at(inlined.graph->nodes[feed.node].name));
+  }
+  return inlined;
 }
 
 }  // namespace gpuyard::server

@@ -1,18 +1,36 @@
 #pragma once
 
-#include "server/models/layout.h"
+#include "server/graph/graph.h"
+#include "server/models/model.h"
 
 namespace gpuyard::server {
 
-// A job's graph written out again, with the nodes of the models that run op by op after its own.
-struct InlinedGraph {
-  GraphDefinition definition;
-  std::vector<int32_t> origins;  // For each node, the job's own that it came from.
-  std::map<int32_t, PinnedGroup> groups;
-  // A call and one of its weights, by the name of its node.
-  absl::flat_hash_map<std::string, std::pair<int32_t, int32_t>> weights;
+// All that decides how a job's models are inlined, besides its graph.
+struct InliningOptions {
+  struct Call {
+    std::shared_ptr<const ModelContent> content;
+    ModelRun run;
+  };
+
+  std::vector<Call> calls;  // For each of the graph's.
+  std::vector<int32_t> kept_outputs;
+
+  // Equal only for equal options.
+  std::string Key() const;
 };
 
-absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const LayoutOptions& options);
+// A job's graph written out again, with the nodes of the models that run op by op after its own.
+struct InlinedGraph {
+  struct WeightFeed {
+    int32_t call;  // Of the job's own graph.
+    int32_t weight;
+  };
+
+  std::shared_ptr<const Graph> graph;
+  std::vector<WeightFeed> weights;      // The graph's last feeds.
+  std::vector<int32_t> string_outputs;  // As in Plan.
+};
+
+absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const InliningOptions& options);
 
 }  // namespace gpuyard::server

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
+#include <set>
+
 #include "server/base/lru_cache.h"
-#include "server/jobs/request.h"
 #include "server/models/import.h"
-#include "server/models/model_worker.h"
 #include "server/models/work/estimate.h"
+#include "server/pool/replica.h"
 
 namespace gpuyard::server {
 
@@ -25,22 +27,29 @@ struct ModelContent {
   std::vector<OnnxPort> outputs;
   ImportedModel imported;
   work::Outline outline;
+  // A note of the last forecast: it had no use for the elements of any input.
+  mutable std::atomic<bool> shapes_suffice = false;
 };
 
 // A replica for running op by op: the weights, where a job left them.
 struct WeightSet {
-  std::vector<JobInput::Held> weights;  // One that the job had no use for has no block.
+  struct Held {
+    BlockRef block;
+    int32_t device = kNone;
+  };
+
+  std::vector<Held> weights;  // One that the job had no use for has no block.
   std::set<int32_t> devices;
   Clock::time_point last_used;
 };
 
 // Use it only from the executor's actions.
 struct Model {
-  // What whole calls with some types of input have shown.
+  // What whole calls of one graph with some types of input have shown.
   struct Experience {
     double seconds = 0;
-    int64_t output_bytes = 0;
-    int64_t least_budget = 0;
+    int64_t wanted_bytes = 0;                 // For a replica, if one ran out.
+    std::map<int32_t, int64_t> output_bytes;  // For the outputs that outgrew their room.
   };
 
   std::shared_ptr<const ModelContent> content;
@@ -51,20 +60,20 @@ struct Model {
   int32_t jobs = 0;
   Clock::time_point last_used;
 
-  std::vector<std::shared_ptr<ModelWorker>> workers;
+  std::vector<std::shared_ptr<Replica>> replicas;
   std::vector<WeightSet> weight_sets;
 
-  LruCache<std::string, Experience> experience{256};
-  LruCache<std::string, work::Estimate> estimates{256};
+  LruCache<size_t, Experience> experience{256};
+  bool shapes_vary = false;  // A call's outputs have been unlike their forecast.
   double last_call_seconds = 0;
   double load_seconds = 0;
   // What calls have waited for busy replicas while other devices were free.
   double lost_seconds = 0;
 
   // Null if the device has none that takes calls.
-  std::shared_ptr<ModelWorker> WorkerOn(int32_t device) const {
-    for (const std::shared_ptr<ModelWorker>& worker : workers) {
-      if (worker->device() == device && worker->usable()) return worker;
+  std::shared_ptr<Replica> ReplicaOn(int32_t device) const {
+    for (const std::shared_ptr<Replica>& replica : replicas) {
+      if (replica->device() == device && replica->usable()) return replica;
     }
     return nullptr;
   }

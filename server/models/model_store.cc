@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/base/digest.h"
+#include "server/models/ways.h"
 
 namespace gpuyard::server {
 namespace {
@@ -15,7 +16,7 @@ constexpr std::chrono::milliseconds kRoomPause{20};
 constexpr std::chrono::seconds kUpkeepPeriod{1};
 
 bool HasLostWeights(const WeightSet& set) {
-  return std::ranges::any_of(set.weights, [](const JobInput::Held& weight) {
+  return std::ranges::any_of(set.weights, [](const WeightSet::Held& weight) {
     return weight.block != nullptr && weight.block->slab->lost;
   });
 }
@@ -55,14 +56,12 @@ absl::StatusOr<std::shared_ptr<const ModelContent>> ReadModel(std::vector<ModelC
 }
 
 ModelStore::ModelStore(Executor& executor, Pool& pool, const Machine& machine,
-                       WorkerLauncher launcher, std::filesystem::path worker_program,
-                       std::chrono::seconds hang_timeout)
+                       WorkerLauncher launcher, std::filesystem::path worker_program)
     : executor_(executor),
       pool_(pool),
       machine_(machine),
       launcher_(std::move(launcher)),
-      worker_program_(std::move(worker_program)),
-      hang_timeout_(hang_timeout) {
+      worker_program_(std::move(worker_program)) {
   executor_.PostAfter(kUpkeepPeriod, [this] { Maintain(); });
 }
 
@@ -154,17 +153,54 @@ void ModelStore::EndJob(Model& model) {
 }
 
 void ModelStore::Remove(Model& model) {
-  for (const std::shared_ptr<ModelWorker>& worker : model.workers) worker->Stop();
+  for (const std::shared_ptr<Replica>& replica : model.replicas) replica->Stop();
   models_.erase({model.owner, model.content->id});
 }
 
-absl::StatusOr<std::shared_ptr<ModelWorker>> ModelStore::StartWorker(Model& model, int32_t device,
-                                                                     BlockRef reservation) {
-  ASSIGN_OR_RETURN(std::shared_ptr<ModelWorker> worker,
-                   ModelWorker::Start(executor_, launcher_, device,
-                                      pool_.inventory().devices[device], std::move(reservation)));
-  workers_.push_back(worker);
-  return model.workers.emplace_back(std::move(worker));
+void ModelStore::Inline(std::shared_ptr<const Graph> graph, InliningOptions options,
+                        OnInlined on_inlined) {
+  std::string key = graph->id + options.Key();
+  if (const auto* known = inlined_.Find(key)) return on_inlined(*known);
+  executor_.Offload([this, key = std::move(key), graph = std::move(graph),
+                     options = std::move(options), on_inlined = std::move(on_inlined)]() mutable {
+    executor_.Post([this, key = std::move(key), made = InlineModels(*graph, options),
+                    on_inlined = std::move(on_inlined)]() mutable {
+      if (!made.ok()) return on_inlined(made.status());
+      const auto inlined = std::make_shared<const InlinedGraph>(*std::move(made));
+      inlined_.Insert(key, inlined, inlined->graph->Weight());
+      on_inlined(inlined);
+    });
+  });
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> ModelStore::StartReplica(const ModelRef& model,
+                                                                  int32_t device,
+                                                                  BlockRef reservation,
+                                                                  uint64_t job) {
+  if (const std::shared_ptr<Replica> too_small = model->ReplicaOn(device)) too_small->Stop();
+  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica,
+                   Replica::Start(pool_, launcher_, device, std::move(reservation)));
+  const DeviceInfo& info = pool_.inventory().devices[device];
+  const Block& block = *model->content->block;
+  LoadModel load{.most_bytes = replica->bytes() - ModelWorkerOverhead(machine_.devices[device]),
+                 .on_card = info.card.has_value(),
+                 .threads = std::max(info.cores.threads, 1)};
+  for (const ModelContent::File& file : model->content->files) {
+    load.files.push_back({file.name, {block.slab->id, block.offset + file.offset, file.bytes}});
+  }
+  replica->last_used = executor_.Now();
+  const auto on_loaded = [this, model, replica, start = executor_.Now()](const StageDone& done) {
+    replica->loaded = done;
+    if (done.outcome != StageDone::Outcome::kOk) return replica->Stop();
+    // It counts from the process's start, since that is what a further replica would cost.
+    model->load_seconds = ToSeconds(executor_.Now() - start);
+  };
+  replica->Run({.job = job,
+                .blocks = {&block},
+                .on_done = on_loaded,
+                .request = std::make_shared<WorkerRequest>(std::move(load))});
+  replicas_.push_back(replica);
+  return model->replicas.emplace_back(std::move(replica));
 }
 
 void ModelStore::ForEachBlock(int32_t memory,
@@ -172,13 +208,13 @@ void ModelStore::ForEachBlock(int32_t memory,
   for (const auto& [key, model] : models_) {
     // A job that waits for memory holds on to its model's files.
     if (memory == kHostMemory) visit(model->content->block, model->keep_loaded || model->jobs > 0);
-    for (const std::shared_ptr<ModelWorker>& worker : model->workers) {
-      if (worker->usable() && machine_.MemoryOf(worker->device()) == memory) {
-        visit(worker->reservation(), model->keep_loaded);
+    for (const std::shared_ptr<Replica>& replica : model->replicas) {
+      if (replica->usable() && machine_.MemoryOf(replica->device()) == memory) {
+        visit(replica->reservation(), model->keep_loaded);
       }
     }
     for (const WeightSet& set : model->weight_sets) {
-      for (const JobInput::Held& weight : set.weights) {
+      for (const WeightSet::Held& weight : set.weights) {
         if (weight.block != nullptr && machine_.MemoryOf(weight.device) == memory) {
           visit(weight.block, model->keep_loaded);
         }
@@ -189,14 +225,14 @@ void ModelStore::ForEachBlock(int32_t memory,
 
 void ModelStore::ListEvictable(const ModelRef& model, int32_t memory,
                                std::vector<Evictable>& list) {
-  for (const std::shared_ptr<ModelWorker>& worker : model->workers) {
-    if (!worker->usable() || machine_.MemoryOf(worker->device()) != memory) continue;
+  for (const std::shared_ptr<Replica>& replica : model->replicas) {
+    if (!replica->usable() || machine_.MemoryOf(replica->device()) != memory) continue;
     list.push_back(
-        {false, worker->last_used, worker->reservation()->bytes, [worker] { worker->Stop(); }});
+        {false, replica->last_used, replica->reservation()->bytes, [replica] { replica->Stop(); }});
   }
   for (WeightSet& set : model->weight_sets) {
     int64_t bytes = 0;
-    for (const JobInput::Held& weight : set.weights) {
+    for (const WeightSet::Held& weight : set.weights) {
       if (weight.block != nullptr && machine_.MemoryOf(weight.device) == memory) {
         bytes += weight.block->bytes;
       }
@@ -211,10 +247,10 @@ void ModelStore::ListEvictable(const ModelRef& model, int32_t memory,
 
 bool ModelStore::Evict(int32_t memory, int64_t bytes, Urgency urgency) {
   int64_t leaving = 0;
-  for (const std::shared_ptr<ModelWorker>& worker : workers_) {
-    if (!worker->usable() && worker->reservation() != nullptr &&
-        machine_.MemoryOf(worker->device()) == memory) {
-      leaving += worker->reservation()->bytes;
+  for (const std::shared_ptr<Replica>& replica : replicas_) {
+    if (!replica->usable() && replica->reservation() != nullptr &&
+        machine_.MemoryOf(replica->device()) == memory) {
+      leaving += replica->reservation()->bytes;
     }
   }
   std::vector<Evictable> list;
@@ -231,26 +267,29 @@ bool ModelStore::Evict(int32_t memory, int64_t bytes, Urgency urgency) {
     next.evict();
     leaving += next.bytes;
   }
+  // A lease does not wait for all the jobs that hold a replica.
+  for (const std::shared_ptr<Replica>& replica : replicas_) {
+    const bool is_there = machine_.MemoryOf(replica->device()) == memory;
+    if (urgency == Urgency::kKeptToo && is_there && !replica->usable()) replica->Dismiss();
+  }
   for (const auto& [key, model] : models_) {
     std::erase_if(model->weight_sets, [](const WeightSet& set) { return set.weights.empty(); });
   }
   return leaving > 0;
 }
 
-// Nothing of ours stays on a GPU that we do not use, or that the ledger has forgotten.
+// Nothing of ours stays on a GPU that we do not use.
 void ModelStore::Maintain() {
-  const auto has_gone = [](const auto& worker) { return worker->reservation() == nullptr; };
-  std::erase_if(workers_, has_gone);
-  // Nothing predicts a whole model's time, so it gets longer.
-  for (const auto& worker : workers_) worker->Supervise(10 * hang_timeout_.count());
+  const auto has_gone = [](const auto& replica) { return replica->reservation() == nullptr; };
+  std::erase_if(replicas_, has_gone);
   for (const auto& [key, model] : models_) {
     const auto is_stale = [&, &model = model](Clock::time_point last_used) {
       return !model->keep_loaded && model->jobs == 0 &&
              executor_.Now() - last_used >= Pool::kIdleGpuWorkerLifetime;
     };
-    std::erase_if(model->workers, has_gone);
-    for (const std::shared_ptr<ModelWorker>& worker : model->workers) {
-      if (is_stale(worker->last_used) || worker->reservation()->slab->lost) worker->Stop();
+    std::erase_if(model->replicas, has_gone);
+    for (const std::shared_ptr<Replica>& replica : model->replicas) {
+      if (is_stale(replica->last_used)) replica->Stop();
     }
     std::erase_if(model->weight_sets, [&](const WeightSet& set) {
       return is_stale(set.last_used) || HasLostWeights(set);

@@ -3,8 +3,9 @@
 #include <filesystem>
 #include <mutex>
 
-#include "server/jobs/caches.h"
-#include "server/models/model.h"
+#include "server/models/inlining.h"
+#include "server/placement/machine.h"
+#include "server/pool/caches.h"
 #include "server/pool/pool.h"
 #include "server/pool/prober.h"
 
@@ -19,10 +20,11 @@ absl::StatusOr<std::shared_ptr<const ModelContent>> ReadModel(std::vector<ModelC
 // Use it only from the executor's actions.
 class ModelStore final : public Caches {
  public:
+  using OnInlined = absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<const InlinedGraph>>)>;
   using OnRoom = absl::AnyInvocable<void(absl::StatusOr<std::vector<BlockRef>>)>;
 
   ModelStore(Executor& executor, Pool& pool, const Machine& machine, WorkerLauncher launcher,
-             std::filesystem::path worker_program, std::chrono::seconds hang_timeout);
+             std::filesystem::path worker_program);
 
   // Finds out, once, where ONNX Runtime works. Call it off the executor, before any Add.
   void ProbeRuntime();
@@ -43,15 +45,17 @@ class ModelStore final : public Caches {
   void BeginJob(Model& model);
   void EndJob(Model& model);
 
-  absl::StatusOr<std::shared_ptr<ModelWorker>> StartWorker(Model& model, int32_t device,
-                                                           BlockRef reservation);
+  // `on_inlined` may run before this returns.
+  void Inline(std::shared_ptr<const Graph> graph, InliningOptions options, OnInlined on_inlined);
+  // It loads the model for `job`, and takes calls at once.
+  absl::StatusOr<std::shared_ptr<Replica>> StartReplica(const ModelRef& model, int32_t device,
+                                                        BlockRef reservation, uint64_t job);
 
   void ForEachBlock(int32_t memory,
                     absl::FunctionRef<void(const BlockRef&, bool kept)> visit) const override;
   bool Evict(int32_t memory, int64_t bytes, Urgency urgency) override;
 
   Executor& executor() const { return executor_; }
-  Pool& pool() const { return pool_; }
 
  private:
   struct Evictable {
@@ -72,11 +76,11 @@ class ModelStore final : public Caches {
   const Machine& machine_;
   const WorkerLauncher launcher_;
   const std::filesystem::path worker_program_;
-  const std::chrono::seconds hang_timeout_;
+  LruCache<std::string, std::shared_ptr<const InlinedGraph>> inlined_{int64_t{128} << 20};
   std::once_flag probed_;
   RuntimeObstacles obstacles_;
   std::map<std::pair<std::string, std::string>, ModelRef> models_;  // By owner and id.
-  std::vector<std::shared_ptr<ModelWorker>> workers_;               // Those that are leaving too.
+  std::vector<std::shared_ptr<Replica>> replicas_;                  // Those that are leaving too.
 };
 
 }  // namespace gpuyard::server

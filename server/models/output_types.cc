@@ -34,7 +34,7 @@ absl::Status RefuseOutput(const Graph& graph, const ForeignOutput& output, std::
 }  // namespace
 
 absl::StatusOr<std::vector<int32_t>> FindStringOutputs(const Graph& graph,
-                                                       const LayoutOptions& options) {
+                                                       const InliningOptions& options) {
   std::map<Port, ForeignOutput> foreign;
   for (size_t call = 0; call < options.calls.size(); ++call) {
     // A model that runs op by op computes only in our dtypes, whatever it declares.

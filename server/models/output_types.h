@@ -1,7 +1,7 @@
 // Checks what a job does with the outputs of its models that are not tensors of our dtypes.
 #pragma once
 
-#include "server/models/layout.h"
+#include "server/models/inlining.h"
 
 namespace gpuyard::server {
 
@@ -11,6 +11,6 @@ namespace gpuyard::server {
 // Returns the job's outputs that are strings, in order. Refuses any other use of strings, and any
 // use of a type that cannot be returned.
 absl::StatusOr<std::vector<int32_t>> FindStringOutputs(const Graph& graph,
-                                                       const LayoutOptions& options);
+                                                       const InliningOptions& options);
 
 }  // namespace gpuyard::server

@@ -21,27 +21,6 @@ absl::Status Unsupported(const ModelContent& content, std::string_view cause,
 
 }  // namespace
 
-std::vector<int32_t> CpuDevices(const Machine& machine) {
-  std::vector<int32_t> devices;
-  for (int32_t cpu = machine.first_cpu(); cpu < std::ssize(machine.devices); ++cpu) {
-    devices.push_back(cpu);
-  }
-  return devices;
-}
-
-std::vector<int32_t> TargetDevices(const Constraint& constraint, const Machine& machine) {
-  if (!constraint.devices.empty()) return constraint.devices;
-  std::vector<int32_t> gpus;
-  for (int32_t gpu = 0; gpu < machine.first_cpu(); ++gpu) {
-    if (machine.devices[gpu].fault.empty()) gpus.push_back(gpu);
-  }
-  return gpus.empty() ? CpuDevices(machine) : gpus;
-}
-
-std::string NoGpuCause(const Machine& machine) {
-  return machine.no_gpu_cause.empty() ? "none is working" : machine.no_gpu_cause;
-}
-
 int64_t ModelWorkerOverhead(const DeviceModel& device) {
   // An estimate for a context with cuBLAS and cuDNN.
   if (IsCard(device)) return int64_t{768} << 20;

@@ -6,12 +6,6 @@
 
 namespace gpuyard::server {
 
-// Those that a node may use. With no hint they are the working GPUs, or else the CPUs.
-std::vector<int32_t> TargetDevices(const Constraint& constraint, const Machine& machine);
-// For when those are CPUs though nothing asked for one.
-std::string NoGpuCause(const Machine& machine);
-std::vector<int32_t> CpuDevices(const Machine& machine);
-
 // What a model's worker takes on a device before ONNX Runtime has allocated anything.
 int64_t ModelWorkerOverhead(const DeviceModel& device);
 // That, its weights, and a little to work in.

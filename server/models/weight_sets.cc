@@ -6,7 +6,7 @@
 namespace gpuyard::server {
 
 WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Machine& machine,
-                           const Workload& workload, bool will_run) {
+                           std::span<const double> backlog, bool will_run) {
   const std::vector<int32_t> targets = TargetDevices(constraint, machine);
   const auto allows = [&](int32_t device) {
     const auto shares_memory = [&](int32_t it) {
@@ -14,7 +14,7 @@ WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Mac
     };
     return constraint.devices.empty() || std::ranges::any_of(targets, shares_memory);
   };
-  const auto backlog_of = [&](int32_t device) { return workload.backlog()[device]; };
+  const auto backlog_of = [&](int32_t device) { return backlog[device]; };
   const auto wait_for = [&](const WeightSet& set) {
     return backlog_of(std::ranges::max(set.devices, {}, backlog_of));
   };

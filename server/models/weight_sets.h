@@ -2,7 +2,6 @@
 // later jobs copy nothing. Use these only from the executor's actions.
 #pragma once
 
-#include "server/jobs/workload.h"
 #include "server/models/model.h"
 #include "server/placement/constraints.h"
 
@@ -11,7 +10,7 @@ namespace gpuyard::server {
 // The set that a job should use, or null if it should make a new one. A job that `will_run` counts
 // towards a further replica if it has to wait.
 WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Machine& machine,
-                           const Workload& workload, bool will_run);
+                           std::span<const double> backlog, bool will_run);
 
 // It replaces any that is on the same devices.
 void AddWeightSet(Model& model, WeightSet set);

@@ -5,4 +5,4 @@ add_library(gpuyard_placement STATIC
   plan.cc reasons.cc stages.cc)
 target_link_libraries(gpuyard_placement PUBLIC gpuyard_graph gpuyard_search)
 target_sources(gpuyard_placement PRIVATE
-  draft.cc split/chains.cc split/cut.cc split/describe.cc split/rewrite.cc split/split.cc)
+  draft.cc model_calls.cc split/chains.cc split/cut.cc split/describe.cc split/rewrite.cc split/split.cc)

@@ -50,9 +50,14 @@ UnpinnedWork MeasureUnpinnedWork(const Program& program, const Constraints& cons
   double flops = 0;
   for (int32_t index = 0; index < std::ssize(program.tasks); ++index) {
     const Task& task = program.tasks[index];
-    if (task.kind == Task::Kind::kSource || !constraints.Of(task.group).devices.empty()) continue;
-    // Moving a byte takes as long as several operations.
-    flops += std::max(task.flops, 2 * task.traffic_bytes);
+    if (task.IsGiven() || !constraints.Of(task.group).devices.empty()) continue;
+    if (task.kind == Task::Kind::kCall) {
+      const Round::Call& call = program.round->calls.at(task.node);
+      flops += call.slow && call.forecast.guessed ? kHeavyFlops : task.flops;
+    } else {
+      // Moving a byte takes as long as several operations.
+      flops += std::max(task.flops, 2 * task.traffic_bytes);
+    }
     ++work.tasks;
     if (work.heaviest == kNone || task.flops > program.tasks[work.heaviest].flops)
       work.heaviest = index;
@@ -77,9 +82,12 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     least_available_ = std::min(least_available_, AvailableBytes(machine, situation, memory));
   }
   ChooseForUnpinned();
+  for (size_t i = 0; i < options.calls.size(); ++i) {
+    groups_[program.graph->nodes[program.graph->model_calls[i]].group].has_call = true;
+  }
   for (int32_t index = 0; index < std::ssize(program.tasks); ++index) {
     const Task& task = program.tasks[index];
-    if (task.kind == Task::Kind::kSource || task.device != kNone) continue;
+    if (task.IsGiven() || task.device != kNone) continue;
     Group& group = groups_[task.group];
     if (group.leader == kNone) Start(index, group);
     if (DevicesOf(group).size() > 1) DropTooFull(task, group);
@@ -148,7 +156,7 @@ void Candidates::Start(int32_t leader, Group& group) {
   const size_t hinted = constraints_.Of(index).devices.size();
   group.leader = leader;
   group.devices = set_of_constraint_[constraints_.of_group[index]];
-  if (hinted == 0 && set_for_small_work_ != kNone) {
+  if (hinted == 0 && set_for_small_work_ != kNone && !group.has_call) {
     if (remaining_seconds_.empty()) MeasureCpuSeconds();
     if (IsTooSmallForGpu(leader, group)) group.devices = set_for_small_work_;
   }
@@ -176,6 +184,7 @@ bool Candidates::IsTooSmallForGpu(int32_t leader, Group& group) const {
 
 bool Candidates::MayBeOnHost(int32_t index) const {
   const Task& task = program_.tasks[index];
+  if (task.kind == Task::Kind::kResult) return true;
   int32_t device = task.device;
   if (task.kind == Task::Kind::kSource) {
     device = HomeOf(task, options_, machine_);
@@ -200,12 +209,14 @@ int64_t Candidates::NeededBytes(const Task& task, int32_t memory) const {
 void Candidates::DropTooFull(const Task& task, Group& group) {
   int64_t most = task.bytes;
   for (const int32_t input : task.inputs) most = AddBytes(most, program_.tasks[input].bytes);
-  if (most <= least_available_) return;
+  const bool is_call = task.kind == Task::Kind::kCall;
+  if (most <= least_available_ && !is_call) return;
   Group narrowed = group;
   std::vector<int32_t> roomy;
   for (const int32_t device : DevicesOf(group)) {
     const int32_t memory = machine_.MemoryOf(device);
-    const int64_t needed = NeededBytes(task, memory);
+    const int64_t needed =
+        is_call ? options_.calls[task.index].BytesOn(device) : NeededBytes(task, memory);
     if (needed <= AvailableBytes(machine_, situation_, memory)) {
       roomy.push_back(device);
     } else if (narrowed.too_full == kNone) {

@@ -51,6 +51,7 @@ class Candidates {
     // A device that was left out because it could not hold one of the tasks, and what that needs.
     int32_t too_full = kNone;
     int64_t needed_bytes = 0;
+    bool has_call = false;  // A whole model's replica belongs on a GPU, however small the call.
   };
 
   Candidates(const Program& program, const Constraints& constraints, const PlanOptions& options,

@@ -186,6 +186,12 @@ class ConstraintResolver {
 
 }  // namespace
 
+std::vector<int32_t> TargetDevices(const Constraint& constraint, const Machine& machine) {
+  if (!constraint.devices.empty()) return constraint.devices;
+  std::vector<int32_t> gpus = Usable(Matching({.type = "GPU"}, machine), machine);
+  return gpus.empty() ? Matching({.type = "CPU"}, machine) : gpus;
+}
+
 std::string TakenText(const Machine& machine, const std::vector<int32_t>& devices) {
   return absl::StrJoin(devices, ", ", [&](std::string* out, int32_t index) {
     const DeviceModel& device = machine.devices[index];

@@ -14,6 +14,9 @@ struct Constraint {
   std::string hint;
   // Why soft placement set the hint aside, if it did.
   std::string moved_cause;
+  // Why only CPUs are allowed though nothing asked for one, if that is so.
+  std::string no_gpu_cause;
+  bool settled = false;  // Its one device is where an earlier round put the group.
 };
 
 struct Constraints {
@@ -24,6 +27,9 @@ struct Constraints {
 
   const Constraint& Of(int32_t group) const { return all[of_group[group]]; }
 };
+
+// Those that a node may use. With no hint they are the working GPUs, or else the CPUs.
+std::vector<int32_t> TargetDevices(const Constraint& constraint, const Machine& machine);
 
 // Who has these devices, such as "GPU:0 is leased to ann, GPU:1 is in use by python (pid 71, bob)".
 std::string TakenText(const Machine& machine, const std::vector<int32_t>& devices);

@@ -61,11 +61,28 @@ void DraftWriter::ForEachWriter(int32_t buffer, const Visit& visit) const {
 }
 
 void DraftWriter::AddStep(int32_t device, Lane lane, double seconds, Draft::Step step) {
-  Draft::Buffer& output = draft_.buffers[step.output];
-  if (output.slot.bytes == 0) return;
+  if (draft_.buffers[step.output].slot.bytes == 0) return;
   LaneState& state = lanes_[Draft::LaneIndex(device, lane)];
   if (!state.open || !CanJoin(state.last_stage, step, seconds)) OpenStage(device, lane, state);
-  const int32_t stage = step.stage = state.last_stage;
+  Join(state.last_stage, std::move(step));
+  draft_.stages[state.last_stage].seconds += seconds;
+  // Each large copy is a stage, so that the work that needs it starts as soon as it can.
+  state.open = lane == Lane::kCompute;
+}
+
+void DraftWriter::AddCall(int32_t device, double seconds, int32_t task,
+                          std::vector<Draft::Step> steps) {
+  LaneState& state = lanes_[Draft::LaneIndex(device, Lane::kCompute)];
+  OpenStage(device, Lane::kCompute, state);
+  draft_.stages.back().call = task;
+  draft_.stages.back().seconds = seconds;
+  for (Draft::Step& step : steps) Join(state.last_stage, std::move(step));
+  state.open = false;
+}
+
+void DraftWriter::Join(int32_t stage, Draft::Step step) {
+  Draft::Buffer& output = draft_.buffers[step.output];
+  step.stage = stage;
   for (const int32_t input : step.inputs) {
     ForEachWriter(input, [&](int32_t writer) { Depend(stage, writer); });
     Draft::Buffer& buffer = draft_.buffers[draft_.OwnerOf(input)];
@@ -75,12 +92,9 @@ void DraftWriter::AddStep(int32_t device, Lane lane, double seconds, Draft::Step
       buffer.waiting_readers.push_back(stage);
     }
   }
-  draft_.stages[stage].seconds += seconds;
   output.writer = stage;
   if (output.owner != kNone) draft_.buffers[output.owner].written_windows.push_back(step.output);
   draft_.steps.push_back(std::move(step));
-  // Each large copy is a stage, so that the work that needs it starts as soon as it can.
-  state.open = lane == Lane::kCompute;
 }
 
 // A stage waits at its start for all that its steps need, so a step that would make it wait for

@@ -88,6 +88,8 @@ class DraftWriter {
   int32_t AddWindow(int32_t task, int32_t buffer, int64_t offset, int64_t bytes);
   // Puts the step in a stage of that lane, which waits for what the step needs.
   void AddStep(int32_t device, Lane lane, double seconds, Draft::Step step);
+  // A stage of its own for a whole model, with a step for each output.
+  void AddCall(int32_t device, double seconds, int32_t task, std::vector<Draft::Step> steps);
   // No more steps join the lane's last stage.
   void EndStage(int32_t device, Lane lane) { lanes_[Draft::LaneIndex(device, lane)].open = false; }
   // Every stage so far ends before any later one starts. Returns the next stage.
@@ -106,6 +108,7 @@ class DraftWriter {
   void ForEachWriter(int32_t buffer, const Visit& visit) const;
   bool CanJoin(int32_t stage, const Draft::Step& step, double seconds) const;
   void OpenStage(int32_t device, Lane lane, LaneState& state);
+  void Join(int32_t stage, Draft::Step step);
   void Depend(int32_t stage, int32_t needed);
 
   std::vector<LaneState> lanes_;

@@ -11,6 +11,7 @@
 #include "gpuyard/errors.h"
 #include "server/placement/buffers.h"
 #include "server/placement/explain.h"
+#include "server/placement/model_calls.h"
 #include "server/placement/placer.h"
 #include "server/placement/search/contiguous.h"
 #include "server/placement/search/search.h"
@@ -50,9 +51,12 @@ class Fitter {
                                   ? "in all"
                                   : absl::StrCat("beside the ", BytesText(occupied),
                                                  " that resident tensors and others hold");
-    return OutOfMemory(*program_, machine_, nearest_.memory, nearest_.use, available,
-                       absl::StrCat(where, "; ", occupied == 0 ? "" : "free some, ",
-                                    "use smaller tensors, or spread them over more devices"));
+    const bool for_model = program_->tasks[nearest_.use.largest_task].kind == Task::Kind::kCall;
+    return OutOfMemory(
+        *program_, machine_, nearest_.memory, nearest_.use, available,
+        absl::StrCat(where, "; ", occupied == 0 ? "" : "free some, ",
+                     for_model ? "use smaller inputs, or run it op by op"
+                               : "use smaller tensors, or spread them over more devices"));
   }
 
  private:
@@ -180,6 +184,7 @@ class Fitter {
                                  .has_choices = attempt.assignment.had_choices};
     AssignBuffers(FormStages(*program_, attempt.assignment, options_, machine_, plan.report.copies),
                   options_, machine_, plan);
+    if (!options_.calls.empty()) ReserveReplicas(options_, machine_, situation_, plan);
     // A GPU is blamed before the host: a tensor too large for it is often too large for both.
     int64_t worst = 0;
     for (int32_t memory = 0; memory < std::ssize(plan.memory); ++memory) {
@@ -201,6 +206,9 @@ class Fitter {
       plan.output_devices.push_back(attempt.assignment.decisions[output].device);
     }
     Explain(*program_, constraints_, attempt.assignment, machine_, situation_, plan.report);
+    if (!options_.calls.empty()) {
+      ExplainCalls(*program_, constraints_, attempt.assignment.no_gpu_cause, plan.report);
+    }
     return std::move(plan);
   }
 
@@ -225,16 +233,17 @@ absl::Status OutOfMemory(const Program& program, const Machine& machine, int32_t
   const Task& largest = program.tasks[use.largest_task];
   const std::string& device =
       machine.devices[memory == kHostMemory ? machine.first_cpu() : Machine::GpuOf(memory)].name;
-  const std::string what = program.NodeOf(use.largest_task).op->name == "Model"
-                               ? "running it whole"
-                               : absl::StrCat("its result ", TypeText(largest.type), " takes ",
-                                              BytesText(largest.bytes), " and the whole job");
+  const std::string what =
+      largest.kind == Task::Kind::kCall
+          ? "running it whole needs at least "
+          : absl::StrCat("its result ", TypeText(largest.type), " takes ", BytesText(largest.bytes),
+                         " and the whole job needs ");
   return program.graph->Blame(
       largest.node,
       MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
-                absl::StrCat("out of memory on ", device, ": ", what, " needs ",
-                             BytesText(use.bytes), " (", use.bytes, " bytes), but there is ",
-                             BytesText(available), " (", available, " bytes) ", cause),
+                absl::StrCat("out of memory on ", device, ": ", what, BytesText(use.bytes), " (",
+                             use.bytes, " bytes), but there is ", BytesText(available), " (",
+                             available, " bytes) ", cause),
                 {{"device", device},
                  {"needed_bytes", absl::StrCat(use.bytes)},
                  {"available_bytes", absl::StrCat(available)}}));

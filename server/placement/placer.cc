@@ -70,13 +70,18 @@ void Placer::AddTasks() {
       continue;
     }
     const Candidates::Group& group = candidates_.group(task.group);
-    const bool fixed = task.device != kNone;
+    const int32_t only = task.kind == Task::Kind::kResult ? machine_.first_cpu() : task.device;
+    const bool fixed = only != kNone;
+    const auto* call = task.kind == Task::Kind::kCall ? &options_.calls[task.index] : nullptr;
+    int64_t weight = task.kind == Task::Kind::kView ? 0 : task.bytes;
     std::ranges::fill(seconds, search::kNever);
     for (const int32_t device :
-         fixed ? std::span(&task.device, 1) : std::span(candidates_.DevicesOf(group))) {
-      seconds[device] = TaskSeconds(task, machine_.devices[device]);
+         fixed ? std::span(&only, 1) : std::span(candidates_.DevicesOf(group))) {
+      seconds[device] =
+          call != nullptr ? call->SecondsOn(device) : TaskSeconds(task, machine_.devices[device]);
+      if (call != nullptr) weight = std::max(weight, call->BytesOn(device));
     }
-    problem_.AddTask(seconds, task.kind == Task::Kind::kView ? 0 : static_cast<double>(task.bytes));
+    problem_.AddTask(seconds, static_cast<double>(weight));
     if (!fixed && group.leader != index) problem_.Colocate(index, group.leader);
     for (const int32_t input : task.inputs) {
       double bytes = static_cast<double>(tasks[input].bytes);
@@ -110,7 +115,7 @@ void Placer::AddDeliveries() {
   const auto deliver = [&](int32_t task) {
     problem_.AddInput(task, CopyShare(options_) * static_cast<double>(program_.tasks[task].bytes));
   };
-  for (int32_t index = 0; index < std::ssize(program_.tasks); ++index) {
+  for (int32_t index = 0; index < std::ssize(program_.tasks) && options_.calls.empty(); ++index) {
     const Task& task = program_.tasks[index];
     if (!IsSource(task)) continue;
     const int32_t pinned = PinnedDevice(task);
@@ -159,7 +164,13 @@ Assignment Placer::Assign(search::Schedule schedule, CopyOrder copy_order) const
   for (const int32_t task : schedule.order) {
     if (problem_.is_marker[task]) continue;
     assignment.order.push_back(task);
-    Decide(task, schedule, assignment.decisions[task]);
+    const Task& it = program_.tasks[task];
+    if (it.kind == Task::Kind::kResult) {
+      // It is made on the host, but is said to be where its model is, and is kept there.
+      assignment.decisions[task] = assignment.decisions[it.inputs[0]];
+    } else {
+      Decide(task, schedule, assignment.decisions[task]);
+    }
   }
   PlaceSources(assignment);
   return assignment;

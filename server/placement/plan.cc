@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "gpuyard/errors.h"
 #include "server/placement/constraints.h"
+#include "server/placement/model_calls.h"
 #include "server/placement/split/split.h"
 
 namespace gpuyard::server {
@@ -39,9 +40,15 @@ absl::StatusOr<Plan> MakePlan(const std::shared_ptr<const Program>& program,
                               const PlanOptions& options, const Machine& machine,
                               const Situation& situation) {
   if (options.loop.has_value()) RETURN_IF_ERROR(CheckLoop(*program, *options.loop));
-  ASSIGN_OR_RETURN(const Constraints constraints,
-                   ResolveConstraints(*program->graph, options, machine));
-  return FitOrSplit(program, constraints, options, machine, situation);
+  ASSIGN_OR_RETURN(Constraints constraints, ResolveConstraints(*program->graph, options, machine));
+  if (program->round == nullptr)
+    return FitOrSplit(program, constraints, options, machine, situation);
+  NarrowForCalls(*program->graph, options, machine, constraints);
+  const Round& round = *program->round;
+  PlanOptions for_round = options;
+  if (!round.last) for_round.deliveries.assign(round.passed.size(), PlanOptions::Delivery::kPassed);
+  for_round.deliveries.resize(program->outputs.size(), PlanOptions::Delivery::kKept);
+  return FitOrSplit(program, constraints, for_round, machine, situation);
 }
 
 }  // namespace gpuyard::server

@@ -30,6 +30,7 @@ struct PlanOptions {
     kReturned,
     kShared,  // Returned, in a segment of its own if it is large.
     kKept,    // Left on its device, in a block of its own.
+    kPassed,  // Left on the host for the job's next round, in a block of its own.
   };
 
   // For a job that repeats.
@@ -43,6 +44,30 @@ struct PlanOptions {
     int32_t until = kNone;  // An output.
   };
 
+  // A whole model runs in a replica: a process that takes the memory which is reserved for it.
+  struct Call {
+    struct Device {
+      bool can_run = true;
+      bool has_replica = false;
+      int64_t least_bytes = 0;  // For a new replica.
+    };
+
+    int32_t model = 0;  // Equal for calls that can share a replica.
+    double seconds = 0;
+    double load_seconds = 0;
+    int64_t wanted_bytes = 0;  // What a new replica should have, if earlier ones ran out.
+    bool ran_out = false;      // In this job.
+    std::vector<Device> devices;
+    std::string obstacle;  // Why some cannot run it.
+
+    double SecondsOn(int32_t device) const {
+      return seconds + (devices[device].has_replica ? 0 : load_seconds);
+    }
+    int64_t BytesOn(int32_t device) const {
+      return devices[device].has_replica ? 0 : devices[device].least_bytes;
+    }
+  };
+
   std::string default_device;
   bool soft_placement = false;
   // For each feed: the device that already holds it, or kNone if the job must make room for it.
@@ -52,6 +77,9 @@ struct PlanOptions {
   // For each output.
   std::vector<Delivery> deliveries;
   std::optional<Loop> loop;
+  std::vector<Call> calls;  // For each of the graph's.
+  // The devices that earlier rounds gave to colocation groups.
+  std::map<int32_t, int32_t> group_devices;
 };
 
 // What else is going on, and how hard to think. The default is an idle machine.
@@ -92,6 +120,11 @@ struct Stage {
   int32_t waits = 0;
   int32_t next_in_lane = kNone;
   std::vector<int32_t> dependents;
+
+  // For a whole model: its task, and the slot that stands for a new replica's memory. Its steps
+  // have no kernels. Each names one of the outputs, and the last one names the inputs too.
+  int32_t call = kNone;
+  int32_t replica_slot = kNone;
 };
 
 struct Report {
@@ -115,6 +148,8 @@ struct Report {
   std::vector<Copy> copies;
   // Why heavy work fell to the CPU; empty if none did.
   std::string fallback_cause;
+  // For work on the CPU that only a run can show to be heavy.
+  std::string warning_if_slow;
 };
 
 struct Plan {

@@ -31,12 +31,15 @@ class StageFormer {
     FindPlacesInJoins();
     for (int32_t task = 0; task < std::ssize(tasks_); ++task) {
       if (tasks_[task].kind == Task::Kind::kSource) AddSource(task);
+      if (tasks_[task].kind == Task::Kind::kResult)
+        results_[tasks_[task].inputs[0]].push_back(task);
     }
     if (options_.loop.has_value()) {
       AddLoop(*options_.loop);
     } else {
       AddTasks();
-      PlaceSources();
+      // A whole model reads its inputs on the host.
+      if (options_.calls.empty()) PlaceSources();
     }
     for (size_t i = 0; i < program_.outputs.size(); ++i) {
       AddOutput(program_.outputs[i], options_.deliveries[i]);
@@ -105,10 +108,12 @@ class StageFormer {
   std::vector<Departure> FindDepartures() const {
     std::vector<Departure> departures(tasks_.size());
     for (const int32_t task : assignment_.order) {
+      if (tasks_[task].kind == Task::Kind::kResult) continue;
+      const int32_t memory = tasks_[task].kind == Task::Kind::kCall ? kHostMemory : MemoryOf(task);
       for (const int32_t input : tasks_[task].inputs) {
-        if (MemoryOf(input) == MemoryOf(task)) continue;
+        if (MemoryOf(input) == memory) continue;
         Departure& departure = departures[input];
-        (IsDirect(MemoryOf(input), MemoryOf(task)) ? departure.to_peer : departure.to_host) = true;
+        (IsDirect(MemoryOf(input), memory) ? departure.to_peer : departure.to_host) = true;
       }
     }
     for (size_t i = 0; i < program_.outputs.size() && !options_.loop.has_value(); ++i) {
@@ -224,11 +229,38 @@ class StageFormer {
     if (!buffer.loaded) {
       buffer.slot.kind = Slot::Kind::kFeed;
       buffer.slot.feed = feed;
+    } else if (tasks_[task].streamed && !options_.calls.empty()) {
+      // A call may have to run again, and the job then waits with its uploads and nothing more.
+      buffer.slot.kind = Slot::Kind::kKept;
+    }
+  }
+
+  // The model's runtime makes its own copies to and from a GPU.
+  void AddCall(int32_t index) {
+    const Task& task = tasks_[index];
+    const int32_t memory = MemoryOf(index);
+    std::vector<Draft::Step> steps;
+    for (const int32_t result : results_[index]) {
+      steps.push_back({.task = result, .output = ProvideBuffer(result, kHostMemory)});
+    }
+    for (const int32_t input : task.inputs)
+      steps.back().inputs.push_back(Bring(input, kHostMemory));
+    writer_.AddCall(DeviceOf(index), options_.calls[task.index].SecondsOn(DeviceOf(index)), index,
+                    std::move(steps));
+    if (memory == kHostMemory) return;
+    for (const int32_t input : task.inputs) {
+      copies_.push_back({tasks_[input].node, kHostMemory, memory, tasks_[input].bytes});
+    }
+    if (program_.round->calls.at(task.node).open) return;
+    for (const int32_t result : results_[index]) {
+      copies_.push_back({task.node, memory, kHostMemory, tasks_[result].bytes});
     }
   }
 
   void AddTask(int32_t index) {
     const Task& task = tasks_[index];
+    if (task.kind == Task::Kind::kCall) return AddCall(index);
+    if (task.kind == Task::Kind::kResult) return;
     const int32_t memory = first_memory_[index] = MemoryOf(index);
     std::vector<int32_t> inputs;
     inputs.reserve(task.inputs.size());
@@ -289,8 +321,10 @@ class StageFormer {
     int32_t buffer = Bring(task, memory);
     const bool shared = delivery == PlanOptions::Delivery::kShared && bytes >= kLeastSharedBytes &&
                         shared_outputs_++ < kMaxSharedOutputs;
-    if (kept || shared)
-      buffer = InOwnSlot(task, buffer, kept ? Slot::Kind::kKept : Slot::Kind::kShared);
+    const bool passed = delivery == PlanOptions::Delivery::kPassed &&
+                        draft_.buffers[buffer].slot.kind != Slot::Kind::kKept;
+    if (kept || shared || passed)
+      buffer = InOwnSlot(task, buffer, shared ? Slot::Kind::kShared : Slot::Kind::kKept);
     draft_.buffers[buffer].persists = true;
     draft_.outputs.push_back(buffer);
   }
@@ -307,6 +341,7 @@ class StageFormer {
   std::vector<bool> is_invariant_;     // The same in each iteration of a loop.
   // By task and memory.
   absl::flat_hash_map<std::pair<int32_t, int32_t>, PlaceInJoin> places_in_joins_;
+  std::map<int32_t, std::vector<int32_t>> results_;  // By call.
   int shared_outputs_ = 0;
   DraftWriter writer_;
   Draft& draft_;

@@ -95,7 +95,7 @@ struct Calibrate {
 };
 
 using WorkerRequest = std::variant<RunStage, MapSlab, ReleaseSlab, ForgetStage, CancelJob, Fence,
-                                   Calibrate, LoadModel, CallModel, DeliverOutputs>;
+                                   Calibrate, LoadModel, CallModel>;
 
 // The answer to Calibrate. All are per second, and 0 if they were not measured.
 struct Calibration {

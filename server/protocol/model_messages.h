@@ -35,21 +35,17 @@ struct CallModel {
     HostPlace place;
   };
 
-  std::vector<Input> inputs;
-  std::vector<std::string> outputs;
-};
+  struct Output {
+    std::string name;
+    HostPlace place;  // Nothing is written there if the output is larger.
+  };
 
-// Outputs of up to this size come with the answer to a CallModel. The worker holds the others.
-inline constexpr int64_t kMaxAnsweredOutputBytes = int64_t{64} << 10;
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+};
 
 struct ModelOutput {
   TensorType type;
-  std::string bytes;
-};
-
-// Gives a place for each output that the worker holds.
-struct DeliverOutputs {
-  std::vector<HostPlace> places;
 };
 
 }  // namespace gpuyard::server

@@ -62,11 +62,11 @@ StageFacts DescribeStage(const Program& program, const Stage& stage) {
   double most_work = -1;
   for (size_t i = 0; i < stage.steps.size(); ++i) {
     const Task& task = program.tasks[stage.step_tasks[i]];
-    const Kernel& kernel = *stage.steps[i].kernel;
+    const SharedKernel& kernel = stage.steps[i].kernel;
     double work = 0;
-    if (const auto* copy = std::get_if<CopyKernel>(&kernel)) {
+    if (const auto* copy = kernel.As<CopyKernel>()) {
       copied_bytes += copy->bytes;
-    } else if (!std::holds_alternative<DiscardKernel>(kernel)) {
+    } else if (kernel.As<DiscardKernel>() == nullptr) {
       written_bytes += task.bytes;
       work = task.flops + task.traffic_bytes;
     }

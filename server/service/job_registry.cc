@@ -3,8 +3,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
-#include <unordered_set>
-
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/base/shutting_down.h"
@@ -37,10 +35,9 @@ class JobRegistry::Tracker final : public ForwardingObserver {
   const uint64_t id_;
 };
 
-JobRegistry::JobRegistry(Executor& executor, Scheduler& scheduler, JobRouter& router, Setup setup)
+JobRegistry::JobRegistry(Executor& executor, Scheduler& scheduler, Setup setup)
     : executor_(executor),
       scheduler_(scheduler),
-      router_(router),
       name_prefix_(std::move(setup.name_prefix)),
       limits_(setup.limits),
       next_id_(setup.first_id),
@@ -67,7 +64,8 @@ void JobRegistry::Submit(uint64_t id, JobRequest request, const SubmitOptions& o
     deadlines_.emplace(deadline, id);
     ArmTimer(deadline);
   }
-  router_.Submit(id, std::move(request), std::make_shared<Tracker>(*this, id, std::move(observer)));
+  scheduler_.Submit(id, std::move(request),
+                    std::make_shared<Tracker>(*this, id, std::move(observer)));
 }
 
 void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {
@@ -75,26 +73,13 @@ void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {
   scheduler_.FeedArrived(id, feed);
 }
 
-void JobRegistry::Cancel(uint64_t id, const absl::Status& cause) { router_.Cancel(id, cause); }
+void JobRegistry::Cancel(uint64_t id, const absl::Status& cause) { scheduler_.Cancel(id, cause); }
 
 void JobRegistry::Plan(JobRequest request, OnPlanned on_planned) {
-  router_.PlanOnly(std::move(request), std::move(on_planned));
+  scheduler_.PlanOnly(std::move(request), std::move(on_planned));
 }
 
-std::vector<JobRecord> JobRegistry::List() const {
-  std::vector<JobRecord> jobs = scheduler_.ActiveJobs();
-  std::unordered_set<uint64_t> listed;
-  for (const JobRecord& job : jobs) listed.insert(job.id);
-  for (const auto& [id, entry] : entries_) {
-    if (!entry.submitted || listed.contains(id)) continue;
-    jobs.push_back({.id = id,
-                    .owner = entry.owner,
-                    .detached = entry.detached,
-                    .waiting_for = "waiting for its plan",
-                    .arrival = executor_.Now()});
-  }
-  return jobs;
-}
+std::vector<JobRecord> JobRegistry::List() const { return scheduler_.ActiveJobs(); }
 
 absl::Status JobRegistry::CheckLimits(const Caller& caller) const {
   if (closed_) return ShuttingDown();

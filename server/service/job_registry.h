@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "server/models/job_router.h"
+#include "server/jobs/scheduler.h"
 #include "server/service/job_history.h"
 #include "server/service/job_service.h"
 #include "server/service/limits.h"
@@ -22,7 +22,7 @@ class JobRegistry final : public JobService {
     LimitOptions limits;
   };
 
-  JobRegistry(Executor& executor, Scheduler& scheduler, JobRouter& router, Setup setup);
+  JobRegistry(Executor& executor, Scheduler& scheduler, Setup setup);
 
   uint64_t NewId() override { return next_id_++; }
   void Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
@@ -74,7 +74,6 @@ class JobRegistry final : public JobService {
 
   Executor& executor_;
   Scheduler& scheduler_;
-  JobRouter& router_;
   const std::string name_prefix_;
   const LimitOptions limits_;
   std::atomic<uint64_t> next_id_;

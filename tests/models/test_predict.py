@@ -175,10 +175,10 @@ def test_batches_that_outgrow_a_gpu_after_the_trial(start):
     net.check(outcome(lambda: pool.predict(model, x, batch_size=100_000))[0], x)
 
 
-def test_while_all_gpus_are_leased(start):
+def test_while_all_gpus_are_leased(start, run):
     pool = start("--emulate-gpus", 2)
     with pool.lease(2):
-        assert_falls_back_as_one_call(pool, Layers().proto, floats(30, 64), "split")
+        assert_falls_back_as_one_call(pool, Layers().proto, floats(30, 64), run)
 
 
 def test_gpus_that_are_leased_halfway(start, run):

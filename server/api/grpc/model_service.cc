@@ -31,8 +31,8 @@ v1::Model DescribeModel(const Model& model, const Machine& machine) {
   std::set<int32_t> devices;
   for (const WeightSet& set : model.weight_sets)
     devices.insert(set.devices.begin(), set.devices.end());
-  for (const std::shared_ptr<ModelWorker>& worker : model.workers) {
-    if (worker->usable()) devices.insert(worker->device());
+  for (const std::shared_ptr<Replica>& replica : model.replicas) {
+    if (replica->usable()) devices.insert(replica->device());
   }
   for (const int32_t device : devices) message.add_replicas(machine.devices[device].name);
   message.set_keep_loaded(model.keep_loaded);

@@ -50,8 +50,8 @@ class Estimator {
     for (size_t i = 0; i < std::min(inputs.size(), main.inputs.size()); ++i) {
       NoteSymbols(main.inputs[i], inputs[i].shape);
     }
-    const double operations = RunBody(0, inputs, nullptr).operations;
-    return {operations, guessed_};
+    Outcome outcome = RunBody(0, inputs, nullptr);
+    return {outcome.operations, guessed_, std::move(outcome.outputs), most_elements_};
   }
 
  private:
@@ -150,6 +150,7 @@ class Estimator {
       if (step.guessed) CorrectGuess(node.outputs[i], output.shape);
       if (!node.inputs.empty()) output.constant = constant;
       Normalize(output);
+      most_elements_ = std::max(most_elements_, Count(output.shape));
       if (!step.operations.has_value())
         step.operations = kOperationsPerElement * Count(output.shape);
       values_[node.outputs[i]] = std::move(output);
@@ -248,6 +249,7 @@ class Estimator {
   int64_t budget_ = kVisitBudget;
   int depth_ = 0;
   bool guessed_ = false;
+  double most_elements_ = 0;
 };
 
 }  // namespace

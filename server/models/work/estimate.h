@@ -14,6 +14,8 @@ struct Estimate {
   double operations = 0;
   // The work depends on the data, as with a loop that ends on a condition, or on an unknown op.
   bool guessed = false;
+  std::vector<Value> outputs;
+  double most_elements = 0;  // Of any tensor that a call makes.
 };
 
 // It looks at a bounded number of nodes and extrapolates from those, so the event loop may call it.

@@ -324,6 +324,9 @@ int32_t SplitRules::KnownDevice(const Task& task) const {
         std::ranges::count(options_.loop->carries, task.feed, &PlanOptions::Loop::Carry::feed) > 0;
     return carried ? machine_.first_cpu() : HomeOf(task, options_, machine_);
   }
+  if (task.kind == Task::Kind::kCall || task.kind == Task::Kind::kResult) {
+    return machine_.first_cpu();
+  }
   if (task.device != kNone) return task.device;
   const std::vector<int32_t>& allowed = constraints_.Of(task.group).devices;
   return allowed.size() == 1 ? allowed[0] : kNone;

@@ -204,7 +204,7 @@ Task PieceOf(const Task& whole, const Cut& cut, Range range) {
 
 std::optional<Division> Divide(const Task& task, const Cut& result,
                                const std::vector<Task>& tasks) {
-  if (task.kind == Task::Kind::kSource || task.bytes == 0) return std::nullopt;
+  if (task.IsGiven() || task.bytes == 0) return std::nullopt;
   if (task.kind == Task::Kind::kView) return Division{.cut = result, .inputs = {result}};
   return WithInputs({.cut = result}, task, tasks);
 }

@@ -36,7 +36,8 @@ class ChainSplitter {
     Program split{.graph = program_.graph,
                   .feed_types = program_.feed_types,
                   .fates = program_.fates,
-                  .reordered = program_.reordered};
+                  .reordered = program_.reordered,
+                  .round = program_.round};
     split.outputs.reserve(program_.outputs.size());
     for (size_t i = 0; i < program_.outputs.size(); ++i) {
       const int32_t old = program_.outputs[i];

@@ -53,11 +53,10 @@ class ModelServer {
     const auto start = std::chrono::steady_clock::now();
     absl::Status status;
     if (const auto* load = std::get_if<LoadModel>(&request)) {
-      status = Load(*load, done);
-    } else if (const auto* call = std::get_if<CallModel>(&request)) {
-      status = Call(*call, done);
+      status = loaded_ = Load(*load, done);
     } else {
-      Deliver(std::get<DeliverOutputs>(request));
+      // Calls are sent right behind the load.
+      status = loaded_.ok() ? Call(std::get<CallModel>(request), done) : loaded_;
     }
     done.outcome = OutcomeOf(status);
     done.message = status.message();
@@ -84,26 +83,20 @@ class ModelServer {
     inputs.reserve(call.inputs.size());
     for (const CallModel::Input& input : call.inputs) inputs.push_back(BytesAt(input.place));
     ASSIGN_OR_RETURN(const std::vector<OnnxSession::Output> outputs, session_->Run(call, inputs));
-    held_.clear();
-    for (const auto& [type, bytes] : outputs) {
-      const bool small = std::ssize(bytes) <= kMaxAnsweredOutputBytes;
-      done.outputs.push_back({type, small ? std::string(bytes) : ""});
-      if (!small) held_.push_back(bytes);
-    }
-    return absl::OkStatus();
-  }
-
-  void Deliver(const DeliverOutputs& order) {
-    for (size_t i = 0; i < order.places.size(); ++i) {
-      std::memcpy(DataAt(order.places[i]), held_[i].data(), held_[i].size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto& [type, bytes] = outputs[i];
+      const HostPlace& place = call.outputs[i].place;
+      if (std::ssize(bytes) <= place.bytes) bytes.copy(DataAt(place), bytes.size());
+      done.outputs.push_back({type});
     }
     session_->DropOutputs();
+    return absl::OkStatus();
   }
 
   LaneSocket socket_{kFirstLaneFd};
   std::unordered_map<uint64_t, std::span<char>> slabs_;
   std::unique_ptr<OnnxSession> session_;
-  std::vector<std::string_view> held_;
+  absl::Status loaded_;
 };
 
 int Main(std::string_view mode) {

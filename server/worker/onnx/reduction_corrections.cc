@@ -25,9 +25,16 @@ std::string AboveZero(NodeEditor& editor, const std::string& x) {
 
 void WriteKeepingNaN(NodeEditor& editor, onnx_file::Node node, DType dtype) {
   const std::string y = editor.Add(node);
-  node.set_inputs(0, NaNsAsOnes(editor, node.inputs(0)));
-  if (node.op() == "ReduceMin") node.set_op("ReduceMax");
-  const std::string has_nan = AboveZero(editor, editor.Add(std::move(node)));
+  std::string has_nan;
+  if (dtype == DType::kFloat32 && node.op().starts_with("Reduce")) {
+    // A sum of magnitudes is NaN only if one of them is, and it takes no copy of the input.
+    node.set_op("ReduceL1");
+    has_nan = editor.Op("IsNaN", {editor.Add(std::move(node))});
+  } else {
+    node.set_inputs(0, NaNsAsOnes(editor, node.inputs(0)));
+    if (node.op() == "ReduceMin") node.set_op("ReduceMax");
+    has_nan = AboveZero(editor, editor.Add(std::move(node)));
+  }
   editor.Finish(editor.Op("Where", {has_nan, editor.Scalar(dtype, NAN), y}));
 }
 

@@ -21,6 +21,8 @@ namespace gpuyard::server {
 namespace {
 
 constexpr const char* kCudaProvider = "CUDAExecutionProvider";
+// By default an arena grows in powers of two, and so can use as little as half of its budget.
+constexpr int kGrowAsRequested = 1;
 constexpr size_t kMaxErrorBytes = 1500;
 
 // The CUDA provider leaves these to the CPU on purpose, where they only compute sizes.
@@ -64,6 +66,7 @@ void AddCudaProvider(Ort::SessionOptions& options, int64_t most_bytes) {
   cuda.Update({{"device_id", "0"},
                {"use_tf32", "0"},
                {"gpu_mem_limit", absl::StrCat(most_bytes)},
+               {"arena_extend_strategy", "kSameAsRequested"},
                // The default tries every algorithm, with as much workspace as any may want.
                {"cudnn_conv_algo_search", "HEURISTIC"},
                {"cudnn_conv_use_max_workspace", "0"}});
@@ -110,8 +113,8 @@ class RuntimeSession final : public OnnxSession {
       options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
       AddCudaProvider(options, settings.most_bytes);
     } else {
-      environment_.CreateAndRegisterAllocator(host_,
-                                              Ort::ArenaCfg(settings.most_bytes, -1, -1, -1));
+      environment_.CreateAndRegisterAllocator(
+          host_, Ort::ArenaCfg(settings.most_bytes, kGrowAsRequested, -1, -1));
       options.AddConfigEntry("session.use_env_allocators", "1");
     }
     std::vector<std::string> names;
@@ -151,14 +154,14 @@ class RuntimeSession final : public OnnxSession {
           host_, const_cast<char*>(inputs[i].data()), inputs[i].size(), shape.data(), shape.size(),
           static_cast<ONNXTensorElementDataType>(OnnxNumberOf(dtype))));
     }
-    for (const std::string& name : call.outputs) names.push_back(name.c_str());
+    for (const CallModel::Output& output : call.outputs) names.push_back(output.name.c_str());
     outputs_ = session_.Run(run_options_, names.data(), values.data(), values.size(),
                             names.data() + values.size(), call.outputs.size());
     std::vector<Output> outputs;
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      absl::StatusOr<Output> output = ReadOutput(call.outputs[i], outputs_[i]);
+      absl::StatusOr<Output> output = ReadOutput(call.outputs[i].name, outputs_[i]);
       if (!output.ok()) {
-        return WithContext(output.status(), absl::StrCat("output ", Quote(call.outputs[i])));
+        return WithContext(output.status(), absl::StrCat("output ", Quote(call.outputs[i].name)));
       }
       outputs.push_back(*std::move(output));
     }

@@ -136,10 +136,21 @@ bool LeaseManager::MakeWayFor(LeaseRecord& request) {
   }
   LeaseRecord* spare = shells_.Spare(request);
   if (spare == nullptr) return false;
+  // If the request then failed, its shell would go on to use GPUs that it no longer holds.
+  if (request.wait.has_value() && Probe(request, shells_.Idle(request)).cards.empty()) return false;
   if (!spare->replacement.exported) request.replacement.replaced = spare->lease.id;
   BeginEnding(*spare, Ending::kFinished, "it had no job when its shell needed a GPU again");
   RequestRound();
   return true;
+}
+
+// What the request would get if it were alone in the queue, and these leases had ended.
+Verdict LeaseManager::Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended) const {
+  std::vector<CardState> states;
+  states.reserve(cards_.size());
+  for (int card = 0; card < std::ssize(cards_); ++card) states.push_back(StateOf(card, ended));
+  const Waiter waiter{&request.demand};
+  return ChooseCards(std::move(states), {&waiter, 1}, [](int, int) { return 0; })[0];
 }
 
 // True while it is still open whether a lease that is in the request's way has ended.
@@ -175,7 +186,7 @@ void LeaseManager::ReconsiderClearing() {
   }
 }
 
-CardState LeaseManager::StateOf(int card) const {
+CardState LeaseManager::StateOf(int card, std::span<LeaseRecord* const> ended) const {
   const Slot& slot = slots_[card];
   const GpuReading& reading = ReadingOf(card);
   CardState state{.name = cards_[card].name,
@@ -183,6 +194,7 @@ CardState LeaseManager::StateOf(int card) const {
                   .taken = WhoHas(card),
                   .shareable_bytes = cards_[card].memory_bytes - DisplayBytes(reading)};
   for (const LeaseRecord* record : slot.leases) {
+    if (std::ranges::count(ended, record) > 0) continue;
     state.exclusive = state.exclusive || record->lease.wish.exclusive();
     state.shared_bytes += std::max(record->lease.wish.memory_bytes, UsedBy(*record, card));
   }

@@ -143,7 +143,8 @@ class LeaseManager final : public LeaseView {
   void ReconsiderClearing();
   bool MakeWayFor(LeaseRecord& request);
   bool MaySoonBeServed(const LeaseRecord& request) const;
-  CardState StateOf(int card) const;
+  Verdict Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended = {}) const;
+  CardState StateOf(int card, std::span<LeaseRecord* const> ended = {}) const;
   std::string WhyOutOfService(int card) const;
   std::string WorkerFaultOf(int card) const;
   std::string WhyUnfit(int card) const;

@@ -47,18 +47,22 @@ bool ShellLeases::AwaitsWatchers(const LeaseRecord& next) const {
                              [](const LeaseRecord* record) { return record->watcher.pending(); });
 }
 
+std::vector<LeaseRecord*> ShellLeases::Idle(const LeaseRecord& next) const {
+  std::vector<LeaseRecord*> idle = Earlier(next);
+  std::erase_if(idle, [&](const LeaseRecord* record) { return !CanEnd(*record); });
+  return idle;
+}
+
 std::vector<LeaseRecord*> ShellLeases::Finished(const LeaseRecord& next) const {
-  std::vector<LeaseRecord*> finished = Earlier(next);
-  std::erase_if(finished, [&](const LeaseRecord* record) {
-    return !record->replacement.used || !CanEnd(*record);
-  });
+  std::vector<LeaseRecord*> finished = Idle(next);
+  std::erase_if(finished, [](const LeaseRecord* record) { return !record->replacement.used; });
   return finished;
 }
 
 LeaseRecord* ShellLeases::Spare(const LeaseRecord& next) const {
   LeaseRecord* spare = nullptr;
-  for (LeaseRecord* record : Earlier(next)) {
-    if (!CanEnd(*record) || !(next.over_quota || CouldUse(next, *record))) continue;
+  for (LeaseRecord* record : Idle(next)) {
+    if (!next.over_quota && !CouldUse(next, *record)) continue;
     if (record->replacement.exported) return record;
     if (spare == nullptr) spare = record;
   }

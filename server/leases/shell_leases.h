@@ -33,7 +33,9 @@ class ShellLeases {
   // True until the watchers of the earlier leases have looked for jobs since then.
   bool AwaitsWatchers(const LeaseRecord& next) const;
 
-  // The earlier leases whose jobs have ended.
+  // The earlier leases that have no live job.
+  std::vector<LeaseRecord*> Idle(const LeaseRecord& next) const;
+  // Those of them that have had one.
   std::vector<LeaseRecord*> Finished(const LeaseRecord& next) const;
   // An earlier lease to give up because `next` cannot be served. Null if there is none.
   LeaseRecord* Spare(const LeaseRecord& next) const;

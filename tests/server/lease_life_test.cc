@@ -210,6 +210,28 @@ TEST_F(LeaseLifeTest, AShellKeepsItsUnusedLeasesUnlessItWouldWaitForItself) {
   EXPECT_FALSE(other.held());
 }
 
+TEST_F(LeaseLifeTest, ARequestThatFailsCostsItsShellNoLease) {
+  const int32_t shell = processes_.Start();
+  const Call& others = AskFor(1, "bob");
+  const Call& first = Ask({.holder = Identify(shell), .replace_finished = true});
+  const auto ask_for_all = [&](int wait) -> const Call& {
+    return Ask({.wish = {.count = 4},
+                .wait = seconds(wait),
+                .holder = Identify(shell),
+                .replace_finished = true});
+  };
+  for (const int wait : {0, 5}) {
+    const Call& failed = ask_for_all(wait);
+    Pass(10);
+    EXPECT_EQ(ErrorReason(failed.status), wait == 0 ? "GPUS_TAKEN" : "LEASE_TIMEOUT");
+    EXPECT_EQ(Now(first).state, State::kHeld);
+  }
+  const Call& served = ask_for_all(5);
+  Release(others);
+  Pass(1);
+  EXPECT_TRUE(served.held());
+}
+
 TEST_F(LeaseLifeTest, AnExportedLeaseWithNoJobGoesToWhoeverWaits) {
   const ProcessIdentity shell = Identify(processes_.Start());
   const Call& first = Ask({.wish = {.count = 3}, .holder = shell, .replace_finished = true});

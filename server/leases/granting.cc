@@ -23,6 +23,8 @@ constexpr int32_t kPromptPlaces = 3;
 constexpr std::chrono::seconds kNewsGap{1};
 // A request may wait this much longer than it asked to, for a lease that is about to end.
 constexpr std::chrono::seconds kEndingPatience{4};
+// A card that failed to clear is the last choice for this long, and then while it has jobs.
+constexpr std::chrono::minutes kSlowCardPenalty{2};
 
 bool IsQueued(const LeaseRecord& record) { return record.phase == LeaseRecord::Phase::kQueued; }
 
@@ -175,7 +177,7 @@ void LeaseManager::ReconsiderClearing() {
       Unassign(*record);
     } else if (now - record->clearing_since >= kClearingPatience) {
       for (const int card : record->cards) {
-        slots_[card].slow_to_clear = !slots_[card].gate.IsClearFor(record->lease.wish);
+        if (!slots_[card].gate.IsClearFor(record->lease.wish)) slots_[card].failed_to_clear = now;
       }
       if (record->wait.has_value() && now - record->arrival >= *record->wait) {
         Refuse(*record, NotServed(*record));
@@ -203,7 +205,10 @@ CardState LeaseManager::StateOf(int card, std::span<LeaseRecord* const> ended) c
       OutsideBytes(cards_[card], reading) - DisplayBytes(reading) > kMostUnexplainedBytes;
   if (slot.gate.has_jobs()) state.burden = CardState::kBusy;
   if (!TenantsKnown(card) || unexplained) state.burden = CardState::kDoubtful;
-  if (slot.slow_to_clear && slot.gate.has_jobs()) state.burden = CardState::kSlowToClear;
+  if (slot.failed_to_clear.has_value() &&
+      (slot.gate.has_jobs() || executor_.Now() - *slot.failed_to_clear < kSlowCardPenalty)) {
+    state.burden = CardState::kSlowToClear;
+  }
   return state;
 }
 
@@ -337,7 +342,7 @@ void LeaseManager::StoreIfReady(LeaseRecord& record) {
   record.phase = Phase::kStoring;
   for (const int card : record.cards) {
     record.uuids.push_back(cards_[card].uuid);
-    slots_[card].slow_to_clear = false;
+    slots_[card].failed_to_clear.reset();
   }
   const WallTime now = processes_.WallNow();
   record.lease.grant_time = now;

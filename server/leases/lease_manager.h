@@ -103,7 +103,7 @@ class LeaseManager final : public LeaseView {
     CardGate gate;
     std::vector<LeaseRecord*> leases;  // All that have been assigned it.
     std::string drain_cause;
-    bool slow_to_clear = false;
+    std::optional<Clock::time_point> failed_to_clear;
   };
 
   // A program that computes on a card.

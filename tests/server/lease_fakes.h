@@ -99,13 +99,14 @@ class FakeReadings final : public Readings {
   std::vector<std::function<void()>> subscribers_;
 };
 
-// A GPU makes way at once, unless it has jobs.
+// A GPU makes way at once, unless it has jobs or is stuck.
 class FakeSharing final : public GpuSharing {
  public:
   struct Gpu {
     std::string withheld;
     int64_t claimed = 0;
     int32_t jobs = 0;
+    bool stuck = false;
     Action on_empty;
     Action on_room;
   };
@@ -134,6 +135,7 @@ class FakeSharing final : public GpuSharing {
 
   void SetJobs(int32_t gpu, int32_t jobs) {
     gpus[gpu].jobs = jobs;
+    if (gpus[gpu].stuck) return;
     for (Action* waiting : {&gpus[gpu].on_empty, &gpus[gpu].on_room}) {
       if (jobs == 0 && *waiting != nullptr) executor_.Post(std::exchange(*waiting, nullptr));
     }

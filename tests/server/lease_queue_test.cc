@@ -114,6 +114,16 @@ TEST_F(LeaseQueueTest, AGpuThatNeverClearsIsGivenUp) {
   EXPECT_EQ(Shared(3).withheld + Shared(2).withheld, "");
 }
 
+TEST_F(LeaseQueueTest, AStuckGpuWithNoJobsIsNotChosenAgainForAWhile) {
+  Shared(3).stuck = true;
+  const Call& call = Ask();
+  Pass(31);
+  EXPECT_EQ(call.lease.gpus, Gpus{2});
+  Shared(3).stuck = false;
+  Pass(120);
+  EXPECT_EQ(Ask().lease.gpus, Gpus{3});
+}
+
 TEST_F(LeaseQueueTest, GraphJobsGetATurnBetweenLeases) {
   const Call& first = AskFor(4);
   const Call& second = AskFor(4);

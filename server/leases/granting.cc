@@ -21,8 +21,10 @@ constexpr size_t kEndedLeasesKept = 1000;
 // Each grant moves the whole queue, so only those at its front hear of every move.
 constexpr int32_t kPromptPlaces = 3;
 constexpr std::chrono::seconds kNewsGap{1};
-// A request may wait this much longer than it asked to, for a lease that is about to end.
-constexpr std::chrono::seconds kEndingPatience{4};
+// Even a free GPU takes a moment to grant: it is read, its worker exits or is killed, and the lease
+// is stored. These are the limits on that for a request that does not wait, and for a short wait.
+constexpr std::chrono::seconds kNoWaitLimit{6};
+constexpr std::chrono::seconds kShortestLimit{1};
 // A card that failed to clear is the last choice for this long, and then while it has jobs.
 constexpr std::chrono::minutes kSlowCardPenalty{2};
 
@@ -96,10 +98,8 @@ void LeaseManager::Serve() {
   std::vector<Waiter> waiters;
   waiters.reserve(contenders.size());
   for (const LeaseRecord* record : contenders) {
-    const Clock::duration waited = executor_.Now() - record->arrival;
-    const bool is_late = record->wait.has_value() && waited >= *record->wait;
-    waiters.push_back({&record->demand, is_late && (waited >= *record->wait + kEndingPatience ||
-                                                    !MaySoonBeServed(*record))});
+    const bool is_late = record->wait && executor_.Now() - record->arrival >= *record->wait;
+    waiters.push_back({&record->demand, is_late && !MaySoonBeServed(*record)});
   }
   std::vector<CardState> states;
   for (int card = 0; card < std::ssize(cards_) && !waiters.empty(); ++card) {
@@ -176,16 +176,52 @@ void LeaseManager::ReconsiderClearing() {
     if (std::ranges::any_of(record->cards, [&](int card) { return !WhyUnfit(card).empty(); })) {
       Unassign(*record);
     } else if (now - record->clearing_since >= kClearingPatience) {
-      for (const int card : record->cards) {
-        if (!slots_[card].gate.IsClearFor(record->lease.wish)) slots_[card].failed_to_clear = now;
-      }
-      if (record->wait.has_value() && now - record->arrival >= *record->wait) {
-        Refuse(*record, NotServed(*record));
-      } else {
-        Unassign(*record);
-      }
+      NoteSlowCards(*record);
+      Unassign(*record);
     }
   }
+}
+
+void LeaseManager::NoteSlowCards(const LeaseRecord& record) {
+  for (const int card : record.cards) {
+    Slot& slot = slots_[card];
+    if (!slot.gate.IsClearFor(record.lease.wish)) slot.failed_to_clear = executor_.Now();
+  }
+}
+
+// It does not depend on a round, since a round may be what the request waits for.
+void LeaseManager::RefuseOverdue() {
+  bool refused = false;
+  for (LeaseRecord* record : Queue()) {
+    if (!record->wait.has_value()) continue;
+    const Clock::duration limit = *record->wait == Clock::duration()
+                                      ? kNoWaitLimit
+                                      : std::max<Clock::duration>(*record->wait, kShortestLimit);
+    if (executor_.Now() - record->arrival < limit) continue;
+    record->lease.cause = WhatHoldsUp(*record);
+    NoteSlowCards(*record);
+    Refuse(*record, NotServed(*record));
+    refused = true;
+  }
+  if (refused) Serve();
+}
+
+std::string LeaseManager::WhatHoldsUp(const LeaseRecord& request) const {
+  if (request.phase == Phase::kStoring) return "the server is still writing it to its disk";
+  for (const int card : request.cards) {
+    const CardGate& gate = slots_[card].gate;
+    if (gate.IsClearFor(request.lease.wish)) continue;
+    return absl::StrCat(gate.has_jobs() ? "graph jobs are" : "the server's worker is",
+                        " still making way on ", cards_[card].name);
+  }
+  if (IsQueued(request)) {
+    if (request.in_contention && !request.over_quota) return request.lease.cause;
+    if (std::string cause = Probe(request).cause; !cause.empty()) return cause;
+    if (request.over_quota || shells_.AwaitsWatchers(request)) {
+      return "the server is still checking whether this shell's earlier lease has a job";
+    }
+  }
+  return "the server is still reading the GPUs and the machine's processes";
 }
 
 CardState LeaseManager::StateOf(int card, std::span<LeaseRecord* const> ended) const {

@@ -62,7 +62,7 @@ class LeaseManager final : public LeaseView {
   static constexpr std::chrono::seconds kConfirmWithin{15};
   static constexpr std::chrono::seconds kHeartbeat{2};
   static constexpr std::chrono::seconds kLongestSilence{10};
-  // A lease whose cards take this long to clear chooses again, or times out.
+  // A lease whose cards take this long to clear chooses again.
   static constexpr std::chrono::seconds kClearingPatience{30};
   static constexpr size_t kMaxLeasesPerUser = 1000;
 
@@ -141,6 +141,9 @@ class LeaseManager final : public LeaseView {
   uint64_t NextTurn(const std::string& user) const;
   void Serve();
   void ReconsiderClearing();
+  void NoteSlowCards(const LeaseRecord& record);
+  void RefuseOverdue();
+  std::string WhatHoldsUp(const LeaseRecord& request) const;
   bool MakeWayFor(LeaseRecord& request);
   bool MaySoonBeServed(const LeaseRecord& request) const;
   Verdict Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended = {}) const;

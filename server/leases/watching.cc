@@ -28,6 +28,7 @@ void LeaseManager::KeepTicking() {
   ticking_ = true;
   executor_.PostAfter(kTick, [this] {
     ticking_ = false;
+    RefuseOverdue();
     const Clock::time_point now = executor_.Now();
     if (round_.has_value()) {
       if (scanning_ && now - round_->began >= kScanPatience) EndRound(false);

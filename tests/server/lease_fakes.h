@@ -78,11 +78,14 @@ class FakeReadings final : public Readings {
     subscribers_.push_back(std::move(on_read));
   }
   void Refresh(Action on_read) override {
+    if (hung) return;
     executor_.Post([this, on_read = std::move(on_read)]() mutable {
       latest_ = truth_;
       on_read();
     });
   }
+
+  bool hung = false;
 
  private:
   void ReadEverySecond() {

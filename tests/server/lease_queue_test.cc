@@ -114,6 +114,45 @@ TEST_F(LeaseQueueTest, AGpuThatNeverClearsIsGivenUp) {
   EXPECT_EQ(Shared(3).withheld + Shared(2).withheld, "");
 }
 
+TEST_F(LeaseQueueTest, EveryWaitEndsByItsDeadlineAndSaysWhatItWaitedFor) {
+  const auto expect_timeout = [&](const GpuWish& wish, const std::string& cause) {
+    const Call& call = Ask({.wish = wish, .wait = std::chrono::seconds(2)});
+    Pass(1.9);
+    EXPECT_TRUE(call.status.ok());
+    Pass(0.4);
+    EXPECT_EQ(call.status.message(), "the lease was not granted within 2s: " + cause);
+  };
+  Shared(3).stuck = true;
+  expect_timeout({}, "the server's worker is still making way on GPU:3");
+  EXPECT_EQ(Shared(3).withheld, "");
+  EXPECT_EQ(Ask().lease.gpus, Gpus{2});
+  server_->sharing.SetJobs(1, 1);
+  expect_timeout({.devices = {"0", "1"}}, "graph jobs are still making way on GPU:1");
+  expect_timeout({.devices = {"1"}, .memory_bytes = kGigabyte},
+                 "graph jobs are still making way on GPU:1");
+
+  // The watcher of the held lease owes the server a look.
+  const Call& held = Ask({.wish = {.devices = {"0"}}});
+  leases().Renew({"ann"}, {.id = held.lease.id, .report = ProcessReport()}, [](const auto&) {});
+  expect_timeout({.devices = {"0"}}, "GPU:0 is leased to ann");
+
+  server_->readings->hung = true;
+  expect_timeout({}, "the server is still reading the GPUs and the machine's processes");
+  expect_timeout({.devices = {"2"}}, "GPU:2 is leased to ann");
+}
+
+TEST_F(LeaseQueueTest, ALeaseThatDoesNotWaitGivesAWorkerTimeToExit) {
+  Shared(3).stuck = Shared(2).stuck = true;
+  const Call& served = Ask({.wait = Clock::duration()});
+  const Call& refused = Ask({.wait = Clock::duration()});
+  Pass(4);
+  Shared(3).stuck = false;
+  server_->sharing.SetJobs(3, 0);
+  Pass(2.5);
+  EXPECT_EQ(served.lease.gpus, Gpus{3});
+  EXPECT_EQ(ErrorReason(refused.status), "GPUS_TAKEN");
+}
+
 TEST_F(LeaseQueueTest, AStuckGpuWithNoJobsIsNotChosenAgainForAWhile) {
   Shared(3).stuck = true;
   const Call& call = Ask();

@@ -87,6 +87,10 @@ absl::StatusOr<size_t> FindListedGpu(const std::string& entry, std::span<const s
 absl::StatusOr<std::vector<std::string>> ParseGpuList(std::string_view list, size_t gpu_count) {
   const std::vector<std::string_view> words =
       absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty());
+  if (words.empty() && absl::StrContains(list, ',')) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(list), " names no GPU; for that, write none"));
+  }
   const auto is_only = [&](std::string_view word) {
     return words.size() == 1 && absl::EqualsIgnoreCase(words[0], word);
   };

@@ -78,6 +78,7 @@ def test_the_gpus_flag_takes_ranges_and_names(machine, gpus, letters):
     ("flag", "gpus", "words"),
     [
         ("--gpus", "0,1gpu2", '"1gpu2" names no GPU'),
+        ("--gpus", ",", '"," names no GPU'),
         ("--gpus", "0;1", '"0;1" names no GPU'),
         ("--gpus", "0,cpu:0", '"cpu:0" names no GPU'),
         ("--gpus", "0,-1", '"-1" names no GPU'),

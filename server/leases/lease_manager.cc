@@ -11,6 +11,7 @@
 #include "server/base/digest.h"
 #include "server/base/log.h"
 #include "server/base/shutting_down.h"
+#include "server/leases/lease_limits.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
@@ -44,44 +45,40 @@ absl::Status CheckRepeat(const LeaseRecord& first, const LeaseRequest& request) 
 
 LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& readings,
                            Processes& processes, Store& store, LeaseSetup setup)
-    : executor_(executor),
-      sharing_(sharing),
-      readings_(readings),
-      processes_(processes),
-      store_(store),
-      self_(processes.Self()),
-      options_(std::move(setup.options)),
-      cards_(std::move(setup.cards)),
+    : env_{executor,
+           sharing,
+           readings,
+           processes,
+           store,
+           std::move(setup.options),
+           std::move(setup.cards)},
       no_gpu_cause_(std::move(setup.no_gpu_cause)),
       why_not_stored_(std::move(setup.why_not_stored)),
-      id_prefix_(std::move(setup.id_prefix)),
-      last_round_(executor.Now()) {
-  for (const Card& card : cards_) {
-    card_of_gpu_.insert(card_of_gpu_.end(), card.devices.size(), static_cast<int>(slots_.size()));
-    slots_.push_back({.gate = CardGate(executor, sharing, card.devices, [this] { Serve(); }),
-                      .drain_cause = setup.stored.drains[card.uuid]});
+      id_prefix_(std::move(setup.id_prefix)) {
+  for (int card = 0; card < std::ssize(env_.cards); ++card) {
+    card_of_gpu_.insert(card_of_gpu_.end(), env_.cards[card].devices.size(), card);
+    cards_[card].drain_cause = setup.stored.drains[env_.cards[card].uuid];
   }
   for (LeaseRecord& stored : setup.stored.leases) {
-    LeaseRecord& record = Insert(std::move(stored));
+    LeaseRecord& record = leases_.Insert(std::move(stored));
     for (const std::string& uuid : record.uuids) {
-      const auto card = std::ranges::find(cards_, uuid, &Card::uuid);
-      if (card == cards_.end()) continue;
-      record.cards.push_back(static_cast<int>(card - cards_.begin()));
+      const auto card = std::ranges::find(env_.cards, uuid, &Card::uuid);
+      if (card == env_.cards.end()) continue;
+      leases_.Assign(record, static_cast<int>(card - env_.cards.begin()));
       record.lease.gpus.push_back(card->devices[0]);
-      slots_[record.cards.back()].leases.push_back(&record);
     }
     Family& family = record.family;
     if (family.holder_uid < 0 && family.holder.has_value() &&
-        processes_.Look(*family.holder) == Processes::Sight::kAlive) {
-      family.holder_uid = processes_.UidOf(family.holder->pid);
+        env_.processes.Look(*family.holder) == Processes::Sight::kAlive) {
+      family.holder_uid = env_.processes.UidOf(family.holder->pid);
     }
     record.silence = -kRestartGrace;
-    UpdateExpiry(record);
+    UpdateExpiry(env_.options, record);
   }
-  executor_.Post([this] {
-    readings_.Subscribe([this] { SyncGates(); });
-    SyncGates();
-    KeepTicking();
+  env_.executor.Post([this] {
+    env_.readings.Subscribe([this] { cards_.SyncGates(); });
+    cards_.SyncGates();
+    poller_.KeepTicking();
   });
 }
 
@@ -89,22 +86,22 @@ uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
                                LeaseListener listener) {
   const absl::StatusOr<LeaseRecord*> admitted = Admit(caller, std::move(request));
   if (!admitted.ok()) {
-    executor_.Post(
+    env_.executor.Post(
         [listener = std::move(listener), status = admitted.status()] { listener(status, ""); });
     return 0;
   }
   LeaseRecord& record = **admitted;
-  record.listeners.emplace(++last_number_, std::move(listener));
+  record.listeners.emplace(++last_ticket_, std::move(listener));
   record.last_told = {};
   record.silence = std::min(record.silence, Clock::duration());
-  if (record.granted() || record.in_contention) Tell(record);
-  return last_number_;
+  if (record.granted() || record.in_contention) queue_.Tell(record);
+  return last_ticket_;
 }
 
 absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, LeaseRequest request) {
   RETURN_IF_ERROR(CheckAvailable());
   size_t of_user = 0;
-  for (const auto& [number, record] : records_) {
+  for (const auto& [number, record] : leases_.records()) {
     if (record->lease.owner != caller.user) continue;
     ++of_user;
     if (request.request_id.empty() || record->request_id != request.request_id) continue;
@@ -118,8 +115,9 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
                                         " leases, which is the limit; release some"),
                            {{"limit", "leases"}});
   }
-  ASSIGN_OR_RETURN(Demand demand, ResolveWish(cards_, request.wish, no_gpu_cause_));
-  if (request.duration.has_value()) RETURN_IF_ERROR(CheckLength(*request.duration));
+  ASSIGN_OR_RETURN(Demand demand, ResolveWish(env_.cards, request.wish, no_gpu_cause_));
+  if (request.duration.has_value())
+    RETURN_IF_ERROR(CheckLeaseLength(env_.options, *request.duration));
   request.wish.count = demand.count;
 
   LeaseRecord record{.lease = {.owner = caller.user,
@@ -127,47 +125,47 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
                                .command_line = Abbreviate(request.command_line, kMaxPurposeBytes),
                                .wish = std::move(request.wish),
                                .holder = request.holder,
-                               .create_time = processes_.WallNow(),
+                               .create_time = env_.processes.WallNow(),
                                .by_heartbeat = !request.duration.has_value()},
-                     .number = last_number_ + 1,
+                     .number = UINT64_MAX,  // It is the latest, until the table numbers it.
                      .key = RandomHex(16),
                      .request_id = std::move(request.request_id),
-                     .first_round = next_round_,
+                     .first_round = poller_.next_round(),
                      .demand = std::move(demand),
-                     .turn = NextTurn(caller.user),
+                     .turn = queue_.NextTurn(caller.user),
                      .asker_pid = caller.pid,
                      .duration = request.duration,
                      .wait = request.wait,
-                     .arrival = executor_.Now()};
+                     .arrival = env_.executor.Now()};
   if (const std::optional<ProcessIdentity>& holder = request.holder; holder.has_value()) {
     const Processes::Sight sight = Look(*holder);
     if (sight == Processes::Sight::kGone) return HolderGone(holder->pid);
     record.lease.by_heartbeat = sight == Processes::Sight::kHidden;
     if (sight == Processes::Sight::kAlive) {
       record.family.holder = ProcessKey{holder->start_time, holder->pid};
-      record.family.holder_uid = processes_.UidOf(holder->pid);
+      record.family.holder_uid = env_.processes.UidOf(holder->pid);
     }
     record.replacement.allowed = request.replace_finished;
   }
   if (!caller.is_admin) {
-    RETURN_IF_ERROR(CheckQuota(record, shells_.Earlier(record)));
-    record.over_quota = !CheckQuota(record, {}).ok();
+    RETURN_IF_ERROR(CheckLeaseQuota(env_.options, leases_, record, shells_.Earlier(record)));
+    record.over_quota = !CheckLeaseQuota(env_.options, leases_, record).ok();
   }
-  while (record.lease.id.empty() || Find(record.lease.id) != nullptr)
+  while (record.lease.id.empty() || leases_.Find(record.lease.id) != nullptr)
     record.lease.id = id_prefix_ + RandomHex(3);
-  LeaseRecord& inserted = Insert(std::move(record));
+  LeaseRecord& inserted = leases_.Insert(std::move(record));
   shells_.NoteRequest(inserted, request.exported_uuids);
-  KeepTicking();
-  RequestRound();
+  poller_.KeepTicking();
+  poller_.Request();
   return &inserted;
 }
 
 void LeaseManager::StopListening(uint64_t ticket) {
-  for (const auto& [number, record] : records_) {
+  for (const auto& [number, record] : leases_.records()) {
     if (record->listeners.erase(ticket) == 0) continue;
     if (!record->listeners.empty()) return;
-    Refuse(*record, absl::CancelledError("its caller left"));
-    return Serve();
+    leases_.Refuse(*record, absl::CancelledError("its caller left"));
+    return queue_.Serve();
   }
 }
 
@@ -186,9 +184,10 @@ void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal,
     return HearWatcher(record, *renewal.report, caller.pid, std::move(answer));
   }
   if (record.version == record.stored_version) return Reply(std::move(answer), record.lease);
-  Save(record, [answer = std::move(answer), lease = record.lease](const absl::Status& status) {
-    status.ok() ? answer(lease) : answer(NotStored(status));
-  });
+  leases_.Save(record,
+               [answer = std::move(answer), lease = record.lease](const absl::Status& status) {
+                 status.ok() ? answer(lease) : answer(NotStored(status));
+               });
 }
 
 absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal& renewal) {
@@ -205,10 +204,10 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
                                     "; acquire a new one"),
                        {{"lease", lease.id}});
     }
-    const WallTime ends = processes_.WallNow() + *renewal.duration;
-    RETURN_IF_ERROR(CheckLength(ends - *lease.grant_time));
+    const WallTime ends = env_.processes.WallNow() + *renewal.duration;
+    RETURN_IF_ERROR(CheckLeaseLength(env_.options, ends - *lease.grant_time));
     record.term_ends = ends;
-    UpdateExpiry(record);
+    UpdateExpiry(env_.options, record);
     ++record.version;
   }
   record.silence = {};
@@ -225,7 +224,7 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
   if (sight != Processes::Sight::kHidden &&
       record.family.AddCommand({renewal.command->start_time, renewal.command->pid},
                                sight == Processes::Sight::kAlive)) {
-    record.first_round = next_round_;
+    record.first_round = poller_.next_round();
     ++record.version;
   }
   return absl::OkStatus();
@@ -241,31 +240,31 @@ void LeaseManager::HearWatcher(LeaseRecord& record, const ProcessReport& report,
                                  absl::StrCat("process ", *old_pid, " already watches the lease")));
   }
   const std::set<ProcessKey> before = watcher.reported();
-  const bool decides = watcher.Hear(report, pid, self_);
+  const bool decides = watcher.Hear(report, pid, env_.self);
   record.family.heirs = watcher.reported();
   record.family_changed = record.family_changed || before != watcher.reported();
   record.replacement.used = record.replacement.used || report.used;
   if (watcher.pid() != old_pid) {
-    record.first_round = next_round_;
+    record.first_round = poller_.next_round();
     ++record.version;
-    Save(record);
+    leases_.Save(record);
   }
   const bool awaits_job = record.replacement.allowed && !record.replacement.used;
-  watcher.Hold(executor_, awaits_job ? kFirstJobPause : kWatcherPause,
+  watcher.Hold(env_.executor, awaits_job ? kFirstJobPause : kWatcherPause,
                [this, id = record.lease.id, key = record.key, answer = std::move(answer)] {
-                 executor_.Post([this, id, key, answer] {
+                 env_.executor.Post([this, id, key, answer] {
                    const absl::StatusOr<LeaseRecord*> found = FindFor({}, id, key);
                    if (!found.ok()) return answer(found.status());
                    (*found)->lease.look = (*found)->watcher.look();
                    answer((*found)->lease);
                  });
                });
-  if (decides) RequestRound();
+  if (decides) poller_.Request();
 }
 
 void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, const std::string& key,
                            Answer answer) {
-  if (const Lease* ended = FindEnded(id)) return Reply(std::move(answer), *ended);
+  if (const Lease* ended = leases_.FindEnded(id)) return Reply(std::move(answer), *ended);
   const absl::StatusOr<LeaseRecord*> found = FindFor(caller, id, key);
   if (!found.ok()) return Reply(std::move(answer), found.status());
   LeaseRecord& record = **found;
@@ -277,12 +276,12 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
   Lease released = record.lease;
   const bool awaits_watcher = by_holder && record.watcher.present();
   if (record.granted()) {
-    record.first_round = next_round_;
+    record.first_round = poller_.next_round();
     record.watcher.AskForLastLook();
-    BeginEnding(record, by_holder ? Ending::kFinished : Ending::kRevoked, cause);
+    record.BeginEnding(by_holder ? Ending::kFinished : Ending::kRevoked, cause);
   } else {
-    Refuse(record, MakeError(absl::StatusCode::kAborted, "LEASE_RELEASED",
-                             absl::StrCat(cause, " while it waited"), {{"lease", id}}));
+    leases_.Refuse(record, MakeError(absl::StatusCode::kAborted, "LEASE_RELEASED",
+                                     absl::StrCat(cause, " while it waited"), {{"lease", id}}));
   }
   released.state = Lease::State::kEnded;
   released.cause = cause;
@@ -290,113 +289,98 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
   // After a round the GPUs are free if they can be, and the holder has outlived a look at its
   // children.
   const auto reply = [this, released = std::move(released), answer = std::move(answer)] {
-    const LeaseRecord* left = Find(released.id);
-    store_.Write({}, [answer, lease = left == nullptr ? released : left->lease](
-                         const absl::Status& /*status*/) { answer(lease); });
+    const LeaseRecord* left = leases_.Find(released.id);
+    env_.store.Write({}, [answer, lease = left == nullptr ? released : left->lease](
+                             const absl::Status& /*status*/) { answer(lease); });
   };
-  if (!awaits_watcher) return RequestRound(reply);
+  if (!awaits_watcher) return poller_.Request(reply);
   record.watcher.AfterLook(
-      [this, reply] { executor_.Post([this, reply] { RequestRound(reply); }); });
+      [this, reply] { env_.executor.Post([this, reply] { poller_.Request(reply); }); });
 }
 
 void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
                             std::optional<std::string> reason,
                             std::function<void(absl::StatusOr<int32_t>)> answer) {
-  absl::StatusOr<int> card = CardNamed(cards_, hint);
+  absl::StatusOr<int> card = CardNamed(env_.cards, hint);
   if (const absl::Status available = CheckAvailable(); !available.ok()) card = available;
   if (!card.ok()) {
-    return executor_.Post([answer = std::move(answer), status = card.status()] { answer(status); });
+    return env_.executor.Post(
+        [answer = std::move(answer), status = card.status()] { answer(status); });
   }
   std::string cause;
   if (reason.has_value()) {
     cause = absl::StrCat("drained by ", caller.user, reason->empty() ? "" : ": ",
                          Abbreviate(*reason, 200));
   }
-  store_.Write({SaveDrain(cards_[*card].uuid, cause)},
-               [this, card = *card, cause, user = caller.user,
-                answer = std::move(answer)](const absl::Status& status) {
-                 if (!status.ok()) return answer(NotStored(status));
-                 LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
-                         {{"device", cards_[card].name}, {"user", user}, {"cause", cause}});
-                 LogAdminAction(user, cause.empty() ? "undrain" : "drain", cards_[card].name);
-                 slots_[card].drain_cause = cause;
-                 Serve();
-                 answer(cards_[card].devices[0]);
-               });
+  env_.store.Write({SaveDrain(env_.cards[*card].uuid, cause)},
+                   [this, card = *card, cause, user = caller.user,
+                    answer = std::move(answer)](const absl::Status& status) {
+                     if (!status.ok()) return answer(NotStored(status));
+                     LogInfo(cause.empty() ? "GPU undrained" : "GPU drained",
+                             {{"device", env_.cards[card].name}, {"user", user}, {"cause", cause}});
+                     LogAdminAction(user, cause.empty() ? "undrain" : "drain",
+                                    env_.cards[card].name);
+                     cards_[card].drain_cause = cause;
+                     queue_.Serve();
+                     answer(env_.cards[card].devices[0]);
+                   });
 }
 
 void LeaseManager::Shutdown() {
   stopping_ = true;
-  for (LeaseRecord* record : Queue()) Refuse(*record, ShuttingDown());
-  for (const auto& [number, record] : records_) {
-    if (record->family_changed) Save(*record);
+  for (LeaseRecord* record : leases_.Waiting()) leases_.Refuse(*record, ShuttingDown());
+  for (const auto& [number, record] : leases_.records()) {
+    if (record->family_changed) leases_.Save(*record);
     record->watcher.Wake();
   }
 }
 
 std::vector<const Lease*> LeaseManager::List() const {
   std::vector<const Lease*> leases;
-  leases.reserve(records_.size());
-  for (const auto& [number, record] : records_) {
+  leases.reserve(leases_.records().size());
+  for (const auto& [number, record] : leases_.records()) {
     if (record->granted()) leases.push_back(&record->lease);
   }
-  for (const LeaseRecord* record : Queue()) leases.push_back(&record->lease);
+  for (const LeaseRecord* record : leases_.Waiting()) leases.push_back(&record->lease);
   return leases;
 }
 
 std::vector<const Lease*> LeaseManager::LeasesOn(int32_t gpu) const {
   std::vector<const Lease*> leases;
-  for (const LeaseRecord* record : slots_[card_of_gpu_[gpu]].leases) {
+  for (const LeaseRecord* record : leases_.On(card_of_gpu_[gpu])) {
     if (record->granted()) leases.push_back(&record->lease);
   }
   return leases;
 }
 
 int32_t LeaseManager::WaitingFor(int32_t gpu) const {
-  return static_cast<int32_t>(std::ranges::count_if(records_, [&](const auto& entry) {
+  return static_cast<int32_t>(std::ranges::count_if(leases_.records(), [&](const auto& entry) {
     const LeaseRecord& record = *entry.second;
     return !record.granted() && std::ranges::count(record.demand.cards, card_of_gpu_[gpu]) > 0;
   }));
 }
 
 const Lease* LeaseManager::LeaseOf(int32_t gpu, int32_t pid) const {
-  for (const Tenant& tenant : TenantsOf(card_of_gpu_[gpu])) {
-    if (tenant.process->pid == pid && tenant.lease != nullptr) return &tenant.lease->lease;
+  for (const CardUser& user : cards_.UsersOf(card_of_gpu_[gpu])) {
+    if (user.process->pid == pid && user.lease != nullptr) return &user.lease->lease;
   }
   return nullptr;
 }
 
 std::string LeaseManager::DrainCause(int32_t gpu) const {
-  return slots_[card_of_gpu_[gpu]].drain_cause;
+  return cards_[card_of_gpu_[gpu]].drain_cause;
 }
 
 void LeaseManager::Subscribe(std::function<void(const Lease&)> on_change) {
-  subscribers_.push_back(std::move(on_change));
-}
-
-LeaseRecord& LeaseManager::Insert(LeaseRecord record) {
-  record.number = ++last_number_;
-  auto& inserted = records_[last_number_] = std::make_unique<LeaseRecord>(std::move(record));
-  by_id_[inserted->lease.id] = inserted.get();
-  return *inserted;
-}
-
-LeaseRecord* LeaseManager::Find(const std::string& id) const {
-  const auto found = by_id_.find(id);
-  return found == by_id_.end() ? nullptr : found->second;
-}
-
-const Lease* LeaseManager::FindEnded(const std::string& id) const {
-  const auto found = std::ranges::find(ended_, id, &Lease::id);
-  return found == ended_.end() ? nullptr : &*found;
+  leases_.Subscribe(std::move(on_change));
 }
 
 absl::StatusOr<LeaseRecord*> LeaseManager::FindFor(const LeaseCaller& caller, const std::string& id,
                                                    const std::string& key) const {
   if (stopping_) return ShuttingDown();
-  LeaseRecord* record = Find(id);
+  LeaseRecord* record = leases_.Find(id);
   if (record == nullptr) {
-    const Lease* ended = FindEnded(id);
+    const Lease* ended = leases_.FindEnded(id);
     return MakeError(absl::StatusCode::kNotFound, "LEASE_NOT_FOUND",
                      ended == nullptr ? absl::StrCat("there is no lease ", Quote(id))
                                       : absl::StrCat("lease ", id, " has ended: ", ended->cause),
@@ -418,66 +402,27 @@ absl::Status LeaseManager::CheckAvailable() const {
                                 why_not_stored_, "; start it with a --state-dir of its own"));
 }
 
-absl::Status LeaseManager::CheckQuota(const LeaseRecord& request,
-                                      std::span<LeaseRecord* const> ignored) const {
-  if (!options_.quota_gpus.has_value()) return absl::OkStatus();
-  const std::string& user = request.lease.owner;
-  int gpus = 0;
-  for (const auto& [number, record] : records_) {
-    if (record->lease.owner != user || record.get() == &request) continue;
-    if (std::ranges::count(ignored, record.get()) == 0) gpus += record->lease.wish.count;
-  }
-  if (gpus + request.demand.count <= *options_.quota_gpus) return absl::OkStatus();
-  return MakeError(absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED",
-                   absl::StrCat(user, " holds or waits for ", gpus, " GPUs, and ",
-                                request.demand.count, " more would pass the quota of ",
-                                *options_.quota_gpus, " (--quota-leased-gpus); release some"),
-                   {{"limit", "quota_leased_gpus"}});
-}
-
-absl::Status LeaseManager::CheckLength(Clock::duration length) const {
-  if (!options_.max_length.has_value() || length <= *options_.max_length) return absl::OkStatus();
-  return MakeError(
-      absl::StatusCode::kFailedPrecondition, "LEASE_TOO_LONG",
-      absl::StrCat("the lease would last ", LengthText(length), " in all, and this server allows ",
-                   LengthText(*options_.max_length), " (--max-lease); ask for less"),
-      {{"max_seconds", absl::StrCat(ToSeconds(*options_.max_length))}});
-}
-
 Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
-  if (self_.boot_id.empty() || process.boot_id != self_.boot_id ||
-      process.pid_namespace != self_.pid_namespace) {
+  if (env_.self.boot_id.empty() || process.boot_id != env_.self.boot_id ||
+      process.pid_namespace != env_.self.pid_namespace) {
     return Processes::Sight::kHidden;
   }
-  return processes_.Look({process.start_time, process.pid});
-}
-
-void LeaseManager::Save(LeaseRecord& record, Store::OnWritten on_written) {
-  record.family_changed = false;
-  record.last_saved = executor_.Now();
-  // Or a restart would find two leases on one card.
-  for (const std::string& id : std::exchange(unforgotten_, {})) Forget(id);
-  store_.Write({SaveLease(record, self_)},
-               [this, id = record.lease.id, version = record.version,
-                on_written = std::move(on_written)](const absl::Status& status) mutable {
-                 if (!status.ok()) LogWarning(status.message(), {{"lease", id}});
-                 if (LeaseRecord* saved = Find(id); saved != nullptr && status.ok()) {
-                   saved->stored_version = version;
-                 }
-                 if (on_written != nullptr) on_written(status);
-               });
-}
-
-void LeaseManager::Forget(const std::string& id) {
-  store_.Write({ForgetLease(id)}, [this, id](const absl::Status& status) {
-    if (status.ok()) return;
-    LogWarning(status.message(), {{"lease", id}});
-    unforgotten_.insert(id);
-  });
+  return env_.processes.Look({process.start_time, process.pid});
 }
 
 void LeaseManager::Reply(Answer answer, absl::StatusOr<Lease> lease) {
-  executor_.Post([answer = std::move(answer), lease = std::move(lease)] { answer(lease); });
+  env_.executor.Post([answer = std::move(answer), lease = std::move(lease)] { answer(lease); });
+}
+
+void LeaseManager::OnRound(const PollRound& round) {
+  monitor_.Review(round);
+  queue_.Enter(round);
+  queue_.Serve();
+}
+
+bool LeaseManager::HasNoJob(const LeaseRecord& record) const {
+  return record.first_round < poller_.next_round() &&
+         record.family.AnyJob(poller_.processes()) == nullptr && cards_.WhatRemains(record).empty();
 }
 
 }  // namespace gpuyard::server

@@ -58,7 +58,6 @@ class Columns {
 
 // In the order of the table's columns, as is SaveLease.
 LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
-  using Ending = LeaseRecord::Ending;
   LeaseRecord record{.phase = LeaseRecord::Phase::kGranted};
   Lease& lease = record.lease;
   lease.id = row.Text();
@@ -117,6 +116,14 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
 }
 
 }  // namespace
+
+void LeaseRecord::BeginEnding(Ending how, std::string cause) {
+  if (how <= ending) return;
+  ending = how;
+  lease.state = Lease::State::kEnding;
+  lease.cause = std::move(cause);
+  ++version;
+}
 
 absl::StatusOr<StoredLeases> LoadLeases(Database& database, const ProcessIdentity& server) {
   ASSIGN_OR_RETURN(const std::vector<Row> leases,

@@ -43,7 +43,10 @@ struct LeaseRecord {
     std::string replaced;  // The id of an unused lease that was given up for this one.
   };
 
+  bool queued() const { return phase == Phase::kQueued; }
   bool granted() const { return phase == Phase::kGranted; }
+  // It does nothing if the lease is already ending in this way, or in a firmer one.
+  void BeginEnding(Ending how, std::string cause);
 
   Lease lease;
   uint64_t number = 0;  // In order of arrival.
@@ -86,6 +89,8 @@ struct LeaseRecord {
   Clock::time_point last_saved;
 };
 
+using Phase = LeaseRecord::Phase;
+using Ending = LeaseRecord::Ending;
 using LeaseRecords = std::map<uint64_t, std::unique_ptr<LeaseRecord>>;  // By number.
 
 struct StoredLeases {

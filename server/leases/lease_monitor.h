@@ -1,0 +1,31 @@
+// Follows each lease's processes and their use of its cards, and ends the leases that are over.
+#pragma once
+
+#include "server/leases/card_table.h"
+#include "server/leases/shell_leases.h"
+
+namespace gpuyard::server {
+
+class LeaseMonitor {
+ public:
+  LeaseMonitor(const LeaseEnv& env, LeaseTable& leases, Poller& poller, const CardTable& cards,
+               const ShellLeases& shells)
+      : env_(env), leases_(leases), poller_(poller), cards_(cards), shells_(shells) {}
+
+  void Review(const PollRound& round);
+
+ private:
+  void FollowProcesses(const PollRound& round);
+  void FollowFamily(LeaseRecord& record);
+  void Watch(LeaseRecord& record, Clock::duration elapsed);
+  void WatchUse(LeaseRecord& record);
+
+  const LeaseEnv& env_;
+  LeaseTable& leases_;
+  Poller& poller_;
+  const CardTable& cards_;
+  const ShellLeases& shells_;
+  const ProcessTable& table_ = poller_.processes();
+};
+
+}  // namespace gpuyard::server

@@ -4,13 +4,13 @@
 #include <absl/strings/str_join.h>
 
 #include <CLI/CLI.hpp>
-#include <fstream>
-#include <sstream>
+#include <iostream>
 
 #include "common/state_folder.h"
 #include "common/text.h"
 #include "common/time_text.h"
 #include "server/api/listen_address.h"
+#include "server/app/config_file.h"
 #include "server/graph/op_table.h"
 #include "server/graph/ops.h"
 
@@ -107,11 +107,13 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
   options.state_dir = DefaultStateFolder();
   app.set_version_flag("--version", "gpuyard-server " GPUYARD_VERSION);
   app.add_flag_callback(
-      "--list-ops", [] { throw CLI::CallForVersion(OpTable(), 0); },
-      "Print the ops as a Markdown table");
-  app.set_config("--config", "", "A TOML file of these flags, named without their dashes")
-      ->type_name("FILE");
-  app.allow_config_extras(CLI::config_extras_mode::error);
+         "--list-ops", [] { throw CLI::CallForVersion(OpTable(), 0); },
+         "Print the ops as a Markdown table")
+      ->configurable(false);
+  app.add_option("--config", "A TOML file of these flags, named without their dashes")
+      ->type_name("FILE")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+      ->configurable(false);
   app.add_option("--listen", options.listen,
                  "host:port, tls:host:port or unix:PATH; repeatable [127.0.0.1:7460]")
       ->type_name("ADDR")
@@ -174,39 +176,12 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
       "The least that is logged; debug has every job [info]");
 }
 
-// CLI11 does not say where a mistake is, so ever more of the file is read until that fails.
-std::string FindMistake(const std::string& path) {
-  std::ifstream file(path);
-  std::string text;
-  int64_t open_lists = 0;
-  int first_line = 0;
-  int number = 0;
-  for (std::string line; std::getline(file, line);) {
-    ++number;
-    if (open_lists <= 0) first_line = number;
-    // A comment would run on over it, and hide the keys that follow.
-    if (const size_t cr = line.find('\r'); cr != std::string::npos && cr + 1 < line.size()) {
-      return absl::StrCat(path, ", line ", number, ": end lines with LF or CR LF, not CR alone");
-    }
-    absl::StrAppend(&text, line, "\n");
-    line.resize(std::min(line.size(), line.find('#')));
-    open_lists += std::ranges::count(line, '[') - std::ranges::count(line, ']');
-    if (open_lists > 0 && file.peek() != EOF) continue;
-    ServerOptions ignored;
-    CLI::App app;
-    AddFlags(app, ignored);
-    try {
-      std::istringstream stream(text);
-      app.parse_from_stream(stream);
-    } catch (const CLI::ConfigError&) {
-      return absl::StrCat(
-          path, ", line ", first_line, ": ", Quote(line), " sets no flag; ",
-          line.find('_') < line.find('=') ? "write - for _ in its name" : "see --help");
-    } catch (const CLI::ParseError& error) {
-      return absl::StrCat(path, ", line ", first_line, ": ", error.what());
-    }
-  }
-  return "";
+// It has flags of its own, since the command line's would hide a mistake in the file.
+void CheckSettings(const Settings& settings) {
+  ServerOptions ignored;
+  CLI::App app;
+  AddFlags(app, ignored);
+  ApplySettings(settings, app);
 }
 
 }  // namespace
@@ -216,23 +191,18 @@ std::variant<ServerOptions, int> ParseOptions(int argc, char** argv) {
   CLI::App app("Owns this machine's GPUs and CPUs, and runs tensor graphs on them.",
                "gpuyard-server");
   AddFlags(app, options);
-  std::optional<CLI::ParseError> failure;
   try {
     app.parse(argc, argv);
+    if (const auto path = app["--config"]->as<std::string>(); !path.empty()) {
+      const absl::StatusOr<Settings> settings = ReadConfigFile(path, CheckSettings);
+      if (!settings.ok()) {
+        std::cerr << "gpuyard-server: " << settings.status().message() << '\n';
+        return 2;
+      }
+      ApplySettings(*settings, app);
+    }
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    failure = error;
-  }
-  // Even without a failure, since a flag hides the file's value for it.
-  for (const std::string& path : app.get_config_ptr()->results()) {
-    const std::string mistake = FindMistake(path);
-    if (mistake.empty()) continue;
-    std::fprintf(stderr, "gpuyard-server: %s\n", mistake.c_str());
-    return 2;
-  }
-  if (failure.has_value()) {
-    app.exit(*failure);
-    return 2;
+    return app.exit(error) == 0 ? 0 : 2;
   }
   if (options.diagnose) {
     // It must not get in the way of a server that runs with the same config file.

@@ -24,6 +24,7 @@ struct SimulatedDevice {
   std::set<SimulatedWorker*> workers;
   // Judges each stage as it starts.
   std::function<void(const RunStage&)> on_stage;
+  std::function<void()> on_call;
 };
 
 class SimulatedWorker final : public WorkerLink {
@@ -75,6 +76,13 @@ class SimulatedWorker final : public WorkerLink {
         events_.on_stage_done(lane, done);
       });
     }
+    if (std::holds_alternative<LoadModel>(request) || std::holds_alternative<CallModel>(request)) {
+      return Later(std::holds_alternative<LoadModel>(request) ? 10 * Pause() : Pause(), [=, this] {
+        const StageDone done = AsReplica(request);
+        Next(lane);
+        events_.on_stage_done(lane, done);
+      });
+    }
     if (const auto* release = std::get_if<ReleaseSlab>(&request)) {
       const auto freed = allocated_.extract(release->slab);
       if (!freed.empty()) device_.allocated_bytes -= freed.mapped();
@@ -89,6 +97,27 @@ class SimulatedWorker final : public WorkerLink {
     std::deque<WorkerRequest>& inbox = inboxes_[static_cast<size_t>(lane)];
     inbox.pop_front();
     if (!inbox.empty()) Later({}, [this, lane] { Serve(lane); });
+  }
+
+  // A call needs as much again as its input to work in. An output named "rows" has half of them.
+  StageDone AsReplica(const WorkerRequest& request) {
+    device_.on_call();
+    if (const auto* load = std::get_if<LoadModel>(&request)) {
+      if (device_.allocated_bytes + device_.outside_bytes + load->most_bytes >
+          device_.physical_bytes) {
+        return {StageDone::Outcome::kOutOfMemory};
+      }
+      device_.allocated_bytes += allocated_[0] = load->most_bytes;
+      return {};
+    }
+    const auto& [inputs, outputs] = std::get<CallModel>(request);
+    EXPECT_TRUE(mapped_.contains(inputs[0].place.slab) && mapped_.contains(outputs[0].place.slab));
+    EXPECT_FALSE(released_.contains(inputs[0].place.slab) ||
+                 released_.contains(outputs[0].place.slab));
+    if (allocated_[0] < inputs[0].place.bytes) return {StageDone::Outcome::kOutOfMemory};
+    TensorType type = inputs[0].type;
+    if (outputs[0].name == "rows") type.shape[0] /= 2;
+    return {.seconds = 0.01, .outputs = {{type}}};
   }
 
   StageDone::Outcome Begin(const RunStage& run) {

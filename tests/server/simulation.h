@@ -4,6 +4,7 @@
 
 #include "gpuyard/errors.h"
 #include "server/leases/lease_manager.h"
+#include "server/models/model_store.h"
 #include "server/store/schema.h"
 #include "tests/server/lease_fakes.h"
 #include "tests/server/scheduler_fixture.h"
@@ -21,28 +22,35 @@ class Simulation {
     int leases_ended = 0;
     double longest_job = 0;
     double longest_lease_wait = 0;
-    std::map<std::string, int> outcomes;  // By error reason or warning; "" for success.
+    std::map<std::string, int> outcomes;        // By error reason or warning; "" for success.
+    std::map<std::string, int> model_outcomes;  // By error.
   };
 
+  // With models, a third of the jobs call one whole, and the host's memory is tight.
+  enum class Mix : uint8_t { kOps, kModels };
+
   // A lease lasts up to 20 `tick`s.
-  Simulation(Executor& executor, Store::Thread store_thread, uint32_t seed, Clock::duration tick)
+  Simulation(Executor& executor, Store::Thread store_thread, uint32_t seed, Clock::duration tick,
+             Mix mix = Mix::kOps)
       : executor_(executor),
         tick_(tick),
         random_(seed),
-        pool_(executor, SimulatedInventory(),
-              [this](const DeviceInfo& device, WorkerLink::Events events) {
-                return std::make_unique<SimulatedWorker>(
-                    executor_, std::move(events), devices_[device.is_gpu ? device.index : kGpus],
-                    random_);
-              }),
+        pool_(executor, SimulatedInventory(mix), Launcher()),
         store_(executor, *database_, store_thread),
         leases_(executor, scheduler_.sharing(), readings_, processes_, store_,
                 {.cards = Must(ListCards(pool_.inventory(), {}))}) {
     for (int32_t device = 0; device <= kGpus; ++device) {
       devices_[device].physical_bytes = pool_.inventory().devices[device].memory_bytes;
       devices_[device].on_stage = [this, device](const RunStage& run) { Judge(device, run); };
+      devices_[device].on_call = [this, device] {
+        EXPECT_FALSE(leased_whole_[device]) << "a model ran on leased GPU " << device;
+      };
     }
     for (int i = 0; i < 60; ++i) recipes_.push_back(NewRecipe(i));
+    if (mix == Mix::kOps) return;
+    scheduler_.SetModels(models_);
+    UploadModels();
+    for (int i = 0; i < 30; ++i) recipes_.push_back(NewModelRecipe());
   }
 
   const Tally& tally() const { return tally_; }
@@ -65,6 +73,10 @@ class Simulation {
   // Frees the resident tensors, and returns what is then still on the books.
   int64_t Leftovers() {
     while (!residents_.empty()) FreeOldestResident();
+    for (const ModelRef& model : models_.List(kModelUser)) {
+      models_.EndJob(*model);
+      models_.Unload(kModelUser, model->content->id);
+    }
     int64_t count = std::ssize(scheduler_.ActiveJobs()) + std::ssize(leases_.List());
     for (int32_t device = 0; device <= kGpus; ++device) {
       count += pool_.LedgerOf(device).live() + scheduler_.workload().job_counts()[device];
@@ -74,6 +86,7 @@ class Simulation {
 
  private:
   static constexpr int32_t kGpus = 4;
+  static constexpr const char* kModelUser = "user0";
   // What a worker takes beside the ledger, which covers the slab of its small blocks.
   static constexpr int64_t kOverhead = 16 * kMiB;
 
@@ -91,11 +104,21 @@ class Simulation {
     std::function<void(absl::StatusOr<JobResult>)> on_finished;
   };
 
-  static Inventory SimulatedInventory() {
+  WorkerLauncher Launcher() {
+    return [this](const DeviceInfo& device, WorkerLink::Events events) {
+      return std::make_unique<SimulatedWorker>(
+          executor_, std::move(events), devices_[device.is_gpu ? device.index : kGpus], random_);
+    };
+  }
+
+  static Inventory SimulatedInventory(Mix mix) {
     Inventory inventory = FourGpus();
+    if (mix == Mix::kModels) inventory.devices[kGpus].usable_bytes = 600 * kMiB;
     for (DeviceInfo& device : inventory.devices) {
       device.memory_bytes = device.usable_bytes + kOverhead;
       if (device.is_gpu) device.uuid = absl::StrCat("GPU-a", device.index);
+      // A replica on a real card would take more than these have.
+      device.emulated = device.is_gpu && mix == Mix::kModels;
     }
     inventory.devices[1].cores.threads = 2;
     return inventory;
@@ -136,11 +159,52 @@ class Simulation {
     return recipe;
   }
 
+  // Of the three models, one keeps its input's shape, one says that its rows vary, and one hides
+  // it.
+  void UploadModels() {
+    for (const std::string id : {"same", "varying", "boastful"}) {
+      const auto content = std::make_shared<ModelContent>();
+      content->id = id;
+      content->bytes = kMiB;
+      content->block = Must(pool_.host_ledger().Allocate({{{kMiB}}}))[0];
+      const Shape open = {kUnknownSize, kUnknownSize};
+      content->inputs = {{"x", "float32", open, {"N", "M"}}};
+      content->outputs = {
+          {id == "same" ? "y" : "rows", "float32", open, {id == "varying" ? "K" : "N", "M"}}};
+      content->outline.bodies.resize(1);
+      // As a job would, this keeps its files but not its replicas.
+      models_.BeginJob(*models_.Add(kModelUser, id, content));
+    }
+  }
+
+  // A chain of calls and ops.
+  Recipe NewModelRecipe() {
+    Recipe recipe{.all_pinned = false};
+    TestGraph graph;
+    const auto hint = [&] {
+      const int32_t pin = recipe.pins.emplace_back(OneIn(2) ? kNone : Below(kGpus + 1));
+      if (pin == kNone) return std::string();
+      return pin == kGpus ? std::string("/cpu:0") : absl::StrCat("/gpu:", pin);
+    };
+    const TensorType type = Matrix(std::array{16, 512, 1024, 2048}[Below(4)]);
+    std::string last = graph.Input(type, hint());
+    for (int i = 1 + Below(2); i > 0; --i) {
+      const std::string model = std::array{"same", "same", "varying", "boastful"}[Below(4)];
+      last =
+          graph.Add("Model", {last}, hint(), {{"model", {model}}, {"run", {std::string("whole")}}});
+      if (OneIn(2)) last = graph.Add("Add", {last, last}, hint());
+    }
+    recipe.request = {.graph = graph.Check({last}),
+                      .inputs = {JobInput{type, JobInput::Streamed{}}}};
+    return recipe;
+  }
+
   void SubmitJob() {
     const uint64_t id = ++tally_.submitted;
     const Recipe& recipe = recipes_[Below(static_cast<int>(recipes_.size()))];
     JobRequest request = recipe.request;
     request.caller.user = absl::StrCat("user", Below(3));
+    if (!request.graph->model_calls.empty()) request.caller.user = kModelUser;
     request.priority = OneIn(5) ? Below(3) - 1 : 0;
     if (OneIn(4)) request.keep = {{}};
     for (const Resident& resident : residents_) {
@@ -150,7 +214,7 @@ class Simulation {
     }
     const auto watcher = std::make_shared<Watcher>();
     watcher->on_admitted = [this, id](const std::vector<HostBytes>& feeds) {
-      if (feeds.empty()) return;
+      if (feeds.empty() || feeds[0].block == nullptr) return;
       executor_.PostAfter(Ticks(OneIn(20) ? 10 : 0), [this, id] { scheduler_.FeedArrived(id, 0); });
     };
     watcher->on_finished = [this, id, &recipe, start = executor_.Now()](auto result) {
@@ -159,6 +223,9 @@ class Simulation {
       tally_.longest_job = std::max(tally_.longest_job, ToSeconds(executor_.Now() - start));
       ++tally_.outcomes[absl::IsCancelled(result.status()) ? "cancelled"
                                                            : ErrorReason(result.status())];
+      if (!recipe.request.graph->model_calls.empty()) {
+        ++tally_.model_outcomes[result.ok() ? "" : result.status().ToString()];
+      }
       if (result.ok()) Collect(recipe, *std::move(result));
     };
     recipe_of_job_[id] = &recipe;
@@ -263,6 +330,7 @@ class Simulation {
   std::array<SimulatedDevice, kGpus + 1> devices_;
   Pool pool_;
   Scheduler scheduler_{executor_, pool_, {}};
+  ModelStore models_{executor_, pool_, scheduler_.machine(), Launcher(), {}};
   const std::vector<GpuReading> truth_{kGpus, {.processes = std::vector<GpuProcess>()}};
   FakeReadings readings_{executor_, truth_};
   FakeProcesses processes_{executor_};

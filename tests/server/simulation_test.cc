@@ -54,6 +54,34 @@ TEST(Simulation, ThousandsOfJobsWithLeasesAndFaults) {
   }
 }
 
+TEST(Simulation, WholeModelsInTightMemory) {
+  ConfigureLog(LogLevel::kWarning, LogFormat::kText);
+  const char* seeds = std::getenv("GPUYARD_SIMULATION_SEEDS");
+  for (int seed = 1; seed <= (seeds == nullptr ? 1 : std::stoi(seeds)) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    FakeExecutor executor;
+    Simulation simulation(executor, Store::Thread::kOffloaded, seed, milliseconds(100),
+                          Simulation::Mix::kModels);
+    for (int job = 0; job < 1000; ++job) {
+      simulation.Step();
+      executor.Advance(milliseconds(job % 100 < 33 ? 0 : 150));
+    }
+    executor.Advance(std::chrono::minutes(1));
+    simulation.Leftovers();
+    executor.Advance(std::chrono::seconds(2));
+    const Simulation::Tally& tally = simulation.tally();
+    ASSERT_TRUE(simulation.is_quiet()) << tally.finished << " jobs finished";
+    EXPECT_EQ(simulation.Leftovers(), 0);
+    EXPECT_LT(tally.longest_job, 60);
+    EXPECT_LT(tally.longest_lease_wait, 60);
+    ExpectOnlyFairOutcomes(tally);
+    EXPECT_GT(tally.model_outcomes.at(""), tally.submitted / 4);
+    for (const auto& [outcome, count] : tally.model_outcomes) {
+      if (seeds != nullptr) std::printf("%6d model: %s\n", count, outcome.c_str());
+    }
+  }
+}
+
 // For ThreadSanitizer: callers, timers, planning and the store each have threads of their own.
 TEST(Simulation, OnRealThreads) {
   ConfigureLog(LogLevel::kWarning, LogFormat::kText);

@@ -61,7 +61,7 @@ bool JobStore::has_room() const {
   return why_off_.empty() && std::ssize(jobs_) < kMaxJobs && budget_.has_room();
 }
 
-absl::StatusOr<std::shared_ptr<void>> JobStore::Reserve(const StoredJob& job) {
+absl::StatusOr<JobStore::Room> JobStore::Reserve(const StoredJob& job) {
   if (std::ssize(jobs_) >= kMaxJobs) {
     return MakeError(
         absl::StatusCode::kResourceExhausted, "OVERLOADED",
@@ -73,10 +73,14 @@ absl::StatusOr<std::shared_ptr<void>> JobStore::Reserve(const StoredJob& job) {
   int64_t bytes = job.disk_bytes;
   for (const auto& [model, size] : job.models) bytes += users_of_model_.contains(model) ? 0 : size;
   RETURN_IF_ERROR(WithContext(budget_.CheckRoom(bytes), "cannot store the job"));
-  budget_.Add(job.owner, bytes);
-  return std::shared_ptr<void>(this, [bytes, owner = job.owner](JobStore* store) {
-    store->executor_.Post([store, bytes, owner] { store->budget_.Add(owner, -bytes); });
-  });
+  return HoldRoom(job.owner, bytes);
+}
+
+JobStore::Room JobStore::HoldRoom(const std::string& owner, int64_t bytes) {
+  budget_.Add(owner, bytes);
+  return {this, [bytes, owner](JobStore* store) {
+            store->executor_.Post([store, bytes, owner] { store->budget_.Add(owner, -bytes); });
+          }};
 }
 
 absl::Status JobStore::Grow(uint64_t number, int64_t bytes) {
@@ -219,7 +223,7 @@ void JobStore::Erase(uint64_t number) {
   by_id_.erase(job.id);
   by_request_.erase({job.owner, job.request_id});
   Count(job, -1);
-  RemoveFiles(job, /*result_too=*/true);
+  RemoveFiles(job, /*result_too=*/true, HoldRoom(job.owner, job.disk_bytes));
   Notify(job);
 }
 
@@ -238,6 +242,7 @@ void JobStore::Count(const DetachedJob& job, int sign) {
 void JobStore::End(DetachedJob& job, const absl::Status& status, int64_t disk_bytes,
                    OnStored on_stored) {
   StoredJob before{.id = job.id, .models = job.models};
+  Room room = HoldRoom(job.owner, job.disk_bytes - disk_bytes);
   Count(job, -1);
   job.status = status;
   job.disk_bytes = disk_bytes;
@@ -248,23 +253,31 @@ void JobStore::End(DetachedJob& job, const absl::Status& status, int64_t disk_by
     job.wait_seconds = std::max(0.0, ToSeconds(*job.end_time - job.create_time) - job.run_seconds);
   }
   ScheduleExpiry(job);
-  StoreEnd(job.number, std::move(before), std::move(on_stored));
+  StoreEnd(job.number, std::move(before), std::move(room), std::move(on_stored));
 }
 
-void JobStore::StoreEnd(uint64_t number, StoredJob before, OnStored on_stored) {
+// The end is told once the files are gone, so that whoever hears of it can use their room.
+void JobStore::StoreEnd(uint64_t number, StoredJob before, Room room, OnStored on_stored) {
   if (!jobs_.contains(number)) return;
   store_.Write({SaveJob(jobs_.at(number))},
-               [this, number, before = std::move(before),
-                on_stored = std::move(on_stored)](const absl::Status& status) {
+               [this, number, before = std::move(before), room = std::move(room),
+                on_stored = std::move(on_stored)](const absl::Status& status) mutable {
                  if (!status.ok()) {
-                   executor_.PostAfter(
-                       kStorePause, [this, number, before] { StoreEnd(number, before, nullptr); });
-                 } else if (const auto found = jobs_.find(number); found != jobs_.end()) {
-                   found->second.end_stored = true;
-                   RemoveFiles(before, found->second.disk_bytes == 0);
-                   Notify(found->second);
+                   executor_.PostAfter(kStorePause, [this, number, before, room] {
+                     StoreEnd(number, before, room, nullptr);
+                   });
+                   if (on_stored != nullptr) on_stored(NotRecorded("the job", status));
+                   return;
                  }
-                 if (on_stored != nullptr) on_stored(NotRecorded("the job", status));
+                 const DetachedJob* job = Find(number);
+                 RemoveFiles(before, job == nullptr || job->disk_bytes == 0, std::move(room),
+                             [this, number, on_stored] {
+                               if (DetachedJob* ended = Edit(number)) {
+                                 ended->end_stored = true;
+                                 Notify(*ended);
+                               }
+                               if (on_stored != nullptr) on_stored(absl::OkStatus());
+                             });
                });
 }
 
@@ -272,13 +285,16 @@ void JobStore::Notify(const DetachedJob& job) {
   for (const auto& [ticket, on_change] : job.watchers) executor_.Post(on_change);
 }
 
-void JobStore::RemoveFiles(const StoredJob& job, bool result_too) {
+void JobStore::RemoveFiles(const StoredJob& job, bool result_too, Room room, Action then) {
   std::vector<std::filesystem::path> paths = {RequestPath(job.id)};
   if (result_too) paths.push_back(ResultPath(job.id));
   for (const auto& [model, bytes] : job.models) paths.push_back(PathOf(job.id, model));
-  disk_.Run([paths = std::move(paths)] {
-    for (const std::filesystem::path& path : paths) unlink(path.c_str());
-  });
+  disk_.Run(
+      [this, paths = std::move(paths), room = std::move(room), then = std::move(then)]() mutable {
+        for (const std::filesystem::path& path : paths) unlink(path.c_str());
+        room = nullptr;
+        if (then != nullptr) executor_.Post(std::move(then));
+      });
 }
 
 // Those of another database stay, since an admin may have put it aside to mend it.

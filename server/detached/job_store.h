@@ -59,6 +59,8 @@ class JobStore {
     std::vector<std::string> devices;
     double run_seconds = 0;
   };
+  // Counts against the disk's cap while it is held. Any thread may let go of it.
+  using Room = std::shared_ptr<void>;
   using OnStored = std::function<void(const absl::Status&)>;
 
   // The stored jobs are numbered from 1.
@@ -75,7 +77,7 @@ class JobStore {
   std::filesystem::path PathOf(const std::string& id, const std::string& model_or_part) const;
 
   // Holds room for a job while its files are written.
-  absl::StatusOr<std::shared_ptr<void>> Reserve(const StoredJob& job);
+  absl::StatusOr<Room> Reserve(const StoredJob& job);
   // Raises an unfinished job's share of the disk to `bytes`, or gives DISK_FULL.
   absl::Status Grow(uint64_t number, int64_t bytes);
   // Whether it could have that share if no other job were stored.
@@ -87,7 +89,9 @@ class JobStore {
   // Runs `then` once the jobs that have been added so far are stored, or have failed to be.
   void AfterPendingWrites(Action then);
   // Removes the files of one that was not added. Thread-safe.
-  void Discard(const StoredJob& job) { RemoveFiles(job, /*result_too=*/true); }
+  void Discard(const StoredJob& job, Room room) {
+    RemoveFiles(job, /*result_too=*/true, std::move(room));
+  }
 
   // Null if there is none. The last also finds a job that is yet to be stored.
   const DetachedJob* Find(uint64_t number) const;
@@ -124,9 +128,12 @@ class JobStore {
   void Erase(uint64_t number);
   void Count(const DetachedJob& job, int sign);
   void End(DetachedJob& job, const absl::Status& status, int64_t disk_bytes, OnStored on_stored);
-  void StoreEnd(uint64_t number, StoredJob before, OnStored on_stored);
+  void StoreEnd(uint64_t number, StoredJob before, Room room, OnStored on_stored);
   void Notify(const DetachedJob& job);
-  void RemoveFiles(const StoredJob& job, bool result_too);
+  Room HoldRoom(const std::string& owner, int64_t bytes);
+  // It lets go of `room` once they are gone, and then posts `then`.
+  void RemoveFiles(const StoredJob& job, bool result_too, Room room = nullptr,
+                   Action then = nullptr);
   void RemoveStrayFiles() const;
   void ScheduleExpiry(const DetachedJob& job);
   void ForgetExpired();

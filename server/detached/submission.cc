@@ -265,8 +265,7 @@ class Submission {
 
   void End(absl::StatusOr<v1::Job> answer) {
     const std::unique_ptr<Submission> self = std::move(self_);
-    if (room_ != nullptr) parts_.store.Discard(job_);
-    room_ = nullptr;
+    if (room_ != nullptr) parts_.store.Discard(job_, std::move(room_));
     if (has_place_)
       parts_.executor.Post([&jobs = parts_.jobs, number = number_] { jobs.Remove(number); });
     call_.answer(std::move(answer));
@@ -286,8 +285,8 @@ class Submission {
 
   StoredJob job_;
   uint64_t number_ = 0;
-  bool has_place_ = false;      // In the job table, and this call must give it up.
-  std::shared_ptr<void> room_;  // While the job's files are this call's to remove.
+  bool has_place_ = false;  // In the job table, and this call must give it up.
+  JobStore::Room room_;     // While the job's files are this call's to remove.
   BundleWriter writer_;
   std::vector<std::pair<std::shared_ptr<const ModelContent>, std::filesystem::path>> models_;
   std::vector<StreamedFeed> uploads_;

@@ -23,6 +23,8 @@ constexpr double kSlowClientSeconds = 10;
 constexpr std::chrono::milliseconds kReleaseTime{100};
 // Those further back hear of their place once a second.
 constexpr int32_t kPromptPositions = 8;
+// A shorter queue is quick to review, and its jobs hear of every change at once.
+constexpr int32_t kLongQueue = 64;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 double ChargeFor(const JobRef& job) { return std::min(job->seconds_left(), kFarSeconds); }
@@ -52,15 +54,23 @@ std::vector<JobRef> Admission::InOrder() const {
 }
 
 bool Admission::Offer(const JobRef& job) {
-  if (job->queued) return true;
-  if (const auto [wait, overtakes] = Judge(*job); wait.kind == Wait::Kind::kNothing && !overtakes) {
+  if (job->queued) {
+    withheld_jobs_ = 0;
+    return true;
+  }
+  const auto [wait, overtakes] = Judge(*job);
+  if (wait.kind == Wait::Kind::kNothing && !overtakes) {
     events_.admit(job);
     return false;
   }
+  const bool stays_settled = wait.kind == Wait::Kind::kWithheldGpu && IsSettled();
   job->queued = true;
-  job->wait = {};
+  job->wait = stays_settled ? wait : Wait();
   queue_.Push(job->request.caller.user, job->request.priority, job, executor_.Now());
-  return true;
+  withheld_jobs_ = stays_settled ? withheld_jobs_ + 1 : 0;
+  // The next full review corrects its place.
+  if (stays_settled) Announce(job, {}, withheld_jobs_, /*announce_all=*/false);
+  return !stays_settled;
 }
 
 void Admission::Withdraw(const JobRef& job) {
@@ -76,6 +86,9 @@ void Admission::Withdraw(const JobRef& job) {
 }
 
 void Admission::Review(bool announce_all) {
+  if (!announce_all && IsSettled()) return;
+  withheld_jobs_ = 0;
+  bool all_withheld = true;
   std::ranges::fill(earmarked_, 0);
   std::ranges::fill(patience_, kUnbounded);
   std::ranges::fill(idle_bytes_, std::nullopt);
@@ -107,8 +120,17 @@ void Admission::Review(bool announce_all) {
       if (!job->queued) continue;
     }
     Earmark(*job);
+    all_withheld = all_withheld && job->state == Job::State::kWaiting &&
+                   job->wait.kind == Wait::Kind::kWithheldGpu;
     Announce(job, before, ++position, announce_all);
   }
+  if (all_withheld) withheld_jobs_ = position;
+}
+
+// Any change of the GPUs marks every job as outdated.
+bool Admission::IsSettled() const {
+  return withheld_jobs_ >= kLongQueue && !empty() && !queue_.Peek(executor_.Now())->outdated &&
+         gate_.lacking_host_bytes() == 0 && earmarked_[kHostMemory] == 0;
 }
 
 bool Admission::NeedsNewPlan(const Job& job) {

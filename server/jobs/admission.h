@@ -37,6 +37,8 @@ class Admission {
     bool overtakes = false;  // It would take memory that is earmarked for a job ahead of it.
   };
 
+  // Whether a review would change nothing, since a long queue only waits for withheld GPUs.
+  bool IsSettled() const;
   bool NeedsNewPlan(const Job& job);
   Verdict Judge(const Job& job);
   // For a job that lacks a memory. It may start moves, have the job planned again, or refuse it.
@@ -58,6 +60,8 @@ class Admission {
   const Events events_;
   FairQueue<JobRef> queue_{std::chrono::seconds(10)};
   Clock::time_point last_release_;
+  // The length of the queue, if all its jobs waited for withheld GPUs at the last review; or 0.
+  int32_t withheld_jobs_ = 0;
 
   // For each memory, as of the last review.
   std::vector<int64_t> earmarked_;

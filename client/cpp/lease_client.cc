@@ -24,8 +24,10 @@ absl::StatusOr<Lease> LeaseClient::Acquire(const Call& whole, const LeaseOptions
   for (const std::string& hint : options.wish.devices)
     RETURN_IF_ERROR(nodes_.FollowHint(hint, task));
   // One who will not queue at all still waits for a free GPU to be cleared of jobs.
-  const Seconds wait = options.wait.value_or(Seconds(0));
-  const bool wait_ends_first = wait > Seconds(0) && wait + kLeaseWaitGrace < whole.remaining();
+  constexpr Seconds kClearingTime(6);
+  const Seconds wait =
+      options.wait == Seconds(0) ? kClearingTime : options.wait.value_or(whole.remaining());
+  const bool wait_ends_first = wait + kLeaseWaitGrace < whole.remaining();
   const Call call = wait_ends_first ? whole.Within(wait).WithGrace(kLeaseWaitGrace) : whole;
   using Preference = Nodes::Preference;
   const Preference preference = options.same_machine ? Preference::kThisMachine : Preference::kNone;

@@ -5,9 +5,8 @@
 
 namespace gpuyard::internal {
 
-// The server ends a lease's `wait` and says why, up to 4 s late if a GPU is about to be free. A
-// server that takes this much longer has fallen silent.
-inline constexpr Seconds kLeaseWaitGrace(6);
+// The server ends a lease's `wait`, and says why. One that takes this much longer is silent.
+inline constexpr Seconds kLeaseWaitGrace(2);
 
 // Gets leases, and finds any lease by its id. GPUs have their full names.
 class LeaseClient {

@@ -7,16 +7,19 @@ import collections
 import contextlib
 import os
 import random
+import re
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import gpuyard as gy
 import numpy as np
 import psutil
 import pytest
-from harness import eventually
+from harness import eventually, run_cli
 from models.samples import SUM_AND_DIFFERENCE
 
 JOBS, KILLS, SEED = map(int, os.environ.get("GPUYARD_CHAOS", "320,12,1").split(","))
@@ -56,9 +59,12 @@ def make_job(chance, pool, named):
 
 
 class Chaos:
-    def __init__(self, machine):
+    refusals = frozenset()
+    jobs, kills = JOBS, KILLS
+
+    def __init__(self, machine, *flags):
         self.machine = machine
-        self.pool = machine.start("--hang-timeout", 10, listen="unix")
+        self.pool = machine.start("--hang-timeout", 10, *flags, listen="unix")
         self.server = self.pool.server
         self.outcomes = collections.Counter()
         self.acknowledged = set()
@@ -70,13 +76,19 @@ class Chaos:
         with self.lock:
             self.outcomes[outcome] += 1
 
+    def make_job(self, chance, pool):
+        return make_job(chance, pool, self.named)
+
+    def address_of(self, _number):
+        return self.server.address
+
     def client(self, pool, number):
         chance, unread = random.Random(SEED * 1000 + number), []
-        while self.outcomes["sent"] < JOBS or not self.kills_done.is_set():
+        while self.outcomes["sent"] < self.jobs or not self.kills_done.is_set():
             self.count("sent")
             inputs = {}
             try:
-                outputs, inputs, options, expected = make_job(chance, pool, self.named)
+                outputs, inputs, options, expected = self.make_job(chance, pool)
                 if chance.random() < 0.5:
                     result = pool.run(outputs, inputs, timeout=PATIENCE, **options)
                     assert np.array_equal(result["y"], expected)
@@ -86,6 +98,11 @@ class Chaos:
                     self.acknowledged.add(job.id)
                     unread.append((job, expected))
             except gy.Error as error:
+                if error.reason in self.refusals:
+                    self.count(f"refused: {error.reason}")
+                    # As a client would, it makes room before it sends more.
+                    self.collect(*unread.pop(0)) if unread else time.sleep(0.25)
+                    continue
                 is_named = getattr(inputs.get("x"), "name", None)
                 if error.reason not in (LOST_WORKERS if is_named else LOST_WORKERS | LOST_TENSOR):
                     raise
@@ -127,10 +144,10 @@ class Chaos:
             clients = []
             for number in range(CLIENTS):
                 options = {"connect_timeout": PATIENCE, "shared_memory": number % 2 == 0}
-                pool = stack.enter_context(gy.connect(self.server.address, **options))
+                pool = stack.enter_context(gy.connect(self.address_of(number), **options))
                 clients.append(threads.submit(self.client, pool, number))
-            for kill in range(1, KILLS + 1):
-                while self.outcomes["sent"] < kill * JOBS / (KILLS + 1):
+            for kill in range(1, self.kills + 1):
+                while self.outcomes["sent"] < kill * self.jobs / (self.kills + 1):
                     for ended in (client for client in clients if client.done()):
                         ended.result()
                     time.sleep(0.005)
@@ -158,3 +175,71 @@ def test_nothing_is_wrong_lost_or_left_over(machine):
         pool.unload(model)
     eventually(lambda: not any(it.jobs or it.memory_live_bytes for it in pool.devices()))
     eventually(lambda: all(it.state == "idle" for it in pool.devices()))
+
+
+class TightChaos(Chaos):
+    """Large whole-model jobs and products, on a server with little memory and disk.
+
+    A quarter of the clients are one user with a quota, and the others are admins.
+    """
+
+    # A server that is short of memory may evict a model again before its job has arrived.
+    refusals = frozenset({"DISK_FULL", "QUOTA_EXCEEDED", "MODEL_NOT_FOUND"})
+    jobs, kills = JOBS // 2, KILLS // 2
+    HOST_MEMORY, JOB_DISK, QUOTA = 96 << 20, 48 << 20, 2
+
+    def __init__(self, machine):
+        # Outgoing connections take their ports on 127.0.0.1, so this one stays free over a restart.
+        with socket.create_server(("127.0.0.77", 0)) as probe:
+            tls = f"127.0.0.77:{probe.getsockname()[1]}"
+        self.file = machine.folder / "ann.json"
+        access = ("--access-dir", machine.folder / "access")
+        run_cli("access", "add", "ann", *access, "--server", tls, "--output", self.file)
+        limits = ("--host-memory", self.HOST_MEMORY, "--job-disk", self.JOB_DISK)
+        super().__init__(
+            machine, *access, "--listen", f"tls:{tls}", *limits, "--quota-jobs", self.QUOTA
+        )
+        self.peaks = collections.Counter()
+
+    def address_of(self, number):
+        return self.file if number < CLIENTS // 4 else self.server.address
+
+    def make_job(self, chance, _pool):
+        x = np.random.default_rng(chance.getrandbits(32)).integers(-3, 4, 1 << 19).astype("f4")
+        fed = gy.input("x", "float32")
+        if chance.random() < 0.3:
+            return {"y": fed * 2}, {"x": x}, {"device": "gpu"}, x * 2
+        model = gy.model(SUM_AND_DIFFERENCE, run="whole")
+        return {"y": model(fed, fed)[0]}, {"x": x}, {"device": "cpu"}, x * 2
+
+    def collect(self, job, expected):
+        super().collect(job, expected)
+        job.delete(timeout=PATIENCE)
+
+    def measure(self):
+        """What the kernel says that the server's tensors and its jobs' files take."""
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            status = Path(f"/proc/{self.server.process.pid}/status").read_text()
+            memory = sum(int(kib) << 10 for kib in re.findall(r"RssShmem:\s+(\d+)", status))
+            files = [file.stat() for file in self.server.folder.glob("jobs/*")]
+            disk = sum({file.st_ino: file.st_size for file in files}.values())
+            self.peaks |= {"memory": memory, "disk": disk}
+
+
+@pytest.mark.filterwarnings("ignore::gpuyard.PlacementWarning")
+def test_memory_and_disk_stay_within_tight_budgets(machine):
+    chaos = TightChaos(machine)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(chaos.run)
+        while not running.done():
+            chaos.measure()
+            time.sleep(0.005)
+        running.result()
+    print(dict(chaos.outcomes), dict(chaos.peaks))
+    assert chaos.outcomes["right, attached"] > 0
+    assert chaos.outcomes["right, detached"] > 0
+    assert chaos.outcomes["refused: QUOTA_EXCEEDED"] > 0
+    assert 0 < chaos.peaks["memory"] <= chaos.HOST_MEMORY
+    assert 0 < chaos.peaks["disk"] <= chaos.JOB_DISK
+    assert {job.id for job in chaos.pool.jobs() if job.detached} == chaos.acknowledged
+    eventually(lambda: not list(chaos.server.folder.glob("jobs/*")))

@@ -58,6 +58,7 @@ struct Model {
   bool keep_loaded = false;
   bool unloaded = false;  // It goes when its jobs have ended.
   int32_t jobs = 0;
+  Clock::time_point uploaded;
   Clock::time_point last_used;
 
   std::vector<std::shared_ptr<Replica>> replicas;

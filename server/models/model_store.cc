@@ -14,6 +14,8 @@ namespace {
 constexpr std::chrono::seconds kRoomPatience{10};
 constexpr std::chrono::milliseconds kRoomPause{20};
 constexpr std::chrono::seconds kUpkeepPeriod{1};
+// The time that a client has, after an upload, to send the job that it uploaded the model for.
+constexpr std::chrono::seconds kUploadGrace{2};
 
 bool HasLostWeights(const WeightSet& set) {
   return std::ranges::any_of(set.weights, [](const WeightSet::Held& weight) {
@@ -113,7 +115,7 @@ ModelRef ModelStore::Add(const std::string& owner, std::string name,
   }
   model->name = std::move(name);
   model->unloaded = false;
-  model->last_used = executor_.Now();
+  model->last_used = model->uploaded = executor_.Now();
   return model;
 }
 
@@ -240,8 +242,11 @@ void ModelStore::ListEvictable(const ModelRef& model, int32_t memory,
     if (bytes > 0) list.push_back({false, set.last_used, bytes, [&set] { set.weights.clear(); }});
   }
   if (memory == kHostMemory && model->jobs == 0) {
-    list.push_back(
-        {true, model->last_used, model->content->block->bytes, [this, model] { Remove(*model); }});
+    // A new upload counts as leaving, so whoever needs its memory waits and asks again.
+    const auto evict = [this, model] {
+      if (executor_.Now() - model->uploaded >= kUploadGrace) Remove(*model);
+    };
+    list.push_back({true, model->last_used, model->content->block->bytes, evict});
   }
 }
 

@@ -183,8 +183,7 @@ class TightChaos(Chaos):
     A quarter of the clients are one user with a quota, and the others are admins.
     """
 
-    # A server that is short of memory may evict a model again before its job has arrived.
-    refusals = frozenset({"DISK_FULL", "QUOTA_EXCEEDED", "MODEL_NOT_FOUND"})
+    refusals = frozenset({"DISK_FULL", "QUOTA_EXCEEDED"})
     jobs, kills = JOBS // 2, KILLS // 2
     HOST_MEMORY, JOB_DISK, QUOTA = 96 << 20, 48 << 20, 2
 

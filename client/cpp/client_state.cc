@@ -46,7 +46,7 @@ absl::StatusOr<std::string> ReadOrCreateState(const std::filesystem::path& path,
                                               std::string_view line) {
   if (auto stored = ReadState(path); !absl::IsNotFound(stored.status())) return stored;
   RETURN_IF_ERROR(MakeStateFolders(path));
-  const absl::Status created = CreateFile(path, {line, "\n"}, kStateFileOptions);
+  absl::Status created = CreateFile(path, {line, "\n"}, kStateFileOptions);
   if (!created.ok() && !absl::IsAlreadyExists(created)) return created;
   return ReadState(path);
 }

@@ -49,7 +49,7 @@ absl::Status DeviceClient::Watch(const Call& call, std::string_view type, Second
   while (watching) {
     RETURN_IF_ERROR(server.Retry(call, [&](const Attempt& attempt) {
       bool heard = false;
-      const absl::Status status =
+      absl::Status status =
           server.channel().WatchDevices(attempt, request, [&](v1::WatchDevicesResponse& response) {
             heard = true;
             AllDevices all;

@@ -118,7 +118,10 @@ void Nodes::Look(const Call& whole, Member& node, Seconds patience, Asking askin
   if (!fitness.ok()) {
     if (absl::IsCancelled(call.Check())) return;
     const bool known = node.fitness != Fitness::kAway || !node.error.ok();
-    if (known && !call.Check().ok() && (node.silence += patience) < kLeastSilence) return;
+    if (known && !call.Check().ok()) {
+      node.silence += patience;
+      if (node.silence < kLeastSilence) return;
+    }
     lock.unlock();
     return MarkAway(node, fitness.status());
   }

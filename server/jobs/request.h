@@ -24,7 +24,9 @@ struct JobInput {
   // The bytes must stay valid until the job has finished.
   struct Inline {
     std::string_view bytes;
-    bool is_weight = false;  // A model's, which may be too large to copy on the executor.
+    // A model's, which may be too large to copy on the executor. It has no initializer, since Clang
+    // could then not make a default `content`.
+    bool is_weight;
   };
   struct Streamed {};
   struct InResident {

@@ -72,7 +72,8 @@ absl::StatusOr<Worker*> Pool::StartReplica(const WorkerLauncher& launcher, int32
                                            std::function<void(const StageDone&)> on_exit) {
   if (shutting_down_) return absl::UnavailableError("the server is shutting down");
   const DeviceInfo& info = inventory_.devices[device];
-  const auto exited = [=, this](Worker& worker, const StageDone& failure) {
+  const auto exited = [this, device, on_exit = std::move(on_exit)](Worker& worker,
+                                                                   const StageDone& failure) {
     on_exit(failure);
     OnExit(device, worker, failure);
   };

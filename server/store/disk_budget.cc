@@ -21,7 +21,9 @@ constexpr int64_t kMostOwnersNamed = 5;
 
 void DiskBudget::Add(const std::string& owner, int64_t bytes) {
   used_ += bytes;
-  if ((used_by_owner_[owner] += bytes) == 0) used_by_owner_.erase(owner);
+  int64_t& owners = used_by_owner_[owner];
+  owners += bytes;
+  if (owners == 0) used_by_owner_.erase(owner);
 }
 
 absl::Status DiskBudget::CheckRoom(int64_t bytes) {

@@ -33,6 +33,14 @@ def time_command(uuids, *words):
     return seconds
 
 
+def time_free_gpu(pool, uuids, flags):
+    seconds = time_command(uuids, "free-gpu", *flags)
+    # The lease is this process's, and the next call would have to take it over.
+    for lease in pool.leases():
+        pool.release_lease(lease.id)
+    return seconds
+
+
 def report(what, measure, count):
     times = sorted(1000 * measure() for _ in range(count))
     median = statistics.median(times)
@@ -53,9 +61,10 @@ def main():
             lambda: time_command(uuids, *run),
             40,
         )
-        free = ("free-gpu", *flags)
         report(
-            "gpuyard free-gpu, from its start to its output", lambda: time_command(uuids, *free), 40
+            "gpuyard free-gpu, from its start to its output",
+            lambda: time_free_gpu(pool, uuids, flags),
+            40,
         )
     verdict = "met" if grant < TARGET_MS else "MISSED"
     print(f"The target for a grant, under {TARGET_MS} ms, is {verdict}.")

@@ -6,7 +6,7 @@ if(GPUYARD_FUZZ)
     server/models/import_tensor.cc server/pool/visibility.cc server/service/from_proto.cc
     server/service/graph_store.cc server/models/work/element_rules.cc server/models/work/estimate.cc
     server/models/work/layout_rules.cc server/models/work/outline.cc
-    server/models/work/product_rules.cc server/models/work/step.cc)
+    server/models/work/product_rules.cc server/models/work/step.cc server/jobs/fingerprint.cc)
   list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
   target_sources(fuzz PRIVATE ${borrowed})
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

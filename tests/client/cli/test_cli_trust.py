@@ -12,7 +12,9 @@ import pytest
 from harness import Server
 
 NOBODY = 65534
-AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+# The checkout may be in a folder that only root can enter.
+MAY_READ = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *MAY_READ]
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="it needs a second account")
 
 

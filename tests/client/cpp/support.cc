@@ -88,6 +88,13 @@ void Server::Start() {
       "--fixed-costs",
       "--drain-timeout=0"};
   words.insert(words.end(), flags_.begin(), flags_.end());
+  if (user_) {
+    // The capability lets that user run a build in a folder that only root can enter.
+    const std::string id = std::to_string(*user_);
+    words.insert(words.begin(),
+                 {"setpriv", "--reuid=" + id, "--regid=" + id, "--clear-groups", "--pdeathsig=keep",
+                  "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"});
+  }
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   const std::filesystem::path log = state_ / "log";
@@ -97,11 +104,10 @@ void Server::Start() {
   const UniqueFd output(ends[0]);
   pid_ = fork();
   if (pid_ == 0) {
-    if (user_ && (setgid(*user_) != 0 || setuid(*user_) != 0)) _exit(127);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(ends[1], STDOUT_FILENO);
     dup2(open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600), STDERR_FILENO);
-    execv(arguments[0], arguments.data());
+    execvp(arguments[0], arguments.data());
     _exit(127);
   }
   close(ends[1]);

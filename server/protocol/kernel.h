@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "common/window_rules.h"
+#include "server/protocol/axis_kernels.h"
 #include "server/protocol/map_kernel.h"
+#include "server/protocol/row_kernels.h"
 
 namespace gpuyard::server {
 
@@ -50,6 +52,14 @@ struct MatrixView {
   Strides batch_strides;  // None is negative.
 };
 
+// What a product or a convolution does after its bias. A half type may be rounded in between.
+struct Epilogue {
+  bool has_residual = false;  // The step's last input is added. It is laid out as the output is.
+  bool relu = false;          // Last. NaN stays NaN.
+
+  bool operator==(const Epilogue&) const = default;
+};
+
 // For each index of `batch`: C(m, n) = alpha A(m, k) B(k, n) + bias(n), with C dense. The dtype is
 // floating, and half types accumulate in float32. `k` is at least 1.
 struct MatMulKernel {
@@ -63,6 +73,7 @@ struct MatMulKernel {
   double alpha = 1;
   bool has_bias = false;  // The third input.
   bool allow_tf32 = false;
+  Epilogue epilogue;
 };
 
 // Depth, height and width. With fewer dimensions the first ones keep their defaults.
@@ -84,12 +95,16 @@ struct ConvKernel {
   Window window;
   bool has_bias = false;
   bool allow_tf32 = false;
+  // Then x, w and y each have their second axis last.
+  bool channels_last = false;
+  Epilogue epilogue;  // Only with `channels_last`.
 
   bool operator==(const ConvKernel&) const = default;
 };
 
-// x[planes, input...] gives y[planes, output...]. A window with no tap inside the input gives the
-// dtype's lowest value (-infinity if it has one), the index -1, or 0 / its count.
+// x[planes, input..., channels] gives y[planes, output..., channels]. A window with no tap inside
+// the input gives the dtype's lowest value (-infinity if it has one), the index -1, or 0 / its
+// count.
 struct PoolKernel {
   enum class Op : uint8_t {
     kMax,                 // Floating and 8-bit dtypes. NaN if the window has one.
@@ -103,6 +118,7 @@ struct PoolKernel {
   int64_t planes = 0;
   Window window;
   bool column_major = false;  // For kMaxIndex: within a plane, the first axis counts fastest.
+  int64_t channels = 1;       // It is 1 for kMaxIndex.
 
   bool operator==(const PoolKernel&) const = default;
 };
@@ -159,6 +175,7 @@ struct DiscardKernel {
 };
 
 using Kernel = std::variant<CopyKernel, DiscardKernel, MapKernel, MatMulKernel, ConvKernel,
-                            PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel>;
+                            PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel, RowKernel,
+                            AttentionKernel, ScanKernel, SortKernel, ScatterKernel>;
 
 }  // namespace gpuyard::server

@@ -10,7 +10,9 @@ find_path(GPUYARD_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 add_library(gpuyard_cpu STATIC
   cpu/conv.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/map.cc cpu/matmul.cc cpu/onednn.cc cpu/parallel.cc
   cpu/pool.cc cpu/random.cc cpu/reduce.cc cpu/rows.cc cpu/scalar_steps.cc cpu/scratch.cc
-  cpu/tile_program.cc cpu/tile_runner.cc cpu/vector_math.cc)
+  cpu/tile_program.cc cpu/tile_runner.cc cpu/vector_math.cc
+  cpu/attention.cc cpu/row_kernel.cc
+  cpu/scan.cc cpu/scatter.cc cpu/sort.cc)
 # Highway includes such a file once for each instruction set.
 set_source_files_properties(cpu/vector_math.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(gpuyard_cpu SYSTEM PRIVATE ${GPUYARD_OPENBLAS_INCLUDE_DIR})
@@ -23,7 +25,9 @@ add_library(gpuyard_cuda STATIC
   cuda/foreign_memory.cc cuda/gpu.cc
   cuda/kernel_compiler.cc cuda/kernel_source.cc cuda/libraries.cc cuda/map.cc cuda/map_source.cc
   cuda/matmul.cc cuda/pool.cc cuda/probe.cc cuda/program_source.cc cuda/random.cc cuda/reduction.cc
-  cuda/row_copies.cc cuda/stream.cc cuda/transposing_map.cc cuda/window_source.cc)
+  cuda/row_copies.cc cuda/stream.cc cuda/transposing_map.cc cuda/window_source.cc
+  cuda/attention.cc cuda/row_kernel.cc
+  cuda/scan.cc cuda/scatter.cc cuda/sort.cc)
 target_link_libraries(gpuyard_cuda
   PUBLIC gpuyard_protocol gpuyard_cuda_headers
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})

@@ -125,6 +125,21 @@ class CudaBackend final : public Backend {
   absl::StatusOr<CompiledKernel> CompileKnown(const RandomUniformKernel& kernel) {
     return CompileRandomUniform(*gpu_, kernel);
   }
+  absl::StatusOr<CompiledKernel> CompileKnown(const RowKernel& kernel) {
+    return CompileRow(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const AttentionKernel& kernel) {
+    return CompileAttention(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const ScanKernel& kernel) {
+    return CompileScan(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const SortKernel& kernel) {
+    return CompileSort(*gpu_, kernel);
+  }
+  absl::StatusOr<CompiledKernel> CompileKnown(const ScatterKernel& kernel) {
+    return CompileScatter(*gpu_, kernel);
+  }
 
   Driver driver_;
   CudaForeignMemory foreign_{driver_};

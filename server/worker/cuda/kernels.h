@@ -13,6 +13,11 @@ absl::StatusOr<CompiledKernel> CompilePool(Gpu& gpu, const PoolKernel& kernel);
 absl::StatusOr<CompiledKernel> CompileGather(Gpu& gpu, const GatherKernel& kernel);
 absl::StatusOr<CompiledKernel> CompileConcat(Gpu& gpu, const ConcatKernel& kernel);
 absl::StatusOr<CompiledKernel> CompileRandomUniform(Gpu& gpu, const RandomUniformKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileRow(Gpu& gpu, const RowKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileAttention(Gpu& gpu, const AttentionKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileScan(Gpu& gpu, const ScanKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileSort(Gpu& gpu, const SortKernel& kernel);
+absl::StatusOr<CompiledKernel> CompileScatter(Gpu& gpu, const ScatterKernel& kernel);
 
 // Fills an output of [outer, length, inner] with the third input, a bias of [length].
 absl::StatusOr<CompiledKernel> CompileBiasFill(Gpu& gpu, DType dtype, const Shape& output);

@@ -27,7 +27,10 @@ Calibration CoreRates(int threads, std::string_view instructions) {
 }
 
 double CardFactor(const ProbedGpu& card, const FactorKey& key) {
-  if (key.work != WorkKind::kProduct && key.work != WorkKind::kConv) return 1;
+  if (key.work != WorkKind::kProduct && key.work != WorkKind::kConv &&
+      key.work != WorkKind::kAttention) {
+    return 1;
+  }
   // A large product reads while it multiplies, on tensor cores if the card has them for the dtype.
   if (key.traffic) return key.work == WorkKind::kProduct ? 0.25 : 1;
   if (key.precision == Precision::kTf32) return 0.25;

@@ -28,6 +28,7 @@ size_t HashOfDetails(const Expression& it) {
   }
   if (const auto* reduce = it.As<Expression::Reduce>()) return reduce->axes;
   if (const auto* product = it.As<Expression::Product>()) return absl::HashOf(product->alpha);
+  if (const auto* sort = it.As<SortKernel>()) return absl::HashOf(sort->needed);
   const auto* random = it.As<RandomUniformKernel>();
   return random == nullptr ? 0 : absl::HashOf(random->seed, random->low, random->scale);
 }

@@ -67,9 +67,10 @@ struct Expression {
     bool operator==(const Result&) const = default;
   };
 
-  using Form =
-      std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product, ConvKernel,
-                   PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel, ModelCall, Result>;
+  // A kernel as a form reads its inputs whole and dense. kernel_work.cc has its cost.
+  using Form = std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product,
+                            ConvKernel, PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel,
+                            ScanKernel, SortKernel, ScatterKernel, ModelCall, Result>;
 
   Form form;
   TensorType type;

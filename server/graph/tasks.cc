@@ -6,21 +6,11 @@
 #include <algorithm>
 #include <array>
 
+#include "server/graph/kernel_work.h"
 #include "server/protocol/strides.h"
 
 namespace gpuyard::server {
 namespace {
-
-// What one element takes, in the time of a product's operations.
-constexpr double kSimpleFlops = 2;
-constexpr double kCostlyFlops = 40;
-constexpr double kRandomFlops = 60;
-
-double TapsOf(const Window& window) {
-  double taps = 1;
-  for (const WindowAxis& axis : window) taps *= static_cast<double>(axis.taps);
-  return taps;
-}
 
 bool CopiesAll(const MapKernel& kernel, const Task& task, const std::vector<Task>& tasks) {
   if (!kernel.program.empty() || kernel.reduction.has_value() || task.inputs.empty()) return false;
@@ -40,6 +30,22 @@ void MergeBatch(MatMulKernel& kernel) {
   }
   kernel.a.batch_strides = std::move(strides[0]);
   kernel.b.batch_strides = std::move(strides[1]);
+}
+
+// For a form that is a kernel. It lacks only what must not keep equal expressions from merging.
+SharedKernel KernelOf(const Expression& it, bool allow_tf32) {
+  return std::visit(
+      [&]<typename Form>(const Form& form) -> SharedKernel {
+        if constexpr (std::convertible_to<Form, Kernel>) {
+          Form kernel = form;
+          if constexpr (requires { kernel.node; }) kernel.node = it.node;
+          if constexpr (requires { kernel.allow_tf32; }) kernel.allow_tf32 = allow_tf32;
+          return kernel;
+        } else {
+          return {};
+        }
+      },
+      it.form);
 }
 
 // Hashes and compares kernels by what they compute.
@@ -72,7 +78,10 @@ class TaskMaker {
     }
     tasks_.reserve(count);
     for (root_ = 0; root_ < expressions_.size(); ++root_) {
-      if (task_of_[root_] != kNone) Make(expressions_[root_], tasks_.emplace_back());
+      if (task_of_[root_] == kNone) continue;
+      Task& task = tasks_.emplace_back();
+      Make(expressions_[root_], task);
+      if (task.kernel.get() != nullptr) task.flops = WorkOf(*task.kernel).flops;
     }
     return std::move(task_of_);
   }
@@ -89,7 +98,6 @@ class TaskMaker {
       task.inputs.push_back(task_of_[input]);
       task.traffic_bytes += static_cast<double>(ByteSize(expressions_[input].type));
     }
-    const auto count = static_cast<double>(ElementCount(it.type.shape));
     const bool allow_tf32 = allow_tf32_ && it.type.dtype == DType::kFloat32;
     if (const auto* source = it.As<Expression::Source>()) {
       task.kind = Task::Kind::kSource;
@@ -97,33 +105,19 @@ class TaskMaker {
       if (task.feed == kNone) task.constant = source->value;
     } else if (it.As<Expression::Product>() != nullptr) {
       MakeProduct(it, allow_tf32, task);
-    } else if (const auto* conv = it.As<ConvKernel>()) {
-      ConvKernel kernel = *conv;
-      kernel.allow_tf32 = allow_tf32;
-      task.kernel = kernel;
-      const int64_t channels = conv->in_channels / conv->groups;
-      task.flops = 2 * count * TapsOf(conv->window) * static_cast<double>(channels);
-    } else if (const auto* pool = it.As<PoolKernel>()) {
-      task.kernel = *pool;
-      task.flops = kSimpleFlops * count * TapsOf(pool->window);
-    } else if (const auto* gather = it.As<GatherKernel>()) {
-      GatherKernel kernel = *gather;
-      kernel.node = it.node;
-      task.kernel = kernel;
-      task.traffic_bytes = 2 * static_cast<double>(task.bytes);
-    } else if (const auto* concat = it.As<ConcatKernel>()) {
-      task.kernel = *concat;
-    } else if (const auto* random = it.As<RandomUniformKernel>()) {
-      task.kernel = *random;
-      task.flops = kRandomFlops * count;
     } else if (const auto* call = it.As<Expression::ModelCall>()) {
       task.kind = Task::Kind::kCall;
       task.index = call->index;
     } else if (const auto* result = it.As<Expression::Result>()) {
       task.kind = Task::Kind::kResult;
       task.index = result->index;
-    } else {
+    } else if (it.As<Expression::Reshape>() != nullptr) {
       task.kind = Task::Kind::kView;
+    } else {
+      task.kernel = KernelOf(it, allow_tf32);
+      // It reads only the rows that it writes.
+      if (it.As<GatherKernel>() != nullptr)
+        task.traffic_bytes = 2 * static_cast<double>(task.bytes);
     }
   }
 
@@ -143,7 +137,6 @@ class TaskMaker {
       (operand == 0 ? kernel.a : kernel.b) = std::move(view);
     }
     MergeBatch(kernel);
-    task.flops = 2 * static_cast<double>(ElementCount(shape)) * static_cast<double>(kernel.k);
     task.kernel = std::move(kernel);
   }
 
@@ -219,14 +212,11 @@ class TaskMaker {
   void Finish(MapKernel& kernel, Task& task) {
     const int64_t count = ElementCount(kernel.shape);
     const auto gap = static_cast<int32_t>(MapKernel::kMaxInputs - kernel.inputs.size());
-    double flops = kernel.reduction.has_value() ? kSimpleFlops : 0;
     for (Instruction& instruction : kernel.program) {
       for (int32_t* operand : {&instruction.a, &instruction.b, &instruction.c}) {
         if (*operand >= std::ssize(kernel.inputs)) *operand -= gap;
       }
-      flops += FlopsOf(instruction.op);
     }
-    task.flops = flops * static_cast<double>(count);
     strides_.clear();
     for (MapInput& input : kernel.inputs) {
       strides_.push_back(std::move(input.strides));
@@ -250,11 +240,6 @@ class TaskMaker {
 };
 
 }  // namespace
-
-double FlopsOf(ElementOp op) {
-  if (op == ElementOp::kConstant) return 0;
-  return IsCostly(op) ? kCostlyFlops : kSimpleFlops;
-}
 
 std::vector<int32_t> MakeTasks(const Expressions& expressions, const Fusion& fusion,
                                bool allow_tf32, std::vector<Task>& tasks) {

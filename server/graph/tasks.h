@@ -5,9 +5,6 @@
 
 namespace gpuyard::server {
 
-// What the op takes for one element, in the time of a product's operations.
-double FlopsOf(ElementOp op);
-
 // Appends a task, with its kernel and cost, for each stored expression. Returns each expression's
 // task, or kNone.
 std::vector<int32_t> MakeTasks(const Expressions& expressions, const Fusion& fusion,

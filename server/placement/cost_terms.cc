@@ -5,8 +5,6 @@
 #include <array>
 #include <cmath>
 
-#include "server/graph/tasks.h"
-
 namespace gpuyard::server {
 namespace {
 
@@ -24,6 +22,11 @@ constexpr auto kWorkNames = std::to_array<std::string_view>({"product",
                                                              "gather",
                                                              "move",
                                                              "random",
+                                                             "rows",
+                                                             "attention",
+                                                             "scan",
+                                                             "sort",
+                                                             "scatter",
                                                              "division",
                                                              "remainder",
                                                              "power",
@@ -45,10 +48,6 @@ constexpr auto kPrecisionNames =
     std::to_array<std::string_view>({"float32", "tf32", "float64", "half", "integer"});
 constexpr auto kPrecisions = static_cast<int32_t>(Precision::kCount);
 
-// A shorter run of elements does not keep vectors, or a product's tiles, full.
-constexpr int64_t kShortRun = 32;
-constexpr int64_t kSmallMatrixSide = 96;
-
 int32_t SizeClassOf(double traffic_bytes) {
   if (traffic_bytes < FactorKey::kLeastTrafficBytes) return 0;
   return std::min(1 + std::ilogb(traffic_bytes / FactorKey::kLeastTrafficBytes),
@@ -59,19 +58,6 @@ Precision PrecisionOf(DType dtype, bool uses_tf32 = false) {
   if (dtype == DType::kFloat32) return uses_tf32 ? Precision::kTf32 : Precision::kFloat32;
   if (dtype == DType::kFloat64) return Precision::kFloat64;
   return IsHalf(dtype) ? Precision::kHalf : Precision::kInteger;
-}
-
-WorkKind WorkOfMap(const MapKernel& map) {
-  if (map.reduction.has_value()) {
-    if (map.reduction->inner >= kShortRun) return WorkKind::kColumnReduction;
-    const bool long_rows = map.reduction->inner == 1 && map.reduction->length >= kShortRun;
-    return long_rows ? WorkKind::kRowReduction : WorkKind::kShortReduction;
-  }
-  const bool strided = std::ranges::any_of(map.inputs, [&](const MapInput& input) {
-    return input.strides.back() < 0 || input.strides.back() > 1;
-  });
-  return strided || (map.shape.size() > 1 && map.shape.back() < kShortRun) ? WorkKind::kStridedMap
-                                                                           : WorkKind::kMap;
 }
 
 std::optional<WorkKind> SlowWorkOf(ElementOp op) {
@@ -103,33 +89,6 @@ std::optional<WorkKind> SlowWorkOf(ElementOp op) {
   }
 }
 
-std::pair<WorkKind, Precision> Classify(const Task& task, const DeviceModel& device) {
-  const DType dtype = task.type.dtype;
-  if (const auto* map = task.kernel.As<MapKernel>()) {
-    // A comparison or an ArgMax does its work in the dtype that it reads.
-    const bool reads_decide = !IsFloating(dtype) && !map->inputs.empty();
-    return {WorkOfMap(*map), PrecisionOf(reads_decide ? map->inputs[0].dtype : dtype)};
-  }
-  if (const auto* product = task.kernel.As<MatMulKernel>()) {
-    const auto [least, most] = std::minmax({product->m, product->n, product->k});
-    const WorkKind large = least < kShortRun ? WorkKind::kThinProduct : WorkKind::kProduct;
-    return {most < kSmallMatrixSide ? WorkKind::kSmallProducts : large,
-            PrecisionOf(dtype, product->allow_tf32 && device.has_tf32)};
-  }
-  if (const auto* conv = task.kernel.As<ConvKernel>()) {
-    const bool depthwise = conv->groups > 1 && conv->groups == conv->in_channels;
-    return {depthwise ? WorkKind::kDepthwiseConv : WorkKind::kConv,
-            PrecisionOf(dtype, conv->allow_tf32 && device.has_tf32)};
-  }
-  if (task.kernel.As<PoolKernel>() != nullptr) return {WorkKind::kPool, PrecisionOf(dtype)};
-  if (task.kernel.As<RandomUniformKernel>() != nullptr) {
-    return {WorkKind::kRandom, PrecisionOf(dtype)};
-  }
-  // These only move bytes, whatever their dtype.
-  const bool gathers = task.kernel.As<GatherKernel>() != nullptr;
-  return {gathers ? WorkKind::kGather : WorkKind::kMove, Precision::kFloat32};
-}
-
 }  // namespace
 
 int32_t FactorKey::index() const {
@@ -150,7 +109,8 @@ std::string FactorKey::Name() const {
 }
 
 CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
-  const auto [work, precision] = Classify(task, device);
+  const KernelWork work = WorkOf(*task.kernel);
+  const Precision precision = PrecisionOf(work.dtype, work.allow_tf32 && device.has_tf32);
   const int32_t size = SizeClassOf(task.traffic_bytes);
   const auto arithmetic = [&](WorkKind kind, Precision its_precision, double flops) {
     const bool wide = its_precision == Precision::kFloat64;
@@ -158,10 +118,10 @@ CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
                     flops / (wide ? device.float64_flops : device.float32_flops)};
   };
   CostTerms terms = {LaunchTerm(device),
-                     {FactorKey{work, precision, true, size}.index(),
+                     {FactorKey{work.kind, precision, true, size}.index(),
                       task.traffic_bytes / device.memory_bandwidth}};
   double flops = task.flops;
-  if (const auto* map = task.kernel.As<MapKernel>()) {
+  if (const MapKernel* map = work.map) {
     for (const Instruction& instruction : map->program) {
       const std::optional<WorkKind> slow = SlowWorkOf(instruction.op);
       if (!slow.has_value()) continue;
@@ -171,7 +131,7 @@ CostTerms CostTermsOf(const Task& task, const DeviceModel& device) {
       flops -= its_flops;
     }
   }
-  if (flops > 0) terms.push_back(arithmetic(work, precision, flops));
+  if (flops > 0) terms.push_back(arithmetic(work.kind, precision, flops));
   return terms;
 }
 

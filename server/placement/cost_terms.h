@@ -6,48 +6,10 @@
 
 #include <string>
 
+#include "server/graph/kernel_work.h"
 #include "server/placement/machine.h"
 
 namespace gpuyard::server {
-
-// Kinds of work whose speeds say little about one another.
-enum class WorkKind : uint8_t {
-  kProduct,
-  kThinProduct,    // Such as a matrix times a vector.
-  kSmallProducts,  // Perhaps a large batch of them.
-  kConv,
-  kDepthwiseConv,
-  kPool,
-  kMap,
-  kStridedMap,  // Such as a transpose.
-  kRowReduction,
-  kColumnReduction,
-  kShortReduction,
-  kGather,
-  kMove,
-  kRandom,
-
-  // The slow ops of a map.
-  kDivision,
-  kRemainder,
-  kPower,
-  kRoot,
-  kExponential,
-  kLogarithm,
-  kSine,
-  kTanh,
-  kErf,
-
-  kLaunch,
-  // No task has these, but stages do.
-  kUpload,
-  kDownload,
-  kDirectCopy,
-  kComputeFault,  // The first touch of a page, on each lane.
-  kUploadFault,
-  kDownloadFault,
-  kCount,
-};
 
 enum class Precision : uint8_t { kFloat32, kTf32, kFloat64, kHalf, kInteger, kCount };
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "common/text.h"
+#include "server/graph/kernel_work.h"
 #include "server/placement/reasons.h"
 
 namespace gpuyard::server {
@@ -156,12 +157,6 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
       assignment.no_gpu_cause));
 }
 
-bool AllowsTf32(const SharedKernel& kernel) {
-  const auto* product = kernel.As<MatMulKernel>();
-  const auto* conv = kernel.As<ConvKernel>();
-  return (product != nullptr && product->allow_tf32) || (conv != nullptr && conv->allow_tf32);
-}
-
 void ListShortcuts(const Program& program, const Assignment& assignment, const Machine& machine,
                    Report& report) {
   const Graph& graph = *program.graph;
@@ -172,8 +167,9 @@ void ListShortcuts(const Program& program, const Assignment& assignment, const M
   }
   std::set<int32_t> nodes;
   for (const int32_t task : assignment.order) {
-    if (machine.devices[assignment.decisions[task].device].has_tf32 &&
-        AllowsTf32(program.tasks[task].kernel)) {
+    const Kernel* kernel = program.tasks[task].kernel.get();
+    if (machine.devices[assignment.decisions[task].device].has_tf32 && kernel != nullptr &&
+        WorkOf(*kernel).allow_tf32) {
       nodes.insert(program.tasks[task].node);
     }
   }

@@ -26,6 +26,11 @@ Work Copy(const char* name, const Access& to, const Access& from) {
           }};
 }
 
+void EnqueueCopy(const std::shared_ptr<Stream>& stream, Work work) {
+  if (GpuNumber("STANDIN_DROP_COPIES", stream->context->gpu, 0) != 0) work.run = [] {};
+  Enqueue(stream, std::move(work));
+}
+
 }  // namespace
 
 CUresult cuMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
@@ -89,13 +94,13 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void* host, size_t size, CU
     if (size == 0) return;
     const Access to = OwnDeviceAccess("the destination", device, size, kWrite);
     const Access from = HostAccess("the source", host, size, kRead);
-    if (from.block) return Enqueue(stream, Copy(kName, to, from));
+    if (from.block) return EnqueueCopy(stream, Copy(kName, to, from));
 
     // The driver takes pageable memory into a buffer of its own before it returns.
     const auto taken = std::make_shared<std::string>(static_cast<const char*>(host), size);
-    Enqueue(stream, {.name = kName, .accesses = {to}, .run = [to, taken] {
-                       std::memcpy(to.Bytes(), taken->data(), to.size);
-                     }});
+    EnqueueCopy(stream, {.name = kName, .accesses = {to}, .run = [to, taken] {
+                           std::memcpy(to.Bytes(), taken->data(), to.size);
+                         }});
   });
 }
 
@@ -106,12 +111,12 @@ CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr device, size_t size, CUstream
     if (size == 0) return;
     const Access from = OwnDeviceAccess("the source", device, size, kRead);
     const Access to = HostAccess("the destination", host, size, kWrite);
-    if (to.block) return Enqueue(stream, Copy(kName, to, from));
+    if (to.block) return EnqueueCopy(stream, Copy(kName, to, from));
 
     // A copy to pageable memory returns only when it is done.
-    Enqueue(stream, {.name = kName, .accesses = {from}, .run = [host, from] {
-                       std::memcpy(host, from.Bytes(), from.size);
-                     }});
+    EnqueueCopy(stream, {.name = kName, .accesses = {from}, .run = [host, from] {
+                           std::memcpy(host, from.Bytes(), from.size);
+                         }});
     Await(EndOf(stream));
   });
 }
@@ -125,14 +130,14 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
     if (from.block->kind == Block::Kind::kOpened) {
       RequireCurrent(*to.block);
       Count(stream->context->gpu, &Totals::peer_copies);
-      return Enqueue(stream, {.name = "a copy from another process",
-                              .accesses = {to, from},
-                              .run = [to, from] { ReadOpened(from, to.Bytes()); }});
+      return EnqueueCopy(stream, {.name = "a copy from another process",
+                                  .accesses = {to, from},
+                                  .run = [to, from] { ReadOpened(from, to.Bytes()); }});
     }
     // One end may be on another GPU.
     if (from.block->context != stream->context) RequireCurrent(*to.block);
     Require(!to.ConflictsWith(from), "the source and the destination overlap");
-    Enqueue(stream, Copy("a copy on the device", to, from));
+    EnqueueCopy(stream, Copy("a copy on the device", to, from));
   });
 }
 

@@ -129,6 +129,7 @@ void Launch(const std::shared_ptr<Stream>& stream, int64_t Totals::* counter, Wo
   const Totals totals = Count(gpu, counter);
   const int64_t serial = totals.kernels + totals.gemms;
   work.hangs = serial == GpuNumber("STANDIN_HANG_LAUNCH", gpu, 0);
+  if (GpuNumber("STANDIN_DROP_LAUNCHES", gpu, 0) != 0) work.run = [] {};
   const std::vector<std::string> failing = GpuSettings("STANDIN_FAIL_LAUNCH", gpu);
   if (std::ranges::count(failing, std::to_string(serial)) > 0) {
     const auto result =

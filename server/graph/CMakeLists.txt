@@ -2,7 +2,7 @@ set(op_sources
   attributes.cc elementwise_ops.cc graph.cc model_ops.cc op_families.cc op_table.cc ops.cc
   product_ops.cc reduction_ops.cc shape_ops.cc source_ops.cc window_ops.cc)
 set(program_sources
-  call.cc expression.cc folding.cc fusion.cc half_precision.cc kernel_work.cc
+  call.cc expression.cc folding.cc formulas.cc fusion.cc half_precision.cc kernel_work.cc
   numbers.cc products.cc program.cc
   random.cc round.cc tasks.cc value.cc)
 add_library(gpuyard_graph STATIC ${op_sources} ${program_sources})

@@ -165,6 +165,16 @@ absl::Status CheckKind(const Attribute& attribute, const AttributeSpec& spec) {
       return ToDType(attribute).status();
     case AttributeSpec::Kind::kElements:
       return absl::OkStatus();
+    case AttributeSpec::Kind::kNumbers:
+    case AttributeSpec::Kind::kTexts: {
+      const auto* list = std::get_if<Attribute::List>(&attribute.value);
+      if (list == nullptr) return Expected("a list", attribute);
+      AttributeSpec of_item = spec;
+      of_item.kind = spec.kind == AttributeSpec::Kind::kTexts ? AttributeSpec::Kind::kText
+                                                              : AttributeSpec::Kind::kNumber;
+      for (const Attribute& item : *list) RETURN_IF_ERROR(CheckKind(item, of_item));
+      return absl::OkStatus();
+    }
     case AttributeSpec::Kind::kText:
       break;
   }
@@ -231,6 +241,24 @@ const std::string& Attributes::Text(std::string_view name) const {
 std::optional<Integers> Attributes::List(std::string_view name) const {
   if (!Has(name)) return std::nullopt;
   return *ToIntegers(Find(name), true);
+}
+
+std::vector<double> Attributes::Reals(std::string_view name) const {
+  std::vector<double> reals;
+  if (!Has(name)) return reals;
+  for (const Attribute& item : std::get<Attribute::List>(Find(name).value)) {
+    reals.push_back(*ToNumber(item));
+  }
+  return reals;
+}
+
+std::vector<std::string> Attributes::Texts(std::string_view name) const {
+  std::vector<std::string> texts;
+  if (!Has(name)) return texts;
+  for (const Attribute& item : std::get<Attribute::List>(Find(name).value)) {
+    texts.push_back(std::get<std::string>(item.value));
+  }
+  return texts;
 }
 
 absl::StatusOr<Tensor> Attributes::Elements(std::string_view name, DType dtype) const {

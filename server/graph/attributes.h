@@ -29,6 +29,8 @@ struct AttributeSpec {
     kDType,
     kText,
     kElements,  // A number, a bool or nested lists of them.
+    kNumbers,
+    kTexts,
   };
 
   std::string_view name;
@@ -60,6 +62,9 @@ class Attributes {
   const std::string& Text(std::string_view name) const;
   // Empty if it was not given.
   std::optional<Integers> List(std::string_view name) const;
+  // These two give an empty list if it was not given.
+  std::vector<double> Reals(std::string_view name) const;
+  std::vector<std::string> Texts(std::string_view name) const;
   // Fails if the elements do not suit the dtype.
   absl::StatusOr<Tensor> Elements(std::string_view name, DType dtype) const;
 

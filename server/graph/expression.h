@@ -68,9 +68,14 @@ struct Expression {
   };
 
   // A kernel as a form reads its inputs whole and dense. kernel_work.cc has its cost.
+  // A list of tensors, which are its inputs. Only the ops on sequences read it, so it is never run.
+  struct Sequence {
+    bool operator==(const Sequence&) const = default;
+  };
+
   using Form = std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product,
                             ConvKernel, PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel,
-                            ScanKernel, SortKernel, ScatterKernel, ModelCall, Result>;
+                            ScanKernel, SortKernel, ScatterKernel, ModelCall, Result, Sequence>;
 
   Form form;
   TensorType type;

@@ -110,6 +110,10 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
          "--list-ops", [] { throw CLI::CallForVersion(OpTable(), 0); },
          "Print the ops as a Markdown table")
       ->configurable(false);
+  app.add_flag_callback(
+         "--list-ops-json", [] { throw CLI::CallForVersion(OpTableAsJson(), 0); },
+         "Print the ops as JSON, for generating clients")
+      ->configurable(false);
   app.add_option("--config", "A TOML file of these flags, named without their dashes")
       ->type_name("FILE")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)

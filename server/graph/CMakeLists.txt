@@ -1,3 +1,4 @@
+find_package(nlohmann_json CONFIG REQUIRED)
 set(op_sources
   attributes.cc elementwise_ops.cc graph.cc model_ops.cc op_families.cc op_table.cc ops.cc
   product_ops.cc reduction_ops.cc shape_ops.cc source_ops.cc window_ops.cc)
@@ -12,4 +13,5 @@ set_source_files_properties(${op_sources} PROPERTIES UNITY_GROUP ops)
 set_source_files_properties(${program_sources} PROPERTIES UNITY_GROUP programs)
 target_link_libraries(gpuyard_graph PUBLIC
   gpuyard_protocol absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::int128
-  absl::node_hash_map)
+  absl::node_hash_map
+  PRIVATE nlohmann_json::nlohmann_json)

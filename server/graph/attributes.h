@@ -38,7 +38,32 @@ struct AttributeSpec {
   Attribute fallback;  // Null if it has none.
   bool required = false;
   std::vector<std::string_view> choices;  // For text. Empty if any will do.
+  bool flag = false;                      // For an integer that clients take as a bool.
 };
+
+// As scripts/generate_ops knows it.
+constexpr std::string_view KindName(AttributeSpec::Kind kind) {
+  switch (kind) {
+    case AttributeSpec::Kind::kInteger:
+      return "integer";
+    case AttributeSpec::Kind::kNumber:
+      return "number";
+    case AttributeSpec::Kind::kIntegers:
+    case AttributeSpec::Kind::kPartialShape:
+      return "integers";
+    case AttributeSpec::Kind::kNumbers:
+      return "numbers";
+    case AttributeSpec::Kind::kTexts:
+      return "texts";
+    case AttributeSpec::Kind::kDType:
+      return "dtype";
+    case AttributeSpec::Kind::kText:
+      return "text";
+    case AttributeSpec::Kind::kElements:
+      break;
+  }
+  return "elements";
+}
 
 // Exact, however large the integers are.
 Attribute IntegerValue(int64_t integer);

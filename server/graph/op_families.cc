@@ -2,6 +2,12 @@
 
 namespace gpuyard::server {
 
+AttributeSpec FlagAttribute(std::string_view name, bool fallback) {
+  AttributeSpec spec = IntegerAttribute(name, fallback ? 1 : 0);
+  spec.flag = true;
+  return spec;
+}
+
 AttributeSpec IntegerAttribute(std::string_view name, std::optional<double> fallback) {
   return {name, AttributeSpec::Kind::kInteger, fallback ? Attribute{*fallback} : Attribute()};
 }

@@ -28,6 +28,12 @@ constexpr InputSpec Optional(InputSpec input) {
   return input;
 }
 
+inline OpDefinition Described(OpDefinition op, ClientSpec client) {
+  op.client = std::move(client);
+  return op;
+}
+
+AttributeSpec FlagAttribute(std::string_view name, bool fallback = false);
 // Without a fallback, an attribute is optional unless it is made Required.
 AttributeSpec IntegerAttribute(std::string_view name, std::optional<double> fallback = {});
 AttributeSpec NumberAttribute(std::string_view name, std::optional<double> fallback = {});

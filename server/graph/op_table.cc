@@ -4,6 +4,8 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <bit>
+#include <nlohmann/json.hpp>
 
 #include "server/graph/ops.h"
 
@@ -43,7 +45,55 @@ std::string RowText(const OpDefinition& op) {
   return absl::StrCat(inputs, " | ", absl::StrJoin(attributes, ", "), " | ", op.dtypes.name);
 }
 
+nlohmann::json DTypesAsJson(const DTypeSet& set) {
+  nlohmann::json names = nlohmann::json::array();
+  for (uint32_t bits = set.bits; bits != 0; bits &= bits - 1) {
+    names.push_back(DTypeName(static_cast<DType>(std::countr_zero(bits))));
+  }
+  return names;
+}
+
+nlohmann::json InputAsJson(const InputSpec& input) {
+  return {{"name", input.name},
+          {"optional", input.count == InputSpec::Count::kOptional},
+          {"many", input.count >= InputSpec::Count::kOneOrMore},
+          {"setting", input.use == InputSpec::Use::kSetting},
+          {"dtypes", input.dtypes == nullptr ? nlohmann::json() : DTypesAsJson(*input.dtypes)}};
+}
+
+nlohmann::json AttributeAsJson(const AttributeSpec& spec) {
+  nlohmann::json fallback;
+  if (const auto* number = std::get_if<double>(&spec.fallback.value)) fallback = *number;
+  if (const auto* text = std::get_if<std::string>(&spec.fallback.value)) fallback = *text;
+  return {{"name", spec.name},
+          {"kind", spec.flag ? "flag" : KindName(spec.kind)},
+          {"default", fallback},
+          {"required", spec.required},
+          {"choices", spec.choices}};
+}
+
 }  // namespace
+
+std::string OpTableAsJson() {
+  nlohmann::json rows;
+  for (const OpDefinition& op : AllOps()) {
+    nlohmann::json inputs = nlohmann::json::array();
+    for (const InputSpec& input : op.inputs) inputs.push_back(InputAsJson(input));
+    nlohmann::json attributes = nlohmann::json::array();
+    for (const AttributeSpec& spec : op.attributes) attributes.push_back(AttributeAsJson(spec));
+    rows.push_back({{"op", op.name},
+                    {"inputs", inputs},
+                    {"dtypes", DTypesAsJson(op.dtypes)},
+                    {"attributes", attributes},
+                    {"outputs", op.outputs},
+                    {"summary", op.client.summary},
+                    {"shape", op.client.shape},
+                    {"output_dtypes", op.client.dtypes},
+                    {"name", op.client.name},
+                    {"extras", op.client.extras}});
+  }
+  return rows.dump(1);
+}
 
 std::string OpTable() {
   std::string table = "| Op | Inputs | Attributes | Dtypes |\n|---|---|---|---|";

@@ -50,6 +50,24 @@ struct InputSpec {
   const DTypeSet* dtypes = nullptr;
 };
 
+// What scripts/generate_ops needs, beside an op's row, to write the clients' functions for it.
+struct ClientSpec {
+  // The function's documentation. It names the arguments in snake case, the first as `x`.
+  std::string_view summary;
+  // The rule by which clients work out the outputs' shapes while a graph is built: "same" as the
+  // first input's, "broadcast" of all inputs, "reduce" over `axes`, or another that has cases in
+  // tests/client/shape_cases.json. Without one, shapes are unknown until the job is planned.
+  std::string_view shape;
+  // Each output's dtype. One that is empty or missing is the op's. Others name a dtype, or the
+  // input or attribute that decides it. Of "zero_point|uint8", the first that is given counts.
+  std::vector<std::string_view> dtypes;
+  // In snake case, where splitting the op's name at its capitals would be wrong.
+  std::string_view name;
+  // Set this if the later outputs are seldom wanted. With "indices", Python's function takes
+  // `return_indices`. Without it, the function returns all outputs.
+  std::string_view extras;
+};
+
 struct OpDefinition {
   std::string_view name;
   std::vector<InputSpec> inputs;
@@ -59,6 +77,7 @@ struct OpDefinition {
   std::vector<AttributeSpec> attributes;
   // Their names, if it has several. One that ends in "..." stands for any number.
   std::vector<std::string_view> outputs;
+  ClientSpec client;
 
   const InputSpec& Input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
   size_t MostOutputs() const;

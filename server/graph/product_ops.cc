@@ -158,18 +158,23 @@ absl::StatusOr<Value> EinsumOp(Call& call) {
 
 std::vector<OpDefinition> ProductOps() {
   return {
-      {"MatMul", {Operand("A"), Operand("B")}, kNumbers, MatMul},
-      {"Gemm",
-       {Operand("A"), Operand("B"), Optional(Operand("C"))},
-       kNumbers,
-       Gemm,
-       {NumberAttribute("alpha", 1), NumberAttribute("beta", 1), IntegerAttribute("transA", 0),
-        IntegerAttribute("transB", 0)}},
-      {"Einsum",
-       {Operand("A"), Optional(Operand("B"))},
-       kNumbers,
-       EinsumOp,
-       {Required({"equation", AttributeSpec::Kind::kText})}},
+      Described({"MatMul", {Operand("A"), Operand("B")}, kNumbers, MatMul},
+                {"The matrix product. Leading axes are batches.", "mat_mul"}),
+      Described({"Gemm",
+                 {Operand("A"), Operand("B"), Optional(Operand("C"))},
+                 kNumbers,
+                 Gemm,
+                 {NumberAttribute("alpha", 1), NumberAttribute("beta", 1), FlagAttribute("transA"),
+                  FlagAttribute("transB")}},
+                {"`alpha` times the product of two matrices, plus `beta` times `c`.", "gemm"}),
+      Described(
+          {"Einsum",
+           {Operand("A"), Optional(Operand("B"))},
+           kNumbers,
+           EinsumOp,
+           {Required({"equation", AttributeSpec::Kind::kText})}},
+          {"A sum of products of one or two tensors, by an equation such as \"bij,bjk->bik\".",
+           "einsum"}),
   };
 }
 

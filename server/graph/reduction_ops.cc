@@ -100,34 +100,51 @@ absl::StatusOr<Integers> AxesToReduce(const Call& call) {
 
 std::vector<OpDefinition> ReductionOps() {
   const std::vector data_and_axes = {Operand("data"), Optional(Setting("axes"))};
-  const std::vector of_reduce = {IntegerAttribute("keepdims", 1),
-                                 IntegerAttribute("noop_with_empty_axes", 0)};
-  const std::vector of_index = {IntegerAttribute("axis", 0), IntegerAttribute("keepdims", 1),
-                                IntegerAttribute("select_last_index", 0)};
+  const std::vector of_reduce = {FlagAttribute("keepdims", true),
+                                 FlagAttribute("noop_with_empty_axes")};
+  const std::vector of_index = {IntegerAttribute("axis", 0), FlagAttribute("keepdims", true),
+                                FlagAttribute("select_last_index")};
   const AttributeSpec last_axis = IntegerAttribute("axis", -1);
   const AttributeSpec epsilon = NumberAttribute("epsilon", 1e-5);
   return {
-      {"ReduceSum", data_and_axes, kNumbers, ReduceAxes<kSum>, of_reduce},
-      {"ReduceMean", data_and_axes, kNumbers, ReduceAxes<kMean>, of_reduce},
-      {"ReduceProd", data_and_axes, kNumbers, ReduceAxes<kProduct>, of_reduce},
-      {"ReduceMax", data_and_axes, kAnyDType, ReduceAxes<kMax>, of_reduce},
-      {"ReduceMin", data_and_axes, kAnyDType, ReduceAxes<kMin>, of_reduce},
-      {"ArgMax", {Operand("data")}, kNumbers, ReduceToIndex<kArgMax>, of_index},
-      {"ArgMin", {Operand("data")}, kNumbers, ReduceToIndex<kArgMin>, of_index},
-      {"Softmax", {Operand("input")}, kFloats, Softmax<false>, {last_axis}},
-      {"LogSoftmax", {Operand("input")}, kFloats, Softmax<true>, {last_axis}},
-      {"LayerNormalization",
-       {Operand("X"), Operand("Scale"), Optional(Operand("B"))},
-       kFloats,
-       LayerNormalization,
-       {last_axis, epsilon, IntegerAttribute("stash_type", 1)},
-       {"Y", "Mean", "InvStdDev"}},
-      {"BatchNormalization",
-       {Operand("X"), Operand("scale", &kFloats), Operand("B", &kFloats),
-        Operand("input_mean", &kFloats), Operand("input_var", &kFloats)},
-       kFloats,
-       BatchNormalization,
-       {epsilon, NumberAttribute("momentum"), IntegerAttribute("training_mode", 0)}},
+      Described({"ReduceSum", data_and_axes, kNumbers, ReduceAxes<kSum>, of_reduce},
+                {"The sum over `axes`, by default all.", "reduce"}),
+      Described({"ReduceMean", data_and_axes, kNumbers, ReduceAxes<kMean>, of_reduce},
+                {"The mean over `axes`, by default all.", "reduce"}),
+      Described({"ReduceProd", data_and_axes, kNumbers, ReduceAxes<kProduct>, of_reduce},
+                {"The product over `axes`, by default all.", "reduce"}),
+      Described({"ReduceMax", data_and_axes, kAnyDType, ReduceAxes<kMax>, of_reduce},
+                {"The greatest element over `axes`, by default all.", "reduce"}),
+      Described({"ReduceMin", data_and_axes, kAnyDType, ReduceAxes<kMin>, of_reduce},
+                {"The least element over `axes`, by default all.", "reduce"}),
+      Described({"ArgMax", {Operand("data")}, kNumbers, ReduceToIndex<kArgMax>, of_index},
+                {"Where the greatest element is along `axis`.", "position", {"int64"}}),
+      Described({"ArgMin", {Operand("data")}, kNumbers, ReduceToIndex<kArgMin>, of_index},
+                {"Where the least element is along `axis`.", "position", {"int64"}}),
+      Described({"Softmax", {Operand("input")}, kFloats, Softmax<false>, {last_axis}},
+                {"`exp(x)` divided by its sum along `axis`, without overflow.", "same"}),
+      Described({"LogSoftmax", {Operand("input")}, kFloats, Softmax<true>, {last_axis}},
+                {"The logarithm of `softmax`, without underflow.", "same"}),
+      Described({"LayerNormalization",
+                 {Operand("X"), Operand("Scale"), Optional(Operand("B"))},
+                 kFloats,
+                 LayerNormalization,
+                 {last_axis, epsilon, IntegerAttribute("stash_type", 1)},
+                 {"Y", "Mean", "InvStdDev"}},
+                {"Standardises over the axes from `axis` on, and then scales and shifts.",
+                 "layer_normalization",
+                 {"", "float32", "float32"},
+                 "",
+                 "statistics"}),
+      Described(
+          {"BatchNormalization",
+           {Operand("X"), Operand("scale", &kFloats), Operand("B", &kFloats),
+            Operand("input_mean", &kFloats), Operand("input_var", &kFloats)},
+           kFloats,
+           BatchNormalization,
+           {epsilon, NumberAttribute("momentum"), FlagAttribute("training_mode")}},
+          {"For inference. The operands after `x` have a value for each channel, which is axis 1.",
+           "batch_normalization"}),
   };
 }
 

@@ -83,27 +83,39 @@ std::vector<AttributeSpec> WindowAttributes(std::vector<AttributeSpec> own) {
 
 std::vector<OpDefinition> WindowOps() {
   const AttributeSpec kernel_shape = ListAttribute("kernel_shape");
-  const AttributeSpec ceil_mode = IntegerAttribute("ceil_mode", 0);
+  const AttributeSpec ceil_mode = FlagAttribute("ceil_mode");
   return {
-      {"Conv",
-       {Operand("X"), Operand("W"), Optional(Operand("B"))},
-       kFloats,
-       Conv,
-       WindowAttributes({IntegerAttribute("group", 1), kernel_shape})},
-      {"MaxPool",
-       {Operand("X")},
-       kFloatsAndBytes,
-       MaxPool,
-       WindowAttributes({Required(kernel_shape), ceil_mode, IntegerAttribute("storage_order", 0)}),
-       {"Y", "Indices"}},
-      {"AveragePool",
-       {Operand("X")},
-       kFloats,
-       AveragePool,
-       WindowAttributes(
-           {Required(kernel_shape), ceil_mode, IntegerAttribute("count_include_pad", 0)})},
-      {"GlobalMaxPool", {Operand("X")}, kFloats, GlobalPool<Reduction::Op::kMax>},
-      {"GlobalAveragePool", {Operand("X")}, kFloats, GlobalPool<Reduction::Op::kMean>},
+      Described({"Conv",
+                 {Operand("X"), Operand("W"), Optional(Operand("B"))},
+                 kFloats,
+                 Conv,
+                 WindowAttributes({IntegerAttribute("group", 1), kernel_shape})},
+                {"Convolves with `weights`, which are [output channels, channels / group, ...].",
+                 "conv"}),
+      Described({"MaxPool",
+                 {Operand("X")},
+                 kFloatsAndBytes,
+                 MaxPool,
+                 WindowAttributes(
+                     {Required(kernel_shape), ceil_mode, IntegerAttribute("storage_order", 0)}),
+                 {"Y", "Indices"}},
+                {"Each window's greatest element, and its index in the flattened `x`.",
+                 "pool",
+                 {"", "int64"},
+                 "",
+                 "indices"}),
+      Described({"AveragePool",
+                 {Operand("X")},
+                 kFloats,
+                 AveragePool,
+                 WindowAttributes(
+                     {Required(kernel_shape), ceil_mode, FlagAttribute("count_include_pad")})},
+                {"Each window's mean.", "pool"}),
+      Described(
+          {"GlobalMaxPool", {Operand("X")}, kFloats, GlobalPool<Reduction::Op::kMax>},
+          {"Each channel's greatest element. The other axes stay, with size 1.", "global_pool"}),
+      Described({"GlobalAveragePool", {Operand("X")}, kFloats, GlobalPool<Reduction::Op::kMean>},
+                {"Each channel's mean. The other axes stay, with size 1.", "global_pool"}),
   };
 }
 

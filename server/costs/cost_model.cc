@@ -129,7 +129,7 @@ void CostModel::DropDirectCopies(const Plan& plan, const Stage& stage, const Sta
                    stage.steps.end(), is_direct);
   if (failed == stage.steps.end()) return;
   const int32_t source = SourceGpuOf(plan, stage, *failed);
-  if (!refused_.insert(std::minmax(source, stage.device)).second) return;
+  if (!refused_.emplace(std::minmax(source, stage.device), done.message).second) return;
   LogWarning(absl::StrCat("copies between ", inventory_.devices[source].name, " and ",
                           inventory_.devices[stage.device].name,
                           " now go through the host: ", done.message));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -31,6 +32,10 @@ class CostModel {
   // Learns from a stage that has ended, well or badly.
   void Observe(const Plan& plan, const Stage& stage, const StageDone& done);
 
+  // The pairs of peers whose copies now go through the host, lower first, and why.
+  using RefusedPairs = std::map<std::pair<int32_t, int32_t>, std::string>;
+  const RefusedPairs& refused_pairs() const { return refused_; }
+
   // What a job will lose to first touching the pages of its host memory, where `slots` has any that
   // no stage has used yet. Plans leave this out, since most jobs reuse memory.
   double FirstTouchSeconds(const Plan& plan, std::span<const BlockRef> slots) const;
@@ -49,7 +54,7 @@ class CostModel {
   std::vector<std::unique_ptr<DeviceFamily>> families_;
   std::vector<DeviceFamily*> family_of_;  // By device.
   std::set<const DeviceFamily*> calibrating_;
-  std::set<std::pair<int32_t, int32_t>> refused_;  // GPUs that cannot copy directly, lower first.
+  RefusedPairs refused_;
   std::shared_ptr<const Machine> machine_;
   // Until somebody has seen a machine, replacing it costs no plan.
   mutable bool machine_seen_ = false;

@@ -29,6 +29,10 @@ class GpuGate final : public GpuSharing {
   void Restore(int32_t gpu) override;
   void Claim(int32_t gpu, int64_t bytes, Action on_room) override;
   void SetOutsideUse(int32_t gpu, OutsideUse use) override;
+  void SetDriverFault(int32_t gpu, const std::string& cause) override {
+    health_.SetDriverFault(gpu, cause);
+  }
+  void TestSoon(int32_t gpu) override { health_.TestSoon(gpu); }
   int32_t JobsOn(int32_t device) const override {
     return workload_.job_counts()[device] + (pool_.RunsCancelledStage(device) ? 1 : 0);
   }

@@ -27,7 +27,26 @@ void GpuHealth::Maintain() {
 
 void GpuHealth::OnFault(int32_t gpu, const std::string& cause) {
   if (pool_.IsStuck(gpu)) return Quarantine(gpu, cause);
-  if (!gpus_[gpu].fault.empty()) return;
+  if (gpus_[gpu].fault.empty()) AwaitTest(gpu, cause);
+}
+
+void GpuHealth::SetDriverFault(int32_t gpu, const std::string& cause) {
+  if (gpus_[gpu].driver_fault == cause) return;
+  const std::string before = std::exchange(gpus_[gpu].driver_fault, cause);
+  if (!cause.empty()) return Quarantine(gpu, cause);
+  if (pool_.IsStuck(gpu)) return;
+  gpus_[gpu] = {.testing = gpus_[gpu].testing};
+  // No worker can run there, so the driver's word is all that there is to go by.
+  if (!pool_.inventory().devices[gpu].fault.empty()) return events_.on_changed();
+  AwaitTest(gpu, before);
+}
+
+void GpuHealth::TestSoon(int32_t gpu) {
+  gpus_[gpu].next_test = {};
+  executor_.Post([this, gpu] { TestIfDue(gpu); });
+}
+
+void GpuHealth::AwaitTest(int32_t gpu, std::string_view cause) {
   gpus_[gpu].fault = absl::StrCat("awaiting a self-test, as ", cause);
   events_.on_changed();
   executor_.Post([this, gpu] { TestIfDue(gpu); });
@@ -35,8 +54,8 @@ void GpuHealth::OnFault(int32_t gpu, const std::string& cause) {
 
 void GpuHealth::TestIfDue(int32_t gpu) {
   Gpu& state = gpus_[gpu];
-  if (state.fault.empty() || state.testing || executor_.Now() < state.next_test ||
-      pool_.IsStuck(gpu) || !events_.may_test(gpu)) {
+  if (state.fault.empty() || !state.driver_fault.empty() || state.testing ||
+      executor_.Now() < state.next_test || pool_.IsStuck(gpu) || !events_.may_test(gpu)) {
     return;
   }
   state.testing = true;
@@ -49,6 +68,7 @@ void GpuHealth::TestIfDue(int32_t gpu) {
 void GpuHealth::OnTested(int32_t gpu, const StageDone& done) {
   Gpu& state = gpus_[gpu];
   state.testing = false;
+  if (!state.driver_fault.empty()) return;
   // Its worker was sent away meanwhile, or never went.
   if (done.outcome == StageDone::Outcome::kFatal &&
       (!events_.may_test(gpu) || pool_.IsStuck(gpu))) {

@@ -30,9 +30,15 @@ class GpuSharing {
   virtual void Claim(int32_t gpu, int64_t bytes, Action on_room) = 0;
   virtual void SetOutsideUse(int32_t gpu, OutsideUse use) = 0;
 
+  // Sets why the driver holds a GPU unfit, or "" once it no longer does. Jobs do not wait for such
+  // a GPU, and it returns only by passing its self-test.
+  virtual void SetDriverFault(int32_t gpu, const std::string& cause) = 0;
+  // If the GPU is out of service, its next self-test begins without the usual pause.
+  virtual void TestSoon(int32_t gpu) = 0;
+
   // The jobs that have work left on a device.
   virtual int32_t JobsOn(int32_t device) const = 0;
-  // Why a GPU whose worker failed is still out of service; empty if it is not.
+  // Why a GPU that has failed is still out of service; empty if it is not.
   virtual std::string FaultOf(int32_t gpu) const = 0;
 };
 

@@ -34,6 +34,7 @@ class Scheduler {
   Residents& residents() { return residents_; }
   GpuSharing& sharing() { return gate_; }
   const GpuHealth& health() { return gate_.health(); }
+  const CostModel& costs() const { return costs_; }
   const Machine& CurrentMachine() { return *gate_.CurrentMachine(); }
   // Called when a GPU leaves service or comes back.
   void SetOnGpusChanged(std::function<void()> callback) { on_gpus_changed_ = std::move(callback); }

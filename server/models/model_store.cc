@@ -63,17 +63,17 @@ ModelStore::ModelStore(Executor& executor, Pool& pool, const Machine& machine,
       pool_(pool),
       machine_(machine),
       launcher_(std::move(launcher)),
-      worker_program_(std::move(worker_program)) {
+      worker_program_(std::move(worker_program)),
+      obstacles_(pool.inventory().devices.size()) {
   executor_.PostAfter(kUpkeepPeriod, [this] { Maintain(); });
 }
 
 void ModelStore::ProbeRuntime() {
-  std::call_once(probed_, [this] { obstacles_ = ProbeOnnxRuntime(worker_program_); });
+  std::call_once(probed_,
+                 [this] { obstacles_ = ProbeOnnxRuntime(worker_program_, pool_.inventory()); });
 }
 
-const std::string& ModelStore::ObstacleOn(int32_t device) const {
-  return pool_.inventory().devices[device].card ? obstacles_.on_card : obstacles_.on_cpu;
-}
+const std::string& ModelStore::ObstacleOn(int32_t device) const { return obstacles_[device]; }
 
 void ModelStore::AllocateOnHost(std::vector<Ledger::Request> requests, OnRoom on_room) {
   AllocateBy(executor_.Now() + kRoomPatience, std::move(requests), std::move(on_room));

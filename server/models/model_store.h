@@ -78,7 +78,7 @@ class ModelStore final : public Caches {
   const std::filesystem::path worker_program_;
   LruCache<std::string, std::shared_ptr<const InlinedGraph>> inlined_{int64_t{128} << 20};
   std::once_flag probed_;
-  RuntimeObstacles obstacles_;
+  std::vector<std::string> obstacles_;                              // By device.
   std::map<std::pair<std::string, std::string>, ModelRef> models_;  // By owner and id.
   std::vector<std::shared_ptr<Replica>> replicas_;                  // Those that are leaving too.
 };

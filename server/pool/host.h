@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
+
+#include "server/base/cgroup.h"
 
 namespace gpuyard::server {
 
@@ -27,14 +27,5 @@ Host InspectHost();
 
 // One of `parts` equal shares. They overlap only if there are fewer cores than parts.
 CoreSet ShareOf(const CoreSet& all, int part, int parts);
-
-struct CgroupLimits {
-  std::optional<double> cpus;
-  std::optional<int64_t> memory_bytes;
-};
-
-// The tightest limits of a cgroup and its ancestors, of either version. `root` is "/" outside
-// tests.
-CgroupLimits ReadCgroupLimits(const std::filesystem::path& root);
 
 }  // namespace gpuyard::server

@@ -77,18 +77,24 @@ absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
                          absl::StrCat("the process that looks for GPUs ", printed.ending->text)};
 }
 
-RuntimeObstacles ProbeOnnxRuntime(const std::filesystem::path& worker_program) {
+std::vector<std::string> ProbeOnnxRuntime(const std::filesystem::path& worker_program,
+                                          const Inventory& inventory) {
+  std::vector<std::string> obstacles(inventory.devices.size());
   const absl::StatusOr<Printed> printed = RunToEnd({.arguments = {worker_program, "--probe"}});
   const ProcessEnding hung{.text = "hung"};
   const ProcessEnding ending = printed.ok() ? printed->ending.value_or(hung) : ProcessEnding();
-  if (!printed.ok() || ending.exit_status == kMissingLibrary) {
-    const std::string cause =
-        absl::StrCat(worker_program.filename().string(), " or ONNX Runtime is not installed");
-    return {cause, cause};
+  for (size_t i = 0; i < obstacles.size(); ++i) {
+    if (!printed.ok() || ending.exit_status == kMissingLibrary) {
+      obstacles[i] =
+          absl::StrCat(worker_program.filename().string(), " or ONNX Runtime is not installed");
+    } else if (inventory.devices[i].card.has_value()) {
+      obstacles[i] =
+          ending.exit_status == 0
+              ? printed->text
+              : absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending.text);
+    }
   }
-  if (ending.exit_status == 0) return {.on_card = printed->text};
-  return {.on_card =
-              absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending.text)};
+  return obstacles;
 }
 
 }  // namespace gpuyard::server

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "server/pool/inventory.h"
 #include "server/protocol/messages.h"
 
 namespace gpuyard::server {
@@ -18,13 +19,9 @@ struct ProbeOptions {
 absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
                                   const ProbeOptions& options);
 
-// Why ONNX Runtime cannot run a model. Each is empty if it can.
-struct RuntimeObstacles {
-  std::string on_cpu;
-  std::string on_card;
-};
-
-// Runs `gpuyard-onnx-worker --probe`.
-RuntimeObstacles ProbeOnnxRuntime(const std::filesystem::path& worker_program);
+// Runs `gpuyard-onnx-worker --probe`. Gives, for each device, why ONNX Runtime cannot run a model
+// there, or "" if it can.
+std::vector<std::string> ProbeOnnxRuntime(const std::filesystem::path& worker_program,
+                                          const Inventory& inventory);
 
 }  // namespace gpuyard::server

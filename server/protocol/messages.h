@@ -156,6 +156,26 @@ struct ProbedGpu {
   std::vector<std::string> peer_uuids;
   std::string fault;         // Why no job can run on it; empty if one can.
   std::string fault_reason;  // Such as "GPU_TOO_OLD", if the fault is of a known kind.
+  // The fault is only that cuBLAS or NVRTC cannot serve it, so other programs can still use it.
+  bool lacks_toolkit = false;
+  bool one_process_only = false;  // Its compute mode refuses a second context.
+
+  // For a MIG instance. The server fills these in.
+  std::string parent_uuid;
+  bool shares_memory = false;  // With the other compute instances of its GPU instance.
+};
+
+// A physical GPU, as NVML lists it.
+struct ListedCard {
+  struct Instance {
+    std::string uuid;
+    int32_t gpu_instance = 0;
+    int32_t compute_instance = 0;
+  };
+
+  std::string uuid;
+  bool mig_enabled = false;
+  std::vector<Instance> instances;
 };
 
 // What `gpuyard-worker --probe` prints.
@@ -164,6 +184,7 @@ struct ProbeReport {
   std::string cuda_error;         // Why the driver gave no list.
   std::string cuda_error_reason;  // Such as "DRIVER_MISSING", if it is of a known kind.
   std::string vector_instructions;
+  std::vector<ListedCard> cards;  // In PCI order. Empty if NVML gives no list.
 };
 
 }  // namespace gpuyard::server

@@ -67,9 +67,15 @@ GPUYARD_FIELDS(Calibration, it.float32_flops, it.float64_flops, it.memory_bandwi
 GPUYARD_FIELDS(ProbedGpu, GPUYARD_NAMED(uuid), GPUYARD_NAMED(model), GPUYARD_NAMED(pci_id),
                GPUYARD_NAMED(compute_major), GPUYARD_NAMED(compute_minor),
                GPUYARD_NAMED(multiprocessors), GPUYARD_NAMED(memory_bytes),
-               GPUYARD_NAMED(peer_uuids), GPUYARD_NAMED(fault), GPUYARD_NAMED(fault_reason))
+               GPUYARD_NAMED(peer_uuids), GPUYARD_NAMED(fault), GPUYARD_NAMED(fault_reason),
+               GPUYARD_NAMED(lacks_toolkit), GPUYARD_NAMED(one_process_only))
+GPUYARD_FIELDS(ListedCard::Instance, GPUYARD_NAMED(uuid), GPUYARD_NAMED(gpu_instance),
+               GPUYARD_NAMED(compute_instance))
+GPUYARD_FIELDS(ListedCard, GPUYARD_NAMED(uuid), GPUYARD_NAMED(mig_enabled),
+               GPUYARD_NAMED(instances))
 GPUYARD_FIELDS(ProbeReport, GPUYARD_NAMED(gpus), GPUYARD_NAMED(cuda_error),
-               GPUYARD_NAMED(cuda_error_reason), GPUYARD_NAMED(vector_instructions))
+               GPUYARD_NAMED(cuda_error_reason), GPUYARD_NAMED(vector_instructions),
+               GPUYARD_NAMED(cards))
 
 template <class Archive>
 void serialize(Archive& /*archive*/, Fence& /*it*/) {}

@@ -131,6 +131,8 @@ class FakeSharing final : public GpuSharing {
     SetJobs(gpu, gpus[gpu].jobs);
   }
   void SetOutsideUse(int32_t /*gpu*/, OutsideUse /*use*/) override {}
+  void SetDriverFault(int32_t /*gpu*/, const std::string& /*cause*/) override {}
+  void TestSoon(int32_t /*gpu*/) override {}
   std::string FaultOf(int32_t /*gpu*/) const override { return ""; }
   int32_t JobsOn(int32_t device) const override {
     return gpus.contains(device) ? gpus.at(device).jobs : 0;

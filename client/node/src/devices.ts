@@ -8,7 +8,7 @@ export interface GpuProcess {
   readonly user: string;
   readonly command: string;
   readonly memoryBytes: number | null;
-  /** "worker" (the server's own), "leased", "unleased" or "display". */
+  /** "worker" (the server's own), "leased", "unleased", "display" or "mps". */
   readonly kind: string;
 }
 
@@ -71,6 +71,22 @@ export interface Device {
   readonly queuedLeases: number;
   /** Why there are no readings, if the driver gives none or does not answer. */
   readonly readingError: string;
+  /** For a MIG instance, its card's UUID. Its sensors, clocks and ECC counts are that card's. */
+  readonly migParentUuid: string;
+  readonly clockMhz: number | null;
+  readonly maxClockMhz: number | null;
+  readonly memoryClockMhz: number | null;
+  readonly maxMemoryClockMhz: number | null;
+  /** What holds the clocks down now, such as "power_cap" or "temperature". */
+  readonly throttleCauses: readonly string[] | null;
+  /** Used since the driver was loaded. */
+  readonly energyJoules: number | null;
+  /** What the GPU receives and sends. */
+  readonly pcieRxBytesPerSecond: number | null;
+  readonly pcieTxBytesPerSecond: number | null;
+  readonly pcieGeneration: number | null;
+  readonly pcieLanes: number | null;
+  readonly maxPcieLanes: number | null;
 }
 
 export type DeviceType = "GPU" | "CPU" | "gpu" | "cpu";
@@ -87,6 +103,16 @@ const READINGS = [
   "eccCorrectedErrors",
   "eccUncorrectedErrors",
   "xidErrors",
+  "clockMhz",
+  "maxClockMhz",
+  "memoryClockMhz",
+  "maxMemoryClockMhz",
+  "energyJoules",
+  "pcieRxBytesPerSecond",
+  "pcieTxBytesPerSecond",
+  "pcieGeneration",
+  "pcieLanes",
+  "maxPcieLanes",
 ] as const;
 
 /** The decoder leaves out an absent `optional` field, and puts `_name` beside a present one. */
@@ -101,9 +127,11 @@ function withNulls<Message extends object, Name extends keyof Message & string>(
 }
 
 /** @internal */
-export function readDevice({ processes, processesKnown, ...message }: Device__Output): Device {
+export function readDevice(device: Device__Output): Device {
+  const { processes, processesKnown, throttleCauses, throttleCausesKnown, ...message } = device;
   return {
     ...withNulls(message, READINGS),
+    throttleCauses: throttleCausesKnown ? throttleCauses : null,
     processes: processesKnown ? processes.map((each) => withNulls(each, ["memoryBytes"])) : null,
   };
 }

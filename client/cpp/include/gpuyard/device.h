@@ -18,7 +18,7 @@ struct GpuProcess {
   std::string user;
   std::string command;
   std::optional<int64_t> memory_bytes;
-  std::string kind;  // "worker" (the server's own), "leased", "unleased" or "display".
+  std::string kind;  // "worker" (the server's own), "leased", "unleased", "display" or "mps".
 };
 
 // A lease on a GPU.
@@ -71,6 +71,22 @@ struct Device {
   int last_xid = 0;
   std::optional<std::vector<GpuProcess>> processes;
   std::string reading_error;  // Why there are none, if the driver fails or does not answer.
+
+  // For a MIG instance, its card's UUID. Its sensors, clocks and ECC counts are that card's.
+  std::string mig_parent_uuid;
+
+  // The readings that say why a GPU is slow.
+  std::optional<int> clock_mhz;
+  std::optional<int> max_clock_mhz;
+  std::optional<int> memory_clock_mhz;
+  std::optional<int> max_memory_clock_mhz;
+  std::optional<std::vector<std::string>> throttle_causes;  // Such as "power_cap" or "temperature".
+  std::optional<double> energy_joules;                      // Used since the driver was loaded.
+  std::optional<int64_t> pcie_rx_bytes_per_second;          // What the GPU receives,
+  std::optional<int64_t> pcie_tx_bytes_per_second;          // and what it sends.
+  std::optional<int> pcie_generation;
+  std::optional<int> pcie_lanes;
+  std::optional<int> max_pcie_lanes;
 
   bool is_real_gpu() const { return type == "GPU" && !emulated; }
 };

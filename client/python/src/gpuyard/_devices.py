@@ -13,7 +13,7 @@ from ._tables import Table, size_text, state_text
 
 @dataclasses.dataclass(frozen=True)
 class GpuProcess:
-    """A process with memory on a GPU. `kind` is "worker", "leased", "unleased" or "display"."""
+    """A process on a GPU. `kind` is "worker", "leased", "unleased", "display" or "mps"."""
 
     pid: int
     user: str
@@ -67,6 +67,18 @@ class Device:
     holders: tuple[GpuHolder, ...]
     queued_leases: int
     reading_error: str
+    mig_parent_uuid: str
+    clock_mhz: int | None
+    max_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    max_memory_clock_mhz: int | None
+    throttle_causes: tuple[str, ...] | None
+    energy_joules: float | None
+    pcie_rx_bytes_per_second: int | None
+    pcie_tx_bytes_per_second: int | None
+    pcie_generation: int | None
+    pcie_lanes: int | None
+    max_pcie_lanes: int | None
 
     def _cells(self) -> dict[str, str]:
         unmarked = self.emulated and "emulated" not in self.model.lower()
@@ -100,6 +112,7 @@ def read_device(message: Message) -> Device:
         Device,
         message,
         processes=processes if message.processes_known else None,
+        throttle_causes=tuple(message.throttle_causes) if message.throttle_causes_known else None,
         holders=tuple(record(GpuHolder, holder) for holder in message.holders),
     )
 

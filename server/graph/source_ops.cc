@@ -132,7 +132,7 @@ absl::StatusOr<Value> RandomNormal(Call& call) {
 }  // namespace
 
 std::vector<OpDefinition> SourceOps() {
-  using enum AttributeSpec::Kind;
+  using Kind = AttributeSpec::Kind;
   const AttributeSpec dtype = DTypeAttribute("dtype", DType::kFloat32);
   const AttributeSpec seed = IntegerAttribute("seed");
   const std::vector shape = {Setting("shape")};
@@ -141,13 +141,13 @@ std::vector<OpDefinition> SourceOps() {
                  {},
                  kAnyDType,
                  nullptr,
-                 {Required(DTypeAttribute("dtype")), {"shape", kPartialShape}}},
+                 {Required(DTypeAttribute("dtype")), {"shape", Kind::kPartialShape}}},
                 {"A tensor that each job supplies."}),
       Described({"Constant",
                  {},
                  kAnyDType,
                  nullptr,
-                 {dtype, {"value", kElements}, ListAttribute("shape")}},
+                 {dtype, {"value", Kind::kElements}, ListAttribute("shape")}},
                 {"A fixed value, which is copied at once."}),
       Described({"Shape",
                  {TypeOnly("data")},
@@ -161,7 +161,7 @@ std::vector<OpDefinition> SourceOps() {
                  shape,
                  kAnyDType,
                  ConstantOfShape,
-                 {dtype, {"value", kElements, {0.0}}}},
+                 {dtype, {"value", Kind::kElements, {0.0}}}},
                 {"`value` throughout, with nothing sent but the one number.", "sizes", {"dtype"}}),
       Described({"EyeLike",
                  {TypeOnly("input")},

@@ -94,8 +94,8 @@ package: programs
 	$(PYTHON) scripts/packaging/package.py build/release/bin build/package
 
 gpu-check-bundle: programs
-	$(CMAKE) --build --preset release --target gpu_check conformance_tests
-	tests/gpu_check/make-bundle build/release/bin build/gpuyard-gpu-check.tar.xz
+	$(CMAKE) --build --preset release --target conformance_tests
+	$(PYTHON) tests/gpu_check/make_bundle.py build/release/bin build/gpuyard-gpu-check.tar.xz
 
 clean:
 	rm -rf build client/node/dist

@@ -7,6 +7,5 @@ add_subdirectory(conformance)
 add_subdirectory(fuzz)
 # These measure speed, and only their release builds are run.
 if(NOT GPUYARD_SANITIZE)
-  add_subdirectory(gpu_check)
   add_subdirectory(bench)
 endif()

@@ -1,11 +1,14 @@
 import os
 import subprocess
+import sys
+import tarfile
 
 import pytest
 from harness import BIN, ROOT, WITH_GPUS
 
 pytestmark = pytest.mark.release_only
-ROWS = 32
+# The whole conformance suite has a test of its own, and the rows beside PyTorch are in interop/.
+QUICK = ("--size=200", "--conformance=*Random*", "--skip=pytorch", "--skip=models")
 
 
 @pytest.fixture(scope="module")
@@ -13,20 +16,30 @@ def bundle(tmp_path_factory):
     if not (ROOT / ".conda").exists():
         pytest.skip("the bundle is made from the environment in .conda/")
     folder = tmp_path_factory.mktemp("bundle")
-    subprocess.run([ROOT / "tests/gpu_check/make-bundle", BIN, folder / "b.tar.xz"], check=True)
+    script = ROOT / "tests/gpu_check/make_bundle.py"
+    subprocess.run([sys.executable, script, BIN, folder / "b.tar.xz"], check=True)
     subprocess.run(["tar", "xf", "b.tar.xz"], cwd=folder, check=True)
     return folder / "gpuyard-gpu-check"
 
 
-def check(bundle, **settings):
-    # The whole conformance suite has a test of its own. This shard of it has both back ends.
-    shard = {"GTEST_TOTAL_SHARDS": "39", "GTEST_SHARD_INDEX": "1"}
-    return subprocess.run(
-        [WITH_GPUS, "1", bundle / "run", "300"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": "0", **shard, **settings},
-        capture_output=True,
-        text=True,
-    )
+@pytest.fixture
+def check(bundle, tmp_path):
+    """Gives the exit status, and the table as a status and a text for each row."""
+
+    def run(*words, **settings):
+        env = {**os.environ, "PYTHON": sys.executable, "PYTHONPATH": "", **settings}
+        done = subprocess.run(
+            [WITH_GPUS, "1", bundle / "run", *QUICK, f"--evidence={tmp_path}", *words],
+            env={"STANDIN_MEMORY_MIB": "8192", **env, "CUDA_VISIBLE_DEVICES": "0"},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        print(done.stdout)
+        assert (tmp_path / "report.txt").read_text().endswith(done.stdout)
+        rows = (line.split(maxsplit=2) for line in done.stdout.split("\n\n")[-1].splitlines())
+        return done.returncode, {name: " ".join(verdict) for name, *verdict in rows}
+
+    return run
 
 
 def test_it_takes_nothing_from_the_checkout(bundle):
@@ -36,20 +49,52 @@ def test_it_takes_nothing_from_the_checkout(bundle):
         assert str(ROOT) not in libraries
 
 
-def test_it_passes_on_one_stand_in_gpu_and_shows_no_figures(bundle):
-    done = check(bundle)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "stand-in violation" not in done.stderr
-    assert [row.split()[-1] for row in done.stdout.splitlines()[-ROWS:]] == ["ok"] * ROWS
+def test_every_row_passes_on_a_stand_in_gpu_and_shows_no_figure(bundle, check, tmp_path):
+    status, table = check("--skip=card/sticky-fault", "--skip=card/nearly-full")
+    assert (status, set(table.values())) == (0, {"ok"})
+    assert {name.split("/")[0] for name in table} == {
+        *("conformance", "ops", "programs", "copies", "speed", "card")
+    }
+    assert "stand-in violation" not in (tmp_path / "log.txt").read_text()
+    machine = (tmp_path / "machine.txt").read_text()
+    assert all(text in machine for text in ("nvidia-smi -q", "Nothing is wrong", "/libcublas.so"))
+    with tarfile.open(tmp_path / "details.tar.gz") as details:
+        assert "details/card-lease.log" in details.getnames()
 
 
-def test_it_fails_on_a_faulty_gpu(bundle):
-    done = check(bundle, STANDIN_CONTEXT_RESULT="46")
-    assert done.returncode == 1
-    assert all("FAILED" in row for row in done.stdout.splitlines()[-ROWS:])
+def test_a_full_card_and_a_sticky_fault(check, tmp_path):
+    status, table = check("card/nearly-full", "card/sticky-fault", STANDIN_MEMORY_MIB="768")
+    assert (status, list(table.values())) == (0, ["ok", "ok"])
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in (tmp_path / "log.txt").read_text()
 
 
-def test_it_notices_a_driver_that_refuses_direct_copies(bundle):
-    done = check(bundle, STANDIN_IPC_OPEN_RESULT="205")
-    (failed,) = [row for row in done.stdout.splitlines() if "FAILED" in row]
-    assert "refused CUDA IPC" in failed
+def test_every_row_fails_on_a_driver_that_copies_nothing(check):
+    status, table = check(STANDIN_DROP_COPIES="1", STANDIN_MEMORY_MIB="6144")
+    assert (status, {it.split()[0] for it in table.values()}) == (1, {"FAILED"})
+
+
+def test_a_wrong_result_shows_its_first_wrong_element(check):
+    _, table = check("copies/client", STANDIN_DROP_LAUNCHES="1")
+    assert table["copies/client"].startswith("FAILED x + 1[0, 0] is ")
+
+
+def test_it_notices_a_driver_that_refuses_direct_copies(check):
+    _, table = check("copies", STANDIN_IPC_OPEN_RESULT="205")
+    assert table["copies/client"] == "ok"
+    assert "refused CUDA IPC" in table["copies/gpu-to-gpu"]
+
+
+def test_it_notices_a_worker_that_outgrows_its_allowance(check):
+    _, table = check("card/overhead", STANDIN_CONTEXT_MIB="1100")
+    assert table["card/overhead"].startswith("FAILED 11")
+
+
+def test_a_row_that_hangs_ends_at_its_deadline(check):
+    status, table = check("ops/shapes", "--slack=0.05", STANDIN_HANG_LAUNCH="1")
+    assert status == 1
+    assert table["ops/shapes"].startswith("FAILED it passed its deadline")
+
+
+def test_the_table_survives_a_timeout(check):
+    status, table = check("ops/shapes", "copies/client", "--timeout=2", STANDIN_HANG_LAUNCH="1")
+    assert (status, table) == (1, {"ops/shapes": "not run", "copies/client": "not run"})

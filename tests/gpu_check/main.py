@@ -125,6 +125,7 @@ class Run:
             details=self.details,
             uuid=gpus[0].uuid,
             is_real=is_real,
+            shows_figures=self.shows_figures,
             compile_mode=options.compile,
             conformance=options.conformance,
             sanitizer=options.sanitizer,

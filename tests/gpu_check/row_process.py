@@ -21,6 +21,7 @@ import conformance
 import gpuyard as gy
 import op_families
 import reference_programs
+import rows
 import speed
 from rows import Check, Wrong
 
@@ -74,6 +75,8 @@ def main(name, settings):
     os.dup2(2, 1)
     check = Check(**json.loads(settings))
     check.work, check.details = Path(check.work), Path(check.details)
+    if not check.shows_figures:
+        rows.timing_seconds = 0.001
     pools = contextlib.ExitStack()
 
     def take_turn():
@@ -87,7 +90,8 @@ def main(name, settings):
             verdict = ("ok", ROWS[name].run(check))
     except Exception as error:
         traceback.print_exc()
-        verdict = ("FAILED", str(error) if isinstance(error, Wrong | gy.Error) else repr(error))
+        text = str(error) if isinstance(error, Wrong | gy.Error) else repr(error)
+        verdict = ("FAILED", text.partition("The node was made in")[0])
     print(json.dumps(verdict), file=answers)
     os._exit(0)  # PyTorch would take a second to tidy up.
 

@@ -13,6 +13,8 @@ import numpy as np
 
 FULL_SIZE = 10_000
 MIB = 1 << 20
+# The least that one timing lasts. A row's process lowers it where no figure will be shown.
+timing_seconds = 0.25
 
 
 class Turn(enum.Enum):
@@ -42,6 +44,7 @@ class Check:
     details: Path  # Packed into the evidence.
     uuid: str  # Of the card that holds /gpu:0.
     is_real: bool
+    shows_figures: bool
     compile_mode: str
     conformance: str
     sanitizer: str | None
@@ -96,20 +99,20 @@ def timed(call):
     return time.perf_counter() - start, answer
 
 
-def median_seconds(call, least=5, seconds=0.25):
-    """Of at least `least` calls, which take at least `seconds` together."""
-    times, end = [], time.perf_counter() + seconds
+def median_seconds(call, least=5):
+    """Of at least `least` calls, and of more if they are short."""
+    times, end = [], time.perf_counter() + timing_seconds
     while len(times) < least or time.perf_counter() < end:
         times.append(timed(call)[0])
     return statistics.median(times)
 
 
-def seconds_each(repeat, seconds=0.2):
+def seconds_each(repeat):
     """`repeat(n)` does something n times. Nothing is subtracted, so noise cannot flatter it."""
     count = 2
     repeat(count)
-    while (took := timed(lambda n=count: repeat(n))[0]) < seconds:
-        count = int(count * min(20, 1.3 * seconds / took)) + 1
+    while (took := timed(lambda n=count: repeat(n))[0]) < timing_seconds:
+        count = int(count * min(20, 1.3 * timing_seconds / took)) + 1
     return min(took, timed(lambda: repeat(count))[0]) / count
 
 

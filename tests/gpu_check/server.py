@@ -13,6 +13,7 @@ def sanitizer_prefix(tool, log):
         return []
     # The back end expects some calls to fail, such as an allocation that is too large.
     options = ["--target-processes=all", "--report-api-errors=no", "--error-exitcode=1"]
+    options.append("--require-cuda-init=no")  # The server itself never uses CUDA.
     return ["compute-sanitizer", f"--tool={tool}", *options, f"--log-file={log}.%p.sanitizer"]
 
 

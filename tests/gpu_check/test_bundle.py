@@ -69,7 +69,7 @@ def test_a_full_card_and_a_sticky_fault(check, tmp_path):
 
 
 def test_every_row_fails_on_a_driver_that_copies_nothing(check):
-    status, table = check(STANDIN_DROP_COPIES="1", STANDIN_MEMORY_MIB="6144")
+    status, table = check(STANDIN_DROP_COPIES="1", STANDIN_MEMORY_MIB="768")
     assert (status, {it.split()[0] for it in table.values()}) == (1, {"FAILED"})
 
 
@@ -98,3 +98,26 @@ def test_a_row_that_hangs_ends_at_its_deadline(check):
 def test_the_table_survives_a_timeout(check):
     status, table = check("ops/shapes", "copies/client", "--timeout=2", STANDIN_HANG_LAUNCH="1")
     assert (status, table) == (1, {"ops/shapes": "not run", "copies/client": "not run"})
+
+
+# It takes the real one's options, writes its kind of log, and runs the program.
+SANITIZER = """#!/bin/sh
+while [ "${1#--}" != "$1" ]; do
+  case $1 in --log-file=*) log=$(echo "${1#*=}" | sed "s/%p/$$/") ;; esac
+  shift
+done
+printf '========= %s\\n' COMPUTE-SANITIZER "$FINDING" >"$log"
+exec "$@"
+"""
+
+
+@pytest.mark.parametrize(
+    ("finding", "verdict"),
+    [("ERROR SUMMARY: 0 errors", "ok"), ("Invalid __global__ write of size 4 bytes", "FAILED")],
+)
+def test_it_reads_the_logs_of_compute_sanitizer(check, tmp_path, finding, verdict):
+    (tmp_path / "compute-sanitizer").write_text(SANITIZER)
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    _, table = check("programs/A", "--sanitizer=memcheck", PATH=path, FINDING=finding)
+    assert (table["programs/A"], table["compute-sanitizer"].split()[0]) == ("ok", verdict)

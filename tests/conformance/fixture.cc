@@ -34,7 +34,9 @@ void Conformance::SetUp() {
   }
   // Tests leave a developer's GPU alone unless they are told to use it.
   if (std::getenv("GPUYARD_TEST_CUDA") == nullptr) GTEST_SKIP() << "GPUYARD_TEST_CUDA is not set";
-  backend_ = Must(CreateCudaBackend(""));
+  // The GPU check names a folder, to collect the source of a failing test's kernels.
+  const char* kernels = std::getenv("GPUYARD_TEST_KERNEL_DIR");
+  backend_ = Must(CreateCudaBackend(kernels != nullptr ? kernels : ""));
 }
 
 void Conformance::TearDown() {

@@ -1,6 +1,7 @@
 """The conformance suite on the card. Each test has a process, so a sticky fault costs only one."""
 
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,14 +24,13 @@ def list_tests(check):
     return [it for it in tests if "Large" not in it or check.size >= FULL_SIZE]
 
 
-def passes(check, test):
-    name = test.split(".")[1].removesuffix("/cuda")
+def passes(check, test, name, kernels):
     prefix = sanitizer_prefix(check.sanitizer, check.details / name)
     try:
         seconds, done = timed(
             lambda: subprocess.run(
                 [*prefix, program("conformance_tests"), f"--gtest_filter={test}"],
-                env={**os.environ, "GPUYARD_TEST_CUDA": "1"},
+                env={**os.environ, "GPUYARD_TEST_CUDA": "1", "GPUYARD_TEST_KERNEL_DIR": kernels},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -40,11 +40,21 @@ def passes(check, test):
         )
     except subprocess.TimeoutExpired:
         print(f"{name} did not end in time", flush=True)
-        return name, False
+        return False
     passed = done.returncode == 0 and "[  PASSED  ] 1 test" in done.stdout
     passed = passed and "stand-in violation" not in done.stdout
     output = "passed" if passed else f"FAILED with status {done.returncode}\n{done.stdout[:20_000]}"
     print(f"{name}, in {seconds:.1f} s, {output}", flush=True)
+    return passed
+
+
+def run_test(check, test):
+    name = test.split(".")[1].removesuffix("/cuda")
+    kernels = check.work / "conformance" / name
+    if not (passed := passes(check, test, name, kernels)):
+        (kept := check.details / "failed-tests" / name).mkdir(parents=True)
+        for source in kernels.rglob("*.cu"):
+            shutil.copy2(source, kept)
     return name, passed
 
 
@@ -53,7 +63,7 @@ def run(check):
     require(tests, f"no conformance test matches {check.conformance}")
     check.take_turn()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-        results = list(threads.map(lambda test: passes(check, test), tests))
+        results = list(threads.map(lambda test: run_test(check, test), tests))
     failed = [name for name, passed in results if not passed]
     require(not failed, f"{len(failed)} of {len(tests)} tests failed: {', '.join(failed)}")
     return f"{len(tests)} tests"

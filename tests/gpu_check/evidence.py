@@ -57,9 +57,9 @@ class Evidence:
             if new:
                 print("\n== loaded by the worker", *sorted(new), sep="\n", file=self.machine)
 
-    def pack(self, details, kernels):
+    def pack(self, details, work):
         """Kernels that an error names also go into the log."""
-        sources = sorted(kernels.rglob("*.cu"))
+        sources = sorted(work.glob("*state/kernels/**/*.cu"))
         errors = "".join(
             Path(it.name).read_text(errors="replace") for it in (self.report, self.log)
         )

@@ -21,12 +21,17 @@ from pathlib import Path
 import gpuyard as gy
 from evidence import Evidence
 from row_process import ROWS, RowProcess
-from rows import FULL_SIZE, Check, Turn, Wrong
+from rows import FULL_SIZE, Check, Turn, Wrong, run_small_job
 
 from server import Server, end_group, sanitizer_prefix
 
 PREPARING_SECONDS = 200
 BYTES_PER_WAITING_ROW = 3 << 30  # On the host and on the card, for PyTorch and a model.
+# These need a context beside the worker's, or a second GPU.
+TWO_CONTEXTS = (
+    *("conformance", "pytorch", "models", "tf32", "speed", "copies/gpu-to-gpu"),
+    *("programs/A", "programs/B-two-gpus", "programs/B-unpinned"),
+)
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -79,7 +84,7 @@ class Run:
         self.started, self.lines, self.processes = time.monotonic(), {}, []
         self.server, self.flags, self.split = None, None, 1
         self.stopping = threading.Event()
-        self.shows_figures = False
+        self.shows_figures, self.has_one_context = False, False
 
     def gpus(self):
         with gy.connect(self.server.address) as pool:
@@ -113,6 +118,10 @@ class Run:
             raise Wrong("there is no GPU")
         # A single card is split in two, so that the paths between GPUs still run.
         self.split = 2 if len(gpus) == 1 else 1
+        try:
+            self.serve("--fixed-costs")
+        except Wrong:  # The server refuses to split a card in EXCLUSIVE_PROCESS mode.
+            self.split, self.has_one_context = 1, True
         is_real = not gpus[0].model.startswith("Stand-in")
         self.shows_figures = is_real and not options.sanitizer
         if not self.shows_figures:
@@ -163,7 +172,11 @@ class Run:
         if process.row.turn is Turn.EMPTY_CARD:
             self.stop_server()
             return self.finish(process, "")
-        self.finish(process, self.serve())
+        earlier, address = self.server, self.serve()
+        if self.server is not earlier:  # Or this row's first call would include the worker's start.
+            with contextlib.suppress(gy.Error, Wrong), gy.connect(address) as pool:
+                run_small_job(pool, timeout=10)
+        self.finish(process, address)
         # A kernel that hangs, or a GPU in quarantine, must not fail the next row too.
         if process.verdict[0] != "ok" and (process.timed_out or not self.is_healthy()):
             self.stop_server()
@@ -174,7 +187,9 @@ class Run:
 
     def run_rows(self, rows):
         for row in rows:
-            if missing := [it for it in row.needs if importlib.util.find_spec(it) is None]:
+            if self.has_one_context and matches(row.name, TWO_CONTEXTS):
+                self.record(row.name, "not run", "the card allows one context; see log.txt")
+            elif missing := [it for it in row.needs if importlib.util.find_spec(it) is None]:
                 self.record(row.name, "skipped", f"Python lacks {', '.join(missing)}")
         rows = [it for it in rows if it.name not in self.lines]
         shared = [it for it in rows if it.turn is Turn.SHARED]
@@ -214,7 +229,7 @@ class Run:
         if self.options.sanitizer:
             status, text = self.judge_sanitizer()
             table.append((status, f"{'compute-sanitizer':26} {status:7} {text}".rstrip()))
-        self.evidence.pack(self.details, self.work / "state/kernels")
+        self.evidence.pack(self.details, self.work)
         self.evidence.say(f"\n{why}The evidence is in {self.options.evidence}.\n")
         # A row that failed has said more above.
         self.evidence.say("\n".join(it if ok == "ok" else it[:200] for ok, it in table))

@@ -129,8 +129,8 @@ def uniform(shape, seed, dtype="float32"):
     return (np.random.default_rng(seed).random(shape, np.float32) * 2 - 1).astype(dtype, copy=False)
 
 
-def run_small_job(pool):
+def run_small_job(pool, timeout=None):
     """One with a copy each way, a product and a generated kernel."""
     x, values = gy.input("x", "float32"), uniform((64, 64), 5)
-    result = pool.run({"y": gy.relu(x @ x) * x}, {"x": values}, device="/gpu:0")
+    result = pool.run({"y": gy.relu(x @ x) * x}, {"x": values}, device="/gpu:0", timeout=timeout)
     compare("a small job's y", result["y"], np.maximum(values @ values, 0) * values, 1e-5)

@@ -89,6 +89,12 @@ def test_it_notices_a_worker_that_outgrows_its_allowance(check):
     assert table["card/overhead"].startswith("FAILED 11")
 
 
+def test_a_card_that_allows_one_context_runs_the_rows_that_it_can(check):
+    _, table = check("programs/A", "copies/client", STANDIN_COMPUTE_MODE="3")
+    assert table["copies/client"] == "ok"
+    assert table["programs/A"] != "ok"
+
+
 def test_a_row_that_hangs_ends_at_its_deadline(check):
     status, table = check("ops/shapes", "--slack=0.05", STANDIN_HANG_LAUNCH="1")
     assert status == 1

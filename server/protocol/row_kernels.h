@@ -66,6 +66,9 @@ struct AttentionKernel {
   // query gives zeros, as exporters spell out for fully masked rows.
   bool zero_for_nan = false;
   bool allow_tf32 = false;
+  // An element of the mask that is not 0 takes the place of its score, instead of being added to
+  // it.
+  bool mask_replaces = false;
 
   bool operator==(const AttentionKernel&) const = default;
 };

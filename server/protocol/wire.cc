@@ -39,7 +39,8 @@ GPUYARD_FIELDS(RowKernel::Total, it.op, it.of)
 GPUYARD_FIELDS(RowKernel, it.map, it.length, it.buffers, it.totals)
 GPUYARD_FIELDS(AttentionKernel::Rows, it.offset, it.batch_strides, it.row_stride)
 GPUYARD_FIELDS(AttentionKernel, it.dtype, it.batch, it.queries, it.keys, it.depth, it.value_depth,
-               it.q, it.k, it.v, it.output, it.mask, it.scale, it.zero_for_nan, it.allow_tf32)
+               it.q, it.k, it.v, it.output, it.mask, it.scale, it.zero_for_nan, it.mask_replaces,
+               it.allow_tf32)
 GPUYARD_FIELDS(ScanKernel, it.dtype, it.outer, it.length, it.inner)
 GPUYARD_FIELDS(SortKernel, it.dtype, it.rows, it.length, it.needed, it.descending)
 GPUYARD_FIELDS(ScatterKernel, it.op, it.dtype, it.length, it.count, it.row, it.node)

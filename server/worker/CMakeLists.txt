@@ -21,18 +21,19 @@ target_link_libraries(gpuyard_cpu
   PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${GPUYARD_OPENBLAS_LIBRARY} rt)
 
 add_library(gpuyard_cuda STATIC
-  cuda/biased_product.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc
+  cuda/fused_product.cc cuda/planar_conv.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc
   cuda/foreign_memory.cc cuda/gpu.cc
   cuda/kernel_compiler.cc cuda/kernel_source.cc cuda/libraries.cc cuda/map.cc cuda/map_source.cc
   cuda/matmul.cc cuda/pool.cc cuda/probe.cc cuda/program_source.cc cuda/random.cc cuda/reduction.cc
   cuda/row_copies.cc cuda/stream.cc cuda/transposing_map.cc cuda/window_source.cc
-  cuda/attention.cc cuda/row_kernel.cc
+  cuda/attention.cc cuda/row_kernel.cc cuda/cudnn.cc cuda/direct_conv.cc cuda/epilogue.cc
+  cuda/fast_paths.cc cuda/graph_recorder.cc cuda/library_search.cc
   cuda/scan.cc cuda/scatter.cc cuda/sort.cc)
 target_link_libraries(gpuyard_cuda
   PUBLIC gpuyard_protocol gpuyard_cuda_headers
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})
 
-add_executable(gpuyard-worker calibrator.cc lane_runner.cc lane_socket.cc main.cc self_test.cc
+add_executable(gpuyard-worker calibrator.cc compiled_stage.cc lane_runner.cc lane_socket.cc main.cc self_test.cc
   slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda OpenMP::OpenMP_CXX)
 

@@ -5,6 +5,7 @@
 // leave the back end usable.
 #pragma once
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include <cstddef>
@@ -48,6 +49,20 @@ class ForeignMemory {
   virtual void Unpin(std::byte* host) = 0;
 };
 
+// Queues the recorded launches again, on the same memory. It must not outlive its back end.
+using Replay = std::function<absl::Status()>;
+
+// For a device on which a run of launches costs less when it is replayed. Only for the compute
+// lane.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+
+  virtual bool CanRecord(const Kernel& kernel) const = 0;
+  // What `launch` queues is recorded and not run. Each of its kernels must have run before.
+  virtual absl::StatusOr<Replay> Record(absl::FunctionRef<absl::Status()> launch) = 0;
+};
+
 // Thread-safe, as long as each lane is driven by one thread.
 class Backend {
  public:
@@ -63,6 +78,7 @@ class Backend {
 
   // Null unless the device is a card.
   virtual ForeignMemory* foreign_memory() = 0;
+  virtual Recorder* recorder() { return nullptr; }
 
   virtual absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) = 0;
 

@@ -9,6 +9,7 @@
 
 #include "common/status_macros.h"
 #include "server/worker/calibrator.h"
+#include "server/worker/compiled_stage.h"
 #include "server/worker/lane_socket.h"
 #include "server/worker/self_test.h"
 
@@ -67,11 +68,9 @@ class LaneRunner {
   }
 
  private:
-  struct CompiledStage {
-    std::shared_ptr<const std::vector<Step>> steps;
-    std::unordered_map<const Kernel*, CompiledKernel> compiled;
-    std::vector<const CompiledKernel*> kernels;  // For each step, unless compiling failed.
-    bool brief = false;                          // When it last ran.
+  struct KnownStage {
+    std::optional<CompiledStage> compiled;
+    bool brief = false;  // When it last ran.
   };
 
   // On a CPU only: a GPU that is lost must be blamed on the right job, by what has been answered.
@@ -96,29 +95,33 @@ class LaneRunner {
   }
 
   StageDone Run(const RunStage& run, bool cancelled) {
-    CompiledStage once;
-    CompiledStage& stage = run.key == 0 ? once : stages_[run.key];
-    if (run.steps != nullptr) stage = {.steps = run.steps};
+    KnownStage once;
+    KnownStage& known = run.key == 0 ? once : stages_[run.key];
+    if (run.steps != nullptr) {
+      known.compiled.emplace(backend_, lane_, run.steps, run.key == 0 ? nullptr : &recordings_);
+    }
+    CompiledStage& stage = *known.compiled;
     StageDone done;
     if (cancelled) return done;
     const auto start = std::chrono::steady_clock::now();
     done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
     absl::Status status = broken_;
     if (status.ok() && run.self_test) status = SelfTest(backend_);
-    if (status.ok()) status = ResolveSlots(run, *stage.steps, done);
-    if (status.ok()) status = CompileSteps(stage, done);
+    if (status.ok()) status = ResolveSlots(run, stage.steps(), done);
+    if (status.ok()) status = stage.Prepare(run, slots_, done.step);
     if (status.ok()) {
-      if (lane_ != Lane::kCompute) NoteTransfers(run, *stage.steps);
+      if (lane_ != Lane::kCompute) NoteTransfers(run, stage.steps());
+      done.cold = !stage.has_run() && UsesNewLibrary(stage.steps());
       const int64_t faults_before = ThreadPageFaults();
       done.setup_seconds = SecondsSince(start);
-      status = LaunchSteps(run, stage, done.step);
+      status = stage.Queue(run, slots_, done.step);
       // Even after a failure: the server reuses the memory once it has the answer.
       const absl::Status waited = backend_.Wait(lane_);
       if (status.ok() || absl::IsAborted(waited)) status = waited;
       done.page_faults = ThreadPageFaults() - faults_before;
     }
     done.seconds = SecondsSince(start);
-    stage.brief = status.ok() && done.seconds < kBriefSeconds;
+    known.brief = status.ok() && done.seconds < kBriefSeconds;
     done.outcome = OutcomeOf(status);
     done.message = status.message();
     const std::optional<DataFault> fault =
@@ -153,23 +156,16 @@ class LaneRunner {
     return static_cast<int32_t>(std::ranges::find_if(steps, uses) - steps.begin());
   }
 
-  // Before any launch, so that the time of the work can be told from the time of compiling.
-  absl::Status CompileSteps(CompiledStage& stage, StageDone& done) {
-    while (stage.kernels.size() < stage.steps->size()) {
-      done.step = static_cast<int32_t>(stage.kernels.size());
-      const Kernel& kernel = *(*stage.steps)[done.step].kernel;
-      CompiledKernel& compiled = stage.compiled[&kernel];
-      if (compiled == nullptr) {
-        ASSIGN_OR_RETURN(compiled, backend_.Compile(kernel));
-      }
-      stage.kernels.push_back(&compiled);
-      const auto* product = std::get_if<MatMulKernel>(&kernel);
-      const auto* conv = std::get_if<ConvKernel>(&kernel);
+  bool UsesNewLibrary(const std::vector<Step>& steps) {
+    bool is_new = false;
+    for (const Step& step : steps) {
+      const auto* product = step.kernel.As<MatMulKernel>();
+      const auto* conv = step.kernel.As<ConvKernel>();
       if (product == nullptr && conv == nullptr) continue;
       const DType dtype = product != nullptr ? product->dtype : conv->dtype;
-      done.cold |= libraries_used_.emplace(kernel.index(), dtype).second;
+      is_new |= libraries_used_.emplace(step.kernel.get()->index(), dtype).second;
     }
-    return absl::OkStatus();
+    return is_new;
   }
 
   void NoteTransfers(const RunStage& run, const std::vector<Step>& steps) {
@@ -184,29 +180,16 @@ class LaneRunner {
     }
   }
 
-  absl::Status LaunchSteps(const RunStage& run, CompiledStage& stage, int32_t& reached) {
-    for (size_t i = 0; i < stage.steps->size(); ++i) {
-      reached = static_cast<int32_t>(i);
-      const Step& step = (*stage.steps)[i];
-      inputs_.clear();
-      for (const Address& input : step.inputs) inputs_.push_back(slots_[input.slot] + input.offset);
-      std::byte* const output = slots_[step.output.slot] + step.output.offset;
-      RETURN_IF_ERROR((*stage.kernels[i])({lane_, inputs_, output, run.nonce, run.iteration}));
-    }
-    return absl::OkStatus();
-  }
-
   const Lane lane_;
   Backend& backend_;
   SlabTable& slabs_;
   LaneSocket socket_;
   absl::Status broken_;
-  std::unordered_map<uint64_t, CompiledStage> stages_;
+  CompiledStage::Recordings recordings_;
+  std::unordered_map<uint64_t, KnownStage> stages_;
   std::set<std::pair<size_t, DType>> libraries_used_;  // By kind of kernel.
   std::optional<Calibrator> calibrator_;
-  // Members only so that small stages allocate nothing.
-  std::vector<std::byte*> slots_;
-  std::vector<std::byte*> inputs_;
+  std::vector<std::byte*> slots_;  // A member only so that small stages allocate nothing.
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ find_path(STANDIN_OPENBLAS_INCLUDE_DIR cblas.h PATH_SUFFIXES openblas REQUIRED)
 find_library(STANDIN_REAL_NVRTC nvrtc
   HINTS ${GPUYARD_CUDA_INCLUDE_DIR}/../lib ${GPUYARD_CUDA_INCLUDE_DIR}/../lib64 REQUIRED)
 
-# The four libraries share one model of the machine, which stays loaded as it handles signals.
+# The libraries share one model of the machine, which stays loaded as it handles signals.
 add_library(standin_model SHARED
   model/cubin.cc model/driver.cc model/ipc.cc model/kernel_cache.cc model/kernel_runner.cc
   model/machine.cc model/memory.cc model/report.cc model/streams.cc model/usage.cc)
@@ -42,7 +42,9 @@ add_custom_target(standin)
 add_dependencies(standin standin-smi)
 
 add_standin_library(cuda 1
-  api/cuda_devices.cc api/cuda_memory.cc api/cuda_modules.cc api/cuda_streams.cc)
+  api/cuda_devices.cc api/cuda_graphs.cc api/cuda_memory.cc api/cuda_modules.cc api/cuda_streams.cc)
+add_standin_library(cudnn 9 api/cudnn.cc)
+target_include_directories(standin_cudnn PRIVATE ${PROJECT_SOURCE_DIR})
 add_standin_library(nvidia-ml 1 api/nvml.cc)
 add_standin_library(nvrtc 12 api/nvrtc.cc)
 target_compile_definitions(standin_nvrtc PRIVATE STANDIN_REAL_NVRTC="${STANDIN_REAL_NVRTC}")

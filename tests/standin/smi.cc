@@ -11,10 +11,11 @@ int main() {
     std::printf(R"(%s
   {"index": %d, "uuid": "%s", "total_bytes": %lu, "used_bytes": %lu,
    "contexts_created": %ld, "kernels": %ld, "gemms": %ld,
-   "peer_copies": %ld, "registrations": %ld, "processes": [)",
+   "peer_copies": %ld, "registrations": %ld, "replays": %ld, "waits": %ld, "processes": [)",
                 gpu == 0 ? "" : ",", gpu, standin::UuidText(gpu).c_str(), standin::TotalMemory(gpu),
                 usage.used_bytes, usage.totals.contexts, usage.totals.kernels, usage.totals.gemms,
-                usage.totals.peer_copies, usage.totals.registrations);
+                usage.totals.peer_copies, usage.totals.registrations, usage.totals.replays,
+                usage.totals.waits);
     const char* separator = "";
     for (const standin::Holder& holder : usage.holders) {
       std::printf(R"(%s{"pid": %ld, "used_bytes": %lu})", separator, holder.pid, holder.bytes);

@@ -1,6 +1,11 @@
-// Convolutions. For each image and group, the output is the product of the weights [filters, depth]
-// and the input unfolded to [depth, positions], where depth is channels times taps.
+// Convolutions. Without cuDNN, the output is the product of the input, unfolded to a row of taps
+// and channels for each position, and the weights.
+#include "server/worker/cuda/conv.h"
+
+#include <absl/strings/str_cat.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "common/status_macros.h"
 #include "server/worker/cuda/kernels.h"
@@ -10,184 +15,153 @@ namespace gpuyard::server {
 namespace {
 
 // With fewer filters in a group, unfolding would cost more than the product saves.
-constexpr int64_t kLeastFiltersForProduct = 4;
+constexpr int64_t kFewestFiltersForProduct = 4;
+// Each part of the output then starts with a pack.
+constexpr int64_t kRowsPerAlignedPart = 8;
 
-constexpr std::string_view kDirectConvSource = R"(
+// Each thread moves one unit of a group's channels, to [position, group, tap, channel].
+constexpr std::string_view kUnfoldingSource = R"(
 KERNEL {
   const Index i = thread_index(1);
   if (i >= p.count) return;
   Index image = i;
-  const Index position = take(image, p.output_volume);
-  const Index filter = take(image, p.out_channels);
-  Index group = filter;
-  take(group, p.filters);
-  const T* in = p.in + (image * p.in_channels + group * p.channels) * p.input_volume;
-  const T* weight = p.weights + filter * p.depth;
-  Value sum = 0;
-  ROLLED for (Index channel = 0; channel < p.channels; ++channel, in += p.input_volume) {
-    for_each_tap(p, position, [&](const Tap& tap) {
-      sum = fma(tap.inside ? widen(in[tap.offset]) : (Value)0, widen(*weight++), sum);
-    });
-  }
-  p.out[i] = narrow(p.bias == nullptr ? sum : sum + widen(p.bias[filter]));
+  const Index unit = take(image, p.group_units);
+  Index step[3], output[3];
+  UNROLLED for (int axis = 2; axis >= 0; --axis) step[axis] = take(image, p.window[axis]);
+  const Index group = take(image, p.groups);
+  image += p.first_row;
+  UNROLLED for (int axis = 2; axis >= 0; --axis) output[axis] = take(image, p.output[axis]);
+  Tap tap = {{0, 0, 0}, image, true, true};
+  UNROLLED for (int axis = 0; axis < 3; ++axis) tap = along(p, axis, tap, output[axis], step[axis]);
+  Unit value = {};
+  if (tap.inside) value = p.in[(tap.offset * p.groups.size + group) * p.group_units.size + unit];
+  p.out[i] = value;
 }
 )";
 
-// Each thread has one position of one plane, and writes that column of the plane's rows.
-constexpr std::string_view kUnfoldSource = R"(
-KERNEL {
-  Index plane = thread_index(1);
-  if (plane >= p.count) return;
-  const Index column = take(plane, p.columns);
-  if (p.first_position + column >= p.output_volume.size) return;
-  const T* const in = p.in + plane * p.input_volume;
-  T* out = p.out + plane * p.tap_count * p.columns.size + column;
-  for_each_tap(p, p.first_position + column, [&](const Tap& tap) {
-    *out = tap.inside ? __ldg(in + tap.offset) : 0;
-    out += p.columns.size;
-  });
-}
-)";
-
-struct ConvSizes {
-  explicit ConvSizes(const ConvKernel& kernel)
-      : channels(kernel.in_channels / kernel.groups),
-        filters(kernel.out_channels / kernel.groups),
-        taps(Volume(kernel.window, &WindowAxis::taps)),
-        depth(channels * taps),
-        input_volume(Volume(kernel.window, &WindowAxis::input)),
-        positions(Volume(kernel.window, &WindowAxis::output)),
-        outputs(kernel.batch * kernel.out_channels * positions),
-        largest(std::max({outputs, kernel.batch * kernel.in_channels * input_volume,
-                          kernel.out_channels * depth})) {}
-
-  int64_t channels;  // Of a group, like `filters`.
-  int64_t filters;
-  int64_t taps;
-  int64_t depth;
-  int64_t input_volume;
-  int64_t positions;
-  int64_t outputs;
-  int64_t largest;  // Of the tensors.
-};
-
-absl::StatusOr<CompiledKernel> CompileDirectConv(Gpu& gpu, const ConvKernel& kernel) {
-  const ConvSizes sizes(kernel);
-  SourceBuilder source = WindowSource(kernel.window, sizes.largest);
-  source.ElementType(kernel.dtype);
-  source.LaunchParameter("T*", "out");
-  for (const char* name : {"in", "weights", "bias"}) source.LaunchParameter("const T*", name);
-  source.Parameter("Index", "count", sizes.outputs);
-  source.Parameter("Index", "in_channels", kernel.in_channels);
-  source.Parameter("Index", "channels", sizes.channels);
-  source.Parameter("Index", "depth", sizes.depth);
-  source.Divisor("out_channels", kernel.out_channels);
-  source.Divisor("filters", sizes.filters);
-  source.Append(kDirectConvSource);
-  ASSIGN_OR_RETURN(LoadedKernel loaded, gpu.Load(source));
-  const Grid grid{DivideUp(sizes.outputs, kBlockThreads)};
-  return
-      [loaded = std::move(loaded), grid, has_bias = kernel.has_bias](const Launch& launch) mutable {
-        return loaded.Run(
-            launch.lane, grid,
-            {AddressWord(launch.output), AddressWord(launch.inputs[0]),
-             AddressWord(launch.inputs[1]), has_bias ? AddressWord(launch.inputs[2]) : 0});
-      };
-}
-
-// For `images` whose unfolded rows are `leading` apart, and have `columns` of the positions.
-Product ConvProduct(const ConvKernel& kernel, int64_t images, int64_t columns, int64_t leading) {
-  const ConvSizes sizes(kernel);
-  const int64_t unfolded = sizes.depth * leading;
-  const int64_t results = sizes.filters * sizes.positions;
+// Of `rows` unfolded rows. Each group has its own columns of those, and of the output.
+Product UnfoldedProduct(const ConvKernel& kernel, int64_t rows) {
+  const ConvCounts counts(kernel);
   return {{.dtype = kernel.dtype,
-           .m = sizes.filters,
-           .n = columns,
-           .k = sizes.depth,
-           .batch = {images, kernel.groups},
-           .a = {.leading = sizes.depth, .batch_strides = {0, sizes.filters * sizes.depth}},
-           .b = {.leading = leading, .batch_strides = {kernel.groups * unfolded, unfolded}},
+           .m = rows,
+           .n = counts.filters,
+           .k = counts.depth,
+           .batch = {kernel.groups},
+           .a = {.leading = kernel.groups * counts.depth, .batch_strides = {counts.depth}},
+           .b = {.transposed = true,
+                 .leading = counts.depth,
+                 .batch_strides = {counts.filters * counts.depth}},
            .has_bias = kernel.has_bias,
-           .allow_tf32 = kernel.allow_tf32},
-          {.leading = sizes.positions, .batch_strides = {kernel.groups * results, results}}};
+           .allow_tf32 = kernel.allow_tf32,
+           .epilogue = kernel.epilogue},
+          {.leading = kernel.out_channels, .batch_strides = {counts.filters}}};
 }
 
-// The input is its own unfolding.
-CompiledKernel PointwiseConv(Blas& blas, const ConvKernel& kernel) {
-  const int64_t positions = ConvSizes(kernel).positions;
-  return [&blas,
-          product = ConvProduct(kernel, kernel.batch, positions, positions)](const Launch& launch) {
-    return blas.Multiply(launch.lane, product, {launch.inputs[1], launch.inputs[0], launch.output});
+// The workspace takes `part_rows` at a time.
+absl::StatusOr<CompiledKernel> CompileUnfolding(Gpu& gpu, Blas& blas, const ConvKernel& kernel,
+                                                int64_t part_rows) {
+  const ConvCounts counts(kernel);
+  const int64_t size = DTypeSize(kernel.dtype);
+  const int64_t unit = std::gcd(counts.channels, kPackBytes / size);
+  SourceBuilder source = WindowSource(kernel.window, counts.largest);
+  source.Type("Unit", absl::StrCat("Pack<", StoredType(kernel.dtype), ", ", unit, ">"));
+  source.LaunchParameter("Unit*", "out");
+  source.LaunchParameter("const Unit*", "in");
+  source.LaunchParameter("Index", "count");
+  source.LaunchParameter("Index", "first_row");
+  source.Divisor("group_units", counts.channels / unit);
+  source.Divisor("groups", kernel.groups);
+  source.Divisors("window", {kernel.window[0].taps, kernel.window[1].taps, kernel.window[2].taps});
+  source.Append(kUnfoldingSource);
+  ASSIGN_OR_RETURN(LoadedKernel unfold, gpu.Load(source));
+  ASSIGN_OR_RETURN(CompiledKernel whole,
+                   CompileProduct(gpu, blas, UnfoldedProduct(kernel, part_rows)));
+  CompiledKernel rest;
+  if (counts.rows % part_rows != 0) {
+    ASSIGN_OR_RETURN(rest,
+                     CompileProduct(gpu, blas, UnfoldedProduct(kernel, counts.rows % part_rows)));
+  }
+  return [=, &gpu](const Launch& launch) mutable -> absl::Status {
+    std::vector<std::byte*> inputs(launch.inputs.begin(), launch.inputs.end());
+    ASSIGN_OR_RETURN(inputs[0], gpu.unfolded().Get(launch.lane));
+    for (int64_t first = 0; first < counts.rows; first += part_rows) {
+      const int64_t rows = std::min(part_rows, counts.rows - first);
+      const int64_t count = rows * kernel.in_channels * counts.taps / unit;
+      RETURN_IF_ERROR(
+          unfold.Run(launch.lane, {DivideUp(count, kBlockThreads)},
+                     {AddressWord(inputs[0]), AddressWord(launch.inputs[0]), count, first}));
+      const int64_t offset = first * kernel.out_channels * size;
+      if (kernel.epilogue.has_residual) inputs.back() = launch.inputs.back() + offset;
+      RETURN_IF_ERROR(
+          (rows == part_rows ? whole : rest)({launch.lane, inputs, launch.output + offset}));
+    }
+    return absl::OkStatus();
   };
 }
 
-// The workspace takes several whole images at a time, or else `columns` positions of one.
-absl::StatusOr<CompiledKernel> CompileUnfoldingConv(Gpu& gpu, Blas& blas, const ConvKernel& kernel,
-                                                    int64_t columns) {
-  const ConvSizes sizes(kernel);
-  const int64_t size = DTypeSize(kernel.dtype);
-  const int64_t images =
-      gpu.unfolded().bytes() / (kernel.in_channels * sizes.taps * columns * size);
-  SourceBuilder source = WindowSource(kernel.window, sizes.largest);
-  source.Type("T", StoredType(kernel.dtype));
-  source.LaunchParameter("T*", "out");
-  source.LaunchParameter("const T*", "in");
-  source.LaunchParameter("Index", "count");
-  source.LaunchParameter("Index", "first_position");
-  source.Parameter("Index", "tap_count", sizes.taps);
-  source.Divisor("columns", columns);
-  source.Append(kUnfoldSource);
-  ASSIGN_OR_RETURN(LoadedKernel unfold, gpu.Load(source));
-  return
-      [=, &gpu, &blas, unfold = std::move(unfold)](const Launch& launch) mutable -> absl::Status {
-        ASSIGN_OR_RETURN(std::byte* const unfolded, gpu.unfolded().Get(launch.lane));
-        for (int64_t image = 0; image < kernel.batch; image += images) {
-          const int64_t taken = std::min(images, kernel.batch - image);
-          const int64_t count = taken * kernel.in_channels * columns;
-          const std::byte* in =
-              launch.inputs[0] + image * kernel.in_channels * sizes.input_volume * size;
-          std::byte* out = launch.output + image * kernel.out_channels * sizes.positions * size;
-          for (int64_t first = 0; first < sizes.positions; first += columns) {
-            RETURN_IF_ERROR(unfold.Run(launch.lane, {DivideUp(count, kBlockThreads)},
-                                       {AddressWord(unfolded), AddressWord(in), count, first}));
-            RETURN_IF_ERROR(blas.Multiply(
-                launch.lane,
-                ConvProduct(kernel, taken, std::min(columns, sizes.positions - first), columns),
-                {launch.inputs[1], unfolded, out + first * size}));
-          }
-        }
-        return absl::OkStatus();
-      };
+absl::StatusOr<CompiledKernel> CompileWithoutCudnn(Gpu& gpu, Blas& blas, const ConvKernel& kernel) {
+  const ConvCounts counts(kernel);
+  const int64_t rows_that_fit =
+      gpu.unfolded().bytes() / (kernel.in_channels * counts.taps * DTypeSize(kernel.dtype));
+  const int64_t part_rows = counts.rows <= rows_that_fit
+                                ? counts.rows
+                                : rows_that_fit / kRowsPerAlignedPart * kRowsPerAlignedPart;
+  if (counts.filters < kFewestFiltersForProduct || part_rows == 0) {
+    return CompileDirectConv(gpu, kernel);
+  }
+  return CompileUnfolding(gpu, blas, kernel, part_rows);
+}
+
+absl::Status CheckCudnn(Gpu& gpu, Cudnn& cudnn, DType dtype) {
+  const WindowAxis axis = {.input = 9, .output = 9, .taps = 3, .pad_begin = 1, .pad_end = 1};
+  const ConvKernel sample = {.dtype = dtype,
+                             .batch = 2,
+                             .in_channels = 16,
+                             .out_channels = 16,
+                             .window = {WindowAxis(), axis, axis},
+                             .has_bias = true,
+                             .allow_tf32 = dtype == DType::kFloat32,
+                             .channels_last = true,
+                             .epilogue = {.has_residual = true}};
+  const LibraryKernel fast = MakeCudnnConv(gpu, cudnn, sample);
+  if (fast == nullptr) return absl::UnimplementedError("it refused a plain convolution");
+  ASSIGN_OR_RETURN(const CompiledKernel plain, CompileDirectConv(gpu, sample));
+  const int64_t elements = ConvCounts(sample).largest;
+  return CompareOnSamples(gpu, [&](const Launch& launch) { return fast(launch, 1); }, plain,
+                          {dtype, 4, elements, elements});
 }
 
 }  // namespace
 
-absl::StatusOr<CompiledKernel> CompileConv(Gpu& gpu, Blas& blas, const ConvKernel& kernel) {
-  const ConvSizes sizes(kernel);
+absl::StatusOr<CompiledKernel> CompileConv(Gpu& gpu, Blas& blas, Cudnn& cudnn,
+                                           const ConvKernel& kernel) {
+  if (!kernel.channels_last) return CompilePlanarConv(gpu, blas, kernel);
+  const ConvCounts counts(kernel);
+  if (counts.channels == 1 && kernel.groups > 1) return CompileDirectConv(gpu, kernel);
   const bool is_pointwise = std::ranges::all_of(kernel.window, [](const WindowAxis& axis) {
     return axis.taps == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.output == axis.input;
   });
-  // Unfolded rows are whole packs, since tensor cores are fastest on aligned rows.
-  const int64_t width = kPackBytes / DTypeSize(kernel.dtype);
-  const int64_t packs_that_fit =
-      gpu.unfolded().bytes() / kPackBytes / (kernel.in_channels * sizes.taps);
-  const int64_t columns = std::min(packs_that_fit, DivideUp(sizes.positions, width)) * width;
-  const bool is_depthwise = sizes.channels == 1 && kernel.groups > 1;
-  if (is_depthwise ||
-      (!is_pointwise && (sizes.filters < kLeastFiltersForProduct || columns == 0))) {
-    return CompileDirectConv(gpu, kernel);
-  }
-  ASSIGN_OR_RETURN(CompiledKernel multiply, is_pointwise
-                                                ? PointwiseConv(blas, kernel)
-                                                : CompileUnfoldingConv(gpu, blas, kernel, columns));
-  if (!kernel.has_bias) return multiply;
-  ASSIGN_OR_RETURN(
-      CompiledKernel fill,
-      CompileBiasFill(gpu, kernel.dtype, {kernel.batch, kernel.out_channels, sizes.positions}));
-  return [fill = std::move(fill), multiply = std::move(multiply)](const Launch& launch) {
-    RETURN_IF_ERROR(fill(launch));
-    return multiply(launch);
+  // The input is then its own unfolding.
+  if (is_pointwise) return CompileProduct(gpu, blas, UnfoldedProduct(kernel, counts.rows));
+
+  const auto make_plain = [&gpu, &blas, kernel] { return CompileWithoutCudnn(gpu, blas, kernel); };
+  // Off the tensor cores, unfolding costs little beside the product.
+  const bool uses_tensor_cores =
+      gpu.architecture() >= 80 && (IsHalf(kernel.dtype) || kernel.allow_tf32);
+  if (!uses_tensor_cores || !cudnn.Start()) return make_plain();
+  ASSIGN_OR_RETURN(const bool allowed,
+                   gpu.fast_paths().Allows(absl::StrCat(DTypeName(kernel.dtype),
+                                                        " convolutions by cuDNN ", cudnn.version()),
+                                           [&] { return CheckCudnn(gpu, cudnn, kernel.dtype); }));
+  if (!allowed) return make_plain();
+  const auto make = [&gpu, &cudnn, kernel](bool relu) {
+    ConvKernel asked = kernel;
+    asked.epilogue.relu = relu;
+    return MakeCudnnConv(gpu, cudnn, asked);
   };
+  return PreferLibrary(
+      gpu, {kernel.dtype, counts.rows, kernel.out_channels, kernel.has_bias, kernel.epilogue}, make,
+      make_plain);
 }
 
 }  // namespace gpuyard::server

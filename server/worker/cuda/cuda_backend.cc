@@ -7,6 +7,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/worker/cuda/foreign_memory.h"
+#include "server/worker/cuda/graph_recorder.h"
 #include "server/worker/cuda/kernels.h"
 
 namespace gpuyard::server {
@@ -29,11 +30,14 @@ class CudaBackend final : public Backend {
     RETURN_IF_ERROR(AttachThread());
     ASSIGN_OR_RETURN(gpu_, Gpu::Create(driver_, toolkit_, device_, cache_folder));
     ASSIGN_OR_RETURN(blas_, Blas::Create(*gpu_, toolkit_));
+    cudnn_.emplace(*gpu_, toolkit_);
+    recorder_.emplace(*gpu_);
     return absl::OkStatus();
   }
 
   ~CudaBackend() override {
     // Everything goes before the context that it belongs to.
+    cudnn_.reset();
     blas_.reset();
     gpu_.reset();
     if (context_ != nullptr) driver_.cuDevicePrimaryCtxRelease(device_);
@@ -60,6 +64,7 @@ class CudaBackend final : public Backend {
   }
 
   ForeignMemory* foreign_memory() override { return &foreign_; }
+  Recorder* recorder() override { return &*recorder_; }
 
   absl::StatusOr<CompiledKernel> Compile(const Kernel& kernel) override {
     return std::visit([this](const auto& known) { return this->CompileKnown(known); }, kernel);
@@ -111,7 +116,7 @@ class CudaBackend final : public Backend {
     return CompileMatMul(*gpu_, *blas_, kernel);
   }
   absl::StatusOr<CompiledKernel> CompileKnown(const ConvKernel& kernel) {
-    return CompileConv(*gpu_, *blas_, kernel);
+    return CompileConv(*gpu_, *blas_, *cudnn_, kernel);
   }
   absl::StatusOr<CompiledKernel> CompileKnown(const PoolKernel& kernel) {
     return CompilePool(*gpu_, kernel);
@@ -148,6 +153,8 @@ class CudaBackend final : public Backend {
   CUcontext context_ = nullptr;
   std::unique_ptr<Gpu> gpu_;
   std::unique_ptr<Blas> blas_;
+  std::optional<Cudnn> cudnn_;
+  std::optional<GraphRecorder> recorder_;
 };
 
 }  // namespace

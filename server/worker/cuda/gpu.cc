@@ -1,5 +1,7 @@
 #include "server/worker/cuda/gpu.h"
 
+#include <absl/strings/str_format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -10,6 +12,7 @@ namespace {
 
 // Workspaces come out of the memory that the server sets aside for a worker's overhead.
 constexpr int64_t kPartialsBytes = int64_t{4} << 20;
+constexpr int64_t kRowTotalsBytes = RowKernel::kMaxTotals * 4096 * sizeof(double);
 constexpr int64_t kMostUnfoldedBytes = int64_t{64} << 20;
 constexpr int64_t kCardBytesPerUnfoldedByte = 64;
 
@@ -43,6 +46,7 @@ int64_t FaultFlag::Code(DataFault fault) {
 
 absl::StatusOr<std::byte*> FaultFlag::Arm(Lane lane) {
   ASSIGN_OR_RETURN(armed_, word_.Get(lane));
+  ++armings_;
   if (needs_clearing_) {
     RETURN_IF_ERROR(GPUYARD_CALL(driver_, cuMemsetD8Async, DevicePointer(armed_), 0, word_.bytes(),
                                  compute_.handle()));
@@ -85,6 +89,12 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Create(const Driver& driver, const Too
     ASSIGN_OR_RETURN(stream, Stream::Create(driver));
   }
   gpu->compiler_.emplace(driver, toolkit, model.data(), cache_folder);
+  gpu->architecture_ = toolkit.target_architecture;
+  gpu->fast_paths_.emplace(model.data(),
+                           absl::StrFormat("driver %d, CUDA %d.%d", driver.version,
+                                           toolkit.nvrtc.major, toolkit.nvrtc.minor),
+                           cache_folder);
+  gpu->row_totals_.emplace(driver, kRowTotalsBytes);
   gpu->faults_.emplace(driver, gpu->StreamOf(Lane::kCompute));
   gpu->partials_.emplace(driver, kPartialsBytes);
   gpu->unfolded_.emplace(

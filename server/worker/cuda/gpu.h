@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "server/worker/backend.h"
+#include "server/worker/cuda/fast_paths.h"
 #include "server/worker/cuda/kernel_compiler.h"
 #include "server/worker/cuda/kernel_source.h"
 #include "server/worker/cuda/stream.h"
@@ -46,6 +47,7 @@ class FaultFlag {
 
   // Gives the word, for a kernel that is about to be launched.
   absl::StatusOr<std::byte*> Arm(Lane lane);
+  int64_t armings() const { return armings_; }
   // Call this before waiting for the compute lane, and Take after.
   absl::Status QueueRead();
   std::optional<DataFault> Take();
@@ -55,6 +57,7 @@ class FaultFlag {
   Stream& compute_;
   Workspace word_;
   std::byte* armed_ = nullptr;
+  int64_t armings_ = 0;
   bool needs_clearing_ = true;
   int64_t code_ = 0;
 };
@@ -90,11 +93,16 @@ class Gpu {
 
   const Driver& driver() const { return driver_; }
   int multiprocessors() const { return multiprocessors_; }
+  // Such as 90 for compute capability 9.0.
+  int architecture() const { return architecture_; }
+  FastPaths& fast_paths() { return *fast_paths_; }
   Stream& StreamOf(Lane lane) { return *streams_[static_cast<size_t>(lane)]; }
   FaultFlag& faults() { return *faults_; }
   // For the parts of a reduction that is split between blocks.
   Workspace& partials() { return *partials_; }
-  // For a convolution's input, unfolded into a matrix.
+  // For the totals of a RowKernel with at most 4096 rows.
+  Workspace& row_totals() { return *row_totals_; }
+  // For a convolution's input, unfolded into a matrix, or for cuDNN.
   Workspace& unfolded() { return *unfolded_; }
 
   absl::StatusOr<LoadedKernel> Load(const SourceBuilder& source);
@@ -104,10 +112,13 @@ class Gpu {
 
   const Driver& driver_;
   int multiprocessors_ = 0;
+  int architecture_ = 0;
   std::array<std::unique_ptr<Stream>, kLaneCount> streams_;
   std::optional<KernelCompiler> compiler_;
+  std::optional<FastPaths> fast_paths_;
   std::optional<FaultFlag> faults_;
   std::optional<Workspace> partials_;
+  std::optional<Workspace> row_totals_;
   std::optional<Workspace> unfolded_;
 };
 

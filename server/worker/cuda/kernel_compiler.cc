@@ -26,10 +26,10 @@ std::optional<std::string> ReadCubin(const std::filesystem::path& file) {
   return std::move(cubin).str();
 }
 
-void WriteCubin(const std::filesystem::path& file, const std::string& cubin) {
+void KeepFile(const std::filesystem::path& file, FilePieces pieces) {
   std::error_code ignored;
   std::filesystem::create_directories(file.parent_path(), ignored);
-  ReplaceFile(file, {Digest(cubin), "\n", cubin}).IgnoreError();
+  ReplaceFile(file, pieces).IgnoreError();
 }
 
 }  // namespace
@@ -59,18 +59,21 @@ absl::StatusOr<CUfunction> KernelCompiler::Load(const std::string& source) {
   const std::filesystem::path file = cache_folder_ / Digest(identity_ + source);
   std::optional<std::string> cubin = cache_folder_.empty() ? std::nullopt : ReadCubin(file);
   if (!cubin.has_value()) {
-    ASSIGN_OR_RETURN(cubin, CompileCubin(source));
-    if (!cache_folder_.empty()) WriteCubin(file, *cubin);
+    // It is for whoever has to find out why a kernel failed, so it comes first.
+    if (!cache_folder_.empty()) KeepFile(absl::StrCat(file.string(), ".cu"), {source});
+    ASSIGN_OR_RETURN(cubin, CompileCubin(source, absl::StrCat(file.filename().string(), ".cu")));
+    if (!cache_folder_.empty()) KeepFile(file, {Digest(*cubin), "\n", *cubin});
   }
   ASSIGN_OR_RETURN(const Loaded loaded, LoadCubin(*cubin));
   loaded_.emplace(source, loaded);
   return loaded.function;
 }
 
-absl::StatusOr<std::string> KernelCompiler::CompileCubin(const std::string& source) const {
+absl::StatusOr<std::string> KernelCompiler::CompileCubin(const std::string& source,
+                                                         const std::string& name) const {
   nvrtcProgram program = nullptr;
-  RETURN_IF_ERROR(GPUYARD_CALL(nvrtc_, nvrtcCreateProgram, &program, source.c_str(), "kernel.cu", 0,
-                               nullptr, nullptr));
+  RETURN_IF_ERROR(GPUYARD_CALL(nvrtc_, nvrtcCreateProgram, &program, source.c_str(), name.c_str(),
+                               0, nullptr, nullptr));
   const absl::Cleanup destroy = [&] { nvrtc_.nvrtcDestroyProgram(&program); };
   std::vector<const char*> options;
   options.reserve(options_.size());

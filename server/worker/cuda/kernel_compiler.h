@@ -28,7 +28,8 @@ class KernelCompiler {
     CUfunction function;
   };
 
-  absl::StatusOr<std::string> CompileCubin(const std::string& source) const;
+  absl::StatusOr<std::string> CompileCubin(const std::string& source,
+                                           const std::string& name) const;
   absl::StatusOr<Loaded> LoadCubin(const std::string& cubin) const;
 
   const Driver& driver_;

@@ -141,7 +141,10 @@ void SourceBuilder::LaunchArray(std::string_view pointer_type, std::string_view 
 }
 
 void SourceBuilder::Parameter(std::string_view type, std::string_view name, int64_t bits) {
-  absl::StrAppend(&fields_, "  alignas(8) ", type, " ", name, ";\n");
+  const std::string field = absl::StrCat("  alignas(8) ", type, " ", name, ";\n");
+  // A row's programs share their constants.
+  if (absl::StrContains(fields_, field)) return;
+  fields_ += field;
   words_.push_back(bits);
 }
 

@@ -12,6 +12,7 @@
 
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
+#include "server/worker/cuda/library_search.h"
 
 namespace gpuyard::server {
 namespace {
@@ -60,17 +61,15 @@ class Library {
 #define GPUYARD_SYMBOL(name) #name
 #define GPUYARD_FIND(name) RETURN_IF_ERROR(library.Find(GPUYARD_SYMBOL(name), table.name));
 
+// The error is the first candidate's.
 absl::StatusOr<Library> OpenToolkitLibrary(const std::string& file) {
-  if (const char* folder = std::getenv("GPUYARD_CUDA_LIBRARY_DIR")) {
-    return Library::Open(absl::StrCat(folder, "/", file));
+  absl::Status failure;
+  for (const std::string& path : LibraryCandidates(file)) {
+    absl::StatusOr<Library> library = Library::Open(path);
+    if (library.ok()) return library;
+    failure.Update(library.status());
   }
-  absl::StatusOr<Library> library = Library::Open(file);
-  for (const char* root : std::array<const char*, 2>{std::getenv("CUDA_HOME"), "/usr/local/cuda"}) {
-    if (library.ok() || root == nullptr) continue;
-    absl::StatusOr<Library> there = Library::Open(absl::StrCat(root, "/lib64/", file));
-    if (there.ok()) library = std::move(there);
-  }
-  return library;
+  return failure;
 }
 
 absl::StatusOr<Cublas> LoadCublas(int major) {
@@ -155,6 +154,21 @@ absl::Status Cublas::Check(cublasStatus_t result, std::string_view call) const {
 absl::Status Nvrtc::Check(nvrtcResult result, std::string_view call) const {
   if (result == NVRTC_SUCCESS) return absl::OkStatus();
   return absl::InternalError(absl::StrCat(call, " failed: ", nvrtcGetErrorString(result)));
+}
+
+absl::Status CudnnLibrary::Check(cudnn::Status result, std::string_view call) const {
+  if (result == cudnn::kSuccess) return absl::OkStatus();
+  const bool refused = result >= cudnn::kNotSupported && result < cudnn::kInternalError;
+  return {refused ? absl::StatusCode::kUnimplemented : absl::StatusCode::kInternal,
+          absl::StrCat(call, " failed: ", cudnnGetErrorString(result))};
+}
+
+absl::StatusOr<CudnnLibrary> LoadCudnn(int cuda_major) {
+  ASSIGN_OR_RETURN(const Library library, OpenToolkitLibrary("libcudnn.so.9"));
+  CudnnLibrary table;
+  GPUYARD_CUDNN_FUNCTIONS(GPUYARD_FIND)
+  if (std::cmp_equal(table.cudnnGetCudartVersion() / 1000, cuda_major)) return table;
+  return absl::FailedPreconditionError("cuDNN was built for another version of CUDA");
 }
 
 absl::StatusOr<Driver> LoadDriver() {

@@ -11,6 +11,8 @@
 #include <string>
 #include <string_view>
 
+#include "server/worker/cuda/cudnn_api.h"
+
 namespace gpuyard::server {
 
 // The headers turn many of these names into versioned ones, here and at each call alike.
@@ -24,7 +26,8 @@ namespace gpuyard::server {
   F(cuMemHostRegister) F(cuMemHostUnregister) \
   F(cuIpcGetMemHandle) F(cuIpcOpenMemHandle) F(cuIpcCloseMemHandle) \
   F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyDtoDAsync) F(cuMemsetD8Async) \
-  F(cuStreamCreate) F(cuStreamDestroy) \
+  F(cuStreamCreate) F(cuStreamDestroy) F(cuStreamBeginCapture) F(cuStreamEndCapture) \
+  F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) F(cuGraphDestroy) F(cuGraphExecDestroy) \
   F(cuEventCreate) F(cuEventRecord) F(cuEventQuery) F(cuEventSynchronize) F(cuEventDestroy) \
   F(cuModuleLoadData) F(cuModuleGetFunction) F(cuModuleUnload) F(cuLaunchKernel)
 #define GPUYARD_CUBLAS_FUNCTIONS(F) \
@@ -38,10 +41,23 @@ namespace gpuyard::server {
   F(nvrtcVersion) F(nvrtcGetErrorString) F(nvrtcGetNumSupportedArchs) F(nvrtcGetSupportedArchs) \
   F(nvrtcCreateProgram) F(nvrtcCompileProgram) F(nvrtcDestroyProgram) \
   F(nvrtcGetProgramLogSize) F(nvrtcGetProgramLog) F(nvrtcGetCUBINSize) F(nvrtcGetCUBIN)
+#define GPUYARD_CUDNN_FUNCTIONS(F) \
+  F(cudnnGetVersion) F(cudnnGetCudartVersion) F(cudnnGetErrorString) \
+  F(cudnnCreate) F(cudnnDestroy) F(cudnnSetStream) \
+  F(cudnnCreateTensorDescriptor) F(cudnnSetTensorNdDescriptorEx) F(cudnnDestroyTensorDescriptor) \
+  F(cudnnCreateFilterDescriptor) F(cudnnSetFilterNdDescriptor) F(cudnnDestroyFilterDescriptor) \
+  F(cudnnCreateConvolutionDescriptor) F(cudnnSetConvolutionNdDescriptor) \
+  F(cudnnSetConvolutionMathType) F(cudnnSetConvolutionGroupCount) \
+  F(cudnnDestroyConvolutionDescriptor) F(cudnnCreateActivationDescriptor) \
+  F(cudnnSetActivationDescriptor) F(cudnnDestroyActivationDescriptor) \
+  F(cudnnGetConvolutionForwardWorkspaceSize) F(cudnnConvolutionForward) \
+  F(cudnnConvolutionBiasActivationForward)
 // clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define GPUYARD_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;
+// NOLINTNEXTLINE(bugprone-macro-parentheses): likewise.
+#define GPUYARD_DECLARE_CUDNN_FUNCTION(name) decltype(&cudnn::name) name = nullptr;
 
 struct Driver {
   GPUYARD_DRIVER_FUNCTIONS(GPUYARD_DECLARE_FUNCTION)
@@ -69,6 +85,13 @@ struct Nvrtc {
   absl::Status Check(nvrtcResult result, std::string_view call) const;
 };
 
+struct CudnnLibrary {
+  GPUYARD_CUDNN_FUNCTIONS(GPUYARD_DECLARE_CUDNN_FUNCTION)
+
+  // UNIMPLEMENTED if it has no kernel for what it was asked.
+  absl::Status Check(cudnn::Status result, std::string_view call) const;
+};
+
 // cuBLAS and NVRTC of one major version.
 struct Toolkit {
   Cublas cublas;
@@ -79,9 +102,12 @@ struct Toolkit {
 // Also initialises the driver, which creates no context.
 absl::StatusOr<Driver> LoadDriver();
 
-// Loads the newest toolkit that both the driver and a GPU of this architecture can use. It is
-// sought in $GPUYARD_CUDA_LIBRARY_DIR alone if that is set, and otherwise in the usual places.
+// Loads the newest toolkit that both the driver and a GPU of this architecture can use.
+// library_search.h says where it is sought.
 absl::StatusOr<Toolkit> LoadToolkit(const Driver& driver, int architecture);
+
+// cuDNN 9, if it was built for this major version of CUDA.
+absl::StatusOr<CudnnLibrary> LoadCudnn(int cuda_major);
 
 // Calls a library's function, and gives a status that names it.
 #define GPUYARD_CALL(library, function, ...) \

@@ -59,10 +59,10 @@ int64_t LargestIndex(const MapKernel& kernel) {
 
 }  // namespace
 
-LoadedMap::LoadedMap(Gpu& gpu, const MapKernel& kernel, LoadedKernel loaded)
+LoadedMap::LoadedMap(Gpu& gpu, const MapKernel& kernel, int32_t buffers, LoadedKernel loaded)
     : gpu_(&gpu), can_fault_(CanFault(kernel)), loaded_(std::move(loaded)) {
   for (const MapInput& input : kernel.inputs) {
-    if (input.buffer >= 0) buffers_.push_back(input.buffer);
+    if (input.buffer >= 0 && input.buffer < buffers) buffers_.push_back(input.buffer);
   }
 }
 
@@ -87,8 +87,8 @@ int64_t WidestPack(const MapKernel& kernel) {
   return kPackBytes / (widest > 0 ? widest : DTypeSize(kernel.ResultDType()));
 }
 
-MapSource::MapSource(const MapKernel& kernel, int64_t width)
-    : SourceBuilder(LargestIndex(kernel)), kernel_(kernel), width_(width) {
+MapSource::MapSource(const MapKernel& kernel, int64_t width, int32_t buffers)
+    : SourceBuilder(LargestIndex(kernel)), kernel_(kernel), width_(width), buffers_(buffers) {
   Type("Out", StoredType(kernel.OutputDType()));
   Constant("kWidth", width);
   LaunchParameter("Out*", "out");
@@ -97,7 +97,7 @@ MapSource::MapSource(const MapKernel& kernel, int64_t width)
   for (size_t i = 0; i < kernel.inputs.size(); ++i) {
     const std::string_view type = StoredType(kernel.inputs[i].dtype);
     Append(absl::Substitute("  Pack<$0, kWidth> in$1;\n", type, i));
-    if (kernel.inputs[i].buffer < 0) continue;
+    if (kernel.inputs[i].buffer < 0 || kernel.inputs[i].buffer >= buffers) continue;
     LaunchParameter(absl::StrCat("const ", type, "*"), absl::StrCat("in", i));
   }
   Append("};\n");
@@ -135,6 +135,7 @@ int64_t MapSource::AddPackLoads() {
   int64_t bytes = 0;
   for (size_t i = 0; i < kernel_.inputs.size(); ++i) {
     const MapInput& input = kernel_.inputs[i];
+    if (input.buffer >= buffers_) continue;
     const PackRead read = PackReadOf(kernel_.shape, input, width_);
     if (input.buffer >= 0 && std::ranges::count(input.strides, 0) == 0) {
       bytes += width_ * DTypeSize(input.dtype);
@@ -177,7 +178,7 @@ int64_t MapSource::AddPackLoads() {
 
 absl::StatusOr<LoadedMap> MapSource::Load(Gpu& gpu) const {
   ASSIGN_OR_RETURN(LoadedKernel loaded, gpu.Load(*this));
-  return LoadedMap(gpu, kernel_, std::move(loaded));
+  return LoadedMap(gpu, kernel_, buffers_, std::move(loaded));
 }
 
 }  // namespace gpuyard::server

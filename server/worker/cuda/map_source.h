@@ -5,6 +5,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <limits>
 
 #include "server/worker/cuda/gpu.h"
 
@@ -13,7 +14,7 @@ namespace gpuyard::server {
 // A map's kernel, ready to launch.
 class LoadedMap {
  public:
-  LoadedMap(Gpu& gpu, const MapKernel& kernel, LoadedKernel loaded);
+  LoadedMap(Gpu& gpu, const MapKernel& kernel, int32_t buffers, LoadedKernel loaded);
 
   // `more` has the launch parameters that were added after MapSource's own.
   absl::Status Run(const Launch& launch, Grid grid, std::initializer_list<int64_t> more = {});
@@ -34,8 +35,10 @@ int64_t WidestPack(const MapKernel& kernel);
 //   Loaded    A pack of each input: in0, in1 and so on.
 class MapSource : public SourceBuilder {
  public:
-  // The kernel must outlive this.
-  MapSource(const MapKernel& kernel, int64_t width);
+  // The kernel must outlive this. Buffers from the number `buffers` on are not in memory, so the
+  // caller fills those parts of a Loaded.
+  MapSource(const MapKernel& kernel, int64_t width,
+            int32_t buffers = std::numeric_limits<int32_t>::max());
 
   // Adds load(p, pack), which gives a Loaded. Returns about how many bytes of it come from memory
   // and not from the cache.
@@ -52,6 +55,7 @@ class MapSource : public SourceBuilder {
  private:
   const MapKernel& kernel_;
   int64_t width_;
+  int32_t buffers_;
 };
 
 // The other forms of a map. Their kernels' dimensions are merged.

@@ -1,6 +1,7 @@
 #include <absl/strings/substitute.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/status_macros.h"
 #include "server/worker/cuda/kernels.h"
@@ -9,23 +10,31 @@
 namespace gpuyard::server {
 namespace {
 
-// $0 reduces the window at `position` of `in`, the input's plane, and stores the result.
+// Each thread has a pack of channels. $0 reduces the window at `position` of `in` into `results`.
 constexpr std::string_view kPoolSource = R"(
 KERNEL {
   const Index i = thread_index(1);
   if (i >= p.count) return;
   Index plane = i;
+  const Index pack = take(plane, p.packs);
   const Index position = take(plane, p.output_volume);
-  const T* const in = p.in + plane * p.input_volume;$0}
+  const auto read = [&](const Tap& tap) { return p.in[(plane * p.input_volume + tap.offset) * p.packs.size + pack]; };
+  Out results;$0  p.out[i] = results;
+}
 )";
 
 constexpr std::string_view kMaxPoolSource = R"(
-  Value best = $0;
+  Value best[kWidth];
+  UNROLLED for (int j = 0; j < kWidth; ++j) best[j] = $0;
   for_each_tap(p, position, [&](const Tap& tap) {
-    const Value value = tap.inside ? widen(in[tap.offset]) : best;
-    if (value > best || value != value) best = value;
+    if (!tap.inside) return;
+    const In values = read(tap);
+    UNROLLED for (int j = 0; j < kWidth; ++j) {
+      const Value value = widen(values.at[j]);
+      if (value > best[j] || value != value) best[j] = value;
+    }
   });
-  p.out[i] = narrow(best);
+  UNROLLED for (int j = 0; j < kWidth; ++j) results.at[j] = narrow(best[j]);
 )";
 
 constexpr std::string_view kMaxIndexPoolSource = R"(
@@ -33,35 +42,43 @@ constexpr std::string_view kMaxIndexPoolSource = R"(
   Tap chosen = {};
   for_each_tap(p, position, [&](const Tap& tap) {
     if (!tap.inside) return;
-    const Value value = widen(in[tap.offset]);
+    const Value value = widen(read(tap).at[0]);
     if (chosen.inside && (value <= best || best != best)) return;
     best = value;
     chosen = tap;
   });
   const Index by_columns = (chosen.x[2] * p.input[1] + chosen.x[1]) * p.input[0] + chosen.x[0];
   const long long index = plane * p.input_volume + (p.column_major ? by_columns : chosen.offset);
-  p.out[i] = chosen.inside ? index : -1;
+  results = chosen.inside ? index : -1;
 )";
 
 constexpr std::string_view kAveragePoolSource = R"(
-  Value sum = 0;
+  Value sums[kWidth] = {};
   Index taps = 0;
   for_each_tap(p, position, [&](const Tap& tap) {
-    if (tap.inside) sum += widen(in[tap.offset]);
     taps += p.counts_padding ? tap.covered : tap.inside;
+    if (!tap.inside) return;
+    const In values = read(tap);
+    UNROLLED for (int j = 0; j < kWidth; ++j) sums[j] += widen(values.at[j]);
   });
-  p.out[i] = narrow(sum / taps);
+  UNROLLED for (int j = 0; j < kWidth; ++j) results.at[j] = narrow(sums[j] / taps);
 )";
 
 }  // namespace
 
 absl::StatusOr<CompiledKernel> CompilePool(Gpu& gpu, const PoolKernel& kernel) {
-  const int64_t count = kernel.planes * Volume(kernel.window, &WindowAxis::output);
-  const int64_t inputs = kernel.planes * Volume(kernel.window, &WindowAxis::input);
+  const int64_t width = std::gcd(kernel.channels, kPackBytes / DTypeSize(kernel.dtype));
+  const int64_t packs = kernel.channels / width;
+  const int64_t count = kernel.planes * Volume(kernel.window, &WindowAxis::output) * packs;
+  const int64_t inputs = kernel.planes * Volume(kernel.window, &WindowAxis::input) * packs;
   SourceBuilder source = WindowSource(kernel.window, std::max(count, inputs));
   source.ElementType(kernel.dtype);
-  source.LaunchParameter(kernel.op == PoolKernel::Op::kMaxIndex ? "long long*" : "T*", "out");
-  source.LaunchParameter("const T*", "in");
+  source.Constant("kWidth", width);
+  source.Type("In", "Pack<T, kWidth>");
+  source.Type("Out", kernel.op == PoolKernel::Op::kMaxIndex ? "long long" : "In");
+  source.LaunchParameter("Out*", "out");
+  source.LaunchParameter("const In*", "in");
+  source.Divisor("packs", packs);
   source.Parameter("Index", "count", count);
   std::string body;
   if (kernel.op == PoolKernel::Op::kMax) {

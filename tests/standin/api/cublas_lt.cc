@@ -1,4 +1,4 @@
-// cuBLASLt: single products with a bias. The real libcublas brings these along; ours has them.
+// cuBLASLt: single products with an epilogue. The real libcublas brings these along; ours has them.
 #include <cublasLt.h>
 
 #include <cstring>
@@ -34,6 +34,8 @@ struct Liberties {
   uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   uint32_t a_alignment = 256;
   uint32_t b_alignment = 256;
+  uint32_t c_alignment = 256;
+  uint32_t d_alignment = 256;
 };
 
 struct Preference : Resource {
@@ -69,8 +71,13 @@ Product ProductOf(const Operation& operation, const Layout& a, const Layout& b, 
   Require(c.rows == (a_is_plain ? a.rows : a.columns) && k == (b_is_plain ? b.rows : b.columns) &&
               c.columns == (b_is_plain ? b.columns : b.rows),
           "the layouts do not fit together");
-  Require(operation.epilogue == CUBLASLT_EPILOGUE_BIAS && operation.bias != nullptr,
-          "only products with a bias are modelled");
+  const bool has_bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS ||
+                        operation.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS;
+  const bool relu = operation.epilogue == CUBLASLT_EPILOGUE_RELU ||
+                    operation.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS;
+  Require(has_bias || relu || operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+          "the epilogue is not modelled");
+  Require(has_bias == (operation.bias != nullptr), "the bias does not go with the epilogue");
   RequireAligned("the bias", operation.bias, 16);
   return {.m = c.rows,
           .n = c.columns,
@@ -79,7 +86,8 @@ Product ProductOf(const Operation& operation, const Layout& a, const Layout& b, 
           .b = {nullptr, b.type, b.leading, 0, operation.on_b},
           .c = {nullptr, c.type, c.leading},
           .bias = operation.bias,
-          .compute = operation.compute};
+          .compute = operation.compute,
+          .relu = relu};
 }
 
 }  // namespace
@@ -130,11 +138,14 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t i
                                                     cublasLtMatmulPreferenceAttributes_t name,
                                                     const void* value, size_t size) {
   return BlasCall(__func__, [&] {
-    auto& [workspace_bytes, reductions, a_alignment, b_alignment] = Find<Preference>(id)->liberties;
+    auto& [workspace_bytes, reductions, a_alignment, b_alignment, c_alignment, d_alignment] =
+        Find<Preference>(id)->liberties;
     if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
       return Assign(workspace_bytes, value, size);
     if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) return Assign(reductions, value, size);
     if (name == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES) return Assign(a_alignment, value, size);
+    if (name == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES) return Assign(c_alignment, value, size);
+    if (name == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES) return Assign(d_alignment, value, size);
     Require(name == CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, "the attribute is not modelled");
     Assign(b_alignment, value, size);
   });
@@ -161,7 +172,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
                                               int* found) {
   return BlasCall(__func__, [&] {
     Find<BlasHandle>(handle);
-    Require(c == d, "only C = D is modelled");
+    Require(c == d, "only one layout for C and D is modelled");
     Require(wanted > 0, "no result is wanted");
     const Liberties& liberties = Find<Preference>(preference)->liberties;
     const Product product = ProductOf(*Find<Operation>(operation), *Find<Layout>(a),
@@ -182,20 +193,22 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               size_t workspace_bytes, cudaStream_t stream) {
   return BlasCall(__func__, [&] {
     Find<BlasHandle>(handle);
-    Require(c == d && c_layout == d_layout, "only C = D is modelled");
+    Require(c_layout == d_layout, "only one layout for C and D is modelled");
     Liberties liberties;
     Assign(liberties, algorithm, sizeof liberties);
     Require(liberties.a_alignment > 0, "the algorithm did not come from the heuristic");
     Require(workspace_bytes >= liberties.workspace_bytes, "the workspace is too small");
     RequireAligned("A", a, liberties.a_alignment);
     RequireAligned("B", b, liberties.b_alignment);
-    RequireAligned("D", d, 256);
+    RequireAligned("C", c, liberties.c_alignment);
+    RequireAligned("D", d, liberties.d_alignment);
     RequireAligned("the workspace", workspace, 256);
     Product product = ProductOf(*Find<Operation>(operation), *Find<Layout>(a_layout),
                                 *Find<Layout>(b_layout), *Find<Layout>(c_layout));
     product.a.address = a;
     product.b.address = b;
     product.c.address = d;
+    product.addend = c == d ? nullptr : c;
     product.alpha = alpha;
     product.beta = beta;
     product.rounds_partial_sums =

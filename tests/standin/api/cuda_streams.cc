@@ -85,6 +85,7 @@ CUresult cuEventRecord(CUevent event_handle, CUstream stream_handle) {
   return Call(__func__, [&] {
     const auto event = Find<Event>(event_handle);
     const auto stream = FindStream(stream_handle);
+    Require(!stream->capture.has_value(), "nothing can wait for a stream that is being captured");
     const auto time = std::make_shared<Time>();
     Enqueue(stream,
             {.name = "an event", .run = [time] { *time = std::chrono::steady_clock::now(); }});
@@ -97,7 +98,10 @@ CUresult cuEventRecord(CUevent event_handle, CUstream stream_handle) {
 // These copy the milestone, since another thread may record the event again meanwhile.
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return Call(__func__, [&] { Await(Milestone(FindInAnyContext<Event>(handle)->milestone)); });
+  return Call(__func__, [&] {
+    Count(CurrentContext().gpu, &Totals::waits);
+    Await(Milestone(FindInAnyContext<Event>(handle)->milestone));
+  });
 }
 
 CUresult cuEventQuery(CUevent handle) {

@@ -9,34 +9,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "model/floats.h"
 #include "model/machine.h"
 
 namespace standin {
 namespace {
 
 constexpr int64_t kShortestSplitSum = 256;
-
-int64_t SizeOf(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
-
-double Read(cudaDataType type, const std::byte* from) {
-  if (type == CUDA_R_64F) return *reinterpret_cast<const double*>(from);
-  if (type == CUDA_R_32F) return *reinterpret_cast<const float*>(from);
-  if (type == CUDA_R_16F) return static_cast<float>(*reinterpret_cast<const _Float16*>(from));
-  return std::bit_cast<float>(uint32_t{*reinterpret_cast<const uint16_t*>(from)} << 16);
-}
-
-void WriteHalf(cudaDataType type, float value, std::byte* to) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  const uint16_t bfloat = std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  *reinterpret_cast<uint16_t*>(to) =
-      type == CUDA_R_16BF ? bfloat : std::bit_cast<uint16_t>(static_cast<_Float16>(value));
-}
-
-// TF32 keeps ten bits of the mantissa.
-float RoundToTf32(float value) {
-  if (!std::isfinite(value)) return value;
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU);
-}
 
 bool UsesTf32(const Product& product) {
   const char* allowed = std::getenv("NVIDIA_TF32_OVERRIDE");
@@ -97,15 +76,20 @@ struct Matrices : Operand {
 
 struct QueuedProduct {
   int64_t m, n, k, batch;
-  Matrices a, b, c, bias;
+  Matrices a, b, c, bias, addend;
   double alpha = 0, beta = 0;
   bool tf32 = false;
   bool splits = false;
+  bool relu = false, keeps_nan = false;
 
   template <typename T>
-  void AddBias(T* result, int64_t leading) const {
+  void Finish(T* result, int64_t leading) const {
     for (int64_t i = 0; i < bias.rows * n; ++i) {
       result[i / m * leading + i % m] += static_cast<T>(Read(bias.type, bias.At(0, i % m)));
+    }
+    for (int64_t i = 0; relu && i < m * n; ++i) {
+      T& value = result[i / m * leading + i % m];
+      value = Relu(value, keeps_nan);
     }
   }
 
@@ -114,7 +98,7 @@ struct QueuedProduct {
     T* result = reinterpret_cast<T*>(c.At(i));
     gemm(CblasColMajor, a.Transpose(), b.Transpose(), m, n, k, alpha, reinterpret_cast<T*>(a.At(i)),
          a.leading, reinterpret_cast<T*>(b.At(i)), b.leading, beta, result, c.leading);
-    AddBias(result, c.leading);
+    Finish(result, c.leading);
   }
 
   // Takes the terms from `first` up to `end`, and adds `kept` times C.
@@ -127,19 +111,14 @@ struct QueuedProduct {
                 std::max<int64_t>(a.rows, 1),
                 right.data() + first * (b.operation == CUBLAS_OP_N ? 1 : n),
                 std::max<int64_t>(b.rows, 1), kept, result.data(), m);
-    if (end == k) AddBias(result.data(), m);
-    for (int64_t j = 0; j < m * n; ++j) {
-      if (c.type == CUDA_R_32F) {
-        *reinterpret_cast<float*>(c.At(i, j % m, j / m)) = result[j];
-      } else {
-        WriteHalf(c.type, result[j], c.At(i, j % m, j / m));
-      }
-    }
+    if (end == k) Finish(result.data(), m);
+    for (int64_t j = 0; j < m * n; ++j) Write(c.type, result[j], c.At(i, j % m, j / m));
   }
 
   void Run() const {
     const int threads = omp_get_max_threads();
     omp_set_num_threads(1);  // For this thread only.
+    if (addend.Span() > 0) std::memcpy(c.At(0), addend.At(0), addend.access.size);
     for (int64_t i = 0; i < batch; ++i) {
       if (c.type == CUDA_R_64F) {
         MultiplyInPlace<double>(i, cblas_dgemm);
@@ -206,11 +185,17 @@ void QueueProduct(const Product& product, CUstream stream) {
                           {"A", product.a, m, k},
                           {"B", product.b, k, n},
                           {"C", product.c, m, n},
-                          {"the bias", column, product.bias == nullptr ? 0 : m, 1}};
+                          {"the bias", column, product.bias == nullptr ? 0 : m, 1},
+                          {"the addend",
+                           {product.addend, product.c.type, product.c.leading},
+                           product.addend == nullptr ? 0 : m,
+                           n}};
   if (!IsSupported(product)) throw Failure{CUDA_ERROR_NOT_SUPPORTED};
   if (m == 0 || n == 0 || batch == 0) return;
   queued.alpha = Scalar("alpha", product.alpha, product.compute);
   queued.beta = Scalar("beta", product.beta, product.compute);
+  queued.relu = product.relu;
+  queued.keeps_nan = ReluKeepsNan();
   queued.tf32 = UsesTf32(product);
   queued.splits = product.rounds_partial_sums && k >= kShortestSplitSum;
 
@@ -223,7 +208,7 @@ void QueueProduct(const Product& product, CUstream stream) {
                              product.workspace_bytes, Access::Mode::kWrite);
   }
   Require(!workspace.ConflictsWith(c.access), "the workspace overlaps C");
-  for (Matrices* input : {&queued.a, &queued.b, &queued.bias}) {
+  for (Matrices* input : {&queued.a, &queued.b, &queued.bias, &queued.addend}) {
     input->Locate(batch, Access::Mode::kRead);
     Require(!c.access.ConflictsWith(input->access), Format("C overlaps %s", input->name));
     Require(!workspace.ConflictsWith(input->access),
@@ -231,7 +216,8 @@ void QueueProduct(const Product& product, CUstream stream) {
   }
   Launch(FindStream(stream), &Totals::gemms,
          {.name = "a GEMM",
-          .accesses = {queued.a.access, queued.b.access, queued.bias.access, c.access, workspace},
+          .accesses = {queued.a.access, queued.b.access, queued.bias.access, queued.addend.access,
+                       c.access, workspace},
           .run = [queued] { queued.Run(); }});
 }
 

@@ -37,6 +37,8 @@ struct Product {
   const void* beta = nullptr;
   const void* bias = nullptr;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
+  const void* addend = nullptr;  // What beta scales, if that is not C itself.
+  bool relu = false;
   // Whether a long sum may be split into parts that are rounded to C's type.
   bool rounds_partial_sums = true;
   const void* workspace = nullptr;

@@ -4,9 +4,11 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <fstream>
 #include <regex>
 #include <sstream>
+#include <utility>
 
 #include "model/driver.h"
 #include "model/files.h"
@@ -25,9 +27,30 @@ void Rewrite(std::string& source, const char* clue, const char* pattern, const c
 }
 
 const std::string& Prelude() {
-  static const std::string prelude =
-      ReadFile(STANDIN_MODEL_DIR "/kernel_abi.h") + ReadFile(STANDIN_MODEL_DIR "/kernel_prelude.h");
+  static const std::string prelude = ReadFile(STANDIN_MODEL_DIR "/kernel_abi.h") +
+                                     ReadFile(STANDIN_MODEL_DIR "/kernel_prelude.h") +
+                                     ReadFile(STANDIN_MODEL_DIR "/kernel_ptx.h");
   return prelude;
+}
+
+// Makes a call to kernel_ptx.h of each statement, with its outputs and then its inputs.
+std::string WithoutAssembly(const std::string& source) {
+  static const std::regex statement(R"re(asm(?: volatile)?\("([\w.]+)[^"]*"([^;]*)\);)re");
+  static const std::regex operand(R"re("[=+]?\w"(\((?:[^()]|\([^()]*\))*\)))re");
+  std::string rewritten;
+  std::smatch found;
+  auto rest = source.begin();
+  for (; std::regex_search(rest, source.end(), found, statement); rest = found[0].second) {
+    std::string name = found[1];
+    std::ranges::replace(name, '.', '_');
+    rewritten += found.prefix().str() + "::standin::ptx::" + name + "(";
+    const char* separator = "";
+    for (std::sregex_iterator it(found[2].first, found[2].second, operand), end; it != end; ++it) {
+      rewritten += std::exchange(separator, ", ") + (*it)[1].str();
+    }
+    rewritten += ");";
+  }
+  return rewritten.append(rest, source.end());
 }
 
 std::string HostSource(const Cubin& cubin) {
@@ -40,6 +63,7 @@ std::string HostSource(const Cubin& cubin) {
   Rewrite(source, "asm(",
           R"re(asm\("cvt\.(?:(rn)\.)?(\w+)\.(\w+) %0, %1;" : "=\w"\((\w+)\) : "\w"\((\w+)\)\))re",
           "$4 = ::standin::cvt$1_$2_$3($5)");
+  if (source.find("asm volatile") != std::string::npos) source = WithoutAssembly(source);
   source = Prelude() + "#line 1 \"kernel\"\n" + source;
   for (const std::string& kernel : cubin.kernels) source += "\nSTANDIN_EXPORT(" + kernel + ")";
   return source + "\n";

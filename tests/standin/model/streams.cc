@@ -109,6 +109,7 @@ void Merge(Milestone& into, const Milestone& other) {
 }
 
 void Enqueue(const std::shared_ptr<Stream>& stream, Work work) {
+  if (stream->capture.has_value()) return stream->capture->push_back({nullptr, std::move(work)});
   const std::vector<std::shared_ptr<Stream>>& streams = stream->context->streams;
   if (stream == streams.front()) {
     for (const std::shared_ptr<Stream>& other : streams) {
@@ -125,6 +126,7 @@ void Enqueue(const std::shared_ptr<Stream>& stream, Work work) {
 }
 
 void Launch(const std::shared_ptr<Stream>& stream, int64_t Totals::* counter, Work work) {
+  if (stream->capture.has_value()) return stream->capture->push_back({counter, std::move(work)});
   const int gpu = stream->context->gpu;
   const Totals totals = Count(gpu, counter);
   const int64_t serial = totals.kernels + totals.gemms;

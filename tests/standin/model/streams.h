@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,12 @@ struct Work {
   Milestone after;
 };
 
+// A node of a graph. The counter is null unless it is a launch.
+struct Captured {
+  int64_t Totals::* counter;
+  Work work;
+};
+
 struct Stream : Resource {
   static constexpr char kKind[] = "stream";
   std::string Describe() const override { return "a stream"; }
@@ -38,9 +45,10 @@ struct Stream : Resource {
   bool running = false;
   int polls = 0;
   uint64_t finished = 0;
-  uint64_t awaited = 0;        // How much of that the host knows to be finished.
-  std::deque<Work> in_flight;  // Starts with piece number `awaited`.
-  Milestone waits_for;         // What the next piece follows on other streams.
+  uint64_t awaited = 0;                          // How much of that the host knows to be finished.
+  std::deque<Work> in_flight;                    // Starts with piece number `awaited`.
+  Milestone waits_for;                           // What the next piece follows on other streams.
+  std::optional<std::vector<Captured>> capture;  // While there is one, work goes here instead.
 };
 
 // Takes the default stream's handles too.

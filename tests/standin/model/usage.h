@@ -16,6 +16,8 @@ struct Totals {
   int64_t gemms = 0;
   int64_t peer_copies = 0;    // From memory that was opened.
   int64_t registrations = 0;  // Of host memory.
+  int64_t replays = 0;        // Of graphs, whose kernels and GEMMs count too.
+  int64_t waits = 0;          // For events.
 };
 
 struct Holder {

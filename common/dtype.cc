@@ -17,15 +17,20 @@ struct DTypeInfo {
 };
 
 // In the order of the enum.
-constexpr std::array<DTypeInfo, 9> kDTypes = {{{"float32", 4},
-                                               {"float64", 8},
-                                               {"float16", 2},
-                                               {"bfloat16", 2},
-                                               {"int32", 4},
-                                               {"int64", 8},
-                                               {"uint8", 1},
-                                               {"int8", 1},
-                                               {"bool", 1}}};
+constexpr std::array<DTypeInfo, 13> kDTypes = {{{"float32", 4},
+                                                {"float64", 8},
+                                                {"float16", 2},
+                                                {"bfloat16", 2},
+                                                {"int32", 4},
+                                                {"int64", 8},
+                                                {"uint8", 1},
+                                                {"int8", 1},
+                                                {"bool", 1},
+                                                {"int16", 2},
+                                                {"uint16", 2},
+                                                {"uint32", 4},
+                                                {"uint64", 8}}};
+static_assert(kDTypes.size() == static_cast<size_t>(kLastDType) + 1);
 
 }  // namespace
 

@@ -27,14 +27,18 @@ struct TypeCode {
   DType dtype;
 };
 
-constexpr std::array<TypeCode, 8> kTypeCodes = {{{"f4", DType::kFloat32},
-                                                 {"f8", DType::kFloat64},
-                                                 {"f2", DType::kFloat16},
-                                                 {"i4", DType::kInt32},
-                                                 {"i8", DType::kInt64},
-                                                 {"u1", DType::kUInt8},
-                                                 {"i1", DType::kInt8},
-                                                 {"b1", DType::kBool}}};
+constexpr std::array<TypeCode, 12> kTypeCodes = {{{"f4", DType::kFloat32},
+                                                  {"f8", DType::kFloat64},
+                                                  {"f2", DType::kFloat16},
+                                                  {"i4", DType::kInt32},
+                                                  {"i8", DType::kInt64},
+                                                  {"u1", DType::kUInt8},
+                                                  {"i1", DType::kInt8},
+                                                  {"b1", DType::kBool},
+                                                  {"i2", DType::kInt16},
+                                                  {"u2", DType::kUInt16},
+                                                  {"u4", DType::kUInt32},
+                                                  {"u8", DType::kUInt64}}};
 
 absl::Status Refuse(std::string_view cause) { return InvalidArgument("INVALID_FILE", cause); }
 

@@ -10,7 +10,8 @@
 namespace gpuyard {
 
 // In the order of DType.
-inline constexpr std::array<int32_t, 9> kOnnxDTypeNumbers = {1, 11, 10, 16, 6, 7, 2, 3, 9};
+inline constexpr std::array<int32_t, 13> kOnnxDTypeNumbers = {1, 11, 10, 16, 6,  7, 2,
+                                                              3, 9,  5,  4,  12, 13};
 
 inline int32_t OnnxNumberOf(DType dtype) { return kOnnxDTypeNumbers[static_cast<size_t>(dtype)]; }
 

@@ -20,6 +20,9 @@ Json ElementJson(const internal::Element& element) {
   if (const int64_t* integer = std::get_if<int64_t>(&element)) {
     return std::abs(number) < 0x1p53 ? Json(*integer) : Json(std::to_string(*integer));
   }
+  if (const uint64_t* integer = std::get_if<uint64_t>(&element)) {
+    return number < 0x1p53 ? Json(*integer) : Json(std::to_string(*integer));
+  }
   if (std::isfinite(number)) return number;
   return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
 }

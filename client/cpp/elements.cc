@@ -45,6 +45,14 @@ Element ElementAt(const Tensor& tensor, int64_t index) {
       return int64_t{Load<uint8_t>(tensor, index)};
     case DType::kInt8:
       return int64_t{Load<int8_t>(tensor, index)};
+    case DType::kInt16:
+      return int64_t{Load<int16_t>(tensor, index)};
+    case DType::kUInt16:
+      return int64_t{Load<uint16_t>(tensor, index)};
+    case DType::kUInt32:
+      return int64_t{Load<uint32_t>(tensor, index)};
+    case DType::kUInt64:
+      return Load<uint64_t>(tensor, index);
     case DType::kBool:
       break;
   }

@@ -9,7 +9,7 @@
 namespace gpuyard::internal {
 
 // The half types widen to float, which is exact.
-using Element = std::variant<float, double, int64_t, bool>;
+using Element = std::variant<float, double, int64_t, uint64_t, bool>;
 
 // `index` counts in row-major order.
 Element ElementAt(const Tensor& tensor, int64_t index);

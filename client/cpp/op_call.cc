@@ -18,12 +18,12 @@ namespace {
 std::span<const DType> DTypesOf(Takes takes) {
   using enum DType;
   // In an order that makes each set a run.
-  static constexpr DType kAll[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kUInt8,
-                                   kInt8,    kInt64,   kInt32,   kBool};
+  static constexpr DType kAll[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kUInt8,  kInt8, kInt64,
+                                   kInt32,   kInt16,   kUInt16,  kUInt32,   kUInt64, kBool};
   const std::span all(kAll);
   switch (takes) {
     case Takes::kNumbers:
-      return all.first(8);
+      return all.first(12);
     case Takes::kFloats:
       return all.first(4);
     case Takes::kFloatsAndBytes:
@@ -44,6 +44,10 @@ bool Holds(DType dtype, int64_t number) {
   if (dtype == DType::kInt32) return std::in_range<int32_t>(number);
   if (dtype == DType::kUInt8) return std::in_range<uint8_t>(number);
   if (dtype == DType::kInt8) return std::in_range<int8_t>(number);
+  if (dtype == DType::kInt16) return std::in_range<int16_t>(number);
+  if (dtype == DType::kUInt16) return std::in_range<uint16_t>(number);
+  if (dtype == DType::kUInt32) return std::in_range<uint32_t>(number);
+  if (dtype == DType::kUInt64) return std::in_range<uint64_t>(number);
   return dtype != DType::kBool || number == 0 || number == 1;
 }
 

@@ -66,6 +66,11 @@ absl::StatusOr<std::vector<int64_t>> ToIntegers(const Attribute& attribute, bool
 
 template <typename T>
 absl::Status StoreInteger(const Attribute& attribute, std::byte* element) {
+  if constexpr (std::is_same_v<T, uint64_t>) {
+    const auto* text = std::get_if<std::string>(&attribute.value);
+    if (text != nullptr && absl::SimpleAtoi(*text, reinterpret_cast<T*>(element)))
+      return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(const int64_t integer, ToInteger(attribute));
   if (!std::in_range<T>(integer))
     return Invalid(integer, " does not fit ", DTypeName(DTypeOf<T>()));
@@ -107,6 +112,14 @@ absl::Status StoreElement(const Attribute& attribute, DType dtype, std::byte* el
       return StoreInteger<uint8_t>(attribute, element);
     case DType::kInt8:
       return StoreInteger<int8_t>(attribute, element);
+    case DType::kInt16:
+      return StoreInteger<int16_t>(attribute, element);
+    case DType::kUInt16:
+      return StoreInteger<uint16_t>(attribute, element);
+    case DType::kUInt32:
+      return StoreInteger<uint32_t>(attribute, element);
+    case DType::kUInt64:
+      return StoreInteger<uint64_t>(attribute, element);
     case DType::kBool:
       break;
   }

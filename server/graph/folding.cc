@@ -13,7 +13,7 @@
 namespace gpuyard::server {
 namespace {
 
-// These two are empty for what is not shape arithmetic. Integers wrap, as they do on a device.
+// These three are empty for what is not shape arithmetic. Integers wrap, as they do on a device.
 std::optional<int64_t> OnIntegers(ElementOp op, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
@@ -39,9 +39,28 @@ std::optional<int64_t> OnIntegers(ElementOp op, int64_t a, int64_t b) {
       return rest;
     case ElementOp::kMod:
       return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    case ElementOp::kBitAnd:
+      return a & b;
+    case ElementOp::kBitOr:
+      return a | b;
+    case ElementOp::kBitXor:
+      return a ^ b;
+    case ElementOp::kShiftLeft:
+      return y < 64 ? x << y : 0;
+    case ElementOp::kShiftRight:
+      return a >> std::min<uint64_t>(y, 63);
     default:
       return std::nullopt;
   }
+}
+
+std::optional<int64_t> OnUInt64(ElementOp op, uint64_t a, uint64_t b) {
+  if (op == ElementOp::kMin) return std::min(a, b);
+  if (op == ElementOp::kMax) return std::max(a, b);
+  if (op == ElementOp::kAbs) return a;
+  if (Divides(op)) return op == ElementOp::kDiv ? a / b : a % b;
+  if (op == ElementOp::kShiftRight) return b < 64 ? a >> b : 0;
+  return OnIntegers(op, static_cast<int64_t>(a), static_cast<int64_t>(b));
 }
 
 std::optional<double> OnReals(ElementOp op, double a, double b) {
@@ -77,8 +96,9 @@ std::optional<double> OnReals(ElementOp op, double a, double b) {
 
 // `dtype` is the operands'.
 std::optional<Number> OnNumbers(ElementOp op, DType dtype, Number a, Number b) {
-  const std::partial_ordering order =
-      IsFloating(dtype) ? a.real <=> b.real : a.integer <=> b.integer;
+  const bool is_uint64 = dtype == DType::kUInt64;
+  std::partial_ordering order = IsFloating(dtype) ? a.real <=> b.real : a.integer <=> b.integer;
+  if (is_uint64) order = static_cast<uint64_t>(a.integer) <=> static_cast<uint64_t>(b.integer);
   if (op == ElementOp::kEqual) return Number{std::is_eq(order)};
   if (op == ElementOp::kLess) return Number{std::is_lt(order)};
   if (op == ElementOp::kLessEqual) return Number{std::is_lteq(order)};
@@ -87,7 +107,8 @@ std::optional<Number> OnNumbers(ElementOp op, DType dtype, Number a, Number b) {
     if (!real.has_value()) return std::nullopt;
     return Convert({.real = *real}, DType::kFloat64, dtype);
   }
-  const std::optional<int64_t> integer = OnIntegers(op, a.integer, b.integer);
+  const std::optional<int64_t> integer =
+      is_uint64 ? OnUInt64(op, a.integer, b.integer) : OnIntegers(op, a.integer, b.integer);
   if (!integer.has_value()) return std::nullopt;
   return Convert({*integer}, DType::kInt64, dtype);
 }

@@ -26,6 +26,13 @@ int64_t Saturate(double real) {
   return static_cast<T>(std::max(real, -kLimit));
 }
 
+template <typename Float>
+Float ToFloat(Number number, DType from) {
+  if (IsFloating(from)) return static_cast<Float>(number.real);
+  return from == DType::kUInt64 ? static_cast<Float>(static_cast<uint64_t>(number.integer))
+                                : static_cast<Float>(number.integer);
+}
+
 }  // namespace
 
 uint16_t ToBFloat16(double number) {
@@ -43,6 +50,13 @@ Number ElementAt(const std::byte* elements, DType dtype, int64_t index) {
       return {.real = static_cast<double>(Load<_Float16>(elements, index))};
     case DType::kBFloat16:
       return {.real = FromBFloat16(Load<uint16_t>(elements, index))};
+    case DType::kUInt32:
+      return {Load<uint32_t>(elements, index)};
+    case DType::kInt16:
+      return {Load<int16_t>(elements, index)};
+    case DType::kUInt16:
+      return {Load<uint16_t>(elements, index)};
+    case DType::kUInt64:
     case DType::kInt64:
       return {Load<int64_t>(elements, index)};
     case DType::kInt32:
@@ -59,11 +73,12 @@ Number ElementAt(const std::byte* elements, DType dtype, int64_t index) {
 
 Number Convert(Number number, DType from, DType to) {
   const bool real = IsFloating(from);
-  const auto single = real ? static_cast<float>(number.real) : static_cast<float>(number.integer);
+  const auto single = ToFloat<float>(number, from);
   const int64_t narrow = real ? Saturate<int32_t>(number.real) : number.integer;
+  const int64_t wide = real ? Saturate<int64_t>(number.real) : number.integer;
   switch (to) {
     case DType::kFloat64:
-      return {.real = real ? number.real : static_cast<double>(number.integer)};
+      return {.real = ToFloat<double>(number, from)};
     case DType::kFloat32:
       return {.real = single};
     case DType::kFloat16:
@@ -71,7 +86,17 @@ Number Convert(Number number, DType from, DType to) {
     case DType::kBFloat16:
       return {.real = FromBFloat16(ToBFloat16(single))};
     case DType::kInt64:
-      return {real ? Saturate<int64_t>(number.real) : number.integer};
+      return {wide};
+    case DType::kUInt64:
+      if (!real || !(number.real >= 0x1p63)) return {wide};
+      return {number.real >= 0x1p64 ? -1
+                                    : static_cast<int64_t>(static_cast<uint64_t>(number.real))};
+    case DType::kUInt32:
+      return {static_cast<uint32_t>(wide)};
+    case DType::kInt16:
+      return {static_cast<int16_t>(narrow)};
+    case DType::kUInt16:
+      return {static_cast<uint16_t>(narrow)};
     case DType::kInt32:
       return {static_cast<int32_t>(narrow)};
     case DType::kInt8:

@@ -8,7 +8,7 @@
 
 namespace gpuyard::server {
 
-// A floating dtype uses `real`, and any other `integer`.
+// A floating dtype uses `real`, and any other `integer`, in which a uint64 wraps.
 struct Number {
   int64_t integer = 0;
   double real = 0;

@@ -32,7 +32,10 @@ inline constexpr DTypeSet kFloats{
     "floats", kBitsOf<DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16>};
 inline constexpr DTypeSet kFloatsAndBytes{"floats, uint8 or int8",
                                           kFloats.bits | kBitsOf<DType::kUInt8, DType::kInt8>};
-inline constexpr DTypeSet kNumbers{"numbers", kFloatsAndBytes.bits | kIndices.bits};
+inline constexpr DTypeSet kIntegers{
+    "integers", kIndices.bits | kBitsOf<DType::kUInt8, DType::kInt8, DType::kInt16, DType::kUInt16,
+                                        DType::kUInt32, DType::kUInt64>};
+inline constexpr DTypeSet kNumbers{"numbers", kFloats.bits | kIntegers.bits};
 inline constexpr DTypeSet kAnyDType{"any dtype", kNumbers.bits | kBools.bits};
 
 struct InputSpec {

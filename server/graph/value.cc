@@ -21,7 +21,7 @@ Value Elementwise(ElementOp op, DType dtype, std::span<const Value> operands) {
 
 int64_t GreatestInteger(DType dtype) {
   if (dtype == DType::kBool) return 1;
-  if (dtype == DType::kUInt8) return std::numeric_limits<uint8_t>::max();
+  if (IsUnsigned(dtype)) return Convert({-1}, DType::kInt64, dtype).integer;
   return std::numeric_limits<int64_t>::max() >> (64 - 8 * DTypeSize(dtype));
 }
 
@@ -33,7 +33,7 @@ Value EmptyReduction(Reduction::Op op, Value like) {
   const DType dtype = like.dtype();
   if (IsFloating(dtype)) return Literal(like, op == Reduction::Op::kMin ? INFINITY : -INFINITY);
   const int64_t greatest = GreatestInteger(dtype);
-  const int64_t least = dtype == DType::kBool || dtype == DType::kUInt8 ? 0 : -greatest - 1;
+  const int64_t least = dtype == DType::kBool || IsUnsigned(dtype) ? 0 : -greatest - 1;
   return Literal(like.store(), dtype, {op == Reduction::Op::kMin ? greatest : least});
 }
 

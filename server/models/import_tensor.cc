@@ -31,6 +31,8 @@ std::string GatherBytes(const onnx_file::Tensor& tensor, DType dtype) {
   if (dtype == DType::kFloat32) return Packed(tensor.floats(), sizeof(float));
   if (dtype == DType::kFloat64) return Packed(tensor.doubles(), sizeof(double));
   if (dtype == DType::kInt64) return Packed(tensor.int64s(), sizeof(int64_t));
+  if (dtype == DType::kUInt32 || dtype == DType::kUInt64)
+    return Packed(tensor.uint64s(), DTypeSize(dtype));
   return Packed(tensor.int32s(), DTypeSize(dtype));
 }
 

@@ -80,6 +80,7 @@ std::optional<WorkKind> SlowWorkOf(ElementOp op) {
     case ElementOp::kSin:
     case ElementOp::kCos:
       return WorkKind::kSine;
+    case ElementOp::kAtan:
     case ElementOp::kTanh:
       return WorkKind::kTanh;
     case ElementOp::kErf:

@@ -7,9 +7,12 @@
 
 namespace gpuyard::server {
 
-// The running sums along the middle axis of x[outer, length, inner], each with its own element.
-// Half types accumulate in float32 or better, and integers wrap.
+// The running sums or products along the middle axis of x[outer, length, inner], each with its own
+// element. Floating dtypes accumulate in float64, and integers wrap.
 struct ScanKernel {
+  enum class Op : uint8_t { kSum, kProduct };
+
+  Op op = Op::kSum;
   DType dtype = DType::kFloat32;  // Any but bool.
   int64_t outer = 0;
   int64_t length = 0;
@@ -20,9 +23,13 @@ struct ScanKernel {
 
 // x[rows, length] gives, as int64 [rows, length], the positions of each row's elements in sorted
 // order. Equal elements keep their order, the two zeros are equal, and NaN is the greatest value.
-// Only the first `needed` of each row are defined.
+// Only the first `needed` of each row are defined. The rest of the output is the kernel's work
+// space.
 struct SortKernel {
-  DType dtype = DType::kFloat32;
+  // With this limit, an element of the output has room for two positions.
+  static constexpr int64_t kMaxLength = int64_t{1} << 31;
+
+  DType dtype = DType::kFloat32;  // Any but bool.
   int64_t rows = 0;
   int64_t length = 0;
   int64_t needed = 0;
@@ -33,9 +40,9 @@ struct SortKernel {
 
 // data[length, row], int64 indices[count] and updates[count, row] give the data with each row of
 // the updates merged in at its index, as if one after another. An index that is negative or too
-// large is a kIndexOutOfRange, and writes nothing. A fourth input has, as int64, the stable order
-// that sorts the indices, so that a device can merge in parallel and still always give the same
-// result.
+// large is a kIndexOutOfRange, and writes nothing. A fourth input has, as int64, a stable order
+// that brings equal indices together, so that a device can merge in parallel and still always give
+// the same result. Sums and products accumulate as a scan's do, and do not take bool.
 struct ScatterKernel {
   enum class Op : uint8_t { kReplace, kAdd, kMul, kMin, kMax };
 

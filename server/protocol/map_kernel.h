@@ -15,12 +15,13 @@ namespace gpuyard::server {
 using Strides = std::vector<int64_t>;
 
 // Operands have the instruction's dtype, except where noted. Half types are computed in float32,
-// and 8-bit types and bool in int32; each result is then rounded (to nearest even) or wrapped to
-// its dtype, so that fusing changes no value. Integers wrap. Subnormal numbers are kept.
+// and 8-bit and 16-bit integers and bool in int32; each result is then rounded (to nearest even) or
+// wrapped to its dtype, so that fusing changes no value. Integers wrap. Subnormal numbers are kept.
 enum class ElementOp : uint8_t {
   kConstant,  // No operands: `integer`, or `real` for a floating dtype, which holds it exactly.
-  // From any dtype. Float to integer truncates, saturates at the limits of int32 (of int64 for
-  // int64) and then wraps; NaN gives 0. To a half type it goes through float32. To bool it is != 0.
+  // From any dtype. Float to integer truncates, saturates and then wraps; NaN gives 0. The
+  // limits are those of int32, or of int64 for uint32 and int64. For uint64 they are the least
+  // int64 and the greatest uint64. To a half type it goes through float32. To bool it is != 0.
   kCast,
   kWhere,  // a is bool.
 
@@ -43,6 +44,13 @@ enum class ElementOp : uint8_t {
   kMod,   // Has the sign of b, like Python's. Integers only.
   kPow,   // For integers, a negative power is 1 / a^-b, truncated.
 
+  // Integer dtypes. A shift by a negative number, or by the width or more, leaves no bits of a.
+  kBitAnd,
+  kBitOr,
+  kBitXor,
+  kShiftLeft,
+  kShiftRight,  // It keeps the sign.
+
   // Floating dtypes. The first four are exact; the rest are within 4 units in the last place over
   // their whole range, and treat NaN, infinities and zeros as C does.
   kSqrt,
@@ -55,6 +63,7 @@ enum class ElementOp : uint8_t {
   kLog1p,
   kSin,
   kCos,
+  kAtan,
   kTanh,
   kErf,
 };
@@ -75,8 +84,8 @@ struct Instruction {
   int32_t a = -1;
   int32_t b = -1;
   int32_t c = -1;
-  int32_t node = 0;  // To name in a DataFault.
-  int64_t integer = 0;
+  int32_t node = 0;     // To name in a DataFault.
+  int64_t integer = 0;  // A uint64 wraps.
   double real = 0;
 
   // `real` goes by its bits, since the two zeros are equal as numbers.

@@ -10,20 +10,22 @@ namespace {
 using enum ElementOp;
 
 // In the order of ElementOp, from kMin on.
-constexpr std::array kOpNames = {"Min",   "Max",   "Equal", "Less",  "LessEqual", "Neg",   "Abs",
-                                 "Add",   "Sub",   "Mul",   "Div",   "FMod",      "Mod",   "Pow",
-                                 "Sqrt",  "Floor", "Ceil",  "Round", "Exp",       "Expm1", "Log",
-                                 "Log1p", "Sin",   "Cos",   "Tanh",  "Erf"};
+constexpr std::array kOpNames = {
+    "Min",    "Max",       "Equal",      "Less", "LessEqual", "Neg",  "Abs",    "Add",
+    "Sub",    "Mul",       "Div",        "FMod", "Mod",       "Pow",  "BitAnd", "BitOr",
+    "BitXor", "ShiftLeft", "ShiftRight", "Sqrt", "Floor",     "Ceil", "Round",  "Exp",
+    "Expm1",  "Log",       "Log1p",      "Sin",  "Cos",       "Atan", "Tanh",   "Erf"};
 static_assert(kOpNames.size() == static_cast<int>(kLastElementOp) - static_cast<int>(kMin) + 1);
 
 std::vector<ElementOp> OpsFor(DType dtype) {
   const ElementOp last = dtype == DType::kBool ? kLessEqual
                          : IsFloating(dtype)   ? kLastElementOp
-                                               : kPow;
+                                               : kShiftRight;
   std::vector<ElementOp> ops;
   for (int i = static_cast<int>(kMin); i <= static_cast<int>(last); ++i) {
     const auto op = static_cast<ElementOp>(i);
-    if (op != kMod || !IsFloating(dtype)) ops.push_back(op);
+    const bool needs_integers = op == kMod || (op >= kBitAnd && op <= kShiftRight);
+    if (!needs_integers || !IsFloating(dtype)) ops.push_back(op);
   }
   return ops;
 }
@@ -62,7 +64,7 @@ TEST_P(Conformance, EveryOpInEveryDType) {
     Numbers exponents = b;
     for (size_t i = 0; i < b.size(); ++i) exponents[i] = b[i] == 0 ? b[i] : divisors[i];
     const std::array<const Numbers*, 3> seconds = {&b, &divisors, &exponents};
-    const auto second_of = [](ElementOp op) { return op == kPow ? 2 : op >= kDiv ? 1 : 0; };
+    const auto second_of = [](ElementOp op) { return op == kPow ? 2 : Divides(op) ? 1 : 0; };
 
     const std::vector<ElementOp> ops = OpsFor(dtype);
     MapCase inputs({std::ssize(a)});

@@ -10,7 +10,7 @@ namespace {
 using enum ElementOp;
 
 // In uint64_t, which wraps.
-uint64_t IntegerResult(ElementOp op, int64_t a, int64_t b) {
+uint64_t IntegerResult(ElementOp op, __int128 a, __int128 b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
   switch (op) {
@@ -29,7 +29,17 @@ uint64_t IntegerResult(ElementOp op, int64_t a, int64_t b) {
     case kFMod:
       return b == -1 ? 0 : a % b;
     case kMod:
-      return (__int128{a} % b + b) % b;
+      return (a % b + b) % b;
+    case kBitAnd:
+      return x & y;
+    case kBitOr:
+      return x | y;
+    case kBitXor:
+      return x ^ y;
+    case kShiftLeft:
+      return y < 64 ? x << y : 0;
+    case kShiftRight:
+      return a >> std::min<uint64_t>(y, 64);
     default:
       if (b == 0) return 1;
       if (b < 0) return a == 1 || a == -1 ? (b % 2 == 0 ? 1 : x) : 0;
@@ -62,6 +72,7 @@ Number InexactResult(ElementOp op, Number a, Number b) {
   if (op == kLog1p) return std::log1p(a);
   if (op == kSin) return std::sin(a);
   if (op == kCos) return std::cos(a);
+  if (op == kAtan) return std::atan(a);
   return op == kTanh ? std::tanh(a) : std::erf(a);
 }
 
@@ -106,7 +117,7 @@ Number Evaluate(ElementOp op, DType dtype, Number a, Number b) {
 }
 
 Number CastValue(DType from, DType to, Number value) {
-  return IsFloating(from) ? FromFloating(to, value) : FromInteger(to, static_cast<int64_t>(value));
+  return IsFloating(from) ? FromFloating(to, value) : FromInteger(to, static_cast<__int128>(value));
 }
 
 int32_t MapCase::Dense(Array data) {
@@ -137,7 +148,8 @@ int32_t MapCase::Append(const Instruction& instruction) {
 }
 
 int32_t MapCase::Constant(DType dtype, Number value) {
-  if (!IsFloating(dtype)) return Append({.dtype = dtype, .integer = static_cast<int64_t>(value)});
+  if (!IsFloating(dtype))
+    return Append({.dtype = dtype, .integer = static_cast<int64_t>(static_cast<__int128>(value))});
   return Append({.dtype = dtype, .real = static_cast<double>(FromFloating(dtype, value))});
 }
 
@@ -169,7 +181,8 @@ Numbers MapCase::Expected() const {
     for (const Instruction& step : kernel.program) {
       const auto at = [&](int32_t index) { return index < 0 ? 0 : registers[index]; };
       if (step.op == kConstant) {
-        registers.push_back(IsFloating(step.dtype) ? Number{step.real} : step.integer);
+        registers.push_back(IsFloating(step.dtype) ? Number{step.real}
+                                                   : FromInteger(step.dtype, step.integer));
       } else if (step.op == kCast) {
         registers.push_back(CastValue(kernel.RegisterDType(step.a), step.dtype, at(step.a)));
       } else if (step.op == kWhere) {

@@ -57,7 +57,7 @@ uint16_t EncodeFloat16(Number value) {
 
 // In the low bytes.
 uint64_t Encode(DType dtype, Number value) {
-  if (!IsFloating(dtype)) return static_cast<int64_t>(value);
+  if (!IsFloating(dtype)) return static_cast<__int128>(value);
   value = FromFloating(dtype, value);
   if (dtype == DType::kFloat64) return std::bit_cast<uint64_t>(static_cast<double>(value));
   if (dtype == DType::kFloat16) return EncodeFloat16(value);
@@ -72,17 +72,22 @@ Number FromFloating(DType to, Number value) {
   if (IsHalf(to)) return RoundToHalf(to, static_cast<float>(value));
   if (to == DType::kBool) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
-  const Number limit = to == DType::kInt64 ? 0x1p63L : 0x1p31L;
-  return FromInteger(to, static_cast<int64_t>(std::clamp(value, -limit, limit - 1)));
+  const Number limit = DTypeSize(to) == 8 || to == DType::kUInt32 ? 0x1p63L : 0x1p31L;
+  const Number most = (to == DType::kUInt64 ? 2 * limit : limit) - 1;
+  return FromInteger(to, static_cast<__int128>(std::clamp(value, -limit, most)));
 }
 
-Number FromInteger(DType to, int64_t value) {
-  if (to == DType::kInt64) return value;
+Number FromInteger(DType to, __int128 value) {
+  if (to == DType::kInt64) return static_cast<int64_t>(value);
+  if (to == DType::kUInt64) return static_cast<uint64_t>(value);
+  if (to == DType::kUInt32) return static_cast<uint32_t>(value);
+  if (to == DType::kInt16) return static_cast<int16_t>(value);
+  if (to == DType::kUInt16) return static_cast<uint16_t>(value);
   if (to == DType::kInt32) return static_cast<int32_t>(value);
   if (to == DType::kUInt8) return static_cast<uint8_t>(value);
   if (to == DType::kInt8) return static_cast<int8_t>(value);
   if (to == DType::kBool) return value != 0 ? 1 : 0;
-  return FromFloating(to, value);
+  return FromFloating(to, static_cast<Number>(value));
 }
 
 Number Epsilon(DType dtype) { return Ulp(dtype, 1); }
@@ -134,9 +139,28 @@ Numbers SpecialValues(DType dtype) {
   if (dtype == DType::kBool) return {0, 1};
   if (!IsFloating(dtype)) {
     // The last would be rounded twice on its way to float32 through float64.
-    for (const uint64_t size : {0UL, 1UL, 2UL, 3UL, 7UL, 127UL, 128UL, 255UL, 256UL, 2049UL,
-                                65520UL, 0x1000001UL, 0x7FFFFFFFUL, 0x80000000UL,
-                                0x7FFFFFFFFFFFFFFFUL, 0x8000000000000000UL, 0x1000001000000001UL}) {
+    for (const uint64_t size : {0UL,
+                                1UL,
+                                2UL,
+                                3UL,
+                                7UL,
+                                15UL,
+                                31UL,
+                                32UL,
+                                63UL,
+                                64UL,
+                                127UL,
+                                128UL,
+                                255UL,
+                                256UL,
+                                2049UL,
+                                65520UL,
+                                0x1000001UL,
+                                0x7FFFFFFFUL,
+                                0x80000000UL,
+                                0x7FFFFFFFFFFFFFFFUL,
+                                0x8000000000000000UL,
+                                0x1000001000000001UL}) {
       values.push_back(FromInteger(dtype, static_cast<int64_t>(size)));
       values.push_back(FromInteger(dtype, static_cast<int64_t>(-size)));
     }
@@ -167,7 +191,9 @@ Numbers SpecialValues(DType dtype) {
                                    65519,
                                    65520,
                                    0x1p31,
+                                   0x1p32,
                                    0x1p63,
+                                   0x1p64,
                                    1e22,
                                    largest,
                                    kInfinite,

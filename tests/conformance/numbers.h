@@ -17,13 +17,14 @@ using Bytes = std::vector<std::byte>;
 
 inline constexpr std::array kFloats = {DType::kFloat32, DType::kFloat64, DType::kFloat16,
                                        DType::kBFloat16};
-inline constexpr std::array kDTypes = {DType::kFloat32,  DType::kFloat64, DType::kFloat16,
-                                       DType::kBFloat16, DType::kInt32,   DType::kInt64,
-                                       DType::kUInt8,    DType::kInt8,    DType::kBool};
+inline constexpr std::array kDTypes = {
+    DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16, DType::kInt32,
+    DType::kInt64,   DType::kUInt8,   DType::kInt8,    DType::kBool,     DType::kInt16,
+    DType::kUInt16,  DType::kUInt32,  DType::kUInt64};
 
 // What kCast gives. Integers wrap.
 Number FromFloating(DType to, Number value);
-Number FromInteger(DType to, int64_t value);
+Number FromInteger(DType to, __int128 value);
 
 // The distance from 1 to the next value of a floating dtype.
 Number Epsilon(DType dtype);

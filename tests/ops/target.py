@@ -6,7 +6,7 @@ import numpy as np
 from ops import numpy_ops
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
-INTEGERS = ["int32", "int64", "uint8", "int8"]
+INTEGERS = ["int32", "int64", "uint8", "int8", "int16", "uint16", "uint32", "uint64"]
 NUMBERS = FLOATS + INTEGERS
 DTYPES = [*NUMBERS, "bool"]
 
@@ -21,9 +21,9 @@ def sample(dtype, *shape, seed=0):
     if dtype == "bool":
         return np.asarray(random.random(shape) < 0.5)
     sizes = random.uniform(0.1, 3, shape) if dtype in FLOATS else random.integers(1, 10, shape)
-    return np.asarray(sizes * (1 if dtype == "uint8" else random.choice([-1, 1], shape))).astype(
-        dtype
-    )
+    return np.asarray(
+        sizes * (1 if dtype.startswith("u") else random.choice([-1, 1], shape))
+    ).astype(dtype)
 
 
 def assert_close(actual, expected, label, ulps, floor=0):

@@ -1,5 +1,11 @@
 // Arrays in this process.
-import { type DType, FORMATS, type OutputDType, type Scalar, type TensorData } from "./dtype";
+import {
+  type DType,
+  FORMATS,
+  type OutputDType,
+  type Scalar,
+  type TensorData,
+} from "./dtype";
 import { elementCount } from "./shape";
 
 export type NestedArray = Scalar | NestedArray[];
@@ -20,7 +26,7 @@ export type Tensor<D extends OutputDType = OutputDType> = {
     readonly dtype: K;
     readonly shape: number[];
     readonly data: K extends DType ? TensorData[K] : string[];
-    /** The elements as nested lists: bigints for int64, booleans for bool, else as in `data`. */
+    /** The elements as nested lists: bigints for 64-bit integers, booleans for bool, else as in `data`. */
     toArray(): K extends DType ? NestedArray : NestedStrings;
   };
 }[D];
@@ -47,14 +53,28 @@ class HostTensor {
 }
 
 /** The tensor shares `data`, which must suit `dtype` and `shape`. */
-export function wrapTensor(dtype: DType, shape: number[], data: TensorData[DType]): NumericTensor {
+export function wrapTensor(
+  dtype: DType,
+  shape: number[],
+  data: TensorData[DType],
+): NumericTensor {
   return new HostTensor(dtype, shape, data) as NumericTensor;
 }
 
-export function stringTensor(shape: number[], data: string[]): Tensor<"string"> {
+export function stringTensor(
+  shape: number[],
+  data: string[],
+): Tensor<"string"> {
   return new HostTensor("string", shape, data) as Tensor<"string">;
 }
 
-export function allocateTensor({ dtype, shape }: TensorType<DType>): NumericTensor {
-  return wrapTensor(dtype, [...shape], new FORMATS[dtype].array(elementCount(shape)));
+export function allocateTensor({
+  dtype,
+  shape,
+}: TensorType<DType>): NumericTensor {
+  return wrapTensor(
+    dtype,
+    [...shape],
+    new FORMATS[dtype].array(elementCount(shape)),
+  );
 }

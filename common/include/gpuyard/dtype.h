@@ -9,6 +9,7 @@
 
 namespace gpuyard {
 
+// Stored files hold these numbers, so new ones go at the end.
 enum class DType : uint8_t {
   kFloat32,
   kFloat64,
@@ -19,7 +20,18 @@ enum class DType : uint8_t {
   kUInt8,
   kInt8,
   kBool,
+  kInt16,
+  kUInt16,
+  kUInt32,
+  kUInt64,
 };
+
+inline constexpr DType kLastDType = DType::kUInt64;
+
+constexpr bool IsUnsigned(DType dtype) {
+  return dtype == DType::kUInt8 || dtype == DType::kUInt16 || dtype == DType::kUInt32 ||
+         dtype == DType::kUInt64;
+}
 
 // Such as "float32".
 std::string_view DTypeName(DType dtype);
@@ -43,6 +55,14 @@ constexpr DType DTypeOf() {
     return DType::kUInt8;
   else if constexpr (std::is_same_v<T, int8_t>)
     return DType::kInt8;
+  else if constexpr (std::is_same_v<T, int16_t>)
+    return DType::kInt16;
+  else if constexpr (std::is_same_v<T, uint16_t>)
+    return DType::kUInt16;
+  else if constexpr (std::is_same_v<T, uint32_t>)
+    return DType::kUInt32;
+  else if constexpr (std::is_same_v<T, uint64_t>)
+    return DType::kUInt64;
   else {
     static_assert(std::is_same_v<T, bool>, "tensors cannot hold this type");
     return DType::kBool;

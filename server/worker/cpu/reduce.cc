@@ -38,7 +38,7 @@ int64_t FindValue(const T* values, int64_t length, int64_t stride, Total wanted,
   return i;
 }
 
-// `Total` is double for floating dtypes, and int64_t for others.
+// `Total` is double for floating dtypes, uint64_t for uint64, and int64_t for others.
 template <typename Total>
 class Reducer {
  public:
@@ -67,7 +67,8 @@ class Reducer {
   }
 
  private:
-  using Narrow = std::conditional_t<std::is_integral_v<Total>, int32_t, float>;
+  using Narrow = std::conditional_t<std::is_unsigned_v<Total>, Total,
+                                    std::conditional_t<std::is_integral_v<Total>, int32_t, float>>;
 
   // For each output of a group. Only kArgMin and kArgMax have indices.
   struct Partial {
@@ -241,6 +242,7 @@ class Reducer {
 
 CompiledKernel CompileReduction(const MapKernel& kernel, FaultLog& faults) {
   if (IsFloating(kernel.ResultDType())) return Reducer<double>(kernel, faults);
+  if (kernel.ResultDType() == DType::kUInt64) return Reducer<uint64_t>(kernel, faults);
   return Reducer<int64_t>(kernel, faults);
 }
 

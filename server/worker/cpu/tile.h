@@ -15,10 +15,11 @@ inline constexpr int64_t kTile = 1024;
 // Steps have no code for partial vectors: they may read and write up to a multiple of this count.
 inline constexpr int64_t kGranule = 16;
 
-// What a dtype is computed in: float32, float64, int32 or int64. A bool is then 0 or 1.
+// What a dtype is computed in: float32, float64, int32, int64 or uint64. A bool is then 0 or 1.
 constexpr DType LaneDType(DType dtype) {
   if (IsHalf(dtype)) return DType::kFloat32;
-  return dtype > DType::kInt64 ? DType::kInt32 : dtype;
+  if (dtype == DType::kUInt32) return DType::kInt64;
+  return dtype > DType::kInt64 && dtype != DType::kUInt64 ? DType::kInt32 : dtype;
 }
 
 // A place is somewhere that values are held. The kernel's inputs come first.

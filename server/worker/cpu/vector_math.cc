@@ -16,6 +16,7 @@
 #define HWY_TARGET_INCLUDE "server/worker/cpu/vector_math.cc"
 #include <hwy/foreach_target.h>
 // After foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -68,6 +69,13 @@ VectorLoops ChooseLoops() {
   AddNarrowLoops<hwy::bfloat16_t, float>(loops[DType::kBFloat16]);
   AddNarrowLoops<uint8_t, int32_t>(loops[DType::kUInt8]);
   AddNarrowLoops<int8_t, int32_t>(loops[DType::kInt8]);
+  AddNarrowLoops<int16_t, int32_t>(loops[DType::kInt16]);
+  AddNarrowLoops<uint16_t, int32_t>(loops[DType::kUInt16]);
+  AddNarrowLoops<uint32_t, int64_t>(loops[DType::kUInt32]);
+  // Most loops treat uint64 as they do int64. These and AddScalarSteps() replace the others.
+  loops[DType::kUInt64] = loops[DType::kInt64];
+  loops[DType::kUInt64].fold[Reduction::Op::kMin] = Fold<uint64_t, Reduction::Op::kMin>;
+  loops[DType::kUInt64].fold[Reduction::Op::kMax] = Fold<uint64_t, Reduction::Op::kMax>;
   loops[DType::kBool] = loops[DType::kUInt8];
   loops[DType::kBool].widen = WidenBools;
   AddScalarSteps(loops);

@@ -12,7 +12,7 @@ namespace gpuyard::server {
 std::string VectorInstructions();
 
 // Combines values[blocks, length, inner] along the middle into totals[blocks, inner], which are
-// float64 for floating values and int64 for others.
+// float64 for floating values uint64 for uint64, and int64 for others.
 using FoldLoop = void (*)(const std::byte* values, size_t blocks, size_t length, size_t inner,
                           std::byte* totals);
 
@@ -43,16 +43,16 @@ struct DTypeLoops {
   UnaryLoop narrow = nullptr;
   UnaryLoop round = nullptr;
 
-  // For the four dtypes of lanes. An op with no entry in either table is a link of a chain.
+  // For the five dtypes of lanes. An op with no entry in either table is a link of a chain.
   TileFunction chain = nullptr;
   EnumTable<kLastElementOp, UnaryLoop> unary;
   EnumTable<kLastElementOp, TileFunction> steps;
-  EnumTable<DType::kBool, UnaryLoop> cast;        // To bool, and to each other dtype of lanes.
+  EnumTable<kLastDType, UnaryLoop> cast;          // To bool, and to each other dtype of lanes.
   EnumTable<Reduction::Op::kMax, FoldLoop> fold;  // Not kMean.
   ViewLoop positions = nullptr;                   // Integers only. It reads no buffer.
 };
 
-struct VectorLoops : EnumTable<DType::kBool, DTypeLoops> {
+struct VectorLoops : EnumTable<kLastDType, DTypeLoops> {
   TileFunction constant = nullptr;
   PhiloxLoop philox = nullptr;
   int64_t target = 0;

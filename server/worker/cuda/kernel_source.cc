@@ -105,6 +105,14 @@ TypeSource SourceOf(DType dtype) {
       return {"signed char", "int", "-128", "127"};
     case DType::kBool:
       return {"unsigned char", "int", "0", "1"};
+    case DType::kInt16:
+      return {"short", "int", "-32768", "32767"};
+    case DType::kUInt16:
+      return {"unsigned short", "int", "0", "65535"};
+    case DType::kUInt32:
+      return {"unsigned", "unsigned", "0u", "0xffffffffu"};
+    case DType::kUInt64:
+      return {"unsigned long long", "unsigned long long", "0ull", "0xffffffffffffffffull"};
   }
   return {};
 }
@@ -113,6 +121,9 @@ TypeSource SourceOf(DType dtype) {
 
 std::string_view StoredType(DType dtype) { return SourceOf(dtype).stored; }
 std::string_view ValueType(DType dtype) { return SourceOf(dtype).value; }
+std::string_view WrappingType(DType dtype) {
+  return DTypeSize(dtype) == 8 ? "unsigned long long" : "unsigned";
+}
 std::string_view LowestValue(DType dtype) { return SourceOf(dtype).lowest; }
 std::string_view HighestValue(DType dtype) { return SourceOf(dtype).highest; }
 

@@ -24,6 +24,8 @@ struct GeneratedKernel {
 // How a dtype is kept in memory, and the type that it is computed in.
 std::string_view StoredType(DType dtype);
 std::string_view ValueType(DType dtype);
+// The unsigned type in which an integer dtype's arithmetic wraps.
+std::string_view WrappingType(DType dtype);
 // The bounds of a dtype, as values. They are infinite if it has infinities.
 std::string_view LowestValue(DType dtype);
 std::string_view HighestValue(DType dtype);

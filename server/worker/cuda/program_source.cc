@@ -20,14 +20,26 @@ struct Formula {
 };
 
 constexpr std::string_view kIntegerPowerSource = R"(
-template <typename Unsigned, typename T>
-INLINE T integer_power(T base, T power) {
-  if (power < 0) return base == 1 || base == -1 ? (power & 1 ? base : 1) : 0;
+template <typename Unsigned>
+INLINE Unsigned unsigned_power(Unsigned base, Unsigned power) {
   Unsigned result = 1;
   for (Unsigned square = base; power != 0; power >>= 1, square *= square) {
     if (power & 1) result *= square;
   }
   return result;
+}
+template <typename Unsigned, typename T>
+INLINE T integer_power(T base, T power) {
+  if (power < 0) return base == 1 || base == -1 ? (power & 1 ? base : 1) : 0;
+  return unsigned_power<Unsigned>(base, power);
+}
+)";
+
+constexpr std::string_view kToUInt64Source = R"(
+INLINE unsigned long long to_uint64(double x) {
+  if (x != x) return 0;
+  if (x >= 18446744073709551616.0) return ~0ull;
+  return x >= 0 ? (unsigned long long)x : (unsigned long long)__double2ll_rz(x);
 }
 )";
 
@@ -67,9 +79,11 @@ Formula GeneralFormula(ElementOp op) {
     case kLog1p: return {"log1p($0)"};
     case kSin: return {"sin($0)"};
     case kCos: return {"cos($0)"};
+    case kAtan: return {"atan($0)"};
     case kTanh: return {"tanh($0)"};
     case kErf: return {"erf($0)"};
-    case kConstant: case kCast: case kMod: break;
+    case kConstant: case kCast: case kMod: case kBitAnd: case kBitOr: case kBitXor:
+    case kShiftLeft: case kShiftRight: break;
   }
   // clang-format on
   return {};
@@ -88,7 +102,27 @@ Formula IntegerFormula(ElementOp op) {
     case kFMod: return {"$1 == 0 || $1 == -1 ? 0 : $0 % $1", true, "$1 == 0"};
     case kMod: return {"modulo($0, $1)", true, "$1 == 0", kModuloSource};
     case kPow: return {"integer_power<$3>($0, $1)", false, "$0 == 0 && $1 < 0", kIntegerPowerSource};
+    case kBitAnd: return {"$0 & $1", true};
+    case kBitOr: return {"$0 | $1", true};
+    case kBitXor: return {"$0 ^ $1", true};
+    case kShiftLeft: return {"($3)$1 < 8 * sizeof($0) ? ($3)$0 << $1 : 0"};
+    case kShiftRight:
+      return {"($3)$1 < 8 * sizeof($0) ? $0 >> $1 : $0 >> (8 * sizeof($0) - 1) >> 1", true};
     default: return GeneralFormula(op);
+  }
+  // clang-format on
+}
+
+// The signed formulas would take the greatest value for -1.
+Formula UnsignedFormula(ElementOp op) {
+  using enum ElementOp;
+  // clang-format off
+  switch (op) {
+    case kAbs: return {"$0", true};
+    case kDiv: return {"$1 == 0 ? 0 : $0 / $1", true, "$1 == 0"};
+    case kFMod: case kMod: return {"$1 == 0 ? 0 : $0 % $1", true, "$1 == 0"};
+    case kPow: return {"unsigned_power<$3>($0, $1)", false, "", kIntegerPowerSource};
+    default: return IntegerFormula(op);
   }
   // clang-format on
 }
@@ -97,16 +131,17 @@ Formula IntegerFormula(ElementOp op) {
 Formula CastFormula(DType from, DType to) {
   if (to == DType::kBool) return {"$0 != 0", true};
   if (!IsFloating(from) || IsFloating(to)) return {"$0"};
+  if (to == DType::kUInt64) return {"to_uint64($0)", true, "", kToUInt64Source};
+  const bool wide = to == DType::kInt64 || to == DType::kUInt32;
   if (from == DType::kFloat64) {
-    return {to == DType::kInt64 ? "$0 != $0 ? 0 : __double2ll_rz($0)"
-                                : "$0 != $0 ? 0 : __double2int_rz($0)"};
+    return {wide ? "$0 != $0 ? 0 : __double2ll_rz($0)" : "$0 != $0 ? 0 : __double2int_rz($0)"};
   }
-  return {to == DType::kInt64 ? "$0 != $0 ? 0 : __float2ll_rz($0)"
-                              : "$0 != $0 ? 0 : __float2int_rz($0)"};
+  return {wide ? "$0 != $0 ? 0 : __float2ll_rz($0)" : "$0 != $0 ? 0 : __float2int_rz($0)"};
 }
 
 Formula FormulaOf(const MapKernel& kernel, const Instruction& step) {
   if (step.op == ElementOp::kCast) return CastFormula(kernel.RegisterDType(step.a), step.dtype);
+  if (IsUnsigned(step.dtype)) return UnsignedFormula(step.op);
   return IsFloating(step.dtype) ? GeneralFormula(step.op) : IntegerFormula(step.op);
 }
 
@@ -122,7 +157,7 @@ std::string Statements(const MapKernel& kernel, size_t target, bool is_stored,
   }
   const auto spell = [&](std::string_view pattern) {
     return absl::Substitute(pattern, absl::StrCat("r", step.a), absl::StrCat("r", step.b),
-                            absl::StrCat("r", step.c), absl::StrCat("unsigned ", type));
+                            absl::StrCat("r", step.c), WrappingType(step.dtype));
   };
   const Formula formula = FormulaOf(kernel, step);
   source.Helper(formula.helper);

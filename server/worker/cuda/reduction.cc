@@ -187,7 +187,7 @@ void AddTotal(const Reduction& reduction, DType dtype, SourceBuilder& source) {
       source.Append(absl::Substitute(kPlainTotalSource, "Value", "Value", worst,
                                      absl::StrCat("a ", better, " b || a != a ? a : b")));
     } else {
-      const std::string part = absl::StrCat(IsFloating(dtype) ? "" : "unsigned ", ValueType(dtype));
+      const std::string_view part = IsFloating(dtype) ? ValueType(dtype) : WrappingType(dtype);
       source.Append(absl::Substitute(kPlainTotalSource, part, IsFloating(dtype) ? "double" : "Part",
                                      op == kProduct ? 1 : 0, op == kProduct ? "a * b" : "a + b"));
     }

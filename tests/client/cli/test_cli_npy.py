@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 DTYPES = ["float16", "float32", "float64", "int8", "int32", "int64", "uint8", "bool"]
+DTYPES += ["int16", "uint16", "uint32", "uint64"]
 THROUGH_A_PIPE = ["sh", "-c", 'cat x.npy | "$@"', "sh"]
 
 
@@ -76,7 +77,6 @@ BAD_FILES = {
     "Python pickle": pickle.dumps(np.ones(4)),
     "structured": saved(np.zeros(2, [("a", "f4"), ("b", "i4")])),
     "complex64": saved(np.ones(2, np.complex64)),
-    "uint16": saved(np.ones(2, np.uint16)),
     "(text)": saved(np.array(["a"])),
     "(times)": saved(np.zeros(2, "datetime64[s]")),
     "17 dimensions": saved(np.ones((1,) * 17, np.float32)),

@@ -64,7 +64,7 @@ def test_shapes_are_inferred(build, shape):
         (lambda: gy.constant(2**63, "int64"), "DTYPE_MISMATCH", "cannot hold"),
         (lambda: gy.constant(2**70, "int64"), "DTYPE_MISMATCH", "cannot hold"),
         (lambda: gy.constant([2**24 + 1]), "DTYPE_MISMATCH", "give a dtype"),
-        (lambda: gy.constant(np.ones(2, np.uint16)), "DTYPE_MISMATCH", "uint16"),
+        (lambda: gy.constant(np.ones(2, np.complex64)), "DTYPE_MISMATCH", "complex64"),
         (lambda: gy.input("x", "float33"), "DTYPE_MISMATCH", "float33"),
         (lambda: gy.constant("text"), "INVALID_TENSOR", "str"),
         (lambda: node(2) + None, "INVALID_TENSOR", "NoneType"),

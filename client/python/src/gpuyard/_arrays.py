@@ -31,7 +31,8 @@ PLAIN_VALUES = (*_NUMBERS, list, tuple, range)
 _MOST_FOLDED = 4096
 _MOST_DIMENSIONS = 64  # NumPy's limit.
 
-_NATIVE = ("float32", "float64", "float16", "int32", "int64", "uint8", "int8", "bool")
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_NATIVE = ("float32", "float64", "float16", *_INTEGERS, "bool")
 _NAMES = (*_NATIVE, "bfloat16")
 _WIRE_DTYPES: dict[str, np.dtype[Any]] = {n: np.dtype(n).newbyteorder("<") for n in _NATIVE}
 # `dtype.name` takes microseconds.

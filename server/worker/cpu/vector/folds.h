@@ -78,7 +78,8 @@ HWY_INLINE void FoldColumns(const T* rows, size_t length, size_t inner, Total* t
 
 template <typename T, Reduction::Op kOp>
 void Fold(const std::byte* values, size_t blocks, size_t length, size_t inner, std::byte* totals) {
-  using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+  using Widened = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+  using Total = std::conditional_t<sizeof(T) == 8, T, Widened>;
   const T* block = reinterpret_cast<const T*>(values);
   Total* total = reinterpret_cast<Total*>(totals);
   for (size_t i = 0; i < blocks; ++i, block += length * inner, total += inner) {

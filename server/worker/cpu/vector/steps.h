@@ -117,6 +117,19 @@ void RunComparison(const TileStep& step, const TileFrame& frame, size_t count) {
   }
 }
 
+template <typename T, ElementOp kOp>
+void RunBitwise(const TileStep& step, const TileFrame& frame, size_t count) {
+  const Reader<Tag<T>> a(frame, step.a);
+  const Reader<Tag<T>> b(frame, step.b);
+  T* result = frame.At<T>(step.result);
+  for (size_t i = 0; i < count; i += hn::MaxLanes(Tag<T>())) {
+    const auto bits = kOp == ElementOp::kBitAnd  ? hn::And(a[i], b[i])
+                      : kOp == ElementOp::kBitOr ? hn::Or(a[i], b[i])
+                                                 : hn::Xor(a[i], b[i]);
+    hn::StoreU(bits, Tag<T>(), result + i);
+  }
+}
+
 // T is the signed integer of the elements' size.
 template <typename T>
 void RunWhere(const TileStep& step, const TileFrame& frame, size_t count) {
@@ -156,6 +169,7 @@ void FunctionLoop(const std::byte* input, std::byte* output, size_t count) {
     if constexpr (kOp == kLog1p) return Log1p(x);
     if constexpr (kOp == kSin) return Cast<T>(Sine<T, 0>(Cast<double>(x)));
     if constexpr (kOp == kCos) return Cast<T>(Sine<T, 1>(Cast<double>(x)));
+    if constexpr (kOp == kAtan) return hn::Atan(hn::DFromV<decltype(x)>(), x);
     if constexpr (kOp == kTanh) return Tanh(x);
     if constexpr (kOp == kErf) return Erf(x);
   });
@@ -175,7 +189,12 @@ void AddSteps(DTypeLoops& loops) {
   loops.steps[kLess] = RunComparison<T, kLess>;
   loops.steps[kLessEqual] = RunComparison<T, kLessEqual>;
   if constexpr (hwy::IsFloat<T>()) {
-    AddFunctions<T, kFloor, kCeil, kRound, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTanh>(loops);
+    AddFunctions<T, kFloor, kCeil, kRound, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kAtan, kTanh>(
+        loops);
+  } else {
+    loops.steps[kBitAnd] = RunBitwise<T, kBitAnd>;
+    loops.steps[kBitOr] = RunBitwise<T, kBitOr>;
+    loops.steps[kBitXor] = RunBitwise<T, kBitXor>;
   }
   if constexpr (std::is_same_v<T, float>) {
     AddFunctions<T, kErf>(loops);

@@ -26,7 +26,7 @@ HALVES: DTypes = ("float16", "bfloat16")
 FLOATS: DTypes = ("float32", "float64", *HALVES)
 INDICES: DTypes = ("int32", "int64")
 BYTES: DTypes = ("uint8", "int8")
-NUMBERS: DTypes = (*FLOATS, *INDICES, *BYTES)
+NUMBERS: DTypes = (*FLOATS, *INDICES, *BYTES, "int16", "uint16", "uint32", "uint64")
 BOOL: DTypes = ("bool",)
 ANY: DTypes = (*NUMBERS, *BOOL)
 

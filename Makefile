@@ -15,8 +15,8 @@ NODE_PACKAGES := node_modules/.package-lock.json
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-versions test-interop test-cluster \
-	test-chaos fuzz lint format peers bench bench-peers bench-full-size bench-endurance package \
-	gpu-check-bundle environment server programs sanitized node-client clean
+	test-chaos fuzz lint format generate peers bench bench-peers bench-full-size bench-endurance \
+	package gpu-check-bundle environment server programs sanitized node-client clean
 
 build: programs $(PYTHON_CLIENT) node-client
 
@@ -61,6 +61,10 @@ lint: build
 
 format: $(NODE_PACKAGES)
 	scripts/lint --format
+
+# The clients' op functions, from the server's op table.
+generate: server
+	$(PYTHON) scripts/generate_ops build/release/bin/gpuyard-server
 
 peers:
 	@scripts/setup-env tests/bench/peers/environment.yml $(PEERS)

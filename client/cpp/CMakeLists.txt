@@ -1,6 +1,6 @@
 set(graph_sources
   elements.cc graph.cc graph_file.cc graph_reader.cc messages.cc node.cc print.cc terminal_text.cc
-  elementwise_ops.cc math_ops.cc op_call.cc placement_log.cc shape_ops.cc source_ops.cc
+  generated_ops.cc layout_rules.cc op_call.cc op_rules.cc placement_log.cc special_ops.cc
   json_scalars.cc model.cc print_devices.cc print_status.cc)
 set(call_sources
   address.cc call.cc channel.cc connection.cc handshake.cc local_session.cc nodes.cc private_server.cc

@@ -49,9 +49,10 @@ void SetValue(Value* value, int64_t number) {
 }
 
 // The server reads -1 in an Input's shape as it does null.
-void SetValue(Value* value, const std::vector<int64_t>& integers) {
+template <typename Item>
+void SetValue(Value* value, const std::vector<Item>& items) {
   google::protobuf::ListValue* list = value->mutable_list_value();
-  for (const int64_t integer : integers) SetValue(list->add_values(), integer);
+  for (const Item& item : items) SetValue(list->add_values(), item);
 }
 
 template <typename T>

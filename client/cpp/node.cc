@@ -103,10 +103,10 @@ absl::Status Complete(NodeState& node, const internal::OpCall& call, internal::I
 
 }  // namespace
 
-Node internal::MakeNode(OpCall call, Inference infer) {
+Node internal::MakeNode(const OpCall& call, Inference infer) {
   auto node = std::make_shared<NodeState>();
   node->op = call.op;
-  node->name = std::move(call.name);
+  node->name = call.name;
   node->where = call.where;
   if (current_scope) {
     node->device = current_scope->device;

@@ -17,7 +17,8 @@ namespace gpuyard::internal {
 struct ModelState;
 
 using NodePtr = std::shared_ptr<const NodeState>;
-using Attribute = std::variant<double, int64_t, bool, std::string, Shape>;
+using Attribute = std::variant<double, int64_t, bool, std::string, Shape, std::vector<double>,
+                               std::vector<std::string>>;
 
 struct OutputType {
   DType dtype = DType::kFloat32;

@@ -8,6 +8,7 @@
 
 #include "client/cpp/access.h"
 #include "client/cpp/elements.h"
+#include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -15,30 +16,33 @@
 namespace gpuyard::internal {
 namespace {
 
-std::span<const DType> DTypesOf(Takes takes) {
-  using enum DType;
-  // In an order that makes each set a run.
-  static constexpr DType kAll[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kUInt8,  kInt8, kInt64,
-                                   kInt32,   kInt16,   kUInt16,  kUInt32,   kUInt64, kBool};
-  const std::span all(kAll);
-  switch (takes) {
-    case Takes::kNumbers:
-      return all.first(12);
-    case Takes::kFloats:
-      return all.first(4);
-    case Takes::kFloatsAndBytes:
-      return all.first(6);
-    case Takes::kIndices:
-      return all.subspan(6, 2);
-    case Takes::kBool:
-      return all.last(1);
-    case Takes::kAny:
-      break;
-  }
-  return all;
+bool IsAmong(DType dtype, Takes takes) {
+  return (static_cast<uint32_t>(takes) & BitsOf({dtype})) != 0;
 }
 
-bool IsAmong(DType dtype, Takes takes) { return std::ranges::count(DTypesOf(takes), dtype) > 0; }
+std::vector<DType> DTypesOf(Takes takes) {
+  std::vector<DType> dtypes;
+  for (int number = 0; number <= static_cast<int>(kLastDType); ++number) {
+    if (const auto dtype = static_cast<DType>(number); IsAmong(dtype, takes))
+      dtypes.push_back(dtype);
+  }
+  return dtypes;
+}
+
+// For a number that no node gives a dtype.
+DType DefaultDType(Takes takes) {
+  for (const DType dtype : {DType::kFloat32, DType::kInt64, DType::kUInt8}) {
+    if (IsAmong(dtype, takes)) return dtype;
+  }
+  return DTypesOf(takes).front();
+}
+
+absl::Status CheckText(std::string_view key, const std::string& text, OpCall::Choices choices) {
+  RETURN_IF_ERROR(RequireUtf8(text, key));
+  if (choices.size() == 0 || std::ranges::count(choices, text) > 0) return absl::OkStatus();
+  return InvalidArgument("INVALID_GRAPH", absl::StrCat(key, " is ", Quote(text), "; use one of ",
+                                                       absl::StrJoin(choices, ", ")));
+}
 
 bool Holds(DType dtype, int64_t number) {
   if (dtype == DType::kInt32) return std::in_range<int32_t>(number);
@@ -76,7 +80,7 @@ absl::StatusOr<DType> SharedDType(const OpCall& call) {
     }
     shared = dtype;
   }
-  if (!shared) return DTypesOf(call.takes).front();
+  if (!shared) return DefaultDType(call.takes);
   RETURN_IF_ERROR(CheckDType("its dtype", *shared, call.takes));
   return *shared;
 }
@@ -101,8 +105,46 @@ Argument::Argument(std::string_view role, const IntegerList& integers)
   if (const Node* node = std::get_if<Node>(&integers.value)) operand = *node;
 }
 
-std::vector<Argument> ArgumentsOf(const Operands& operands) {
-  return {operands.list.begin(), operands.list.end()};
+void OpCall::AddAll(const Operands& operands) {
+  if (operands.list.empty())
+    mistake.Update(InvalidArgument("INVALID_GRAPH", "give at least one operand"));
+  arguments.insert(arguments.end(), operands.list.begin(), operands.list.end());
+}
+
+void OpCall::AddLoose(std::string_view role, const Operand& operand) {
+  const bool both_typed =
+      arguments[0].node() != nullptr && std::holds_alternative<Node>(operand.value);
+  arguments.push_back(both_typed ? Argument(role, operand, takes) : Argument(operand));
+}
+
+void OpCall::AddSetting(std::string_view key, const std::optional<Operand>& setting, Takes dtypes) {
+  const bool is_node = setting && std::holds_alternative<Node>(setting->value);
+  arguments.emplace_back(key, is_node ? setting : std::nullopt, dtypes);
+  if (!setting) return;
+  if (const auto* integer = std::get_if<int64_t>(&setting->value)) Set(key, *integer);
+  if (const auto* number = std::get_if<double>(&setting->value)) Set(key, *number);
+}
+
+void OpCall::AddSetting(std::string_view key, const NumberList& setting, Takes dtypes) {
+  const Node* node = std::get_if<Node>(&setting.value);
+  arguments.emplace_back(key, node != nullptr ? std::optional<Operand>(*node) : std::nullopt,
+                         dtypes);
+  if (node == nullptr) Set(key, std::get<std::vector<double>>(setting.value));
+}
+
+void OpCall::Set(std::string_view key, const std::string& text, Choices choices) {
+  mistake.Update(CheckText(key, text, choices));
+  attributes.emplace_back(key, text);
+}
+
+void OpCall::Set(std::string_view key, const std::vector<std::string>& texts, Choices choices) {
+  for (const std::string& text : texts) mistake.Update(CheckText(key, text, choices));
+  if (!texts.empty()) attributes.emplace_back(key, texts);
+}
+
+KnownList OpCall::List(std::string_view key) const {
+  const auto found = std::ranges::find(arguments, key, &Argument::role);
+  return KnownList(found == arguments.end() ? IntegerList() : found->list.value_or(IntegerList()));
 }
 
 IntegerList Required(const IntegerList& list) {
@@ -110,6 +152,7 @@ IntegerList Required(const IntegerList& list) {
 }
 
 absl::Status BindArguments(const OpCall& call, NodeState& node) {
+  RETURN_IF_ERROR(call.mistake);
   node.attributes = call.attributes;
   for (const Argument& argument : call.arguments) {
     if (argument.node() == nullptr || !Access::State(*argument.node())->holds_strings) continue;
@@ -123,8 +166,10 @@ absl::Status BindArguments(const OpCall& call, NodeState& node) {
     NodePtr& input = node.inputs.emplace_back();
     if (argument.list) RETURN_IF_ERROR(BindList(argument, node));
     if (!argument.operand) continue;
-    const DType for_number =
-        argument.own_dtype ? DTypesOf(*argument.own_dtype).front() : node.dtype;
+    const bool like_others =
+        !argument.own_dtype ||
+        (IsAmong(DType::kFloat32, *argument.own_dtype) && IsAmong(node.dtype, *argument.own_dtype));
+    const DType for_number = like_others ? node.dtype : DefaultDType(*argument.own_dtype);
     ASSIGN_OR_RETURN(input, InputFor(*argument.operand, for_number, call.where));
     RETURN_IF_ERROR(
         CheckDType(argument.role, input->dtype, argument.own_dtype.value_or(Takes::kAny)));
@@ -156,15 +201,6 @@ absl::StatusOr<Attribute> NumberAs(const Operand& number, DType dtype) {
       "INVALID_TENSOR", absl::StrCat(DTypeName(dtype), " cannot hold ",
                                      real != nullptr ? absl::StrCat(*real) : absl::StrCat(*integer),
                                      ", and nothing is converted silently"));
-}
-
-absl::Status SetChoice(NodeState& node, std::string_view attribute, const std::string& value,
-                       std::initializer_list<std::string_view> choices) {
-  node.attributes.emplace_back(attribute, value);
-  if (std::ranges::count(choices, value) > 0) return absl::OkStatus();
-  return InvalidArgument(
-      "INVALID_GRAPH",
-      absl::StrCat(attribute, " is ", Quote(value), "; use one of ", absl::StrJoin(choices, ", ")));
 }
 
 std::optional<Shape> InputShape(const NodeState& node, size_t index) {

@@ -34,11 +34,6 @@ export function expect(
   if (!holds) throw invalid("INVALID_REQUEST", `${name} must be ${wanted}, not ${show(value)}`);
 }
 
-export function checkAxis(axis: number): number {
-  expect(Number.isSafeInteger(axis), "axis", "a whole number", axis);
-  return axis;
-}
-
 /** Timers treat a longer delay as 1 ms. */
 export const MAX_TIMER_MS = 2 ** 31 - 1;
 

@@ -2,13 +2,13 @@
 import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import type { Attributes } from "./attributes";
 import { CallSite } from "./call_site";
-import type { DType, DTypes, OutputDType } from "./dtype";
+import type { DType, DTypes } from "./dtype";
 import { invalid, reword } from "./errors";
 import { Node, type OutputType } from "./node";
 import type { ModelSource } from "./onnx_file";
 import { ResidentTensor } from "./resident";
 import { currentScope } from "./scopes";
-import { checkRank, type NodeShape } from "./shape";
+import { checkRank } from "./shape";
 import type { NumericTensor } from "./tensor";
 import { isAdaptable, isPlain, snapshot, type TensorLike } from "./values";
 
@@ -37,7 +37,7 @@ export class Apart {
 export type Slot = Operand | Apart | typeof SKIPPED;
 
 /** One use of an op. */
-interface OpCall {
+export interface OpCall {
   operands?: readonly Slot[];
   /** The dtypes that the operands may share. The default is all. */
   takes?: DTypes;
@@ -49,11 +49,8 @@ interface OpCall {
   attributes?: Attributes;
   value?: NumericTensor;
   model?: ModelSource;
-  /** The operands' dtype, unless given. */
-  dtype?: OutputDType;
-  /** A skipped operand has a shape of null. */
-  shape: (operands: NodeShape[]) => NodeShape;
-  laterOutputs?: (first: OutputType, operands: NodeShape[]) => OutputType[];
+  /** A skipped operand is null. `shared` is the dtype of those that are not apart. */
+  outputs: (inputs: readonly (Node | null)[], shared: DType | undefined) => readonly OutputType[];
 }
 
 /** Checks an op's options, of which `name` is always one. */
@@ -71,16 +68,9 @@ export function operandList(operands: readonly Operand[]): readonly Operand[] {
   return operands;
 }
 
-/** ONNX's switches are integers. */
-export function flag(value: boolean | undefined): number | undefined {
-  return value === undefined ? undefined : Number(value);
-}
-
-export const firstShape = ([shape = null]: NodeShape[]) => shape;
-
 /** `value` must be a snapshot, since a graph may be sent long after it is built. */
 export function constantCall(value: NumericTensor, options: NodeOptions = {}): OpCall {
-  return { options, value, dtype: value.dtype, shape: () => [...value.shape] };
+  return { options, value, outputs: () => [{ dtype: value.dtype, shape: [...value.shape] }] };
 }
 
 export function checkTakes(role: string, dtype: DType, takes: DTypes | undefined): void {
@@ -107,8 +97,8 @@ function toNode(operand: Operand, site: CallSite, usedAs?: DType): Node {
 
 function converted(node: Node, to: DType | undefined, site: CallSite): Node {
   if (to === undefined || to === node.dtype) return node;
-  const call = { operands: [node], options: {}, attributes: { to }, dtype: to, shape: firstShape };
-  return makeNode("Cast", call, site);
+  const outputs = () => [{ dtype: to, shape: node.shape }];
+  return makeNode("Cast", { operands: [node], options: {}, attributes: { to }, outputs }, site);
 }
 
 const shares = (slot: Slot): slot is Operand => slot !== SKIPPED && !(slot instanceof Apart);
@@ -152,17 +142,14 @@ function readOperands(
 function makeNode(op: string, call: OpCall, site: CallSite): Node {
   const { device, colocateWith } = currentScope();
   const [inputs, shared] = readOperands(call, site);
-  const dtype = call.dtype ?? shared;
-  if (dtype === undefined) throw invalid("INVALID_GRAPH", "it needs at least one operand");
-  const shapes = inputs.map((input) => input?.shape ?? null);
-  const first = { dtype, shape: call.shape(shapes) };
-  checkRank(first.shape?.length ?? 0);
+  const types = call.outputs(inputs, shared);
+  checkRank(types[0]!.shape?.length ?? 0);
   while (inputs.at(-1) === null) inputs.pop();
 
   const outputs: Node[] = [];
   const { attributes, value, model } = call;
   const details = { attributes, value, model, colocateWith, site, outputs };
-  for (const { dtype, shape } of [first, ...(call.laterOutputs?.(first, shapes) ?? [])]) {
+  for (const { dtype, shape } of types) {
     const outputIndex = outputs.length;
     outputs.push(
       new Node({ op, name: call.options.name, inputs, outputIndex, dtype, shape, device }, details),
@@ -186,6 +173,19 @@ function withoutCallbackArguments<Args extends unknown[]>(args: Args): Args {
   return isCallback ? (args.slice(0, -2) as Args) : args;
 }
 
+let methodSite: CallSite | undefined;
+
+/** The nodes that `body` makes, and its mistakes, point at the line that called `method`. */
+export function asCalledFrom<Given>(method: (...args: never) => unknown, body: () => Given): Given {
+  const outer = methodSite;
+  methodSite ??= new CallSite(method);
+  try {
+    return body();
+  } finally {
+    methodSite = outer;
+  }
+}
+
 /** Like `defineOp`, for a function that gives something other than the first output. */
 export function defineOpGiving<Args extends unknown[], Given>(
   op: string,
@@ -193,7 +193,7 @@ export function defineOpGiving<Args extends unknown[], Given>(
   describe: (...args: Args) => OpCall,
 ): (...args: Args) => Given {
   return function opFunction(...args) {
-    const site = new CallSite(opFunction);
+    const site = methodSite ?? new CallSite(opFunction);
     let name: string | undefined;
     try {
       const call = describe(...withoutCallbackArguments(args));

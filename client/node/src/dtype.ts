@@ -27,11 +27,7 @@ export type Scalar = number | bigint | boolean;
 interface ElementFormat {
   array: {
     new (length: number): TensorData[DType];
-    new (
-      buffer: ArrayBuffer,
-      offset: number,
-      length: number,
-    ): TensorData[DType];
+    new (buffer: ArrayBuffer, offset: number, length: number): TensorData[DType];
     readonly BYTES_PER_ELEMENT: number;
     readonly name: string;
   };
@@ -51,15 +47,10 @@ function half(exponentBits: number): ElementFormat {
   };
 }
 
-function storeInteger(
-  dtype: DType,
-  least: number,
-  most: number,
-): ElementFormat["store"] {
+function storeInteger(dtype: DType, least: number, most: number): ElementFormat["store"] {
   return (value) => {
     const number = Number(value);
-    if (Number.isInteger(number) && number >= least && number <= most)
-      return number;
+    if (Number.isInteger(number) && number >= least && number <= most) return number;
     throw invalid(
       "INVALID_TENSOR",
       `${dtype} holds whole numbers from ${least} to ${most}, not ${show(value)}`,
@@ -67,10 +58,7 @@ function storeInteger(
   };
 }
 
-export function toInt64(
-  value: Scalar,
-  dtype: "int64" | "uint64" = "int64",
-): bigint {
+export function toInt64(value: Scalar, dtype: "int64" | "uint64" = "int64"): bigint {
   if (typeof value === "number" && !Number.isSafeInteger(value)) {
     throw invalid(
       "INVALID_TENSOR",
@@ -80,10 +68,7 @@ export function toInt64(
     );
   }
   const integer = BigInt(value);
-  const wrapped =
-    dtype === "int64"
-      ? BigInt.asIntN(64, integer)
-      : BigInt.asUintN(64, integer);
+  const wrapped = dtype === "int64" ? BigInt.asIntN(64, integer) : BigInt.asUintN(64, integer);
   if (wrapped === integer) return integer;
   throw invalid("INVALID_TENSOR", `${integer} does not fit in ${dtype}`);
 }
@@ -160,8 +145,5 @@ export function isOutputDType(name: unknown): name is OutputDType {
 export function checkDType(name: unknown): DType {
   if (isDType(name)) return name;
   const known = Object.keys(FORMATS).join(", ");
-  throw invalid(
-    "INVALID_TENSOR",
-    `unknown dtype ${show(name)}; the dtypes are ${known}`,
-  );
+  throw invalid("INVALID_TENSOR", `unknown dtype ${show(name)}; the dtypes are ${known}`);
 }

@@ -54,12 +54,8 @@ export { Model, model, type ModelOptions } from "./model";
 export type { ModelInfo } from "./model_calls";
 export { Node } from "./node";
 export type { ModelPort } from "./onnx_file";
-export * from "./ops/elementwise";
-export * from "./ops/products";
-export * from "./ops/reductions";
-export * from "./ops/shapes";
-export * from "./ops/sources";
-export * from "./ops/windows";
+export * from "./ops/generated";
+export * from "./ops/special";
 export { placementLog } from "./placement_log";
 export {
   connect,

@@ -11,10 +11,10 @@ export type Integers = readonly number[] | Node;
 /** What is known of a list while building. Null stands for an unknown entry, or an unknown length. */
 export type KnownList = readonly Size[] | null;
 
-interface ListArgument<Known> {
+interface ListArgument {
   readonly slot: Slot;
   readonly attribute: readonly number[] | undefined;
-  readonly known: Known;
+  readonly known: KnownList;
 }
 
 // No op takes a longer list: Split makes at most this many parts.
@@ -34,7 +34,7 @@ function knownList(name: string, node: Node): KnownList {
   return measured?.slice(start, end) ?? Array<Size>(length).fill(null);
 }
 
-export function listArgument(name: string, list: Integers): ListArgument<KnownList> {
+export function listArgument(name: string, list: Integers): ListArgument {
   if (list instanceof Node) {
     return {
       slot: new Apart(name, list, INDICES),
@@ -45,12 +45,4 @@ export function listArgument(name: string, list: Integers): ListArgument<KnownLi
   expect(isIntegerList(list), name, "a list of whole numbers, or a node", list);
   const copy = [...list];
   return { slot: SKIPPED, attribute: copy, known: copy };
-}
-
-export function optionalList(
-  name: string,
-  list: Integers | null | undefined,
-): ListArgument<KnownList | undefined> {
-  if (list !== undefined && list !== null) return listArgument(name, list);
-  return { slot: SKIPPED, attribute: undefined, known: undefined };
 }

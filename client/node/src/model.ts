@@ -7,7 +7,7 @@ import { invalid } from "./errors";
 import { compile, Graph } from "./graph";
 import type { Node, OutputType } from "./node";
 import { type ModelPort, type ModelSource, readModel } from "./onnx_file";
-import { input } from "./ops/sources";
+import { input } from "./ops/special";
 import { device } from "./scopes";
 
 const RUNS = ["auto", "whole", "split"] as const;
@@ -38,9 +38,7 @@ const callModel = defineOp(
       options: nodeOptions(options),
       attributes: { model: source.id, run },
       model: source,
-      dtype: first!.dtype,
-      shape: () => first!.shape,
-      laterOutputs: () => later,
+      outputs: () => [first!, ...later],
     };
   },
 );

@@ -55,15 +55,12 @@ const DTYPE_NAMES: Readonly<Record<number, string>> = {
   16: "bfloat16",
 };
 
-const sha256 = (bytes: string | Buffer) =>
-  createHash("sha256").update(bytes).digest("hex");
+const sha256 = (bytes: string | Buffer) => createHash("sha256").update(bytes).digest("hex");
 
 function readPort({ name, type }: Port__Output): ModelPort {
   if (!type?.tensor) return { name, dtype: "non-tensor", shape: null };
   const { dtype, shape } = type.tensor;
-  const sizes = shape?.sizes.map(({ value = -1 }) =>
-    value < 0 ? null : value,
-  );
+  const sizes = shape?.sizes.map(({ value = -1 }) => (value < 0 ? null : value));
   return {
     name,
     dtype: DTYPE_NAMES[dtype] ?? `ONNX type ${dtype}`,
@@ -101,45 +98,31 @@ function readOutputPort(graph: Graph__Output, port: Port__Output): ModelPort {
   };
 }
 
-function* tensorsOfAttribute(
-  attribute: Attribute__Output,
-): Generator<Tensor__Output | null> {
+function* tensorsOfAttribute(attribute: Attribute__Output): Generator<Tensor__Output | null> {
   yield attribute.tensor;
   yield* attribute.tensors;
   for (const sparse of [attribute.sparseTensor, ...attribute.sparseTensors]) {
     if (sparse) yield* [sparse.values, sparse.indices];
   }
-  for (const graph of [attribute.graph, ...attribute.graphs])
-    if (graph) yield* tensorsOf(graph);
+  for (const graph of [attribute.graph, ...attribute.graphs]) if (graph) yield* tensorsOf(graph);
 }
 
 function* tensorsOf(graph: Graph__Output): Generator<Tensor__Output | null> {
   yield* graph.initializers;
-  for (const sparse of graph.sparseInitializers)
-    yield* [sparse.values, sparse.indices];
+  for (const sparse of graph.sparseInitializers) yield* [sparse.values, sparse.indices];
   for (const node of graph.nodes)
-    for (const attribute of node.attributes)
-      yield* tensorsOfAttribute(attribute);
+    for (const attribute of node.attributes) yield* tensorsOfAttribute(attribute);
 }
 
 /** Sorted by their bytes, as the model's id needs. */
 function externalLocations(model: Model__Output): string[] {
   const inFunctions = model.functions
-    .flatMap(({ nodes, defaults }) => [
-      ...defaults,
-      ...nodes.flatMap((node) => node.attributes),
-    ])
+    .flatMap(({ nodes, defaults }) => [...defaults, ...nodes.flatMap((node) => node.attributes)])
     .flatMap((attribute) => [...tensorsOfAttribute(attribute)]);
   const locations = [...tensorsOf(model.graph!), ...inFunctions]
     .filter((tensor) => tensor?.storage === EXTERNAL)
-    .map(
-      (tensor) =>
-        tensor!.external.filter(({ key }) => key === "location").at(-1)
-          ?.value ?? "",
-    );
-  return [...new Set(locations)].sort((a, b) =>
-    Buffer.compare(Buffer.from(a), Buffer.from(b)),
-  );
+    .map((tensor) => tensor!.external.filter(({ key }) => key === "location").at(-1)?.value ?? "");
+  return [...new Set(locations)].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
 }
 
 function parse(bytes: Buffer): Model__Output {
@@ -149,10 +132,7 @@ function parse(bytes: Buffer): Model__Output {
   } catch {
     // It is reported below, since the decoder's own words would not help.
   }
-  throw invalid(
-    "INVALID_MODEL",
-    "it is damaged, or is not an ONNX model; export it again",
-  );
+  throw invalid("INVALID_MODEL", "it is damaged, or is not an ONNX model; export it again");
 }
 
 async function sizeOfFile(path: string): Promise<number> {
@@ -162,11 +142,7 @@ async function sizeOfFile(path: string): Promise<number> {
 }
 
 /** Names the file in whatever goes wrong with it. */
-async function reading<T>(
-  label: string,
-  file: string,
-  read: () => Promise<T>,
-): Promise<T> {
+async function reading<T>(label: string, file: string, read: () => Promise<T>): Promise<T> {
   try {
     return await read();
   } catch (error) {
@@ -174,11 +150,7 @@ async function reading<T>(
     const ours =
       error instanceof GpuyardError
         ? error
-        : makeError(
-            code === "ENOENT" ? "NOT_FOUND" : "INVALID_ARGUMENT",
-            "BAD_FILE",
-            message,
-          );
+        : makeError(code === "ENOENT" ? "NOT_FOUND" : "INVALID_ARGUMENT", "BAD_FILE", message);
     throw reword(ours, (text) => `${label}: ${text}`, {
       fields: { file, ...ours.fields },
     });
@@ -187,24 +159,15 @@ async function reading<T>(
 
 /** A link may lead only into the model's folder, or into that of the file that the model links to. */
 async function dataFile(modelPath: string, name: string): Promise<ModelFile> {
-  const outside = invalid(
-    "INVALID_MODEL",
-    "it is not inside the model's folder; copy it there",
-  );
+  const outside = invalid("INVALID_MODEL", "it is not inside the model's folder; copy it there");
   const parts = name.split(/[/\\]/);
-  if (parts[0] === "" || parts.includes("..") || /^\*|[\0\n]/.test(name))
-    throw outside;
+  if (parts[0] === "" || parts.includes("..") || /^\*|[\0\n]/.test(name)) throw outside;
   const path = await realpath(join(dirname(modelPath), name));
-  const folders = [
-    await realpath(dirname(modelPath)),
-    dirname(await realpath(modelPath)),
-  ];
-  if (!folders.some((folder) => path.startsWith(join(folder, sep))))
-    throw outside;
+  const folders = [await realpath(dirname(modelPath)), dirname(await realpath(modelPath))];
+  if (!folders.some((folder) => path.startsWith(join(folder, sep)))) throw outside;
   const sizeBytes = await sizeOfFile(path);
   const hash = createHash("sha256");
-  for await (const chunk of createReadStream(path))
-    hash.update(chunk as Buffer);
+  for await (const chunk of createReadStream(path)) hash.update(chunk as Buffer);
   return { name, path, sizeBytes, sha256: hash.digest("hex") };
 }
 

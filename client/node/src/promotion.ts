@@ -2,54 +2,14 @@
 import type { DType } from "./dtype";
 import { invalid } from "./errors";
 
-const FROM_16_BITS = [
-  "uint16",
-  "int16",
-  "uint32",
-  "int32",
-  "uint64",
-  "int64",
-] as const;
+const FROM_16_BITS = ["uint16", "int16", "uint32", "int32", "uint64", "int64"] as const;
 
 /** For each dtype, the dtypes that hold all of its values. The narrowest comes first. */
 const HOLDERS: Partial<Record<string, readonly DType[]>> = {
-  bool: [
-    "bool",
-    "uint8",
-    "int8",
-    ...FROM_16_BITS,
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-  ],
-  uint8: [
-    "uint8",
-    ...FROM_16_BITS,
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-  ],
-  int8: [
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-  ],
-  uint16: [
-    "uint16",
-    "uint32",
-    "int32",
-    "uint64",
-    "int64",
-    "float32",
-    "float64",
-  ],
+  bool: ["bool", "uint8", "int8", ...FROM_16_BITS, "float16", "bfloat16", "float32", "float64"],
+  uint8: ["uint8", ...FROM_16_BITS, "float16", "bfloat16", "float32", "float64"],
+  int8: ["int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"],
+  uint16: ["uint16", "uint32", "int32", "uint64", "int64", "float32", "float64"],
   int16: ["int16", "int32", "int64", "float32", "float64"],
   uint32: ["uint32", "uint64", "int64", "float64"],
   int32: ["int32", "int64", "float64"],

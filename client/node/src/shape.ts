@@ -98,7 +98,7 @@ export function checkScalar(role: string, operand: NodeShape): void {
 
 /** `operand` must have one element for each channel of `target`. */
 export function checkPerChannel(role: string, operand: NodeShape, target: NodeShape): void {
-  const channels = target?.length === 1 ? 1 : (target?.[1] ?? null);
+  const channels = target !== null && target.length < 2 ? 1 : (target?.[1] ?? null);
   if (operand === null || (operand.length === 1 && sizesFit(operand[0]!, channels))) return;
   throw mismatch(`${role} must have shape ${shapeText([channels])}, not ${shapeText(operand)}`);
 }

@@ -1,11 +1,5 @@
 // Arrays in this process.
-import {
-  type DType,
-  FORMATS,
-  type OutputDType,
-  type Scalar,
-  type TensorData,
-} from "./dtype";
+import { type DType, FORMATS, type OutputDType, type Scalar, type TensorData } from "./dtype";
 import { elementCount } from "./shape";
 
 export type NestedArray = Scalar | NestedArray[];
@@ -53,28 +47,14 @@ class HostTensor {
 }
 
 /** The tensor shares `data`, which must suit `dtype` and `shape`. */
-export function wrapTensor(
-  dtype: DType,
-  shape: number[],
-  data: TensorData[DType],
-): NumericTensor {
+export function wrapTensor(dtype: DType, shape: number[], data: TensorData[DType]): NumericTensor {
   return new HostTensor(dtype, shape, data) as NumericTensor;
 }
 
-export function stringTensor(
-  shape: number[],
-  data: string[],
-): Tensor<"string"> {
+export function stringTensor(shape: number[], data: string[]): Tensor<"string"> {
   return new HostTensor("string", shape, data) as Tensor<"string">;
 }
 
-export function allocateTensor({
-  dtype,
-  shape,
-}: TensorType<DType>): NumericTensor {
-  return wrapTensor(
-    dtype,
-    [...shape],
-    new FORMATS[dtype].array(elementCount(shape)),
-  );
+export function allocateTensor({ dtype, shape }: TensorType<DType>): NumericTensor {
+  return wrapTensor(dtype, [...shape], new FORMATS[dtype].array(elementCount(shape)));
 }

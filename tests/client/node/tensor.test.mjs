@@ -14,10 +14,7 @@ test("values choose a dtype and a shape", () => {
     [[[], []], "float32", [2, 0]],
   ]) {
     const made = tensor(values);
-    assert.deepEqual(
-      [made.dtype, made.shape, made.toArray()],
-      [dtype, shape, values],
-    );
+    assert.deepEqual([made.dtype, made.shape, made.toArray()], [dtype, shape, values]);
   }
   assert.equal(tensor([Int32Array.of(1), Int32Array.of(2)]).dtype, "int32");
   assert.equal(tensor(Buffer.from("ab")).dtype, "uint8");
@@ -26,10 +23,7 @@ test("values choose a dtype and a shape", () => {
 
 test("a typed array is shared unless it must be converted", () => {
   const data = Float32Array.of(0, 1, 2, 3, 4).subarray(1);
-  const [shared, converted] = [
-    tensor(data, [2, 2]),
-    tensor({ data, shape: [4] }, [2, 2], "int32"),
-  ];
+  const [shared, converted] = [tensor(data, [2, 2]), tensor({ data, shape: [4] }, [2, 2], "int32")];
   data[0] = 9;
   assert.deepEqual(shared.toArray().flat(), [9, 2, 3, 4]);
   assert.deepEqual(converted.data, Int32Array.of(1, 2, 3, 4));
@@ -71,26 +65,20 @@ test("what would lose data or has no shape is refused", () => {
 
 test("bfloat16 is the top half of a float32", () => {
   const bits = Uint16Array.from({ length: 65536 }, (_, index) => index);
-  const expected = new Float32Array(
-    Uint32Array.from(bits, (half) => half << 16).buffer,
-  );
-  assert.deepEqual(tensor(bits, undefined, "bfloat16").toArray(), [
-    ...expected,
-  ]);
+  const expected = new Float32Array(Uint32Array.from(bits, (half) => half << 16).buffer);
+  assert.deepEqual(tensor(bits, undefined, "bfloat16").toArray(), [...expected]);
 });
 
 test("float16 has its known values", () => {
   const values = [1, -2, 65504, 2 ** -24, -0, Infinity, NaN];
   const made = tensor(values, undefined, "float16");
-  assert.deepEqual(
-    [...made.data],
-    [0x3c00, 0xc000, 0x7bff, 1, 0x8000, 0x7c00, 0x7e00],
-  );
+  assert.deepEqual([...made.data], [0x3c00, 0xc000, 0x7bff, 1, 0x8000, 0x7c00, 0x7e00]);
   assert.deepEqual(tensor(made, undefined, "float64").toArray(), values);
-  assert.deepEqual(
-    tensor([65519, 65520, 1e9], undefined, "float16").toArray(),
-    [65504, Infinity, Infinity],
-  );
+  assert.deepEqual(tensor([65519, 65520, 1e9], undefined, "float16").toArray(), [
+    65504,
+    Infinity,
+    Infinity,
+  ]);
 });
 
 for (const [dtype, finiteCount] of [
@@ -101,9 +89,7 @@ for (const [dtype, finiteCount] of [
     const bits = Uint16Array.from({ length: finiteCount }, (_, index) => index);
     const values = tensor(bits, undefined, dtype).toArray();
     const between = (share) => {
-      const points = values
-        .slice(1)
-        .map((next, i) => values[i] + (next - values[i]) * share);
+      const points = values.slice(1).map((next, i) => values[i] + (next - values[i]) * share);
       return tensor(points, undefined, dtype).data;
     };
     assert.deepEqual(between(0), bits.slice(0, -1));
@@ -123,11 +109,7 @@ test("typed arrays and tensors keep their values in a list, in any order", () =>
     [[BigInt64Array.of(odd), [2]], "int64", [[odd], [2n]]],
     [[Float32Array.of(0.5), Float64Array.of(time)], "float64", [[0.5], [time]]],
     [[[0.1], Float64Array.of(time)], "float64", [[0.1], [time]]],
-    [
-      [Float32Array.of(0.5), Int32Array.of(16777217)],
-      "float64",
-      [[0.5], [16777217]],
-    ],
+    [[Float32Array.of(0.5), Int32Array.of(16777217)], "float64", [[0.5], [16777217]]],
     [[Uint8Array.of(200), Int8Array.of(-1)], "int16", [[200], [-1]]],
     [[tensor(time, [], "float64"), 1], "float64", [time, 1]],
     [
@@ -144,29 +126,15 @@ test("typed arrays and tensors keep their values in a list, in any order", () =>
       ],
     ],
     [[1, odd], "int64", [1n, odd]],
-    [
-      [Uint32Array.of(16777217), Int16Array.of(-3)],
-      "int64",
-      [[16777217n], [-3n]],
-    ],
-    [
-      [BigUint64Array.of(2n ** 64n - 1n), Uint16Array.of(7)],
-      "uint64",
-      [[2n ** 64n - 1n], [7n]],
-    ],
+    [[Uint32Array.of(16777217), Int16Array.of(-3)], "int64", [[16777217n], [-3n]]],
+    [[BigUint64Array.of(2n ** 64n - 1n), Uint16Array.of(7)], "uint64", [[2n ** 64n - 1n], [7n]]],
     [[true, 2], "float32", [1, 2]],
   ]) {
     const [forwards, backwards] = [tensor(parts), tensor(parts.toReversed())];
     assert.deepEqual([forwards.dtype, forwards.toArray()], [dtype, values]);
-    assert.deepEqual(
-      [backwards.dtype, backwards.toArray()],
-      [dtype, values.toReversed()],
-    );
+    assert.deepEqual([backwards.dtype, backwards.toArray()], [dtype, values.toReversed()]);
   }
-  assert.deepEqual(
-    tensor([Uint16Array.of(0x3c00)], undefined, "float16").toArray(),
-    [[1]],
-  );
+  assert.deepEqual(tensor([Uint16Array.of(0x3c00)], undefined, "float16").toArray(), [[1]]);
 });
 
 test("a list or an object that cannot be read exactly is refused", () => {
@@ -189,8 +157,5 @@ test("a list or an object that cannot be read exactly is refused", () => {
   ]) {
     assert.throws(() => tensor(value), { reason: "INVALID_TENSOR", message });
   }
-  assert.deepEqual(
-    tensor({ data, shape: [2, 2], stride: [2, 1], offset: 0 }).data,
-    data,
-  );
+  assert.deepEqual(tensor({ data, shape: [2, 2], stride: [2, 1], offset: 0 }).data, data);
 });

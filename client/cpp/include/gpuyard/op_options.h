@@ -1,5 +1,8 @@
-// The settings of the ops in ops.h. They have the names and defaults of ONNX's attributes, except
-// that reductions drop their axes.
+// Generated from the server's op table by `make generate`. Do not edit.
+// clang-format off
+//
+// The settings of the ops. They have the names and defaults of ONNX's attributes, except that
+// reductions drop their axes. An empty list stands for ONNX's default.
 //
 //   Node y = Conv(x, weights, bias, {.strides = {2, 2}, .pads = {1, 1, 1, 1}});
 #pragma once
@@ -13,28 +16,32 @@
 
 namespace gpuyard {
 
+struct ShapeOptions {
+  int64_t start = 0;
+  std::optional<int64_t> end = {};
+};
+
+struct EyeLikeOptions {
+  std::optional<DType> dtype = {};
+  int64_t k = 0;
+};
+
 struct RandomUniformOptions {
   DType dtype = DType::kFloat32;
   double low = 0;
   double high = 1;
-  // With a seed, every job and every device gives the same values.
   std::optional<int64_t> seed = {};
 };
 
 struct RandomNormalOptions {
   DType dtype = DType::kFloat32;
   double mean = 0;
-  double scale = 1;  // The standard deviation.
+  double scale = 1;
   std::optional<int64_t> seed = {};
 };
 
-struct EyeLikeOptions {
-  std::optional<DType> dtype = {};  // By default the operand's.
-  int64_t k = 0;                    // How far the ones lie above the main diagonal.
-};
-
 struct ModOptions {
-  bool fmod = false;  // Give the dividend's sign, as C++ does, instead of the divisor's.
+  bool fmod = false;
 };
 
 struct IsInfOptions {
@@ -43,24 +50,28 @@ struct IsInfOptions {
 };
 
 struct GeluOptions {
-  std::string approximate = "none";  // Or "tanh".
+  // "none" or "tanh".
+  std::string approximate = "none";
 };
 
 struct ReduceOptions {
-  bool keep_dims = false;  // Leave the reduced axes in the result, with size 1.
+  // Leaves the reduced axes in the result, with size 1.
+  bool keep_dims = false;
   // The operand is cast to this, which the result then has. By default, as in NumPy, a sum or a
   // product of integers or bools is int64, their mean is float64, and all else keeps its dtype.
   std::optional<DType> dtype = {};
 };
 
 struct ArgReduceOptions {
+  // Leaves the reduced axes in the result, with size 1.
   bool keep_dims = false;
-  bool select_last_index = false;  // Of equal elements.
+  // Of equal elements, picks the last instead of the first.
+  bool select_last_index = false;
 };
 
 struct LayerNormalizationOptions {
-  int64_t axis = -1;  // The first of those to normalize over.
-  double epsilon = 1e-5;
+  int64_t axis = -1;
+  double epsilon = 1e-05;
 };
 
 struct GemmOptions {
@@ -70,56 +81,51 @@ struct GemmOptions {
   bool trans_b = false;
 };
 
-// Each list has an entry for each spatial axis, or is empty for no stride, dilation or padding.
 struct ConvOptions {
   std::vector<int64_t> strides = {};
   std::vector<int64_t> dilations = {};
-  std::vector<int64_t> pads = {};   // First those before each axis, then those after.
-  std::string auto_pad = "NOTSET";  // Or, in place of pads, "VALID", "SAME_UPPER" or "SAME_LOWER".
+  // The padding before each spatial axis, and then that after each.
+  std::vector<int64_t> pads = {};
+  // It stands in place of pads.
+  // "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+  std::string auto_pad = "NOTSET";
   int64_t group = 1;
 };
 
 struct PoolOptions {
   std::vector<int64_t> kernel_shape;
-  // As in ConvOptions.
   std::vector<int64_t> strides = {};
   std::vector<int64_t> dilations = {};
+  // The padding before each spatial axis, and then that after each.
   std::vector<int64_t> pads = {};
+  // It stands in place of pads.
+  // "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
   std::string auto_pad = "NOTSET";
-  bool ceil_mode = false;          // Keep a last window that reaches past the padding.
-  bool count_include_pad = false;  // For AveragePool.
-  int64_t storage_order = 0;       // For MaxPool: 1 counts its indices in column-major order.
+  // Keeps a last window that reaches past the padding.
+  bool ceil_mode = false;
+  // For AveragePool.
+  bool count_include_pad = false;
+  // 1 counts the indices in column-major order.
+  // For MaxPool.
+  int64_t storage_order = 0;
 };
 
 struct ReshapeOptions {
-  bool allow_zero = false;  // A size of 0 means 0.
+  bool allow_zero = false;
 };
 
-// Give either the parts' sizes or their number, with which the last may be smaller.
-struct SplitOptions {
-  int64_t axis = 0;
-  IntegerList split = {};
-  std::optional<int64_t> num_outputs = {};
-};
-
-// One entry for each axis that is cut. Negative bounds count from the end, and all are clamped.
 struct SliceOptions {
   IntegerList starts;
   IntegerList ends;
-  IntegerList axes = {};  // By default the leading ones.
+  IntegerList axes = {};
   IntegerList steps = {};
 };
 
 struct PadOptions {
-  std::string mode = "constant";  // Or "reflect", "edge" or "wrap".
+  // "constant" or "reflect" or "edge" or "wrap".
+  std::string mode = "constant";
   std::optional<Operand> constant_value = {};
-  IntegerList axes = {};  // By default all.
-};
-
-// The axes from `start` up to `end`. Negative ones count from the end.
-struct ShapeOptions {
-  int64_t start = 0;
-  std::optional<int64_t> end = {};
+  IntegerList axes = {};
 };
 
 }  // namespace gpuyard

@@ -50,6 +50,16 @@ struct IntegerList {
   std::variant<std::monostate, std::vector<int64_t>, Node> value;
 };
 
+// The same for numbers, such as the scales of Resize.
+struct NumberList {
+  NumberList() = default;
+  NumberList(std::initializer_list<double> list) : value(std::vector<double>(list)) {}
+  NumberList(std::vector<double> list) : value(std::move(list)) {}
+  NumberList(Node node) : value(std::move(node)) {}
+
+  std::variant<std::vector<double>, Node> value;
+};
+
 // NOLINTEND(google-explicit-constructor)
 
 }  // namespace gpuyard

@@ -1,18 +1,13 @@
 // The shapes of convolutions and pools, whose input is a batch, channels and spatial dimensions.
-import { show } from "../arguments";
 import { invalid } from "../errors";
 import { mismatch, type NodeShape, shapeText, type Size, sizesFit, unknownSizes } from "../shape";
 
-const AUTO_PADS = ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] as const;
-
-/** How a window slides. Each list has an entry for each spatial axis. */
-export interface Window {
+/** The attributes that say how a window slides. */
+interface Window {
   strides?: readonly number[];
   dilations?: readonly number[];
-  /** First the pads before each axis, then those after. */
   pads?: readonly number[];
-  /** In place of `pads`. "SAME_UPPER" and "SAME_LOWER" keep the size, divided by the stride. */
-  autoPad?: (typeof AUTO_PADS)[number];
+  auto_pad?: string;
 }
 
 function listOf(
@@ -39,10 +34,7 @@ function sweptSizes(
   window: Window,
   ceilMode: boolean,
 ): Size[] {
-  const { autoPad = "NOTSET" } = window;
-  if (!AUTO_PADS.includes(autoPad)) {
-    throw invalid("INVALID_GRAPH", `autoPad is ${show(autoPad)}; use ${AUTO_PADS.join(", ")}`);
-  }
+  const { auto_pad: autoPad = "NOTSET" } = window;
   const strides = listOf("strides", window.strides, sizes.length, 1);
   const dilations = listOf("dilations", window.dilations, sizes.length, 1);
   const pads = listOf("pads", window.pads, 2 * sizes.length, 0);

@@ -12,7 +12,8 @@ from . import _scopes, _shapes
 from ._errors import InvalidArgumentError, invalid_request
 from ._node import Node, Operand
 from ._onnx_file import ModelPort, ModelSource, read_model
-from ._ops import building, sources
+from ._ops import building
+from ._ops import functions as ops
 from ._ops.building import ANY, Op
 
 Run: TypeAlias = Literal["auto", "whole", "split"]
@@ -79,7 +80,7 @@ class Model:
     def _by_itself(self) -> dict[str, Node]:
         """Its outputs by name, computed from inputs of its own names."""
         with _scopes.device(None):
-            inputs = [sources.input(p.name, _dtype_of(p), p.shape) for p in self.inputs]
+            inputs = [ops.input(p.name, _dtype_of(p), p.shape) for p in self.inputs]
             taken = any(port.name == "model" for port in self.inputs)
             nodes = self._nodes(tuple(inputs), None if taken else "model")
         return {port.name: node for port, node in zip(self.outputs, nodes, strict=True)}

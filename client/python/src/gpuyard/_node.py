@@ -40,6 +40,7 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "_as_float64",
         "_colocated",
         "_device",
         "_dtype",
@@ -84,6 +85,9 @@ class Node:
         self._fault: tuple[str, str] | None = None
         # For a Shape node, what is known of its elements.
         self._sizes: _shapes.Shape = None
+        # A node that comes from Python's numbers alone has no dtype of the user's choosing. This
+        # is the same computation in float64, which stands for it beside a float64 operand.
+        self._as_float64: Node | None = None
         # Which of its op's outputs it is. A later one has the first as its only input.
         self._output = 0
         self._device, self._colocated = scope.get()

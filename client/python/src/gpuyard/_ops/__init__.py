@@ -1,4 +1,5 @@
-"""One function for each op, named after it in snake case, with its rules for dtypes and shapes.
+"""One function for each op, in functions.py. Most are generated from the server's op table.
 
-The rules raise a mistake at the line that makes it. The server has the last word.
+The rules for dtypes and shapes raise a mistake at the line that makes it. The server has the last
+word.
 """

@@ -25,13 +25,15 @@ DTypes: TypeAlias = tuple[str, ...]
 HALVES: DTypes = ("float16", "bfloat16")
 FLOATS: DTypes = ("float32", "float64", *HALVES)
 INDICES: DTypes = ("int32", "int64")
-BYTES: DTypes = ("uint8", "int8")
-NUMBERS: DTypes = (*FLOATS, *INDICES, *BYTES, "int16", "uint16", "uint32", "uint64")
-BOOL: DTypes = ("bool",)
-ANY: DTypes = (*NUMBERS, *BOOL)
+INTEGERS: DTypes = (*INDICES, "uint8", "int8", "int16", "uint16", "uint32", "uint64")
+NUMBERS: DTypes = (*FLOATS, *INTEGERS)
+ANY: DTypes = (*NUMBERS, "bool")
 
 # Attributes are doubles, which hold integers exactly up to here. No axis is as long.
 LARGEST_BOUND = 2**53 - 1
+
+# A node made of no more numbers than this is built in float64 as well.
+_MOST_UNTYPED = 1024
 
 VALUE = _api.tag("Node", "value")
 
@@ -91,25 +93,44 @@ def _snapshot(value: Value, dtype: str | None) -> tuple[_arrays.Array, bytes]:
 _number = functools.lru_cache(maxsize=1024, typed=True)(_snapshot)
 
 
-def operands(allowed: DTypes, *values: Operand) -> tuple[Node, ...]:
-    """Nodes of one dtype. Numbers and lists take that of the others."""
-    if not values:
-        raise invalid("it needs at least one operand")
+def is_untyped(value: object) -> bool:
+    """True for Python's numbers, short lists of them, and nodes that were computed from those."""
+    if isinstance(value, Node):
+        return value._as_float64 is not None
+    if isinstance(value, list | tuple):
+        return len(value) <= _MOST_UNTYPED and all(type(item) in (int, float) for item in value)
+    return type(value) in (int, float)
+
+
+def share_a_dtype(*values: Operand) -> bool:
+    """For operands that need not have one dtype: whether one takes that of the other."""
+    if any(isinstance(value, _arrays.PLAIN_VALUES) for value in values):
+        return True
+    floats = all(isinstance(value, Node) and value._dtype in FLOATS for value in values)
+    return floats and any(map(is_untyped, values))
+
+
+def operands(allowed: DTypes, *values: Operand, dtype: str | None = None) -> tuple[Node, ...]:
+    """Nodes of one dtype. Numbers, lists and untyped nodes take that of the others."""
     nodes: list[Any] = list(values)
-    dtype, plain = None, []
+    plain, untyped = [], False
     for place, value in enumerate(values):
         if not isinstance(value, Node):
             if isinstance(value, _arrays.PLAIN_VALUES):
                 plain.append(place)
                 continue
             value = nodes[place] = constant(value)
-        if dtype not in (None, value._dtype):
-            raise InvalidArgumentError(
-                f"the operands are {dtype} and {value._dtype}; nothing is converted silently, "
-                "so give them one dtype with .astype(...)",
-                "DTYPE_MISMATCH",
-            )
+        elif value._as_float64 is not None:
+            plain.append(place)
+            untyped = True
+            continue
+        if dtype is not None and dtype != value._dtype:
+            raise _differ(dtype, value._dtype)
         dtype = value._dtype
+    if untyped:
+        dtype = dtype or "float32"
+        if dtype not in FLOATS:
+            raise _differ(dtype, "float32")
     if dtype is not None:
         check_dtype(allowed, dtype)
     elif len(plain) > 1:
@@ -118,6 +139,14 @@ def operands(allowed: DTypes, *values: Operand) -> tuple[Node, ...]:
         nodes[place] = operand(allowed, values[place], dtype)
         dtype = nodes[place]._dtype
     return tuple(nodes)
+
+
+def _differ(a: str, b: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"the operands are {a} and {b}; nothing is converted silently, "
+        "so give them one dtype with .astype(...)",
+        "DTYPE_MISMATCH",
+    )
 
 
 def _widest_float(values: Iterable[Operand]) -> str | None:
@@ -131,6 +160,10 @@ def operand(allowed: DTypes, value: Operand, plain_dtype: str | None = None) -> 
     """`value` as a node. Arrays keep their dtype, and numbers and lists take `plain_dtype`."""
     if isinstance(value, Node):
         node = value
+        if node._as_float64 is not None and plain_dtype == "float64":
+            node = node._as_float64
+        elif node._as_float64 is not None and plain_dtype in HALVES:
+            node = Op("Cast", None).node((node,), plain_dtype, node._shape, to=plain_dtype)
     elif not isinstance(value, _arrays.PLAIN_VALUES):
         node = constant(value)
     elif isinstance(value, list | tuple) and _arrays.holds_arrays(value):
@@ -142,16 +175,6 @@ def operand(allowed: DTypes, value: Operand, plain_dtype: str | None = None) -> 
         node = constant(value, plain_dtype)
     check_dtype(allowed, node._dtype)
     return node
-
-
-def with_optional(
-    allowed: DTypes, required: Iterable[Operand], optional: Iterable[Operand | None]
-) -> tuple[tuple[Node, ...], tuple[Node | None, ...]]:
-    """`operands`, where some may be None."""
-    first, rest = list(required), list(optional)
-    nodes = operands(allowed, *first, *(value for value in rest if value is not None))
-    given = iter(nodes[len(first) :])
-    return nodes[: len(first)], tuple(None if value is None else next(given) for value in rest)
 
 
 def check_dtype(allowed: DTypes, dtype: DTypeLike) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, SupportsIndex, TypeAlias
 
 from .. import _shapes
@@ -10,6 +10,8 @@ from .._node import Node
 from .building import INDICES, Op, check_dtype, constant
 
 Deciding: TypeAlias = SupportsIndex | Node | Iterable[SupportsIndex | Node]
+# Also a (before, after) pair for each axis.
+Pads: TypeAlias = Deciding | Iterable[Sequence[SupportsIndex]]
 
 
 class Argument(NamedTuple):

@@ -10,8 +10,8 @@ import numpy as np
 from .. import _arrays, _shapes
 from .._errors import InvalidIndexError
 from .._node import Node
-from . import elementwise, layout
-from .building import BYTES, INDICES, LARGEST_BOUND, constant
+from . import functions as ops
+from .building import INDICES, INTEGERS, LARGEST_BOUND, constant
 
 
 class _Cut(NamedTuple):
@@ -57,14 +57,14 @@ def index(x: Node, key: Any) -> Node:
     for turn in (0, 1):
         if batch := [steps[turn] for steps in cuts if len(steps) > turn]:
             axes, starts, ends, steps = zip(*batch, strict=True)
-            x = layout.slice(x, starts, ends, axes, steps)
+            x = ops.slice(x, starts, ends, axes, steps)
     if dropped:
-        x = layout.squeeze(x, dropped)
+        x = ops.squeeze(x, dropped)
     if added:
-        x = layout.unsqueeze(x, added)
+        x = ops.unsqueeze(x, added)
     # From the middle outwards, so that no Gather moves the axis of a later one.
     for axis in sorted(gathered, key=abs, reverse=True):
-        x = layout.gather(x, gathered[axis], axis)
+        x = ops.gather(x, gathered[axis], axis)
     return x
 
 
@@ -72,8 +72,8 @@ def _checked(item: Any) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, Node):
-        if item._dtype in INDICES + BYTES:
-            return item if item._dtype in INDICES else elementwise.cast(item, "int32")
+        if item._dtype in INTEGERS:
+            return item if item._dtype in INDICES else ops.cast(item, "int64")
         raise _not_an_index(f"{item._dtype} node")
     _arrays.check_convertible(item)
     try:

@@ -12,7 +12,7 @@ from .._api import Message
 from .._arrays import Array
 from .._errors import InvalidArgumentError
 from .._node import Node
-from .._ops.elementwise import where
+from .._ops.functions import where
 from .._shapes import Shape
 from ._checks import FAILED, all_of
 from ._graph_def import attribute_of, malformed

@@ -13,28 +13,24 @@ import numpy as np
 
 from .. import _scopes
 from .._node import Node
-from .._ops import elementwise, layout, reductions
+from .._ops import functions as ops
 
 FAILED = "CHECK_FAILED"
 
 
 def all_of(condition: Node) -> Node:
-    return condition if condition.shape == () else reductions.reduce_min(condition)
+    return condition if condition.shape == () else ops.reduce_min(condition)
 
 
 def check(holds: Node, name: str, reason: str, message: str) -> Node:
     """A true scalar, which fails the job unless the scalar `holds` is true."""
-    node = layout.gather(np.array([True]), (~holds).astype("int32"), name=name)
+    node = ops.gather(np.array([True]), (~holds).astype("int32"), name=name)
     node._fault = reason, message
     return node
 
 
 def all_passed(checks: Sequence[Node]) -> Node:
-    return (
-        checks[0]
-        if len(checks) == 1
-        else reductions.reduce_min(layout.concat([c[None] for c in checks]))
-    )
+    return checks[0] if len(checks) == 1 else ops.reduce_min(ops.concat([c[None] for c in checks]))
 
 
 def after(checks: Sequence[Node], node: Node) -> Node:
@@ -42,7 +38,7 @@ def after(checks: Sequence[Node], node: Node) -> Node:
     if not checks:
         return node
     with _scopes.colocate_with(node):
-        return elementwise.where(all_passed(checks), node, node)
+        return ops.where(all_passed(checks), node, node)
 
 
 def every(conditions: Sequence[Any]) -> Any:

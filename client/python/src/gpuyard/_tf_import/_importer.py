@@ -13,7 +13,8 @@ from .._api import Message
 from .._errors import Error, FailedPreconditionError, InvalidArgumentError
 from .._graph import CHECK_SUFFIX
 from .._node import Node, scope
-from .._ops import building, layout, sources
+from .._ops import building
+from .._ops import functions as ops
 from . import _checks
 from ._body import CONTROL, Body, Port, port_of
 from ._call import Call, NotStaticError, Tensor, Text, Value
@@ -33,7 +34,7 @@ def constant_tensor(value: _arrays.Value) -> Tensor:
 
 
 def _placeholder(call: Call) -> Node:
-    return sources.input(call.definition.name, call.attr("dtype"), call.attr("shape", None))
+    return ops.input(call.definition.name, call.attr("dtype"), call.attr("shape", None))
 
 
 def _constant(call: Call) -> Value:
@@ -264,7 +265,7 @@ def _named(made: Node | Tensor, name: str, call: Call) -> Node | Tensor:
     inputs = [value.node for value in call.values if isinstance(value, Tensor)]
     from_list = len(inputs) < len(call.values)
     if from_list or node._output or node._name or any(node is n for n in inputs):
-        node = layout.identity(node)
+        node = ops.identity(node)
     node._name = name
     return Tensor(node, made.known) if isinstance(made, Tensor) else node
 

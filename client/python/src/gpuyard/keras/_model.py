@@ -15,7 +15,8 @@ from .._errors import Error, FailedPreconditionError, InvalidArgumentError, inva
 from .._graph import Graph, _ancestors, as_graph
 from .._node import Node
 from .._onnx_file import naming_file
-from .._ops import building, sources
+from .._ops import building
+from .._ops import functions as ops
 from .._predicting.calls import Batch, Caller
 from .._predicting.samples import as_array, sample_count
 from .._tf_import._importing import import_function
@@ -168,7 +169,7 @@ class Model:
 
         forward = Forward(self._source.name, step, nest)
         with _scopes.device(None):
-            inputs = [sources.input(f"input_{i}", *spec) for i, spec in enumerate(specs)]
+            inputs = [ops.input(f"input_{i}", *spec) for i, spec in enumerate(specs)]
             nodes = self._convert(forward, inputs)
         return _Converted(as_graph({f"output_{i}": node for i, node in enumerate(nodes)}), forward)
 

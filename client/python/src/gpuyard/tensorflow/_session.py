@@ -16,7 +16,7 @@ from .._connect import connect
 from .._control import Control
 from .._errors import FailedPreconditionError, InvalidArgumentError, invalid_request
 from .._graph import as_graph
-from .._ops import sources
+from .._ops import functions
 from .._pool import Pool
 from .._prepared import PreparedGraph
 from .._results import Result
@@ -246,7 +246,7 @@ class Session:
         with _scopes.device(None):
             given: dict[Port, Value] = {port: constant_tensor(a) for port, a in fixed.items()}
             for port, array in sent.items():
-                given[port] = Tensor(sources.input(_input_name(port), array.dtype, array.shape))
+                given[port] = Tensor(functions.input(_input_name(port), array.dtype, array.shape))
             nodes, checks, self._draws = self._importer[1].parts(wanted, given, "", self._draws)
             outputs = {f"{name}:{output}": node for (name, output), node in nodes.items()}
             if checks:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._node import Node
-from ..._ops import elementwise, layout, products, reductions, sources
+from ..._ops import functions as ops
 from ..._ops.building import FLOATS
 from .._call import Call, Converter
 from .._checks import every
@@ -35,14 +35,14 @@ def _select(call: Call) -> Node:
         call.require(size_of(call[0], 0) == size_of(call[1], 0), _UNLIKE, "SHAPE_MISMATCH")
     elif call.rank(0):
         _require_alike(call, call[0], call[1])
-    condition = layout.unsqueeze(call[0], range(1, extra + 1)) if extra else call[0]
-    return elementwise.where(condition, call[1], call[2])
+    condition = ops.unsqueeze(call[0], range(1, extra + 1)) if extra else call[0]
+    return ops.where(condition, call[1], call[2])
 
 
 def _bias_add(call: Call) -> Node:
     extra = call.rank(0) - 2 if call.attr("data_format", "NHWC").startswith("NC") else 0
     call.require(size_of(call[0], -1 - extra) == size_of(call[1], 0), _UNLIKE, "SHAPE_MISMATCH")
-    return call[0] + (layout.unsqueeze(call[1], range(1, extra + 1)) if extra else call[1])
+    return call[0] + (ops.unsqueeze(call[1], range(1, extra + 1)) if extra else call[1])
 
 
 def _mat_mul(call: Call) -> Node:
@@ -58,7 +58,7 @@ def _batch_mat_mul(call: Call) -> Node:
         if not call.attr(flag, False):
             return node
         rank = call.rank(index)
-        return layout.transpose(node, [*range(rank - 2), rank - 1, rank - 2])
+        return ops.transpose(node, [*range(rank - 2), rank - 1, rank - 2])
 
     return operand(0, "adj_x") @ operand(1, "adj_y")
 
@@ -73,15 +73,13 @@ def _in_own_dtype(reduce: Callable[..., Node]) -> Callable[..., Node]:
 
 
 def _euclidean_norm(x: Node, axes: Any, keepdims: bool) -> Node:
-    return widened(
-        lambda y: elementwise.sqrt(reductions.reduce_sum(y * y, axes, keepdims=keepdims))
-    )(x)
+    return widened(lambda y: ops.sqrt(ops.reduce_sum(y * y, axes, keepdims=keepdims)))(x)
 
 
 def _position(greatest: bool) -> Converter:
     def convert(call: Call) -> Node:
         x = functions.without_nan(call[0], seeks_greatest=greatest)
-        found = (reductions.arg_max if greatest else reductions.arg_min)(x, call.static(1))
+        found = (ops.arg_max if greatest else ops.arg_min)(x, call.static(1))
         return found.astype(call.attr("output_type", "int64"))
 
     return convert
@@ -98,7 +96,7 @@ def _einsum(call: Call) -> Node:
                 fits.append(sizes[label] == size_of(x, axis))
             sizes[label] = size_of(x, axis)
     call.require(every(fits), _UNLIKE, "SHAPE_MISMATCH")
-    return products.einsum(equation, *call.nodes)
+    return ops.einsum(equation, *call.nodes)
 
 
 def _cumsum(call: Call) -> Node:
@@ -107,8 +105,8 @@ def _cumsum(call: Call) -> Node:
     size = call.size(0, axis)
 
     def shifted(node: Node, by: int) -> Node:
-        kept = layout.slice(node, [by if back else 0], [size if back else size - by], [axis])
-        return layout.pad(kept, [0, by] if back else [by, 0], axes=[axis])
+        kept = ops.slice(node, [by if back else 0], [size if back else size - by], [axis])
+        return ops.pad(kept, [0, by] if back else [by, 0], axes=[axis])
 
     for turn in range((size - 1).bit_length() if size else 0):
         x = x + shifted(x, 1 << turn)
@@ -116,8 +114,8 @@ def _cumsum(call: Call) -> Node:
 
 
 def _cross_entropy(logits: Node, labels: Node) -> list[Node]:
-    loss = -reductions.reduce_sum(labels * reductions.log_softmax(logits), [-1])
-    return [loss, reductions.softmax(logits) - labels]
+    loss = -ops.reduce_sum(labels * ops.log_softmax(logits), [-1])
+    return [loss, ops.softmax(logits) - labels]
 
 
 def _sparse_cross_entropy(call: Call) -> list[Node]:
@@ -125,11 +123,9 @@ def _sparse_cross_entropy(call: Call) -> list[Node]:
     call.require(size_of(logits, 0) == size_of(labels, 0), _UNLIKE, "SHAPE_MISMATCH")
     problem = "a label is negative, or is not less than the number of classes"
     call.require((labels >= 0) & (labels < count), problem, "INDEX_OUT_OF_RANGE")
-    chosen = labels[..., None] == sources.range(count)
-    loss = -reductions.reduce_sum(
-        elementwise.where(chosen, reductions.log_softmax(logits), 0), [-1]
-    )
-    return [loss, reductions.softmax(logits) - chosen.astype(logits._dtype)]
+    chosen = labels[..., None] == ops.range(count)
+    loss = -ops.reduce_sum(ops.where(chosen, ops.log_softmax(logits), 0), [-1])
+    return [loss, ops.softmax(logits) - chosen.astype(logits._dtype)]
 
 
 def _dividing(function: Callable[[Node, Node], Node]) -> Converter:
@@ -139,15 +135,15 @@ def _dividing(function: Callable[[Node, Node], Node]) -> Converter:
 def _pow(call: Call) -> Node:
     base, exponent = call.nodes
     if base._dtype in FLOATS or (call.is_static(1) and np.all(np.array(call.static(1)) >= 0)):
-        return elementwise.pow(base, exponent)
+        return ops.pow(base, exponent)
     call.require(exponent >= 0, "an integer is raised to a negative power")
-    return elementwise.pow(base, elementwise.maximum(exponent, 0))
+    return ops.pow(base, ops.maximum(exponent, 0))
 
 
 def _cast(call: Call) -> Node:
     if call.attr("Truncate", False):
         raise ValueError("a cast that truncates a float's fraction is not supported")
-    return elementwise.cast(call[0], call.attr("DstT"))
+    return ops.cast(call[0], call.attr("DstT"))
 
 
 def _alike(function: Callable[..., Node]) -> Converter:
@@ -159,84 +155,84 @@ def _alike(function: Callable[..., Node]) -> Converter:
 
 
 _PLAIN: dict[str, Callable[..., Node]] = {
-    "Abs": elementwise.abs,
-    "Neg": elementwise.neg,
-    "Sign": elementwise.sign,
-    "Sqrt": elementwise.sqrt,
-    "Rsqrt": widened(lambda x: elementwise.reciprocal(elementwise.sqrt(x))),
+    "Abs": ops.abs,
+    "Neg": ops.neg,
+    "Sign": ops.sign,
+    "Sqrt": ops.sqrt,
+    "Rsqrt": widened(lambda x: ops.reciprocal(ops.sqrt(x))),
     "Square": lambda x: x * x,
-    "Reciprocal": elementwise.reciprocal,
-    "Inv": elementwise.reciprocal,
-    "Exp": elementwise.exp,
+    "Reciprocal": ops.reciprocal,
+    "Inv": ops.reciprocal,
+    "Exp": ops.exp,
     "Expm1": widened(functions.expm1),
-    "Log": elementwise.log,
+    "Log": ops.log,
     "Log1p": widened(log1p),
-    "Sin": elementwise.sin,
-    "Cos": elementwise.cos,
-    "Tan": widened(lambda x: elementwise.sin(x) / elementwise.cos(x)),
+    "Sin": ops.sin,
+    "Cos": ops.cos,
+    "Tan": widened(lambda x: ops.sin(x) / ops.cos(x)),
     "Sinh": widened(functions.sinh),
     "Cosh": widened(functions.cosh),
-    "Tanh": elementwise.tanh,
+    "Tanh": ops.tanh,
     "Asinh": widened(functions.asinh),
     "Acosh": widened(functions.acosh),
     "Atanh": widened(functions.atanh),
-    "Erf": elementwise.erf,
+    "Erf": ops.erf,
     "Erfc": widened(functions.erfc),
-    "Floor": elementwise.floor,
-    "Ceil": elementwise.ceil,
-    "Round": _whole_stays(elementwise.round),
-    "Rint": elementwise.round,
-    "IsNan": elementwise.is_nan,
-    "IsInf": elementwise.is_inf,
-    "IsFinite": lambda x: ~(elementwise.is_nan(x) | elementwise.is_inf(x)),
-    "Sigmoid": elementwise.sigmoid,
-    "Softplus": elementwise.softplus,
+    "Floor": ops.floor,
+    "Ceil": ops.ceil,
+    "Round": _whole_stays(ops.round),
+    "Rint": ops.round,
+    "IsNan": ops.is_nan,
+    "IsInf": ops.is_inf,
+    "IsFinite": lambda x: ~(ops.is_nan(x) | ops.is_inf(x)),
+    "Sigmoid": ops.sigmoid,
+    "Softplus": ops.softplus,
     "Softsign": lambda x: x / (abs(x) + 1),
-    "Relu": elementwise.relu,
-    "Relu6": lambda x: elementwise.clip(x, 0, 6),
-    "Elu": elementwise.elu,
-    "Selu": lambda x: elementwise.elu(x, 1.6732632423543772) * 1.0507009873554805,
-    "Softmax": reductions.softmax,
-    "LogSoftmax": reductions.log_softmax,
-    "L2Loss": lambda x: reductions.reduce_sum(x * x) * 0.5,
-    "Add": elementwise.add,
-    "AddV2": elementwise.add,
-    "Sub": elementwise.sub,
-    "Mul": elementwise.mul,
-    "Maximum": elementwise.maximum,
-    "Minimum": elementwise.minimum,
-    "ClipByValue": lambda x, low, high: elementwise.maximum(elementwise.minimum(x, high), low),
+    "Relu": ops.relu,
+    "Relu6": lambda x: ops.clip(x, 0, 6),
+    "Elu": ops.elu,
+    "Selu": lambda x: ops.elu(x, 1.6732632423543772) * 1.0507009873554805,
+    "Softmax": ops.softmax,
+    "LogSoftmax": ops.log_softmax,
+    "L2Loss": lambda x: ops.reduce_sum(x * x) * 0.5,
+    "Add": ops.add,
+    "AddV2": ops.add,
+    "Sub": ops.sub,
+    "Mul": ops.mul,
+    "Maximum": ops.maximum,
+    "Minimum": ops.minimum,
+    "ClipByValue": lambda x, low, high: ops.maximum(ops.minimum(x, high), low),
     "SquaredDifference": lambda a, b: (a - b) * (a - b),
-    "DivNoNan": lambda a, b: elementwise.where(b == 0, b, a / b),
-    "MulNoNan": lambda a, b: elementwise.where(b == 0, b, a * b),
-    "Xdivy": lambda a, b: elementwise.where(a == 0, a, a / b),
-    "Xlogy": lambda a, b: elementwise.where(a == 0, a, a * elementwise.log(b)),
-    "Xlog1py": lambda a, b: elementwise.where(a == 0, a, a * widened(log1p)(b)),
-    "Less": elementwise.less,
-    "LessEqual": elementwise.less_or_equal,
-    "Greater": elementwise.greater,
-    "GreaterEqual": elementwise.greater_or_equal,
-    "Equal": elementwise.equal,
+    "DivNoNan": lambda a, b: ops.where(b == 0, b, a / b),
+    "MulNoNan": lambda a, b: ops.where(b == 0, b, a * b),
+    "Xdivy": lambda a, b: ops.where(a == 0, a, a / b),
+    "Xlogy": lambda a, b: ops.where(a == 0, a, a * ops.log(b)),
+    "Xlog1py": lambda a, b: ops.where(a == 0, a, a * widened(log1p)(b)),
+    "Less": ops.less,
+    "LessEqual": ops.less_or_equal,
+    "Greater": ops.greater,
+    "GreaterEqual": ops.greater_or_equal,
+    "Equal": ops.equal,
     "NotEqual": lambda a, b: a != b,
-    "LogicalAnd": elementwise.and_,
-    "LogicalOr": elementwise.or_,
-    "LogicalNot": elementwise.not_,
-    "SelectV2": elementwise.where,
+    "LogicalAnd": ops.and_,
+    "LogicalOr": ops.or_,
+    "LogicalNot": ops.not_,
+    "SelectV2": ops.where,
 }
 _DIVIDING: dict[str, Callable[[Node, Node], Node]] = {
-    "Div": elementwise.div,
-    "RealDiv": elementwise.div,
-    "TruncateDiv": lambda a, b: _whole_stays(
-        lambda q: elementwise.sign(q) * elementwise.floor(abs(q))
-    )(elementwise.div(a, b)),
-    "FloorDiv": lambda a, b: a // b if a.dtype.kind in "iu" else elementwise.floor(a / b),
-    "FloorMod": elementwise.mod,
-    "Mod": lambda a, b: elementwise.mod(a, b, fmod=True),
-    "TruncateMod": lambda a, b: elementwise.mod(a, b, fmod=True),
+    "Div": ops.div,
+    "RealDiv": ops.div,
+    "TruncateDiv": lambda a, b: _whole_stays(lambda q: ops.sign(q) * ops.floor(abs(q)))(
+        ops.div(a, b)
+    ),
+    "FloorDiv": lambda a, b: a // b if a.dtype.kind in "iu" else ops.floor(a / b),
+    "FloorMod": ops.mod,
+    "Mod": lambda a, b: ops.mod(a, b, fmod=True),
+    "TruncateMod": lambda a, b: ops.mod(a, b, fmod=True),
 }
 _NOT_BROADCASTING: dict[str, Callable[..., Node]] = {
-    "AddN": lambda *terms: elementwise.add_n(terms),
-    "AccumulateNV2": lambda *terms: elementwise.add_n(terms),
+    "AddN": lambda *terms: ops.add_n(terms),
+    "AccumulateNV2": lambda *terms: ops.add_n(terms),
     "ReluGrad": lambda gradient, x: gradient * (x > 0).astype(x._dtype),
     "TanhGrad": lambda y, gradient: gradient * ((1 - y) * (1 + y)),
     "SigmoidGrad": lambda y, gradient: (1 - y) * y * gradient,
@@ -255,18 +251,18 @@ CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(["BiasAdd", "BiasAddV1"], _bias_add),
     "Cast": _cast,
     "Pow": _pow,
-    "LeakyRelu": lambda c: elementwise.leaky_relu(c[0], c.attr("alpha", 0.2)),
+    "LeakyRelu": lambda c: ops.leaky_relu(c[0], c.attr("alpha", 0.2)),
     "ApproximateEqual": lambda c: abs(c[0] - c[1]) < c.attr("tolerance", 1e-5),
     "Select": _select,
     "MatMul": _mat_mul,
     "Einsum": _einsum,
-    "Sum": _reduction(_in_own_dtype(reductions.reduce_sum)),
-    "Mean": _reduction(_in_own_dtype(reductions.reduce_mean)),
-    "Prod": _reduction(_in_own_dtype(reductions.reduce_prod)),
-    "Max": _reduction(reductions.reduce_max),
-    "Min": _reduction(reductions.reduce_min),
-    "Any": _reduction(reductions.reduce_max),
-    "All": _reduction(reductions.reduce_min),
+    "Sum": _reduction(_in_own_dtype(ops.reduce_sum)),
+    "Mean": _reduction(_in_own_dtype(ops.reduce_mean)),
+    "Prod": _reduction(_in_own_dtype(ops.reduce_prod)),
+    "Max": _reduction(ops.reduce_max),
+    "Min": _reduction(ops.reduce_min),
+    "Any": _reduction(ops.reduce_max),
+    "All": _reduction(ops.reduce_min),
     "EuclideanNorm": _reduction(_euclidean_norm),
     "ArgMax": _position(greatest=True),
     "ArgMin": _position(greatest=False),

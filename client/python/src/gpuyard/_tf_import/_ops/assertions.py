@@ -6,7 +6,7 @@ from typing import Any
 
 from ... import _shapes
 from ..._node import Node
-from ..._ops import elementwise, layout
+from ..._ops import functions as ops
 from .._call import Call, Converter, Text, Value
 from .._checks import every
 
@@ -21,7 +21,7 @@ def _assert(call: Call) -> list[Node]:
 
 
 def _check_numerics(call: Call) -> Value:
-    finite = ~(elementwise.is_nan(call[0]) | elementwise.is_inf(call[0]))
+    finite = ~(ops.is_nan(call[0]) | ops.is_inf(call[0]))
     call.require(finite, f"{call.attr('message', '')}: the tensor has NaN or infinite values")
     return call.values[0]
 
@@ -29,11 +29,11 @@ def _check_numerics(call: Call) -> Value:
 def _ensure_shape(call: Call) -> Value:
     x, wanted = call[0], call.attr("shape")
     if wanted is not None:
-        sizes = layout.shape(x)
+        sizes = ops.shape(x)
         pairs: list[tuple[Any, int | None]]
         if x.shape is None:
             # The padding keeps the sizes readable if the rank is too low.
-            rank, padded = layout.shape(sizes)[0], layout.pad(sizes, [0, len(wanted)])
+            rank, padded = ops.shape(sizes)[0], ops.pad(sizes, [0, len(wanted)])
             pairs = [(rank, len(wanted)), *((padded[i], n) for i, n in enumerate(wanted))]
         else:
             actual = [sizes[axis] if n is None else n for axis, n in enumerate(x.shape)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..._errors import InvalidArgumentError
 from ..._node import Node
-from ..._ops import elementwise, layout, reductions, sources
+from ..._ops import functions as ops
 from ..._shapes import Shape
 from .._call import Call, Converter, NotStaticError, Tensor, TensorList, Value
 from .._checks import FAILED
@@ -29,7 +29,7 @@ def _truth(call: Call) -> Node:
     """A scalar is true unless it is 0, and any other tensor unless it is empty."""
     if call.rank(0) == 0:
         return call[0].astype("bool")
-    return reductions.reduce_prod(layout.shape(call[0])) > 0
+    return ops.reduce_prod(ops.shape(call[0])) > 0
 
 
 def _if(call: Call) -> Sequence[Node | Value]:
@@ -57,7 +57,7 @@ def _chosen(call: Call, condition: Node, a: Value, b: Value) -> Node:
     # Where would broadcast one result to the other's shape.
     problem = "its branches give different shapes, which needs a condition known in advance"
     call.require(same_shapes(a.node, b.node), problem, "SHAPE_NOT_STATIC")
-    return elementwise.where(condition, a.node, b.node)
+    return ops.where(condition, a.node, b.node)
 
 
 def _while(call: Call) -> Sequence[Value]:
@@ -94,11 +94,11 @@ def _item(tensors: TensorList, place: int) -> Node:
         return item
     for other in tensors.items:
         if other is not None:
-            return sources.constant_of_shape(layout.shape(other), 0, tensors.dtype)
+            return ops.constant_of_shape(ops.shape(other), 0, tensors.dtype)
     shape = tensors.item_shape
     if shape is None or None in shape:
         raise NotStaticError("the shape of its list's items")
-    return sources.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
+    return ops.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
 
 
 def _place(call: Call, grows: bool = False) -> int:
@@ -120,7 +120,7 @@ def _stack(call: Call) -> Node:
     tensors = call.tensor_list(0)
     if not tensors.items:
         return _item(replace(tensors, items=(None,)), 0)[None][:0]
-    return layout.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
+    return ops.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
 
 
 CONVERTERS: dict[str, Converter] = {

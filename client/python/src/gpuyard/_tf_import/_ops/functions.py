@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from ..._node import Node
-from ..._ops import elementwise
+from ..._ops import functions as ops
 from ..._ops.building import HALVES
 
 # From here on erfc is below the least normal number.
@@ -29,11 +29,7 @@ def without_nan(x: Node, *, seeks_greatest: bool) -> Node:
     if x._dtype not in _LARGEST:
         return x
     end = _LARGEST[x._dtype]
-    return (
-        elementwise.where(x > -end, x, -end)
-        if seeks_greatest
-        else elementwise.where(x < end, x, end)
-    )
+    return ops.where(x > -end, x, -end) if seeks_greatest else ops.where(x < end, x, end)
 
 
 def widened(function: Callable[..., Node]) -> Callable[..., Node]:
@@ -50,51 +46,41 @@ def widened(function: Callable[..., Node]) -> Callable[..., Node]:
 def log1p(x: Node) -> Node:
     """The factor undoes the rounding of 1 + x, which would swamp a small x."""
     u = x + 1
-    return elementwise.where(
+    return ops.where(
         u == 1,
         x,
-        elementwise.where(
-            elementwise.is_inf(u), elementwise.log(u), elementwise.log(u) * (x / (u - 1))
-        ),
+        ops.where(ops.is_inf(u), ops.log(u), ops.log(u) * (x / (u - 1))),
     )
 
 
 def expm1(x: Node) -> Node:
-    u = elementwise.exp(x)
-    return elementwise.where(
-        u == 1, x, elementwise.where(abs(x) > 1, u - 1, (u - 1) * (x / elementwise.log(u)))
-    )
+    u = ops.exp(x)
+    return ops.where(u == 1, x, ops.where(abs(x) > 1, u - 1, (u - 1) * (x / ops.log(u))))
 
 
 def _half_exp(x: Node) -> Node:
     """exp(x) / 2, also where exp(x) itself would overflow."""
-    root = elementwise.exp(x * 0.5)
+    root = ops.exp(x * 0.5)
     return root * 0.5 * root
 
 
 def sinh(x: Node) -> Node:
-    return elementwise.where(
-        abs(x) > 20, elementwise.sign(x) * _half_exp(abs(x)), (expm1(x) - expm1(-x)) * 0.5
-    )
+    return ops.where(abs(x) > 20, ops.sign(x) * _half_exp(abs(x)), (expm1(x) - expm1(-x)) * 0.5)
 
 
 def cosh(x: Node) -> Node:
-    return elementwise.where(
-        abs(x) > 20, _half_exp(abs(x)), (elementwise.exp(x) + elementwise.exp(-x)) * 0.5
-    )
+    return ops.where(abs(x) > 20, _half_exp(abs(x)), (ops.exp(x) + ops.exp(-x)) * 0.5)
 
 
 def asinh(x: Node) -> Node:
     size = abs(x)
-    near = log1p(size + size * size / (elementwise.sqrt(size * size + 1) + 1))
-    return elementwise.sign(x) * elementwise.where(
-        size > 1e8, elementwise.log(size) + math.log(2), near
-    )
+    near = log1p(size + size * size / (ops.sqrt(size * size + 1) + 1))
+    return ops.sign(x) * ops.where(size > 1e8, ops.log(size) + math.log(2), near)
 
 
 def acosh(x: Node) -> Node:
-    near = log1p(x - 1 + elementwise.sqrt(x - 1) * elementwise.sqrt(x + 1))
-    return elementwise.where(x > 1e8, elementwise.log(x) + math.log(2), near)
+    near = log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
+    return ops.where(x > 1e8, ops.log(x) + math.log(2), near)
 
 
 def atanh(x: Node) -> Node:
@@ -127,4 +113,4 @@ def erfc(x: Node) -> Node:
     total = u * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * u + coefficient
-    return elementwise.where(x < 0.5, 1 - elementwise.erf(x), elementwise.exp(-(x * x)) * t * total)
+    return ops.where(x < 0.5, 1 - ops.erf(x), ops.exp(-(x * x)) * t * total)

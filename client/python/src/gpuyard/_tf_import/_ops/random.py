@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._node import Node
-from ..._ops import building, elementwise, layout, reductions, sources
+from ..._ops import building
+from ..._ops import functions as ops
 from .._call import Call, Converter
 from .shapes import reshaped
 
@@ -39,7 +40,7 @@ def _stateful(draw: Callable[..., Node]) -> Converter:
 def _halves(x: Node) -> tuple[Node, Node]:
     """The low and the high 32 bits of an int64, each as a number from 0 up."""
     low = x % _WORD
-    return low, elementwise.div(x - low, _WORD) % _WORD
+    return low, ops.div(x - low, _WORD) % _WORD
 
 
 def _philox(even: Node, odd: Node, key: Node) -> Node:
@@ -50,28 +51,28 @@ def _philox(even: Node, odd: Node, key: Node) -> Node:
     places = building.constant(256 ** np.arange(4).reshape(4, 1, 1))
 
     def xor(*words: Node) -> Node:
-        first, *rest = (elementwise.div(word, places).astype("uint8") for word in words)
+        first, *rest = (ops.div(word, places).astype("uint8") for word in words)
         for other in rest:
-            first = layout.gather(table, first.astype("int32") * 256 + other.astype("int32"))
-        return reductions.reduce_sum(first.astype("int64") * places, 0)
+            first = ops.gather(table, first.astype("int32") * 256 + other.astype("int32"))
+        return ops.reduce_sum(first.astype("int64") * places, 0)
 
     for turn in range(_ROUNDS):
         low, high = _halves(even[::-1] * _MULTIPLIERS)
         even, odd = xor(high, odd, (key[:, None] + turn * _KEY_STEPS) % _WORD), low
-    return layout.concat([part[:, None] for part in (even[0], odd[0], even[1], odd[1])], 1)
+    return ops.concat([part[:, None] for part in (even[0], odd[0], even[1], odd[1])], 1)
 
 
 def _key_and_counter(call: Call, index: int) -> list[Node]:
     """As 32-bit words. TensorFlow packs them in uint64, which only these ops read."""
-    low, high = _halves(layout.reshape(call[index].astype("int64"), [2, 1]))
+    low, high = _halves(ops.reshape(call[index].astype("int64"), [2, 1]))
     mixed = _philox(low, high, building.constant(_SEED_KEY))[0]
     return [mixed[:2], mixed[2:]]
 
 
 def _words(key: Node, counter: Node, count: Node) -> Node:
-    low, high = _halves(sources.range(elementwise.div(count + 3, 4))[None])
-    even, odd = (layout.concat([part, part * 0 + counter[i]]) for i, part in enumerate((low, high)))
-    return layout.reshape(_philox(even, odd, key), [-1])
+    low, high = _halves(ops.range(ops.div(count + 3, 4))[None])
+    even, odd = (ops.concat([part, part * 0 + counter[i]]) for i, part in enumerate((low, high)))
+    return ops.reshape(_philox(even, odd, key), [-1])
 
 
 def _fractions(key: Node, counter: Node, count: Node, dtype: str) -> Node:
@@ -86,11 +87,9 @@ def _fractions(key: Node, counter: Node, count: Node, dtype: str) -> Node:
 def _normals(key: Node, counter: Node, count: Node, dtype: str) -> Node:
     """The method of Box and Muller."""
     drawn = _fractions(key, counter, count, "float64" if dtype == "float64" else "float32")
-    radius = elementwise.sqrt(elementwise.log(elementwise.maximum(drawn[::2], 1e-7)) * -2)[:, None]
+    radius = ops.sqrt(ops.log(ops.maximum(drawn[::2], 1e-7)) * -2)[:, None]
     angle = (drawn[1::2].astype("float64") * (2 * math.pi)).astype(drawn._dtype)[:, None]
-    return layout.reshape(
-        layout.concat([elementwise.sin(angle), elementwise.cos(angle)], 1) * radius, [-1]
-    ).astype(dtype)
+    return ops.reshape(ops.concat([ops.sin(angle), ops.cos(angle)], 1) * radius, [-1]).astype(dtype)
 
 
 def _stateless(draw: Callable[[Node, Node, Node, str], Node]) -> Converter:
@@ -101,16 +100,16 @@ def _stateless(draw: Callable[[Node, Node, Node, str], Node]) -> Converter:
             key, counter = call[1], call[2]
         else:
             raise ValueError("only the Philox algorithm is supported")
-        count = reductions.reduce_prod(call[0].astype("int64"))
+        count = ops.reduce_prod(call[0].astype("int64"))
         drawn = draw(key, counter, count, call.attr("dtype"))
-        return reshaped(layout.slice(drawn, [0], [count]), call.sizes(0))
+        return reshaped(ops.slice(drawn, [0], [count]), call.sizes(0))
 
     return convert
 
 
 CONVERTERS: dict[str, Converter] = {
-    "RandomUniform": _stateful(sources.random_uniform),
-    "RandomStandardNormal": _stateful(sources.random_normal),
+    "RandomUniform": _stateful(ops.random_uniform),
+    "RandomStandardNormal": _stateful(ops.random_normal),
     "StatelessRandomGetKeyCounter": lambda call: _key_and_counter(call, 0),
     **dict.fromkeys(["StatelessRandomUniform", "StatelessRandomUniformV2"], _stateless(_fractions)),
     **dict.fromkeys(["StatelessRandomNormal", "StatelessRandomNormalV2"], _stateless(_normals)),

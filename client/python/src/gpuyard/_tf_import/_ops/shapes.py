@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._node import Node
-from ..._ops import elementwise, layout, reductions, sources
+from ..._ops import functions as ops
 from ..._ops.building import INDICES
 from .._call import Call, Converter, Tensor
 from .._checks import every
@@ -19,9 +19,7 @@ _MOST_AXES = 32
 
 def sizes_of(x: Node) -> list[Any]:
     """Numbers where they are known, and otherwise nodes."""
-    return [
-        layout.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape or ())
-    ]
+    return [ops.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape or ())]
 
 
 def same_shapes(first: Node, *others: Node) -> Any:
@@ -29,10 +27,7 @@ def same_shapes(first: Node, *others: Node) -> Any:
     conditions: list[Any] = []
     for other in others:
         if first.shape is None or other.shape is None:
-            a, b = (
-                layout.pad(layout.shape(x), [0, _MOST_AXES], -1)[:_MOST_AXES]
-                for x in (first, other)
-            )
+            a, b = (ops.pad(ops.shape(x), [0, _MOST_AXES], -1)[:_MOST_AXES] for x in (first, other))
             conditions.append(a == b)
         else:
             conditions.append(len(first.shape) == len(other.shape))
@@ -42,7 +37,7 @@ def same_shapes(first: Node, *others: Node) -> Any:
 
 def size_of(x: Node, axis: int) -> Any:
     size = None if x.shape is None else x.shape[axis]
-    return layout.shape(x)[axis] if size is None else size
+    return ops.shape(x)[axis] if size is None else size
 
 
 def wide(size: Any) -> Any:
@@ -55,7 +50,7 @@ def number(call: Call, index: int) -> Any:
 
 
 def reshaped(x: Node, sizes: Any) -> Node:
-    return layout.reshape(x, sizes, allowzero=True)
+    return ops.reshape(x, sizes, allowzero=True)
 
 
 def _objects(value: Any) -> Any:
@@ -64,25 +59,25 @@ def _objects(value: Any) -> Any:
 
 def _shape(call: Call, index: int) -> Tensor:
     x = call[index]
-    node = layout.shape(x).astype(call.attr("out_type", "int32"))
+    node = ops.shape(x).astype(call.attr("out_type", "int32"))
     return Tensor(node, None if x.shape is None else _objects(x.shape))
 
 
 def _size(call: Call) -> Tensor:
     shape = call[0].shape
-    node = reductions.reduce_prod(layout.shape(call[0])).astype(call.attr("out_type", "int32"))
+    node = ops.reduce_prod(ops.shape(call[0])).astype(call.attr("out_type", "int32"))
     known = shape is not None and None not in shape
     return Tensor(node, _objects(math.prod(s or 0 for s in shape or ())) if known else None)
 
 
 def _rank(call: Call) -> Tensor:
     shape = call[0].shape
-    node = layout.shape(layout.shape(call[0]))[0].astype("int32")
+    node = ops.shape(ops.shape(call[0]))[0].astype("int32")
     return Tensor(node, None if shape is None else _objects(len(shape)))
 
 
 def _like(value: int) -> Converter:
-    return lambda call: sources.constant_of_shape(layout.shape(call[0]), value, call[0]._dtype)
+    return lambda call: ops.constant_of_shape(ops.shape(call[0]), value, call[0]._dtype)
 
 
 def _range(call: Call) -> Node:
@@ -96,46 +91,42 @@ def _range(call: Call) -> Node:
     call.require(forward | back, problem)
     if dtype in INDICES:
         if is_static:
-            return sources.range(int(start), int(limit), int(delta), dtype)
-        return sources.range(start, limit, elementwise.where(delta == 0, 1, delta))
+            return ops.range(int(start), int(limit), int(delta), dtype)
+        return ops.range(start, limit, ops.where(delta == 0, 1, delta))
     if is_static:
         count: Any = math.ceil((limit - start) / delta)
     else:
-        count = elementwise.where(
-            forward | back, elementwise.ceil((limit - start) / delta), 0
-        ).astype("int64")
-    return sources.range(count).astype(dtype) * call[2] + call[0]
+        count = ops.where(forward | back, ops.ceil((limit - start) / delta), 0).astype("int64")
+    return ops.range(count).astype(dtype) * call[2] + call[0]
 
 
 def _split(call: Call) -> list[Node]:
     count, axis = call.attr("num_split"), call.static(0)
     problem = f"axis {axis} does not divide into {count} equal parts"
     call.require(size_of(call[1], axis) % count == 0, problem, "SHAPE_MISMATCH")
-    return layout.split(call[1], count, axis)
+    return ops.split(call[1], count, axis)
 
 
 def _broadcast_to(call: Call) -> Node:
     """Expand would also broadcast the wanted shape to the tensor's."""
-    result = layout.expand(call[0], call.sizes(1))
-    fits = same_shapes(result, sources.constant_of_shape(call.sizes(1)))
+    result = ops.expand(call[0], call.sizes(1))
+    fits = same_shapes(result, ops.constant_of_shape(call.sizes(1)))
     call.require(fits, "the tensor does not broadcast to that shape", "SHAPE_MISMATCH")
     return result
 
 
 def _unpack(call: Call) -> list[Node]:
     axis = call.attr("axis", 0)
-    return [
-        layout.squeeze(part, [axis]) for part in layout.split(call[0], [1] * call.attr("num"), axis)
-    ]
+    return [ops.squeeze(part, [axis]) for part in ops.split(call[0], [1] * call.attr("num"), axis)]
 
 
 def _split_v(call: Call) -> list[Node]:
     axis, sizes = call.static(2), call.sizes(1)
     if call.is_static(1) and -1 in sizes:
-        total = sizes_of(call[0])[axis] if call[0].shape else layout.shape(call[0])[axis]
+        total = sizes_of(call[0])[axis] if call[0].shape else ops.shape(call[0])[axis]
         rest = total - (sum(sizes) + 1)
         sizes = [rest if size == -1 else size for size in sizes]
-    return layout.split(call[0], sizes, axis)
+    return ops.split(call[0], sizes, axis)
 
 
 def _tile(call: Call) -> Node:
@@ -143,8 +134,8 @@ def _tile(call: Call) -> Node:
     counts = [counts[axis] for axis in range(rank)]
     counts = [count.astype("int64") if isinstance(count, Node) else count for count in counts]
     pairs = list(zip(counts, sizes, strict=True))
-    spread = layout.unsqueeze(call[0], range(0, 2 * rank, 2))
-    repeated = layout.expand(spread, [size for pair in pairs for size in pair])
+    spread = ops.unsqueeze(call[0], range(0, 2 * rank, 2))
+    repeated = ops.expand(spread, [size for pair in pairs for size in pair])
     return reshaped(repeated, [count * size for count, size in pairs])
 
 
@@ -164,42 +155,40 @@ def _pad(call: Call) -> Node:
     if mode == "SYMMETRIC":
         for axis, (before, after) in enumerate(call.static(1)):
             front, back = (
-                layout.slice(x, [0], [before], [axis]),
-                layout.slice(x, [-after], [2**53], [axis]),
+                ops.slice(x, [0], [before], [axis]),
+                ops.slice(x, [-after], [2**53], [axis]),
             )
             parts = [*([flipped(front, [axis])] * (before > 0)), x]
-            x = layout.concat(parts + [flipped(back, [axis])] * (after > 0), axis)
+            x = ops.concat(parts + [flipped(back, [axis])] * (after > 0), axis)
         return x
     pads: Any = np.transpose(call.static(1)).ravel() if call.is_static(1) else None
     value = call[2] if len(call.values) > 2 else None
-    return layout.pad(
-        x, layout.reshape(call[1].T, [-1]) if pads is None else pads, value, mode=mode.lower()
+    return ops.pad(
+        x, ops.reshape(call[1].T, [-1]) if pads is None else pads, value, mode=mode.lower()
     )
 
 
 def flipped(x: Node, axes: list[int]) -> Node:
     count = len(axes)
-    return layout.slice(x, [-1] * count, [-(2**53)] * count, axes, [-1] * count) if axes else x
+    return ops.slice(x, [-1] * count, [-(2**53)] * count, axes, [-1] * count) if axes else x
 
 
 def _one_hot(call: Call) -> Node:
     axis = call.attr("axis", -1)
     call.require(number(call, 1) >= 0, "the depth is negative")
-    classes = sources.range(number(call, 1))
+    classes = ops.range(number(call, 1))
     if axis != -1 and axis < call.rank(0):
-        classes = layout.unsqueeze(classes, range(1, call.rank(0) - axis + 1))
-    return elementwise.where(
-        layout.unsqueeze(call[0].astype("int64"), [axis]) == classes, call[2], call[3]
-    )
+        classes = ops.unsqueeze(classes, range(1, call.rank(0) - axis + 1))
+    return ops.where(ops.unsqueeze(call[0].astype("int64"), [axis]) == classes, call[2], call[3])
 
 
 def _band_part(call: Call) -> Node:
     x, below, above = call[0], call[1].astype("int64"), call[2].astype("int64")
     fits = [number(call, 1) <= size_of(x, -2), number(call, 2) <= size_of(x, -1)]
     call.require(every(fits), "the band is wider than the matrix")
-    offset = sources.range(layout.shape(x)[-1]) - sources.range(layout.shape(x)[-2])[:, None]
+    offset = ops.range(ops.shape(x)[-1]) - ops.range(ops.shape(x)[-2])[:, None]
     inside = ((below < 0) | (-offset <= below)) & ((above < 0) | (offset <= above))
-    return elementwise.where(inside, x, sources.constant_of_shape([], 0, x._dtype))
+    return ops.where(inside, x, ops.constant_of_shape([], 0, x._dtype))
 
 
 def _matrix_diag(call: Call) -> Node:
@@ -210,14 +199,14 @@ def _matrix_diag(call: Call) -> Node:
         -1,
     ]:
         raise malformed("only the main diagonal of a square matrix is supported")
-    places = sources.range(sizes_of(x)[-1] if x.shape else layout.shape(x)[-1])
-    fill = call[4] if len(call.values) > 4 else sources.constant_of_shape([], 0, x._dtype)
-    return elementwise.where(places[:, None] == places, x[..., None], fill)
+    places = ops.range(sizes_of(x)[-1] if x.shape else ops.shape(x)[-1])
+    fill = call[4] if len(call.values) > 4 else ops.constant_of_shape([], 0, x._dtype)
+    return ops.where(places[:, None] == places, x[..., None], fill)
 
 
 def _broadcast_args(call: Call) -> Node:
-    both = layout.expand(sources.constant_of_shape(call.sizes(0)), call.sizes(1))
-    return layout.shape(both).astype(call[0]._dtype)
+    both = ops.expand(ops.constant_of_shape(call.sizes(0)), call.sizes(1))
+    return ops.shape(both).astype(call[0]._dtype)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -239,19 +228,19 @@ CONVERTERS: dict[str, Converter] = {
     "BroadcastArgs": _broadcast_args,
     "ZerosLike": _like(0),
     "OnesLike": _like(1),
-    "Fill": lambda c: layout.expand(c[1], c.sizes(0)),
+    "Fill": lambda c: ops.expand(c[1], c.sizes(0)),
     "Range": _range,
     "OneHot": _one_hot,
     "MatrixBandPart": _band_part,
     "Reshape": lambda c: reshaped(c[0], c.sizes(1)),
-    "Squeeze": lambda c: layout.squeeze(c[0], c.attr("squeeze_dims", ()) or None),
-    "ExpandDims": lambda c: layout.unsqueeze(c[0], c.sizes(1)),
-    "Transpose": lambda c: layout.transpose(c[0], c.static(1)),
+    "Squeeze": lambda c: ops.squeeze(c[0], c.attr("squeeze_dims", ()) or None),
+    "ExpandDims": lambda c: ops.unsqueeze(c[0], c.sizes(1)),
+    "Transpose": lambda c: ops.transpose(c[0], c.static(1)),
     "BroadcastTo": _broadcast_to,
-    "Concat": lambda c: layout.concat(c.nodes[1:], c.static(0)),
-    "ConcatV2": lambda c: layout.concat(c.nodes[:-1], c.static(-1)),
-    "Pack": lambda c: layout.concat(
-        [layout.unsqueeze(node, [c.attr("axis", 0)]) for node in c.nodes], c.attr("axis", 0)
+    "Concat": lambda c: ops.concat(c.nodes[1:], c.static(0)),
+    "ConcatV2": lambda c: ops.concat(c.nodes[:-1], c.static(-1)),
+    "Pack": lambda c: ops.concat(
+        [ops.unsqueeze(node, [c.attr("axis", 0)]) for node in c.nodes], c.attr("axis", 0)
     ),
     "Unpack": _unpack,
     "Split": _split,

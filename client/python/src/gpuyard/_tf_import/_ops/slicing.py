@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._node import Node
-from ..._ops import building, elementwise, layout, sources
+from ..._ops import building
+from ..._ops import functions as ops
 from .._call import Call, Converter, NotStaticError
 from .._checks import every
 from .shapes import reshaped, size_of, sizes_of, wide
@@ -63,11 +64,11 @@ def _strided_slice(call: Call) -> Node:
             if item.step < 0 and item.start is not None:
                 # Going back from before the first element, ONNX would take that element.
                 stop = _where(start + size_of(x, axis) < 0, 0, wide(stop))
-            x = layout.slice(x, [start], [stop], [axis], [item.step])
+            x = ops.slice(x, [start], [stop], [axis], [item.step])
             items[place] = slice(None)
         elif isinstance(item, Node) or (isinstance(item, int) and _may_lack(call, x, axis)):
             index = wide(item) if isinstance(item, Node) else building.constant(item, "int64")
-            index = elementwise.where(index < 0, index + size_of(x, axis), index)
+            index = ops.where(index < 0, index + size_of(x, axis), index)
             x, items[place] = _picked(call, x, index[None], axis, place), 0
     return x[tuple(items)]
 
@@ -75,9 +76,7 @@ def _strided_slice(call: Call) -> Node:
 def _where(condition: Any, a: Any, b: Any) -> Any:
     if not isinstance(condition, Node):
         return a if condition else b
-    return elementwise.where(
-        condition, a, b if isinstance(b, Node) else building.constant(b, "int64")
-    )
+    return ops.where(condition, a, b if isinstance(b, Node) else building.constant(b, "int64"))
 
 
 def _may_lack(call: Call, x: Node, axis: int) -> bool:
@@ -92,16 +91,16 @@ def _picked(call: Call, data: Node, indices: Node, axis: int, part: int | None =
         values = indices._value
         inside = bool(((values >= 0) & (values < size)).all())
         call.require(inside, _BAD_INDEX, "INDEX_OUT_OF_RANGE")
-        return layout.gather(data, indices, axis)
+        return ops.gather(data, indices, axis)
     # Gather would count a negative index from the end, so it is given one that is too large.
     indices = wide(indices)
-    indices = elementwise.where(indices < 0, _FAR, indices)
+    indices = ops.where(indices < 0, _FAR, indices)
     if taken is not None and not (isinstance(size, int) and size):
         # Index 0 must exist even if the axis is empty.
-        indices = elementwise.where(indices < size, indices, _FAR)
-        data = layout.pad(data, [0, _where(size == 0, 1, 0)], axes=[axis])
+        indices = ops.where(indices < size, indices, _FAR)
+        data = ops.pad(data, [0, _where(size == 0, 1, 0)], axes=[axis])
     name = None if part is None else f"{call.context.name}#index{part}"
-    node = layout.gather(data, call.if_taken(indices, 0), axis, name=name)
+    node = ops.gather(data, call.if_taken(indices, 0), axis, name=name)
     node._fault = "INDEX_OUT_OF_RANGE", call.explained(_BAD_INDEX)
     return node
 
@@ -115,7 +114,7 @@ def _slice(call: Call) -> Node:
         fits += [start >= 0, start <= ends[-1], ends[-1] <= whole]
     # Our Slice would clamp its bounds.
     call.require(every(fits), "the slice does not lie inside the tensor", "INDEX_OUT_OF_RANGE")
-    return layout.slice(call[0], starts, ends)
+    return ops.slice(call[0], starts, ends)
 
 
 def _product(sizes: list[Any]) -> Any:
@@ -127,7 +126,7 @@ def _product(sizes: list[Any]) -> Any:
 
 def _batch_offsets(sizes: list[Any], rank: int) -> Node:
     """Numbers the batches, in a shape that broadcasts over indices of that rank."""
-    return reshaped(sources.range(_product(sizes)), [*sizes, *[1] * (rank - len(sizes))])
+    return reshaped(ops.range(_product(sizes)), [*sizes, *[1] * (rank - len(sizes))])
 
 
 def _inside(indices: Node, size: int | Node) -> Node:
@@ -143,7 +142,7 @@ def _gather(call: Call) -> Node:
     axis, batch = axis % rank, batch % (picks + 1) if batch > 0 else batch + picks
     between = list(range(batch, axis))
     # The batch axes and the chosen one become a single axis, which one Gather can index.
-    rows = layout.transpose(data, [*range(batch), axis, *between, *range(axis + 1, rank)])
+    rows = ops.transpose(data, [*range(batch), axis, *between, *range(axis + 1, rank)])
     rows = reshaped(
         rows, [_product([*sizes[:batch], sizes[axis]]), *sizes[batch:axis], *sizes[axis + 1 :]]
     )
@@ -151,19 +150,19 @@ def _gather(call: Call) -> Node:
     call.require(fits, "the tensor and the indices differ in a batch axis", "SHAPE_MISMATCH")
     indices = wide(indices)
     flat = _batch_offsets(sizes[:batch], picks) * sizes[axis] + indices
-    picked = _picked(call, rows, elementwise.where(_inside(indices, sizes[axis]), flat, -1), 0, 0)
+    picked = _picked(call, rows, ops.where(_inside(indices, sizes[axis]), flat, -1), 0, 0)
     moved = range(picks, picks + len(between))
     rest = range(picks + len(between), picks + rank - batch - 1)
-    return layout.transpose(picked, [*range(batch), *moved, *range(batch, picks), *rest])
+    return ops.transpose(picked, [*range(batch), *moved, *range(batch, picks), *rest])
 
 
 def _gather_nd(call: Call) -> Node:
     depth, indices = call.size(1, -1), call[1].astype("int64")
     call.rank(0)
     sizes = sizes_of(call[0])
-    flat = elementwise.add_n(indices[..., i] * _product(sizes[i + 1 : depth]) for i in range(depth))
+    flat = ops.add_n(indices[..., i] * _product(sizes[i + 1 : depth]) for i in range(depth))
     for axis in range(depth):
-        flat = elementwise.where(_inside(indices[..., axis], sizes[axis]), flat, -1)
+        flat = ops.where(_inside(indices[..., axis], sizes[axis]), flat, -1)
     return _picked(call, reshaped(call[0], [_product(sizes[:depth]), *sizes[depth:]]), flat, 0)
 
 

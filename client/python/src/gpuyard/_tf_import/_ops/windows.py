@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._node import Node
-from ..._ops import elementwise, reductions, windows
-from ..._ops.layout import gather, pad, reshape, transpose, unsqueeze
+from ..._ops import functions as ops
+from ..._ops.functions import gather, pad, reshape, transpose, unsqueeze
 from .._call import Call, Converter
 from .functions import without_nan
 from .shapes import flipped, reshaped, sizes_of
@@ -47,7 +47,7 @@ def _convolve(call: Call, axes: int, weights: Node, group: int) -> Node:
     layout = _Layout(call, axes)
     window = {"strides": layout.attr("strides"), "dilations": layout.attr("dilations")}
     options: Any = {**window, **layout.padding()}
-    return layout.theirs(windows.conv(layout.ours(call[0]), weights, group=group, **options))
+    return layout.theirs(ops.conv(layout.ours(call[0]), weights, group=group, **options))
 
 
 def _conv(axes: int) -> Converter:
@@ -82,14 +82,12 @@ def _conv_transposed(call: Call) -> Node:
         padded = layout.padding().get("pads", [0, 0])[axis]
         if call.attr("padding") == "SAME":
             excess = spread[axis] - strides[axis] + reach + 1 - size
-            padded = (
-                elementwise.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)
-            ) // 2
+            padded = (ops.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)) // 2
         before.append(reach - padded)
         after.append(size + padded - spread[axis])
     weights = flipped(transpose(call[1], [2, 3, 0, 1]), [2, 3])
     x = pad(x, [*before, *after], axes=[2, 3])
-    return layout.theirs(windows.conv(x, weights, dilations=dilations))
+    return layout.theirs(ops.conv(x, weights, dilations=dilations))
 
 
 def _pool(pool: Callable[..., Any], axes: int) -> Converter:
@@ -105,25 +103,23 @@ def _pool(pool: Callable[..., Any], axes: int) -> Converter:
 
 
 def _max_pool(x: Node, sizes: list[int], **options: Any) -> Any:
-    return windows.max_pool(without_nan(x, seeks_greatest=True), sizes, **options)
+    return ops.max_pool(without_nan(x, seeks_greatest=True), sizes, **options)
 
 
 def _batch_norm(call: Call) -> list[Node]:
     layout = _Layout(call, len(call.attr("data_format", "NHWC")) - 2)
     x, epsilon = layout.ours(call[0]), call.attr("epsilon", 1e-4)
     if not call.attr("is_training", True):
-        y = reductions.batch_normalization(x, call[1], call[2], call[3], call[4], epsilon=epsilon)
+        y = ops.batch_normalization(x, call[1], call[2], call[3], call[4], epsilon=epsilon)
         return [layout.theirs(y), call[3], call[4]]
     wide, others = x.astype("float32"), [0, *range(2, call.rank(0))]
-    centred = wide - reductions.reduce_mean(wide, others, keepdims=True)
+    centred = wide - ops.reduce_mean(wide, others, keepdims=True)
     mean, variance = (
-        reductions.reduce_mean(wide, others),
-        reductions.reduce_mean(centred * centred, others),
+        ops.reduce_mean(wide, others),
+        ops.reduce_mean(centred * centred, others),
     )
     return [
-        layout.theirs(
-            reductions.batch_normalization(x, call[1], call[2], mean, variance, epsilon=epsilon)
-        )
+        layout.theirs(ops.batch_normalization(x, call[1], call[2], mean, variance, epsilon=epsilon))
     ]
 
 
@@ -206,8 +202,8 @@ CONVERTERS: dict[str, Converter] = {
     "MaxPool": _pool(_max_pool, 2),
     "MaxPoolV2": _pool(_max_pool, 2),
     "MaxPool3D": _pool(_max_pool, 3),
-    "AvgPool": _pool(windows.average_pool, 2),
-    "AvgPool3D": _pool(windows.average_pool, 3),
+    "AvgPool": _pool(ops.average_pool, 2),
+    "AvgPool3D": _pool(ops.average_pool, 3),
     "SpaceToDepth": _space_to_depth,
     "DepthToSpace": _depth_to_space,
     "SpaceToBatchND": _space_to_batch,

@@ -1,27 +1,20 @@
-"""Matrix products."""
+"""The shapes of matrix products."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 
-from .. import _shapes
-from .._errors import InvalidArgumentError
-from .._node import Node, Operand
-from .._shapes import Shape, Sizes, invalid, mismatch, text
-from .building import NUMBERS, Op, flag, operands, real, with_optional
+from ... import _shapes
+from ..._errors import InvalidArgumentError
+from ..._shapes import Shape, Sizes, invalid, mismatch, text
+from .facts import Facts
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-def mat_mul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
-    """`a @ b`, as `numpy.matmul`."""
-    with Op("MatMul", name) as op:
-        x, y = operands(NUMBERS, a, b)
-        return op.node((x, y), x._dtype, _product(x._shape, y._shape))
-
-
-matmul = mat_mul
+def mat_mul(facts: Facts) -> Shape:
+    return _product(*facts.shapes)
 
 
 def _product(a: Shape, b: Shape) -> Shape:
@@ -42,31 +35,11 @@ def _product(a: Shape, b: Shape) -> Shape:
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
-def gemm(
-    a: Operand,
-    b: Operand,
-    c: Operand | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    trans_a: bool = False,
-    trans_b: bool = False,
-    name: str | None = None,
-) -> Node:
-    """`alpha * a @ b + beta * c`, for two matrices, either of which may be transposed first."""
-    with Op("Gemm", name) as op:
-        (x, y), (bias,) = with_optional(NUMBERS, [a, b], [c])
-        shape = _product(_matrix(x._shape, trans_a), _matrix(y._shape, trans_b))
-        _shapes.check_broadcasts_to(None if bias is None else bias._shape, shape)
-        return op.node(
-            (x, y, bias),
-            x._dtype,
-            shape,
-            alpha=real(alpha, "alpha"),
-            beta=real(beta, "beta"),
-            transA=flag(trans_a),
-            transB=flag(trans_b),
-        )
+def gemm(facts: Facts) -> Shape:
+    (a, b, c), settings = facts.shapes, facts.attributes
+    shape = _product(_matrix(a, settings["transA"]), _matrix(b, settings["transB"]))
+    _shapes.check_broadcasts_to(c, shape)
+    return shape
 
 
 def _matrix(shape: Shape, transposed: bool) -> Sizes:
@@ -77,21 +50,13 @@ def _matrix(shape: Shape, transposed: bool) -> Sizes:
     return shape[::-1] if transposed else shape
 
 
-def einsum(equation: str, *tensors: Operand, name: str | None = None) -> Node:
-    """As `numpy.einsum`, for one or two tensors."""
-    with Op("Einsum", name) as op:
-        if not 1 <= len(tensors) <= 2:
-            raise invalid(f"it takes an equation and one or two tensors, not {len(tensors)}")
-        terms, result = _parse(equation, len(tensors))
-        nodes = operands(NUMBERS, *tensors)
-        shape = _contracted(terms, result, [node._shape for node in nodes])
-        return op.node(nodes, nodes[0]._dtype, shape, equation=equation)
+def einsum(facts: Facts) -> Shape:
+    shapes = [node._shape for node in facts.nodes if node is not None]
+    return _contracted(*_parse(facts.attributes["equation"], len(shapes)), shapes)
 
 
 def _parse(equation: str, count: int) -> tuple[list[str], str]:
     """The operands' terms and the result's, with one dot for each ellipsis."""
-    if not isinstance(equation, str):
-        raise invalid('the equation comes first, as in einsum("ij,jk->ik", a, b)')
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     if len(terms) != count or not all(map(_TERM.fullmatch, [*terms, result])):

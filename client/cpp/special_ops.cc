@@ -1,4 +1,4 @@
-// The ops that bring tensors into a graph.
+// The op functions that do more than pass their arguments on.
 
 #include <absl/numeric/int128.h>
 #include <absl/strings/str_cat.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "client/cpp/op_call.h"
+#include "client/cpp/op_rules.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 #include "gpuyard/ops.h"
@@ -15,29 +15,6 @@ namespace gpuyard {
 namespace {
 
 using namespace internal;
-
-absl::Status SetShapeAndDType(NodeState& node, const IntegerList& shape, DType dtype) {
-  const KnownList known(Required(shape));
-  node.dtype = dtype;
-  node.attributes.emplace_back("dtype", DTypeAttribute(dtype));
-  node.shape = known.sizes;
-  return CheckSizes(known);
-}
-
-Node Random(std::string_view op, const IntegerList& shape, DType dtype, std::optional<int64_t> seed,
-            Attributes attributes, std::string name, const std::source_location& where) {
-  if (seed) attributes.emplace_back("seed", *seed);
-  return MakeNode({op,
-                   Takes::kAny,
-                   {{"shape", Required(shape)}},
-                   std::move(name),
-                   where,
-                   std::move(attributes)},
-                  [&](NodeState& node) {
-                    RETURN_IF_ERROR(CheckDType("its dtype", dtype, Takes::kFloats));
-                    return SetShapeAndDType(node, shape, dtype);
-                  });
-}
 
 // The three are all doubles or all integers.
 absl::StatusOr<int64_t> RangeLength(const Attribute& start, const Attribute& limit,
@@ -83,13 +60,13 @@ Node Constant(const Tensor& value, std::string name, std::source_location where)
 
 Node ConstantOfShape(const IntegerList& shape, const Operand& value, DType dtype,
                      std::string name) {
-  return MakeNode(
-      {"ConstantOfShape", Takes::kAny, {{"shape", Required(shape)}}, std::move(name), value.where},
-      [&](NodeState& node) -> absl::Status {
-        ASSIGN_OR_RETURN(Attribute filler, NumberAs(value, dtype));
-        node.attributes.emplace_back("value", std::move(filler));
-        return SetShapeAndDType(node, shape, dtype);
-      });
+  OpCall call{
+      "ConstantOfShape", Takes::kAny, {{"shape", Required(shape)}}, std::move(name), value.where};
+  call.Set("dtype", dtype);
+  absl::StatusOr<Attribute> filler = NumberAs(value, dtype);
+  call.mistake.Update(filler.status());
+  if (filler.ok()) call.attributes.emplace_back("value", *std::move(filler));
+  return Apply(call, rules::SizesRule, {"dtype"});
 }
 
 Node Range(const Operand& start, const Operand& limit, const Operand& delta,
@@ -129,27 +106,29 @@ Node Range(const Operand& start, const Operand& limit, const Operand& delta,
       });
 }
 
-Node EyeLike(const Operand& x, const EyeLikeOptions& options, std::string name) {
-  return MakeNode({"EyeLike", Takes::kAny, {x}, std::move(name), x.where}, [&](NodeState& node) {
-    node.dtype = options.dtype.value_or(node.dtype);
-    node.attributes = {{"dtype", DTypeAttribute(node.dtype)}, {"k", options.k}};
-    node.shape = InputShape(node, 0).value_or(Shape(2, kUnknownSize));
-    if (node.shape->size() == 2) return absl::OkStatus();
-    return InvalidArgument("SHAPE_MISMATCH",
-                           absl::StrCat("it takes a matrix, not ", ShapeText(*node.shape)));
-  });
+Node AddN(const Operands& operands, std::string name, std::source_location where) {
+  return Sum(operands, std::move(name), where);
 }
 
-Node RandomUniform(const IntegerList& shape, const RandomUniformOptions& options, std::string name,
-                   std::source_location where) {
-  return Random("RandomUniform", shape, options.dtype, options.seed,
-                {{"low", options.low}, {"high", options.high}}, std::move(name), where);
+Node Einsum(const std::string& equation, const Operands& operands, std::string name,
+            std::source_location where) {
+  OpCall call{"Einsum", Takes::kNumbers, {}, std::move(name), where};
+  call.AddAll(operands);
+  call.Set("equation", equation);
+  return Apply(call, rules::EinsumRule, {""});
 }
 
-Node RandomNormal(const IntegerList& shape, const RandomNormalOptions& options, std::string name,
-                  std::source_location where) {
-  return Random("RandomNormal", shape, options.dtype, options.seed,
-                {{"mean", options.mean}, {"scale", options.scale}}, std::move(name), where);
+std::vector<Node> Split(const Operand& x, const SplitOptions& options, std::string name) {
+  OpCall call{"Split", Takes::kAny, {x, {"split", options.split}}, std::move(name), x.where};
+  call.Set("axis", options.axis);
+  call.Set("num_outputs", options.num_outputs);
+  const Node first = Apply(call, rules::SplitRule, {""});
+  const int64_t count = std::clamp<int64_t>(
+      options.num_outputs.value_or(ListLength(options.split).value_or(1)), 1, kMaxListLength);
+  std::vector<Node> parts;
+  parts.reserve(count);
+  for (int64_t i = 0; i < count; ++i) parts.push_back(first.output(i, x.where));
+  return parts;
 }
 
 }  // namespace gpuyard

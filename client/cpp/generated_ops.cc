@@ -1,0 +1,693 @@
+// Generated from the server's op table by `make generate`. Do not edit.
+// clang-format off
+#include "gpuyard/generated_ops.h"
+
+#include "client/cpp/op_rules.h"
+
+namespace gpuyard {
+namespace {
+
+using namespace internal;
+
+constexpr Takes kTakesAny = TakesOf({
+    DType::kFloat32,
+    DType::kFloat64,
+    DType::kFloat16,
+    DType::kBFloat16,
+    DType::kInt32,
+    DType::kInt64,
+    DType::kUInt8,
+    DType::kInt8,
+    DType::kBool,
+    DType::kInt16,
+    DType::kUInt16,
+    DType::kUInt32,
+    DType::kUInt64});
+constexpr Takes kTakesFloats = TakesOf({
+    DType::kFloat32,
+    DType::kFloat64,
+    DType::kFloat16,
+    DType::kBFloat16});
+constexpr Takes kTakesInt32Int64 = TakesOf({DType::kInt32, DType::kInt64});
+constexpr Takes kTakesNumbers = TakesOf({
+    DType::kFloat32,
+    DType::kFloat64,
+    DType::kFloat16,
+    DType::kBFloat16,
+    DType::kInt32,
+    DType::kInt64,
+    DType::kUInt8,
+    DType::kInt8,
+    DType::kInt16,
+    DType::kUInt16,
+    DType::kUInt32,
+    DType::kUInt64});
+constexpr Takes kTakesBool = TakesOf({DType::kBool});
+constexpr Takes kTakesFloatsUint8Int8 = TakesOf({
+    DType::kFloat32,
+    DType::kFloat64,
+    DType::kFloat16,
+    DType::kBFloat16,
+    DType::kUInt8,
+    DType::kInt8});
+
+}  // namespace
+
+Node ShapeOf(const Operand& x, const ShapeOptions& options, std::string name) {
+  OpCall call{"Shape", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back("the x", x, kTakesAny);
+  call.Set("start", options.start);
+  call.Set("end", options.end);
+  return Apply(call, rules::ShapeRule, {"int64"});
+}
+
+Node EyeLike(const Operand& x, const EyeLikeOptions& options, std::string name) {
+  OpCall call{"EyeLike", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back("the x", x, kTakesAny);
+  call.Set("dtype", options.dtype);
+  call.Set("k", options.k);
+  return Apply(call, rules::MatrixRule, {"dtype|#0"});
+}
+
+Node RandomUniform(
+    const IntegerList& shape,
+    const RandomUniformOptions& options,
+    std::string name,
+    std::source_location where) {
+  OpCall call{"RandomUniform", kTakesFloats, {}, std::move(name), where};
+  call.arguments.emplace_back("shape", Required(shape));
+  call.Set("dtype", options.dtype);
+  call.Set("low", options.low);
+  call.Set("high", options.high);
+  call.Set("seed", options.seed);
+  return Apply(call, rules::SizesRule, {"dtype"});
+}
+
+Node RandomNormal(
+    const IntegerList& shape,
+    const RandomNormalOptions& options,
+    std::string name,
+    std::source_location where) {
+  OpCall call{"RandomNormal", kTakesFloats, {}, std::move(name), where};
+  call.arguments.emplace_back("shape", Required(shape));
+  call.Set("dtype", options.dtype);
+  call.Set("mean", options.mean);
+  call.Set("scale", options.scale);
+  call.Set("seed", options.seed);
+  return Apply(call, rules::SizesRule, {"dtype"});
+}
+
+Node Add(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Add", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Sub(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Sub", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Mul(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Mul", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Div(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Div", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Less(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Less", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {"bool"});
+}
+
+Node LessOrEqual(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"LessOrEqual", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {"bool"});
+}
+
+Node Greater(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Greater", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {"bool"});
+}
+
+Node GreaterOrEqual(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"GreaterOrEqual", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {"bool"});
+}
+
+Node Equal(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Equal", kTakesAny, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {"bool"});
+}
+
+Node Mod(const Operand& a, const Operand& b, const ModOptions& options, std::string name) {
+  OpCall call{"Mod", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  call.Set("fmod", options.fmod);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Pow(const Operand& base, const Operand& exponent, std::string name) {
+  OpCall call{"Pow", kTakesNumbers, {}, std::move(name), base.where};
+  call.arguments.emplace_back(base);
+  call.AddLoose("the exponent", exponent);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Sum(const Operands& operands, std::string name, std::source_location where) {
+  OpCall call{"Sum", kTakesNumbers, {}, std::move(name), where};
+  call.AddAll(operands);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Min(const Operands& operands, std::string name, std::source_location where) {
+  OpCall call{"Min", kTakesNumbers, {}, std::move(name), where};
+  call.AddAll(operands);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Max(const Operands& operands, std::string name, std::source_location where) {
+  OpCall call{"Max", kTakesNumbers, {}, std::move(name), where};
+  call.AddAll(operands);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Mean(const Operands& operands, std::string name, std::source_location where) {
+  OpCall call{"Mean", kTakesFloats, {}, std::move(name), where};
+  call.AddAll(operands);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Clip(
+    const Operand& x,
+    const std::optional<Operand>& min,
+    const std::optional<Operand>& max,
+    std::string name) {
+  OpCall call{"Clip", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(min);
+  call.arguments.emplace_back(max);
+  return Apply(call, rules::ClipRule, {""});
+}
+
+Node Neg(const Operand& x, std::string name) {
+  OpCall call{"Neg", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Abs(const Operand& x, std::string name) {
+  OpCall call{"Abs", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Sign(const Operand& x, std::string name) {
+  OpCall call{"Sign", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Relu(const Operand& x, std::string name) {
+  OpCall call{"Relu", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Sqrt(const Operand& x, std::string name) {
+  OpCall call{"Sqrt", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Reciprocal(const Operand& x, std::string name) {
+  OpCall call{"Reciprocal", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Exp(const Operand& x, std::string name) {
+  OpCall call{"Exp", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Log(const Operand& x, std::string name) {
+  OpCall call{"Log", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Sin(const Operand& x, std::string name) {
+  OpCall call{"Sin", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Cos(const Operand& x, std::string name) {
+  OpCall call{"Cos", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Tanh(const Operand& x, std::string name) {
+  OpCall call{"Tanh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Erf(const Operand& x, std::string name) {
+  OpCall call{"Erf", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Floor(const Operand& x, std::string name) {
+  OpCall call{"Floor", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Ceil(const Operand& x, std::string name) {
+  OpCall call{"Ceil", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Round(const Operand& x, std::string name) {
+  OpCall call{"Round", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Sigmoid(const Operand& x, std::string name) {
+  OpCall call{"Sigmoid", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Softplus(const Operand& x, std::string name) {
+  OpCall call{"Softplus", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node IsNaN(const Operand& x, std::string name) {
+  OpCall call{"IsNaN", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {"bool"});
+}
+
+Node IsInf(const Operand& x, const IsInfOptions& options, std::string name) {
+  OpCall call{"IsInf", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("detect_negative", options.detect_negative);
+  call.Set("detect_positive", options.detect_positive);
+  return Apply(call, rules::SameRule, {"bool"});
+}
+
+Node LeakyRelu(const Operand& x, double alpha, std::string name) {
+  OpCall call{"LeakyRelu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", alpha);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Elu(const Operand& x, double alpha, std::string name) {
+  OpCall call{"Elu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", alpha);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Gelu(const Operand& x, const GeluOptions& options, std::string name) {
+  OpCall call{"Gelu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("approximate", options.approximate, {"none", "tanh"});
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node And(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"And", kTakesBool, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Or(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Or", kTakesBool, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Xor(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Xor", kTakesBool, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Not(const Operand& x, std::string name) {
+  OpCall call{"Not", kTakesBool, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Where(const Operand& condition, const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"Where", kTakesAny, {}, std::move(name), condition.where};
+  call.arguments.emplace_back("the condition", condition, kTakesBool);
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Cast(const Operand& x, DType dtype, std::string name) {
+  OpCall call{"Cast", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("to", dtype);
+  return Apply(call, rules::SameRule, {"to"});
+}
+
+Node CastLike(const Operand& x, const Operand& like, std::string name) {
+  OpCall call{"CastLike", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the like", like, kTakesAny);
+  return Apply(call, rules::SameRule, {"#1"});
+}
+
+Node ReduceSum(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceSum", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceMean(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceMean", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceProd(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceProd", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceMax(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceMax", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceMin(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceMin", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ArgMax(const Operand& x, int64_t axis, const ArgReduceOptions& options, std::string name) {
+  OpCall call{"ArgMax", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  call.Set("keepdims", options.keep_dims);
+  call.Set("select_last_index", options.select_last_index);
+  return Apply(call, rules::PositionRule, {"int64"});
+}
+
+Node ArgMin(const Operand& x, int64_t axis, const ArgReduceOptions& options, std::string name) {
+  OpCall call{"ArgMin", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  call.Set("keepdims", options.keep_dims);
+  call.Set("select_last_index", options.select_last_index);
+  return Apply(call, rules::PositionRule, {"int64"});
+}
+
+Node Softmax(const Operand& x, int64_t axis, std::string name) {
+  OpCall call{"Softmax", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node LogSoftmax(const Operand& x, int64_t axis, std::string name) {
+  OpCall call{"LogSoftmax", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node LayerNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& bias,
+    const LayerNormalizationOptions& options,
+    std::string name) {
+  OpCall call{"LayerNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(scale);
+  call.arguments.emplace_back(bias);
+  call.Set("axis", options.axis);
+  call.Set("epsilon", options.epsilon);
+  return Apply(call, rules::LayerNormalizationRule, {"", "float32", "float32"});
+}
+
+Node BatchNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    const Operand& mean,
+    const Operand& variance,
+    double epsilon,
+    std::string name) {
+  OpCall call{"BatchNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the scale", scale, kTakesFloats);
+  call.arguments.emplace_back("the bias", bias, kTakesFloats);
+  call.arguments.emplace_back("the mean", mean, kTakesFloats);
+  call.arguments.emplace_back("the variance", variance, kTakesFloats);
+  call.Set("epsilon", epsilon);
+  return Apply(call, rules::BatchNormalizationRule, {""});
+}
+
+Node MatMul(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"MatMul", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::MatMulRule, {""});
+}
+
+Node Gemm(
+    const Operand& a,
+    const Operand& b,
+    const std::optional<Operand>& c,
+    const GemmOptions& options,
+    std::string name) {
+  OpCall call{"Gemm", kTakesNumbers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  call.arguments.emplace_back(c);
+  call.Set("alpha", options.alpha);
+  call.Set("beta", options.beta);
+  call.Set("transA", options.trans_a);
+  call.Set("transB", options.trans_b);
+  return Apply(call, rules::GemmRule, {""});
+}
+
+Node Conv(
+    const Operand& x,
+    const Operand& weights,
+    const std::optional<Operand>& bias,
+    const ConvOptions& options,
+    std::string name) {
+  OpCall call{"Conv", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(weights);
+  call.arguments.emplace_back(bias);
+  call.Set("group", options.group);
+  call.Set("strides", options.strides);
+  call.Set("dilations", options.dilations);
+  call.Set("pads", options.pads);
+  call.Set("auto_pad", options.auto_pad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return Apply(call, rules::ConvRule, {""});
+}
+
+Node MaxPool(const Operand& x, const PoolOptions& options, std::string name) {
+  OpCall call{"MaxPool", kTakesFloatsUint8Int8, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("kernel_shape", options.kernel_shape);
+  call.Set("ceil_mode", options.ceil_mode);
+  call.Set("storage_order", options.storage_order);
+  call.Set("strides", options.strides);
+  call.Set("dilations", options.dilations);
+  call.Set("pads", options.pads);
+  call.Set("auto_pad", options.auto_pad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return Apply(call, rules::PoolRule, {"", "int64"});
+}
+
+Node AveragePool(const Operand& x, const PoolOptions& options, std::string name) {
+  OpCall call{"AveragePool", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("kernel_shape", options.kernel_shape);
+  call.Set("ceil_mode", options.ceil_mode);
+  call.Set("count_include_pad", options.count_include_pad);
+  call.Set("strides", options.strides);
+  call.Set("dilations", options.dilations);
+  call.Set("pads", options.pads);
+  call.Set("auto_pad", options.auto_pad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return Apply(call, rules::PoolRule, {""});
+}
+
+Node GlobalMaxPool(const Operand& x, std::string name) {
+  OpCall call{"GlobalMaxPool", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::GlobalPoolRule, {""});
+}
+
+Node GlobalAveragePool(const Operand& x, std::string name) {
+  OpCall call{"GlobalAveragePool", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::GlobalPoolRule, {""});
+}
+
+Node Identity(const Operand& x, std::string name) {
+  OpCall call{"Identity", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Reshape(
+    const Operand& x,
+    const IntegerList& shape,
+    const ReshapeOptions& options,
+    std::string name) {
+  OpCall call{"Reshape", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("shape", Required(shape));
+  call.Set("allowzero", options.allow_zero);
+  return Apply(call, rules::ReshapeRule, {""});
+}
+
+Node Flatten(const Operand& x, int64_t axis, std::string name) {
+  OpCall call{"Flatten", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  return Apply(call, rules::FlattenRule, {""});
+}
+
+Node Squeeze(const Operand& x, const IntegerList& axes, std::string name) {
+  OpCall call{"Squeeze", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  return Apply(call, rules::SqueezeRule, {""});
+}
+
+Node Unsqueeze(const Operand& x, const IntegerList& axes, std::string name) {
+  OpCall call{"Unsqueeze", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", Required(axes));
+  return Apply(call, rules::UnsqueezeRule, {""});
+}
+
+Node Transpose(const Operand& x, const std::vector<int64_t>& perm, std::string name) {
+  OpCall call{"Transpose", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("perm", perm);
+  return Apply(call, rules::TransposeRule, {""});
+}
+
+Node Expand(const Operand& x, const IntegerList& shape, std::string name) {
+  OpCall call{"Expand", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("shape", Required(shape));
+  return Apply(call, rules::ExpandRule, {""});
+}
+
+Node Slice(const Operand& x, const SliceOptions& options, std::string name) {
+  OpCall call{"Slice", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("starts", Required(options.starts));
+  call.arguments.emplace_back("ends", Required(options.ends));
+  call.arguments.emplace_back("axes", options.axes);
+  call.arguments.emplace_back("steps", options.steps);
+  return Apply(call, rules::SliceRule, {""});
+}
+
+Node Concat(const Operands& tensors, int64_t axis, std::string name, std::source_location where) {
+  OpCall call{"Concat", kTakesAny, {}, std::move(name), where};
+  call.AddAll(tensors);
+  call.Set("axis", axis);
+  return Apply(call, rules::ConcatRule, {""});
+}
+
+Node Gather(const Operand& x, const Operand& indices, int64_t axis, std::string name) {
+  OpCall call{"Gather", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the indices", indices, kTakesInt32Int64);
+  call.Set("axis", axis);
+  return Apply(call, rules::GatherRule, {""});
+}
+
+Node Pad(const Operand& x, const IntegerList& pads, const PadOptions& options, std::string name) {
+  OpCall call{"Pad", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("pads", Required(pads));
+  call.arguments.emplace_back(options.constant_value);
+  call.arguments.emplace_back("axes", options.axes);
+  call.Set("mode", options.mode, {"constant", "reflect", "edge", "wrap"});
+  return Apply(call, rules::PadRule, {""});
+}
+
+}  // namespace gpuyard

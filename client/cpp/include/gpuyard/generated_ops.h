@@ -1,0 +1,334 @@
+// Generated from the server's op table by `make generate`. Do not edit.
+// clang-format off
+//
+// Most of the ops. Include ops.h, which has the rest.
+#pragma once
+
+#include <source_location>
+
+#include "gpuyard/op_options.h"
+
+namespace gpuyard {
+
+// The sizes of the axes from `start` up to `end`. They may decide other shapes.
+Node ShapeOf(const Operand& x, const ShapeOptions& options = {}, std::string name = "");
+
+// A matrix of the shape of `x`, with ones on diagonal `k` and zeros elsewhere.
+Node EyeLike(const Operand& x, const EyeLikeOptions& options = {}, std::string name = "");
+
+// Values in [low, high). A seed gives the same ones in every job and on every device.
+Node RandomUniform(
+    const IntegerList& shape,
+    const RandomUniformOptions& options = {},
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// Normal values with the standard deviation `scale`. A seed fixes them.
+Node RandomNormal(
+    const IntegerList& shape,
+    const RandomNormalOptions& options = {},
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// `a + b`.
+Node Add(const Operand& a, const Operand& b, std::string name = "");
+
+// `a - b`.
+Node Sub(const Operand& a, const Operand& b, std::string name = "");
+
+// `a * b`.
+Node Mul(const Operand& a, const Operand& b, std::string name = "");
+
+// `a / b`. For integers it rounds toward zero.
+Node Div(const Operand& a, const Operand& b, std::string name = "");
+
+// `a < b`.
+Node Less(const Operand& a, const Operand& b, std::string name = "");
+
+// `a <= b`.
+Node LessOrEqual(const Operand& a, const Operand& b, std::string name = "");
+
+// `a > b`.
+Node Greater(const Operand& a, const Operand& b, std::string name = "");
+
+// `a >= b`.
+Node GreaterOrEqual(const Operand& a, const Operand& b, std::string name = "");
+
+// `a == b`.
+Node Equal(const Operand& a, const Operand& b, std::string name = "");
+
+// The remainder, with the sign of `b`. With `fmod` it has that of `a`, as in C.
+Node Mod(const Operand& a, const Operand& b, const ModOptions& options = {}, std::string name = "");
+
+// `base` to a power, in its own dtype. The exponent may have another.
+Node Pow(const Operand& base, const Operand& exponent, std::string name = "");
+
+// The sum of several tensors, element by element.
+Node Sum(
+    const Operands& operands,
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// The least of several tensors, element by element.
+Node Min(
+    const Operands& operands,
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// The greatest of several tensors, element by element.
+Node Max(
+    const Operands& operands,
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// The mean of several tensors, element by element.
+Node Mean(
+    const Operands& operands,
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// `x`, held between two scalars.
+Node Clip(
+    const Operand& x,
+    const std::optional<Operand>& min = {},
+    const std::optional<Operand>& max = {},
+    std::string name = "");
+
+// `-x`.
+Node Neg(const Operand& x, std::string name = "");
+
+// The absolute value.
+Node Abs(const Operand& x, std::string name = "");
+
+// -1, 0 or 1.
+Node Sign(const Operand& x, std::string name = "");
+
+// `max(x, 0)`.
+Node Relu(const Operand& x, std::string name = "");
+
+// The square root.
+Node Sqrt(const Operand& x, std::string name = "");
+
+// `1 / x`.
+Node Reciprocal(const Operand& x, std::string name = "");
+
+// e to the power `x`.
+Node Exp(const Operand& x, std::string name = "");
+
+// The natural logarithm.
+Node Log(const Operand& x, std::string name = "");
+
+// The sine.
+Node Sin(const Operand& x, std::string name = "");
+
+// The cosine.
+Node Cos(const Operand& x, std::string name = "");
+
+// The hyperbolic tangent.
+Node Tanh(const Operand& x, std::string name = "");
+
+// The error function.
+Node Erf(const Operand& x, std::string name = "");
+
+// Rounds down.
+Node Floor(const Operand& x, std::string name = "");
+
+// Rounds up.
+Node Ceil(const Operand& x, std::string name = "");
+
+// Rounds halves to the even neighbour.
+Node Round(const Operand& x, std::string name = "");
+
+// `1 / (1 + exp(-x))`.
+Node Sigmoid(const Operand& x, std::string name = "");
+
+// `log(1 + exp(x))`.
+Node Softplus(const Operand& x, std::string name = "");
+
+// Whether each element is NaN.
+Node IsNaN(const Operand& x, std::string name = "");
+
+// Whether each element is infinite.
+Node IsInf(const Operand& x, const IsInfOptions& options = {}, std::string name = "");
+
+// `x` where it is positive, and `alpha * x` elsewhere.
+Node LeakyRelu(const Operand& x, double alpha = 0.01, std::string name = "");
+
+// `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+Node Elu(const Operand& x, double alpha = 1, std::string name = "");
+
+// `x` times the normal distribution function of `x`.
+Node Gelu(const Operand& x, const GeluOptions& options = {}, std::string name = "");
+
+// Whether both are true.
+Node And(const Operand& a, const Operand& b, std::string name = "");
+
+// Whether either is true.
+Node Or(const Operand& a, const Operand& b, std::string name = "");
+
+// Whether just one is true.
+Node Xor(const Operand& a, const Operand& b, std::string name = "");
+
+// Whether `x` is false.
+Node Not(const Operand& x, std::string name = "");
+
+// `a` where `condition` holds, and `b` elsewhere. Both are computed throughout.
+Node Where(const Operand& condition, const Operand& a, const Operand& b, std::string name = "");
+
+// `x` in another dtype.
+Node Cast(const Operand& x, DType dtype, std::string name = "");
+
+// `x` in the dtype of `like`.
+Node CastLike(const Operand& x, const Operand& like, std::string name = "");
+
+// The sum over `axes`, by default all.
+Node ReduceSum(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The mean over `axes`, by default all.
+Node ReduceMean(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The product over `axes`, by default all.
+Node ReduceProd(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The greatest element over `axes`, by default all.
+Node ReduceMax(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The least element over `axes`, by default all.
+Node ReduceMin(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// Where the greatest element is along `axis`.
+Node ArgMax(
+    const Operand& x,
+    int64_t axis = 0,
+    const ArgReduceOptions& options = {},
+    std::string name = "");
+
+// Where the least element is along `axis`.
+Node ArgMin(
+    const Operand& x,
+    int64_t axis = 0,
+    const ArgReduceOptions& options = {},
+    std::string name = "");
+
+// `exp(x)` divided by its sum along `axis`, without overflow.
+Node Softmax(const Operand& x, int64_t axis = -1, std::string name = "");
+
+// The logarithm of `softmax`, without underflow.
+Node LogSoftmax(const Operand& x, int64_t axis = -1, std::string name = "");
+
+// Standardises over the axes from `axis` on, and then scales and shifts. Its output(1) is Mean.
+// Its output(2) is InvStdDev.
+Node LayerNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& bias = {},
+    const LayerNormalizationOptions& options = {},
+    std::string name = "");
+
+// For inference. The operands after `x` have a value for each channel, which is axis 1.
+Node BatchNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    const Operand& mean,
+    const Operand& variance,
+    double epsilon = 1e-05,
+    std::string name = "");
+
+// The matrix product. Leading axes are batches.
+Node MatMul(const Operand& a, const Operand& b, std::string name = "");
+
+// `alpha` times the product of two matrices, plus `beta` times `c`.
+Node Gemm(
+    const Operand& a,
+    const Operand& b,
+    const std::optional<Operand>& c = {},
+    const GemmOptions& options = {},
+    std::string name = "");
+
+// Convolves with `weights`, which are [output channels, channels / group, ...].
+Node Conv(
+    const Operand& x,
+    const Operand& weights,
+    const std::optional<Operand>& bias = {},
+    const ConvOptions& options = {},
+    std::string name = "");
+
+// Each window's greatest element, and its index in the flattened `x`. Its output(1) is Indices.
+Node MaxPool(const Operand& x, const PoolOptions& options, std::string name = "");
+
+// Each window's mean.
+Node AveragePool(const Operand& x, const PoolOptions& options, std::string name = "");
+
+// Each channel's greatest element. The other axes stay, with size 1.
+Node GlobalMaxPool(const Operand& x, std::string name = "");
+
+// Each channel's mean. The other axes stay, with size 1.
+Node GlobalAveragePool(const Operand& x, std::string name = "");
+
+// `x`, on the device of the current scope.
+Node Identity(const Operand& x, std::string name = "");
+
+// One size may be -1. A 0 copies the size that `x` has there, unless `allow_zero` is set.
+Node Reshape(
+    const Operand& x,
+    const IntegerList& shape,
+    const ReshapeOptions& options = {},
+    std::string name = "");
+
+// A matrix whose rows are the axes before `axis`.
+Node Flatten(const Operand& x, int64_t axis = 1, std::string name = "");
+
+// Drops axes of size 1: those given, or all.
+Node Squeeze(const Operand& x, const IntegerList& axes = {}, std::string name = "");
+
+// Inserts axes of size 1, at these places in the result.
+Node Unsqueeze(const Operand& x, const IntegerList& axes, std::string name = "");
+
+// Axis `i` of the result is axis `perm[i]` of `x`. The default reverses them.
+Node Transpose(const Operand& x, const std::vector<int64_t>& perm = {}, std::string name = "");
+
+// `x` broadcast with a tensor of that shape.
+Node Expand(const Operand& x, const IntegerList& shape, std::string name = "");
+
+// From `starts` up to `ends`. Negative bounds count from the end, and all are clamped.
+Node Slice(const Operand& x, const SliceOptions& options, std::string name = "");
+
+// Joins tensors along `axis`.
+Node Concat(
+    const Operands& tensors,
+    int64_t axis = 0,
+    std::string name = "",
+    std::source_location where = std::source_location::current());
+
+// The entries at `indices` along `axis`. Negative indices count from the end.
+Node Gather(const Operand& x, const Operand& indices, int64_t axis = 0, std::string name = "");
+
+// `pads` has the amount before each axis, and then that after each. A negative one cuts.
+Node Pad(
+    const Operand& x,
+    const IntegerList& pads,
+    const PadOptions& options = {},
+    std::string name = "");
+
+}  // namespace gpuyard

@@ -1,0 +1,783 @@
+// Generated from the server's op table by `make generate`. Do not edit.
+import type { DTypes } from "../dtype";
+import type { OpSpec } from "./applying";
+
+const ANY: DTypes = [
+  "float32",
+  "float64",
+  "float16",
+  "bfloat16",
+  "int32",
+  "int64",
+  "uint8",
+  "int8",
+  "bool",
+  "int16",
+  "uint16",
+  "uint32",
+  "uint64",
+];
+const INT32_INT64: DTypes = ["int32", "int64"];
+const NUMBERS: DTypes = [
+  "float32",
+  "float64",
+  "float16",
+  "bfloat16",
+  "int32",
+  "int64",
+  "uint8",
+  "int8",
+  "int16",
+  "uint16",
+  "uint32",
+  "uint64",
+];
+const FLOATS: DTypes = ["float32", "float64", "float16", "bfloat16"];
+const BOOL: DTypes = ["bool"];
+const FLOATS_UINT8_INT8: DTypes = ["float32", "float64", "float16", "bfloat16", "uint8", "int8"];
+
+export const Input: OpSpec = {
+  op: "Input",
+  takes: ANY,
+  inputs: [],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype" },
+    { key: "shape", name: "shape", kind: "integers", optional: true },
+  ],
+  outputs: [""],
+};
+export const Constant: OpSpec = {
+  op: "Constant",
+  takes: ANY,
+  inputs: [],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype", optional: true, default: "float32" },
+    { key: "value", name: "value", kind: "elements", optional: true },
+    { key: "shape", name: "shape", kind: "integers", optional: true },
+  ],
+  outputs: [""],
+};
+export const Shape: OpSpec = {
+  op: "Shape",
+  takes: ANY,
+  inputs: [{ key: "data", name: "x", kind: "operand", takes: ANY }],
+  attributes: [
+    { key: "start", name: "start", kind: "integer", optional: true, default: 0 },
+    { key: "end", name: "end", kind: "integer", optional: true },
+  ],
+  rule: "shape", outputs: ["int64"],
+};
+export const ConstantOfShape: OpSpec = {
+  op: "ConstantOfShape",
+  takes: ANY,
+  inputs: [{ key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 }],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype", optional: true, default: "float32" },
+    { key: "value", name: "value", kind: "elements", optional: true, default: 0.0 },
+  ],
+  rule: "sizes", outputs: ["dtype"],
+};
+export const EyeLike: OpSpec = {
+  op: "EyeLike",
+  takes: ANY,
+  inputs: [{ key: "input", name: "x", kind: "operand", takes: ANY }],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype", optional: true },
+    { key: "k", name: "k", kind: "integer", optional: true, default: 0 },
+  ],
+  rule: "matrix", outputs: ["dtype|input"],
+};
+export const Range: OpSpec = {
+  op: "Range",
+  takes: NUMBERS,
+  inputs: [
+    { key: "start", name: "start", kind: "number" },
+    { key: "limit", name: "limit", kind: "number" },
+    { key: "delta", name: "delta", kind: "number" },
+  ],
+  attributes: [{ key: "dtype", name: "dtype", kind: "dtype", optional: true }],
+  outputs: [""],
+};
+export const RandomUniform: OpSpec = {
+  op: "RandomUniform",
+  takes: FLOATS,
+  inputs: [{ key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 }],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype", optional: true, default: "float32" },
+    { key: "low", name: "low", kind: "number", optional: true, default: 0.0 },
+    { key: "high", name: "high", kind: "number", optional: true, default: 1.0 },
+    { key: "seed", name: "seed", kind: "integer", optional: true },
+  ],
+  rule: "sizes", outputs: ["dtype"],
+};
+export const RandomNormal: OpSpec = {
+  op: "RandomNormal",
+  takes: FLOATS,
+  inputs: [{ key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 }],
+  attributes: [
+    { key: "dtype", name: "dtype", kind: "dtype", optional: true, default: "float32" },
+    { key: "mean", name: "mean", kind: "number", optional: true, default: 0.0 },
+    { key: "scale", name: "scale", kind: "number", optional: true, default: 1.0 },
+    { key: "seed", name: "seed", kind: "integer", optional: true },
+  ],
+  rule: "sizes", outputs: ["dtype"],
+};
+export const Add: OpSpec = {
+  op: "Add",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Sub: OpSpec = {
+  op: "Sub",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Mul: OpSpec = {
+  op: "Mul",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Div: OpSpec = {
+  op: "Div",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Less: OpSpec = {
+  op: "Less",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: ["bool"],
+};
+export const LessOrEqual: OpSpec = {
+  op: "LessOrEqual",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: ["bool"],
+};
+export const Greater: OpSpec = {
+  op: "Greater",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: ["bool"],
+};
+export const GreaterOrEqual: OpSpec = {
+  op: "GreaterOrEqual",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: ["bool"],
+};
+export const Equal: OpSpec = {
+  op: "Equal",
+  takes: ANY,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: ["bool"],
+};
+export const Mod: OpSpec = {
+  op: "Mod",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [{ key: "fmod", name: "fmod", kind: "flag", optional: true, default: false }],
+  rule: "broadcast", outputs: [""],
+};
+export const Pow: OpSpec = {
+  op: "Pow",
+  takes: NUMBERS,
+  inputs: [
+    { key: "X", name: "base", kind: "operand" },
+    { key: "Y", name: "exponent", kind: "operand", loose: true, takes: NUMBERS },
+  ],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Sum: OpSpec = {
+  op: "Sum",
+  takes: NUMBERS,
+  inputs: [{ key: "data", name: "operands", kind: "operands" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Min: OpSpec = {
+  op: "Min",
+  takes: NUMBERS,
+  inputs: [{ key: "data", name: "operands", kind: "operands" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Max: OpSpec = {
+  op: "Max",
+  takes: NUMBERS,
+  inputs: [{ key: "data", name: "operands", kind: "operands" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Mean: OpSpec = {
+  op: "Mean",
+  takes: FLOATS,
+  inputs: [{ key: "data", name: "operands", kind: "operands" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Clip: OpSpec = {
+  op: "Clip",
+  takes: NUMBERS,
+  inputs: [
+    { key: "input", name: "x", kind: "operand" },
+    { key: "min", name: "min", kind: "operand", optional: true },
+    { key: "max", name: "max", kind: "operand", optional: true },
+  ],
+  attributes: [],
+  rule: "clip", outputs: [""],
+};
+export const Neg: OpSpec = {
+  op: "Neg",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Abs: OpSpec = {
+  op: "Abs",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Sign: OpSpec = {
+  op: "Sign",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Relu: OpSpec = {
+  op: "Relu",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Sqrt: OpSpec = {
+  op: "Sqrt",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Reciprocal: OpSpec = {
+  op: "Reciprocal",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Exp: OpSpec = {
+  op: "Exp",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Log: OpSpec = {
+  op: "Log",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Sin: OpSpec = {
+  op: "Sin",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Cos: OpSpec = {
+  op: "Cos",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Tanh: OpSpec = {
+  op: "Tanh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Erf: OpSpec = {
+  op: "Erf",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Floor: OpSpec = {
+  op: "Floor",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Ceil: OpSpec = {
+  op: "Ceil",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Round: OpSpec = {
+  op: "Round",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Sigmoid: OpSpec = {
+  op: "Sigmoid",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Softplus: OpSpec = {
+  op: "Softplus",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const IsNaN: OpSpec = {
+  op: "IsNaN",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: ["bool"],
+};
+export const IsInf: OpSpec = {
+  op: "IsInf",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "detect_negative", name: "detectNegative", kind: "flag", optional: true, default: true },
+    { key: "detect_positive", name: "detectPositive", kind: "flag", optional: true, default: true },
+  ],
+  rule: "same", outputs: ["bool"],
+};
+export const LeakyRelu: OpSpec = {
+  op: "LeakyRelu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [{ key: "alpha", name: "alpha", kind: "number", optional: true, default: 0.01 }],
+  rule: "same", outputs: [""],
+};
+export const Elu: OpSpec = {
+  op: "Elu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [{ key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.0 }],
+  rule: "same", outputs: [""],
+};
+export const Gelu: OpSpec = {
+  op: "Gelu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "approximate", name: "approximate", kind: "text", optional: true, default: "none", choices: ["none", "tanh"] },
+  ],
+  rule: "same", outputs: [""],
+};
+export const And: OpSpec = {
+  op: "And",
+  takes: BOOL,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Or: OpSpec = {
+  op: "Or",
+  takes: BOOL,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Xor: OpSpec = {
+  op: "Xor",
+  takes: BOOL,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Not: OpSpec = {
+  op: "Not",
+  takes: BOOL,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Where: OpSpec = {
+  op: "Where",
+  takes: ANY,
+  inputs: [
+    { key: "condition", name: "condition", kind: "operand", takes: BOOL },
+    { key: "X", name: "a", kind: "operand" },
+    { key: "Y", name: "b", kind: "operand" },
+  ],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Cast: OpSpec = {
+  op: "Cast",
+  takes: ANY,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "to", name: "dtype", kind: "dtype" }],
+  rule: "same", outputs: ["to"],
+};
+export const CastLike: OpSpec = {
+  op: "CastLike",
+  takes: ANY,
+  inputs: [
+    { key: "input", name: "x", kind: "operand" },
+    { key: "target_type", name: "like", kind: "operand", takes: ANY },
+  ],
+  attributes: [],
+  rule: "same", outputs: ["target_type"],
+};
+export const ReduceSum: OpSpec = {
+  op: "ReduceSum",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceMean: OpSpec = {
+  op: "ReduceMean",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceProd: OpSpec = {
+  op: "ReduceProd",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceMax: OpSpec = {
+  op: "ReduceMax",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceMin: OpSpec = {
+  op: "ReduceMin",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ArgMax: OpSpec = {
+  op: "ArgMax",
+  takes: NUMBERS,
+  inputs: [{ key: "data", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 0 },
+    { key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false },
+    { key: "select_last_index", name: "selectLastIndex", kind: "flag", optional: true, default: false },
+  ],
+  rule: "position", outputs: ["int64"],
+};
+export const ArgMin: OpSpec = {
+  op: "ArgMin",
+  takes: NUMBERS,
+  inputs: [{ key: "data", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 0 },
+    { key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false },
+    { key: "select_last_index", name: "selectLastIndex", kind: "flag", optional: true, default: false },
+  ],
+  rule: "position", outputs: ["int64"],
+};
+export const Softmax: OpSpec = {
+  op: "Softmax",
+  takes: FLOATS,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: -1 }],
+  rule: "same", outputs: [""],
+};
+export const LogSoftmax: OpSpec = {
+  op: "LogSoftmax",
+  takes: FLOATS,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: -1 }],
+  rule: "same", outputs: [""],
+};
+export const LayerNormalization: OpSpec = {
+  op: "LayerNormalization",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "Scale", name: "scale", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "epsilon", name: "epsilon", kind: "number", optional: true, default: 1e-05 },
+  ],
+  rule: "layer_normalization", outputs: ["", "float32", "float32"],
+};
+export const BatchNormalization: OpSpec = {
+  op: "BatchNormalization",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand", takes: FLOATS },
+    { key: "B", name: "bias", kind: "operand", takes: FLOATS },
+    { key: "input_mean", name: "mean", kind: "operand", takes: FLOATS },
+    { key: "input_var", name: "variance", kind: "operand", takes: FLOATS },
+  ],
+  attributes: [{ key: "epsilon", name: "epsilon", kind: "number", optional: true, default: 1e-05 }],
+  rule: "batch_normalization", outputs: [""],
+};
+export const MatMul: OpSpec = {
+  op: "MatMul",
+  takes: NUMBERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "mat_mul", outputs: [""],
+};
+export const Gemm: OpSpec = {
+  op: "Gemm",
+  takes: NUMBERS,
+  inputs: [
+    { key: "A", name: "a", kind: "operand" },
+    { key: "B", name: "b", kind: "operand" },
+    { key: "C", name: "c", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.0 },
+    { key: "beta", name: "beta", kind: "number", optional: true, default: 1.0 },
+    { key: "transA", name: "transA", kind: "flag", optional: true, default: false },
+    { key: "transB", name: "transB", kind: "flag", optional: true, default: false },
+  ],
+  rule: "gemm", outputs: [""],
+};
+export const Einsum: OpSpec = {
+  op: "Einsum",
+  takes: NUMBERS,
+  inputs: [
+    { key: "A", name: "a", kind: "operand" },
+    { key: "B", name: "b", kind: "operand", optional: true },
+  ],
+  attributes: [{ key: "equation", name: "equation", kind: "text" }],
+  rule: "einsum", outputs: [""],
+};
+export const Conv: OpSpec = {
+  op: "Conv",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "W", name: "weights", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "group", name: "group", kind: "integer", optional: true, default: 1 },
+    { key: "strides", name: "strides", kind: "integers", optional: true },
+    { key: "dilations", name: "dilations", kind: "integers", optional: true },
+    { key: "pads", name: "pads", kind: "integers", optional: true },
+    { key: "auto_pad", name: "autoPad", kind: "text", optional: true, default: "NOTSET", choices: ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] },
+  ],
+  rule: "conv", outputs: [""],
+};
+export const MaxPool: OpSpec = {
+  op: "MaxPool",
+  takes: FLOATS_UINT8_INT8,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "kernel_shape", name: "kernelShape", kind: "integers" },
+    { key: "ceil_mode", name: "ceilMode", kind: "flag", optional: true, default: false },
+    { key: "storage_order", name: "storageOrder", kind: "integer", optional: true, default: 0 },
+    { key: "strides", name: "strides", kind: "integers", optional: true },
+    { key: "dilations", name: "dilations", kind: "integers", optional: true },
+    { key: "pads", name: "pads", kind: "integers", optional: true },
+    { key: "auto_pad", name: "autoPad", kind: "text", optional: true, default: "NOTSET", choices: ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] },
+  ],
+  rule: "pool", outputs: ["", "int64"],
+};
+export const AveragePool: OpSpec = {
+  op: "AveragePool",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "kernel_shape", name: "kernelShape", kind: "integers" },
+    { key: "ceil_mode", name: "ceilMode", kind: "flag", optional: true, default: false },
+    { key: "count_include_pad", name: "countIncludePad", kind: "flag", optional: true, default: false },
+    { key: "strides", name: "strides", kind: "integers", optional: true },
+    { key: "dilations", name: "dilations", kind: "integers", optional: true },
+    { key: "pads", name: "pads", kind: "integers", optional: true },
+    { key: "auto_pad", name: "autoPad", kind: "text", optional: true, default: "NOTSET", choices: ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] },
+  ],
+  rule: "pool", outputs: [""],
+};
+export const GlobalMaxPool: OpSpec = {
+  op: "GlobalMaxPool",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "global_pool", outputs: [""],
+};
+export const GlobalAveragePool: OpSpec = {
+  op: "GlobalAveragePool",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "global_pool", outputs: [""],
+};
+export const Identity: OpSpec = {
+  op: "Identity",
+  takes: ANY,
+  inputs: [{ key: "data", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Reshape: OpSpec = {
+  op: "Reshape",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "allowzero", name: "allowZero", kind: "flag", optional: true, default: false }],
+  rule: "reshape", outputs: [""],
+};
+export const Flatten: OpSpec = {
+  op: "Flatten",
+  takes: ANY,
+  inputs: [{ key: "data", name: "x", kind: "operand" }],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: 1 }],
+  rule: "flatten", outputs: [""],
+};
+export const Squeeze: OpSpec = {
+  op: "Squeeze",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [],
+  rule: "squeeze", outputs: [""],
+};
+export const Unsqueeze: OpSpec = {
+  op: "Unsqueeze",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", takes: INT32_INT64 },
+  ],
+  attributes: [],
+  rule: "unsqueeze", outputs: [""],
+};
+export const Transpose: OpSpec = {
+  op: "Transpose",
+  takes: ANY,
+  inputs: [{ key: "data", name: "x", kind: "operand" }],
+  attributes: [{ key: "perm", name: "perm", kind: "integers", optional: true }],
+  rule: "transpose", outputs: [""],
+};
+export const Expand: OpSpec = {
+  op: "Expand",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 },
+  ],
+  attributes: [],
+  rule: "expand", outputs: [""],
+};
+export const Slice: OpSpec = {
+  op: "Slice",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "starts", name: "starts", kind: "integers", takes: INT32_INT64 },
+    { key: "ends", name: "ends", kind: "integers", takes: INT32_INT64 },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+    { key: "steps", name: "steps", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [],
+  rule: "slice", outputs: [""],
+};
+export const Split: OpSpec = {
+  op: "Split",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "split", name: "split", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 0 },
+    { key: "num_outputs", name: "numOutputs", kind: "integer", optional: true },
+  ],
+  rule: "split", outputs: [""],
+};
+export const Concat: OpSpec = {
+  op: "Concat",
+  takes: ANY,
+  inputs: [{ key: "inputs", name: "tensors", kind: "operands" }],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: 0 }],
+  rule: "concat", outputs: [""],
+};
+export const Gather: OpSpec = {
+  op: "Gather",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "indices", name: "indices", kind: "operand", takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: 0 }],
+  rule: "gather", outputs: [""],
+};
+export const Pad: OpSpec = {
+  op: "Pad",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "pads", name: "pads", kind: "integers", takes: INT32_INT64 },
+    { key: "constant_value", name: "constantValue", kind: "operand", optional: true },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "mode", name: "mode", kind: "text", optional: true, default: "constant", choices: ["constant", "reflect", "edge", "wrap"] },
+  ],
+  rule: "pad", outputs: [""],
+};

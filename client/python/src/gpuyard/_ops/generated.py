@@ -1,0 +1,825 @@
+# Generated from the server's op table by `make generate`. Do not edit.
+# fmt: off
+# ruff: noqa
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, overload
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from .._node import Node, Operand
+from .._shapes import Integers
+from . import applying, table
+from .deciding import Deciding, Pads
+
+__all__ = [
+    "shape",
+    "eye_like",
+    "random_uniform",
+    "random_normal",
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "less",
+    "less_or_equal",
+    "greater",
+    "greater_or_equal",
+    "equal",
+    "mod",
+    "pow",
+    "clip",
+    "neg",
+    "abs",
+    "sign",
+    "relu",
+    "sqrt",
+    "reciprocal",
+    "exp",
+    "log",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "floor",
+    "ceil",
+    "round",
+    "sigmoid",
+    "softplus",
+    "is_nan",
+    "is_inf",
+    "leaky_relu",
+    "elu",
+    "gelu",
+    "and_",
+    "or_",
+    "xor",
+    "not_",
+    "where",
+    "cast",
+    "cast_like",
+    "reduce_sum",
+    "reduce_mean",
+    "reduce_prod",
+    "reduce_max",
+    "reduce_min",
+    "softmax",
+    "log_softmax",
+    "layer_normalization",
+    "batch_normalization",
+    "mat_mul",
+    "gemm",
+    "conv",
+    "max_pool",
+    "average_pool",
+    "global_max_pool",
+    "global_average_pool",
+    "identity",
+    "reshape",
+    "flatten",
+    "squeeze",
+    "unsqueeze",
+    "transpose",
+    "expand",
+    "slice",
+    "concat",
+    "gather",
+    "pad",
+]
+
+
+def shape(x: Operand, start: int = 0, end: int | None = None, *, name: str | None = None) -> Node:
+    """The sizes of the axes from `start` up to `end`. They may decide other shapes."""
+    return applying.apply(table.Shape, name, x, start=start, end=end)
+
+
+def eye_like(
+    x: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    k: int = 0,
+    name: str | None = None,
+) -> Node:
+    """A matrix of the shape of `x`, with ones on diagonal `k` and zeros elsewhere."""
+    return applying.apply(table.EyeLike, name, x, dtype=dtype, k=k)
+
+
+def random_uniform(
+    shape: Deciding,
+    dtype: DTypeLike = "float32",
+    *,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Node:
+    """Values in [low, high). A seed gives the same ones in every job and on every device."""
+    return applying.apply(
+        table.RandomUniform,
+        name,
+        shape,
+        dtype=dtype,
+        low=low,
+        high=high,
+        seed=seed,
+    )
+
+
+def random_normal(
+    shape: Deciding,
+    dtype: DTypeLike = "float32",
+    *,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Node:
+    """Normal values with the standard deviation `scale`. A seed fixes them."""
+    return applying.apply(
+        table.RandomNormal,
+        name,
+        shape,
+        dtype=dtype,
+        mean=mean,
+        scale=scale,
+        seed=seed,
+    )
+
+
+def add(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a + b`."""
+    return applying.apply(table.Add, name, a, b)
+
+
+def sub(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a - b`."""
+    return applying.apply(table.Sub, name, a, b)
+
+
+def mul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a * b`."""
+    return applying.apply(table.Mul, name, a, b)
+
+
+def div(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a / b`. For integers it rounds toward zero."""
+    return applying.apply(table.Div, name, a, b)
+
+
+def less(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a < b`."""
+    return applying.apply(table.Less, name, a, b)
+
+
+def less_or_equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a <= b`."""
+    return applying.apply(table.LessOrEqual, name, a, b)
+
+
+def greater(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a > b`."""
+    return applying.apply(table.Greater, name, a, b)
+
+
+def greater_or_equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a >= b`."""
+    return applying.apply(table.GreaterOrEqual, name, a, b)
+
+
+def equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a == b`."""
+    return applying.apply(table.Equal, name, a, b)
+
+
+def mod(a: Operand, b: Operand, *, fmod: bool = False, name: str | None = None) -> Node:
+    """The remainder, with the sign of `b`. With `fmod` it has that of `a`, as in C."""
+    return applying.apply(table.Mod, name, a, b, fmod=fmod)
+
+
+def pow(base: Operand, exponent: Operand, *, name: str | None = None) -> Node:
+    """`base` to a power, in its own dtype. The exponent may have another."""
+    return applying.apply(table.Pow, name, base, exponent)
+
+
+def clip(
+    x: Operand,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    *,
+    name: str | None = None,
+) -> Node:
+    """`x`, held between two scalars."""
+    return applying.apply(table.Clip, name, x, min, max)
+
+
+def neg(x: Operand, *, name: str | None = None) -> Node:
+    """`-x`."""
+    return applying.apply(table.Neg, name, x)
+
+
+def abs(x: Operand, *, name: str | None = None) -> Node:
+    """The absolute value."""
+    return applying.apply(table.Abs, name, x)
+
+
+def sign(x: Operand, *, name: str | None = None) -> Node:
+    """-1, 0 or 1."""
+    return applying.apply(table.Sign, name, x)
+
+
+def relu(x: Operand, *, name: str | None = None) -> Node:
+    """`max(x, 0)`."""
+    return applying.apply(table.Relu, name, x)
+
+
+def sqrt(x: Operand, *, name: str | None = None) -> Node:
+    """The square root."""
+    return applying.apply(table.Sqrt, name, x)
+
+
+def reciprocal(x: Operand, *, name: str | None = None) -> Node:
+    """`1 / x`."""
+    return applying.apply(table.Reciprocal, name, x)
+
+
+def exp(x: Operand, *, name: str | None = None) -> Node:
+    """e to the power `x`."""
+    return applying.apply(table.Exp, name, x)
+
+
+def log(x: Operand, *, name: str | None = None) -> Node:
+    """The natural logarithm."""
+    return applying.apply(table.Log, name, x)
+
+
+def sin(x: Operand, *, name: str | None = None) -> Node:
+    """The sine."""
+    return applying.apply(table.Sin, name, x)
+
+
+def cos(x: Operand, *, name: str | None = None) -> Node:
+    """The cosine."""
+    return applying.apply(table.Cos, name, x)
+
+
+def tanh(x: Operand, *, name: str | None = None) -> Node:
+    """The hyperbolic tangent."""
+    return applying.apply(table.Tanh, name, x)
+
+
+def erf(x: Operand, *, name: str | None = None) -> Node:
+    """The error function."""
+    return applying.apply(table.Erf, name, x)
+
+
+def floor(x: Operand, *, name: str | None = None) -> Node:
+    """Rounds down."""
+    return applying.apply(table.Floor, name, x)
+
+
+def ceil(x: Operand, *, name: str | None = None) -> Node:
+    """Rounds up."""
+    return applying.apply(table.Ceil, name, x)
+
+
+def round(x: Operand, *, name: str | None = None) -> Node:
+    """Rounds halves to the even neighbour."""
+    return applying.apply(table.Round, name, x)
+
+
+def sigmoid(x: Operand, *, name: str | None = None) -> Node:
+    """`1 / (1 + exp(-x))`."""
+    return applying.apply(table.Sigmoid, name, x)
+
+
+def softplus(x: Operand, *, name: str | None = None) -> Node:
+    """`log(1 + exp(x))`."""
+    return applying.apply(table.Softplus, name, x)
+
+
+def is_nan(x: Operand, *, name: str | None = None) -> Node:
+    """Whether each element is NaN."""
+    return applying.apply(table.IsNaN, name, x)
+
+
+def is_inf(
+    x: Operand,
+    *,
+    detect_negative: bool = True,
+    detect_positive: bool = True,
+    name: str | None = None,
+) -> Node:
+    """Whether each element is infinite."""
+    return applying.apply(
+        table.IsInf,
+        name,
+        x,
+        detect_negative=detect_negative,
+        detect_positive=detect_positive,
+    )
+
+
+def leaky_relu(x: Operand, alpha: float = 0.01, *, name: str | None = None) -> Node:
+    """`x` where it is positive, and `alpha * x` elsewhere."""
+    return applying.apply(table.LeakyRelu, name, x, alpha=alpha)
+
+
+def elu(x: Operand, alpha: float = 1.0, *, name: str | None = None) -> Node:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return applying.apply(table.Elu, name, x, alpha=alpha)
+
+
+def gelu(x: Operand, approximate: str = "none", *, name: str | None = None) -> Node:
+    """`x` times the normal distribution function of `x`.
+
+    `approximate` takes "none" or "tanh".
+    """
+    return applying.apply(table.Gelu, name, x, approximate=approximate)
+
+
+def and_(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """Whether both are true."""
+    return applying.apply(table.And, name, a, b)
+
+
+def or_(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """Whether either is true."""
+    return applying.apply(table.Or, name, a, b)
+
+
+def xor(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """Whether just one is true."""
+    return applying.apply(table.Xor, name, a, b)
+
+
+def not_(x: Operand, *, name: str | None = None) -> Node:
+    """Whether `x` is false."""
+    return applying.apply(table.Not, name, x)
+
+
+def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """`a` where `condition` holds, and `b` elsewhere. Both are computed throughout."""
+    return applying.apply(table.Where, name, condition, a, b)
+
+
+def cast(x: Operand, dtype: DTypeLike, *, name: str | None = None) -> Node:
+    """`x` in another dtype."""
+    return applying.apply(table.Cast, name, x, to=dtype)
+
+
+def cast_like(x: Operand, like: Operand, *, name: str | None = None) -> Node:
+    """`x` in the dtype of `like`."""
+    return applying.apply(table.CastLike, name, x, like)
+
+
+def reduce_sum(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The sum over `axes`, by default all.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceSum,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def reduce_mean(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The mean over `axes`, by default all.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceMean,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def reduce_prod(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The product over `axes`, by default all.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceProd,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def reduce_max(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The greatest element over `axes`, by default all.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceMax,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def reduce_min(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The least element over `axes`, by default all.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceMin,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def softmax(x: Operand, axis: int = -1, *, name: str | None = None) -> Node:
+    """`exp(x)` divided by its sum along `axis`, without overflow."""
+    return applying.apply(table.Softmax, name, x, axis=axis)
+
+
+def log_softmax(x: Operand, axis: int = -1, *, name: str | None = None) -> Node:
+    """The logarithm of `softmax`, without underflow."""
+    return applying.apply(table.LogSoftmax, name, x, axis=axis)
+
+
+@overload
+def layer_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    return_statistics: Literal[False] = False,
+    name: str | None = None,
+) -> Node: ...
+@overload
+def layer_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    return_statistics: Literal[True],
+    name: str | None = None,
+) -> tuple[Node, Node, Node]: ...
+def layer_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-05,
+    return_statistics: bool = False,
+    name: str | None = None,
+) -> Node | tuple[Node, Node, Node]:
+    """Standardises over the axes from `axis` on, and then scales and shifts.
+
+    With `return_statistics`, it returns (Y, Mean, InvStdDev).
+    """
+    outputs = applying.apply_all(
+        table.LayerNormalization,
+        name,
+        x,
+        scale,
+        bias,
+        axis=axis,
+        epsilon=epsilon,
+    )
+    return (outputs[0], outputs[1], outputs[2]) if return_statistics else outputs[0]
+
+
+def batch_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    mean: Operand,
+    variance: Operand,
+    *,
+    epsilon: float = 1e-05,
+    name: str | None = None,
+) -> Node:
+    """For inference. The operands after `x` have a value for each channel, which is axis 1."""
+    return applying.apply(
+        table.BatchNormalization,
+        name,
+        x,
+        scale,
+        bias,
+        mean,
+        variance,
+        epsilon=epsilon,
+    )
+
+
+def mat_mul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The matrix product. Leading axes are batches."""
+    return applying.apply(table.MatMul, name, a, b)
+
+
+def gemm(
+    a: Operand,
+    b: Operand,
+    c: Operand | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    name: str | None = None,
+) -> Node:
+    """`alpha` times the product of two matrices, plus `beta` times `c`."""
+    return applying.apply(
+        table.Gemm,
+        name,
+        a,
+        b,
+        c,
+        alpha=alpha,
+        beta=beta,
+        transA=trans_a,
+        transB=trans_b,
+    )
+
+
+def conv(
+    x: Operand,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    group: int = 1,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    name: str | None = None,
+) -> Node:
+    """Convolves with `weights`, which are [output channels, channels / group, ...].
+
+    `pads`: The padding before each spatial axis, and then that after each. `auto_pad`: It stands
+    in place of pads. `auto_pad` takes "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+    """
+    return applying.apply(
+        table.Conv,
+        name,
+        x,
+        weights,
+        bias,
+        group=group,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+    )
+
+
+@overload
+def max_pool(
+    x: Operand,
+    kernel_shape: Integers,
+    *,
+    ceil_mode: bool = False,
+    storage_order: int = 0,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    return_indices: Literal[False] = False,
+    name: str | None = None,
+) -> Node: ...
+@overload
+def max_pool(
+    x: Operand,
+    kernel_shape: Integers,
+    *,
+    ceil_mode: bool = False,
+    storage_order: int = 0,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    return_indices: Literal[True],
+    name: str | None = None,
+) -> tuple[Node, Node]: ...
+def max_pool(
+    x: Operand,
+    kernel_shape: Integers,
+    *,
+    ceil_mode: bool = False,
+    storage_order: int = 0,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    return_indices: bool = False,
+    name: str | None = None,
+) -> Node | tuple[Node, Node]:
+    """Each window's greatest element, and its index in the flattened `x`.
+
+    With `return_indices`, it returns (Y, Indices). `ceil_mode`: Keeps a last window that reaches
+    past the padding. `storage_order`: 1 counts the indices in column-major order. `pads`: The
+    padding before each spatial axis, and then that after each. `auto_pad`: It stands in place of
+    pads. `auto_pad` takes "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+    """
+    outputs = applying.apply_all(
+        table.MaxPool,
+        name,
+        x,
+        kernel_shape=kernel_shape,
+        ceil_mode=ceil_mode,
+        storage_order=storage_order,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+    )
+    return (outputs[0], outputs[1]) if return_indices else outputs[0]
+
+
+def average_pool(
+    x: Operand,
+    kernel_shape: Integers,
+    *,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    name: str | None = None,
+) -> Node:
+    """Each window's mean.
+
+    `ceil_mode`: Keeps a last window that reaches past the padding. `pads`: The padding before
+    each spatial axis, and then that after each. `auto_pad`: It stands in place of pads.
+    `auto_pad` takes "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+    """
+    return applying.apply(
+        table.AveragePool,
+        name,
+        x,
+        kernel_shape=kernel_shape,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+    )
+
+
+def global_max_pool(x: Operand, *, name: str | None = None) -> Node:
+    """Each channel's greatest element. The other axes stay, with size 1."""
+    return applying.apply(table.GlobalMaxPool, name, x)
+
+
+def global_average_pool(x: Operand, *, name: str | None = None) -> Node:
+    """Each channel's mean. The other axes stay, with size 1."""
+    return applying.apply(table.GlobalAveragePool, name, x)
+
+
+def identity(x: Operand, *, name: str | None = None) -> Node:
+    """`x`, on the device of the current scope."""
+    return applying.apply(table.Identity, name, x)
+
+
+def reshape(
+    x: Operand,
+    shape: Deciding,
+    *,
+    allowzero: bool = False,
+    name: str | None = None,
+) -> Node:
+    """One size may be -1. A 0 copies the size that `x` has there, unless `allowzero` is set."""
+    return applying.apply(table.Reshape, name, x, shape, allowzero=allowzero)
+
+
+def flatten(x: Operand, axis: int = 1, *, name: str | None = None) -> Node:
+    """A matrix whose rows are the axes before `axis`."""
+    return applying.apply(table.Flatten, name, x, axis=axis)
+
+
+def squeeze(x: Operand, axes: Deciding | None = None, *, name: str | None = None) -> Node:
+    """Drops axes of size 1: those given, or all."""
+    return applying.apply(table.Squeeze, name, x, axes)
+
+
+def unsqueeze(x: Operand, axes: Deciding, *, name: str | None = None) -> Node:
+    """Inserts axes of size 1, at these places in the result."""
+    return applying.apply(table.Unsqueeze, name, x, axes)
+
+
+def transpose(x: Operand, perm: Integers | None = None, *, name: str | None = None) -> Node:
+    """Axis `i` of the result is axis `perm[i]` of `x`. The default reverses them."""
+    return applying.apply(table.Transpose, name, x, perm=perm)
+
+
+def expand(x: Operand, shape: Deciding, *, name: str | None = None) -> Node:
+    """`x` broadcast with a tensor of that shape."""
+    return applying.apply(table.Expand, name, x, shape)
+
+
+def slice(
+    x: Operand,
+    starts: Deciding,
+    ends: Deciding,
+    axes: Deciding | None = None,
+    steps: Deciding | None = None,
+    *,
+    name: str | None = None,
+) -> Node:
+    """From `starts` up to `ends`. Negative bounds count from the end, and all are clamped."""
+    return applying.apply(table.Slice, name, x, starts, ends, axes, steps)
+
+
+def concat(tensors: Iterable[Operand], axis: int = 0, *, name: str | None = None) -> Node:
+    """Joins tensors along `axis`."""
+    return applying.apply(table.Concat, name, tensors, axis=axis)
+
+
+def gather(x: Operand, indices: Operand, axis: int = 0, *, name: str | None = None) -> Node:
+    """The entries at `indices` along `axis`. Negative indices count from the end."""
+    return applying.apply(table.Gather, name, x, indices, axis=axis)
+
+
+def pad(
+    x: Operand,
+    pads: Pads,
+    constant_value: Operand | None = None,
+    axes: Deciding | None = None,
+    *,
+    mode: str = "constant",
+    name: str | None = None,
+) -> Node:
+    """`pads` has the amount before each axis, and then that after each. A negative one cuts.
+
+    `mode` takes "constant" or "reflect" or "edge" or "wrap".
+    """
+    return applying.apply(table.Pad, name, x, pads, constant_value, axes, mode=mode)

@@ -1,0 +1,506 @@
+# Generated from the server's op table by `make generate`. Do not edit.
+# fmt: off
+# ruff: noqa
+from .specs import AttributeSpec, InputSpec, OpSpec
+
+_ANY = (
+    "float32",
+    "float64",
+    "float16",
+    "bfloat16",
+    "int32",
+    "int64",
+    "uint8",
+    "int8",
+    "bool",
+    "int16",
+    "uint16",
+    "uint32",
+    "uint64",)
+_INT32_INT64 = ("int32", "int64",)
+_NUMBERS = (
+    "float32",
+    "float64",
+    "float16",
+    "bfloat16",
+    "int32",
+    "int64",
+    "uint8",
+    "int8",
+    "int16",
+    "uint16",
+    "uint32",
+    "uint64",)
+_FLOATS = ("float32", "float64", "float16", "bfloat16",)
+_BOOL = ("bool",)
+_FLOATS_UINT8_INT8 = ("float32", "float64", "float16", "bfloat16", "uint8", "int8",)
+
+Input = OpSpec(
+    "Input",
+    _ANY,
+    [],
+    {"dtype": AttributeSpec("dtype"), "shape": AttributeSpec("integers", optional=True)},
+    "",
+    [""],
+)
+Constant = OpSpec(
+    "Constant",
+    _ANY,
+    [],
+    {
+        "dtype": AttributeSpec("dtype"),
+        "value": AttributeSpec("elements", optional=True),
+        "shape": AttributeSpec("integers", optional=True),
+    },
+    "",
+    [""],
+)
+Shape = OpSpec(
+    "Shape",
+    _ANY,
+    [InputSpec("data", _ANY)],
+    {"start": AttributeSpec("integer"), "end": AttributeSpec("integer", optional=True)},
+    "shape",
+    ["int64"],
+)
+ConstantOfShape = OpSpec(
+    "ConstantOfShape",
+    _ANY,
+    [InputSpec("shape", _INT32_INT64, setting="integers")],
+    {"dtype": AttributeSpec("dtype"), "value": AttributeSpec("elements")},
+    "sizes",
+    ["dtype"],
+)
+EyeLike = OpSpec(
+    "EyeLike",
+    _ANY,
+    [InputSpec("input", _ANY)],
+    {"dtype": AttributeSpec("dtype", optional=True), "k": AttributeSpec("integer")},
+    "matrix",
+    ["dtype|input"],
+)
+Range = OpSpec(
+    "Range",
+    _NUMBERS,
+    [
+        InputSpec("start", setting="number"),
+        InputSpec("limit", setting="number"),
+        InputSpec("delta", setting="number"),
+    ],
+    {"dtype": AttributeSpec("dtype", optional=True)},
+    "",
+    [""],
+)
+RandomUniform = OpSpec(
+    "RandomUniform",
+    _FLOATS,
+    [InputSpec("shape", _INT32_INT64, setting="integers")],
+    {
+        "dtype": AttributeSpec("dtype"),
+        "low": AttributeSpec("number"),
+        "high": AttributeSpec("number"),
+        "seed": AttributeSpec("integer", optional=True),
+    },
+    "sizes",
+    ["dtype"],
+)
+RandomNormal = OpSpec(
+    "RandomNormal",
+    _FLOATS,
+    [InputSpec("shape", _INT32_INT64, setting="integers")],
+    {
+        "dtype": AttributeSpec("dtype"),
+        "mean": AttributeSpec("number"),
+        "scale": AttributeSpec("number"),
+        "seed": AttributeSpec("integer", optional=True),
+    },
+    "sizes",
+    ["dtype"],
+)
+Add = OpSpec("Add", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Sub = OpSpec("Sub", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Mul = OpSpec("Mul", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Div = OpSpec("Div", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Less = OpSpec("Less", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", ["bool"])
+LessOrEqual = OpSpec(
+    "LessOrEqual",
+    _NUMBERS,
+    [InputSpec("A"), InputSpec("B")],
+    {},
+    "broadcast",
+    ["bool"],
+)
+Greater = OpSpec("Greater", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", ["bool"])
+GreaterOrEqual = OpSpec(
+    "GreaterOrEqual",
+    _NUMBERS,
+    [InputSpec("A"), InputSpec("B")],
+    {},
+    "broadcast",
+    ["bool"],
+)
+Equal = OpSpec("Equal", _ANY, [InputSpec("A"), InputSpec("B")], {}, "broadcast", ["bool"])
+Mod = OpSpec(
+    "Mod",
+    _NUMBERS,
+    [InputSpec("A"), InputSpec("B")],
+    {"fmod": AttributeSpec("flag")},
+    "broadcast",
+    [""],
+)
+Pow = OpSpec(
+    "Pow",
+    _NUMBERS,
+    [InputSpec("X"), InputSpec("Y", _NUMBERS, loose=True)],
+    {},
+    "broadcast",
+    [""],
+)
+Sum = OpSpec("Sum", _NUMBERS, [InputSpec("data", many=True)], {}, "broadcast", [""])
+Min = OpSpec("Min", _NUMBERS, [InputSpec("data", many=True)], {}, "broadcast", [""])
+Max = OpSpec("Max", _NUMBERS, [InputSpec("data", many=True)], {}, "broadcast", [""])
+Mean = OpSpec("Mean", _FLOATS, [InputSpec("data", many=True)], {}, "broadcast", [""])
+Clip = OpSpec(
+    "Clip",
+    _NUMBERS,
+    [InputSpec("input"), InputSpec("min", optional=True), InputSpec("max", optional=True)],
+    {},
+    "clip",
+    [""],
+)
+Neg = OpSpec("Neg", _NUMBERS, [InputSpec("X")], {}, "same", [""])
+Abs = OpSpec("Abs", _NUMBERS, [InputSpec("X")], {}, "same", [""])
+Sign = OpSpec("Sign", _NUMBERS, [InputSpec("X")], {}, "same", [""])
+Relu = OpSpec("Relu", _NUMBERS, [InputSpec("X")], {}, "same", [""])
+Sqrt = OpSpec("Sqrt", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Reciprocal = OpSpec("Reciprocal", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Exp = OpSpec("Exp", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Log = OpSpec("Log", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Sin = OpSpec("Sin", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Cos = OpSpec("Cos", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Tanh = OpSpec("Tanh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Erf = OpSpec("Erf", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Floor = OpSpec("Floor", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Ceil = OpSpec("Ceil", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Round = OpSpec("Round", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Sigmoid = OpSpec("Sigmoid", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Softplus = OpSpec("Softplus", _FLOATS, [InputSpec("X")], {}, "same", [""])
+IsNaN = OpSpec("IsNaN", _FLOATS, [InputSpec("X")], {}, "same", ["bool"])
+IsInf = OpSpec(
+    "IsInf",
+    _FLOATS,
+    [InputSpec("X")],
+    {"detect_negative": AttributeSpec("flag"), "detect_positive": AttributeSpec("flag")},
+    "same",
+    ["bool"],
+)
+LeakyRelu = OpSpec(
+    "LeakyRelu",
+    _FLOATS,
+    [InputSpec("X")],
+    {"alpha": AttributeSpec("number")},
+    "same",
+    [""],
+)
+Elu = OpSpec("Elu", _FLOATS, [InputSpec("X")], {"alpha": AttributeSpec("number")}, "same", [""])
+Gelu = OpSpec(
+    "Gelu",
+    _FLOATS,
+    [InputSpec("X")],
+    {"approximate": AttributeSpec("text", choices=["none", "tanh"])},
+    "same",
+    [""],
+)
+And = OpSpec("And", _BOOL, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Or = OpSpec("Or", _BOOL, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Xor = OpSpec("Xor", _BOOL, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+Not = OpSpec("Not", _BOOL, [InputSpec("X")], {}, "same", [""])
+Where = OpSpec(
+    "Where",
+    _ANY,
+    [InputSpec("condition", _BOOL), InputSpec("X"), InputSpec("Y")],
+    {},
+    "broadcast",
+    [""],
+)
+Cast = OpSpec("Cast", _ANY, [InputSpec("input")], {"to": AttributeSpec("dtype")}, "same", ["to"])
+CastLike = OpSpec(
+    "CastLike",
+    _ANY,
+    [InputSpec("input"), InputSpec("target_type", _ANY)],
+    {},
+    "same",
+    ["target_type"],
+)
+ReduceSum = OpSpec(
+    "ReduceSum",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceMean = OpSpec(
+    "ReduceMean",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceProd = OpSpec(
+    "ReduceProd",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceMax = OpSpec(
+    "ReduceMax",
+    _ANY,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceMin = OpSpec(
+    "ReduceMin",
+    _ANY,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ArgMax = OpSpec(
+    "ArgMax",
+    _NUMBERS,
+    [InputSpec("data")],
+    {
+        "axis": AttributeSpec("integer"),
+        "keepdims": AttributeSpec("flag"),
+        "select_last_index": AttributeSpec("flag"),
+    },
+    "position",
+    ["int64"],
+)
+ArgMin = OpSpec(
+    "ArgMin",
+    _NUMBERS,
+    [InputSpec("data")],
+    {
+        "axis": AttributeSpec("integer"),
+        "keepdims": AttributeSpec("flag"),
+        "select_last_index": AttributeSpec("flag"),
+    },
+    "position",
+    ["int64"],
+)
+Softmax = OpSpec(
+    "Softmax",
+    _FLOATS,
+    [InputSpec("input")],
+    {"axis": AttributeSpec("integer")},
+    "same",
+    [""],
+)
+LogSoftmax = OpSpec(
+    "LogSoftmax",
+    _FLOATS,
+    [InputSpec("input")],
+    {"axis": AttributeSpec("integer")},
+    "same",
+    [""],
+)
+LayerNormalization = OpSpec(
+    "LayerNormalization",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("Scale"), InputSpec("B", optional=True)],
+    {"axis": AttributeSpec("integer"), "epsilon": AttributeSpec("number")},
+    "layer_normalization",
+    ["", "float32", "float32"],
+)
+BatchNormalization = OpSpec(
+    "BatchNormalization",
+    _FLOATS,
+    [
+        InputSpec("X"),
+        InputSpec("scale", _FLOATS),
+        InputSpec("B", _FLOATS),
+        InputSpec("input_mean", _FLOATS),
+        InputSpec("input_var", _FLOATS),
+    ],
+    {"epsilon": AttributeSpec("number")},
+    "batch_normalization",
+    [""],
+)
+MatMul = OpSpec("MatMul", _NUMBERS, [InputSpec("A"), InputSpec("B")], {}, "mat_mul", [""])
+Gemm = OpSpec(
+    "Gemm",
+    _NUMBERS,
+    [InputSpec("A"), InputSpec("B"), InputSpec("C", optional=True)],
+    {
+        "alpha": AttributeSpec("number"),
+        "beta": AttributeSpec("number"),
+        "transA": AttributeSpec("flag"),
+        "transB": AttributeSpec("flag"),
+    },
+    "gemm",
+    [""],
+)
+Einsum = OpSpec(
+    "Einsum",
+    _NUMBERS,
+    [InputSpec("A"), InputSpec("B", optional=True)],
+    {"equation": AttributeSpec("text")},
+    "einsum",
+    [""],
+)
+Conv = OpSpec(
+    "Conv",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("W"), InputSpec("B", optional=True)],
+    {
+        "group": AttributeSpec("integer"),
+        "strides": AttributeSpec("integers", optional=True),
+        "dilations": AttributeSpec("integers", optional=True),
+        "pads": AttributeSpec("integers", optional=True),
+        "auto_pad": AttributeSpec("text", choices=["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    },
+    "conv",
+    [""],
+)
+MaxPool = OpSpec(
+    "MaxPool",
+    _FLOATS_UINT8_INT8,
+    [InputSpec("X")],
+    {
+        "kernel_shape": AttributeSpec("integers"),
+        "ceil_mode": AttributeSpec("flag"),
+        "storage_order": AttributeSpec("integer"),
+        "strides": AttributeSpec("integers", optional=True),
+        "dilations": AttributeSpec("integers", optional=True),
+        "pads": AttributeSpec("integers", optional=True),
+        "auto_pad": AttributeSpec("text", choices=["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    },
+    "pool",
+    ["", "int64"],
+)
+AveragePool = OpSpec(
+    "AveragePool",
+    _FLOATS,
+    [InputSpec("X")],
+    {
+        "kernel_shape": AttributeSpec("integers"),
+        "ceil_mode": AttributeSpec("flag"),
+        "count_include_pad": AttributeSpec("flag"),
+        "strides": AttributeSpec("integers", optional=True),
+        "dilations": AttributeSpec("integers", optional=True),
+        "pads": AttributeSpec("integers", optional=True),
+        "auto_pad": AttributeSpec("text", choices=["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    },
+    "pool",
+    [""],
+)
+GlobalMaxPool = OpSpec("GlobalMaxPool", _FLOATS, [InputSpec("X")], {}, "global_pool", [""])
+GlobalAveragePool = OpSpec("GlobalAveragePool", _FLOATS, [InputSpec("X")], {}, "global_pool", [""])
+Identity = OpSpec("Identity", _ANY, [InputSpec("data")], {}, "same", [""])
+Reshape = OpSpec(
+    "Reshape",
+    _ANY,
+    [InputSpec("data"), InputSpec("shape", _INT32_INT64, setting="integers")],
+    {"allowzero": AttributeSpec("flag")},
+    "reshape",
+    [""],
+)
+Flatten = OpSpec(
+    "Flatten",
+    _ANY,
+    [InputSpec("data")],
+    {"axis": AttributeSpec("integer")},
+    "flatten",
+    [""],
+)
+Squeeze = OpSpec(
+    "Squeeze",
+    _ANY,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {},
+    "squeeze",
+    [""],
+)
+Unsqueeze = OpSpec(
+    "Unsqueeze",
+    _ANY,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, setting="integers")],
+    {},
+    "unsqueeze",
+    [""],
+)
+Transpose = OpSpec(
+    "Transpose",
+    _ANY,
+    [InputSpec("data")],
+    {"perm": AttributeSpec("integers", optional=True)},
+    "transpose",
+    [""],
+)
+Expand = OpSpec(
+    "Expand",
+    _ANY,
+    [InputSpec("data"), InputSpec("shape", _INT32_INT64, setting="integers")],
+    {},
+    "expand",
+    [""],
+)
+Slice = OpSpec(
+    "Slice",
+    _ANY,
+    [
+        InputSpec("data"),
+        InputSpec("starts", _INT32_INT64, setting="integers"),
+        InputSpec("ends", _INT32_INT64, setting="integers"),
+        InputSpec("axes", _INT32_INT64, optional=True, setting="integers"),
+        InputSpec("steps", _INT32_INT64, optional=True, setting="integers"),
+    ],
+    {},
+    "slice",
+    [""],
+)
+Split = OpSpec(
+    "Split",
+    _ANY,
+    [InputSpec("data"), InputSpec("split", _INT32_INT64, optional=True, setting="integers")],
+    {"axis": AttributeSpec("integer"), "num_outputs": AttributeSpec("integer", optional=True)},
+    "split",
+    [""],
+)
+Concat = OpSpec(
+    "Concat",
+    _ANY,
+    [InputSpec("inputs", many=True)],
+    {"axis": AttributeSpec("integer")},
+    "concat",
+    [""],
+)
+Gather = OpSpec(
+    "Gather",
+    _ANY,
+    [InputSpec("data"), InputSpec("indices", _INT32_INT64)],
+    {"axis": AttributeSpec("integer")},
+    "gather",
+    [""],
+)
+Pad = OpSpec(
+    "Pad",
+    _ANY,
+    [
+        InputSpec("data"),
+        InputSpec("pads", _INT32_INT64, setting="integers"),
+        InputSpec("constant_value", optional=True),
+        InputSpec("axes", _INT32_INT64, optional=True, setting="integers"),
+    ],
+    {"mode": AttributeSpec("text", choices=["constant", "reflect", "edge", "wrap"])},
+    "pad",
+    [""],
+)

@@ -18,11 +18,11 @@ _TYPES = {
     "dtype": "DType",
     "text": "string",
     "texts": "readonly string[]",
-    "elements": "Scalar",
+    "elements": "number | bigint | boolean",
 }
 _IMPORTS = """\
 import type { NodeOptions, Operand } from "../define_op";
-import type { DType, Scalar } from "../dtype";
+import type { DType } from "../dtype";
 import type { Integers } from "../integers";
 import type { Node } from "../node";
 import { opFunction } from "./applying";

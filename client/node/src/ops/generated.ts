@@ -1,6 +1,6 @@
 // Generated from the server's op table by `make generate`. Do not edit.
 import type { NodeOptions, Operand } from "../define_op";
-import type { DType, Scalar } from "../dtype";
+import type { DType } from "../dtype";
 import type { Integers } from "../integers";
 import type { Node } from "../node";
 import { opFunction } from "./applying";

@@ -72,6 +72,17 @@ TEST_P(Conformance, StridedCopiesKeepEveryBit) {
   }
 }
 
+TEST_P(Conformance, TransposesOfWholePacks) {
+  for (const DType dtype : {DType::kUInt8, DType::kFloat16, DType::kFloat32}) {
+    MapCase map({2, 144, 80});
+    const int32_t turned = map.View(RandomArray(dtype, 24000, 1, 0, 100), {11520, 1, 144}, 32);
+    if (dtype != DType::kFloat32) {
+      map.Apply(kAdd, turned, map.View(RandomArray(dtype, 81, 2, 0, 100), {0, 0, 1}, 1));
+    }
+    EXPECT_TRUE(Matches(Run(map), map.Expected())) << DTypeName(dtype);
+  }
+}
+
 TEST_P(Conformance, ProgramsReadViewsAndPositions) {
   const std::vector<StridedView> views = StridedViews();
   for (size_t i = 0; i < views.size(); i += GeneratesCode() ? 3 : 1) {

@@ -20,11 +20,12 @@ constexpr int64_t kMostTurnedBytes = 32;
 // The tile spans the last two axes. $0 declares the shared tiles, $1 fills them, $2 loads the other
 // inputs, and $3 reads the tiles. A place past the edge is read at the edge, which needs no branch.
 constexpr std::string_view kTransposingSource = R"(
-constexpr int kRowsAtOnce = kThreads / kTile;
+constexpr int kPacksAcross = kTile / kWidth;
+constexpr int kRowsAtOnce = kThreads / kPacksAcross;
 constexpr int kSteps = kTile / kRowsAtOnce;
-INLINE Place moved(const Params& p, Place place, int down, int across) {
-  place.x[kRank - 2] = least(place.x[kRank - 2] + down, p.height - 1);
-  place.x[kRank - 1] = least(place.x[kRank - 1] + across, p.width - 1);
+INLINE Place moved(const Params& p, Place place, int down, int tall, int across, int wide) {
+  place.x[kRank - 2] = least(place.x[kRank - 2] + down, p.height - tall);
+  place.x[kRank - 1] = least(place.x[kRank - 1] + across, p.width - wide);
   return place;
 }
 KERNEL {
@@ -33,26 +34,50 @@ $0  Place corner;
   UNROLLED for (int i = kRank - 1; i >= 0; --i) {
     corner.x[i] = take(rest, p.tiles[i]) * (i >= kRank - 2 ? kTile : 1);
   }
-  const int fast = threadIdx.x % kTile;
+  const int fast = threadIdx.x % kPacksAcross * kWidth;
   Loaded in[kSteps];
   UNROLLED for (int u = 0; u < kSteps; ++u) {
-    const int slow = threadIdx.x / kTile + u * kRowsAtOnce;
-    Place at = moved(p, corner, fast, slow);
-$1    at = moved(p, corner, slow, fast);
-$2  }
+    const int slow = threadIdx.x / kPacksAcross + u * kRowsAtOnce;
+    Place at = moved(p, corner, fast, kWidth, slow, 1);
+$1    at = moved(p, corner, slow, 1, fast, kWidth);
+    UNROLLED for (int j = 0; j < kWidth; ++j, ++at.x[kRank - 1]) {
+$2    }
+  }
   __syncthreads();
   if (corner.x[kRank - 1] + fast >= p.width) return;
   UNROLLED for (int u = 0; u < kSteps; ++u) {
-    const int slow = threadIdx.x / kTile + u * kRowsAtOnce;
+    const int slow = threadIdx.x / kPacksAcross + u * kRowsAtOnce;
     if (corner.x[kRank - 2] + slow >= p.height) return;
-$3    p.out[output_view(p, moved(p, corner, slow, fast))] = compute(p, in[u], 0, true);
+    Pack<Out, kWidth> results;
+    UNROLLED for (int j = 0; j < kWidth; ++j) {
+$3      results.at[j] = compute(p, in[u], j, true);
+    }
+    *(Pack<Out, kWidth>*)&p.out[output_view(p, moved(p, corner, slow, 1, fast, kWidth))] = results;
   }
 }
+)";
+
+// $0 numbers the input, $1 is its stored type, and $2 its first element.
+constexpr std::string_view kTileFillSource = R"(    in[u].in$0 = *(const Pack<$1, kWidth>*)&$2;
+    UNROLLED for (int j = 0; j < kWidth; ++j) tile$0[slow][fast + j] = in[u].in$0.at[j];
 )";
 
 bool IsTransposed(const MapInput& input, size_t axis) {
   return input.buffer >= 0 && std::abs(input.strides[axis]) == 1 &&
          std::abs(input.strides.back()) > 1;
+}
+
+// Whether the output and every transposed input can be moved in packs of this many elements.
+bool TurnsInPacks(const MapKernel& kernel, int64_t width) {
+  const size_t down = kernel.shape.size() - 2;
+  const auto is_aligned = [&](int64_t elements) { return elements % width == 0; };
+  const auto has_packs = [&](const MapInput& input) {
+    return !IsTransposed(input, down) ||
+           (input.strides[down] == 1 && is_aligned(input.offset) &&
+            std::ranges::count_if(input.strides, is_aligned) + 1 == std::ssize(input.strides));
+  };
+  return is_aligned(kernel.shape[down]) && is_aligned(kernel.shape.back()) &&
+         std::ranges::all_of(kernel.inputs, has_packs);
 }
 
 }  // namespace
@@ -74,31 +99,32 @@ absl::StatusOr<CompiledKernel> CompileTransposingMap(Gpu& gpu, MapKernel kernel,
   std::swap(kernel.shape[axis], kernel.shape[down]);
   for (MapInput& input : kernel.inputs) std::swap(input.strides[axis], input.strides[down]);
 
-  MapSource source(kernel, /*width=*/1);
+  // Small elements need the larger tile to have enough bytes in flight.
+  int64_t all_bytes = 0;
+  for (const MapInput& input : kernel.inputs) all_bytes += DTypeSize(input.dtype);
+  const bool is_large = all_bytes <= 4 && std::min(kernel.shape[down], kernel.shape.back()) > 32;
+  const int64_t tile = is_large ? 64 : 32;
+  const int64_t width = WidestPack(kernel);
+  MapSource source(kernel, is_large && TurnsInPacks(kernel, width) ? width : 1);
   std::string declarations;
   std::string fills;
   std::string loads;
   std::string reads;
   int64_t turned_bytes = 0;
-  int64_t all_bytes = 0;
   for (size_t i = 0; i < kernel.inputs.size(); ++i) {
     const MapInput& input = kernel.inputs[i];
     const int64_t bytes = DTypeSize(input.dtype);
-    all_bytes += bytes;
     if (!IsTransposed(input, down) || turned_bytes + bytes > kMostTurnedBytes) {
-      absl::SubstituteAndAppend(&loads, "    in[u].in$0.at[0] = $1;\n", i, source.ElementAt(i));
+      absl::SubstituteAndAppend(&loads, "      in[u].in$0.at[j] = $1;\n", i, source.ElementAt(i));
       continue;
     }
     turned_bytes += bytes;
     // The padding puts a column's elements in different banks.
     absl::SubstituteAndAppend(&declarations, "  __shared__ $0 tile$1[kTile][kTile + $2];\n",
                               StoredType(input.dtype), i, DivideUp(4, bytes));
-    absl::SubstituteAndAppend(&fills, "    tile$0[slow][fast] = $1;\n", i, source.ElementAt(i));
-    absl::SubstituteAndAppend(&reads, "    in[u].in$0.at[0] = tile$0[fast][slow];\n", i);
+    absl::SubstituteAndAppend(&fills, kTileFillSource, i, StoredType(input.dtype), source.ElementAt(i));
+    absl::SubstituteAndAppend(&reads, "      in[u].in$0.at[j] = tile$0[fast + j][slow];\n", i);
   }
-  // Small elements need the larger tile to have enough bytes in flight.
-  const bool is_large = all_bytes <= 4 && std::min(kernel.shape[down], kernel.shape.back()) > 32;
-  const int64_t tile = is_large ? 64 : 32;
   Shape tiles = kernel.shape;
   for (const size_t i : {down, down + 1}) tiles[i] = DivideUp(tiles[i], tile);
   source.Constant("kTile", tile);

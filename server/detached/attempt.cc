@@ -87,11 +87,8 @@ class Attempt final : public JobObserver, public std::enable_shared_from_this<At
 
  private:
   void OnDisk(std::function<absl::Status()> work, Done then) {
-    parts_.store.disk().Run(
-        [self = shared_from_this(), work = std::move(work), then = std::move(then)]() mutable {
-          absl::Status status = std::exchange(work, nullptr)();
-          self->parts_.executor.Post([self, then, status = std::move(status)] { then(status); });
-        });
+    parts_.store.disk().Run(std::move(work), [self = shared_from_this(), then = std::move(then)](
+                                                 const absl::Status& status) { then(status); });
   }
 
   absl::Status Load() {

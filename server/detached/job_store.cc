@@ -289,7 +289,7 @@ void JobStore::RemoveFiles(const StoredJob& job, bool result_too, Room room, Act
   std::vector<std::filesystem::path> paths = {RequestPath(job.id)};
   if (result_too) paths.push_back(ResultPath(job.id));
   for (const auto& [model, bytes] : job.models) paths.push_back(PathOf(job.id, model));
-  disk_.Run(
+  disk().Run(
       [this, paths = std::move(paths), room = std::move(room), then = std::move(then)]() mutable {
         for (const std::filesystem::path& path : paths) unlink(path.c_str());
         room = nullptr;

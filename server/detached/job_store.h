@@ -4,7 +4,6 @@
 #include <span>
 #include <unordered_map>
 
-#include "server/base/thread_pool.h"
 #include "server/detached/stored_job.h"
 #include "server/store/disk_budget.h"
 #include "server/store/store.h"
@@ -71,7 +70,7 @@ class JobStore {
   void Close();
 
   // Thread-safe.
-  ThreadPool& disk() { return disk_; }
+  Disk& disk() { return store_.files(); }
   std::filesystem::path RequestPath(const std::string& id) const { return PathOf(id, "request"); }
   std::filesystem::path ResultPath(const std::string& id) const { return PathOf(id, "result"); }
   std::filesystem::path PathOf(const std::string& id, const std::string& model_or_part) const;
@@ -145,7 +144,6 @@ class JobStore {
   const std::string node_id_;
   const std::string why_off_;
   DiskBudget budget_;
-  ThreadPool disk_{4};
 
   std::map<uint64_t, DetachedJob> jobs_;
   std::unordered_map<std::string, uint64_t> by_id_;

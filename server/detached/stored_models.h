@@ -1,8 +1,8 @@
 // The copies of models that detached jobs keep on the disk.
 #pragma once
 
-#include "server/base/thread_pool.h"
 #include "server/service/model_upload.h"
+#include "server/store/store.h"
 
 namespace gpuyard::server {
 
@@ -13,7 +13,7 @@ absl::Status StoreModel(const ModelContent& content, const std::filesystem::path
 // Reads them back into the model store. Use it only from the executor's actions.
 class ModelRestorer {
  public:
-  ModelRestorer(ModelStore& models, ThreadPool& disk) : models_(models), disk_(disk) {}
+  ModelRestorer(ModelStore& models, Disk& disk) : models_(models), disk_(disk) {}
 
   // It has nothing to do if the store has that user's model.
   void Restore(const std::string& owner, const std::string& id, std::filesystem::path path,
@@ -25,7 +25,7 @@ class ModelRestorer {
   void End(const Key& key, const absl::Status& status);
 
   ModelStore& models_;
-  ThreadPool& disk_;
+  Disk& disk_;
   // After a restart, many jobs want the same model at once.
   std::map<Key, std::vector<Done>> waiting_;
 };

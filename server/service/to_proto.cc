@@ -1,6 +1,7 @@
 #include "server/service/to_proto.h"
 
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 
@@ -11,18 +12,14 @@
 namespace gpuyard::server {
 namespace {
 
+using google::protobuf::util::TimeUtil;
+
 constexpr int64_t kLeastTraceBytes = int64_t{1} << 20;
 
 template <typename Message>
 void WriteType(const TensorType& type, Message& message) {
   message.set_dtype(DTypeName(type.dtype));
   message.mutable_shape()->Add(type.shape.begin(), type.shape.end());
-}
-
-template <typename Message>
-void WriteTime(std::chrono::nanoseconds time, Message& message) {
-  message.set_seconds(time.count() / 1'000'000'000);
-  message.set_nanos(static_cast<int32_t>(time.count() % 1'000'000'000));
 }
 
 void WriteOutputType(const Program& program, int32_t index, v1::Tensor& message) {
@@ -152,15 +149,11 @@ google::protobuf::Timestamp ToTimestamp(Clock::time_point time) {
 }
 
 google::protobuf::Timestamp ToTimestamp(std::chrono::system_clock::time_point time) {
-  google::protobuf::Timestamp message;
-  WriteTime(time.time_since_epoch(), message);
-  return message;
+  return TimeUtil::NanosecondsToTimestamp(time.time_since_epoch() / std::chrono::nanoseconds(1));
 }
 
 google::protobuf::Duration ToDuration(Clock::duration duration) {
-  google::protobuf::Duration message;
-  WriteTime(duration, message);
-  return message;
+  return TimeUtil::NanosecondsToDuration(duration / std::chrono::nanoseconds(1));
 }
 
 }  // namespace gpuyard::server

@@ -1,13 +1,30 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <thread>
+#include <functional>
 
-#include "server/base/executor.h"
+#include "server/base/thread_pool.h"
 #include "server/store/database.h"
 
 namespace gpuyard::server {
+
+// Runs work that waits for the disk, away from the executor. Thread-safe.
+class Disk {
+ public:
+  // With no threads of its own it uses the executor's, so that a fake one decides when work runs.
+  Disk(Executor& executor, int threads) : executor_(executor) {
+    if (threads > 0) threads_.emplace(threads);
+  }
+
+  void Run(Action work) {
+    threads_.has_value() ? threads_->Run(std::move(work)) : executor_.Offload(std::move(work));
+  }
+  // `then` runs as an action, once `work` has let go of all that it captured.
+  void Run(std::function<absl::Status()> work, absl::AnyInvocable<void(absl::Status)> then);
+
+ private:
+  Executor& executor_;
+  std::optional<ThreadPool> threads_;
+};
 
 // Runs reads and writes in the order of their calls, away from the executor, and posts each answer
 // to it. Thread-safe.
@@ -21,6 +38,9 @@ class Store {
 
   Store(Executor& executor, Database& database, Thread thread = Thread::kOwn);
 
+  // For the files of the state folder. Its work runs side by side.
+  Disk& files() { return files_; }
+
   // One transaction, which is on the disk when `on_written` runs. Without one, a failure is logged.
   void Write(std::vector<Statement> statements, OnWritten on_written = nullptr);
   void Read(Statement query, OnRead on_read);
@@ -29,16 +49,11 @@ class Store {
   void ProbeIfUnwritable();
 
  private:
-  void Enqueue(Action work);
-  void RunNext(std::unique_lock<std::mutex>& lock);
-
   Executor& executor_;
   Database& database_;
   std::atomic<bool> probing_ = false;
-  std::mutex mutex_;
-  std::condition_variable_any has_work_;
-  std::deque<Action> work_;
-  std::jthread thread_;  // Finishes what is queued before it ends.
+  Disk rows_;
+  Disk files_;
 };
 
 // What to tell a caller after a write has failed. `what` is such as "the job". OK stays OK.

@@ -107,10 +107,10 @@ void TensorStore::WriteFile(const Resident& tensor) {
       return EndSave(owner, id, InputsLost(ErrorField(data.status(), "device"), "its worker died"));
     }
     if (!data.ok()) return EndSave(owner, id, data.status());
-    OnDisk([path = folder_ / id, data = *data] { return WriteTensorFile(path, data); },
-           [this, owner, id](const absl::Status& status) {
-             status.ok() ? WriteRow(owner, id) : EndSave(owner, id, status);
-           });
+    store_.files().Run([path = folder_ / id, data = *data] { return WriteTensorFile(path, data); },
+                       [this, owner, id](const absl::Status& status) {
+                         status.ok() ? WriteRow(owner, id) : EndSave(owner, id, status);
+                       });
   });
 }
 
@@ -137,7 +137,7 @@ void TensorStore::Load(const Resident& tensor, OnLoaded on_loaded) {
   waiting.push_back(std::move(on_loaded));
   if (waiting.size() > 1) return;
   const auto file = std::make_shared<BundleReader>();
-  OnDisk(
+  store_.files().Run(
       [file, id = tensor.id, path = folder_ / tensor.id, bytes = ByteSize(tensor.type)] {
         ASSIGN_OR_RETURN(*file, BundleReader::Open(path));
         const bool is_its = file->TakeMessage() == id && file->bytes_left() == bytes;
@@ -153,8 +153,8 @@ void TensorStore::Upload(const Resident& tensor, const std::shared_ptr<const Bun
                          int32_t device) {
   const bool to_gpu = device < machine_.first_cpu();
   const auto fill = [this, file](HostBytes place, OnDone on_filled) {
-    OnDisk([file, place = std::move(place)] { return file->ReadAt(0, place.bytes); },
-           std::move(on_filled));
+    store_.files().Run([file, place = std::move(place)] { return file->ReadAt(0, place.bytes); },
+                       std::move(on_filled));
   };
   copier_.ToDevice({.owner = tensor.owner,
                     .type = tensor.type,
@@ -218,7 +218,7 @@ void TensorStore::RemoveRow(const std::string& id) {
 // A save or a load that is under way removes the file when it ends.
 void TensorStore::RemoveFile(const std::string& id, OnDone on_removed) {
   if (saving_.contains(id) || loading_.contains(id)) return on_removed(absl::OkStatus());
-  OnDisk(
+  store_.files().Run(
       [path = folder_ / id] {
         unlink(path.c_str());
         return absl::OkStatus();
@@ -237,13 +237,6 @@ void TensorStore::RemoveStrayFiles(const Setup& setup) const {
       std::filesystem::remove(entry.path(), ignored);
     }
   }
-}
-
-void TensorStore::OnDisk(std::function<absl::Status()> work, OnDone then) {
-  disk_.Run([this, work = std::move(work), then = std::move(then)]() mutable {
-    absl::Status status = std::exchange(work, nullptr)();
-    executor_.Post([then = std::move(then), status = std::move(status)] { then(status); });
-  });
 }
 
 }  // namespace gpuyard::server

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "server/base/thread_pool.h"
 #include "server/jobs/tensor_storage.h"
 #include "server/store/disk_budget.h"
 #include "server/store/store.h"
@@ -63,8 +62,6 @@ class TensorStore final : public TensorStorage {
   void RemoveRow(const std::string& id);
   void RemoveFile(const std::string& id, OnDone on_removed);
   void RemoveStrayFiles(const Setup& setup) const;
-  // Runs `work` on another thread, and then `then` as an action.
-  void OnDisk(std::function<absl::Status()> work, OnDone then);
 
   Executor& executor_;
   Store& store_;
@@ -75,7 +72,6 @@ class TensorStore final : public TensorStorage {
   const std::filesystem::path folder_;
   const std::string why_off_;
   DiskBudget budget_;
-  ThreadPool disk_{4};
 
   // By the tensor's id.
   std::map<std::string, Waiters> saving_;

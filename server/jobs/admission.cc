@@ -23,8 +23,6 @@ constexpr double kSlowClientSeconds = 10;
 constexpr std::chrono::milliseconds kReleaseTime{100};
 // Those further back hear of their place once a second.
 constexpr int32_t kPromptPositions = 8;
-// A shorter queue is quick to review, and its jobs hear of every change at once.
-constexpr int32_t kLongQueue = 64;
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 double ChargeFor(const JobRef& job) { return std::min(job->seconds_left(), kFarSeconds); }
@@ -81,7 +79,7 @@ void Admission::Withdraw(const JobRef& job) {
     queue_.Charge(job->request.caller.user, measured - job->charged_seconds);
   }
   if (!std::exchange(job->queued, false)) return;
-  queue_.TakeIf([&](const JobRef& it) { return it == job; }, executor_.Now());
+  queue_.Remove(job->request.caller.user, job->request.priority, job, executor_.Now());
   if (empty()) std::ranges::fill(earmarked_, 0);
 }
 
@@ -99,8 +97,13 @@ void Admission::Review(bool announce_all) {
     patience_[kHostMemory] = ToSeconds(GpuGate::kGrace);
   }
   int32_t position = 0;
+  int32_t changes = 0;
   for (const JobRef& job : InOrder()) {
-    if (job->queued && NeedsNewPlan(*job)) events_.replan(job);
+    if (changes >= kLongQueue) break;
+    if (job->queued && NeedsNewPlan(*job)) {
+      ++changes;
+      events_.replan(job);
+    }
     if (!job->queued) continue;
     const Wait before = job->wait;
     if (job->state == Job::State::kWaiting) {
@@ -109,9 +112,10 @@ void Admission::Review(bool announce_all) {
       if (job->wait.kind == Wait::Kind::kNothing) {
         job->queued = false;
         job->attempt.overtook = overtakes;
-        queue_.TakeIf([&](const JobRef& it) { return it == job; }, executor_.Now());
+        queue_.Remove(job->request.caller.user, job->request.priority, job, executor_.Now());
         queue_.Charge(job->request.caller.user, ChargeFor(job));
         job->charged_seconds += ChargeFor(job);
+        ++changes;
         events_.admit(job);
         std::ranges::fill(idle_bytes_, std::nullopt);
         continue;
@@ -124,7 +128,8 @@ void Admission::Review(bool announce_all) {
                    job->wait.kind == Wait::Kind::kWithheldGpu;
     Announce(job, before, ++position, announce_all);
   }
-  if (all_withheld) withheld_jobs_ = position;
+  behind_ = changes >= kLongQueue;
+  if (all_withheld && !behind_) withheld_jobs_ = position;
 }
 
 // Any change of the GPUs marks every job as outdated.

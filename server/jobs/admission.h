@@ -10,6 +10,9 @@ namespace gpuyard::server {
 // it, so none starves. Use it only from the executor's actions.
 class Admission {
  public:
+  // A shorter queue is quick to review, and its jobs hear of every change at once.
+  static constexpr int32_t kLongQueue = 64;
+
   struct Events {
     std::function<void(const JobRef&)> admit;  // Its memory is available.
     std::function<void(const JobRef&)> replan;
@@ -29,7 +32,9 @@ class Admission {
   // For a job that has finished, however far it came.
   void Withdraw(const JobRef& job);
   // Admits all that can go. With `announce_all`, every other job hears of a change in its place.
+  // It stops once it has admitted or replanned kLongQueue jobs, and is then due again.
   void Review(bool announce_all);
+  bool is_behind() const { return behind_; }
 
  private:
   struct Verdict {
@@ -62,6 +67,7 @@ class Admission {
   Clock::time_point last_release_;
   // The length of the queue, if all its jobs waited for withheld GPUs at the last review; or 0.
   int32_t withheld_jobs_ = 0;
+  bool behind_ = false;
 
   // For each memory, as of the last review.
   std::vector<int64_t> earmarked_;

@@ -21,8 +21,7 @@ class FairQueue {
   bool empty() const { return lines_.empty(); }
 
   void Push(const std::string& user, int32_t priority, Item item, Clock::time_point now) {
-    auto line = std::ranges::find_if(
-        lines_, [&](const Line& it) { return it.priority == priority && it.user == user; });
+    auto line = LineOf(user, priority);
     if (line == lines_.end()) line = lines_.insert(line, {user, priority, now});
     line->items.push_back(std::move(item));
   }
@@ -37,6 +36,15 @@ class FairQueue {
     ForgiveUpToLeastCharged();
     if (line->items.empty()) lines_.erase(line);
     return item;
+  }
+
+  // For an item that is in the queue. It takes time in proportion to the item's place in its line.
+  void Remove(const std::string& user, int32_t priority, const Item& item, Clock::time_point now) {
+    ForgiveUpToLeastCharged();
+    const auto line = LineOf(user, priority);
+    if (line->items.front() == item) line->leads_since = now;
+    line->items.erase(std::ranges::find(line->items, item));
+    if (line->items.empty()) lines_.erase(line);
   }
 
   template <typename Predicate>
@@ -78,6 +86,11 @@ class FairQueue {
     Clock::time_point leads_since;
     std::deque<Item> items;
   };
+
+  typename std::vector<Line>::iterator LineOf(const std::string& user, int32_t priority) {
+    return std::ranges::find_if(
+        lines_, [&](const Line& it) { return it.priority == priority && it.user == user; });
+  }
 
   double ChargedTo(const std::string& user) const {
     const auto found = charged_.find(user);

@@ -150,11 +150,16 @@ void GpuGate::ReplaceIfOverdue(int32_t gpu) {
   if (worker == nullptr) return;
   const int32_t memory = costs_.machine()->MemoryOf(gpu);
   const int64_t lacking_before = lacking_host_bytes_;
+  mover_.SpillToOtherGpu(
+      gpu, [this](int32_t other) { return CurrentMachine()->devices[other].takes_jobs(); });
   Free(gpu, pool_.LedgerOf(gpu).taken(), stopping);
+  // A named tensor that goes with the worker is read from the disk again when a job needs it.
+  const bool would_lose_tensors =
+      lacking_host_bytes_ > lacking_before && !mover_.HoldsOnlyStoredTensors(gpu);
   const auto is_leaving = [&](const JobTable::value_type& it) {
     return BytesHeldBy(*it.second, memory) > 0 && !worker->HoldsUp(it.first);
   };
-  if (mover_.IsMovingTensorsOf(gpu) || lacking_host_bytes_ > lacking_before ||
+  if (mover_.IsMovingTensorsOf(gpu) || would_lose_tensors ||
       std::ranges::any_of(jobs_, is_leaving)) {
     return;
   }

@@ -93,10 +93,6 @@ absl::Status Reserve(Job& job, Pool& pool, int32_t memory) {
   return absl::OkStatus();
 }
 
-bool IsStreamed(const std::optional<JobInput>& input) {
-  return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
-}
-
 }  // namespace
 
 Ledger& LedgerOfMemory(Pool& pool, int32_t memory) {

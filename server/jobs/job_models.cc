@@ -207,8 +207,7 @@ void AddModelsTo(const Job& job, Planner::Question& question) {
   std::vector<ProgramOptions::Feed>& feeds = question.program.feeds;
   for (const int32_t feed : models.kept_feeds) feeds[feed].kept = true;
   for (size_t feed = 0; feed < FirstWeightFeed(models); ++feed) {
-    const std::optional<JobInput>& input = job.request.inputs[feed];
-    feeds[feed].streamed = input && std::holds_alternative<JobInput::Streamed>(input->content);
+    feeds[feed].streamed = IsStreamed(job.request.inputs[feed]);
   }
   for (const auto& [port, type, block] : models.known) {
     const bool needs_value = block != nullptr && graph.nodes[port.node].decides_shape;

@@ -87,7 +87,7 @@ bool JudgeCall(Job& job, const Stage& stage, const StageDone& done, const Machin
   Replica& replica = *call.replica;
   Model::Experience& experience = call.experience();
   call.failure = absl::OkStatus();
-  if (done.outcome == StageDone::Outcome::kOutOfMemory) {
+  if (done.outcome == StageDone::Outcome::kOverBudget) {
     experience.wanted_bytes = kReplicaGrowth * replica.bytes();
     // Earlier calls may have left its memory in pieces, so only a first one proves it too small.
     if (replica.calls_ended == 0) {
@@ -117,8 +117,12 @@ bool JudgeCall(Job& job, const Stage& stage, const StageDone& done, const Machin
 
 }  // namespace
 
+bool CallsWholeModels(const Job& job) {
+  return job.models != nullptr && !job.models->calls.empty();
+}
+
 bool ReplicasChanged(const Job& job, const Machine& machine) {
-  if (job.models == nullptr || job.models->calls.empty()) return false;
+  if (!CallsWholeModels(job)) return false;
   return std::ranges::any_of(job.plan().stages, [&](const Stage& stage) {
     return stage.call != kNone &&
            (job.plan().slots[stage.replica_slot].bytes > 0) ==
@@ -170,6 +174,9 @@ void RunCall(const JobRef& job, const Stage& stage, const Machine& machine,
     if (done.outcome == StageDone::Outcome::kFatal) {
       // A model that kills the worker which loads it is as much to blame as a call would be.
       done.suspect = done.suspect || (replica->loaded.has_value() && replica->loaded->suspect);
+    } else if (done.outcome == StageDone::Outcome::kOutOfMemory) {
+      // The device is fuller than the server knew, which says nothing of what the model needs.
+      replica->Stop();
     } else if (!job->finished() && !JudgeCall(*job, stage, done, machine)) {
       done.outcome = StageDone::Outcome::kFailed;
     }

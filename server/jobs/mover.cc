@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -22,6 +23,9 @@ constexpr std::chrono::seconds kRetryPause{1};
 constexpr size_t kBatchMoves = 1024;
 // Small copies share a stage, up to this size.
 constexpr int64_t kCopyStageBytes = int64_t{1} << 20;
+// Of the host's memory, for a tensor on its way from one GPU to another.
+constexpr int64_t kLeastRelayBytes = int64_t{1} << 20;
+constexpr int64_t kMostRelayBytes = int64_t{16} << 20;
 
 std::vector<int32_t> GpuSlotsOf(const Job& job) {
   std::vector<int32_t> slots;
@@ -47,6 +51,15 @@ absl::Status MoveFailed(const std::string& device, const StageDone& done) {
 }
 
 }  // namespace
+
+struct Mover::Relay {
+  std::vector<Move> moves;
+  OnCopied on_copied;
+  BlockRef buffer;
+  size_t next = 0;
+  int64_t offset = 0;  // Of the piece, in the next move.
+  bool buffer_is_full = false;
+};
 
 Mover::Mover(Executor& executor, Pool& pool, Residents& residents, const JobTable& jobs,
              const Machine& machine, std::function<void()> on_moved)
@@ -123,6 +136,40 @@ int64_t Mover::Spill(int32_t gpu, int64_t bytes, const Job* spared) {
   return lacking;
 }
 
+void Mover::SpillToOtherGpu(int32_t gpu, const std::function<bool(int32_t)>& may_take) {
+  const int32_t memory = machine_.MemoryOf(gpu);
+  const int64_t host_room = pool_.host_ledger().available();
+  if (moving_[memory] > 0 || host_room < kLeastRelayBytes) return;
+  const auto room_on = [&](int32_t it) {
+    return may_take(it) ? pool_.LedgerOf(it).available() : 0;
+  };
+  const int32_t target = std::ranges::max(std::views::iota(0, machine_.first_cpu()), {}, room_on);
+  int64_t room = room_on(target);
+  int64_t excess = IdleBytes(memory) - host_room;
+  std::vector<Move> moves;
+  for (const IdleSlab& slab : IdleSlabs(memory, /*all_caches=*/false)) {
+    if (excess <= 0 || moves.size() == kBatchMoves) break;
+    for (IdleTensor& tensor : slab.Tensors()) {
+      if (tensor.bytes > room || moves.size() == kBatchMoves) continue;
+      room -= tensor.bytes;
+      excess -= tensor.bytes;
+      moves.push_back(
+          {std::move(tensor.block), tensor.bytes, memory, Direction::kPeer, nullptr, target});
+    }
+  }
+  MoveTensors(memory, std::move(moves));
+}
+
+bool Mover::HoldsOnlyStoredTensors(int32_t gpu) const {
+  return std::ranges::all_of(
+      IdleSlabs(machine_.MemoryOf(gpu), /*all_caches=*/false), [](const IdleSlab& slab) {
+        return slab.inputs.empty() &&
+               (slab.residents == nullptr ||
+                std::ranges::all_of(slab.residents->by_offset,
+                                    [](const auto& it) { return it.second->stored; }));
+      });
+}
+
 int64_t Mover::Compact(int32_t memory, int64_t need) {
   if (moving_[memory] > 0) return 0;
   Ledger& ledger = LedgerOfMemory(pool_, memory);
@@ -177,9 +224,10 @@ void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
     const Resident& resident = **found;
     const int64_t bytes = BufferBytes(ByteSize(resident.type));
     if (!has_room(resident.home, bytes)) continue;
-    const int32_t memory = machine_.MemoryOf(resident.home);
-    MoveTensors(memory,
-                {{resident.block, bytes, memory, Direction::kUpload, nullptr, resident.home}});
+    const bool on_gpu = resident.device < machine_.first_cpu();
+    const int32_t memory = machine_.MemoryOf(on_gpu ? resident.device : resident.home);
+    const Direction direction = on_gpu ? Direction::kPeer : Direction::kUpload;
+    MoveTensors(memory, {{resident.block, bytes, memory, direction, nullptr, resident.home}});
   }
 }
 
@@ -187,7 +235,7 @@ void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
 void Mover::MoveTensors(int32_t memory, std::vector<Move> moves) {
   if (moves.empty()) return;
   ++moving_[memory];
-  Copy(std::move(moves), [this, memory](absl::StatusOr<std::vector<Move>> copied) {
+  OnCopied on_copied = [this, memory](absl::StatusOr<std::vector<Move>> copied) {
     if (!copied.ok()) {
       return executor_.PostAfter(kRetryPause, [this, memory] { --moving_[memory]; });
     }
@@ -210,7 +258,9 @@ void Mover::MoveTensors(int32_t memory, std::vector<Move> moves) {
       --moving_[memory];
       on_moved_();
     });
-  });
+  };
+  if (moves[0].direction != Direction::kPeer) return Copy(std::move(moves), std::move(on_copied));
+  CopyThroughHost(std::move(moves), std::move(on_copied));
 }
 
 bool Mover::LeaveIfDoneWith(Job& job, int32_t gpu) const {
@@ -311,13 +361,52 @@ void Mover::Copy(std::vector<Move> moves, OnCopied on_copied) {
   executor_.Post([batch] { batch->Answered(); });
 }
 
+void Mover::CopyThroughHost(std::vector<Move> moves, OnCopied on_copied) {
+  Ledger& host = pool_.host_ledger();
+  if (host.available() < kLeastRelayBytes) {
+    return on_copied(absl::ResourceExhaustedError("the host has no room to pass a tensor on"));
+  }
+  const Ledger::Request request{
+      std::min({host.available() / kBufferAlignment * kBufferAlignment,
+                std::ranges::max(moves, {}, &Move::bytes).bytes, kMostRelayBytes})};
+  const absl::StatusOr<std::vector<BlockRef>> buffer = host.Allocate({&request, 1});
+  const absl::Status status = buffer.ok() ? AllocateCopies(moves) : buffer.status();
+  if (!status.ok()) return on_copied(status);
+  CopyNextPiece(std::make_shared<Relay>(std::move(moves), std::move(on_copied), buffer->front()));
+}
+
+void Mover::CopyNextPiece(const std::shared_ptr<Relay>& relay) {
+  if (relay->next == relay->moves.size()) {
+    // The other GPU's worker may have died since the first tensors arrived.
+    std::erase_if(relay->moves, [](const Move& move) { return move.to->slab->lost; });
+    return relay->on_copied(std::move(relay->moves));
+  }
+  const Move& move = relay->moves[relay->next];
+  const int64_t bytes = std::min(relay->buffer->bytes, move.bytes - relay->offset);
+  const Move down{PartOf(move.from, relay->offset, bytes), bytes, move.memory, Direction::kDownload,
+                  relay->buffer};
+  const Move up{relay->buffer, bytes, machine_.MemoryOf(move.device), Direction::kUpload,
+                PartOf(move.to, relay->offset, bytes)};
+  Copy({relay->buffer_is_full ? up : down}, [this, relay, bytes](const auto& copied) {
+    if (!copied.ok()) return relay->on_copied(copied.status());
+    relay->buffer_is_full = !relay->buffer_is_full;
+    if (!relay->buffer_is_full) relay->offset += bytes;
+    if (relay->offset == relay->moves[relay->next].bytes) {
+      relay->offset = 0;
+      ++relay->next;
+    }
+    CopyNextPiece(relay);
+  });
+}
+
 // Each ledger gets its requests together, since it rounds them up within what is left over.
 absl::Status Mover::AllocateCopies(std::vector<Move>& moves) {
   for (int32_t memory = 0; memory < std::ssize(machine_.capacity); ++memory) {
     std::vector<Move*> bound_there;
     std::vector<Ledger::Request> requests;
     for (Move& move : moves) {
-      const int32_t to = move.direction == Direction::kDownload ? kHostMemory : move.memory;
+      int32_t to = move.direction == Direction::kDownload ? kHostMemory : move.memory;
+      if (move.direction == Direction::kPeer) to = machine_.MemoryOf(move.device);
       if (move.to != nullptr || to != memory) continue;
       bound_there.push_back(&move);
       requests.push_back({move.bytes});

@@ -42,6 +42,11 @@ class Mover {
   // or none is left. It spares the inputs of `spared`, which may be null. Returns the host memory
   // that it lacked, or 0.
   int64_t Spill(int32_t gpu, int64_t bytes, const Job* spared);
+  // Starts moving the idle tensors that the host has no room for to the emptiest GPU that
+  // `may_take` them.
+  void SpillToOtherGpu(int32_t gpu, const std::function<bool(int32_t gpu)>& may_take);
+  // Whether all of a GPU's idle tensors have copies on the disk.
+  bool HoldsOnlyStoredTensors(int32_t gpu) const;
   // For a job that would fit beside the idle tensors, but for the gaps between them. It starts
   // closing those. Returns the bytes that are lacking if neither that nor waiting can help, or 0.
   int64_t Compact(int32_t memory, int64_t need);
@@ -62,12 +67,13 @@ class Mover {
   struct Move {
     BlockRef from;
     int64_t bytes;
-    int32_t memory;  // A GPU's, unless it is within the host's.
+    int32_t memory;  // A GPU's, unless it is within the host's. For kPeer, the one that it leaves.
     CopyKernel::Direction direction;
     BlockRef to;             // If it is null, Copy makes it.
     int32_t device = kNone;  // Where the tensor is afterwards.
   };
   using OnCopied = absl::AnyInvocable<void(absl::StatusOr<std::vector<Move>>)>;
+  struct Relay;
 
   std::vector<IdleSlab> IdleSlabs(int32_t memory, bool all_caches) const {
     return FindIdleSlabs(machine_, memory, residents_, jobs_, caches_, all_caches);
@@ -75,6 +81,9 @@ class Mover {
   void MoveTensors(int32_t memory, std::vector<Move> moves);
   // `on_copied` runs later, once no worker is using any of the blocks.
   void Copy(std::vector<Move> moves, OnCopied on_copied);
+  // The same between two GPUs, a piece at a time through the host, so that any two will do.
+  void CopyThroughHost(std::vector<Move> moves, OnCopied on_copied);
+  void CopyNextPiece(const std::shared_ptr<Relay>& relay);
   absl::Status AllocateCopies(std::vector<Move>& moves);
   // For moves of one memory and direction, which must last until they are done.
   void RunCopies(std::span<const Move> moves, std::function<void(const StageDone&)> on_done);

@@ -46,6 +46,10 @@ struct JobInput {
   std::variant<Inline, Streamed, InResident, InSegment, Held> content;
 };
 
+inline bool IsStreamed(const std::optional<JobInput>& input) {
+  return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
+}
+
 struct KeepRequest {
   int32_t output = 0;
   std::string name;

@@ -98,11 +98,6 @@ class Residents {
   void Free(const std::string& owner, const std::string& id);
   void FreeExpired();
 
-  template <typename Visit>
-  void ForEach(const Visit& visit) const {
-    for (const auto& [key, resident] : by_id_) visit(resident);
-  }
-
   const std::map<uint64_t, InSlab>& by_slab() const { return by_slab_; }
 
  private:

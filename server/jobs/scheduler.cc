@@ -22,6 +22,10 @@ constexpr std::chrono::seconds kMaintenancePeriod{1};
 // Keeps planning a waiting job again and again to a small share of a core.
 constexpr std::chrono::milliseconds kPausePerNode{1};
 constexpr int32_t kMaxMemoryFailures = 3;
+// Time for a reading of the GPU to show the program that took its memory.
+constexpr std::chrono::seconds kReadingPause{1};
+// Between two parts of a long review, in which the loop hears from its workers.
+constexpr std::chrono::milliseconds kReviewPause{1};
 // A job that was running each time is taken to kill workers. Those behind it get more chances.
 constexpr int32_t kMaxWorkersLostRunning = 3;
 constexpr int32_t kMaxWorkersLost = 20;
@@ -77,7 +81,10 @@ void Scheduler::SetModels(ModelStore& models) {
 }
 
 void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer) {
-  if (shutting_down_) return observer->OnFinished(ShuttingDown());
+  if (shutting_down_) {
+    on_job_finished_(id);
+    return observer->OnFinished(ShuttingDown());
+  }
   const auto job =
       std::make_shared<Job>(id, std::move(request), std::move(observer), executor_.Now());
   jobs_.emplace(id, job);
@@ -148,12 +155,6 @@ void Scheduler::Shutdown() {
   while (!jobs_.empty()) Cancel(jobs_.begin()->first, ShuttingDown());
 }
 
-void Scheduler::Publish(const JobRecord& ended) const {
-  // A job that is sent again to RunStream counts there.
-  if (!ended.status.ok() && ErrorReason(ended.status) == "USE_STREAM") return;
-  for (const auto& on_ended : on_job_ended_) on_ended(ended);
-}
-
 void Scheduler::PlanRounds(const JobRef& job, Planner::Answer answer) {
   SupplyModels(*job, CurrentMachine(), workload_.backlog());
   plan_finder_.Find(job, [this, job, answer = std::move(answer)](auto planned) mutable {
@@ -221,6 +222,14 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
 }
 
 void Scheduler::Refuse(const JobRef& job, const absl::Status& cause) {
+  // What a replica reserves is a guess. Once the other program is on the ledger, the next plan
+  // guesses less, or waits for that program.
+  if (CallsWholeModels(*job) && job->refused_memory != kNone && cause == job->refusal) {
+    job->refused_memory = kNone;
+    return executor_.PostAfter(kReadingPause, [this, job] {
+      if (!job->finished()) PlanJob(job);
+    });
+  }
   BecomeFrugal(*job, cause) ? PlanJob(job) : Finish(job, cause);
 }
 
@@ -248,7 +257,9 @@ void Scheduler::Admit(const JobRef& job) {
     LoadWeights(job, *streamed, [this, id = job->id](int32_t feed) { FeedArrived(id, feed); });
   }
   dispatcher_.Start(job);
-  if (!job->attempt.begun && job->planned.predicted_seconds > kNoticeableSeconds) {
+  // Finding its place means listing the queues, so in a crowd that is left to Maintain.
+  if (!job->attempt.begun && job->planned.predicted_seconds > kNoticeableSeconds &&
+      job_count() <= Admission::kLongQueue) {
     AnnounceTurns(job.get());
   }
 }
@@ -267,7 +278,7 @@ void Scheduler::OnRan(const JobRef& job) {
 
 void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done) {
   if (done.outcome == StageDone::Outcome::kFatal) return OnWorkerLost(job, stage, done);
-  if (stage.call != kNone) {
+  if (stage.call != kNone && done.outcome == StageDone::Outcome::kFailed) {
     const absl::Status failure = CallFailure(*job, stage);
     return failure.ok() ? Restart(job, "") : Finish(job, failure);
   }
@@ -286,7 +297,7 @@ void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const Stage
   Ledger& ledger = pool_.LedgerOf(stage.device);
   const int64_t cached = ledger.cached();
   ledger.ReleaseIdleSince(executor_.Now());
-  if (ledger.cached() == cached) {
+  if (ledger.cached() == cached || CallsWholeModels(*job)) {
     job->refused_memory = machine_.MemoryOf(stage.device);
     job->refusal = error;
   }
@@ -402,18 +413,29 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
       if (block != nullptr) block->slab->worth_caching = false;
     }
   }
-  if (!observer->TakeRecord(record)) Publish(record);
+  // A job that is sent again to RunStream counts there.
+  if (!observer->TakeRecord(record) &&
+      (result.ok() || ErrorReason(record.status) != "USE_STREAM")) {
+    for (const auto& on_ended : on_job_ended_) on_ended(record);
+  }
+  on_job_finished_(job->id);
   observer->OnFinished(std::move(result));
 }
 
 // Posted, since admitting a job may finish others while the queue is being walked.
 void Scheduler::ReviewSoon() {
   if ((admission_.empty() && !gate_.is_clearing()) || std::exchange(review_posted_, true)) return;
-  executor_.Post([this] {
+  const auto review = [this] {
     review_posted_ = false;
-    gate_.Clear();
-    admission_.Review(/*announce_all=*/false);
-  });
+    Review(/*announce_all=*/false);
+  };
+  admission_.is_behind() ? executor_.PostAfter(kReviewPause, review) : executor_.Post(review);
+}
+
+void Scheduler::Review(bool announce_all) {
+  gate_.Clear();
+  admission_.Review(announce_all);
+  if (admission_.is_behind()) ReviewSoon();
 }
 
 void Scheduler::AnnounceTurns(const Job* only) {
@@ -449,8 +471,7 @@ void Scheduler::Maintain() {
   pool_.Supervise(hang_timeout_.count());
   gate_.health().Maintain();
   ReplanForIdleGpus();
-  gate_.Clear();
-  admission_.Review(/*announce_all=*/true);
+  Review(/*announce_all=*/true);
   AnnounceTurns(nullptr);
   mover_.BringHome([this](int32_t gpu, int64_t bytes) {
     return gate_.WithheldCause(gpu).empty() && !admission_.IsWanted(machine_.MemoryOf(gpu)) &&

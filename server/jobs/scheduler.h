@@ -58,6 +58,11 @@ class Scheduler {
     on_job_ended_.push_back(std::move(on_ended));
   }
 
+  // Called with each job's id just before its observer hears of its end.
+  void SetOnJobFinished(std::function<void(uint64_t)> callback) {
+    on_job_finished_ = std::move(callback);
+  }
+
   // Fails the jobs that have yet to get their memory.
   void RefuseWaiting();
   // Fails every job, and all that come later.
@@ -82,8 +87,8 @@ class Scheduler {
   void PlanAgainIfUploaded(const JobRef& job);
   void Finish(const JobRef& job, const absl::Status& status);
 
-  void Publish(const JobRecord& ended) const;
   void ReviewSoon();
+  void Review(bool announce_all);
   void AnnounceTurns(const Job* only);
   void ReplanForIdleGpus();
   void Maintain();
@@ -105,6 +110,7 @@ class Scheduler {
   Dispatcher dispatcher_;
   HandedSegments handed_;
   std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
+  std::function<void(uint64_t)> on_job_finished_ = [](uint64_t /*id*/) {};
   std::function<void()> on_gpus_changed_ = [] {};
   bool review_posted_ = false;
   bool shutting_down_ = false;

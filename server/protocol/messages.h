@@ -110,7 +110,8 @@ struct Calibration {
 struct StageDone {
   enum class Outcome : uint8_t {
     kOk,
-    kOutOfMemory,
+    kOutOfMemory,  // The driver or the system refused memory that the server had counted on.
+    kOverBudget,   // A model needs more than its replica was given.
     kBadData,
     kNoPeerAccess,  // The driver would not open another GPU's memory.
     kFailed,

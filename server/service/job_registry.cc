@@ -13,27 +13,7 @@ namespace {
 // Ending overdue jobs lists the whole queue, so those that are due close together end together.
 constexpr std::chrono::milliseconds kLeastTimerPeriod{20};
 
-bool IsStreamed(const std::optional<JobInput>& input) {
-  return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
-}
-
 }  // namespace
-
-// Tells the table of a job's end, before its observer hears of it.
-class JobRegistry::Tracker final : public ForwardingObserver {
- public:
-  Tracker(JobRegistry& registry, uint64_t id, std::shared_ptr<JobObserver> observer)
-      : ForwardingObserver(std::move(observer)), registry_(registry), id_(id) {}
-
-  void OnFinished(absl::StatusOr<JobResult> result) override {
-    registry_.OnFinished(id_);
-    next().OnFinished(std::move(result));
-  }
-
- private:
-  JobRegistry& registry_;
-  const uint64_t id_;
-};
 
 JobRegistry::JobRegistry(Executor& executor, Scheduler& scheduler, Setup setup)
     : executor_(executor),
@@ -42,8 +22,8 @@ JobRegistry::JobRegistry(Executor& executor, Scheduler& scheduler, Setup setup)
       limits_(setup.limits),
       next_id_(setup.first_id),
       history_([this](uint64_t id) { return NameOf(id); }) {
-  executor_.Post(
-      [this] { scheduler_.Subscribe([this](const JobRecord& job) { history_.Add(job); }); });
+  scheduler_.Subscribe([this](const JobRecord& job) { history_.Add(job); });
+  scheduler_.SetOnJobFinished([this](uint64_t id) { OnFinished(id); });
 }
 
 void JobRegistry::Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
@@ -64,8 +44,7 @@ void JobRegistry::Submit(uint64_t id, JobRequest request, const SubmitOptions& o
     deadlines_.emplace(deadline, id);
     ArmTimer(deadline);
   }
-  scheduler_.Submit(id, std::move(request),
-                    std::make_shared<Tracker>(*this, id, std::move(observer)));
+  scheduler_.Submit(id, std::move(request), std::move(observer));
 }
 
 void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {
@@ -150,7 +129,10 @@ absl::Status JobRegistry::Accept(uint64_t id, JobRequest& request, int64_t reque
 }
 
 void JobRegistry::OnFinished(uint64_t id) {
-  Entry& entry = entries_.at(id);
+  const auto found = entries_.find(id);
+  // The server's own copies of tensors are not in the table.
+  if (found == entries_.end()) return;
+  Entry& entry = found->second;
   entry.submitted = false;
   --submitted_;
   if (entry.deadline.has_value()) deadlines_.erase({*entry.deadline, id});

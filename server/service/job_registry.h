@@ -55,7 +55,6 @@ class JobRegistry final : public JobService {
   int64_t submitted() const { return submitted_; }
 
  private:
-  class Tracker;
   struct Entry {
     std::string owner;
     std::string name;

@@ -15,6 +15,6 @@ add_executable(server_tests
   simulation_test.cc
   split_test.cc
   store_test.cc)
-target_link_libraries(server_tests PRIVATE gpuyard_jobs gpuyard_leases GTest::gtest_main)
+target_link_libraries(server_tests PRIVATE gpuyard_leases gpuyard_tensors GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(server_tests PRIVATE -O0)

@@ -257,9 +257,33 @@ TEST_F(CancelledOpTest, ItsWorkerIsReplacedOnceTensorsAndJobsAreSafe) {
   EXPECT_EQ(pool_.WorkerFaults(0), 0);
 }
 
+TEST_F(CancelledOpTest, TensorsThatTheHostHasNoRoomForGoToAnotherGpu) {
+  const std::string tensor = Keep(60, "/gpu:0");
+  Keep(4060, "/cpu:0");
+  CancelAndWait();
+  while (workers_[0] != nullptr && workers_[0]->stages.size() == 2) {
+    AnswerCopies();
+    Answer(1);
+  }
+  EXPECT_EQ(DeviceOfTensor(tensor), 1);
+  EXPECT_EQ(gpus_.JobsOn(0), 0);
+  const auto job = Submit(Reader(tensor, 60, "/gpu:1"));
+  AnswerAll();
+  EXPECT_EQ(job->status, absl::OkStatus());
+}
+
+TEST_F(CancelledOpTest, ATensorOnTheDiskNeedsNoOtherPlace) {
+  scheduler_.residents().MarkStored("owner", Keep(60, "/gpu:0"));
+  Keep(4060, "/cpu:0");
+  for (const int32_t other : {1, 2, 3}) gpus_.Withhold(other, "leased", nullptr);
+  CancelAndWait();
+  EXPECT_EQ(gpus_.JobsOn(0), 0);
+}
+
 TEST_F(CancelledOpTest, ItRunsOnIfTheTensorsHaveNowhereToGo) {
   const std::string tensor = Keep(60, "/gpu:0");
   Keep(4060, "/cpu:0");
+  for (const int32_t other : {1, 2, 3}) gpus_.Withhold(other, "leased", nullptr);
   CancelAndWait();
   executor_.Advance(std::chrono::seconds(30));
   EXPECT_EQ(gpus_.JobsOn(0), 1);

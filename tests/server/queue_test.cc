@@ -111,6 +111,23 @@ TEST_F(QueueTest, ACallerWhoWantsQuickAnswersIsSentToAStreamInsteadOfWaiting) {
   EXPECT_EQ(ErrorReason(*Submit(request)->status), "USE_STREAM");
 }
 
+TEST_F(QueueTest, ALongQueueStartsAFewJobsAtATime) {
+  scheduler_.sharing().Withhold(0, "leased", nullptr);
+  TestGraph graph;
+  const std::string few = graph.Add("RandomUniform", {}, "/gpu:0", {{"shape", List({1000})}});
+  const JobRequest request{.caller = {"owner"}, .graph = graph.Check({few})};
+  std::vector<std::shared_ptr<Outcome>> jobs(1000);
+  for (std::shared_ptr<Outcome>& job : jobs) job = Submit(request);
+  const auto admitted = [&] { return std::ranges::count(jobs, true, &Outcome::admitted); };
+  EXPECT_EQ(admitted(), 0);
+  scheduler_.sharing().Restore(0);
+  executor_.Advance();
+  EXPECT_GT(admitted(), 0);
+  EXPECT_LE(admitted(), 2 * Admission::kLongQueue);
+  executor_.Advance(milliseconds(100));
+  EXPECT_EQ(admitted(), 1000);
+}
+
 TEST_F(QueueTest, AWaitingJobMovesToAGpuThatHasRunDry) {
   std::vector<std::shared_ptr<Outcome>> jobs(8);
   for (auto& job : jobs) job = Submit(Churn("gpu"));

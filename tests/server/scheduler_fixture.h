@@ -58,8 +58,9 @@ class SchedulerTest : public testing::Test {
   SchedulerTest() { ConfigureLog(LogLevel::kWarning, LogFormat::kText); }
   ~SchedulerTest() override {
     scheduler_.Shutdown();
-    scheduler_.residents().ForEach([&](const Resident& it) { left_.push_back(it.id); });
-    for (const std::string& id : left_) scheduler_.residents().Free("owner", id);
+    for (const Resident* left : scheduler_.residents().List("owner", "", SIZE_MAX)) {
+      scheduler_.residents().Free("owner", std::string(left->id));
+    }
     pool_.Shutdown([] {});
     executor_.Advance();
   }
@@ -150,7 +151,6 @@ class SchedulerTest : public testing::Test {
 
  private:
   uint64_t last_id_ = 0;
-  std::vector<std::string> left_;
 };
 
 }  // namespace gpuyard::server

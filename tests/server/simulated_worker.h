@@ -110,11 +110,13 @@ class SimulatedWorker final : public WorkerLink {
       device_.allocated_bytes += allocated_[0] = load->most_bytes;
       return {};
     }
+    // As in the real worker, a call that follows a failed load fails in the same way.
+    if (!allocated_.contains(0)) return {StageDone::Outcome::kOutOfMemory};
     const auto& [inputs, outputs] = std::get<CallModel>(request);
     EXPECT_TRUE(mapped_.contains(inputs[0].place.slab) && mapped_.contains(outputs[0].place.slab));
     EXPECT_FALSE(released_.contains(inputs[0].place.slab) ||
                  released_.contains(outputs[0].place.slab));
-    if (allocated_[0] < inputs[0].place.bytes) return {StageDone::Outcome::kOutOfMemory};
+    if (allocated_[0] < inputs[0].place.bytes) return {StageDone::Outcome::kOverBudget};
     TensorType type = inputs[0].type;
     if (outputs[0].name == "rows") type.shape[0] /= 2;
     return {.seconds = 0.01, .outputs = {{type}}};

@@ -1,11 +1,16 @@
-// Random jobs, leases and faults against the real scheduler, pool and lease manager. It checks, as
-// it goes, that no pin is broken, no memory cap is passed and no lease is trespassed on.
+// Random jobs, leases and faults against the real job table, scheduler, pool and lease manager. It
+// checks, as it goes, that no pin is broken, no cap or quota is passed and no lease is trespassed
+// on.
 #pragma once
+
+#include <filesystem>
 
 #include "gpuyard/errors.h"
 #include "server/leases/lease_manager.h"
 #include "server/models/model_store.h"
+#include "server/service/job_registry.h"
 #include "server/store/schema.h"
+#include "server/tensors/keeping_service.h"
 #include "tests/server/lease_fakes.h"
 #include "tests/server/scheduler_fixture.h"
 #include "tests/server/simulated_worker.h"
@@ -24,16 +29,24 @@ class Simulation {
     double longest_lease_wait = 0;
     std::map<std::string, int> outcomes;        // By error reason or warning; "" for success.
     std::map<std::string, int> model_outcomes;  // By error.
+    std::set<std::string> limits_met;
+    int64_t most_host_bytes = 0;
+    int64_t most_disk_bytes = 0;
   };
 
-  // With models, a third of the jobs call one whole, and the host's memory is tight.
+  // With models, a third of the jobs call one whole, the host's memory is tight, users have
+  // quotas, and small results are kept on a small disk.
   enum class Mix : uint8_t { kOps, kModels };
+
+  static constexpr int64_t kTightHostBytes = 600 * kMiB;
+  static constexpr int64_t kDiskBytes = 3 * kMiB / 2;
 
   // A lease lasts up to 20 `tick`s.
   Simulation(Executor& executor, Store::Thread store_thread, uint32_t seed, Clock::duration tick,
              Mix mix = Mix::kOps)
       : executor_(executor),
         tick_(tick),
+        mix_(mix),
         random_(seed),
         pool_(executor, SimulatedInventory(mix), Launcher()),
         store_(executor, *database_, store_thread),
@@ -53,6 +66,8 @@ class Simulation {
     for (int i = 0; i < 30; ++i) recipes_.push_back(NewModelRecipe());
   }
 
+  ~Simulation() { std::filesystem::remove_all(folder_); }
+
   const Tally& tally() const { return tally_; }
   bool is_quiet() const {
     return tally_.finished == tally_.submitted && tally_.leases_ended == tally_.leases_asked;
@@ -68,6 +83,22 @@ class Simulation {
     for (int32_t device = 0; device <= kGpus; ++device) {
       EXPECT_LE(pool_.LedgerOf(device).live(), pool_.LedgerOf(device).capacity());
     }
+  }
+
+  // Notes what the kernel says that the host's slabs and the named tensors' files take.
+  void Measure() {
+    int64_t host_bytes = 0;
+    int64_t disk_bytes = 0;
+    std::error_code absent;
+    for (const auto& file : std::filesystem::directory_iterator("/proc/self/fd")) {
+      if (!read_symlink(file, absent).string().starts_with("/memfd:gpuyard")) continue;
+      host_bytes += static_cast<int64_t>(file.file_size());
+    }
+    for (const auto& file : std::filesystem::directory_iterator(folder_, absent)) {
+      disk_bytes += static_cast<int64_t>(file.file_size());
+    }
+    tally_.most_host_bytes = std::max(tally_.most_host_bytes, host_bytes);
+    tally_.most_disk_bytes = std::max(tally_.most_disk_bytes, disk_bytes);
   }
 
   // Frees the resident tensors, and returns what is then still on the books.
@@ -89,6 +120,9 @@ class Simulation {
   static constexpr const char* kModelUser = "user0";
   // What a worker takes beside the ledger, which covers the slab of its small blocks.
   static constexpr int64_t kOverhead = 16 * kMiB;
+
+  static constexpr int kQuotaJobs = 24;
+  static constexpr int64_t kQuotaResident = 64 * kMiB;
 
   struct Recipe {
     JobRequest request;
@@ -113,7 +147,7 @@ class Simulation {
 
   static Inventory SimulatedInventory(Mix mix) {
     Inventory inventory = FourGpus();
-    if (mix == Mix::kModels) inventory.devices[kGpus].usable_bytes = 600 * kMiB;
+    if (mix == Mix::kModels) inventory.devices[kGpus].usable_bytes = kTightHostBytes;
     for (DeviceInfo& device : inventory.devices) {
       device.memory_bytes = device.usable_bytes + kOverhead;
       if (device.is_gpu) device.uuid = absl::StrCat("GPU-a", device.index);
@@ -122,6 +156,11 @@ class Simulation {
     }
     inventory.devices[1].cores.threads = 2;
     return inventory;
+  }
+
+  static LimitOptions LimitsOf(Mix mix) {
+    if (mix == Mix::kOps) return {};
+    return {.quota_jobs = kQuotaJobs, .quota_resident = kQuotaResident};
   }
 
   int Below(int limit) { return static_cast<int>(random_() % limit); }
@@ -200,13 +239,18 @@ class Simulation {
   }
 
   void SubmitJob() {
-    const uint64_t id = ++tally_.submitted;
+    const uint64_t id = jobs_.NewId();
+    ++tally_.submitted;
     const Recipe& recipe = recipes_[Below(static_cast<int>(recipes_.size()))];
     JobRequest request = recipe.request;
     request.caller.user = absl::StrCat("user", Below(3));
     if (!request.graph->model_calls.empty()) request.caller.user = kModelUser;
     request.priority = OneIn(5) ? Below(3) - 1 : 0;
     if (OneIn(4)) request.keep = {{}};
+    if (mix_ == Mix::kModels && !request.keep.empty() &&
+        ByteSize(request.inputs[0]->type) <= kMiB) {
+      request.keep = {{.name = absl::StrCat("tensor", id), .lifetime = std::chrono::hours(1)}};
+    }
     for (const Resident& resident : residents_) {
       if (resident.owner != request.caller.user || resident.type != request.inputs[0]->type)
         continue;
@@ -215,11 +259,12 @@ class Simulation {
     const auto watcher = std::make_shared<Watcher>();
     watcher->on_admitted = [this, id](const std::vector<HostBytes>& feeds) {
       if (feeds.empty() || feeds[0].block == nullptr) return;
-      executor_.PostAfter(Ticks(OneIn(20) ? 10 : 0), [this, id] { scheduler_.FeedArrived(id, 0); });
+      executor_.PostAfter(Ticks(OneIn(20) ? 10 : 0), [this, id] { jobs_.FeedArrived(id, 0); });
     };
     watcher->on_finished = [this, id, &recipe, start = executor_.Now()](auto result) {
       EXPECT_TRUE(finished_.insert(id).second);
       ++tally_.finished;
+      tally_.limits_met.insert(ErrorField(result.status(), "limit"));
       tally_.longest_job = std::max(tally_.longest_job, ToSeconds(executor_.Now() - start));
       ++tally_.outcomes[absl::IsCancelled(result.status()) ? "cancelled"
                                                            : ErrorReason(result.status())];
@@ -229,9 +274,24 @@ class Simulation {
       if (result.ok()) Collect(recipe, *std::move(result));
     };
     recipe_of_job_[id] = &recipe;
-    scheduler_.Submit(id, std::move(request), watcher);
+    jobs_.Submit(id, std::move(request), {}, watcher);
+    if (mix_ == Mix::kModels) CheckQuotas();
     if (!OneIn(20)) return;
-    executor_.PostAfter(Ticks(2), [this, id] { scheduler_.Cancel(id, absl::CancelledError()); });
+    executor_.PostAfter(Ticks(2), [this, id] { jobs_.Cancel(id, absl::CancelledError()); });
+  }
+
+  void CheckQuotas() {
+    std::map<std::string, int> jobs;
+    std::map<std::string, int64_t> bytes;
+    for (const JobRecord& job : jobs_.List()) {
+      // The server's own copies to and from the disk are outside the quota.
+      if (recipe_of_job_.contains(job.id)) ++jobs[job.owner];
+      EXPECT_LE(jobs[job.owner], kQuotaJobs);
+    }
+    for (const Resident& it : residents_) {
+      bytes[it.owner] += ByteSize(it.type);
+      EXPECT_LE(bytes[it.owner], kQuotaResident);
+    }
   }
 
   void Collect(const Recipe& recipe, JobResult result) {
@@ -326,6 +386,8 @@ class Simulation {
 
   Executor& executor_;
   const Clock::duration tick_;
+  const Mix mix_;
+  const std::filesystem::path folder_ = absl::StrCat(testing::TempDir(), "simulation-", getpid());
   std::mt19937 random_;
   std::array<SimulatedDevice, kGpus + 1> devices_;
   Pool pool_;
@@ -337,6 +399,11 @@ class Simulation {
   std::unique_ptr<Database> database_ = Must(Database::Open({}, Migrations()));
   Store store_;
   LeaseManager leases_;
+  JobRegistry registry_{executor_, scheduler_, {.limits = LimitsOf(mix_)}};
+  TensorCopier copier_{executor_, scheduler_, registry_};
+  TensorStore tensors_{
+      executor_, store_, scheduler_, copier_, {.disk_bytes = kDiskBytes, .folder = folder_}};
+  KeepingService jobs_{executor_, registry_, scheduler_.residents(), tensors_};
 
   std::vector<Recipe> recipes_;
   std::map<uint64_t, const Recipe*> recipe_of_job_;

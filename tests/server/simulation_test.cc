@@ -11,8 +11,9 @@ namespace {
 using std::chrono::milliseconds;
 
 void ExpectOnlyFairOutcomes(const Simulation::Tally& tally) {
-  const std::set<std::string> failures = {"cancelled", "OUT_OF_MEMORY", "TENSOR_LOST",
-                                          "INPUTS_LOST", "WORKER_FAILED"};
+  const std::set<std::string> failures = {"cancelled",   "OUT_OF_MEMORY", "TENSOR_LOST",
+                                          "INPUTS_LOST", "WORKER_FAILED", "QUOTA_EXCEEDED",
+                                          "DISK_FULL"};
   for (const auto& [outcome, count] : tally.outcomes) {
     EXPECT_TRUE(outcome.empty() || outcome.starts_with("the job") || failures.contains(outcome))
         << outcome;
@@ -54,7 +55,7 @@ TEST(Simulation, ThousandsOfJobsWithLeasesAndFaults) {
   }
 }
 
-TEST(Simulation, WholeModelsInTightMemory) {
+TEST(Simulation, WholeModelsWithTightMemoryDiskAndQuotas) {
   ConfigureLog(LogLevel::kWarning, LogFormat::kText);
   const char* seeds = std::getenv("GPUYARD_SIMULATION_SEEDS");
   for (int seed = 1; seed <= (seeds == nullptr ? 1 : std::stoi(seeds)) && !HasFailure(); ++seed) {
@@ -65,6 +66,7 @@ TEST(Simulation, WholeModelsInTightMemory) {
     for (int job = 0; job < 1000; ++job) {
       simulation.Step();
       executor.Advance(milliseconds(job % 100 < 33 ? 0 : 150));
+      simulation.Measure();
     }
     executor.Advance(std::chrono::minutes(1));
     simulation.Leftovers();
@@ -76,7 +78,15 @@ TEST(Simulation, WholeModelsInTightMemory) {
     EXPECT_LT(tally.longest_lease_wait, 60);
     ExpectOnlyFairOutcomes(tally);
     EXPECT_GT(tally.model_outcomes.at(""), tally.submitted / 4);
+    EXPECT_EQ(tally.limits_met,
+              (std::set<std::string>{"", "quota_jobs", "quota_resident", "tensor_disk"}));
+    EXPECT_GT(tally.most_host_bytes, Simulation::kTightHostBytes / 2);
+    EXPECT_LE(tally.most_host_bytes, Simulation::kTightHostBytes);
+    EXPECT_GT(tally.most_disk_bytes, Simulation::kDiskBytes / 2);
+    EXPECT_LE(tally.most_disk_bytes, Simulation::kDiskBytes);
     for (const auto& [outcome, count] : tally.model_outcomes) {
+      // Each of these jobs fits, so it must wait for other programs instead of failing.
+      EXPECT_EQ(outcome.find("out of memory"), std::string::npos) << outcome;
       if (seeds != nullptr) std::printf("%6d model: %s\n", count, outcome.c_str());
     }
   }

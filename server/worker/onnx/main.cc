@@ -25,7 +25,8 @@ constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of 
 
 StageDone::Outcome OutcomeOf(const absl::Status& status) {
   if (status.ok()) return StageDone::Outcome::kOk;
-  if (absl::IsResourceExhausted(status)) return StageDone::Outcome::kOutOfMemory;
+  if (absl::IsResourceExhausted(status)) return StageDone::Outcome::kOverBudget;
+  if (absl::IsUnavailable(status)) return StageDone::Outcome::kOutOfMemory;
   return absl::IsAborted(status) ? StageDone::Outcome::kFatal : StageDone::Outcome::kBadData;
 }
 

@@ -52,10 +52,12 @@ absl::Status ToStatus(const std::exception& error) {
   const std::string_view text = error.what();
   const auto mentions = [&](std::string_view words) { return absl::StrContains(text, words); };
   const std::string message = Abbreviate(Gist(text), kMaxErrorBytes);
-  if (std::ranges::any_of(std::array{"Available memory of", "Failed to allocate memory",
-                                     "bad_alloc", "out of memory"},
-                          mentions)) {
+  if (mentions("Available memory of") || mentions("bad_alloc")) {
     return absl::ResourceExhaustedError(message);
+  }
+  if (mentions("Failed to allocate memory") || mentions("out of memory") ||
+      mentions("_ALLOC_FAILED")) {
+    return absl::UnavailableError(message);
   }
   return mentions("CUDA failure") ? absl::AbortedError(message)
                                   : absl::InvalidArgumentError(message);

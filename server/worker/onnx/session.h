@@ -15,8 +15,8 @@ namespace gpuyard::server {
 
 // A model that ONNX Runtime has loaded. A process may have only one.
 //
-// Errors: RESOURCE_EXHAUSTED past its memory, ABORTED if the card has failed, and otherwise
-// INVALID_ARGUMENT.
+// Errors: RESOURCE_EXHAUSTED past its budget, UNAVAILABLE if the device refused memory within the
+// budget, ABORTED if the card has failed, and otherwise INVALID_ARGUMENT.
 class OnnxSession {
  public:
   // Strings are given as uint8, with a further axis for their padded bytes.

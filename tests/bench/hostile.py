@@ -3,18 +3,22 @@
 
 import contextlib
 import multiprocessing
+import os
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import gpuyard as gy
+import grpc
 import numpy as np
 import onnx
 import onnx.parser
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from harness import Server
+from harness import Server, eventually
+from raw_api import calls, echo_request, stream_part
 
 TARGET_MS = 200
 MIB = 1 << 20
@@ -35,20 +39,28 @@ def floats(size):
     return np.ones(size // 4, np.float32)
 
 
+# A loop can only run whole.
+DOUBLING = """doubling (float[N] x) => (float[N] y) {
+    once = Constant <value = int64 {1}> ()
+    y = Loop(once, , x) <body = step (int64 i, bool go, float[N] a) => (bool on, float[N] b) {
+        on = Identity(go)
+        b = Add(a, a)
+    }>
+}"""
+# Only a run shows the size of its result, which is eight bytes for each element.
+PLACES = "places (float[N] x) => (int64[1, M] y) { y = NonZero(x) }"
+LARGEST_OF_ONES = """largest (int64[1] size) => (float y) {
+    ones = ConstantOfShape <value = float[1] {1}> (size)
+    y = ReduceMax <keepdims = 0> (ones)
+}"""
+
+
 @contextlib.contextmanager
-def whole_model():
-    """A loop can only run whole."""
-    text = """<ir_version: 9, opset_import: ["": 18]>
-    doubling (float[N] x) => (float[N] y) {
-        once = Constant <value = int64 {1}> ()
-        y = Loop(once, , x) <body = step (int64 i, bool go, float[N] a) => (bool on, float[N] b) {
-            on = Identity(go)
-            b = Add(a, a)
-        }>
-    }"""
+def whole_model(text=DOUBLING):
+    proto = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]>\n{text}')
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(onnx.parser.parse_model(text), path := Path(folder, "doubling.onnx"))
-        yield gy.model(path)
+        onnx.save(proto, path := Path(folder, "model.onnx"))
+        yield gy.model(path, run="whole")
 
 
 @case()
@@ -118,10 +130,10 @@ def descriptors(pool):
 
 @case()
 def detached_jobs(pool):
-    """128 detached jobs wait for a leased GPU"""
+    """4,000 detached jobs wait for a leased GPU, which is then released"""
     graph, inputs = {"y": gy.input("x") * 2}, {"x": floats(4)}
     with pool.lease(devices=["/gpu:0"]):
-        jobs = [pool.submit(graph, inputs, device="/gpu:0") for _ in range(128)]
+        jobs = [pool.submit(graph, inputs, device="/gpu:0") for _ in range(4000)]
         pool.submit(graph, inputs, device="/gpu:1").result(timeout=60)
     for job in jobs:
         job.result()
@@ -149,6 +161,69 @@ def models_in_a_graph(pool):
                 call.result()
 
 
+@case("--job-disk", "20MiB")
+def job_disk(pool):
+    """24 whole-model results of 8 MiB, with --job-disk 20MiB"""
+    with whole_model(PLACES) as model:
+        graph = {"y": model(gy.constant_of_shape([MIB], 1.0) * gy.input("x", "float32"))}
+        jobs = []
+        for _ in range(24):
+            # Once results have filled the disk, a new job may be refused.
+            with contextlib.suppress(gy.ResourceExhaustedError):
+                jobs.append(pool.submit(graph, {"x": [1]}, device="/cpu:0"))
+    while jobs:
+        for job in [job for job in jobs if job.info().state == "done"]:
+            job.result()
+            job.delete()
+            jobs.remove(job)
+        if failed := [job for job in jobs if job.info().state == "failed"]:
+            failed[0].result()
+        time.sleep(0.1)
+
+
+# The stand-in cannot run ONNX Runtime, so the models go to an emulated GPU.
+@case("--emulate-gpus", 1, "--emulated-gpu-memory", "256MiB", standin_gpus=0)
+def work_space(pool):
+    """A whole model with a 130 MiB intermediate, on a 256 MiB emulated GPU"""
+    with whole_model(LARGEST_OF_ONES) as model:
+        for size in (130 * MIB // 4, 1) * 3:
+            pool.run(model, {"size": [size]}, device="/gpu:0")
+
+
+@case()
+def timeouts(pool):
+    """Jobs and a lease time out on a GPU whose worker is stopped"""
+    graph, inputs = {"y": gy.input("x") * 2}, {"x": floats(4 * MIB)}
+    pool.run(graph, inputs, device="/gpu:0")
+    worker = pool.devices()[0].worker_pid
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        for call in [pool.run_future(graph, inputs, device="/gpu:0", timeout=1) for _ in range(16)]:
+            with contextlib.suppress(gy.DeadlineExceededError):
+                call.result()
+        with contextlib.suppress(gy.DeadlineExceededError):
+            pool.lease(devices=["/gpu:0"], wait=2).release()
+    finally:
+        # The server may have replaced it.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGCONT)
+
+
+@case("--stall-timeout", 1)
+def stalled_download(pool):
+    """A client stops reading a 96 MiB result"""
+    with calls(pool.address) as rpc:
+        request = [echo_request(96 * MIB, streamed=True), *[bytes(MIB)] * 96]
+        download = rpc["RunStream"](map(stream_part, request))
+        next(part for part in download if len(part) > MIB)
+        eventually(lambda: pool.devices()[-1].memory_live_bytes < MIB)
+        try:
+            list(download)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise
+
+
 def run_tiny_jobs(address, pipe):
     """In a process of its own, so that it never waits for the load's interpreter."""
     with gy.connect(address) as pool:
@@ -170,7 +245,8 @@ def run_tiny_jobs(address, pipe):
 
 def measure(load, flags, options):
     processes = multiprocessing.get_context("spawn")
-    with Server(*flags, standin_gpus=4, **options) as server, gy.connect(server.address) as pool:
+    options = {"standin_gpus": 4, **options}
+    with Server(*flags, **options) as server, gy.connect(server.address) as pool:
         pipe, its_end = processes.Pipe()
         other = processes.Process(target=run_tiny_jobs, args=(server.address, its_end), daemon=True)
         other.start()

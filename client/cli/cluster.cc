@@ -26,6 +26,8 @@ namespace gpuyard::cli {
 namespace {
 
 constexpr Seconds kSlurmPollTime(0.5);
+// For ending the allocation of a cluster that did not come up in time.
+constexpr Seconds kLeastCancelTime(2);
 // More than the servers' default --drain-timeout.
 constexpr int kDrainSeconds = 45;
 
@@ -82,7 +84,7 @@ class Cluster {
     ASSIGN_OR_RETURN(const Json credentials, WriteFiles());
     RETURN_IF_ERROR(Submit());
     // Nobody could use an allocation that has no connection file.
-    absl::Cleanup cancel = [this] { RunSlurm({"scancel", job_id_}).IgnoreError(); };
+    absl::Cleanup cancel = [this] { Abandon(); };
     RETURN_IF_ERROR(CreatePrivateFile(folder_ / "run/job_id", job_id_));
     ASSIGN_OR_RETURN(const std::vector<std::string> addresses, AwaitServers());
     Json file = {{"addresses", addresses}};
@@ -122,14 +124,15 @@ class Cluster {
   absl::Status Down() {
     ASSIGN_OR_RETURN(Allocation job, Find());
     const bool was_up = !job.state.empty();
-    if (job.state == "RUNNING") RunSlurm({"scancel", "--signal=TERM", job_id_}).IgnoreError();
+    if (job.state == "RUNNING")
+      RunSlurm({"scancel", "--signal=TERM", job_id_}, call_).IgnoreError();
     const auto drained = internal::After(Seconds(job.state == "RUNNING" ? kDrainSeconds : 0));
     while (job.state == "RUNNING" && internal::Clock::now() < drained) {
       RETURN_IF_ERROR(call_.Sleep(kSlurmPollTime, "the servers to finish their jobs"));
       ASSIGN_OR_RETURN(job, Find());
     }
     if (!job.state.empty() && job.state != "COMPLETING") {
-      RETURN_IF_ERROR(RunSlurm({"scancel", job_id_}).status());
+      RETURN_IF_ERROR(RunSlurm({"scancel", job_id_}, call_).status());
     }
     std::error_code ignored;
     for (const char* part : {"cluster.json", "run/access", "run/job_id"}) {
@@ -182,9 +185,27 @@ class Cluster {
                  {"--parsable", "--ntasks-per-node=1", "--job-name=" + job_name_,
                   absl::StrCat("--nodes=", flags_.nodes.value_or(1)), "--chdir=" + folder_.string(),
                   "--output=run/slurm.log", folder_ / "run/job.sh"});
-    ASSIGN_OR_RETURN(const std::string printed, RunSlurm(words));
-    job_id_ = printed.substr(0, printed.find(';'));
-    return absl::OkStatus();
+    const absl::StatusOr<std::string> printed = RunSlurm(words, call_);
+    if (printed.ok()) {
+      job_id_ = printed->substr(0, printed->find(';'));
+    } else if (absl::IsDeadlineExceeded(printed.status())) {
+      // Without its script, a job whose id nobody knows ends as soon as it starts.
+      std::error_code ignored;
+      std::filesystem::remove(folder_ / "run/node.sh", ignored);
+      Say("warning", absl::StrCat("Slurm may still queue a job named ", job_name_,
+                                  ", which will end at once; `squeue --me` shows it"));
+    }
+    return printed.status();
+  }
+
+  void Abandon() const {
+    const internal::Call call(common_.timeout.has_value()
+                                  ? std::optional(std::max(call_.remaining(), kLeastCancelTime))
+                                  : std::nullopt,
+                              {});
+    if (RunSlurm({"scancel", job_id_}, call).ok()) return;
+    Say("warning", absl::StrCat("Slurm's job ", job_id_,
+                                " may still be there; end it with `gpuyard cluster down`"));
   }
 
   absl::Status DidNotStart(const std::filesystem::path& log) const {

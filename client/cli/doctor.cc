@@ -48,7 +48,8 @@ std::optional<Finding> CheckOwnMask() {
 }
 
 absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
-  const internal::Call call(common.timeout.value_or(kDoctorPatience), {});
+  // The other half of the time is for looking at the machine, should the server be silent.
+  const internal::Call call(common.timeout.has_value() ? *common.timeout / 2 : kDoctorPatience, {});
   ASSIGN_OR_RETURN(const Session session, Session::Open(common, call));
   ASSIGN_OR_RETURN(std::vector<Finding> findings, session.status().Diagnose(call));
   std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
@@ -56,10 +57,10 @@ absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
 }
 
 absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {
+  const internal::Call call(common.timeout, {});
   if (common.local) {
-    ASSIGN_OR_RETURN(
-        std::vector<Finding> findings,
-        internal::StatusClient::DiagnoseMachine(internal::Call(common.timeout, {}), common.server));
+    ASSIGN_OR_RETURN(std::vector<Finding> findings,
+                     internal::StatusClient::DiagnoseMachine(call, common.server));
     return Diagnosis{.findings = std::move(findings)};
   }
   absl::StatusOr<std::vector<Finding>> findings = AskServer(common);
@@ -74,7 +75,7 @@ absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& 
                       "Ask the machine's admin which account should run the server."}}};
   }
   if (!absl::IsUnavailable(silence) && !absl::IsDeadlineExceeded(silence)) return silence;
-  findings = Pool::DiagnoseMachine();
+  findings = internal::StatusClient::DiagnoseMachine(call, {});
   if (!findings.ok()) {
     findings = std::vector<Finding>{
         {"not_examined", "error", "", std::string(findings.status().message()),

@@ -86,7 +86,8 @@ absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags)
   const Lease& lease = granted->lease;
   const LeaseInfo info = lease.info();
   for (const LeaseNotice& notice : info.notices) Say("warning", notice.message);
-  RETURN_IF_ERROR(StartWatcher(lease, {.holders = {holder}, .of_shell = true}));
+  RETURN_IF_ERROR(
+      StartWatcher(lease, {.holders = {holder}, .of_shell = true}, granted->session.call));
   std::cout << (common.json ? Dump(GrantJson(lease)) : lease.visible_devices()) << '\n';
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();

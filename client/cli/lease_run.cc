@@ -64,7 +64,8 @@ absl::StatusOr<int> RunOnLeasedGpus(const CommonFlags& common, const LeaseRunFla
   const CallOptions in_time{std::max(granted.session.call.remaining(), kPartingTimeout)};
   RETURN_IF_ERROR(WithContext(lease.Follow(command.pid(), in_time), "the command was not started"));
   if (!common.local) {
-    RETURN_IF_ERROR(StartWatcher(lease, {.holders = {getpid(), command.pid()}}));
+    RETURN_IF_ERROR(
+        StartWatcher(lease, {.holders = {getpid(), command.pid()}}, granted.session.call));
   }
   std::set<pid_t> unrelated;
   for (const ProcessStatus& child : LiveChildren(getpid())) unrelated.insert(child.pid);

@@ -2,6 +2,7 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -57,9 +58,9 @@ class LeaseWatcher {
         of_shell_(origin.of_shell) {}
 
   // Sends what the last search found. Fails only if the server refuses.
-  absl::Status Report(bool last = false) {
-    absl::StatusOr<internal::ReportAnswer> answer =
-        reporter_.Send({.processes = heirs_, .look = look_, .used = finder_.used(), .last = last});
+  absl::Status Report(const internal::Call& call, bool last = false) {
+    absl::StatusOr<internal::ReportAnswer> answer = reporter_.Send(
+        {.processes = heirs_, .look = look_, .used = finder_.used(), .last = last}, call);
     if (absl::IsNotFound(answer.status()) || absl::IsPermissionDenied(answer.status()) ||
         absl::IsInvalidArgument(answer.status()) || absl::IsFailedPrecondition(answer.status())) {
       return answer.status();
@@ -80,11 +81,11 @@ class LeaseWatcher {
 
   absl::Status Run() {
     for (Search(); !heirs_.empty() || HolderRemains(); Search()) {
-      RETURN_IF_ERROR(Report());
+      RETURN_IF_ERROR(Report(internal::Call()));
       // The server sets the pace while it answers.
       if (look_ == 0) std::this_thread::sleep_for(kOutagePoll);
     }
-    RETURN_IF_ERROR(Report(/*last=*/true));
+    RETURN_IF_ERROR(Report(internal::Call(), /*last=*/true));
     return grant_.server_sees_holder ? absl::OkStatus() : reporter_.Release();
   }
 
@@ -153,7 +154,7 @@ Outcome WatchLease(const CommonFlags& common, const WatchFlags& flags) {
   }
   setsid();
   LeaseWatcher watcher(common.address, origin, !flags.pids.empty());
-  RETURN_IF_ERROR(watcher.Report());
+  RETURN_IF_ERROR(watcher.Report(internal::Call(common.timeout, {})));
   const UniqueFd nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere.get(), fd);
   send(fork.socket.get(), &ready, 1, MSG_NOSIGNAL);
@@ -162,12 +163,17 @@ Outcome WatchLease(const CommonFlags& common, const WatchFlags& flags) {
 
 }  // namespace
 
-absl::Status StartWatcher(const Lease& lease, const WatchOptions& options) {
+absl::Status StartWatcher(const Lease& lease, const WatchOptions& options,
+                          const internal::Call& call) {
   const std::optional<std::string> address = internal::LocalAddressOf(lease);
   if (!address.has_value()) return absl::OkStatus();
   std::vector<std::string> words = {"gpuyard", "lease", "watch", lease.id(), "--address", *address};
   for (const pid_t holder : options.holders) words.push_back(absl::StrCat("--pid=", holder));
   if (options.of_shell) words.emplace_back("--shell");
+  if (call.deadline().has_value()) {
+    const Seconds left = std::max(call.remaining(), internal::kPartingTime);
+    words.push_back(absl::StrFormat("--timeout=%.3f", left.count()));
+  }
   // Anyone can read a command line, so the key goes here. The first of two values counts.
   std::vector<std::string> variables = {absl::StrCat(kLeaseKeyVariable, "=", lease.key())};
   for (char** variable = environ; *variable != nullptr; ++variable) {

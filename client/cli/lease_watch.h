@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/cli/command_line.h"
+#include "client/cpp/call.h"
 
 namespace gpuyard::cli {
 
@@ -17,9 +18,11 @@ struct WatchOptions {
   bool of_shell = false;
 };
 
-// Returns once the watcher has reported to the server. It does nothing for a server on another
-// machine. Call it before any process is given the lease.
-absl::Status StartWatcher(const Lease& lease, const WatchOptions& options);
+// Returns once the watcher has reported to the server, or else at the call's deadline, after which
+// the watcher goes on trying. It does nothing for a server on another machine. Call it before any
+// process is given the lease.
+absl::Status StartWatcher(const Lease& lease, const WatchOptions& options,
+                          const internal::Call& call);
 
 void AddLeaseWatchCommand(Command lease);
 

@@ -61,7 +61,7 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
                                 {.duration = flags.duration.value_or(kDefaultReservation),
                                  .stop = StopOnInterrupt()}));
   const Lease& lease = granted.lease;
-  RETURN_IF_ERROR(StartWatcher(lease, {}));
+  RETURN_IF_ERROR(StartWatcher(lease, {}, granted.session.call));
   const LeaseInfo info = lease.info();
   if (common.json) {
     std::cout << Dump(GrantJson(lease)) << '\n';

@@ -21,12 +21,12 @@ std::string ShellWord(std::string_view text) {
 
 absl::StatusOr<std::string> RunSlurm(const std::vector<std::string>& words,
                                      const internal::Call& call) {
-  constexpr int kTimedOut = 124;
   constexpr int kNotFound = 127;
   std::string line;
   if (call.deadline()) {
     // To `timeout`, zero means no limit.
-    line = absl::StrCat("timeout --foreground ", std::max(call.remaining().count(), 0.001), " ");
+    line = absl::StrCat("timeout --foreground --kill-after=0.25 ",
+                        std::max(call.remaining().count(), 0.001), " ");
   }
   for (const std::string& word : words) absl::StrAppend(&line, ShellWord(word), " ");
   FILE* pipe = popen(line.c_str(), "re");  // NOLINT(*-env33-c,*-command-processor): all is quoted.
@@ -35,7 +35,7 @@ absl::StatusOr<std::string> RunSlurm(const std::vector<std::string>& words,
   for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) printed += static_cast<char>(byte);
   const int status = pclose(pipe);
   if (status == 0) return std::string(absl::StripAsciiWhitespace(printed));
-  if (call.deadline() && WEXITSTATUS(status) == kTimedOut) {
+  if (call.remaining() <= Seconds(0)) {
     return internal::WaitingFor(call.TimedOut(), "an answer from " + words[0]);
   }
   return MakeError(absl::StatusCode::kFailedPrecondition, "SLURM_FAILED",

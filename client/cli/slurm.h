@@ -13,10 +13,10 @@ namespace gpuyard::cli {
 // As one word of a POSIX shell.
 std::string ShellWord(std::string_view text);
 
-// Gives what it printed, trimmed. Its complaints go to standard error. A command that changes
-// anything gets no `call`, since nobody would know what one that was cut short has done.
+// Gives what it printed, trimmed. Its complaints go to standard error. Slurm may yet act on a
+// command that has timed out.
 absl::StatusOr<std::string> RunSlurm(const std::vector<std::string>& words,
-                                     const internal::Call& call = {});
+                                     const internal::Call& call);
 
 struct Allocation {
   std::string state;  // Such as "PENDING" or "RUNNING". Empty once it has ended.

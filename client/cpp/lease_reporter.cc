@@ -17,16 +17,16 @@ constexpr size_t kMaxReportedProcesses = 256;
 }  // namespace
 
 template <typename Request, typename Response>
-absl::Status LeaseReporter::SendOnce(Request& request, Response& response) {
+absl::Status LeaseReporter::SendOnce(const Call& call, Request& request, Response& response) {
   if (nodes_ == nullptr) {
-    ASSIGN_OR_RETURN(nodes_, Nodes::Open(address_, {}, Call()));
+    ASSIGN_OR_RETURN(nodes_, Nodes::Open(address_, {}, call));
   }
   request.set_id(id_);
   request.set_key(key_);
-  return nodes_->at(0).SendOnce(Call(kReportTimeout, {}), request, &response);
+  return nodes_->at(0).SendOnce(call.Within(kReportTimeout), request, &response);
 }
 
-absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report) {
+absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report, const Call& call) {
   v1::RenewLeaseRequest request;
   v1::ProcessReport& message = *request.mutable_report();
   message.set_look(report.look);
@@ -40,7 +40,7 @@ absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report) {
                  message.add_processes());
   }
   v1::RenewLeaseResponse response;
-  RETURN_IF_ERROR(SendOnce(request, response));
+  RETURN_IF_ERROR(SendOnce(call, request, response));
   ReportAnswer answer{ToLeaseInfo(response.lease()), response.look(), std::nullopt};
   if (response.has_superseded_time()) answer.superseded_time = ToTime(response.superseded_time());
   return answer;
@@ -49,7 +49,7 @@ absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report) {
 absl::Status LeaseReporter::Release() {
   v1::ReleaseLeaseRequest request;
   v1::ReleaseLeaseResponse response;
-  return SendOnce(request, response);
+  return SendOnce(Call(), request, response);
 }
 
 std::optional<std::string> LocalAddressOf(const Lease& lease) {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "client/cpp/call.h"
 #include "common/process_identity.h"
 #include "gpuyard/lease.h"
 
@@ -35,12 +36,12 @@ class LeaseReporter {
       : address_(std::move(address)), id_(std::move(id)), key_(std::move(key)) {}
 
   // It tries only once, since a report soon goes out of date.
-  absl::StatusOr<ReportAnswer> Send(const ProcessReport& report);
+  absl::StatusOr<ReportAnswer> Send(const ProcessReport& report, const Call& call);
   absl::Status Release();
 
  private:
   template <typename Request, typename Response>
-  absl::Status SendOnce(Request& request, Response& response);
+  absl::Status SendOnce(const Call& call, Request& request, Response& response);
 
   const std::string address_;
   const std::string id_;

@@ -40,3 +40,32 @@ def test_a_stopped_node_leaves_time_to_list_the_others(cli):
             send_signal(stopped.process.pid, signal.SIGCONT)
     assert listing["devices"]
     assert f"/task:1 at {stopped.address} is unreachable" in listing["notes"]
+
+
+def test_a_submission_that_slurm_never_answers(cli):
+    stuck_program(cli, "sbatch")
+    cli.env["PATH"] = f"{cli.folder}:{cli.env['PATH']}"
+    words = ("cluster", "up", "--nodes", 1, "--gpus-per-node", 1, "--dir", cli.folder)
+    error = cli.json(*words, "--timeout", "200ms", status=1)["error"]
+    assert error["fields"] == {"waiting_for": "an answer from sbatch"}
+    assert not (cli.folder / "default/run/node.sh").exists()
+
+
+@pytest.mark.parametrize("command", [["down"], ["up", "--nodes", 1, "--gpus-per-node", 1]])
+def test_a_cancellation_that_slurm_never_answers(cli, command):
+    stuck_program(cli, "scancel")
+    stuck_program(cli, "sbatch").write_text("#!/bin/sh\necho 7\n")
+    stuck_program(cli, "squeue").write_text("#!/bin/sh\necho '7|PENDING|1:00|(Resources)'\n")
+    cli.env["PATH"] = f"{cli.folder}:{cli.env['PATH']}"
+    if command == ["down"]:
+        (cli.folder / "default/run").mkdir(parents=True)
+        (cli.folder / "default/run/job_id").write_text("7")
+    error = cli.json("cluster", *command, "--dir", cli.folder, "--timeout", 1, status=1)["error"]
+    assert error["reason"] == "TIMEOUT"
+
+
+def test_a_doctor_that_finds_no_server_and_cannot_start_one(cli):
+    cli.env["GPUYARD_SERVER"] = str(stuck_program(cli, "server"))
+    report = cli.json("doctor", "--address", f"unix:{cli.folder}/none", "--timeout", 1, status=1)
+    assert [it["code"] for it in report["findings"]] == ["no_server", "not_examined"]
+    assert "waiting for the private server" in report["findings"][1]["message"]

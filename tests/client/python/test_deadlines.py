@@ -6,6 +6,8 @@ A wait that ignored the deadline would end in another error, or would name somet
 import contextlib
 import os
 import signal
+import socket
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +15,7 @@ import gpuyard as gy
 import numpy as np
 import pytest
 from client.python.support import doubling, echo, frozen_cpu
-from gpuyard import _lease_queue, _residents, _session
+from gpuyard import _known_servers, _lease_queue, _residents, _session
 from harness import Server, eventually
 
 TIMEOUT = 0.2
@@ -153,3 +155,16 @@ def test_a_stopped_private_server_exits_by_itself():
     with stopped(process.pid):
         pool.close()
     assert process.returncode == 0
+
+
+def test_a_silent_name_server(monkeypatch):
+    answered = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: answered.wait() and [])
+    try:
+        with pytest.raises(gy.UnavailableError, match=r"name server gave no answer in 0\.1 s"):
+            gy.connect("dns:nodes.test:1", connect_timeout=0.1)
+        # Otherwise the check of who serves a local address would be skipped.
+        with pytest.raises(TimeoutError):
+            _known_servers.listener_at("node.test:1", 0.1)
+    finally:
+        answered.set()

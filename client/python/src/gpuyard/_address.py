@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import json
 import re
 import socket
+import threading
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 
 from ._errors import InvalidArgumentError, UnavailableError
@@ -32,8 +35,8 @@ class Address:
     is_private: bool = False  # The server is one that this process started.
 
 
-def resolve(text: str) -> list[Address]:
-    """The nodes, in the order of their tasks."""
+def resolve(text: str, timeout: float) -> list[Address]:
+    """The nodes, in the order of their tasks. Each DNS name gets `timeout` seconds."""
     tls = None
     if text.endswith(".json") and not text.startswith("unix:"):
         entries, tls = _read_connection_file(text)
@@ -47,8 +50,28 @@ def resolve(text: str) -> list[Address]:
         _, name, port = entry.split(":")
         host = _host_of(f"{name}:{port}")
         named = tls and replace(tls, server_name=tls.server_name or host)
-        nodes += [_parse(one, named) for one in _look_up(host, port)]
+        nodes += [_parse(one, named) for one in _nodes_named(host, port, timeout)]
     return nodes
+
+
+def look_up(name: str, timeout: float) -> set[str]:
+    """A host's IP addresses. It raises TimeoutError if the name server is silent for that long."""
+    with contextlib.suppress(ValueError):
+        return {str(ipaddress.ip_address(name))}
+    answer: Future[set[str]] = Future()
+
+    def ask() -> None:
+        try:
+            found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+            answer.set_result({str(entry[4][0]) for entry in found})
+        except Exception as failure:
+            answer.set_exception(failure)
+
+    # Nothing can interrupt the C library's lookup, so it is left to end by itself.
+    threading.Thread(target=ask, name="gpuyard-dns", daemon=True).start()
+    if wait([answer], timeout).not_done:
+        raise TimeoutError(f"the name server gave no answer in {timeout:g} s")
+    return answer.result()
 
 
 def _parse(text: str, tls: Credentials | None) -> Address:
@@ -56,18 +79,18 @@ def _parse(text: str, tls: Credentials | None) -> Address:
     return Address(text, is_socket or _is_local(_host_of(text)), tls)
 
 
-def _look_up(name: str, port: str) -> list[str]:
+def _nodes_named(name: str, port: str, timeout: float) -> list[str]:
     """Sorted, so that all clients number the nodes alike. A node may have both kinds of address."""
     try:
-        found = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
+        found = look_up(name, timeout)
     except (OSError, UnicodeError) as cause:
         raise UnavailableError(
             f"cannot look up {name} ({cause}); check the name",
             "SERVER_UNREACHABLE",
             {"address": f"dns:{name}:{port}"},
         ) from None
-    v4 = {f"{entry[4][0]}:{port}" for entry in found if entry[0] == socket.AF_INET}
-    return sorted(v4 or {f"[{entry[4][0]}]:{port}" for entry in found})
+    v4 = {f"{ip}:{port}" for ip in found if ":" not in ip}
+    return sorted(v4 or {f"[{ip}]:{port}" for ip in found})
 
 
 def _read_connection_file(path: str) -> tuple[list[str], Credentials]:

@@ -305,7 +305,7 @@ class Connection:
             # A connection that is already open may lead to one who has since given up the port.
             channel = self._open_channel() if self._guarded else self._channel
             server = self._identify(channel, Session(self._headers), control)
-            listener = _known_servers.listener_at(self.address) if self._guarded else None
+            listener = self._find_listener(control) if self._guarded else None
             if listener is None:
                 break
             # No listener may mean that the server stopped just after it answered.
@@ -313,6 +313,15 @@ class Connection:
                 _known_servers.check(self.address, listener)
                 break
         return channel, server
+
+    def _find_listener(self, control: Control) -> _known_servers.Listener | None:
+        timeout = min(self._patience, control.check() or self._patience)
+        try:
+            return _known_servers.listener_at(self.address, timeout)
+        except TimeoutError as silence:
+            control.waiting_for = f"the address of {self.address}"
+            control.check()
+            raise self.unreachable(str(silence)) from None
 
     def _open_session(
         self, channel: Channel, server: Message, control: Control

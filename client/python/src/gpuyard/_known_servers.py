@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple, TypeAlias
 
-from . import _state
+from . import _address, _state
 from ._errors import FailedPreconditionError
 
 Ip: TypeAlias = IPv4Address | IPv6Address
@@ -33,8 +33,12 @@ class Listener(NamedTuple):
     account: str
 
 
-def listener_at(address: str) -> Listener | None:
-    """None unless the address is a socket file or a loopback port, on Linux."""
+def listener_at(address: str, timeout: float) -> Listener | None:
+    """None unless the address is a socket file or a loopback port, on Linux.
+
+    Raises:
+        TimeoutError: Its host's name could not be looked up in `timeout` seconds.
+    """
     if sys.platform != "linux":
         return None
     if address.startswith("unix:"):
@@ -45,7 +49,7 @@ def listener_at(address: str) -> Listener | None:
         except OSError:
             return Listener(name, UNKNOWN)
     host, _, port = address.rpartition(":")
-    targets = _loopback_addresses(host.strip("[]"))
+    targets = _loopback_addresses(host.strip("[]"), timeout)
     if not targets:
         return None
     uids = {uid for ip, uid in _listening(int(port)) if _takes(ip, targets)}
@@ -83,15 +87,17 @@ def _described(account: str) -> str:
         return f"uid {account}"
 
 
-def _loopback_addresses(host: str) -> set[Ip]:
+def _loopback_addresses(host: str, timeout: float) -> set[Ip]:
     """The addresses on this machine's loopback that a connection to `host` may go to."""
     if host.lower().rstrip(".").rpartition(".")[2] == "localhost":
         return set(_LOOPBACK.values())  # gRPC tries both, whatever /etc/hosts says.
     try:
-        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        found = _address.look_up(host, timeout)
+    except TimeoutError:
+        raise  # A slow name server must not turn the check off.
     except (OSError, UnicodeError):
         return set()
-    ips = (_unmapped(ipaddress.ip_address(entry[4][0])) for entry in found)
+    ips = (_unmapped(ipaddress.ip_address(ip)) for ip in found)
     reached = (_LOOPBACK[ip.version] if ip.is_unspecified else ip for ip in ips)
     return {ip for ip in reached if ip.is_loopback}
 

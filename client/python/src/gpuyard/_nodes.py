@@ -62,7 +62,7 @@ class Nodes:
     ) -> None:
         if not 0 < patience < 1e6:
             raise _errors.invalid_request(f"connect_timeout must be some seconds, not {patience}")
-        found = [replace(one, is_private=private) for one in _address.resolve(address)]
+        found = [replace(one, is_private=private) for one in _address.resolve(address, patience)]
         self.address = address
         self.is_cluster = len(found) > 1
         self.connections = [

@@ -6,11 +6,13 @@ set(program_sources
   call.cc expression.cc folding.cc formulas.cc fusion.cc half_precision.cc kernel_work.cc
   numbers.cc products.cc program.cc
   random.cc round.cc tasks.cc value.cc)
-add_library(gpuyard_graph STATIC ${op_sources} ${program_sources})
+set(indexing_sources indexing_ops.cc math_ops.cc order_ops.cc tiling_ops.cc)
+add_library(gpuyard_graph STATIC ${indexing_sources} ${op_sources} ${program_sources})
 # In batches, which compile side by side.
 set_target_properties(gpuyard_graph PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${op_sources} PROPERTIES UNITY_GROUP ops)
 set_source_files_properties(${program_sources} PROPERTIES UNITY_GROUP programs)
+set_source_files_properties(${indexing_sources} PROPERTIES UNITY_GROUP indexing)
 target_link_libraries(gpuyard_graph PUBLIC
   gpuyard_protocol absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::int128
   absl::node_hash_map

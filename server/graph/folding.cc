@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
@@ -128,6 +129,54 @@ std::optional<ElementOp> StepOf(Reduction::Op op) {
   }
 }
 
+std::vector<Number> Scanned(const ScanKernel& scan, std::vector<Number> values) {
+  const ElementOp op = scan.op == ScanKernel::Op::kSum ? ElementOp::kAdd : ElementOp::kMul;
+  const DType wide = IsFloating(scan.dtype) ? DType::kFloat64 : scan.dtype;
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    if (i / scan.inner % scan.length == 0) continue;
+    values[i] = *OnNumbers(op, wide, values[i - scan.inner], values[i]);
+  }
+  for (Number& value : values) value = Convert(value, wide, scan.dtype);
+  return values;
+}
+
+std::vector<Number> SortedPositions(const SortKernel& sort, std::span<const Number> values) {
+  const auto less = [&](Number a, Number b) {
+    return !std::isnan(a.real) &&
+           (std::isnan(b.real) || OnNumbers(ElementOp::kLess, sort.dtype, a, b)->integer != 0);
+  };
+  std::vector<Number> positions;
+  std::vector<int64_t> order(sort.length);
+  for (; !values.empty(); values = values.subspan(sort.length)) {
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return sort.descending ? less(values[b], values[a]) : less(values[a], values[b]);
+    });
+    for (const int64_t position : order) positions.push_back({position});
+  }
+  return positions;
+}
+
+// Empty if an index is out of range.
+std::optional<std::vector<Number>> Scattered(const ScatterKernel& scatter, std::vector<Number> data,
+                                             std::span<const Number> indices,
+                                             std::span<const Number> updates) {
+  using enum ScatterKernel::Op;
+  const ElementOp op = scatter.op == kAdd   ? ElementOp::kAdd
+                       : scatter.op == kMul ? ElementOp::kMul
+                       : scatter.op == kMin ? ElementOp::kMin
+                                            : ElementOp::kMax;
+  const DType wide = IsFloating(scatter.dtype) ? DType::kFloat64 : scatter.dtype;
+  for (int64_t i = 0; i < std::ssize(updates); ++i) {
+    const int64_t index = indices[i / scatter.row].integer;
+    if (index < 0 || index >= scatter.length) return std::nullopt;
+    Number& target = data[index * scatter.row + i % scatter.row];
+    target = scatter.op == kReplace ? updates[i] : *OnNumbers(op, wide, target, updates[i]);
+  }
+  for (Number& value : data) value = Convert(value, wide, scatter.dtype);
+  return data;
+}
+
 int64_t PositionOf(const IndexMap& map, const Shape& read, const Shape& shape, int64_t index) {
   const StridedView view = Locate(map, read, shape.size());
   return view.offset + ViewOffset(shape, view.strides, index);
@@ -164,6 +213,17 @@ absl::StatusOr<std::vector<Number>> Folder::Compute(const Expression& it) const 
   const int64_t count = ElementCount(it.type.shape);
   std::vector<Number> values;
   if (count == 0) return values;
+  const auto operand = [&](size_t i) -> const std::vector<Number>& {
+    return known_.at(it.inputs[i]);
+  };
+  if (const auto* scan = it.As<ScanKernel>()) return Scanned(*scan, operand(0));
+  if (const auto* sort = it.As<SortKernel>()) return SortedPositions(*sort, operand(0));
+  if (const auto* scatter = it.As<ScatterKernel>()) {
+    std::optional<std::vector<Number>> result =
+        Scattered(*scatter, operand(0), operand(1), operand(2));
+    if (result.has_value()) return *std::move(result);
+    return FaultError(expressions_.graph(), {DataFault::Kind::kIndexOutOfRange, it.node});
+  }
   if (const auto* concat = it.As<ConcatKernel>()) {
     for (int64_t row = 0; row < concat->outer; ++row) {
       for (const int32_t input : it.inputs) {
@@ -206,6 +266,8 @@ absl::StatusOr<Number> Folder::ComputeElement(const Expression& it, int64_t inde
     return Read(it.inputs[0], view->map, shape, index);
   }
   if (const auto* gather = it.As<GatherKernel>()) {
+    // BitCast is a gather that changes the dtype.
+    if (expressions_[it.inputs[0]].type.dtype != it.type.dtype) return Refuse(it, kNotArithmetic);
     const int64_t width = gather->row_bytes / DTypeSize(it.type.dtype);
     int64_t row = known_.at(it.inputs[1])[index / width % gather->count].integer;
     if (row < -gather->length || row >= gather->length) {

@@ -18,7 +18,7 @@ set_source_files_properties(cpu/vector_math.cc PROPERTIES SKIP_UNITY_BUILD_INCLU
 target_include_directories(gpuyard_cpu SYSTEM PRIVATE ${GPUYARD_OPENBLAS_INCLUDE_DIR})
 target_link_libraries(gpuyard_cpu
   PUBLIC gpuyard_protocol
-  PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${GPUYARD_OPENBLAS_LIBRARY} rt)
+  PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX ${GPUYARD_OPENBLAS_LIBRARY} rt)
 
 add_library(gpuyard_cuda STATIC
   cuda/fused_product.cc cuda/planar_conv.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc

@@ -1,6 +1,7 @@
 find_package(hwy CONFIG REQUIRED)
 
 add_executable(conformance_tests
+  axis_test.cc
   data_fault_test.cc element_ops_test.cc fixture.cc large_test.cc map_reference.cc map_test.cc
   memory_test.cc numbers.cc product_test.cc random_test.cc reduction_test.cc window_test.cc
   fast_path_test.cc)

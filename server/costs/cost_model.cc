@@ -84,8 +84,8 @@ void CostModel::Observe(const Plan& plan, const Stage& stage, const StageDone& d
   if (done.outcome == StageDone::Outcome::kNoPeerAccess) {
     return DropDirectCopies(plan, stage, done);
   }
-  if (stage.seconds < kShortestSampleSeconds || done.outcome != StageDone::Outcome::kOk ||
-      inventory_.fixed_costs) {
+  if (stage.seconds < kShortestSampleSeconds || done.iterations > 1 ||
+      done.outcome != StageDone::Outcome::kOk || inventory_.fixed_costs) {
     return;
   }
   const Clock::time_point now = executor_.Now();

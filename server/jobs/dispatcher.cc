@@ -4,7 +4,7 @@
 #include <array>
 #include <unordered_set>
 
-#include "server/graph/numbers.h"
+#include "server/jobs/loops.h"
 #include "server/jobs/model_calls.h"
 
 namespace gpuyard::server {
@@ -20,29 +20,6 @@ constexpr double kLongStageSeconds = 10e-3;
 bool YieldsAfter(const Plan& plan, const Stage& stage) {
   return stage.seconds >= kLongStageSeconds || stage.call != kNone ||
          plan.stages[stage.next_in_lane].call != kNone;
-}
-
-// Reports an iteration that has ended, and returns whether it was the last.
-bool EndIteration(Job& job) {
-  const Plan::Loop& loop = *job.plan().loop;
-  const Program& program = *job.plan().program;
-  const auto task_of = [&](int32_t output) -> const Task& {
-    return program.tasks[program.outputs[output]];
-  };
-  int64_t& iterations = job.attempt.iterations;
-  JobProgress progress{job.fraction_done(), ++iterations, &program};
-  for (const auto& [output, address] : loop.scalars) {
-    progress.scalars.push_back({output, job.BytesAt(address, task_of(output).bytes)});
-  }
-  job.observer->OnProgress(progress);
-  if (loop.until.has_value()) {
-    const DType dtype = task_of(loop.until->output).type.dtype;
-    const Number until = ElementAt(job.BytesAt(loop.until->address, 0).bytes.data(), dtype, 0);
-    if (Convert(until, dtype, DType::kBool).integer != 0) return true;
-  }
-  // With no stages, every iteration is like the first.
-  if (loop.first == loop.end) iterations = job.request.repeat;
-  return iterations == job.request.repeat;
 }
 
 }  // namespace
@@ -198,7 +175,8 @@ void Dispatcher::Send(const JobRef& job, int32_t index) {
                    .iteration = static_cast<uint32_t>(attempt.iterations),
                    .key = (*job->planned.stage_keys)[index],
                    .steps = {job->planned.plan, &stage.steps},
-                   .predicted_seconds = stage.seconds};
+                   .predicted_seconds = stage.seconds,
+                   .repetition = RepetitionFor(*job, stage)};
   order.blocks.reserve(stage.slots.size());
   for (const int32_t slot : stage.slots) {
     if (attempt.slots[slot]->slab->lost) {
@@ -254,9 +232,10 @@ void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done)
 
 void Dispatcher::Account(Job& job, int32_t index, const StageDone& done) {
   const Stage& stage = job.plan().stages[index];
-  workload_.StageEnded(job, stage);
+  workload_.StageEnded(job, stage, done.iterations);
+  EndTurn(job, done);
   --job.attempt.stages_left;
-  job.attempt.seconds_done += stage.seconds;
+  job.attempt.seconds_done += stage.seconds * static_cast<double>(done.iterations);
   if (stage.lane == Lane::kCompute) {
     job.attempt.kernel_seconds[stage.device] += done.seconds;
     if (pool_.inventory().devices[stage.device].is_gpu) job.gpu_seconds += done.seconds;
@@ -286,8 +265,7 @@ void Dispatcher::Advance(const JobRef& job) {
     } else if (EndIteration(*job)) {
       StartPart(job, Part::kLast);
     } else {
-      for (const auto& [input, output] : job->plan().loop->swaps)
-        attempt.slots[input].swap(attempt.slots[output]);
+      Carry(*job);
       StartPart(job, Part::kLoop);
     }
   }

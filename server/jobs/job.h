@@ -48,9 +48,10 @@ struct Job {
     Action on_still;
     // Its stages run in parts: all at once, or those before a loop, in it and after it.
     enum class Part : uint8_t { kBefore, kLoop, kLast } part = Part::kLast;
-    int32_t stages_left = 0;  // Of this part.
-    int64_t iterations = 0;   // Those that have ended.
-    double seconds_done = 0;  // As predicted.
+    int32_t stages_left = 0;          // Of this part.
+    int64_t iterations = 0;           // Those that have ended.
+    int64_t iterations_per_turn = 1;  // If a worker repeats the loop by itself.
+    double seconds_done = 0;          // As predicted.
     std::vector<double> kernel_seconds;
     std::vector<JobResult::Span> spans;
     bool begun = false;      // A stage has been sent.

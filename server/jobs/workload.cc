@@ -41,9 +41,9 @@ void Workload::Add(Job& job) {
   }
 }
 
-void Workload::StageEnded(Job& job, const Stage& stage) {
-  Job::Work work{.stages = 1};
-  work.seconds[static_cast<size_t>(stage.lane)] = stage.seconds;
+void Workload::StageEnded(Job& job, const Stage& stage, int64_t times) {
+  Job::Work work{.stages = times};
+  work.seconds[static_cast<size_t>(stage.lane)] = stage.seconds * static_cast<double>(times);
   Count(job, stage.device, work, -1);
 }
 

@@ -15,7 +15,7 @@ class Workload {
   const std::vector<int32_t>& job_counts() const { return job_counts_; }
 
   void Add(Job& job);
-  void StageEnded(Job& job, const Stage& stage);
+  void StageEnded(Job& job, const Stage& stage, int64_t times);
   void Remove(Job& job);
 
   // The backlog as a job of `own_seconds` that runs `repeat` times sees it, rounded so that like

@@ -30,6 +30,7 @@ struct StageOrder {
   absl::AnyInvocable<void(const StageDone&)> on_done;
   double predicted_seconds = 0;
   bool self_test = false;
+  std::optional<Repetition> repetition;
   // For a model's replica, in place of steps.
   std::shared_ptr<const WorkerRequest> request;
 };

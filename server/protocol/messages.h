@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -50,6 +51,16 @@ struct Binding {
   std::string handle;  // For kImport.
 };
 
+// For a stage that is a loop's whole body, which a worker then repeats by itself.
+struct Repetition {
+  int64_t most = 1;
+  // Bindings that trade their memory between iterations.
+  std::vector<std::pair<int32_t, int32_t>> swaps;
+  // An element in host memory. The iteration that makes it other than zero is the last.
+  std::optional<Address> until;
+  DType until_dtype = DType::kBool;
+};
+
 struct RunStage {
   uint64_t job = 0;
   uint64_t nonce = 0;
@@ -61,6 +72,7 @@ struct RunStage {
   std::vector<Binding> bindings;
   // It has no steps. The worker checks its device, in memory of its own.
   bool self_test = false;
+  std::optional<Repetition> repetition;
 };
 
 // A slab of host memory. Its descriptor comes with the message.
@@ -126,6 +138,7 @@ struct StageDone {
   // When it began, on the steady clock, which all processes of a machine share.
   int64_t start_nanoseconds = 0;
   double seconds = 0;
+  int64_t iterations = 1;  // How often it ran, in that time.
   // A library may have loaded its code during the stage, so the next run may be far quicker.
   bool cold = false;
   // The part of `seconds` that went to compiling, and to allocating, opening and pinning memory.

@@ -32,6 +32,16 @@ struct RowKernel {
   bool operator==(const RowKernel&) const = default;
 };
 
+// Element (i, j) of a matrix is at offset + index . batch_strides + i * row_stride + j. No stride
+// is negative.
+struct AttentionRows {
+  int64_t offset = 0;
+  Strides batch_strides;
+  int64_t row_stride = 0;
+
+  bool operator==(const AttentionRows&) const = default;
+};
+
 // For each index of `batch`: softmax(scale Q K' + mask) V, with the softmax over the keys. The
 // inputs are Q(queries, depth), K(keys, depth), V(keys, value_depth) and perhaps the mask. The
 // dtype is float32 or a half type. Scores and sums are float32, though the weights may be rounded
@@ -39,15 +49,7 @@ struct RowKernel {
 struct AttentionKernel {
   static constexpr int64_t kMaxDepth = 256;
 
-  // Element (i, j) of a matrix is at offset + index . batch_strides + i * row_stride + j. No stride
-  // is negative.
-  struct Rows {
-    int64_t offset = 0;
-    Strides batch_strides;
-    int64_t row_stride = 0;
-
-    bool operator==(const Rows&) const = default;
-  };
+  using Rows = AttentionRows;
 
   DType dtype = DType::kFloat32;
   Shape batch;  // At least one dimension.

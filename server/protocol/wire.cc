@@ -2,6 +2,7 @@
 
 #include <cereal/archives/json.hpp>
 #include <cereal/types/array.hpp>
+#include <cereal/types/utility.hpp>
 #include <cereal/types/variant.hpp>
 #include <cstring>
 #include <sstream>
@@ -41,20 +42,21 @@ GPUYARD_FIELDS(AttentionKernel::Rows, it.offset, it.batch_strides, it.row_stride
 GPUYARD_FIELDS(AttentionKernel, it.dtype, it.batch, it.queries, it.keys, it.depth, it.value_depth,
                it.q, it.k, it.v, it.output, it.mask, it.scale, it.zero_for_nan, it.mask_replaces,
                it.allow_tf32)
-GPUYARD_FIELDS(ScanKernel, it.dtype, it.outer, it.length, it.inner)
+GPUYARD_FIELDS(ScanKernel, it.op, it.dtype, it.outer, it.length, it.inner)
 GPUYARD_FIELDS(SortKernel, it.dtype, it.rows, it.length, it.needed, it.descending)
 GPUYARD_FIELDS(ScatterKernel, it.op, it.dtype, it.length, it.count, it.row, it.node)
 GPUYARD_FIELDS(CopyKernel, it.direction, it.bytes)
 GPUYARD_FIELDS(DiscardKernel, it.bytes)
 GPUYARD_FIELDS(Address, it.slot, it.offset)
 GPUYARD_FIELDS(Binding, it.slab, it.slab_bytes, it.offset, it.sharing, it.handle)
+GPUYARD_FIELDS(Repetition, it.most, it.swaps, it.until, it.until_dtype)
 GPUYARD_FIELDS(MapSlab, it.slab, it.bytes)
 GPUYARD_FIELDS(ReleaseSlab, it.slab)
 GPUYARD_FIELDS(ForgetStage, it.key)
 GPUYARD_FIELDS(CancelJob, it.job)
 GPUYARD_FIELDS(StageDone, it.outcome, it.message, it.step, it.fault.kind, it.fault.node,
-               it.start_nanoseconds, it.seconds, it.cold, it.setup_seconds, it.page_faults,
-               it.handles, it.never_started, it.cpu_ops, it.outputs)
+               it.start_nanoseconds, it.seconds, it.iterations, it.cold, it.setup_seconds,
+               it.page_faults, it.handles, it.never_started, it.cpu_ops, it.outputs)
 GPUYARD_FIELDS(HostPlace, it.slab, it.offset, it.bytes)
 GPUYARD_FIELDS(LoadModel::File, it.name, it.place)
 GPUYARD_FIELDS(LoadModel, it.files, it.most_bytes, it.on_card, it.threads)
@@ -114,14 +116,16 @@ std::vector<Step> LoadSteps(Archive& archive) {
 
 template <class Archive>
 void save(Archive& archive, const RunStage& it) {
-  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, it.steps != nullptr);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, it.repetition,
+          it.steps != nullptr);
   if (it.steps != nullptr) SaveSteps(archive, *it.steps);
 }
 
 template <class Archive>
 void load(Archive& archive, RunStage& it) {
   bool has_steps = false;
-  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, has_steps);
+  archive(it.job, it.nonce, it.iteration, it.key, it.bindings, it.self_test, it.repetition,
+          has_steps);
   if (!has_steps) return;
   it.steps = std::make_shared<std::vector<Step>>(LoadSteps(archive));
 }

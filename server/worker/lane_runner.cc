@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <set>
 #include <unordered_map>
 
@@ -29,6 +30,13 @@ int64_t ThreadPageFaults() {
   rusage usage{};
   getrusage(RUSAGE_THREAD, &usage);
   return usage.ru_minflt;
+}
+
+bool IsZero(DType dtype, const std::byte* element) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, element, DTypeSize(dtype));
+  // A floating zero may have a sign.
+  return (IsFloating(dtype) ? bits << (65 - 8 * DTypeSize(dtype)) : bits) == 0;
 }
 
 int SocketOf(Lane lane) { return kFirstLaneFd + static_cast<int>(lane); }
@@ -115,6 +123,7 @@ class LaneRunner {
       const int64_t faults_before = ThreadPageFaults();
       done.setup_seconds = SecondsSince(start);
       status = stage.Queue(run, slots_, done.step);
+      if (status.ok() && run.repetition.has_value()) status = Repeat(run, stage, done);
       // Even after a failure: the server reuses the memory once it has the answer.
       const absl::Status waited = backend_.Wait(lane_);
       if (status.ok() || absl::IsAborted(waited)) status = waited;
@@ -131,6 +140,25 @@ class LaneRunner {
       done.fault = *fault;
     }
     return done;
+  }
+
+  // Queues the iterations after the first. It waits only to read `until`.
+  absl::Status Repeat(const RunStage& first, CompiledStage& stage, StageDone& done) {
+    const Repetition& repetition = *first.repetition;
+    for (RunStage run = first; done.iterations < repetition.most; ++done.iterations) {
+      if (const std::optional<Address>& until = repetition.until) {
+        RETURN_IF_ERROR(backend_.Wait(lane_));
+        if (!IsZero(repetition.until_dtype, slots_[until->slot] + until->offset)) break;
+      }
+      for (const auto& [input, output] : repetition.swaps) {
+        std::swap(slots_[input], slots_[output]);
+        std::swap(run.bindings[input], run.bindings[output]);
+      }
+      ++run.iteration;
+      RETURN_IF_ERROR(stage.Prepare(run, slots_, done.step));
+      RETURN_IF_ERROR(stage.Queue(run, slots_, done.step));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status ResolveSlots(const RunStage& run, const std::vector<Step>& steps, StageDone& done) {

@@ -109,3 +109,20 @@ def test_fast_precision_says_what_it_did(two_gpus):
     assert power_sum_error(inputs, result["sum"]) < 1e-2
     assert "reordered" in result.shortcuts[0]
     assert any("TF32" in it for it in result.shortcuts) != two_gpus.devices()[0].emulated
+
+
+@pytest.mark.parametrize("last", [1, 2, 5, 6, 999, 1000])
+def test_a_loop_inside_a_worker_stops_at_the_same_iteration(two_gpus, last):
+    x, count = vector("x"), gy.input("count", "float32", [])
+    # Before the last iteration, `done` is a zero with a sign.
+    outputs = {"x2": x + count, "count2": count + 1, "done": -gy.relu(count + 2 - last)}
+    result = two_gpus.run(
+        outputs,
+        {"x": np.zeros(3, np.float32), "count": np.float32(0)},
+        device="/gpu:0",
+        repeat=5000,
+        carry={"x2": "x", "count2": "count"},
+        until="done",
+    )
+    assert result.iterations == result["count2"] == last
+    np.testing.assert_array_equal(result["x2"], [sum(range(last))] * 3)

@@ -51,6 +51,15 @@ struct Product {
 
   int64_t Count() const { return ElementCount(kernel.batch) * kernel.m * kernel.n; }
 
+  void AddEpilogue(Epilogue epilogue) {
+    kernel.epilogue = epilogue;
+    if (!epilogue.has_residual) return;
+    Numbers residual = RandomArray(kernel.dtype, Count(), 4).Values();
+    residual[Count() / 2] = -INFINITY;
+    residual.back() = NAN;
+    inputs.emplace_back(kernel.dtype, residual);
+  }
+
   // Checks every element of a small product, and a spread of those of a big one.
   testing::AssertionResult Gave(const Array& c) const {
     const Numbers a = inputs[0].Values();
@@ -67,8 +76,14 @@ struct Product {
                right[PositionIn(kernel.b, j, i % kernel.n)];
       }
       const Number product = kernel.alpha * sum;
-      const Number expected = product + (kernel.has_bias ? inputs[2][i % kernel.n] : 0);
-      if (!IsClose(kernel.dtype, c[i], expected, {1, 8 * (kernel.k + 1) * epsilon})) {
+      Number expected = product + (kernel.has_bias ? inputs[2][i % kernel.n] : 0);
+      Number error = 8 * (kernel.k + 1) * epsilon;
+      if (kernel.epilogue.has_residual) {
+        error += Epsilon(kernel.dtype) * std::abs(expected);
+        expected += inputs.back()[i];
+      }
+      if (kernel.epilogue.relu && expected < 0) expected = 0;
+      if (!IsClose(kernel.dtype, c[i], expected, {1, error})) {
         return testing::AssertionFailure()
                << DTypeName(kernel.dtype) << ShapeText({kernel.m, kernel.n, kernel.k})
                << " element " << i << " is " << c[i] << ", not " << expected;
@@ -120,6 +135,30 @@ TEST_P(Conformance, ProductsInBatches) {
     for (const ProductCase& sizes : cases) {
       const Product product(dtype, sizes);
       EXPECT_TRUE(product.Gave(Run(product.kernel, product.inputs, dtype, product.Count())));
+    }
+  }
+}
+
+TEST_P(Conformance, ProductsWithEpilogues) {
+  const std::vector<ProductCase> cases = {{24, 40, 16, {}, {}, 1, true},
+                                          {19, 35, 21, {}, {true}, -0.5},
+                                          {1, 3, 2, {}, {}, 1, true},
+                                          {17, 9, 33, {.batch = {2, 1}}, {.batch = {3}}, 2, true},
+                                          {70, 1032, 24, {}, {true}, 1, true}};
+  const std::array<Epilogue, 3> epilogues = {{{true, true}, {false, true}, {true, false}}};
+  for (size_t d = 0; d < kFloats.size(); ++d) {
+    for (size_t e = 0; e < epilogues.size(); ++e) {
+      if (GeneratesCode() && e != (d + 1) % 3) continue;
+      for (const ProductCase& sizes : cases) {
+        Product product(kFloats[d], sizes);
+        product.AddEpilogue(epilogues[e]);
+        // Relu must keep the NaN that this puts in the last row.
+        Numbers a = product.inputs[0].Values();
+        if (sizes.m > 1) a.back() = NAN;
+        product.inputs[0] = {kFloats[d], a};
+        EXPECT_TRUE(product.Gave(Run(product.kernel, product.inputs, kFloats[d], product.Count())))
+            << "epilogue " << e;
+      }
     }
   }
 }

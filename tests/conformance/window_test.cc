@@ -49,6 +49,17 @@ Tap TapOf(const Window& window, int64_t output, int64_t tap) {
   return result;
 }
 
+// Turns values[count, rows, columns] into [count, columns, rows].
+Numbers Transposed(const Numbers& values, int64_t rows, int64_t columns) {
+  Numbers result(values.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t within = i % (rows * columns);
+    result[i - within + within % columns * rows + within / columns] = values[i];
+  }
+  return result;
+}
+
+// Up to the bias, with the channels last.
 Numbers Convolve(const ConvKernel& kernel, const std::vector<Array>& inputs) {
   const Numbers x = inputs[0].Values();
   const Numbers w = inputs[1].Values();
@@ -56,21 +67,56 @@ Numbers Convolve(const ConvKernel& kernel, const std::vector<Array>& inputs) {
   const int64_t outputs = Volume(kernel.window, &WindowAxis::output);
   const int64_t taps = Volume(kernel.window, &WindowAxis::taps);
   const int64_t channels = kernel.in_channels / kernel.groups;
-  Numbers y(kernel.batch * kernel.out_channels * outputs);
+  Numbers y(kernel.batch * outputs * kernel.out_channels);
   for (int64_t i = 0; i < std::ssize(y); ++i) {
-    const int64_t filter = i / outputs % kernel.out_channels;
-    const int64_t first = i / outputs / kernel.out_channels * kernel.in_channels +
+    const int64_t filter = i % kernel.out_channels;
+    const int64_t pixel = i / kernel.out_channels;
+    const int64_t first = pixel / outputs * plane * kernel.in_channels +
                           filter / (kernel.out_channels / kernel.groups) * channels;
     y[i] = kernel.has_bias ? inputs[2][filter] : 0;
     for (int64_t t = 0; t < taps; ++t) {
-      const Tap tap = TapOf(kernel.window, i % outputs, t);
+      const Tap tap = TapOf(kernel.window, pixel % outputs, t);
       for (int64_t c = 0; c < channels && tap.inside; ++c) {
-        y[i] += x[(first + c) * plane + tap.row_major] * w[(filter * channels + c) * taps + t];
+        y[i] += x[first + tap.row_major * kernel.in_channels + c] *
+                w[(filter * taps + t) * channels + c];
       }
     }
   }
   return y;
 }
+
+struct Convolution {
+  explicit Convolution(const ConvKernel& kernel, bool with_nan = false) {
+    const DType dtype = kernel.dtype;
+    const int64_t plane = Volume(kernel.window, &WindowAxis::input);
+    const int64_t taps = Volume(kernel.window, &WindowAxis::taps);
+    const int64_t channels = kernel.in_channels / kernel.groups;
+    Numbers x = RandomArray(dtype, kernel.batch * kernel.in_channels * plane, 1).Values();
+    if (with_nan) x.front() = NAN;
+    inputs = {{dtype, x}, RandomArray(dtype, kernel.out_channels * taps * channels, 2)};
+    if (kernel.has_bias) inputs.push_back(RandomArray(dtype, kernel.out_channels, 3));
+    expected = Convolve(kernel, inputs);
+    tolerance = {1, 8 * (taps * channels + 1) * Epsilon(IsHalf(dtype) ? DType::kFloat32 : dtype)};
+    if (kernel.epilogue.has_residual) {
+      const Array& residual = inputs.emplace_back(RandomArray(dtype, std::ssize(expected), 4));
+      // The sum may have been rounded before a residual of up to 2 cancels most of it.
+      tolerance = {2, tolerance.absolute + 2 * Epsilon(dtype)};
+      for (int64_t i = 0; i < residual.size(); ++i) expected[i] += residual[i];
+    }
+    for (Number& value : expected) {
+      if (kernel.epilogue.relu && value < 0) value = 0;
+    }
+    if (kernel.channels_last) return;
+    inputs[0] = {dtype, Transposed(x, plane, kernel.in_channels)};
+    inputs[1] = {dtype, Transposed(inputs[1].Values(), taps, channels)};
+    expected =
+        Transposed(expected, Volume(kernel.window, &WindowAxis::output), kernel.out_channels);
+  }
+
+  std::vector<Array> inputs;
+  Numbers expected;
+  Tolerance tolerance;
+};
 
 TEST_P(Conformance, Convolutions) {
   // An axis is {input, 0, taps, stride, dilation, pad_begin, pad_end}.
@@ -87,22 +133,49 @@ TEST_P(Conformance, Convolutions) {
       {{}, 1, 2, 3, 1, WindowOf({{3, 0, 2, 1, 1, 4, 3}, {2, 0, 1, 1, 1, 2, 2}}), true},
       {{}, 1, 2, 2, 1, WindowOf({{70, 0, 2}, {61, 0, 2}}), true},
       {{}, 1, 2, 3, 1, WindowOf({{4102, 0, 4100}}), true},
-      {{}, 2, 4, 6, 2, WindowOf({{4, 0, 2, 1, 2, 1, 0}, {5, 0, 3, 2, 1, 1, 1}, {6, 0, 2}}), true}};
+      {{}, 2, 4, 6, 2, WindowOf({{4, 0, 2, 1, 2, 1, 0}, {5, 0, 3, 2, 1, 1, 1}, {6, 0, 2}}), true},
+      {{}, 1, 3, 16, 1, WindowOf({{15, 0, 7, 2, 1, 3, 3}, {18, 0, 7, 2, 1, 3, 2}}), true},
+      {{}, 2, 3, 8, 1, WindowOf({{8, 0, 4, 4}, {12, 0, 4, 4}}), true},
+      {{}, 2, 32, 16, 2, WindowOf({{6, 0, 3, 1, 1, 1, 1}, {5, 0, 3, 1, 1, 1, 1}})},
+      {{}, 2, 40, 40, 40, WindowOf({{7, 0, 5, 1, 1, 2, 2}, {13, 0, 5, 1, 1, 2, 2}}), true},
+      {{}, 1, 19, 19, 19, WindowOf({{9, 0, 3, 2, 1, 0, 1}, {22, 0, 3, 2, 2, 1, 4}})},
+      {{}, 2, 8, 24, 8, WindowOf({{17, 0, 4, 1, 1, 3, 0}}), true},
+      {{}, 1, 16, 16, 16, WindowOf({{3, 0, 2}, {4, 0, 3, 1, 1, 1, 1}, {5, 0, 2, 1, 1, 3, 3}})},
+      {{}, 2, 8, 16, 1, WindowOf({{3, 0, 2}, {4, 0, 3, 1, 1, 1, 1}, {5, 0, 2, 2}}), true}};
   for (const DType dtype : kFloats) {
-    for (size_t i = 0; i < cases.size(); ++i) {
-      ConvKernel& kernel = cases[i];
+    for (size_t i = 0; i < 2 * cases.size(); ++i) {
+      ConvKernel& kernel = cases[i / 2];
       kernel.dtype = dtype;
-      const int64_t terms =
-          kernel.in_channels / kernel.groups * Volume(kernel.window, &WindowAxis::taps);
-      const int64_t plane = Volume(kernel.window, &WindowAxis::input);
-      std::vector inputs = {RandomArray(dtype, kernel.batch * kernel.in_channels * plane, 1),
-                            RandomArray(dtype, kernel.out_channels * terms, 2)};
-      if (kernel.has_bias) inputs.push_back(RandomArray(dtype, kernel.out_channels, 3));
-      const Numbers expected = Convolve(kernel, inputs);
-      const Number epsilon = Epsilon(IsHalf(dtype) ? DType::kFloat32 : dtype);
-      EXPECT_TRUE(Matches(Run(kernel, inputs, dtype, std::ssize(expected)), expected,
-                          {1, 8 * (terms + 1) * epsilon}))
-          << "case " << i;
+      kernel.channels_last = i % 2 == 0;
+      const auto [inputs, expected, tolerance] = Convolution(kernel);
+      EXPECT_TRUE(Matches(Run(kernel, inputs, dtype, std::ssize(expected)), expected, tolerance))
+          << "case " << i / 2 << (kernel.channels_last ? ", channels last" : "");
+    }
+  }
+}
+
+TEST_P(Conformance, ConvolutionsWithEpilogues) {
+  const Window padded = WindowOf({{6, 0, 3, 1, 1, 1, 1}, {9, 0, 3, 1, 1, 1, 1}});
+  std::vector<ConvKernel> cases = {{{}, 2, 16, 24, 1, padded, true},
+                                   {{}, 1, 3, 7, 1, padded},
+                                   {{}, 2, 16, 8, 1, WindowOf({{5}, {6}}), true},
+                                   {{}, 2, 16, 16, 16, padded, true},
+                                   {{}, 1, 5, 10, 5, padded},
+                                   {{}, 2, 6, 4, 2, padded, true}};
+  const std::array<Epilogue, 3> epilogues = {{{true, true}, {false, true}, {true, false}}};
+  for (size_t d = 0; d < kFloats.size(); ++d) {
+    for (size_t e = 0; e < epilogues.size(); ++e) {
+      if (GeneratesCode() && e != (d + 1) % 3) continue;
+      for (size_t i = 0; i < cases.size(); ++i) {
+        ConvKernel& kernel = cases[i];
+        kernel.dtype = kFloats[d];
+        kernel.channels_last = true;
+        kernel.epilogue = epilogues[e];
+        const auto [inputs, expected, tolerance] = Convolution(kernel, /*with_nan=*/true);
+        EXPECT_TRUE(
+            Matches(Run(kernel, inputs, kernel.dtype, std::ssize(expected)), expected, tolerance))
+            << "case " << i << ", epilogue " << e;
+      }
     }
   }
 }
@@ -156,7 +229,7 @@ TEST_P(Conformance, Pools) {
   for (PoolKernel kernel : kernels) {
     for (size_t i = 0; i < 2 * windows.size(); ++i) {
       const bool finite = i % 2 == 0 || !IsFloating(kernel.dtype);
-      kernel.planes = i % 2 == 0 ? 19 : 8;
+      kernel.planes = i % 2 == 0 ? 19 : 16;
       kernel.window = windows[i / 2];
       const int64_t plane = Volume(kernel.window, &WindowAxis::input);
       // Whole numbers, so that maxima have ties and sums are exact.
@@ -170,9 +243,20 @@ TEST_P(Conformance, Pools) {
       Numbers expected(kernel.planes * Volume(kernel.window, &WindowAxis::output));
       for (size_t j = 0; j < expected.size(); ++j) expected[j] = PoolOne(kernel, x, j);
       const DType dtype = kernel.op == kMaxIndex ? DType::kInt64 : kernel.dtype;
+      const Tolerance tolerance{.ulps = kernel.op >= kAverage ? 1.5 : 0};
       EXPECT_TRUE(Matches(Run(kernel, {{kernel.dtype, x}}, dtype, std::ssize(expected)), expected,
-                          {.ulps = kernel.op >= kAverage ? 1.5 : 0}))
+                          tolerance))
           << "op " << static_cast<int>(kernel.op) << ", window " << i / 2;
+      if (kernel.op == kMaxIndex) continue;
+      // The same planes, as the channels of one image or of two.
+      PoolKernel images = kernel;
+      images.planes = i % 2 + 1;
+      images.channels = kernel.planes / images.planes;
+      x = Transposed(x, images.channels, plane);
+      expected = Transposed(expected, images.channels, Volume(kernel.window, &WindowAxis::output));
+      EXPECT_TRUE(
+          Matches(Run(images, {{dtype, x}}, dtype, std::ssize(expected)), expected, tolerance))
+          << "op " << static_cast<int>(kernel.op) << ", window " << i / 2 << ", channels last";
     }
   }
 }

@@ -87,7 +87,8 @@ struct Attention {
         double score = 0;
         for (int64_t d = 0; d < kernel.depth; ++d) score += q[d] * k[d];
         const double mask = kernel.mask.has_value() ? values[3][start(*kernel.mask, query) + j] : 0;
-        weights[j] = static_cast<float>(kernel.scale * score + mask);
+        const bool replaced = kernel.mask_replaces && mask != 0;
+        weights[j] = static_cast<float>(replaced ? mask : kernel.scale * score + mask);
       }
       const double most = std::ranges::max(weights);
       double sum = 0;
@@ -192,6 +193,21 @@ TEST_P(Conformance, AttentionMeetsNanAndInfinities) {
       attention.kernel.zero_for_nan = zero_for_nan;
       EXPECT_ATTENTION(attention) << "zero_for_nan " << zero_for_nan;
     }
+  }
+}
+
+TEST_P(Conformance, AnAttentionMaskMayReplaceScores) {
+  constexpr int64_t kKeys = 75;
+  for (const DType dtype : kAttentionDTypes) {
+    if (GeneratesCode() && dtype == DType::kBFloat16) continue;
+    Attention attention(dtype, {9, kKeys, 64, 64, {1, 1}});
+    attention.AddMask({{1, 1}}, 9);
+    attention.kernel.mask_replaces = true;
+    // The first query sees no key, and so takes the mean of the values. None sees the last key.
+    attention.Fill(3, 0, 9 * kKeys, -1e4);
+    for (int64_t i = 1; i < 9; ++i) attention.Fill(3, i * kKeys, 9 * i, 0);
+    attention.Fill(1, (kKeys - 1) * 64, 1, NAN);
+    EXPECT_ATTENTION(attention);
   }
 }
 

@@ -11,9 +11,6 @@
 namespace gpuyard::server {
 namespace {
 
-// About ten microseconds of a library's multiplications.
-constexpr double kThreadWork = 1 << 19;
-
 template <typename T>
 bool SuitsALibrary(const Gemm<T>& gemm) {
   // They index a matrix with 32 bits.

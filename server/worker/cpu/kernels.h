@@ -13,11 +13,15 @@ CompiledKernel CompileForCpu(const MapKernel& kernel, FaultLog& faults);
 CompiledKernel CompileForCpu(const MatMulKernel& kernel);
 CompiledKernel CompileForCpu(const PoolKernel& kernel);
 CompiledKernel CompileForCpu(const RandomUniformKernel& kernel);
-CompiledKernel CompileForCpu(const RowKernel& kernel);
+CompiledKernel CompileForCpu(const RowKernel& kernel, FaultLog& faults);
 CompiledKernel CompileForCpu(const AttentionKernel& kernel);
 CompiledKernel CompileForCpu(const ScanKernel& kernel);
 CompiledKernel CompileForCpu(const SortKernel& kernel);
 CompiledKernel CompileForCpu(const ScatterKernel& kernel, FaultLog& faults);
+
+// Nothing, for a convolution that is not depthwise or is better done as a product.
+CompiledKernel CompileDepthwise(const ConvKernel& kernel);
+CompiledKernel CompileChannelsFirst(const ConvKernel& kernel);
 
 // For a MapKernel that ends in one.
 CompiledKernel CompileReduction(const MapKernel& kernel, FaultLog& faults);

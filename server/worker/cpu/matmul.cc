@@ -1,42 +1,31 @@
-// MatMulKernel: batches, biases and half types on top of gemm.h, or oneDNN's primitive.
+// MatMulKernel: the blocked product, or a library for the shapes that it would be slow at.
 
 #include <algorithm>
 
 #include "common/status_macros.h"
 #include "server/protocol/strides.h"
+#include "server/worker/cpu/blocked_product.h"
 #include "server/worker/cpu/gemm.h"
 #include "server/worker/cpu/kernels.h"
 #include "server/worker/cpu/onednn.h"
 #include "server/worker/cpu/parallel.h"
-#include "server/worker/cpu/scratch.h"
 
 namespace gpuyard::server {
 namespace {
 
-// From this size in every dimension, oneDNN's packing GEMM is about a sixth faster than its
-// primitive.
-constexpr int64_t kLargeSide = 1024;
-// Half types are widened in blocks with at most as many elements as a square of this side.
-constexpr int64_t kHalfBlockSide = 1024;
+using Matrices = BlockedProduct::Matrices;
 
-// Where one product of the batch finds its matrices.
-struct Matrices {
-  Matrices(const MatMulKernel& kernel, const Launch& launch, int64_t index) {
-    const int64_t size = DTypeSize(kernel.dtype);
-    const auto start = [&](const MatrixView& view) {
-      return size * (view.offset + ViewOffset(kernel.batch, view.batch_strides, index));
-    };
-    a = launch.inputs[0] + start(kernel.a);
-    b = launch.inputs[1] + start(kernel.b);
-    bias = kernel.has_bias ? launch.inputs[2] : nullptr;
-    c = launch.output + size * index * kernel.m * kernel.n;
-  }
-
-  const std::byte* a;
-  const std::byte* b;
-  const std::byte* bias;
-  std::byte* c;
-};
+// For one product of the batch.
+Matrices LocateMatrices(const MatMulKernel& kernel, const Launch& launch, int64_t index) {
+  const int64_t size = DTypeSize(kernel.dtype);
+  const auto start = [&](const MatrixView& view) {
+    return size * (view.offset + ViewOffset(kernel.batch, view.batch_strides, index));
+  };
+  const int64_t c = size * index * kernel.m * kernel.n;
+  return {launch.inputs[0] + start(kernel.a), launch.inputs[1] + start(kernel.b),
+          kernel.has_bias ? launch.inputs[2] : nullptr,
+          kernel.epilogue.has_residual ? launch.inputs.back() + c : nullptr, launch.output + c};
+}
 
 using MultiplyOne = absl::Status (*)(const MatMulKernel&, const Matrices&);
 
@@ -45,7 +34,8 @@ CompiledKernel ForEachProduct(const MatMulKernel& kernel, MultiplyOne multiply) 
   const int64_t grain = ProductGrain(count, Multiplications(kernel.m, kernel.n, kernel.k));
   return [=](const Launch& launch) {
     return ParallelTry(count, grain, [&](int64_t begin, int64_t end) -> absl::Status {
-      for (int64_t i = begin; i < end; ++i) RETURN_IF_ERROR(multiply(kernel, {kernel, launch, i}));
+      for (int64_t i = begin; i < end; ++i)
+        RETURN_IF_ERROR(multiply(kernel, LocateMatrices(kernel, launch, i)));
       return absl::OkStatus();
     });
   };
@@ -78,55 +68,61 @@ absl::Status MultiplyInPlace(const MatMulKernel& kernel, const Matrices& at) {
                           kernel.n});
 }
 
-struct Span {
-  int64_t first;
-  int64_t size;
-};
+// Makes the rows of a left operand of a half type that is stored by columns.
+class TransposedHalves final : public RowMaker {
+ public:
+  explicit TransposedHalves(int64_t leading) : leading_(leading) {}
 
-Gemm<float>::Operand WidenBlock(DType dtype, const std::byte* matrix, const MatrixView& view,
-                                Span rows, Span columns, float* block) {
-  if (view.transposed) std::swap(rows, columns);
-  const std::byte* first = matrix + 2 * (rows.first * view.leading + columns.first);
-  if (columns.size == view.leading) {
-    WidenHalves(dtype, first, block, rows.size * columns.size);
-  } else {
-    ForEachRow(rows.size, columns.size, [&](int64_t row) {
-      WidenHalves(dtype, first + 2 * row * view.leading, block + row * columns.size, columns.size);
-    });
-  }
-  return {block, view.transposed, columns.size};
-}
+  void Select(IndexRange terms) override { terms_ = terms; }
 
-absl::Status MultiplyHalves(const MatMulKernel& kernel, const Matrices& at) {
-  const int64_t height = std::min(kernel.m, kHalfBlockSide);
-  const int64_t width = std::min(kernel.n, kHalfBlockSide);
-  const int64_t depth =
-      std::min(kernel.k, kHalfBlockSide * kHalfBlockSide / std::max(height, width));
-  ASSIGN_OR_RETURN(const Scratch scratch,
-                   AllocateScratch(4 * (height * width + (height + width) * depth)));
-  float* const c = reinterpret_cast<float*>(scratch.get());
-  float* const a = c + height * width;
-  float* const b = a + height * depth;
-  for (int64_t i = 0; i < kernel.m; i += height) {
-    const Span rows{i, std::min(height, kernel.m - i)};
-    for (int64_t j = 0; j < kernel.n; j += width) {
-      const Span columns{j, std::min(width, kernel.n - j)};
-      if (kernel.has_bias) WidenBlock(kernel.dtype, at.bias, {}, rows, columns, c);
-      for (int64_t t = 0; t < kernel.k; t += depth) {
-        const Span terms{t, std::min(depth, kernel.k - t)};
-        RETURN_IF_ERROR(Multiply(
-            Gemm<float>{rows.size, columns.size, terms.size, static_cast<float>(kernel.alpha),
-                        WidenBlock(kernel.dtype, at.a, kernel.a, rows, terms, a),
-                        WidenBlock(kernel.dtype, at.b, kernel.b, terms, columns, b),
-                        kernel.has_bias || t > 0, c, columns.size}));
+  void Make(const std::byte* a, IndexRange rows, std::byte* to) override {
+    for (int64_t t = 0; t < terms_.size(); ++t) {
+      const auto* column = reinterpret_cast<const uint16_t*>(a) + (terms_.begin + t) * leading_;
+      for (int64_t i = 0; i < rows.size(); ++i) {
+        reinterpret_cast<uint16_t*>(to)[i * terms_.size() + t] = column[rows.begin + i];
       }
-      ForEachRow(rows.size, columns.size, [&](int64_t row) {
-        NarrowToHalves(kernel.dtype, c + row * columns.size, at.c + 2 * ((i + row) * kernel.n + j),
-                       columns.size);
-      });
     }
   }
-  return absl::OkStatus();
+
+ private:
+  int64_t leading_;
+  IndexRange terms_{};
+};
+
+CompiledKernel InBlocks(const MatMulKernel& kernel) {
+  const BlockedProduct product{.dtype = kernel.dtype,
+                               .count = ElementCount(kernel.batch),
+                               .m = kernel.m,
+                               .n = kernel.n,
+                               .k = kernel.k,
+                               .a_leading = kernel.a.leading,
+                               .b_transposed = kernel.b.transposed,
+                               .b_leading = kernel.b.leading,
+                               .c_leading = kernel.n,
+                               .alpha = kernel.alpha,
+                               .relu = kernel.epilogue.relu};
+  return [=](const Launch& launch) {
+    return product.Run([&](int64_t index) { return LocateMatrices(kernel, launch, index); },
+                       [&]() -> std::unique_ptr<RowMaker> {
+                         if (!kernel.a.transposed) return nullptr;
+                         return std::make_unique<TransposedHalves>(kernel.a.leading);
+                       });
+  };
+}
+
+template <typename T>
+CompiledKernel ThenEpilogue(const MatMulKernel& kernel, CompiledKernel product) {
+  if (kernel.epilogue == Epilogue{}) return product;
+  return [product = std::move(product), epilogue = kernel.epilogue,
+          count = ElementCount(kernel.batch) * kernel.m * kernel.n](const Launch& launch) {
+    RETURN_IF_ERROR(product(launch));
+    const T* residual = reinterpret_cast<const T*>(launch.inputs.back());
+    ParallelFor(count, kThreadBytes / sizeof(T), [&](int64_t begin, int64_t end) {
+      ApplyEpilogue(reinterpret_cast<T*>(launch.output) + begin,
+                    epilogue.has_residual ? residual + begin : nullptr, epilogue.relu, end - begin);
+    });
+    return absl::OkStatus();
+  };
 }
 
 // Nothing, unless the matrices along the last batch dimension are one and the same, or follow one
@@ -164,7 +160,7 @@ CompiledKernel OneDnnProduct(const MatMulKernel& kernel) try {
   return [=](const Launch& launch) -> absl::Status {
     const auto alpha = static_cast<float>(kernel.alpha);
     for (int64_t i = 0; i < ElementCount(kernel.batch); i += inner) {
-      const Matrices at(kernel, launch, i);
+      const Matrices at = LocateMatrices(kernel, launch, i);
       RETURN_IF_ERROR(product({at.a, at.b, at.bias, at.c, &alpha}));
     }
     return absl::OkStatus();
@@ -173,18 +169,37 @@ CompiledKernel OneDnnProduct(const MatMulKernel& kernel) try {
   return nullptr;
 }
 
-}  // namespace
+// From this size in every dimension, oneDNN's packing GEMM is a little faster than all else.
+bool IsLargeProduct(const MatMulKernel& kernel) {
+  return std::min({kernel.m, kernel.n, kernel.k}) >= 1024;
+}
 
-CompiledKernel CompileForCpu(const MatMulKernel& kernel) {
-  if (IsHalf(kernel.dtype)) return ForEachProduct(kernel, MultiplyHalves);
-  if (kernel.dtype == DType::kFloat64) return ForEachProduct(kernel, MultiplyInPlace<double>);
-  if (Multiplications(kernel.m, kernel.n, kernel.k) > kTinyProduct &&
-      std::min({kernel.m, kernel.n, kernel.k}) < kLargeSide &&
+CompiledKernel LibraryProduct(const MatMulKernel& kernel) {
+  if (Multiplications(kernel.m, kernel.n, kernel.k) > kTinyProduct && !IsLargeProduct(kernel) &&
       std::in_range<int>(
           std::max({kernel.m, kernel.n, kernel.k, kernel.a.leading, kernel.b.leading}))) {
     if (CompiledKernel primitive = OneDnnProduct(kernel)) return primitive;
   }
   return ForEachProduct(kernel, MultiplyInPlace<float>);
+}
+
+bool SuitsBlocks(const MatMulKernel& kernel) {
+  if (kernel.a.transposed || Multiplications(kernel.m, kernel.n, kernel.k) <= kTinyProduct) {
+    return false;
+  }
+  if (IsLargeProduct(kernel)) return kernel.epilogue != Epilogue{};
+  // The library has better code for one row, or a few columns, unless they suit dot products.
+  return kernel.b.transposed || (kernel.m > 1 && kernel.n >= 8);
+}
+
+}  // namespace
+
+CompiledKernel CompileForCpu(const MatMulKernel& kernel) {
+  if (kernel.dtype == DType::kFloat64) {
+    return ThenEpilogue<double>(kernel, ForEachProduct(kernel, MultiplyInPlace<double>));
+  }
+  if (IsHalf(kernel.dtype) || SuitsBlocks(kernel)) return InBlocks(kernel);
+  return ThenEpilogue<float>(kernel, LibraryProduct(kernel));
 }
 
 }  // namespace gpuyard::server

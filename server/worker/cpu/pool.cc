@@ -1,4 +1,5 @@
-// PoolKernel: oneDNN for float32 where it is fast and agrees with the contract, or plain loops.
+// PoolKernel: vectors of channels, or oneDNN for planes where it agrees with the contract, or plain
+// loops.
 
 #include <hwy/base.h>
 
@@ -10,31 +11,12 @@
 #include "server/worker/cpu/onednn.h"
 #include "server/worker/cpu/scratch.h"
 #include "server/worker/cpu/vector_math.h"
-#include "server/worker/cpu/window.h"
+#include "server/worker/cpu/window_runs.h"
 
 namespace gpuyard::server {
 namespace {
 
 using PoolOp = PoolKernel::Op;
-
-// One output's window along one axis.
-struct AxisTaps {
-  AxisTaps(const WindowAxis& axis, int64_t output) {
-    const int64_t start = output * axis.stride - axis.pad_begin;
-    const IndexRange taps = IndicesWithin(start, axis.dilation, axis.taps, axis.input);
-    begin = start + taps.begin * axis.dilation;
-    end = start + taps.end * axis.dilation;
-    inside = taps.size();
-    padded = IndicesWithin(start + axis.pad_begin, axis.dilation, axis.taps,
-                           axis.pad_begin + axis.input + axis.pad_end)
-                 .size();
-  }
-
-  int64_t begin;  // Positions in the input, a dilation apart.
-  int64_t end;
-  int64_t inside;
-  int64_t padded;  // The count of taps inside the input or its padding.
-};
 
 using Taps = std::array<AxisTaps, 3>;
 
@@ -53,7 +35,7 @@ inline void ForEachTap(const Window& window, const Taps& taps, const Visit& visi
 template <typename T>
 using Compared = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 
-// Each of these works out one output, from the plane that starts at the element `first` of x.
+// Each of these works out one output, from the plane and channel that start at x[first].
 
 template <typename T>
 T WindowMax(const PoolKernel& kernel, const T* x, int64_t first, const Taps& taps) {
@@ -61,7 +43,7 @@ T WindowMax(const PoolKernel& kernel, const T* x, int64_t first, const Taps& tap
   Compared<T> best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   bool has_nan = false;
   ForEachTap(kernel.window, taps, [&](int64_t at) {
-    const auto value = hwy::ConvertScalarTo<Compared<T>>(x[first + at]);
+    const auto value = hwy::ConvertScalarTo<Compared<T>>(x[first + at * kernel.channels]);
     best = std::max(best, value);
     has_nan |= std::isnan(value);
   });
@@ -89,14 +71,15 @@ int64_t WindowMaxIndex(const PoolKernel& kernel, const T* x, int64_t first, cons
 template <typename T>
 T WindowAverage(const PoolKernel& kernel, const T* x, int64_t first, const Taps& taps) {
   double sum = 0;
-  ForEachTap(kernel.window, taps,
-             [&](int64_t at) { sum += hwy::ConvertScalarTo<double>(x[first + at]); });
+  ForEachTap(kernel.window, taps, [&](int64_t at) {
+    sum += hwy::ConvertScalarTo<double>(x[first + at * kernel.channels]);
+  });
   const auto count = kernel.op == PoolOp::kAverage ? &AxisTaps::inside : &AxisTaps::padded;
   return hwy::ConvertScalarTo<T>(static_cast<Compared<T>>(
       sum / static_cast<double>(taps[0].*count * taps[1].*count * taps[2].*count)));
 }
 
-// Writes the outputs [begin, end).
+// Writes all the channels of the outputs [begin, end).
 using PoolLoop = void (*)(const PoolKernel&, const Launch&, int64_t begin, int64_t end);
 
 template <typename T, auto kPoolOne>
@@ -111,8 +94,11 @@ void PoolOutputs(const PoolKernel& kernel, const Launch& launch, int64_t begin, 
     for (const int64_t row_end = std::min(end, (row + 1) * width.output); begin < row_end;
          ++begin) {
       taps[2] = {width, begin - row * width.output};
-      auto result = kPoolOne(kernel, x, first, taps);
-      reinterpret_cast<decltype(result)*>(launch.output)[begin] = result;
+      for (int64_t channel = 0; channel < kernel.channels; ++channel) {
+        auto result = kPoolOne(kernel, x, first * kernel.channels + channel, taps);
+        reinterpret_cast<decltype(result)*>(launch.output)[begin * kernel.channels + channel] =
+            result;
+      }
     }
   }
 }
@@ -135,9 +121,27 @@ CompiledKernel PlainPool(const PoolKernel& kernel) {
                                                            : PoolLoopFor<uint8_t>(kernel.op);
   return [kernel, loop](const Launch& launch) {
     const int64_t outputs = kernel.planes * Volume(kernel.window, &WindowAxis::output);
-    const int64_t grain = DivideUp(kThreadBytes / 16, Volume(kernel.window, &WindowAxis::taps));
+    const int64_t grain =
+        DivideUp(kThreadBytes / 16, kernel.channels * Volume(kernel.window, &WindowAxis::taps));
     ParallelFor(outputs, grain,
                 [&](int64_t begin, int64_t end) { loop(kernel, launch, begin, end); });
+    return absl::OkStatus();
+  };
+}
+
+// A longer sum in float32 would lose too much.
+constexpr int64_t kMostTaps = 1 << 10;
+
+template <typename T>
+CompiledKernel PoolOfChannels(const PoolKernel& kernel) {
+  return [kernel](const Launch& launch) {
+    const WindowRun<T> whole{.channels = kernel.channels,
+                             .x = reinterpret_cast<const T*>(launch.inputs[0]),
+                             .y = reinterpret_cast<T*>(launch.output)};
+    const BlockLoops<T>& loops = BlocksOf<T>();
+    ForEachWindowRun(kernel.window, kernel.planes, whole,
+                     kernel.op == PoolOp::kMax ? loops.window_max : loops.window_average,
+                     kernel.op == PoolOp::kAverage ? &AxisTaps::inside : &AxisTaps::padded);
     return absl::OkStatus();
   };
 }
@@ -146,8 +150,7 @@ bool SuitsOneDnn(const PoolKernel& kernel) {
   // It copies planes into a layout with one in each lane of a vector, and sums windows in float32.
   constexpr int64_t kFewestPlanes = 8;
   constexpr int64_t kLargestPlane = 1 << 18;
-  constexpr int64_t kMostTaps = 1 << 10;
-  if (kernel.dtype != DType::kFloat32 || kernel.op == PoolOp::kMaxIndex ||
+  if (kernel.dtype != DType::kFloat32 || kernel.channels > 1 || kernel.op == PoolOp::kMaxIndex ||
       kernel.planes < kFewestPlanes || Volume(kernel.window, &WindowAxis::input) > kLargestPlane ||
       Volume(kernel.window, &WindowAxis::taps) > kMostTaps) {
     return false;
@@ -196,14 +199,13 @@ CompiledKernel OneDnnPool(const PoolKernel& kernel) try {
 }
 
 CompiledKernel HalfPool(const PoolKernel& kernel) {
-  const int64_t inputs = Volume(kernel.window, &WindowAxis::input);
-  const int64_t outputs = Volume(kernel.window, &WindowAxis::output);
+  const int64_t inputs = kernel.channels * Volume(kernel.window, &WindowAxis::input);
+  const int64_t outputs = kernel.channels * Volume(kernel.window, &WindowAxis::output);
   PoolKernel chunk = kernel;
   chunk.dtype = DType::kFloat32;
   chunk.planes = ItemsPerChunk(kernel.planes, 4 * (inputs + outputs));
   Chunks chunks{kernel.planes / chunk.planes, {chunk.planes * inputs}, chunk.planes * outputs};
-  // No library would take a plane this large anyway.
-  if (chunks.ScratchBytes() > kScratchBytes) return PlainPool(kernel);
+  if (chunks.ScratchBytes() > kMostCopyScratchBytes) return PlainPool(kernel);
   return ThroughFloat32(kernel.dtype, std::move(chunks), CompileForCpu(chunk));
 }
 
@@ -211,6 +213,13 @@ CompiledKernel HalfPool(const PoolKernel& kernel) {
 
 CompiledKernel CompileForCpu(const PoolKernel& kernel) {
   if (IsHalf(kernel.dtype) && kernel.op != PoolOp::kMaxIndex) return HalfPool(kernel);
+  if (kernel.channels > 1) {
+    if (kernel.dtype == DType::kFloat64) return PoolOfChannels<double>(kernel);
+    if (kernel.dtype == DType::kFloat32 &&
+        (kernel.op == PoolOp::kMax || Volume(kernel.window, &WindowAxis::taps) <= kMostTaps)) {
+      return PoolOfChannels<float>(kernel);
+    }
+  }
   if (SuitsOneDnn(kernel)) {
     if (CompiledKernel vectorised = OneDnnPool(kernel)) return vectorised;
   }

@@ -37,6 +37,18 @@ absl::StatusOr<Scratch> AllocateScratch(int64_t bytes) {
   return absl::ResourceExhaustedError(absl::StrCat("the system refused ", BytesText(bytes)));
 }
 
+absl::StatusOr<std::byte*> ThreadScratch(int64_t bytes) {
+  thread_local Scratch scratch;
+  thread_local int64_t size = 0;
+  if (bytes > size) {
+    scratch.reset();
+    size = 0;
+    ASSIGN_OR_RETURN(scratch, AllocateScratch(bytes));
+    size = bytes;
+  }
+  return scratch.get();
+}
+
 int64_t ItemsPerChunk(int64_t count, int64_t item_bytes) {
   int64_t items = std::clamp<int64_t>(kScratchBytes / item_bytes, 1, count);
   while (count % items != 0) --items;
@@ -50,6 +62,14 @@ void WidenHalves(DType dtype, const std::byte* halves, float* floats, int64_t co
 void NarrowToHalves(DType dtype, const float* floats, std::byte* halves, int64_t count) {
   ConvertExactly(Loops()[dtype].narrow, reinterpret_cast<const std::byte*>(floats), 4, halves, 2,
                  count);
+}
+
+void WidenRows(DType dtype, const std::byte* halves, int64_t leading, int64_t rows, int64_t columns,
+               float* floats) {
+  if (leading == columns) return WidenHalves(dtype, halves, floats, rows * columns);
+  for (int64_t i = 0; i < rows; ++i) {
+    WidenHalves(dtype, halves + 2 * i * leading, floats + i * columns, columns);
+  }
 }
 
 int64_t Chunks::ScratchBytes() const {

@@ -1,0 +1,133 @@
+// The inner loops of products, attention and windows, on the processor's widest vectors.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace gpuyard::server {
+
+// Brings a matrix into the cache a few lines at a time, while other work hides the wait.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  // It is done after `steps` calls of Step().
+  Prefetcher(const void* first, int64_t rows, int64_t row_bytes, int64_t pitch, int64_t steps)
+      : row_(static_cast<const std::byte*>(first)),
+        rows_(rows),
+        row_bytes_(row_bytes),
+        pitch_(pitch),
+        lines_per_step_(std::min(rows * (row_bytes / kLine + 1) / steps + 1, kMostLines)) {}
+
+  void Step() {
+    for (int64_t i = 0; i < lines_per_step_ && rows_ > 0; ++i) {
+      __builtin_prefetch(row_ + at_, 0, 2);
+      at_ += kLine;
+      if (at_ < row_bytes_) continue;
+      at_ = 0;
+      if (--rows_ > 0) row_ += pitch_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+  // A core has only so many reads from memory under way, and waits if it is asked for more.
+  static constexpr int64_t kMostLines = 32;
+
+  const std::byte* row_ = nullptr;
+  int64_t rows_ = 0;
+  int64_t row_bytes_ = 0;
+  int64_t pitch_ = 0;
+  int64_t lines_per_step_ = 0;
+  int64_t at_ = 0;
+};
+
+// A few rows of c = alpha a b + addend + residual, and then perhaps Relu.
+template <typename T>
+struct Strip {
+  int64_t rows = 0;  // At most BlockLoops::strip_rows.
+  int64_t columns = 0;
+  int64_t terms = 0;
+  const T* a = nullptr;
+  int64_t a_leading = 0;
+  const T* panels = nullptr;  // b, from BlockLoops::pack.
+  T* c = nullptr;
+  int64_t c_leading = 0;
+  T alpha = 1;
+  const T* addend = nullptr;  // Null, a bias whose leading size is 0, or c itself.
+  int64_t addend_leading = 0;
+  const T* residual = nullptr;  // Null, or laid out as c is.
+  bool relu = false;
+  std::array<Prefetcher*, 2> ahead{};  // Each is null, or takes a step for each panel.
+};
+
+// Neighbouring outputs whose windows have the same taps inside the input. Channels are last.
+template <typename T>
+struct WindowRun {
+  struct Axis {
+    int64_t taps = 0;
+    int64_t x_step = 0;
+    int64_t weight_step = 0;
+  };
+
+  int64_t outputs = 0;
+  int64_t channels = 0;
+  std::array<Axis, 3> axes;
+  const T* x = nullptr;  // At the first output's first tap.
+  int64_t x_step = 0;    // From one output to the next.
+  T* y = nullptr;
+  T divisor = 1;  // For an average. The rest are for a depthwise convolution.
+  const T* weights = nullptr;
+  const T* bias = nullptr;
+  const T* residual = nullptr;
+  bool relu = false;
+};
+
+template <typename T>
+struct BlockLoops {
+  int64_t strip_rows = 0;
+  int64_t panel_columns = 0;
+  // Copies b(terms, columns) as [panels, terms, panel_columns], with zeros after its last column.
+  void (*pack)(const T* b, bool transposed, int64_t leading, int64_t terms, int64_t columns,
+               T* panels) = nullptr;
+  void (*multiply)(const Strip<T>& strip) = nullptr;
+  // The same with no panels, for a b that is transposed.
+  void (*multiply_by_dots)(const Strip<T>& strip, const T* b, int64_t b_leading) = nullptr;
+  // Element (i, j) of from(rows, columns) becomes element (j, i) of `to`.
+  void (*transpose)(const T* from, int64_t from_leading, int64_t rows, int64_t columns, T* to,
+                    int64_t to_leading) = nullptr;
+
+  void (*depthwise)(const WindowRun<T>& run) = nullptr;
+  void (*window_max)(const WindowRun<T>& run) = nullptr;
+  void (*window_average)(const WindowRun<T>& run) = nullptr;
+};
+
+// What a softmax knows of the scores so far. `sum` is of e^(score - most).
+struct RunningSoftmax {
+  float most;
+  float sum;
+};
+
+// Takes in more scores, and replaces each by e^(score - most). What was added up from earlier ones
+// must be multiplied by the result. It overwrites up to kGranule floats after the scores.
+using SoftmaxLoop = float (*)(float* scores, int64_t count, RunningSoftmax& softmax);
+
+struct AllBlockLoops {
+  BlockLoops<float> floats;
+  BlockLoops<double> doubles;
+  SoftmaxLoop softmax = nullptr;
+};
+
+const AllBlockLoops& Blocks();
+
+template <typename T>
+const BlockLoops<T>& BlocksOf() {
+  if constexpr (sizeof(T) == sizeof(float)) {
+    return Blocks().floats;
+  } else {
+    return Blocks().doubles;
+  }
+}
+
+}  // namespace gpuyard::server

@@ -1,0 +1,54 @@
+// Products in blocks that fit the caches, for convolutions and most MatMulKernels.
+//
+// oneDNN would first reorder all the weights on each call, and its Relu turns NaN into 0. Here a
+// block of weights is packed just before it is used, and the epilogue is applied in registers.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include <memory>
+
+#include "server/worker/cpu/window.h"
+
+namespace gpuyard::server {
+
+// Makes the rows of a left operand that is not a row-major matrix. Each thread has its own.
+class RowMaker {
+ public:
+  virtual ~RowMaker() = default;
+
+  // Chooses the columns for the calls that follow.
+  virtual void Select(IndexRange terms) = 0;
+  // Writes those columns of these rows, densely and in the operand's dtype.
+  virtual void Make(const std::byte* a, IndexRange rows, std::byte* to) = 0;
+};
+
+// `count` times: C(m, n) = alpha A(m, k) B(k, n) + bias(n), and then the epilogue.
+struct BlockedProduct {
+  // Where one product finds its matrices. Those that it lacks are null.
+  struct Matrices {
+    const std::byte* a;
+    const std::byte* b;
+    const std::byte* bias;
+    const std::byte* residual;
+    std::byte* c;
+  };
+
+  // If `new_maker` gives null, A is row-major.
+  absl::Status Run(absl::FunctionRef<Matrices(int64_t index)> locate,
+                   absl::FunctionRef<std::unique_ptr<RowMaker>()> new_maker) const;
+
+  DType dtype = DType::kFloat32;
+  int64_t count = 1;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t a_leading = 0;
+  bool b_transposed = false;
+  int64_t b_leading = 0;
+  int64_t c_leading = 0;
+  double alpha = 1;
+  bool relu = false;
+};
+
+}  // namespace gpuyard::server

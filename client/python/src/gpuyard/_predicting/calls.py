@@ -7,10 +7,11 @@ a warning, the rest go without.
 
 from __future__ import annotations
 
-import itertools
+import collections
+import contextlib
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import FIRST_EXCEPTION, wait
+from collections.abc import Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
 from .. import _job, _planning, _watch
@@ -20,6 +21,7 @@ from .._control import Control, start_future
 from .._devices import Device
 from .._errors import CancelledError, DeadlineExceededError, Error
 from .._graph import Graph
+from .._onnx_file import ModelSource
 from .._prepared import PreparedGraph
 from .._progress import Listener, Progress
 from .._results import Result
@@ -27,12 +29,19 @@ from .._runner import Runner
 
 # With a second batch on its way, a device does not idle while the first returns.
 _BATCHES_IN_FLIGHT = 2
+# Under load, the planner may copy a spread model's weights to idle GPUs, again for each batch.
+_MOST_IN_FLIGHT_WHEN_SPREAD = 1
+# How far a stream runs ahead of a slow batch, or of its reader, in batches for each lane.
+_MOST_AHEAD = 4
 _HEAVY_CPU_SECONDS = 1.0
 
 
 class Batch(NamedTuple):
     graph: Graph
-    inputs: Mapping[str, Array]
+    # Arrays or resident tensors.
+    inputs: dict[str, Any]
+    # The outputs that stay on the server.
+    keep: tuple[str, ...] = ()
 
 
 class Caller:
@@ -55,6 +64,9 @@ class Caller:
         self._suits_a_gpu: bool | None = None
         self._steps: dict[tuple[Graph, str | None], PreparedGraph] = {}
         self._lock = threading.Lock()
+        self._streaming = False
+        self._is_spread = False
+        self._has_called = False
         self._used_a_gpu = False
         self._cpu_seconds = 0.0
         self.warnings: dict[str, None] = {}
@@ -63,38 +75,82 @@ class Caller:
         """Runs a batch that is no part of the result, and so no part of the progress."""
         return self._call(batch, None, self.control)
 
-    def run(self, count: int, batch_at: Callable[[int], Batch]) -> list[list[Array]]:
-        """Gives the outputs of each of `count` batches."""
-        results: dict[int, list[Array]] = {}
-        pins = self._pins() if count > 1 else [None]
+    def can_split(self, source: ModelSource) -> bool:
+        """Whether the server could run this model op by op."""
+        uploaders, control = self._runner.uploaders, self.control
+        loaded = self._runner.nodes.on_one(
+            None, control, lambda node: uploaders[node].load(source, None, control)
+        )
+        return not loaded.unsupported_ops
 
-        def work(numbers: Iterable[int], pin: str | None, control: Control) -> None:
-            for number in itertools.takewhile(lambda number: number < count, numbers):
-                outputs = self._call(batch_at(number), pin, control)
-                with self._lock:
-                    results[number] = outputs
-                    if self._listener is not None:
-                        text = f"{len(results)} of {count} batches"
-                        self._listener(Progress("running", text, len(results) / count))
+    def stream(
+        self, batches: Iterable[Batch | list[Array]], count: int | None
+    ) -> Generator[list[Array], None, None]:
+        """Gives the outputs of each batch, in order. `count` is their number, if that is known.
 
-        if count == 1 or (len(pins) > 1 and self._suits_a_gpu is None):
-            work([0], None, self.control)
-        lanes = dict(zip(range(len(results), count), pins * _BATCHES_IN_FLIGHT, strict=False))
-        # Each lane has a batch of its own to start with. Then the faster ones take more.
-        later = itertools.count(len(results) + len(lanes))
-
-        def start(first: int, pin: str | None) -> Any:
-            own = self.control.branch(cancellable=True)
-            return start_future(lambda: work(itertools.chain([first], later), pin, own), own)
-
-        futures = [start(first, pin) for first, pin in lanes.items()]
+        `batches` is read on the calling thread, as lanes come free. A list in it stands for a batch
+        that has already run.
+        """
+        # Making one batch may take a stream of its own, which is no part of the progress.
+        nested, self._streaming = self._streaming, True
         try:
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
+            with contextlib.closing(self._in_order(batches, count)) as results:
+                for done, outputs in enumerate(results, 1):
+                    if self._listener is not None and not nested:
+                        text = f"{done} of {count} batches" if count else f"{done} batches"
+                        self._listener(Progress("running", text, done / count if count else 0.0))
+                    yield outputs
         finally:
-            for future in futures:
+            self._streaming = nested
+
+    def _in_order(
+        self, batches: Iterable[Batch | list[Array]], count: int | None
+    ) -> Generator[list[Array], None, None]:
+        pins: list[str | None] = [None] if count == 1 else self._pins()
+        free = collections.deque(pins * _BATCHES_IN_FLIGHT)
+        most_ahead = _MOST_AHEAD * len(free)
+        running: dict[Future[list[Array]], str | None] = {}
+        ahead: collections.deque[Future[list[Array]]] = collections.deque()
+        rest, failure, ended = iter(batches), None, False
+        try:
+            while ahead or not ended:
+                for future in [future for future in running if future.done()]:
+                    free.append(running.pop(future))
+                    ended |= future.exception() is not None
+                if ahead and ahead[0].done():
+                    yield ahead.popleft().result()
+                elif (
+                    ended or len(running) >= self._most_in_flight(pins) or len(ahead) >= most_ahead
+                ):
+                    wait(running, return_when=FIRST_COMPLETED)
+                else:
+                    try:
+                        batch = next(rest)
+                    except Exception as error:
+                        # The batches before this one still give their results.
+                        failure, ended = None if isinstance(error, StopIteration) else error, True
+                        continue
+                    # The first call shows how many GPUs the model needs, and places its weights.
+                    if isinstance(batch, Batch) and (count == 1 or not self._has_called):
+                        batch = self._call(batch, None, self.control)
+                    if isinstance(batch, Batch):
+                        ahead.append(self._start(batch, free[0]))
+                        running[ahead[-1]] = free.popleft()
+                    else:
+                        ahead.append(Future())
+                        ahead[-1].set_result(batch)
+        finally:
+            for future in running:
                 future.cancel()
-        return [results[number] for number in range(count)]
+        if failure is not None:
+            raise failure
+
+    def _most_in_flight(self, pins: list[str | None]) -> int:
+        return _MOST_IN_FLIGHT_WHEN_SPREAD if self._is_spread else _BATCHES_IN_FLIGHT * len(pins)
+
+    def _start(self, batch: Batch, pin: str | None) -> Future[list[Array]]:
+        own = self.control.branch(cancellable=True)
+        return start_future(lambda: self._call(batch, pin, own), own)
 
     def weigh(self, whole: Batch) -> None:
         """Warns as one call would of a fall to the CPU, though no batch is heavy by itself."""
@@ -111,8 +167,13 @@ class Caller:
             self.warnings.update(dict.fromkeys(plan.warnings))
         except Error:
             # The model takes no call of that size, so the time has to tell.
-            if self._cpu_seconds >= _HEAVY_CPU_SECONDS:
-                self.warnings["predict ran all its batches on the CPU; see pool.diagnose()"] = None
+            self.weigh_by_time()
+
+    def weigh_by_time(self) -> None:
+        """Warns of a fall to the CPU, where the batches make no single call to ask about."""
+        settled = self._asked.default_device or self._used_a_gpu or self.warnings
+        if not settled and self._cpu_seconds >= _HEAVY_CPU_SECONDS:
+            self.warnings["predict ran all its batches on the CPU; see pool.diagnose()"] = None
 
     def _pins(self) -> list[str | None]:
         gpus = _watch.list_devices(self._runner.nodes, "GPU", self.control) if self._may_pin else ()
@@ -153,9 +214,13 @@ class Caller:
                 step = PreparedGraph(self._runner, graph, options, control)
                 self._steps[graph, pin] = step
         read = {name: array for name, array in batch.inputs.items() if name in graph._input_dtypes}
-        job = _job.Job(self._runner, graph, read, control, progress=False, borrow=True)
+        job = _job.Job(
+            self._runner, graph, read, control, keep=batch.keep, progress=False, borrow=True
+        )
         result = step._run(job, warn=False)
         with self._lock:
+            self._has_called = True
+            self._is_spread = bool(graph._models) and _gpus_of(result) > 1
             self._used_a_gpu |= _gpus_of(result) > 0
             self._cpu_seconds += result.run_seconds
         return result

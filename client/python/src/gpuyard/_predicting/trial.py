@@ -29,11 +29,17 @@ class Rows(NamedTuple):
 
     axis: int
     length: int
+    # How many axes the output has.
+    rank: int
 
     def take(self, array: Array, rows: Array) -> Array:
         """Gives an array whose first axis counts these samples."""
         places = rows[:, None] * self.length + np.arange(self.length)
         return np.moveaxis(np.take(array, places, self.axis), self.axis, 0)
+
+    def first(self, array: Array, count: int) -> Array:
+        """Keeps only that many samples."""
+        return array[(slice(None),) * self.axis + (slice(count * self.length),)]
 
     def shape_for(self, like: Array, count: int) -> tuple[int, ...]:
         return (*like.shape[: self.axis], count * self.length, *like.shape[self.axis + 1 :])
@@ -72,7 +78,7 @@ class Trial:
     def rows_of(self, output: int, name: str, likely_axis: int | None) -> Rows:
         size, shape = self._size, self._first[output].shape
         fitting = [
-            Rows(axis, length // size)
+            Rows(axis, length // size, len(shape))
             for axis, length in enumerate(shape)
             if length == size or (size > 1 and length > 0 and length % size == 0)
         ]
@@ -100,7 +106,7 @@ class Trial:
         for array, size, real in parts:
             if array.shape != rows.shape_for(first, size):
                 raise NotBatchableError(f"the shape of its output {name!r} depends on the data")
-            kept.append(array[(slice(None),) * rows.axis + (slice(real * rows.length),)])
+            kept.append(rows.first(array, real))
         joined = np.concatenate(kept, rows.axis)
         expected = rows.take(first, np.arange(self._size))
         if joined.size and not _close(

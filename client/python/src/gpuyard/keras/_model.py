@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from .._node import Node
 from .._onnx_file import naming_file
 from .._ops import building
 from .._ops import functions as ops
+from .._predicting import batches
+from .._predicting.batches import Choice, Step
 from .._predicting.calls import Batch, Caller
 from .._predicting.samples import as_array, sample_count
 from .._tf_import._importing import import_function
@@ -92,32 +95,21 @@ class Model:
         own = getattr(getattr(self._source, method), "__func__", None)
         return own is not getattr(self._keras.Model, method)
 
-    def _predict(self, caller: Caller, x: Any, batch_size: int) -> Any:
-        """Makes the batches that Keras would, so nothing is padded."""
+    def _predictor(self, caller: Caller, outputs: Choice, keep: Choice) -> _Predictor:
         for method in ("predict", "make_predict_function"):
             if self._overrides(method):
                 raise _state.unsupported(
                     self._source, f"has its own `{method}`; move that code into `predict_step`"
                 )
-        nest, arrays = self._samples(x)
-        inputs = {f"input_{index}": array for index, array in enumerate(arrays)}
-        samples = sample_count({name: len(array) for name, array in inputs.items()})
-        starts = range(0, max(samples, 1), batch_size)
-        sizes = [min(batch_size, samples - start) for start in starts]
+        if batches.listed(keep):
+            raise invalid_request(
+                "predict keeps no output of a Keras model; call the model on nodes, and pass "
+                "`keep` to pool.run"
+            )
         with caller.control.holding(self._lock, "another thread to convert the model"):
             if (fingerprint := _state.fingerprint(self._source)) != self._fingerprint:
                 self._fingerprint, self._converted = fingerprint, {}
-            converted = {size: self._for_batch(nest, arrays, size) for size in set(sizes)}
-
-        def batch_at(number: int) -> Batch:
-            rows = slice(starts[number], starts[number] + batch_size)
-            graph = converted[sizes[number]].graph
-            return Batch(graph, {name: array[rows] for name, array in inputs.items()})
-
-        columns = zip(*caller.run(len(starts), batch_at), strict=True)
-        if len(starts) > 1:
-            caller.weigh(Batch(converted[sizes[0]].graph, inputs))
-        return converted[sizes[0]].forward.packed(_joined(parts, sizes) for parts in columns)
+        return _Predictor(caller, self, outputs)
 
     def _samples(self, x: Any) -> tuple[Any, list[Array]]:
         """The structure that the model takes, and an array for each of its leaves."""
@@ -204,6 +196,76 @@ class Model:
             raise ExportError(error.message + advice, error.reason, error.fields) from None
         except Exception as cause:
             raise export_failed(self._source, cause) from cause
+
+
+class _Predictor:
+    """Makes the batches that Keras would, so nothing is padded. See `batches.Predictor`."""
+
+    def __init__(self, caller: Caller, model: Model, outputs: Choice) -> None:
+        self._caller, self._model, self._outputs = caller, model, outputs
+
+    def holds_batches(self, items: Sequence[Any]) -> bool:
+        declared = self._model._declared()
+        if declared is None or len(items) < 2:
+            return False
+        ranks = [len(tensor.shape) for tensor in self._model._keras.tree.flatten(declared)]
+        is_nested = isinstance(declared, list | tuple) and not all(map(batches.is_array, declared))
+        return not is_nested and batches.holds_batches(items, ranks)
+
+    def whole(self, x: Any, batch_size: int) -> Any:
+        steps = self._steps(x, batch_size)
+        sizes = [len(step.inputs["input_0"]) for step in steps]
+        columns = zip(*self._stream(steps), strict=True)
+        return steps[0].pack([_joined(parts, sizes) for parts in columns])
+
+    def pieces(self, x: Any, batch_size: int) -> Iterator[Any]:
+        steps = self._steps(x, batch_size)
+        for outputs, step in zip(self._stream(steps), steps, strict=True):
+            yield step.pack(outputs)
+
+    def step(self, batch: Any) -> Step:
+        # To Keras, a loader's list and a dataset's tuple are inputs, labels and weights.
+        declared = self._model._declared()
+        several = isinstance(declared, list | tuple) and len(declared) > 1
+        if isinstance(batch, list | tuple) and batch:
+            flat = several and batches.is_array(batch[0])
+            batch = batch[: len(declared)] if flat else batch[0]
+        return self._steps(batch, None)[0]
+
+    def _steps(self, x: Any, batch_size: int | None) -> list[Step]:
+        model = self._model
+        nest, arrays = model._samples(x)
+        inputs = {f"input_{index}": array for index, array in enumerate(arrays)}
+        samples = sample_count({name: len(array) for name, array in inputs.items()})
+        batch_size = batch_size or max(samples, 1)
+        starts = range(0, max(samples, 1), batch_size)
+        sizes = [min(batch_size, samples - start) for start in starts]
+        with self._caller.control.holding(model._lock, "another thread to convert the model"):
+            converted = {size: model._for_batch(nest, arrays, size) for size in set(sizes)}
+        self._all = Batch(converted[sizes[0]].graph, inputs)
+        steps = []
+        for start, size in zip(starts, sizes, strict=True):
+            part = {name: array[start : start + size] for name, array in inputs.items()}
+            pack = functools.partial(self._pack, converted[size].forward)
+            steps.append(Step(Batch(converted[size].graph, part), part, pack, lambda: None))
+        return steps
+
+    def _stream(self, steps: list[Step]) -> Iterator[list[Array]]:
+        yield from self._caller.stream((step.work for step in steps), len(steps))
+        if len(steps) > 1:
+            self._caller.weigh(self._all)
+
+    def _pack(self, forward: Forward, outputs: Sequence[Any]) -> Any:
+        result = forward.packed(outputs)
+        if self._outputs is None:
+            return result
+        if not isinstance(result, Mapping):
+            parts = result if isinstance(result, list | tuple) else [result]
+            names = getattr(self._model._source, "output_names", ())
+            named = len(set(names)) == len(parts)
+            result = dict(zip(names if named else map(str, range(len(parts))), parts, strict=True))
+        chosen = [result[batches.one_of(list(result), it)] for it in batches.listed(self._outputs)]
+        return chosen if isinstance(self._outputs, list | tuple) else chosen[0]
 
 
 def _use_random_numbers(outputs: Sequence[Node]) -> bool:

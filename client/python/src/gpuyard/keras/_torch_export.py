@@ -16,8 +16,8 @@ import torch
 
 from .._errors import Error
 from .._onnx_file import ModelSource, read_model
+from ..torch._watch import DataLeavesTraceError, StateChangesError, Watch
 from ._state import changes_state, torch_tensors, unsupported
-from ._torch_watch import DataLeavesTraceError, StateChangesError, Watch
 from ._tracing import ExportError, Forward, Spec, export_failed
 
 
@@ -66,7 +66,7 @@ def _trace(
             self.model = model
 
         def forward(self, *tensors: Any) -> Any:
-            watches.append(Watch(tensors, torch_tensors(model)))
+            watches.append(Watch(tensors, torch_tensors(model), ("keras.", "optree.")))
             with watches[-1]:
                 return tuple(forward(*tensors))
 

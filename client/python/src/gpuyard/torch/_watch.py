@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ._torch_rewrites import REWRITES
+from ._rewrites import REWRITES
 
 _TO_PYTHON = {
     *("item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "data_ptr", "apply_"),
@@ -47,14 +47,19 @@ class _Origin(NamedTuple):
 class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """Follows the inputs' values through the model, by storage, so that views count too.
 
+    `trusted` has the starts of the names of packages that read sizes only to check them.
+
     Attributes:
         sizes_read: The sizes behind each value that the user's own code took out of the trace.
         draws: Whether the model drew from a generator, which no export can hold.
         failure: Kept here because Keras rewrites the errors that pass through a layer.
     """
 
-    def __init__(self, inputs: Iterable[Any], state: Iterable[Any]) -> None:
+    def __init__(
+        self, inputs: Iterable[Any], state: Iterable[Any], trusted: tuple[str, ...]
+    ) -> None:
         super().__init__()
+        self._trusted = trusted
         self._origins = WeakIdKeyDictionary()
         for tensor in inputs:
             self._origins[tensor.untyped_storage()] = _Origin(data=True)
@@ -116,16 +121,17 @@ class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if origin.data:
             self.failure = DataLeavesTraceError(how.strip("_"))
             raise self.failure
-        if origin.sizes and _asked_by_user():
+        if origin.sizes and _asked_by_user(self._trusted):
             self.sizes_read.append(origin.sizes)
 
 
-def _asked_by_user() -> bool:
-    """Keras reads sizes in every layer, but only to check them."""
+def _asked_by_user(trusted: tuple[str, ...]) -> bool:
     frame: Any = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith(("gpuyard.", "torch.", "numpy.")):
+    while not (name := frame.f_globals.get("__name__", "")).startswith(trusted):
+        if not name.startswith(("gpuyard.", "torch.", "numpy.")):
+            return True
         frame = frame.f_back
-    return not frame.f_globals.get("__name__", "").startswith(("keras.", "optree."))
+    return False
 
 
 def _tensors(nest: Any) -> Iterator[Any]:

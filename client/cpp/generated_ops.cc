@@ -50,6 +50,15 @@ constexpr Takes kTakesFloatsUint8Int8 = TakesOf({
     DType::kBFloat16,
     DType::kUInt8,
     DType::kInt8});
+constexpr Takes kTakesIntegers = TakesOf({
+    DType::kInt32,
+    DType::kInt64,
+    DType::kUInt8,
+    DType::kInt8,
+    DType::kInt16,
+    DType::kUInt16,
+    DType::kUInt32,
+    DType::kUInt64});
 
 }  // namespace
 
@@ -688,6 +697,338 @@ Node Pad(const Operand& x, const IntegerList& pads, const PadOptions& options, s
   call.arguments.emplace_back("axes", options.axes);
   call.Set("mode", options.mode, {"constant", "reflect", "edge", "wrap"});
   return Apply(call, rules::PadRule, {""});
+}
+
+Node Tan(const Operand& x, std::string name) {
+  OpCall call{"Tan", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Asin(const Operand& x, std::string name) {
+  OpCall call{"Asin", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Acos(const Operand& x, std::string name) {
+  OpCall call{"Acos", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Atan(const Operand& x, std::string name) {
+  OpCall call{"Atan", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Sinh(const Operand& x, std::string name) {
+  OpCall call{"Sinh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Cosh(const Operand& x, std::string name) {
+  OpCall call{"Cosh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Asinh(const Operand& x, std::string name) {
+  OpCall call{"Asinh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Acosh(const Operand& x, std::string name) {
+  OpCall call{"Acosh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Atanh(const Operand& x, std::string name) {
+  OpCall call{"Atanh", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Log1p(const Operand& x, std::string name) {
+  OpCall call{"Log1p", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Expm1(const Operand& x, std::string name) {
+  OpCall call{"Expm1", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Atan2(const Operand& x, const Operand& y, std::string name) {
+  OpCall call{"Atan2", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(y);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node Celu(const Operand& x, const CeluOptions& options, std::string name) {
+  OpCall call{"Celu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", options.alpha);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Shrink(const Operand& x, const ShrinkOptions& options, std::string name) {
+  OpCall call{"Shrink", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("bias", options.bias);
+  call.Set("lambd", options.lambd);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node ReduceLogSumExp(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceLogSumExp", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node BitwiseAnd(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"BitwiseAnd", kTakesIntegers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node BitwiseOr(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"BitwiseOr", kTakesIntegers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node BitwiseXor(const Operand& a, const Operand& b, std::string name) {
+  OpCall call{"BitwiseXor", kTakesIntegers, {}, std::move(name), a.where};
+  call.arguments.emplace_back(a);
+  call.arguments.emplace_back(b);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node BitwiseNot(const Operand& x, std::string name) {
+  OpCall call{"BitwiseNot", kTakesIntegers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node BitShift(const Operand& x, const Operand& y, const std::string& direction, std::string name) {
+  OpCall call{"BitShift", kTakesIntegers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(y);
+  call.Set("direction", direction, {"LEFT", "RIGHT"});
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node BitCast(const Operand& x, DType to, std::string name) {
+  OpCall call{"BitCast", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("to", to);
+  return Apply(call, rules::SameRule, {"to"});
+}
+
+Node GatherElements(const Operand& x, const Operand& indices, int64_t axis, std::string name) {
+  OpCall call{"GatherElements", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the indices", indices, kTakesInt32Int64);
+  call.Set("axis", axis);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node GatherND(
+    const Operand& x,
+    const Operand& indices,
+    const GatherNDOptions& options,
+    std::string name) {
+  OpCall call{"GatherND", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the indices", indices, kTakesInt32Int64);
+  call.Set("batch_dims", options.batch_dims);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node ScatterElements(
+    const Operand& x,
+    const Operand& indices,
+    const Operand& updates,
+    int64_t axis,
+    const ScatterElementsOptions& options,
+    std::string name) {
+  OpCall call{"ScatterElements", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the indices", indices, kTakesInt32Int64);
+  call.arguments.emplace_back(updates);
+  call.Set("axis", axis);
+  call.Set("reduction", options.reduction, {"none", "add", "mul", "max", "min"});
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node ScatterND(
+    const Operand& x,
+    const Operand& indices,
+    const Operand& updates,
+    const ScatterNDOptions& options,
+    std::string name) {
+  OpCall call{"ScatterND", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the indices", indices, kTakesInt32Int64);
+  call.arguments.emplace_back(updates);
+  call.Set("reduction", options.reduction, {"none", "add", "mul", "max", "min"});
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node TensorScatter(
+    const Operand& x,
+    const Operand& update,
+    const std::optional<Operand>& write_indices,
+    const TensorScatterOptions& options,
+    std::string name) {
+  OpCall call{"TensorScatter", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(update);
+  call.arguments.emplace_back("the write_indices", write_indices, kTakesInt32Int64);
+  call.Set("axis", options.axis);
+  call.Set("mode", options.mode, {"linear", "circular"});
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node ReverseSequence(
+    const Operand& x,
+    const Operand& sequence_lens,
+    const ReverseSequenceOptions& options,
+    std::string name) {
+  OpCall call{"ReverseSequence", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the sequence_lens", sequence_lens, kTakesInt32Int64);
+  call.Set("batch_axis", options.batch_axis);
+  call.Set("time_axis", options.time_axis);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node OneHot(
+    const Operand& x,
+    const Operand& depth,
+    const Operand& values,
+    int64_t axis,
+    std::string name) {
+  OpCall call{"OneHot", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back("the x", x, kTakesNumbers);
+  call.AddSetting("depth", depth, kTakesNumbers);
+  call.arguments.emplace_back(values);
+  call.Set("axis", axis);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node CumSum(const Operand& x, const Operand& axis, const CumSumOptions& options, std::string name) {
+  OpCall call{"CumSum", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.AddSetting("axis", axis, kTakesInt32Int64);
+  call.Set("exclusive", options.exclusive);
+  call.Set("reverse", options.reverse);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node CumProd(
+    const Operand& x,
+    const Operand& axis,
+    const CumProdOptions& options,
+    std::string name) {
+  OpCall call{"CumProd", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.AddSetting("axis", axis, kTakesInt32Int64);
+  call.Set("exclusive", options.exclusive);
+  call.Set("reverse", options.reverse);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node TopK(
+    const Operand& x,
+    const Operand& k,
+    int64_t axis,
+    const TopKOptions& options,
+    std::string name) {
+  OpCall call{"TopK", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.AddSetting("k", k, kTakesInt32Int64);
+  call.Set("axis", axis);
+  call.Set("largest", options.largest);
+  call.Set("sorted", options.sorted);
+  return Apply(call, rules::UnknownRule, {"", "int64"});
+}
+
+Node Sort(const Operand& x, int64_t axis, const SortOptions& options, std::string name) {
+  OpCall call{"Sort", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  call.Set("descending", options.descending);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node ArgSort(const Operand& x, int64_t axis, const ArgSortOptions& options, std::string name) {
+  OpCall call{"ArgSort", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  call.Set("descending", options.descending);
+  return Apply(call, rules::SameRule, {"int64"});
+}
+
+Node Hardmax(const Operand& x, int64_t axis, std::string name) {
+  OpCall call{"Hardmax", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Tile(const Operand& x, const IntegerList& repeats, std::string name) {
+  OpCall call{"Tile", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("repeats", Required(repeats));
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node Trilu(
+    const Operand& x,
+    const std::optional<Operand>& k,
+    const TriluOptions& options,
+    std::string name) {
+  OpCall call{"Trilu", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the k", k, kTakesInt32Int64);
+  call.Set("upper", options.upper);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node DepthToSpace(
+    const Operand& x,
+    int64_t blocksize,
+    const DepthToSpaceOptions& options,
+    std::string name) {
+  OpCall call{"DepthToSpace", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("blocksize", blocksize);
+  call.Set("mode", options.mode, {"DCR", "CRD"});
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node SpaceToDepth(const Operand& x, int64_t blocksize, std::string name) {
+  OpCall call{"SpaceToDepth", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("blocksize", blocksize);
+  return Apply(call, rules::UnknownRule, {""});
 }
 
 }  // namespace gpuyard

@@ -121,6 +121,11 @@ def _parameters(op: Op, typed: bool, extras: str) -> list[str]:
     return [*(_declaration(it, typed) for it in positional), "*", *named, "name: str | None = None"]
 
 
+def _is_simple(op: Op) -> bool:
+    alike = all(it.kind == "operand" and not it.optional and not it.dtypes for it in op.parameters)
+    return alike and op.output_dtypes[0] in ("", "bool", "int64")
+
+
 def _function(op: Op) -> str:
     def head(extras: str, result: str) -> str:
         return listed(f"def {_name(op)}(", _parameters(op, True, extras), f") -> {result}", 4)
@@ -142,7 +147,8 @@ def _function(op: Op) -> str:
         )
         notes.append("`axis` is NumPy's name for `axes`. `dtype` is what to compute in.")
     elif count == 1:
-        text, body = head("", "Node:"), listed("    return applying.apply(", arguments, ")", 4)
+        apply = "apply_simple" if _is_simple(op) else "apply"
+        text, body = head("", "Node:"), listed(f"    return applying.{apply}(", arguments, ")", 4)
     else:
         body = listed("    outputs = applying.apply_all(", arguments, ")", 4)
         all_outputs = ", ".join(f"outputs[{index}]" for index in range(count))

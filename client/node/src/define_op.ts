@@ -178,9 +178,11 @@ let methodSite: CallSite | undefined;
 /** The nodes that `body` makes, and its mistakes, point at the line that called `method`. */
 export function asCalledFrom<Given>(method: (...args: never) => unknown, body: () => Given): Given {
   const outer = methodSite;
-  methodSite ??= new CallSite(method);
+  const site = (methodSite ??= new CallSite(method));
   try {
     return body();
+  } catch (error) {
+    throw reword(error, (message) => message, { location: site.locate() });
   } finally {
     methodSite = outer;
   }

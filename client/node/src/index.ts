@@ -6,6 +6,8 @@
 //   const product = device("/gpu:1", () => matMul([[1, 2]], [[3], [4]]));
 //   const { outputs, placement } = await pool.run({ product });
 
+import "./methods";
+
 export type { CallOptions } from "./call_limits";
 export type { NodeOptions, Operand } from "./define_op";
 export { DetachedJob } from "./detached";
@@ -50,6 +52,7 @@ export { Lease } from "./lease";
 export type { GpuWish, LeasedGpu, LeaseInfo, LeaseNotice } from "./lease_info";
 export type { LeaseOptions } from "./lease_queue";
 export type { LeaseKeyOptions, WatchOptions } from "./machine";
+export type { Axes, KeepDimsOptions, SpreadOptions, SumOptions } from "./methods";
 export { Model, model, type ModelOptions } from "./model";
 export type { ModelInfo } from "./model_calls";
 export { Node } from "./node";

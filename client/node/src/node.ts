@@ -41,7 +41,7 @@ export class Node {
 
   /** @internal */
   constructor(
-    facts: Omit<Node, "details" | "output" | typeof Symbol.toPrimitive>,
+    facts: Pick<Node, "op" | "name" | "inputs" | "outputIndex" | "dtype" | "shape" | "device">,
     details: NodeDetails,
   ) {
     this.op = facts.op;

@@ -38,8 +38,8 @@ def test_a_stale_file_is_named(tmp_path):
 
 
 def test_each_rule_is_used_and_has_cases(rows):
-    named = {row["shape"] for row in rows.values()} - {""}
-    assert named == set(rules.RULES) == {rows[case["op"]]["shape"] for case in CASES}
+    named = {"", *(row["shape"] for row in rows.values())}
+    assert named == set(rules.RULES) == {"", *(rows[case["op"]]["shape"] for case in CASES)}
 
 
 def test_each_function_has_a_docstring():

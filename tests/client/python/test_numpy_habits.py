@@ -16,7 +16,7 @@ def test_reductions_of_integers_match_numpy(pool, dtype):
         outputs[f"{name} {axis}"] = getattr(gy, f"reduce_{name}")(x, axis)
         expected[f"{name} {axis}"] = getattr(np, name)(data, axis)
     for key, got in pool.run(outputs, {"x": data}).items():
-        # There is no uint64 here.
+        # Unlike `x.sum()`, these functions sum narrow unsigned integers as int64.
         right = expected[key].astype("i8") if expected[key].dtype == "u8" else expected[key]
         assert got.dtype == outputs[key].dtype == right.dtype, key
         assert np.array_equal(got, right), key

@@ -331,4 +331,189 @@ Node Pad(
     const PadOptions& options = {},
     std::string name = "");
 
+// The tangent of each element.
+Node Tan(const Operand& x, std::string name = "");
+
+// The inverse sine of each element.
+Node Asin(const Operand& x, std::string name = "");
+
+// The inverse cosine of each element.
+Node Acos(const Operand& x, std::string name = "");
+
+// The inverse tangent of each element.
+Node Atan(const Operand& x, std::string name = "");
+
+// The hyperbolic sine of each element.
+Node Sinh(const Operand& x, std::string name = "");
+
+// The hyperbolic cosine of each element.
+Node Cosh(const Operand& x, std::string name = "");
+
+// The inverse hyperbolic sine of each element.
+Node Asinh(const Operand& x, std::string name = "");
+
+// The inverse hyperbolic cosine of each element.
+Node Acosh(const Operand& x, std::string name = "");
+
+// The inverse hyperbolic tangent of each element.
+Node Atanh(const Operand& x, std::string name = "");
+
+// `log(1 + x)`, which stays accurate near 0.
+Node Log1p(const Operand& x, std::string name = "");
+
+// `exp(x) - 1`, which stays accurate near 0.
+Node Expm1(const Operand& x, std::string name = "");
+
+// The angle whose tangent is `x / y`, in the quadrant that their signs give.
+Node Atan2(const Operand& x, const Operand& y, std::string name = "");
+
+// `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere.
+Node Celu(const Operand& x, const CeluOptions& options = {}, std::string name = "");
+
+// 0 where `x` is within `lambd` of 0. Elsewhere it moves `x` towards 0 by `bias`.
+Node Shrink(const Operand& x, const ShrinkOptions& options = {}, std::string name = "");
+
+// The logarithm of the sum of `exp(x)` over `axes`, with no overflow on the way.
+Node ReduceLogSumExp(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The bits that are set in both integers.
+Node BitwiseAnd(const Operand& a, const Operand& b, std::string name = "");
+
+// The bits that are set in either integer.
+Node BitwiseOr(const Operand& a, const Operand& b, std::string name = "");
+
+// The bits that are set in just one of two integers.
+Node BitwiseXor(const Operand& a, const Operand& b, std::string name = "");
+
+// Flips every bit.
+Node BitwiseNot(const Operand& x, std::string name = "");
+
+// Shifts `x` by `y` bits, as NumPy does. A shift to the right keeps the sign.
+Node BitShift(
+    const Operand& x,
+    const Operand& y,
+    const std::string& direction,
+    std::string name = "");
+
+// The same bits, read as another dtype of the same size.
+Node BitCast(const Operand& x, DType to, std::string name = "");
+
+// Picks an element along `axis` for each of `indices`, like NumPy's `take_along_axis`.
+Node GatherElements(
+    const Operand& x,
+    const Operand& indices,
+    int64_t axis = 0,
+    std::string name = "");
+
+// The slices of `x` at the coordinates in the last axis of `indices`.
+Node GatherND(
+    const Operand& x,
+    const Operand& indices,
+    const GatherNDOptions& options = {},
+    std::string name = "");
+
+// `x` with each update merged in at its index along `axis`. With no reduction the last wins.
+Node ScatterElements(
+    const Operand& x,
+    const Operand& indices,
+    const Operand& updates,
+    int64_t axis = 0,
+    const ScatterElementsOptions& options = {},
+    std::string name = "");
+
+// `x` with slices merged in at the coordinates in the last axis of `indices`.
+Node ScatterND(
+    const Operand& x,
+    const Operand& indices,
+    const Operand& updates,
+    const ScatterNDOptions& options = {},
+    std::string name = "");
+
+// The cache `x`, with each sample's `update` written along `axis` from its write index.
+Node TensorScatter(
+    const Operand& x,
+    const Operand& update,
+    const std::optional<Operand>& write_indices = {},
+    const TensorScatterOptions& options = {},
+    std::string name = "");
+
+// Reverses the first `sequence_lens` steps of each sequence in a batch.
+Node ReverseSequence(
+    const Operand& x,
+    const Operand& sequence_lens,
+    const ReverseSequenceOptions& options = {},
+    std::string name = "");
+
+// A new axis of size `depth`, with `values[1]` at each index in `x` and `values[0]` elsewhere.
+Node OneHot(
+    const Operand& x,
+    const Operand& depth,
+    const Operand& values,
+    int64_t axis = -1,
+    std::string name = "");
+
+// The running sums along `axis`. With `exclusive`, each leaves out its own element.
+Node CumSum(
+    const Operand& x,
+    const Operand& axis,
+    const CumSumOptions& options = {},
+    std::string name = "");
+
+// The running products along `axis`. With `exclusive`, each leaves out its own element.
+Node CumProd(
+    const Operand& x,
+    const Operand& axis,
+    const CumProdOptions& options = {},
+    std::string name = "");
+
+// The `k` largest or smallest elements along `axis`, in order, and their indices. Its output(1)
+// is Indices.
+Node TopK(
+    const Operand& x,
+    const Operand& k,
+    int64_t axis = -1,
+    const TopKOptions& options = {},
+    std::string name = "");
+
+// Sorts along `axis`. NaN is the greatest value.
+Node Sort(
+    const Operand& x,
+    int64_t axis = -1,
+    const SortOptions& options = {},
+    std::string name = "");
+
+// The indices that sort `x` along `axis`. Equal elements keep their order.
+Node ArgSort(
+    const Operand& x,
+    int64_t axis = -1,
+    const ArgSortOptions& options = {},
+    std::string name = "");
+
+// 1 at the first greatest element along `axis`, and 0 elsewhere.
+Node Hardmax(const Operand& x, int64_t axis = -1, std::string name = "");
+
+// Repeats `x` along each axis, as many times as `repeats` says.
+Node Tile(const Operand& x, const IntegerList& repeats, std::string name = "");
+
+// Keeps the upper or lower triangle of each matrix, from diagonal `k`. The rest is 0.
+Node Trilu(
+    const Operand& x,
+    const std::optional<Operand>& k = {},
+    const TriluOptions& options = {},
+    std::string name = "");
+
+// Moves channels into square blocks of pixels. The mode CRD is PyTorch's `pixel_shuffle`.
+Node DepthToSpace(
+    const Operand& x,
+    int64_t blocksize,
+    const DepthToSpaceOptions& options = {},
+    std::string name = "");
+
+// Moves square blocks of pixels into channels.
+Node SpaceToDepth(const Operand& x, int64_t blocksize, std::string name = "");
+
 }  // namespace gpuyard

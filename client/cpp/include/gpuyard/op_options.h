@@ -128,4 +128,70 @@ struct PadOptions {
   IntegerList axes = {};
 };
 
+struct CeluOptions {
+  double alpha = 1;
+};
+
+struct ShrinkOptions {
+  double bias = 0;
+  double lambd = 0.5;
+};
+
+struct GatherNDOptions {
+  int64_t batch_dims = 0;
+};
+
+struct ScatterElementsOptions {
+  // "none" or "add" or "mul" or "max" or "min".
+  std::string reduction = "none";
+};
+
+struct ScatterNDOptions {
+  // "none" or "add" or "mul" or "max" or "min".
+  std::string reduction = "none";
+};
+
+struct TensorScatterOptions {
+  int64_t axis = -2;
+  // "linear" or "circular".
+  std::string mode = "linear";
+};
+
+struct ReverseSequenceOptions {
+  int64_t batch_axis = 1;
+  int64_t time_axis = 0;
+};
+
+struct CumSumOptions {
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+struct CumProdOptions {
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+struct TopKOptions {
+  bool largest = true;
+  bool sorted = true;
+};
+
+struct SortOptions {
+  bool descending = false;
+};
+
+struct ArgSortOptions {
+  bool descending = false;
+};
+
+struct TriluOptions {
+  bool upper = true;
+};
+
+struct DepthToSpaceOptions {
+  // "DCR" or "CRD".
+  std::string mode = "DCR";
+};
+
 }  // namespace gpuyard

@@ -151,6 +151,88 @@ export interface PadOptions extends NodeOptions {
   mode?: "constant" | "reflect" | "edge" | "wrap";
 }
 
+export interface CeluOptions extends NodeOptions {
+  /** The default is 1.0. */
+  alpha?: number;
+}
+
+export interface ShrinkOptions extends NodeOptions {
+  /** The default is 0.0. */
+  bias?: number;
+  /** The default is 0.5. */
+  lambd?: number;
+}
+
+export interface GatherNDOptions extends NodeOptions {
+  /** The default is 0. */
+  batchDims?: number;
+}
+
+export interface ScatterElementsOptions extends NodeOptions {
+  /** The default is "none". */
+  reduction?: "none" | "add" | "mul" | "max" | "min";
+}
+
+export interface ScatterNDOptions extends NodeOptions {
+  /** The default is "none". */
+  reduction?: "none" | "add" | "mul" | "max" | "min";
+}
+
+export interface TensorScatterOptions extends NodeOptions {
+  /** The default is -2. */
+  axis?: number;
+  /** The default is "linear". */
+  mode?: "linear" | "circular";
+}
+
+export interface ReverseSequenceOptions extends NodeOptions {
+  /** The default is 1. */
+  batchAxis?: number;
+  /** The default is 0. */
+  timeAxis?: number;
+}
+
+export interface CumSumOptions extends NodeOptions {
+  /** The default is false. */
+  exclusive?: boolean;
+  /** The default is false. */
+  reverse?: boolean;
+}
+
+export interface CumProdOptions extends NodeOptions {
+  /** The default is false. */
+  exclusive?: boolean;
+  /** The default is false. */
+  reverse?: boolean;
+}
+
+export interface TopKOptions extends NodeOptions {
+  /** The default is true. */
+  largest?: boolean;
+  /** The default is true. */
+  sorted?: boolean;
+}
+
+export interface SortOptions extends NodeOptions {
+  /** The default is false. */
+  descending?: boolean;
+}
+
+export interface ArgSortOptions extends NodeOptions {
+  /** The default is false. */
+  descending?: boolean;
+}
+
+export interface TriluOptions extends NodeOptions {
+  /** The default is true. */
+  upper?: boolean;
+}
+
+export interface DepthToSpaceOptions extends NodeOptions {
+  /** The default is "DCR". */
+  mode?: "DCR" | "CRD";
+}
+
 /** The sizes of the axes from `start` up to `end`. They may decide other shapes. */
 export const shape: (x: Operand, options?: ShapeOptions) => Node =
   opFunction(table.Shape, ["data"]);
@@ -511,3 +593,210 @@ export const gather: (x: Operand, indices: Operand, axis?: number, options?: Nod
 /** `pads` has the amount before each axis, and then that after each. A negative one cuts. */
 export const pad: (x: Operand, pads: number | Integers, options?: PadOptions) => Node =
   opFunction(table.Pad, ["data", "pads"]);
+
+/** The tangent of each element. */
+export const tan: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Tan, ["X"]);
+
+/** The inverse sine of each element. */
+export const asin: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Asin, ["X"]);
+
+/** The inverse cosine of each element. */
+export const acos: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Acos, ["X"]);
+
+/** The inverse tangent of each element. */
+export const atan: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Atan, ["X"]);
+
+/** The hyperbolic sine of each element. */
+export const sinh: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Sinh, ["X"]);
+
+/** The hyperbolic cosine of each element. */
+export const cosh: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Cosh, ["X"]);
+
+/** The inverse hyperbolic sine of each element. */
+export const asinh: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Asinh, ["X"]);
+
+/** The inverse hyperbolic cosine of each element. */
+export const acosh: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Acosh, ["X"]);
+
+/** The inverse hyperbolic tangent of each element. */
+export const atanh: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Atanh, ["X"]);
+
+/** `log(1 + x)`, which stays accurate near 0. */
+export const log1p: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Log1p, ["X"]);
+
+/** `exp(x) - 1`, which stays accurate near 0. */
+export const expm1: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Expm1, ["X"]);
+
+/** The angle whose tangent is `x / y`, in the quadrant that their signs give. */
+export const atan2: (x: Operand, y: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Atan2, ["X", "Y"]);
+
+/** `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere. */
+export const celu: (x: Operand, options?: CeluOptions) => Node =
+  opFunction(table.Celu, ["X"]);
+
+/** 0 where `x` is within `lambd` of 0. Elsewhere it moves `x` towards 0 by `bias`. */
+export const shrink: (x: Operand, options?: ShrinkOptions) => Node =
+  opFunction(table.Shrink, ["X"]);
+
+/** The logarithm of the sum of `exp(x)` over `axes`, with no overflow on the way. */
+export const reduceLogSumExp: (
+  x: Operand,
+  axes?: number | Integers | null,
+  options?: ReduceOptions,
+) => Node =
+  opFunction(table.ReduceLogSumExp, ["data", "axes"]);
+
+/** The bits that are set in both integers. */
+export const bitwiseAnd: (a: Operand, b: Operand, options?: NodeOptions) => Node =
+  opFunction(table.BitwiseAnd, ["A", "B"]);
+
+/** The bits that are set in either integer. */
+export const bitwiseOr: (a: Operand, b: Operand, options?: NodeOptions) => Node =
+  opFunction(table.BitwiseOr, ["A", "B"]);
+
+/** The bits that are set in just one of two integers. */
+export const bitwiseXor: (a: Operand, b: Operand, options?: NodeOptions) => Node =
+  opFunction(table.BitwiseXor, ["A", "B"]);
+
+/** Flips every bit. */
+export const bitwiseNot: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.BitwiseNot, ["X"]);
+
+/** Shifts `x` by `y` bits, as NumPy does. A shift to the right keeps the sign. */
+export const bitShift: (
+  x: Operand,
+  y: Operand,
+  direction: "LEFT" | "RIGHT",
+  options?: NodeOptions,
+) => Node =
+  opFunction(table.BitShift, ["X", "Y", "direction"]);
+
+/** The same bits, read as another dtype of the same size. */
+export const bitCast: (x: Operand, to: DType, options?: NodeOptions) => Node =
+  opFunction(table.BitCast, ["input", "to"]);
+
+/**
+ * Picks an element along `axis` for each of `indices`, like NumPy's `takeAlongAxis`. The default
+ * `axis` is 0.
+ */
+export const gatherElements: (
+  x: Operand,
+  indices: Operand,
+  axis?: number,
+  options?: NodeOptions,
+) => Node =
+  opFunction(table.GatherElements, ["data", "indices", "axis"]);
+
+/** The slices of `x` at the coordinates in the last axis of `indices`. */
+export const gatherND: (x: Operand, indices: Operand, options?: GatherNDOptions) => Node =
+  opFunction(table.GatherND, ["data", "indices"]);
+
+/**
+ * `x` with each update merged in at its index along `axis`. With no reduction the last wins. The
+ * default `axis` is 0.
+ */
+export const scatterElements: (
+  x: Operand,
+  indices: Operand,
+  updates: Operand,
+  axis?: number,
+  options?: ScatterElementsOptions,
+) => Node =
+  opFunction(table.ScatterElements, ["data", "indices", "updates", "axis"]);
+
+/** `x` with slices merged in at the coordinates in the last axis of `indices`. */
+export const scatterND: (
+  x: Operand,
+  indices: Operand,
+  updates: Operand,
+  options?: ScatterNDOptions,
+) => Node =
+  opFunction(table.ScatterND, ["data", "indices", "updates"]);
+
+/** The cache `x`, with each sample's `update` written along `axis` from its write index. */
+export const tensorScatter: (
+  x: Operand,
+  update: Operand,
+  writeIndices?: Operand | null,
+  options?: TensorScatterOptions,
+) => Node =
+  opFunction(table.TensorScatter, ["past_cache", "update", "write_indices"]);
+
+/** Reverses the first `sequenceLens` steps of each sequence in a batch. */
+export const reverseSequence: (
+  x: Operand,
+  sequenceLens: Operand,
+  options?: ReverseSequenceOptions,
+) => Node =
+  opFunction(table.ReverseSequence, ["input", "sequence_lens"]);
+
+/**
+ * A new axis of size `depth`, with `values[1]` at each index in `x` and `values[0]` elsewhere.
+ * The default `axis` is -1.
+ */
+export const oneHot: (
+  x: Operand,
+  depth: number | Node,
+  values: Operand,
+  axis?: number,
+  options?: NodeOptions,
+) => Node =
+  opFunction(table.OneHot, ["indices", "depth", "values", "axis"]);
+
+/** The running sums along `axis`. With `exclusive`, each leaves out its own element. */
+export const cumsum: (x: Operand, axis: number | Node, options?: CumSumOptions) => Node =
+  opFunction(table.CumSum, ["x", "axis"]);
+
+/** The running products along `axis`. With `exclusive`, each leaves out its own element. */
+export const cumprod: (x: Operand, axis: number | Node, options?: CumProdOptions) => Node =
+  opFunction(table.CumProd, ["x", "axis"]);
+
+/**
+ * The `k` largest or smallest elements along `axis`, in order, and their indices. Its output(1)
+ * is Indices. The default `axis` is -1.
+ */
+export const topK: (x: Operand, k: number | Node, axis?: number, options?: TopKOptions) => Node =
+  opFunction(table.TopK, ["X", "k", "axis"]);
+
+/** Sorts along `axis`. NaN is the greatest value. The default `axis` is -1. */
+export const sort: (x: Operand, axis?: number, options?: SortOptions) => Node =
+  opFunction(table.Sort, ["X", "axis"]);
+
+/**
+ * The indices that sort `x` along `axis`. Equal elements keep their order. The default `axis` is
+ * -1.
+ */
+export const argsort: (x: Operand, axis?: number, options?: ArgSortOptions) => Node =
+  opFunction(table.ArgSort, ["X", "axis"]);
+
+/** 1 at the first greatest element along `axis`, and 0 elsewhere. The default `axis` is -1. */
+export const hardmax: (x: Operand, axis?: number, options?: NodeOptions) => Node =
+  opFunction(table.Hardmax, ["input", "axis"]);
+
+/** Repeats `x` along each axis, as many times as `repeats` says. */
+export const tile: (x: Operand, repeats: number | Integers, options?: NodeOptions) => Node =
+  opFunction(table.Tile, ["input", "repeats"]);
+
+/** Keeps the upper or lower triangle of each matrix, from diagonal `k`. The rest is 0. */
+export const trilu: (x: Operand, k?: Operand | null, options?: TriluOptions) => Node =
+  opFunction(table.Trilu, ["input", "k"]);
+
+/** Moves channels into square blocks of pixels. The mode CRD is PyTorch's `pixelShuffle`. */
+export const depthToSpace: (x: Operand, blocksize: number, options?: DepthToSpaceOptions) => Node =
+  opFunction(table.DepthToSpace, ["input", "blocksize"]);
+
+/** Moves square blocks of pixels into channels. */
+export const spaceToDepth: (x: Operand, blocksize: number, options?: NodeOptions) => Node =
+  opFunction(table.SpaceToDepth, ["input", "blocksize"]);

@@ -35,6 +35,7 @@ const NUMBERS: DTypes = [
 const FLOATS: DTypes = ["float32", "float64", "float16", "bfloat16"];
 const BOOL: DTypes = ["bool"];
 const FLOATS_UINT8_INT8: DTypes = ["float32", "float64", "float16", "bfloat16", "uint8", "int8"];
+const INTEGERS: DTypes = ["int32", "int64", "uint8", "int8", "int16", "uint16", "uint32", "uint64"];
 
 export const Input: OpSpec = {
   op: "Input",
@@ -780,4 +781,346 @@ export const Pad: OpSpec = {
     { key: "mode", name: "mode", kind: "text", optional: true, default: "constant", choices: ["constant", "reflect", "edge", "wrap"] },
   ],
   rule: "pad", outputs: [""],
+};
+export const Tan: OpSpec = {
+  op: "Tan",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Asin: OpSpec = {
+  op: "Asin",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Acos: OpSpec = {
+  op: "Acos",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Atan: OpSpec = {
+  op: "Atan",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Sinh: OpSpec = {
+  op: "Sinh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Cosh: OpSpec = {
+  op: "Cosh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Asinh: OpSpec = {
+  op: "Asinh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Acosh: OpSpec = {
+  op: "Acosh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Atanh: OpSpec = {
+  op: "Atanh",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Log1p: OpSpec = {
+  op: "Log1p",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Expm1: OpSpec = {
+  op: "Expm1",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Atan2: OpSpec = {
+  op: "Atan2",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }, { key: "Y", name: "y", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const Celu: OpSpec = {
+  op: "Celu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [{ key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.0 }],
+  rule: "same", outputs: [""],
+};
+export const Shrink: OpSpec = {
+  op: "Shrink",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "bias", name: "bias", kind: "number", optional: true, default: 0.0 },
+    { key: "lambd", name: "lambd", kind: "number", optional: true, default: 0.5 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const ReduceLogSumExp: OpSpec = {
+  op: "ReduceLogSumExp",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const BitwiseAnd: OpSpec = {
+  op: "BitwiseAnd",
+  takes: INTEGERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const BitwiseOr: OpSpec = {
+  op: "BitwiseOr",
+  takes: INTEGERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const BitwiseXor: OpSpec = {
+  op: "BitwiseXor",
+  takes: INTEGERS,
+  inputs: [{ key: "A", name: "a", kind: "operand" }, { key: "B", name: "b", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const BitwiseNot: OpSpec = {
+  op: "BitwiseNot",
+  takes: INTEGERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const BitShift: OpSpec = {
+  op: "BitShift",
+  takes: INTEGERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }, { key: "Y", name: "y", kind: "operand" }],
+  attributes: [{ key: "direction", name: "direction", kind: "text", choices: ["LEFT", "RIGHT"] }],
+  rule: "broadcast", outputs: [""],
+};
+export const BitCast: OpSpec = {
+  op: "BitCast",
+  takes: ANY,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "to", name: "to", kind: "dtype" }],
+  rule: "same", outputs: ["to"],
+};
+export const GatherElements: OpSpec = {
+  op: "GatherElements",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "indices", name: "indices", kind: "operand", takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: 0 }],
+  outputs: [""],
+};
+export const GatherND: OpSpec = {
+  op: "GatherND",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "indices", name: "indices", kind: "operand", takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "batch_dims", name: "batchDims", kind: "integer", optional: true, default: 0 }],
+  outputs: [""],
+};
+export const ScatterElements: OpSpec = {
+  op: "ScatterElements",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "indices", name: "indices", kind: "operand", takes: INT32_INT64 },
+    { key: "updates", name: "updates", kind: "operand" },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 0 },
+    { key: "reduction", name: "reduction", kind: "text", optional: true, default: "none", choices: ["none", "add", "mul", "max", "min"] },
+  ],
+  rule: "same", outputs: [""],
+};
+export const ScatterND: OpSpec = {
+  op: "ScatterND",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "indices", name: "indices", kind: "operand", takes: INT32_INT64 },
+    { key: "updates", name: "updates", kind: "operand" },
+  ],
+  attributes: [
+    { key: "reduction", name: "reduction", kind: "text", optional: true, default: "none", choices: ["none", "add", "mul", "max", "min"] },
+  ],
+  rule: "same", outputs: [""],
+};
+export const TensorScatter: OpSpec = {
+  op: "TensorScatter",
+  takes: ANY,
+  inputs: [
+    { key: "past_cache", name: "x", kind: "operand" },
+    { key: "update", name: "update", kind: "operand" },
+    { key: "write_indices", name: "writeIndices", kind: "operand", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -2 },
+    { key: "mode", name: "mode", kind: "text", optional: true, default: "linear", choices: ["linear", "circular"] },
+  ],
+  rule: "same", outputs: [""],
+};
+export const ReverseSequence: OpSpec = {
+  op: "ReverseSequence",
+  takes: ANY,
+  inputs: [
+    { key: "input", name: "x", kind: "operand" },
+    { key: "sequence_lens", name: "sequenceLens", kind: "operand", takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "batch_axis", name: "batchAxis", kind: "integer", optional: true, default: 1 },
+    { key: "time_axis", name: "timeAxis", kind: "integer", optional: true, default: 0 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const OneHot: OpSpec = {
+  op: "OneHot",
+  takes: ANY,
+  inputs: [
+    { key: "indices", name: "x", kind: "operand", takes: NUMBERS },
+    { key: "depth", name: "depth", kind: "integer", takes: NUMBERS },
+    { key: "values", name: "values", kind: "operand" },
+  ],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: -1 }],
+  outputs: [""],
+};
+export const CumSum: OpSpec = {
+  op: "CumSum",
+  takes: NUMBERS,
+  inputs: [
+    { key: "x", name: "x", kind: "operand" },
+    { key: "axis", name: "axis", kind: "integer", takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "exclusive", name: "exclusive", kind: "flag", optional: true, default: false },
+    { key: "reverse", name: "reverse", kind: "flag", optional: true, default: false },
+  ],
+  rule: "same", outputs: [""],
+};
+export const CumProd: OpSpec = {
+  op: "CumProd",
+  takes: NUMBERS,
+  inputs: [
+    { key: "x", name: "x", kind: "operand" },
+    { key: "axis", name: "axis", kind: "integer", takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "exclusive", name: "exclusive", kind: "flag", optional: true, default: false },
+    { key: "reverse", name: "reverse", kind: "flag", optional: true, default: false },
+  ],
+  rule: "same", outputs: [""],
+};
+export const TopK: OpSpec = {
+  op: "TopK",
+  takes: NUMBERS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "k", name: "k", kind: "integer", takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "largest", name: "largest", kind: "flag", optional: true, default: true },
+    { key: "sorted", name: "sorted", kind: "flag", optional: true, default: true },
+  ],
+  outputs: ["", "int64"],
+};
+export const Sort: OpSpec = {
+  op: "Sort",
+  takes: ANY,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "descending", name: "descending", kind: "flag", optional: true, default: false },
+  ],
+  rule: "same", outputs: [""],
+};
+export const ArgSort: OpSpec = {
+  op: "ArgSort",
+  takes: ANY,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "descending", name: "descending", kind: "flag", optional: true, default: false },
+  ],
+  rule: "same", outputs: ["int64"],
+};
+export const Hardmax: OpSpec = {
+  op: "Hardmax",
+  takes: FLOATS,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "axis", name: "axis", kind: "integer", optional: true, default: -1 }],
+  rule: "same", outputs: [""],
+};
+export const Tile: OpSpec = {
+  op: "Tile",
+  takes: ANY,
+  inputs: [
+    { key: "input", name: "x", kind: "operand" },
+    { key: "repeats", name: "repeats", kind: "integers", takes: INT32_INT64 },
+  ],
+  attributes: [],
+  outputs: [""],
+};
+export const Trilu: OpSpec = {
+  op: "Trilu",
+  takes: ANY,
+  inputs: [
+    { key: "input", name: "x", kind: "operand" },
+    { key: "k", name: "k", kind: "operand", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "upper", name: "upper", kind: "flag", optional: true, default: true }],
+  rule: "same", outputs: [""],
+};
+export const DepthToSpace: OpSpec = {
+  op: "DepthToSpace",
+  takes: ANY,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "blocksize", name: "blocksize", kind: "integer" },
+    { key: "mode", name: "mode", kind: "text", optional: true, default: "DCR", choices: ["DCR", "CRD"] },
+  ],
+  outputs: [""],
+};
+export const SpaceToDepth: OpSpec = {
+  op: "SpaceToDepth",
+  takes: ANY,
+  inputs: [{ key: "input", name: "x", kind: "operand" }],
+  attributes: [{ key: "blocksize", name: "blocksize", kind: "integer" }],
+  outputs: [""],
 };

@@ -12,6 +12,7 @@ with gy.connect() as pool:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import _numpy
 from ._connect import connect, local
 from ._detached import DetachedJob
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess
@@ -117,6 +118,7 @@ __all__ += _generated.__all__
 __all__ += _special.__all__
 
 _operators.install()
+_numpy.install()
 
 if TYPE_CHECKING:
     from . import keras as keras

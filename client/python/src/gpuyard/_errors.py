@@ -194,7 +194,7 @@ def bad_stream(what: str) -> InternalError:
 
 
 # functools stands between a cached property and its caller.
-_NOT_THE_USERS = ("gpuyard.", "functools")
+_NOT_THE_USERS = ("gpuyard.", "functools", "numpy.")
 
 
 def user_location() -> Location:

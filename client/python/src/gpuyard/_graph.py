@@ -116,7 +116,11 @@ def locate(
         error.message = f"a check of the TensorFlow node {check[1]!r} failed on this job's data"
 
 
-Outputs: TypeAlias = Mapping[str, Node] | Graph | Model
+NamedOutputs: TypeAlias = Mapping[str, Node] | Graph | Model
+Outputs: TypeAlias = NamedOutputs | Node
+
+# The name of the output when a node is given by itself.
+ONLY_OUTPUT = "out"
 
 
 def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
@@ -161,9 +165,11 @@ def as_graph(outputs: Outputs) -> Graph:
         return outputs
     if isinstance(outputs, Model):
         outputs = outputs._by_itself
+    elif isinstance(outputs, Node):
+        outputs = {ONLY_OUTPUT: outputs}
     if not isinstance(outputs, Mapping) or not outputs:
         raise InvalidArgumentError(
-            'name at least one output, as in {"out": node}, or pass gy.load_graph(path)',
+            'give a node, named ones as in {"out": node}, or gy.load_graph(path)',
             "INVALID_GRAPH",
         )
     for label, node in outputs.items():

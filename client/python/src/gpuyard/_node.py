@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _shapes
 from ._api import messages
+from ._array_methods import ArrayMethods
 from ._arrays import Array, Value, numpy_dtype
 from ._errors import InvalidArgumentError, user_location
 from ._onnx_file import ModelSource
 
 # The op functions behind Node's operators. They are written in terms of Node, so _ops/operators.py
-# supplies them.
+# and _numpy/ supply them.
 operators: dict[str, Callable[..., Node]] = {}
 
 # The device hint for new nodes, and the nodes whose device they must share.
@@ -32,7 +34,20 @@ def _encode(op: str, device: str) -> bytes:
     return bytes(messages.Node(op=op, device=device).SerializeToString())
 
 
-class Node:
+class _OnlyOnTheClass:
+    """NumPy looks for `__array_ufunc__` on the class.
+
+    Masked arrays look on the object, and leave an operator to it only if they find None.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, node: object, owner: object) -> Callable[..., Any] | None:
+        return self._method if node is None else None
+
+
+class Node(ArrayMethods):
     """A tensor that a job will compute. Op functions and operators make them; they never change.
 
     Nodes belong to no graph or pool: a job runs whatever its outputs depend on.
@@ -58,9 +73,6 @@ class Node:
         "_sizes",
         "_value",
     )
-
-    # Makes `array @ node` come here instead of building an array of objects.
-    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -118,6 +130,24 @@ class Node:
         return self._shape
 
     @property
+    def ndim(self) -> int | None:
+        """None if the rank depends on the inputs."""
+        return None if self._shape is None else len(self._shape)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None if that depends on the inputs."""
+        return _shapes.count(self._shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int | None:
+        return None if self.size is None else self.size * self.itemsize
+
+    @property
     def device(self) -> str:
         """The hint in force when it was made, or ""."""
         return self._device
@@ -126,7 +156,7 @@ class Node:
     def T(self) -> Node:
         return operators["transpose"](self)
 
-    def astype(self, dtype: DTypeLike) -> Node:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Node:
         return operators["cast"](self, dtype)
 
     def __repr__(self) -> str:
@@ -247,6 +277,31 @@ class Node:
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise self._has_no_value()
 
+    def __float__(self) -> NoReturn:
+        raise self._has_no_value()
+
+    def __len__(self) -> int:
+        if not self._shape or self._shape[0] is None:
+            raise TypeError(f"{self!r} has no length that is known while building; use gy.shape")
+        return self._shape[0]
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        return operators["array_function"](function, args, kwargs)
+
+    @_OnlyOnTheClass
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return operators["array_ufunc"](ufunc, method, args, kwargs, sys._getframe(1))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_") or not hasattr(np.ndarray, name):
+                raise AttributeError(f"a node has no attribute {name!r}", name=name, obj=self)
+            advice = "np.sort(node) gives a sorted one" if name == "sort" else "run the node first"
+            raise AttributeError(f"ndarray.{name} is not supported on nodes; {advice}")
+
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         """A copy needs a serial of this process, or it could be taken for another node."""
         for slot, value in state[1].items():
@@ -264,7 +319,7 @@ class Node:
         return self if first is None else first
 
     def _has_no_value(self) -> TypeError:
-        return TypeError(f'{self!r} has no value until it runs: pool.run({{"out": node}})["out"]')
+        return TypeError(f"{self!r} has no value until it runs: pool.run(node)")
 
 
 Operand: TypeAlias = Node | Value

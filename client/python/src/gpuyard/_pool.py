@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from . import _arrays, _job, _planning, _predict, _sending, _tensor_names
 from ._api import Message, messages
@@ -16,13 +16,14 @@ from ._control import Control, as_coroutine, start_future
 from ._detached import DetachedJob
 from ._devices import Device
 from ._errors import invalid_request
-from ._graph import Outputs, as_graph
+from ._graph import ONLY_OUTPUT, NamedOutputs, Outputs, as_graph
 from ._job import Inputs, Keeps, PlanInputs, Precision, RunOptions
 from ._lease import close_leases
 from ._lifetime import Lifetime
 from ._machine import MachineCalls
 from ._model import Model
 from ._model_calls import ModelInfo, model_info
+from ._node import Node
 from ._nodes import Nodes
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
@@ -68,6 +69,16 @@ class Pool(MachineCalls):
     def server_version(self) -> str:
         return str(self._nodes.identity().version)
 
+    @overload
+    def run(
+        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Result: ...
+
+    @overload
+    def run(
+        self, outputs: Node, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Any: ...
+
     def run(
         self,
         outputs: Outputs,
@@ -86,11 +97,12 @@ class Pool(MachineCalls):
         trace: bool = False,
         timeout: float | None = None,
         progress: bool | Listener | None = None,
-    ) -> Result:
+    ) -> Any:
         """Runs a job and waits for it. Ctrl-C cancels it.
 
         Args:
             outputs: The nodes to compute, by name; a graph from `load_graph`; or a model.
+                For one node by itself, which is named "out", the result is just its array.
             inputs: An array or a resident tensor for each input that they need, by name.
             device: The hint for nodes that have none.
             soft_placement: Move a node whose pin cannot be met, with a warning, instead of failing.
@@ -120,25 +132,45 @@ class Pool(MachineCalls):
             detail=detail,
             trace=trace,
         )
-        return self._runner.sender.run(job, options)
+        return _as_asked(outputs, self._runner.sender.run(job, options))
+
+    @overload
+    def run_future(
+        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Future[Result]: ...
+
+    @overload
+    def run_future(
+        self, outputs: Node, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Future[Any]: ...
 
     def run_future(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
-    ) -> Future[Result]:
+    ) -> Future[Any]:
         """Starts `run`, on the values that the inputs have now. `cancel()` stops the job."""
         return start_future(*self._background_work(outputs, inputs, options))
 
+    @overload
+    def run_async(
+        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Coroutine[Any, Any, Result]: ...
+
+    @overload
+    def run_async(
+        self, outputs: Node, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+    ) -> Coroutine[Any, Any, Any]: ...
+
     def run_async(
         self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
-    ) -> Coroutine[Any, Any, Result]:
+    ) -> Coroutine[Any, Any, Any]:
         """`run`, for asyncio, on the inputs' values now. Cancelling the task cancels the job."""
         return as_coroutine(lambda: self._background_work(outputs, inputs, options))
 
     def _background_work(
         self, outputs: Outputs, inputs: Inputs | None, options: RunOptions
-    ) -> tuple[Callable[[], Result], Control]:
+    ) -> tuple[Callable[[], Any], Control]:
         job, placing = self._runner.job_of(outputs, inputs, in_background=True, **options)
-        return lambda: self._runner.sender.run(job, placing), job.control
+        return lambda: _as_asked(outputs, self._runner.sender.run(job, placing)), job.control
 
     def submit(
         self,
@@ -324,3 +356,7 @@ class Pool(MachineCalls):
 
     def __repr__(self) -> str:
         return f"<Pool at {self.address}{', closed' if self._first.closed else ''}>"
+
+
+def _as_asked(outputs: Outputs, result: Result) -> Any:
+    return result[ONLY_OUTPUT] if isinstance(outputs, Node) else result

@@ -41,6 +41,16 @@ def apply(spec: OpSpec, name: str | None, /, *inputs: Any, **attributes: Any) ->
     return apply_all(spec, name, *inputs, **attributes)[0]
 
 
+def apply_simple(spec: OpSpec, name: str | None, /, *inputs: Operand) -> Node:
+    """A quicker `apply`, for the ops that take just operands of one dtype, as most nodes do."""
+    if all(map(is_untyped, inputs)):
+        return apply(spec, name, *inputs)
+    with Op(spec.op, name) as op:
+        nodes = operands(spec.dtypes, *inputs)
+        shape: Any = RULES[spec.rule](Facts(nodes))
+        return op.node(nodes, spec.output_dtypes[0] or nodes[0]._dtype, shape)
+
+
 def apply_all(spec: OpSpec, name: str | None, /, *inputs: Any, **attributes: Any) -> list[Node]:
     """Takes a value, or None, for each of the row's inputs. Gives a node for each output."""
     with Op(spec.op, name) as op:
@@ -139,7 +149,7 @@ def _make(
     dtypes = [_output_dtype(spec, rule, facts, dtype) for rule in spec.output_dtypes]
     if not shared and "dtype" in sent:
         check_dtype(spec.dtypes, dtypes[0])
-    found = RULES[spec.rule](facts) if spec.rule in RULES else None
+    found = RULES[spec.rule](facts)
     shapes = found if isinstance(found, list) else [found] * len(dtypes)
     first = op.node(tuple(nodes), dtypes[0], shapes[0], **sent)
     first._sizes = facts.sizes

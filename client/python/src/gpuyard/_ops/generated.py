@@ -86,6 +86,44 @@ __all__ = [
     "concat",
     "gather",
     "pad",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "log1p",
+    "expm1",
+    "atan2",
+    "celu",
+    "shrink",
+    "reduce_log_sum_exp",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "bitwise_not",
+    "bit_shift",
+    "bit_cast",
+    "gather_elements",
+    "gather_nd",
+    "scatter_elements",
+    "scatter_nd",
+    "tensor_scatter",
+    "reverse_sequence",
+    "one_hot",
+    "cumsum",
+    "cumprod",
+    "top_k",
+    "sort",
+    "argsort",
+    "hardmax",
+    "tile",
+    "trilu",
+    "depth_to_space",
+    "space_to_depth",
 ]
 
 
@@ -149,47 +187,47 @@ def random_normal(
 
 def add(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a + b`."""
-    return applying.apply(table.Add, name, a, b)
+    return applying.apply_simple(table.Add, name, a, b)
 
 
 def sub(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a - b`."""
-    return applying.apply(table.Sub, name, a, b)
+    return applying.apply_simple(table.Sub, name, a, b)
 
 
 def mul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a * b`."""
-    return applying.apply(table.Mul, name, a, b)
+    return applying.apply_simple(table.Mul, name, a, b)
 
 
 def div(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a / b`. For integers it rounds toward zero."""
-    return applying.apply(table.Div, name, a, b)
+    return applying.apply_simple(table.Div, name, a, b)
 
 
 def less(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a < b`."""
-    return applying.apply(table.Less, name, a, b)
+    return applying.apply_simple(table.Less, name, a, b)
 
 
 def less_or_equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a <= b`."""
-    return applying.apply(table.LessOrEqual, name, a, b)
+    return applying.apply_simple(table.LessOrEqual, name, a, b)
 
 
 def greater(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a > b`."""
-    return applying.apply(table.Greater, name, a, b)
+    return applying.apply_simple(table.Greater, name, a, b)
 
 
 def greater_or_equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a >= b`."""
-    return applying.apply(table.GreaterOrEqual, name, a, b)
+    return applying.apply_simple(table.GreaterOrEqual, name, a, b)
 
 
 def equal(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a == b`."""
-    return applying.apply(table.Equal, name, a, b)
+    return applying.apply_simple(table.Equal, name, a, b)
 
 
 def mod(a: Operand, b: Operand, *, fmod: bool = False, name: str | None = None) -> Node:
@@ -215,92 +253,92 @@ def clip(
 
 def neg(x: Operand, *, name: str | None = None) -> Node:
     """`-x`."""
-    return applying.apply(table.Neg, name, x)
+    return applying.apply_simple(table.Neg, name, x)
 
 
 def abs(x: Operand, *, name: str | None = None) -> Node:
     """The absolute value."""
-    return applying.apply(table.Abs, name, x)
+    return applying.apply_simple(table.Abs, name, x)
 
 
 def sign(x: Operand, *, name: str | None = None) -> Node:
     """-1, 0 or 1."""
-    return applying.apply(table.Sign, name, x)
+    return applying.apply_simple(table.Sign, name, x)
 
 
 def relu(x: Operand, *, name: str | None = None) -> Node:
     """`max(x, 0)`."""
-    return applying.apply(table.Relu, name, x)
+    return applying.apply_simple(table.Relu, name, x)
 
 
 def sqrt(x: Operand, *, name: str | None = None) -> Node:
     """The square root."""
-    return applying.apply(table.Sqrt, name, x)
+    return applying.apply_simple(table.Sqrt, name, x)
 
 
 def reciprocal(x: Operand, *, name: str | None = None) -> Node:
     """`1 / x`."""
-    return applying.apply(table.Reciprocal, name, x)
+    return applying.apply_simple(table.Reciprocal, name, x)
 
 
 def exp(x: Operand, *, name: str | None = None) -> Node:
     """e to the power `x`."""
-    return applying.apply(table.Exp, name, x)
+    return applying.apply_simple(table.Exp, name, x)
 
 
 def log(x: Operand, *, name: str | None = None) -> Node:
     """The natural logarithm."""
-    return applying.apply(table.Log, name, x)
+    return applying.apply_simple(table.Log, name, x)
 
 
 def sin(x: Operand, *, name: str | None = None) -> Node:
     """The sine."""
-    return applying.apply(table.Sin, name, x)
+    return applying.apply_simple(table.Sin, name, x)
 
 
 def cos(x: Operand, *, name: str | None = None) -> Node:
     """The cosine."""
-    return applying.apply(table.Cos, name, x)
+    return applying.apply_simple(table.Cos, name, x)
 
 
 def tanh(x: Operand, *, name: str | None = None) -> Node:
     """The hyperbolic tangent."""
-    return applying.apply(table.Tanh, name, x)
+    return applying.apply_simple(table.Tanh, name, x)
 
 
 def erf(x: Operand, *, name: str | None = None) -> Node:
     """The error function."""
-    return applying.apply(table.Erf, name, x)
+    return applying.apply_simple(table.Erf, name, x)
 
 
 def floor(x: Operand, *, name: str | None = None) -> Node:
     """Rounds down."""
-    return applying.apply(table.Floor, name, x)
+    return applying.apply_simple(table.Floor, name, x)
 
 
 def ceil(x: Operand, *, name: str | None = None) -> Node:
     """Rounds up."""
-    return applying.apply(table.Ceil, name, x)
+    return applying.apply_simple(table.Ceil, name, x)
 
 
 def round(x: Operand, *, name: str | None = None) -> Node:
     """Rounds halves to the even neighbour."""
-    return applying.apply(table.Round, name, x)
+    return applying.apply_simple(table.Round, name, x)
 
 
 def sigmoid(x: Operand, *, name: str | None = None) -> Node:
     """`1 / (1 + exp(-x))`."""
-    return applying.apply(table.Sigmoid, name, x)
+    return applying.apply_simple(table.Sigmoid, name, x)
 
 
 def softplus(x: Operand, *, name: str | None = None) -> Node:
     """`log(1 + exp(x))`."""
-    return applying.apply(table.Softplus, name, x)
+    return applying.apply_simple(table.Softplus, name, x)
 
 
 def is_nan(x: Operand, *, name: str | None = None) -> Node:
     """Whether each element is NaN."""
-    return applying.apply(table.IsNaN, name, x)
+    return applying.apply_simple(table.IsNaN, name, x)
 
 
 def is_inf(
@@ -340,22 +378,22 @@ def gelu(x: Operand, approximate: str = "none", *, name: str | None = None) -> N
 
 def and_(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """Whether both are true."""
-    return applying.apply(table.And, name, a, b)
+    return applying.apply_simple(table.And, name, a, b)
 
 
 def or_(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """Whether either is true."""
-    return applying.apply(table.Or, name, a, b)
+    return applying.apply_simple(table.Or, name, a, b)
 
 
 def xor(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """Whether just one is true."""
-    return applying.apply(table.Xor, name, a, b)
+    return applying.apply_simple(table.Xor, name, a, b)
 
 
 def not_(x: Operand, *, name: str | None = None) -> Node:
     """Whether `x` is false."""
-    return applying.apply(table.Not, name, x)
+    return applying.apply_simple(table.Not, name, x)
 
 
 def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None) -> Node:
@@ -581,7 +619,7 @@ def batch_normalization(
 
 def mat_mul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """The matrix product. Leading axes are batches."""
-    return applying.apply(table.MatMul, name, a, b)
+    return applying.apply_simple(table.MatMul, name, a, b)
 
 
 def gemm(
@@ -737,17 +775,17 @@ def average_pool(
 
 def global_max_pool(x: Operand, *, name: str | None = None) -> Node:
     """Each channel's greatest element. The other axes stay, with size 1."""
-    return applying.apply(table.GlobalMaxPool, name, x)
+    return applying.apply_simple(table.GlobalMaxPool, name, x)
 
 
 def global_average_pool(x: Operand, *, name: str | None = None) -> Node:
     """Each channel's mean. The other axes stay, with size 1."""
-    return applying.apply(table.GlobalAveragePool, name, x)
+    return applying.apply_simple(table.GlobalAveragePool, name, x)
 
 
 def identity(x: Operand, *, name: str | None = None) -> Node:
     """`x`, on the device of the current scope."""
-    return applying.apply(table.Identity, name, x)
+    return applying.apply_simple(table.Identity, name, x)
 
 
 def reshape(
@@ -823,3 +861,338 @@ def pad(
     `mode` takes "constant" or "reflect" or "edge" or "wrap".
     """
     return applying.apply(table.Pad, name, x, pads, constant_value, axes, mode=mode)
+
+
+def tan(x: Operand, *, name: str | None = None) -> Node:
+    """The tangent of each element."""
+    return applying.apply_simple(table.Tan, name, x)
+
+
+def asin(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse sine of each element."""
+    return applying.apply_simple(table.Asin, name, x)
+
+
+def acos(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse cosine of each element."""
+    return applying.apply_simple(table.Acos, name, x)
+
+
+def atan(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse tangent of each element."""
+    return applying.apply_simple(table.Atan, name, x)
+
+
+def sinh(x: Operand, *, name: str | None = None) -> Node:
+    """The hyperbolic sine of each element."""
+    return applying.apply_simple(table.Sinh, name, x)
+
+
+def cosh(x: Operand, *, name: str | None = None) -> Node:
+    """The hyperbolic cosine of each element."""
+    return applying.apply_simple(table.Cosh, name, x)
+
+
+def asinh(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse hyperbolic sine of each element."""
+    return applying.apply_simple(table.Asinh, name, x)
+
+
+def acosh(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse hyperbolic cosine of each element."""
+    return applying.apply_simple(table.Acosh, name, x)
+
+
+def atanh(x: Operand, *, name: str | None = None) -> Node:
+    """The inverse hyperbolic tangent of each element."""
+    return applying.apply_simple(table.Atanh, name, x)
+
+
+def log1p(x: Operand, *, name: str | None = None) -> Node:
+    """`log(1 + x)`, which stays accurate near 0."""
+    return applying.apply_simple(table.Log1p, name, x)
+
+
+def expm1(x: Operand, *, name: str | None = None) -> Node:
+    """`exp(x) - 1`, which stays accurate near 0."""
+    return applying.apply_simple(table.Expm1, name, x)
+
+
+def atan2(x: Operand, y: Operand, *, name: str | None = None) -> Node:
+    """The angle whose tangent is `x / y`, in the quadrant that their signs give."""
+    return applying.apply_simple(table.Atan2, name, x, y)
+
+
+def celu(x: Operand, *, alpha: float = 1.0, name: str | None = None) -> Node:
+    """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    return applying.apply(table.Celu, name, x, alpha=alpha)
+
+
+def shrink(x: Operand, *, bias: float = 0.0, lambd: float = 0.5, name: str | None = None) -> Node:
+    """0 where `x` is within `lambd` of 0. Elsewhere it moves `x` towards 0 by `bias`."""
+    return applying.apply(table.Shrink, name, x, bias=bias, lambd=lambd)
+
+
+def reduce_log_sum_exp(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The logarithm of the sum of `exp(x)` over `axes`, with no overflow on the way.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceLogSumExp,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def bitwise_and(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The bits that are set in both integers."""
+    return applying.apply_simple(table.BitwiseAnd, name, a, b)
+
+
+def bitwise_or(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The bits that are set in either integer."""
+    return applying.apply_simple(table.BitwiseOr, name, a, b)
+
+
+def bitwise_xor(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """The bits that are set in just one of two integers."""
+    return applying.apply_simple(table.BitwiseXor, name, a, b)
+
+
+def bitwise_not(x: Operand, *, name: str | None = None) -> Node:
+    """Flips every bit."""
+    return applying.apply_simple(table.BitwiseNot, name, x)
+
+
+def bit_shift(x: Operand, y: Operand, direction: str, *, name: str | None = None) -> Node:
+    """Shifts `x` by `y` bits, as NumPy does. A shift to the right keeps the sign.
+
+    `direction` takes "LEFT" or "RIGHT".
+    """
+    return applying.apply(table.BitShift, name, x, y, direction=direction)
+
+
+def bit_cast(x: Operand, to: DTypeLike, *, name: str | None = None) -> Node:
+    """The same bits, read as another dtype of the same size."""
+    return applying.apply(table.BitCast, name, x, to=to)
+
+
+def gather_elements(
+    x: Operand,
+    indices: Operand,
+    axis: int = 0,
+    *,
+    name: str | None = None,
+) -> Node:
+    """Picks an element along `axis` for each of `indices`, like NumPy's `take_along_axis`."""
+    return applying.apply(table.GatherElements, name, x, indices, axis=axis)
+
+
+def gather_nd(
+    x: Operand,
+    indices: Operand,
+    *,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Node:
+    """The slices of `x` at the coordinates in the last axis of `indices`."""
+    return applying.apply(table.GatherND, name, x, indices, batch_dims=batch_dims)
+
+
+def scatter_elements(
+    x: Operand,
+    indices: Operand,
+    updates: Operand,
+    axis: int = 0,
+    *,
+    reduction: str = "none",
+    name: str | None = None,
+) -> Node:
+    """`x` with each update merged in at its index along `axis`. With no reduction the last wins.
+
+    `reduction` takes "none" or "add" or "mul" or "max" or "min".
+    """
+    return applying.apply(
+        table.ScatterElements,
+        name,
+        x,
+        indices,
+        updates,
+        axis=axis,
+        reduction=reduction,
+    )
+
+
+def scatter_nd(
+    x: Operand,
+    indices: Operand,
+    updates: Operand,
+    *,
+    reduction: str = "none",
+    name: str | None = None,
+) -> Node:
+    """`x` with slices merged in at the coordinates in the last axis of `indices`.
+
+    `reduction` takes "none" or "add" or "mul" or "max" or "min".
+    """
+    return applying.apply(table.ScatterND, name, x, indices, updates, reduction=reduction)
+
+
+def tensor_scatter(
+    x: Operand,
+    update: Operand,
+    write_indices: Operand | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+    name: str | None = None,
+) -> Node:
+    """The cache `x`, with each sample's `update` written along `axis` from its write index.
+
+    `mode` takes "linear" or "circular".
+    """
+    return applying.apply(table.TensorScatter, name, x, update, write_indices, axis=axis, mode=mode)
+
+
+def reverse_sequence(
+    x: Operand,
+    sequence_lens: Operand,
+    *,
+    batch_axis: int = 1,
+    time_axis: int = 0,
+    name: str | None = None,
+) -> Node:
+    """Reverses the first `sequence_lens` steps of each sequence in a batch."""
+    return applying.apply(
+        table.ReverseSequence,
+        name,
+        x,
+        sequence_lens,
+        batch_axis=batch_axis,
+        time_axis=time_axis,
+    )
+
+
+def one_hot(
+    x: Operand,
+    depth: int | Node,
+    values: Operand,
+    axis: int = -1,
+    *,
+    name: str | None = None,
+) -> Node:
+    """A new axis of size `depth`, with `values[1]` at each index in `x` and `values[0]`
+    elsewhere.
+    """
+    return applying.apply(table.OneHot, name, x, depth, values, axis=axis)
+
+
+def cumsum(
+    x: Operand,
+    axis: int | Node,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Node:
+    """The running sums along `axis`. With `exclusive`, each leaves out its own element."""
+    return applying.apply(table.CumSum, name, x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def cumprod(
+    x: Operand,
+    axis: int | Node,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Node:
+    """The running products along `axis`. With `exclusive`, each leaves out its own element."""
+    return applying.apply(table.CumProd, name, x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def top_k(
+    x: Operand,
+    k: int | Node,
+    axis: int = -1,
+    *,
+    largest: bool = True,
+    sorted: bool = True,
+    name: str | None = None,
+) -> tuple[Node, Node]:
+    """The `k` largest or smallest elements along `axis`, in order, and their indices.
+
+    It returns (Values, Indices).
+    """
+    outputs = applying.apply_all(table.TopK, name, x, k, axis=axis, largest=largest, sorted=sorted)
+    return outputs[0], outputs[1]
+
+
+def sort(x: Operand, axis: int = -1, *, descending: bool = False, name: str | None = None) -> Node:
+    """Sorts along `axis`. NaN is the greatest value."""
+    return applying.apply(table.Sort, name, x, axis=axis, descending=descending)
+
+
+def argsort(
+    x: Operand,
+    axis: int = -1,
+    *,
+    descending: bool = False,
+    name: str | None = None,
+) -> Node:
+    """The indices that sort `x` along `axis`. Equal elements keep their order."""
+    return applying.apply(table.ArgSort, name, x, axis=axis, descending=descending)
+
+
+def hardmax(x: Operand, axis: int = -1, *, name: str | None = None) -> Node:
+    """1 at the first greatest element along `axis`, and 0 elsewhere."""
+    return applying.apply(table.Hardmax, name, x, axis=axis)
+
+
+def tile(x: Operand, repeats: Deciding, *, name: str | None = None) -> Node:
+    """Repeats `x` along each axis, as many times as `repeats` says."""
+    return applying.apply(table.Tile, name, x, repeats)
+
+
+def trilu(
+    x: Operand,
+    k: Operand | None = None,
+    *,
+    upper: bool = True,
+    name: str | None = None,
+) -> Node:
+    """Keeps the upper or lower triangle of each matrix, from diagonal `k`. The rest is 0."""
+    return applying.apply(table.Trilu, name, x, k, upper=upper)
+
+
+def depth_to_space(
+    x: Operand,
+    blocksize: int,
+    *,
+    mode: str = "DCR",
+    name: str | None = None,
+) -> Node:
+    """Moves channels into square blocks of pixels. The mode CRD is PyTorch's `pixel_shuffle`.
+
+    `mode` takes "DCR" or "CRD".
+    """
+    return applying.apply(table.DepthToSpace, name, x, blocksize=blocksize, mode=mode)
+
+
+def space_to_depth(x: Operand, blocksize: int, *, name: str | None = None) -> Node:
+    """Moves square blocks of pixels into channels."""
+    return applying.apply(table.SpaceToDepth, name, x, blocksize=blocksize)

@@ -34,6 +34,7 @@ _NUMBERS = (
 _FLOATS = ("float32", "float64", "float16", "bfloat16",)
 _BOOL = ("bool",)
 _FLOATS_UINT8_INT8 = ("float32", "float64", "float16", "bfloat16", "uint8", "int8",)
+_INTEGERS = ("int32", "int64", "uint8", "int8", "int16", "uint16", "uint32", "uint64",)
 
 Input = OpSpec(
     "Input",
@@ -502,5 +503,219 @@ Pad = OpSpec(
     ],
     {"mode": AttributeSpec("text", choices=["constant", "reflect", "edge", "wrap"])},
     "pad",
+    [""],
+)
+Tan = OpSpec("Tan", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Asin = OpSpec("Asin", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Acos = OpSpec("Acos", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Atan = OpSpec("Atan", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Sinh = OpSpec("Sinh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Cosh = OpSpec("Cosh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Asinh = OpSpec("Asinh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Acosh = OpSpec("Acosh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Atanh = OpSpec("Atanh", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Log1p = OpSpec("Log1p", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Expm1 = OpSpec("Expm1", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Atan2 = OpSpec("Atan2", _FLOATS, [InputSpec("X"), InputSpec("Y")], {}, "broadcast", [""])
+Celu = OpSpec("Celu", _FLOATS, [InputSpec("X")], {"alpha": AttributeSpec("number")}, "same", [""])
+Shrink = OpSpec(
+    "Shrink",
+    _NUMBERS,
+    [InputSpec("X")],
+    {"bias": AttributeSpec("number"), "lambd": AttributeSpec("number")},
+    "same",
+    [""],
+)
+ReduceLogSumExp = OpSpec(
+    "ReduceLogSumExp",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+BitwiseAnd = OpSpec(
+    "BitwiseAnd",
+    _INTEGERS,
+    [InputSpec("A"), InputSpec("B")],
+    {},
+    "broadcast",
+    [""],
+)
+BitwiseOr = OpSpec("BitwiseOr", _INTEGERS, [InputSpec("A"), InputSpec("B")], {}, "broadcast", [""])
+BitwiseXor = OpSpec(
+    "BitwiseXor",
+    _INTEGERS,
+    [InputSpec("A"), InputSpec("B")],
+    {},
+    "broadcast",
+    [""],
+)
+BitwiseNot = OpSpec("BitwiseNot", _INTEGERS, [InputSpec("X")], {}, "same", [""])
+BitShift = OpSpec(
+    "BitShift",
+    _INTEGERS,
+    [InputSpec("X"), InputSpec("Y")],
+    {"direction": AttributeSpec("text", choices=["LEFT", "RIGHT"])},
+    "broadcast",
+    [""],
+)
+BitCast = OpSpec(
+    "BitCast",
+    _ANY,
+    [InputSpec("input")],
+    {"to": AttributeSpec("dtype")},
+    "same",
+    ["to"],
+)
+GatherElements = OpSpec(
+    "GatherElements",
+    _ANY,
+    [InputSpec("data"), InputSpec("indices", _INT32_INT64)],
+    {"axis": AttributeSpec("integer")},
+    "",
+    [""],
+)
+GatherND = OpSpec(
+    "GatherND",
+    _ANY,
+    [InputSpec("data"), InputSpec("indices", _INT32_INT64)],
+    {"batch_dims": AttributeSpec("integer")},
+    "",
+    [""],
+)
+ScatterElements = OpSpec(
+    "ScatterElements",
+    _ANY,
+    [InputSpec("data"), InputSpec("indices", _INT32_INT64), InputSpec("updates")],
+    {
+        "axis": AttributeSpec("integer"),
+        "reduction": AttributeSpec("text", choices=["none", "add", "mul", "max", "min"]),
+    },
+    "same",
+    [""],
+)
+ScatterND = OpSpec(
+    "ScatterND",
+    _ANY,
+    [InputSpec("data"), InputSpec("indices", _INT32_INT64), InputSpec("updates")],
+    {"reduction": AttributeSpec("text", choices=["none", "add", "mul", "max", "min"])},
+    "same",
+    [""],
+)
+TensorScatter = OpSpec(
+    "TensorScatter",
+    _ANY,
+    [
+        InputSpec("past_cache"),
+        InputSpec("update"),
+        InputSpec("write_indices", _INT32_INT64, optional=True),
+    ],
+    {"axis": AttributeSpec("integer"), "mode": AttributeSpec("text", choices=["linear", "circular"])},
+    "same",
+    [""],
+)
+ReverseSequence = OpSpec(
+    "ReverseSequence",
+    _ANY,
+    [InputSpec("input"), InputSpec("sequence_lens", _INT32_INT64)],
+    {"batch_axis": AttributeSpec("integer"), "time_axis": AttributeSpec("integer")},
+    "same",
+    [""],
+)
+OneHot = OpSpec(
+    "OneHot",
+    _ANY,
+    [
+        InputSpec("indices", _NUMBERS),
+        InputSpec("depth", _NUMBERS, setting="integer"),
+        InputSpec("values"),
+    ],
+    {"axis": AttributeSpec("integer")},
+    "",
+    [""],
+)
+CumSum = OpSpec(
+    "CumSum",
+    _NUMBERS,
+    [InputSpec("x"), InputSpec("axis", _INT32_INT64, setting="integer")],
+    {"exclusive": AttributeSpec("flag"), "reverse": AttributeSpec("flag")},
+    "same",
+    [""],
+)
+CumProd = OpSpec(
+    "CumProd",
+    _NUMBERS,
+    [InputSpec("x"), InputSpec("axis", _INT32_INT64, setting="integer")],
+    {"exclusive": AttributeSpec("flag"), "reverse": AttributeSpec("flag")},
+    "same",
+    [""],
+)
+TopK = OpSpec(
+    "TopK",
+    _NUMBERS,
+    [InputSpec("X"), InputSpec("k", _INT32_INT64, setting="integer")],
+    {
+        "axis": AttributeSpec("integer"),
+        "largest": AttributeSpec("flag"),
+        "sorted": AttributeSpec("flag"),
+    },
+    "",
+    ["", "int64"],
+)
+Sort = OpSpec(
+    "Sort",
+    _ANY,
+    [InputSpec("X")],
+    {"axis": AttributeSpec("integer"), "descending": AttributeSpec("flag")},
+    "same",
+    [""],
+)
+ArgSort = OpSpec(
+    "ArgSort",
+    _ANY,
+    [InputSpec("X")],
+    {"axis": AttributeSpec("integer"), "descending": AttributeSpec("flag")},
+    "same",
+    ["int64"],
+)
+Hardmax = OpSpec(
+    "Hardmax",
+    _FLOATS,
+    [InputSpec("input")],
+    {"axis": AttributeSpec("integer")},
+    "same",
+    [""],
+)
+Tile = OpSpec(
+    "Tile",
+    _ANY,
+    [InputSpec("input"), InputSpec("repeats", _INT32_INT64, setting="integers")],
+    {},
+    "",
+    [""],
+)
+Trilu = OpSpec(
+    "Trilu",
+    _ANY,
+    [InputSpec("input"), InputSpec("k", _INT32_INT64, optional=True)],
+    {"upper": AttributeSpec("flag")},
+    "same",
+    [""],
+)
+DepthToSpace = OpSpec(
+    "DepthToSpace",
+    _ANY,
+    [InputSpec("input")],
+    {"blocksize": AttributeSpec("integer"), "mode": AttributeSpec("text", choices=["DCR", "CRD"])},
+    "",
+    [""],
+)
+SpaceToDepth = OpSpec(
+    "SpaceToDepth",
+    _ANY,
+    [InputSpec("input")],
+    {"blocksize": AttributeSpec("integer")},
+    "",
     [""],
 )

@@ -13,6 +13,7 @@ from .facts import Facts
 __all__ = ["RULES", "Facts"]
 
 RULES: dict[str, Callable[[Facts], Shape | list[Shape]]] = {
+    "": lambda facts: None,
     "same": elementwise.same,
     "broadcast": elementwise.broadcast,
     "clip": elementwise.clip,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from ... import _shapes
 from ..._shapes import Shape, mismatch, text
 from .facts import Facts
@@ -18,8 +16,11 @@ def same(facts: Facts) -> Shape:
 
 
 def broadcast(facts: Facts) -> Shape:
-    shapes = [node._shape for node in facts.nodes if node is not None]
-    return functools.reduce(_shapes.broadcast, shapes)
+    shape: Shape = ()
+    for node in facts.nodes:
+        if node is not None:
+            shape = _shapes.broadcast(shape, node._shape)
+    return shape
 
 
 def clip(facts: Facts) -> Shape:

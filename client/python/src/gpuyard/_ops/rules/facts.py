@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..._node import Node
@@ -12,7 +13,7 @@ class Facts:
 
     __slots__ = ("attributes", "lists", "nodes", "sizes")
 
-    def __init__(self, nodes: list[Node | None]) -> None:
+    def __init__(self, nodes: Sequence[Node | None]) -> None:
         self.nodes = nodes
         self.attributes: dict[str, Any] = {}
         self.lists: dict[str, Argument] = {}

@@ -109,3 +109,15 @@ def test_bad_files_and_inputs(pool, tmp_path):
         pool.predict(source, {"a": x["a"]})
     with pytest.raises(gy.Error, match="8"):
         pool.predict(dense()[0], floats(2, 5))
+
+
+def test_batches_with_labels_stream_and_outputs_can_be_chosen(pool):
+    x = keras.Input([3])
+    model = keras.Model(x, [layers.Dense(2, name="a")(x), layers.Dense(1, name="b")(x)])
+    samples = floats(7, 3)
+    _, expected = model.predict(samples, verbose=0)
+    batches = [(part, np.zeros(len(part))) for part in np.split(samples, [4])]
+    np.testing.assert_allclose(pool.predict(model, batches, outputs="b"), expected, atol=1e-5)
+    parts = list(pool.predict(model, samples, batch_size=4, outputs=1, stream=True))
+    assert [len(part) for part in parts] == [4, 3]
+    np.testing.assert_allclose(np.concatenate(parts), expected, atol=1e-5)

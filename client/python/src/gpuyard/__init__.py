@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import _numpy
+from . import torch as torch
 from ._connect import connect, local
 from ._detached import DetachedJob
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, overload
 
-from . import _arrays, _job, _planning, _predict, _sending, _tensor_names
+from . import _arrays, _job, _planning, _predict, _sending, _tensor_names, torch
 from ._api import Message, messages
 from ._arrays import Value
 from ._connection import Connection
@@ -25,6 +25,7 @@ from ._model import Model
 from ._model_calls import ModelInfo, model_info
 from ._node import Node
 from ._nodes import Nodes
+from ._predicting.batches import Choice
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
 from ._progress import Listener
@@ -71,7 +72,10 @@ class Pool(MachineCalls):
 
     @overload
     def run(
-        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+        self,
+        outputs: NamedOutputs | torch.Model,
+        inputs: Inputs | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result: ...
 
     @overload
@@ -81,7 +85,7 @@ class Pool(MachineCalls):
 
     def run(
         self,
-        outputs: Outputs,
+        outputs: Outputs | torch.Model,
         inputs: Inputs | None = None,
         *,
         device: str | Device | None = None,
@@ -118,6 +122,9 @@ class Pool(MachineCalls):
             progress: A function to call with each Progress, or whether to draw a bar. By default
                 there is a bar if stderr is a terminal.
         """
+        if isinstance(outputs, torch.Model):
+            asked = {"device": device, "soft_placement": soft_placement, "timeout": timeout}
+            outputs, inputs = _predict.as_job(self._runner, outputs, inputs, asked)
         options = _job.job_options(device, soft_placement, precision, unfused)
         job = self._runner.new_job(
             as_graph(outputs),
@@ -136,7 +143,10 @@ class Pool(MachineCalls):
 
     @overload
     def run_future(
-        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+        self,
+        outputs: NamedOutputs | torch.Model,
+        inputs: Inputs | None = None,
+        **options: Unpack[RunOptions],
     ) -> Future[Result]: ...
 
     @overload
@@ -145,14 +155,20 @@ class Pool(MachineCalls):
     ) -> Future[Any]: ...
 
     def run_future(
-        self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+        self,
+        outputs: Outputs | torch.Model,
+        inputs: Inputs | None = None,
+        **options: Unpack[RunOptions],
     ) -> Future[Any]:
         """Starts `run`, on the values that the inputs have now. `cancel()` stops the job."""
         return start_future(*self._background_work(outputs, inputs, options))
 
     @overload
     def run_async(
-        self, outputs: NamedOutputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+        self,
+        outputs: NamedOutputs | torch.Model,
+        inputs: Inputs | None = None,
+        **options: Unpack[RunOptions],
     ) -> Coroutine[Any, Any, Result]: ...
 
     @overload
@@ -161,20 +177,25 @@ class Pool(MachineCalls):
     ) -> Coroutine[Any, Any, Any]: ...
 
     def run_async(
-        self, outputs: Outputs, inputs: Inputs | None = None, **options: Unpack[RunOptions]
+        self,
+        outputs: Outputs | torch.Model,
+        inputs: Inputs | None = None,
+        **options: Unpack[RunOptions],
     ) -> Coroutine[Any, Any, Any]:
         """`run`, for asyncio, on the inputs' values now. Cancelling the task cancels the job."""
         return as_coroutine(lambda: self._background_work(outputs, inputs, options))
 
     def _background_work(
-        self, outputs: Outputs, inputs: Inputs | None, options: RunOptions
+        self, outputs: Outputs | torch.Model, inputs: Inputs | None, options: RunOptions
     ) -> tuple[Callable[[], Any], Control]:
+        if isinstance(outputs, torch.Model):
+            outputs, inputs = _predict.as_job(self._runner, outputs, inputs, options)
         job, placing = self._runner.job_of(outputs, inputs, in_background=True, **options)
         return lambda: _as_asked(outputs, self._runner.sender.run(job, placing)), job.control
 
     def submit(
         self,
-        outputs: Outputs,
+        outputs: Outputs | torch.Model,
         inputs: Inputs | None = None,
         *,
         request_id: str | None = None,
@@ -187,6 +208,8 @@ class Pool(MachineCalls):
         """
         if options.get("keep"):
             raise invalid_request("a detached job keeps no resident tensor")
+        if isinstance(outputs, torch.Model):
+            outputs, inputs = _predict.as_job(self._runner, outputs, inputs, options)
         job, placing = self._runner.job_of(outputs, inputs, in_background=False, **options)
         task = job.task(placing)
         if request_id and self._nodes.is_cluster:
@@ -287,19 +310,26 @@ class Pool(MachineCalls):
         *,
         device: str | Device | None = None,
         batch_size: int = 32,
+        outputs: Choice = None,
+        keep: Choice = None,
+        stream: bool = False,
         soft_placement: bool = False,
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> Any:
         """Runs a model on the samples of `x` in batches.
 
-        An ONNX model gives what one call on all of `x` would, and a Keras model what its own
-        `predict` would.
+        An ONNX model or a PyTorch module gives what one call on all of `x` would, and a Keras model
+        what its own `predict` would. The batches of an iterable run as they are.
 
         Args:
-            model: From `gy.model` or `gy.keras.model`, a Keras model, or either kind's file.
-            x: An array, or for several inputs a list or a mapping of them.
+            model: A PyTorch module or exported program, a Keras model, a model's file, or what
+                `gy.model`, `gy.torch.model` or `gy.keras.model` gives.
+            x: An array; for several inputs a tuple or a mapping of them; or an iterable of batches.
             device: Without one, the batches spread over all GPUs that are free to use.
+            outputs: The name or number of the only output to give, or a list of them.
+            keep: Outputs to leave on the server, as resident tensors that a later call takes.
+            stream: Give an iterator of each batch's result, in order, instead of joining them.
         """
         return _predict.predict(
             self._runner,
@@ -307,6 +337,9 @@ class Pool(MachineCalls):
             x,
             device=device,
             batch_size=batch_size,
+            outputs=outputs,
+            keep=keep,
+            stream=stream,
             soft_placement=soft_placement,
             timeout=timeout,
             progress=progress,
@@ -320,7 +353,10 @@ class Pool(MachineCalls):
         `keep_loaded` says whether to spare it when memory is short. None leaves that as it is.
         """
         if not isinstance(model, Model):
-            raise invalid_request(f"load takes what gy.model gives, not a {type(model).__name__}")
+            raise invalid_request(
+                f"load takes what gy.model gives, not a {type(model).__name__}; "
+                "for a PyTorch module, pass gy.torch.model(module).export(x)"
+            )
         control, keep = Control(timeout), None if keep_loaded is None else bool(keep_loaded)
         loaded = self._nodes.on_each(
             control,
@@ -358,5 +394,5 @@ class Pool(MachineCalls):
         return f"<Pool at {self.address}{', closed' if self._first.closed else ''}>"
 
 
-def _as_asked(outputs: Outputs, result: Result) -> Any:
+def _as_asked(outputs: object, result: Result) -> Any:
     return result[ONLY_OUTPUT] if isinstance(outputs, Node) else result

@@ -140,11 +140,11 @@ TEST_P(Conformance, ProductsInBatches) {
 }
 
 TEST_P(Conformance, ProductsWithEpilogues) {
-  const std::vector<ProductCase> cases = {{24, 40, 16, {}, {}, 1, true},
-                                          {19, 35, 21, {}, {true}, -0.5},
-                                          {1, 3, 2, {}, {}, 1, true},
-                                          {17, 9, 33, {.batch = {2, 1}}, {.batch = {3}}, 2, true},
-                                          {70, 1032, 24, {}, {true}, 1, true}};
+  const std::vector<ProductCase> cases = {
+      {24, 40, 16, {}, {}, 1, true},       {19, 35, 21, {}, {true}, -0.5},
+      {1, 3, 2, {}, {}, 1, true},          {17, 9, 33, {.batch = {2, 1}}, {.batch = {3}}, 2, true},
+      {70, 1032, 24, {}, {true}, 1, true}, {3, 21, 2100, {}, {true}, 2, true},
+      {13, 150, 800, {}, {}, 2, true}};
   const std::array<Epilogue, 3> epilogues = {{{true, true}, {false, true}, {true, false}}};
   for (size_t d = 0; d < kFloats.size(); ++d) {
     for (size_t e = 0; e < epilogues.size(); ++e) {

@@ -137,6 +137,10 @@ TEST_P(Conformance, Convolutions) {
       {{}, 1, 3, 16, 1, WindowOf({{15, 0, 7, 2, 1, 3, 3}, {18, 0, 7, 2, 1, 3, 2}}), true},
       {{}, 2, 3, 8, 1, WindowOf({{8, 0, 4, 4}, {12, 0, 4, 4}}), true},
       {{}, 2, 32, 16, 2, WindowOf({{6, 0, 3, 1, 1, 1, 1}, {5, 0, 3, 1, 1, 1, 1}})},
+      {{}, 1, 20, 20, 5, WindowOf({{4, 0, 3, 1, 1, 1, 1}, {13, 0, 3, 1, 1, 1, 1}}), true},
+      {{}, 1, 9, 33, 3, WindowOf({{21, 0, 3, 2, 2, 1, 3}}), true},
+      {{}, 2, 100, 40, 2, WindowOf({{4, 0, 3, 1, 1, 1, 1}, {5, 0, 3, 1, 1, 1, 1}}), true},
+      {{}, 1, 6, 36, 2, WindowOf({{3}, {5}}), true},
       {{}, 2, 40, 40, 40, WindowOf({{7, 0, 5, 1, 1, 2, 2}, {13, 0, 5, 1, 1, 2, 2}}), true},
       {{}, 1, 19, 19, 19, WindowOf({{9, 0, 3, 2, 1, 0, 1}, {22, 0, 3, 2, 2, 1, 4}})},
       {{}, 2, 8, 24, 8, WindowOf({{17, 0, 4, 1, 1, 3, 0}}), true},
@@ -161,7 +165,8 @@ TEST_P(Conformance, ConvolutionsWithEpilogues) {
                                    {{}, 2, 16, 8, 1, WindowOf({{5}, {6}}), true},
                                    {{}, 2, 16, 16, 16, padded, true},
                                    {{}, 1, 5, 10, 5, padded},
-                                   {{}, 2, 6, 4, 2, padded, true}};
+                                   {{}, 2, 6, 4, 2, padded, true},
+                                   {{}, 1, 100, 36, 2, padded, true}};
   const std::array<Epilogue, 3> epilogues = {{{true, true}, {false, true}, {true, false}}};
   for (size_t d = 0; d < kFloats.size(); ++d) {
     for (size_t e = 0; e < epilogues.size(); ++e) {

@@ -159,8 +159,7 @@ class BlockedAttention {
     const int64_t value_depth = kernel_.value_depth;
     const float* const addend = kernel_.mask_replaces ? nullptr : mask.first;
     // With no mask to add, the scores may run on to the end of a vector, which is faster.
-    const int64_t columns =
-        addend == nullptr ? RoundUp(keys.size(), loops_.panel_columns / 2) : keys.size();
+    const int64_t columns = addend == nullptr ? RoundUp(keys.size(), loops_.lanes) : keys.size();
     loops_.multiply({.rows = rows.size(),
                      .columns = columns,
                      .terms = kernel_.depth,

@@ -47,18 +47,21 @@ HWY_INLINE void Unrolled(const Body& body) {
 #include "server/worker/cpu/blocks/dots.h"
 #include "server/worker/cpu/blocks/softmax.h"
 #include "server/worker/cpu/blocks/windows.h"
+#include "server/worker/cpu/blocks/groups.h"
 // clang-format on
 
 namespace gpuyard::server::HWY_NAMESPACE {
 
 template <typename T>
 BlockLoops<T> BlockLoopsFor() {
-  return {kStripRows,
+  return {kLanesOf<T>,
+          kStripRows,
           kPanelColumns<T>,
           PackPanels<T>,
           MultiplyStrip<T>,
           MultiplyByDots<T>,
           TransposeMatrix<T>,
+          RunGroups<T>,
           RunWindows<T, WindowOp::kDepthwise>,
           RunWindows<T, WindowOp::kMax>,
           RunWindows<T, WindowOp::kAverage>};

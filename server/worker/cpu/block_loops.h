@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace gpuyard::server {
 
@@ -62,6 +63,14 @@ struct Strip {
   std::array<Prefetcher*, 2> ahead{};  // Each is null, or takes a step for each panel.
 };
 
+// As many of a group's filters as a vector has lanes, or the rest of them.
+struct FilterVector {
+  int64_t filter;
+  int64_t count;
+  int64_t channel;  // The group's first.
+  int64_t weights;  // Where theirs start. They are [taps, the group's channels, lanes].
+};
+
 // Neighbouring outputs whose windows have the same taps inside the input. Channels are last.
 template <typename T>
 struct WindowRun {
@@ -72,13 +81,15 @@ struct WindowRun {
   };
 
   int64_t outputs = 0;
-  int64_t channels = 0;
+  int64_t channels = 0;  // Of y.
   std::array<Axis, 3> axes;
   const T* x = nullptr;  // At the first output's first tap.
   int64_t x_step = 0;    // From one output to the next.
   T* y = nullptr;
-  T divisor = 1;  // For an average. The rest are for a depthwise convolution.
+  T divisor = 1;  // For an average. The rest are for a convolution.
   const T* weights = nullptr;
+  int64_t tap_weights = 0;                       // From one tap to the next.
+  std::span<const FilterVector> filter_vectors;  // Unless it is depthwise.
   const T* bias = nullptr;
   const T* residual = nullptr;
   bool relu = false;
@@ -86,6 +97,7 @@ struct WindowRun {
 
 template <typename T>
 struct BlockLoops {
+  int64_t lanes = 0;
   int64_t strip_rows = 0;
   int64_t panel_columns = 0;
   // Copies b(terms, columns) as [panels, terms, panel_columns], with zeros after its last column.
@@ -98,6 +110,7 @@ struct BlockLoops {
   void (*transpose)(const T* from, int64_t from_leading, int64_t rows, int64_t columns, T* to,
                     int64_t to_leading) = nullptr;
 
+  void (*narrow_groups)(const WindowRun<T>& run) = nullptr;
   void (*depthwise)(const WindowRun<T>& run) = nullptr;
   void (*window_max)(const WindowRun<T>& run) = nullptr;
   void (*window_average)(const WindowRun<T>& run) = nullptr;

@@ -8,6 +8,19 @@
 namespace gpuyard::server {
 namespace {
 
+// Calling memcpy would take longer than copying a few channels does.
+inline void CopyRun(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kPiece = 16;
+  if (bytes < kPiece || bytes > 8 * kPiece) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  for (int64_t i = 0; i < bytes; i += kPiece) {
+    const int64_t at = std::min(i, bytes - kPiece);
+    std::memcpy(to + at, from + at, kPiece);
+  }
+}
+
 // Unfolds the windows of one group's channels. It counts in bytes, and so suits any dtype.
 class WindowUnfolder final : public RowMaker {
  public:
@@ -51,7 +64,7 @@ class WindowUnfolder final : public RowMaker {
       const int64_t first = Offset({image_ * window_[0].input + corner[0], corner[1], corner[2]});
       if (inside) {
         for (const auto& [offset, bytes] : runs_) {
-          std::memcpy(to, x + (first + offset), bytes);
+          CopyRun(to, x + (first + offset), bytes);
           to += bytes;
         }
         continue;
@@ -129,7 +142,7 @@ bool IsPointwise(const Window& window) {
 
 CompiledKernel CompileForCpu(const ConvKernel& kernel) {
   if (!kernel.channels_last) return CompileChannelsFirst(kernel);
-  if (CompiledKernel depthwise = CompileDepthwise(kernel)) return depthwise;
+  if (CompiledKernel direct = CompileNarrowGroups(kernel)) return direct;
   const int64_t channels = kernel.in_channels / kernel.groups;
   const int64_t terms = channels * Volume(kernel.window, &WindowAxis::taps);
   const BlockedProduct product{.dtype = kernel.dtype,

@@ -19,8 +19,8 @@ CompiledKernel CompileForCpu(const ScanKernel& kernel);
 CompiledKernel CompileForCpu(const SortKernel& kernel);
 CompiledKernel CompileForCpu(const ScatterKernel& kernel, FaultLog& faults);
 
-// Nothing, for a convolution that is not depthwise or is better done as a product.
-CompiledKernel CompileDepthwise(const ConvKernel& kernel);
+// Nothing, for a convolution that is better done as products.
+CompiledKernel CompileNarrowGroups(const ConvKernel& kernel);
 CompiledKernel CompileChannelsFirst(const ConvKernel& kernel);
 
 // For a MapKernel that ends in one.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "server/worker/cpu/block_loops.h"
 #include "server/worker/cpu/kernels.h"
 #include "server/worker/cpu/parallel.h"
 #include "server/worker/cpu/tile_program.h"
@@ -65,10 +66,15 @@ void Transpose(const std::byte* input, int64_t input_pitch, std::byte* output, i
   for (int64_t column = 0; column < width; ++column) {
     std::copy_n(reinterpret_cast<const T*>(input) + column * input_pitch, height, buffer[column]);
   }
-  for (int64_t row = 0; row < height; ++row) {
-    T* to = reinterpret_cast<T*>(output) + row * output_pitch;
+  if constexpr (std::is_floating_point_v<T>) {
+    BlocksOf<T>().transpose(&buffer[0][0], kTransposeSide, width, height,
+                            reinterpret_cast<T*>(output), output_pitch);
+  } else {
+    for (int64_t row = 0; row < height; ++row) {
+      T* to = reinterpret_cast<T*>(output) + row * output_pitch;
 #pragma GCC unroll 4
-    for (int64_t column = 0; column < width; ++column) to[column] = buffer[column][row];
+      for (int64_t column = 0; column < width; ++column) to[column] = buffer[column][row];
+    }
   }
 }
 
@@ -77,8 +83,8 @@ CompiledKernel CompileTranspose(const MapInput& input, StridedLayout layout,
   const int64_t size = DTypeSize(input.dtype);
   const auto transpose = size == 1   ? Transpose<uint8_t>
                          : size == 2 ? Transpose<uint16_t>
-                         : size == 4 ? Transpose<uint32_t>
-                                     : Transpose<uint64_t>;
+                         : size == 4 ? Transpose<float>
+                                     : Transpose<double>;
   return [=, buffer = input.buffer, offset = input.offset,
           layout = std::move(layout)](const Launch& launch) {
     const int64_t grain = DivideUp(kThreadBytes / 8, rectangles.Area());

@@ -139,7 +139,7 @@ CompiledKernel PoolOfChannels(const PoolKernel& kernel) {
                              .x = reinterpret_cast<const T*>(launch.inputs[0]),
                              .y = reinterpret_cast<T*>(launch.output)};
     const BlockLoops<T>& loops = BlocksOf<T>();
-    ForEachWindowRun(kernel.window, kernel.planes, whole,
+    ForEachWindowRun(kernel.window, kernel.planes, kernel.channels, whole,
                      kernel.op == PoolOp::kMax ? loops.window_max : loops.window_average,
                      kernel.op == PoolOp::kAverage ? &AxisTaps::inside : &AxisTaps::padded);
     return absl::OkStatus();

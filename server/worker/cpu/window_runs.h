@@ -1,4 +1,4 @@
-// Walks the outputs of a depthwise convolution or a pool whose channels are last.
+// Walks the outputs of a convolution with narrow groups, or of a pool, whose channels are last.
 #pragma once
 
 #include "server/worker/cpu/block_loops.h"
@@ -27,16 +27,15 @@ struct AxisTaps {
   int64_t padded;  // The count of taps inside the input or its padding.
 };
 
-// Calls `loop` for all the outputs. The pointers of `whole` are to whole tensors, with the weights
-// as [taps, channels]. `counted` says which taps an average divides by.
+// Calls `loop` for all the outputs. The pointers of `whole` are to whole tensors, and x has
+// `channels` of its own. `counted` says which taps an average divides by.
 template <typename T>
-void ForEachWindowRun(const Window& window, int64_t images, const WindowRun<T>& whole,
-                      void (*loop)(const WindowRun<T>&),
+void ForEachWindowRun(const Window& window, int64_t images, int64_t channels,
+                      const WindowRun<T>& whole, void (*loop)(const WindowRun<T>&),
                       int64_t AxisTaps::* counted = &AxisTaps::inside) {
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
-  const int64_t channels = whole.channels;
   // The outputs of a row whose windows have no tap to the left or right of the input.
   const IndexRange middle = IndicesWithin(-width.pad_begin, width.stride, width.output,
                                           width.input - (width.taps - 1) * width.dilation);
@@ -54,23 +53,26 @@ void ForEachWindowRun(const Window& window, int64_t images, const WindowRun<T>& 
         const AxisTaps x(width, column);
         const bool in_middle = column >= middle.begin && column < middle.end;
         run.outputs = in_middle ? std::min(middle.end - column, row_end - begin) : 1;
-        run.axes = {{{z.inside, depth.dilation * height.input * width.input * channels,
-                      height.taps * width.taps * channels},
-                     {y.inside, height.dilation * width.input * channels, width.taps * channels},
-                     {x.inside, width.dilation * channels, channels}}};
+        run.axes = {
+            {{z.inside, depth.dilation * height.input * width.input * channels,
+              height.taps * width.taps * whole.tap_weights},
+             {y.inside, height.dilation * width.input * channels, width.taps * whole.tap_weights},
+             {x.inside, width.dilation * channels, whole.tap_weights}}};
         run.divisor = static_cast<T>(z.*counted * y.*counted * x.*counted);
-        run.y = whole.y + begin * channels;
-        if (whole.residual != nullptr) run.residual = whole.residual + begin * channels;
+        run.y = whole.y + begin * whole.channels;
+        if (whole.residual != nullptr) run.residual = whole.residual + begin * whole.channels;
         if (z.inside * y.inside * x.inside > 0) {
           run.x = whole.x + (line + x.begin) * channels;
           const int64_t tap = (z.skipped * height.taps + y.skipped) * width.taps + x.skipped;
-          if (whole.weights != nullptr) run.weights = whole.weights + tap * channels;
+          if (whole.weights != nullptr) run.weights = whole.weights + tap * whole.tap_weights;
         }
         loop(run);
       }
     }
   };
-  const int64_t work = channels * Volume(window, &WindowAxis::taps);
+  const int64_t work =
+      std::max(whole.channels, std::ssize(whole.filter_vectors) * whole.tap_weights) *
+      Volume(window, &WindowAxis::taps);
   // Whole rows, unless they are very long.
   const int64_t grain =
       RoundUp(DivideUp(kThreadBytes / 2, work), std::min<int64_t>(width.output, 256));

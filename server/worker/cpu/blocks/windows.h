@@ -29,7 +29,7 @@ HWY_INLINE void WindowBlock(const WindowRun<T>& run, int64_t output, int64_t cha
     for (int64_t y = 0; y < height.taps; ++y) {
       int64_t x = output * x_step + z * depth.x_step + y * height.x_step + channel;
       int64_t w = z * depth.weight_step + y * height.weight_step + channel;
-      for (int64_t t = 0; t < width.taps; ++t, x += width.x_step, w += channels) {
+      for (int64_t t = 0; t < width.taps; ++t, x += width.x_step, w += width.weight_step) {
         each([&](Vector<T>& total, int i, int64_t j) HWY_ATTR {
           const Vector<T> value = load(run.x + x + i * x_step + j);
           if constexpr (kOp == WindowOp::kDepthwise) {

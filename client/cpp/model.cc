@@ -95,24 +95,31 @@ absl::Status ReadModelFiles(const std::filesystem::path& path, ModelState& model
   model.upload.set_name(Abbreviate(internal::Printable(path.filename().string()), 255));
   model.inputs = ToPorts(OnnxInputs(parsed));
   model.outputs = ToPorts(OnnxOutputs(parsed));
+  // Without the initializers, the inputs that have a default are listed too.
+  parsed.mutable_graph()->clear_initializers();
+  for (ModelPort& port : ToPorts(OnnxInputs(parsed))) {
+    if (std::ranges::count(model.inputs, port.name, &ModelPort::name) > 0) continue;
+    model.defaulted.push_back(std::move(port));
+  }
   return absl::OkStatus();
 }
 
-// The server refuses a job that uses a port whose type it lacks.
+// The declared shape may be stale. The server refuses a job that uses a type that it lacks.
 internal::OutputType TypeOfPort(const ModelPort& port) {
-  if (port.dtype == "string") return {DType::kUInt8, port.shape, /*holds_strings=*/true};
-  return {ParseDType(port.dtype).value_or(DType::kFloat32), port.shape};
+  if (port.dtype == "string") return {DType::kUInt8, std::nullopt, /*holds_strings=*/true};
+  return {ParseDType(port.dtype).value_or(DType::kFloat32)};
 }
 
 absl::Status InferModelCall(internal::NodeState& node,
-                            const std::shared_ptr<const ModelState>& model) {
-  if (node.inputs.size() != model->inputs.size()) {
+                            const std::shared_ptr<const ModelState>& model,
+                            const std::vector<ModelPort>& ports) {
+  if (node.inputs.size() != ports.size()) {
     return InvalidArgument("INVALID_GRAPH",
-                           absl::StrCat("the model takes ", model->inputs.size(),
-                                        " inputs, but was given ", node.inputs.size()));
+                           absl::StrCat("the model takes ", ports.size(), " inputs, but was given ",
+                                        node.inputs.size()));
   }
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const ModelPort& port = model->inputs[i];
+    const ModelPort& port = ports[i];
     if (DTypeName(node.inputs[i]->dtype) == port.dtype) continue;
     return InvalidArgument("DTYPE_MISMATCH",
                            absl::StrCat("its input ", Quote(port.name), " takes ", port.dtype,
@@ -120,12 +127,32 @@ absl::Status InferModelCall(internal::NodeState& node,
   }
   node.model = model;
   node.dtype = TypeOfPort(model->outputs[0]).dtype;
-  node.shape = model->outputs[0].shape;
+  node.shape = std::nullopt;
   node.holds_strings = TypeOfPort(model->outputs[0]).holds_strings;
   for (const ModelPort& port : std::span(model->outputs).subspan(1)) {
     node.later_outputs.push_back(TypeOfPort(port));
   }
   return absl::OkStatus();
+}
+
+// `fed` has the places of the last of `ports` among the inputs that have a default.
+Node CallOf(const std::shared_ptr<const ModelState>& model, const std::vector<ModelPort>& ports,
+            const Integers& fed, const std::vector<Node>& inputs, std::string name,
+            std::source_location where) {
+  constexpr std::array kRuns = {"auto", "whole", "split"};
+  internal::OpCall call{
+      "Model",
+      internal::Takes::kAny,
+      {},
+      std::move(name),
+      where,
+      {{"model", model->id}, {"run", std::string(kRuns[static_cast<size_t>(model->run)])}}};
+  for (const Node& input : inputs)
+    call.arguments.emplace_back("an input", input, internal::Takes::kAny);
+  if (!fed.empty()) call.attributes.insert(call.attributes.end(), {"fed", fed});
+  return internal::MakeNode(std::move(call), [&](internal::NodeState& node) {
+    return InferModelCall(node, model, ports);
+  });
 }
 
 }  // namespace
@@ -143,27 +170,23 @@ const std::vector<ModelPort>& Model::outputs() const { return state_->outputs; }
 
 Node Model::operator()(const std::vector<Node>& inputs, std::string name,
                        std::source_location where) const {
-  constexpr std::array kRuns = {"auto", "whole", "split"};
-  std::vector<internal::Argument> arguments;
-  arguments.reserve(inputs.size());
-  for (const Node& input : inputs) arguments.emplace_back("an input", input, internal::Takes::kAny);
-  return internal::MakeNode(
-      {"Model",
-       internal::Takes::kAny,
-       std::move(arguments),
-       std::move(name),
-       where,
-       {{"model", state_->id}, {"run", std::string(kRuns[static_cast<size_t>(state_->run)])}}},
-      [&](internal::NodeState& node) { return InferModelCall(node, state_); });
+  return CallOf(state_, state_->inputs, {}, inputs, std::move(name), where);
 }
 
-Graph Model::AsGraph() const {
+Graph Model::AsGraph(const std::vector<std::string>& fed) const {
+  std::vector<ModelPort> ports = inputs();
+  Integers places;
+  for (int64_t i = 0; i < std::ssize(state_->defaulted); ++i) {
+    if (std::ranges::count(fed, state_->defaulted[i].name) == 0) continue;
+    ports.push_back(state_->defaulted[i]);
+    places.push_back(i);
+  }
   std::vector<Node> nodes;
-  nodes.reserve(inputs().size());
-  for (const ModelPort& port : inputs()) {
+  nodes.reserve(ports.size());
+  for (const ModelPort& port : ports) {
     nodes.push_back(Input(port.name, TypeOfPort(port).dtype, port.shape));
   }
-  const Node call = (*this)(nodes, "model");
+  const Node call = CallOf(state_, ports, places, nodes, "model", std::source_location::current());
   std::vector<Graph::Output> named;
   named.reserve(outputs().size());
   for (size_t i = 0; i < outputs().size(); ++i)

@@ -12,6 +12,7 @@ struct ModelState {
   v1::ModelUpload upload;
   std::vector<std::filesystem::path> paths;  // For each of the upload's files.
   std::vector<ModelPort> inputs;
+  std::vector<ModelPort> defaulted;  // The inputs that are also initializers.
   std::vector<ModelPort> outputs;
 };
 

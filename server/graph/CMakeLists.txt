@@ -1,16 +1,22 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 set(op_sources
-  attributes.cc elementwise_ops.cc graph.cc model_ops.cc op_families.cc op_table.cc ops.cc
+  attributes.cc elementwise_ops.cc graph.cc op_families.cc op_table.cc ops.cc
   product_ops.cc reduction_ops.cc shape_ops.cc source_ops.cc window_ops.cc)
+set(network_sources
+  activation_ops.cc attention_ops.cc control_ops.cc conv_transpose_ops.cc loss_ops.cc model_ops.cc
+  norm_ops.cc older_ops.cc quantization_ops.cc recurrent_ops.cc sampling_ops.cc sequence_ops.cc
+  subgraphs.cc)
 set(program_sources
   call.cc expression.cc folding.cc formulas.cc fusion.cc half_precision.cc kernel_work.cc
   numbers.cc products.cc program.cc
   random.cc round.cc tasks.cc value.cc)
 set(indexing_sources indexing_ops.cc math_ops.cc order_ops.cc tiling_ops.cc)
-add_library(gpuyard_graph STATIC ${indexing_sources} ${op_sources} ${program_sources})
+add_library(gpuyard_graph STATIC
+  ${indexing_sources} ${network_sources} ${op_sources} ${program_sources})
 # In batches, which compile side by side.
 set_target_properties(gpuyard_graph PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${op_sources} PROPERTIES UNITY_GROUP ops)
+set_source_files_properties(${network_sources} PROPERTIES UNITY_GROUP networks)
 set_source_files_properties(${program_sources} PROPERTIES UNITY_GROUP programs)
 set_source_files_properties(${indexing_sources} PROPERTIES UNITY_GROUP indexing)
 target_link_libraries(gpuyard_graph PUBLIC

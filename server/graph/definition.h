@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -23,6 +24,9 @@ struct Attribute {
 
 using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
+struct OpDefinition;
+struct Subgraphs;
+
 struct NodeDefinition {
   std::string name;
   std::string op;
@@ -31,8 +35,11 @@ struct NodeDefinition {
   AttributeMap attributes;
   std::vector<std::string> colocate_with;
   std::optional<Tensor> value;
-  // Whether it was imported from a model, and so has more ops and keeps float32 between half ones.
+  // Whether it was imported from a model, and so keeps float32 between half ones.
   bool from_model = false;
+  // What `op` means in the model's opset. If it is null, `op` names an ordinary op.
+  const OpDefinition* model_op = nullptr;
+  std::shared_ptr<const Subgraphs> subgraphs;
 };
 
 // How one of a job's Model nodes runs.

@@ -17,7 +17,18 @@ class Folder {
   // Fails with SHAPE_NOT_STATIC, naming the node that stands in the way.
   absl::StatusOr<std::vector<Number>> Evaluate(int32_t id);
 
+  // Counts the work of writing out loops and sequences, which a small model can make endless.
+  absl::Status Unroll(int64_t work) {
+    unrolled_ += std::min(work, kMaxUnrolled);
+    if (unrolled_ < kMaxUnrolled) return absl::OkStatus();
+    return InvalidArgument("LIMIT_EXCEEDED",
+                           "its loops and sequences are too long to write out; run the model whole",
+                           {{"limit", "steps"}});
+  }
+
  private:
+  static constexpr int64_t kMaxUnrolled = int64_t{1} << 23;
+
   // Its inputs are known.
   absl::StatusOr<std::vector<Number>> Compute(const Expression& it) const;
   absl::StatusOr<Number> ComputeElement(const Expression& it, int64_t index) const;
@@ -27,6 +38,7 @@ class Folder {
   const Expressions& expressions_;
   absl::node_hash_map<int32_t, std::vector<Number>> known_;
   int64_t elements_ = 0;
+  int64_t unrolled_ = 0;
 };
 
 }  // namespace gpuyard::server

@@ -1,6 +1,7 @@
 #include "server/graph/formulas.h"
 
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "common/status_macros.h"
@@ -46,6 +47,21 @@ absl::StatusOr<Value> Gather(Value data, Value indices, int64_t axis) {
               GatherKernel{indices.dtype(), SizeBefore(data, axis), length, indices.count(),
                            BytesFrom(data, axis + 1)},
               {data.dtype(), std::move(shape)}, std::array{data, indices});
+}
+
+absl::StatusOr<Value> Stack(std::span<const Value> parts, int64_t axis) {
+  std::vector<Value> raised;
+  for (const Value part : parts) {
+    ASSIGN_OR_RETURN(Shape shape, UnsqueezeShape(part.shape(), {axis}));
+    raised.push_back(Reshape(part, std::move(shape)));
+  }
+  return Concatenate(raised, axis);
+}
+
+Value RoundAndSaturate(Value x, DType dtype) {
+  const double values = std::ldexp(1, 8 * static_cast<int>(DTypeSize(dtype)));
+  const double least = IsUnsigned(dtype) ? 0 : -values / 2;
+  return Cast(Min(Max(Apply(ElementOp::kRound, x), least), least + values - 1), dtype);
 }
 
 Integers AxesBetween(int64_t first, int64_t end) {

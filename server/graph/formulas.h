@@ -15,6 +15,15 @@ inline Value Elu(Value x, double alpha) {
   return Where(x < 0, Apply(ElementOp::kExpm1, x) * alpha, x);
 }
 
+inline Value Softsign(Value x) { return x / (Apply(ElementOp::kAbs, x) + 1); }
+
+inline Value HardSigmoid(Value x, double alpha, double beta) {
+  return Min(Max(x * alpha + beta, 0), 1);
+}
+
+// The nearest integer of `dtype` to a float.
+Value RoundAndSaturate(Value x, DType dtype);
+
 // An int64 scalar.
 inline Value Integer(Expressions& store, int64_t number) {
   return Literal(store, DType::kInt64, {number});
@@ -23,6 +32,8 @@ inline Value Integer(Expressions& store, int64_t number) {
 // As the ops Gather and Concat do it. `axis` may be negative.
 absl::StatusOr<Value> Gather(Value data, Value indices, int64_t axis);
 absl::StatusOr<Value> Concatenate(std::span<const Value> parts, int64_t axis);
+// Along a new axis. There must be at least one part.
+absl::StatusOr<Value> Stack(std::span<const Value> parts, int64_t axis);
 
 // From `first` up to `end`, which is left out.
 Integers AxesBetween(int64_t first, int64_t end);

@@ -12,6 +12,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/graph/subgraphs.h"
 
 namespace gpuyard::server {
 namespace {
@@ -59,10 +60,13 @@ class GraphChecker {
                            {{"node", written.name}});
       }
       const bool unique = graph_.node_by_name.emplace(written.name, index).second;
-      graph_.nodes.push_back(
-          {.name = std::move(written.name), .from_model = written.from_model, .group = index});
+      graph_.nodes.push_back({.name = std::move(written.name),
+                              .from_model = written.from_model,
+                              .subgraphs = written.subgraphs,
+                              .group = index});
       if (!unique) return graph_.Blame(index, Invalid("another node has the same name"));
-      const absl::StatusOr<const OpDefinition*> op = FindOp(written.op, written.from_model);
+      const absl::StatusOr<const OpDefinition*> op =
+          written.model_op != nullptr ? written.model_op : FindOp(written.op);
       RETURN_IF_ERROR(graph_.Blame(index, op.status()));
       graph_.nodes.back().op = *op;
     }
@@ -207,9 +211,7 @@ class GraphChecker {
       // A whole model runs before any shape that it decides is needed.
       if (node.op->name == "Model" && definition_.model_runs.contains(index)) continue;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const InputSpec::Use use = node.op->Input(i).use;
-        if (node.inputs[i].node == kNone || use == InputSpec::Use::kType) continue;
-        if (node.decides_shape || use == InputSpec::Use::kSetting) {
+        if (node.InputDecides(i, node.decides_shape)) {
           graph_.nodes[node.inputs[i].node].decides_shape = true;
         }
       }
@@ -296,6 +298,15 @@ class GraphChecker {
 
 }  // namespace
 
+bool Node::InputDecides(size_t index, bool outputs_decide) const {
+  if (inputs[index].node == kNone) return false;
+  if (subgraphs != nullptr) {
+    return (outputs_decide ? subgraphs->deciding_with_outputs : subgraphs->deciding)[index];
+  }
+  const InputSpec::Use use = op->Input(index).use;
+  return use == InputSpec::Use::kSetting || (outputs_decide && use != InputSpec::Use::kType);
+}
+
 int64_t Graph::Weight() const {
   size_t weight = sizeof(Graph);
   for (const Node& node : nodes) {
@@ -331,7 +342,9 @@ NodeDefinition DefinitionOf(const Graph& graph, int32_t index) {
                          .op = std::string(node.op->name),
                          .device = node.hint == kNone ? "" : graph.hints[node.hint].text,
                          .attributes = node.attributes,
-                         .from_model = node.from_model};
+                         .from_model = node.from_model,
+                         .model_op = node.from_model ? node.op : nullptr,
+                         .subgraphs = node.subgraphs};
   written.inputs.reserve(node.inputs.size());
   for (const Port input : node.inputs) written.inputs.push_back(ReferenceTo(graph, input));
   if (node.constant != kNone) written.value = graph.constants[node.constant];

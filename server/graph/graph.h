@@ -32,6 +32,7 @@ struct Node {
   std::vector<Port> inputs;
   AttributeMap attributes;
   bool from_model = false;
+  std::shared_ptr<const Subgraphs> subgraphs;  // Of an If, a Loop or a Scan.
   int32_t hint = kNone;
   // The same for all nodes that must share a device: the index of one of them.
   int32_t group = 0;
@@ -47,6 +48,9 @@ struct Node {
   // For an Input or a Constant, one of these says where its value comes from.
   int32_t feed = kNone;
   int32_t constant = kNone;
+
+  // Whether an input's elements may decide a shape. `outputs_decide` says if this node's own may.
+  bool InputDecides(size_t index, bool outputs_decide) const;
 };
 
 // A node whose tensor comes with each job.

@@ -16,13 +16,15 @@ namespace {
 constexpr std::string_view kArithmeticOps =
     "Add Sub Mul Div Pow Sum Mean Sqrt Reciprocal Exp Log Sin Cos Tan Tanh Erf Sigmoid Softplus "
     "Softsign LeakyRelu PRelu Elu Selu Gelu HardSigmoid HardSwish Mish Swish ReduceSum ReduceMean "
-    "ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum GlobalAveragePool";
+    "ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum GlobalAveragePool Asin Acos Atan "
+    "Sinh Cosh Asinh Acosh Atanh Celu ReduceLogSumExp";
 
 // These do so only if an input is unrounded. Each is exact or has float32 inside, so a rounded
 // input needs no wider copy.
 constexpr std::string_view kFollowingOps =
     "Neg Abs Relu ThresholdedRelu Min Max Clip Where ReduceMin ReduceMax GlobalMaxPool "
-    "AveragePool Softmax LogSoftmax LayerNormalization BatchNormalization";
+    "AveragePool Softmax LogSoftmax LayerNormalization BatchNormalization "
+    "InstanceNormalization GroupNormalization LpNormalization";
 
 // These only move elements, so they move each of the two forms.
 constexpr std::string_view kMovingOps =
@@ -49,10 +51,37 @@ bool IsUnbiasedProduct(const NodeValue& value) {
   return it.As<Expression::Product>() != nullptr && it.inputs.size() == 2;
 }
 
-// A product takes its bias before it rounds.
+// The product or the convolution whose result this is, perhaps in another order. Null if none.
+const Expression* ProducerOf(const NodeValue& value) {
+  constexpr int kMaxViews = 8;
+  Value x = value.rounded;
+  for (int views = 0; views < kMaxViews; ++views, x = x.input(0)) {
+    const Expression& it = x.expression();
+    if (it.As<Expression::Product>() != nullptr || it.As<ConvKernel>() != nullptr) return &it;
+    if (it.As<Expression::View>() == nullptr && it.As<Expression::Reshape>() == nullptr) break;
+  }
+  return nullptr;
+}
+
+// A product or a convolution takes its bias before it rounds.
 bool AddsBias(std::span<const NodeValue> inputs) {
   return std::ranges::none_of(inputs, IsUnrounded) &&
-         std::ranges::any_of(inputs, IsUnbiasedProduct);
+         std::ranges::any_of(inputs, [](const NodeValue& input) {
+           const Expression* producer = ProducerOf(input);
+           return IsUnbiasedProduct(input) ||
+                  (producer != nullptr && producer->As<ConvKernel>() != nullptr);
+         });
+}
+
+// A residual sum is rounded, since a network stores it for the next layer. Scores and a mask may
+// look like one, and their sum may not fit.
+bool AddsResidual(std::span<const NodeValue> inputs) {
+  const Expressions& store = inputs[0].rounded.store();
+  const std::vector<Node>& nodes = store.graph().nodes;
+  const int32_t reader = nodes[store.node()].sole_reader;
+  return inputs[0].rounded.shape() == inputs[1].rounded.shape() &&
+         (ProducerOf(inputs[0]) != nullptr || ProducerOf(inputs[1]) != nullptr) &&
+         (reader == kNone || nodes[reader].op->name != "Softmax");
 }
 
 // A product takes a constant factor before it rounds too. Attention's scores may fit only after it.
@@ -102,7 +131,7 @@ absl::StatusOr<NodeValues> LowerKeepingFloat32(std::string_view op,
   if (const Value scaled = AsScaledProduct(op, inputs); scaled.present()) {
     return NodeValues{NodeValue{scaled}};
   }
-  if ((is_among(kArithmeticOps) && !(op == "Add" && AddsBias(inputs))) ||
+  if ((is_among(kArithmeticOps) && !(op == "Add" && (AddsBias(inputs) || AddsResidual(inputs)))) ||
       (follows && is_among(kFollowingOps))) {
     ASSIGN_OR_RETURN(NodeValues outputs, lower_from(WideForm));
     const Value wide = outputs[0].rounded;

@@ -11,7 +11,21 @@ std::vector<OpDefinition> ReductionOps();
 std::vector<OpDefinition> ProductOps();
 std::vector<OpDefinition> WindowOps();
 std::vector<OpDefinition> ShapeOps();
-std::vector<OpDefinition> ModelOnlyOps();
+std::vector<OpDefinition> MathOps();
+std::vector<OpDefinition> IndexingOps();
+std::vector<OpDefinition> OrderOps();
+std::vector<OpDefinition> TilingOps();
+std::vector<OpDefinition> ActivationOps();
+std::vector<OpDefinition> NormOps();
+std::vector<OpDefinition> ConvTransposeOps();
+std::vector<OpDefinition> SamplingOps();
+std::vector<OpDefinition> AttentionOps();
+std::vector<OpDefinition> RecurrentOps();
+std::vector<OpDefinition> LossOps();
+std::vector<OpDefinition> QuantizationOps();
+
+// The attribute that can stand for a setting is a list of integers, unless the op says otherwise.
+void AddSettingAttributes(OpDefinition& op);
 
 constexpr InputSpec Operand(std::string_view name, const DTypeSet* dtypes = nullptr) {
   return {.name = name, .dtypes = dtypes};

@@ -15,7 +15,19 @@ namespace {
 
 using Count = InputSpec::Count;
 
-// The attribute that can stand for a setting is a list of integers, unless the op says otherwise.
+// server/models replaces each such node that runs op by op, and program.cc lowers the others.
+OpDefinition ModelCallOp() {
+  return {"Model",
+          {{"inputs", Count::kAnyNumber}},
+          kAnyDType,
+          nullptr,
+          {Required({"model", AttributeSpec::Kind::kText}),
+           ChoiceAttribute("run", {"auto", "whole", "split"}), ListAttribute("fed")},
+          {"outputs..."}};
+}
+
+}  // namespace
+
 void AddSettingAttributes(OpDefinition& op) {
   for (const InputSpec& input : op.inputs) {
     if (input.use == InputSpec::Use::kSetting &&
@@ -25,37 +37,16 @@ void AddSettingAttributes(OpDefinition& op) {
   }
 }
 
-// server/models replaces each such node that runs op by op, and program.cc lowers the others.
-OpDefinition ModelOp() {
-  return {"Model",
-          {{"inputs", Count::kAnyNumber}},
-          kAnyDType,
-          nullptr,
-          {Required({"model", AttributeSpec::Kind::kText}),
-           ChoiceAttribute("run", {"auto", "whole", "split"})},
-          {"outputs..."}};
-}
-
-const OpDefinition* FindModelOnlyOp(std::string_view name) {
-  static const auto& ops = *[] {
-    auto* all = new std::vector<OpDefinition>(ModelOnlyOps());
-    std::ranges::for_each(*all, AddSettingAttributes);
-    return all;
-  }();
-  const auto found = std::ranges::find(ops, name, &OpDefinition::name);
-  return found == ops.end() ? nullptr : &*found;
-}
-
-}  // namespace
-
 const std::vector<OpDefinition>& AllOps() {
   static const auto& ops = *[] {
     auto* all = new std::vector<OpDefinition>;
     for (const auto family :
-         {SourceOps, ElementwiseOps, ReductionOps, ProductOps, WindowOps, ShapeOps}) {
+         {SourceOps, ElementwiseOps, ReductionOps, ProductOps, WindowOps, ShapeOps, MathOps,
+          IndexingOps, OrderOps, TilingOps, ActivationOps, NormOps, ConvTransposeOps, SamplingOps,
+          AttentionOps, RecurrentOps, LossOps, QuantizationOps}) {
       for (OpDefinition& op : family()) AddSettingAttributes(all->emplace_back(std::move(op)));
     }
-    all->push_back(ModelOp());
+    all->push_back(ModelCallOp());
     return all;
   }();
   return ops;
@@ -68,12 +59,10 @@ size_t OpDefinition::MostOutputs() const {
 
 absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
                                        const AttributeMap& settings) const {
-  if (given.empty() && !inputs.empty() && inputs[0].count == Count::kAnyNumber) {
-    return absl::OkStatus();
-  }
   const bool any_number = !inputs.empty() && inputs.back().count >= Count::kOneOrMore;
   const auto least = static_cast<size_t>(std::ranges::count_if(inputs, [](const InputSpec& it) {
-    return it.count != Count::kOptional && it.use != InputSpec::Use::kSetting;
+    return it.count != Count::kOptional && it.count != Count::kAnyNumber &&
+           it.use != InputSpec::Use::kSetting;
   }));
   if (given.size() < least || (given.size() > inputs.size() && !any_number)) {
     const std::string range = any_number              ? " or more"
@@ -84,6 +73,7 @@ absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
   }
   for (size_t i = 0; i < std::max(given.size(), inputs.size()); ++i) {
     const InputSpec& input = Input(i);
+    if (i >= given.size() && input.count == Count::kAnyNumber) break;
     const bool setting = input.use == InputSpec::Use::kSetting;
     const bool as_input = i < given.size() && !given[i].empty();
     const bool as_attribute = setting && settings.contains(input.name);
@@ -97,14 +87,13 @@ absl::Status OpDefinition::CheckInputs(std::span<const std::string> given,
   return absl::OkStatus();
 }
 
-absl::StatusOr<const OpDefinition*> FindOp(std::string_view name, bool from_model) {
+absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
   static const auto& by_name = *[] {
     auto* index = new absl::flat_hash_map<std::string_view, const OpDefinition*>;
     for (const OpDefinition& op : AllOps()) index->emplace(op.name, &op);
     return index;
   }();
   if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
-  if (const OpDefinition* op = from_model ? FindModelOnlyOp(name) : nullptr) return op;
   std::vector<std::string_view> names;
   for (const OpDefinition& op : AllOps()) names.push_back(op.name);
   const std::string nearest(Nearest(name, names));

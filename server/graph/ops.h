@@ -90,7 +90,7 @@ struct OpDefinition {
 
 const std::vector<OpDefinition>& AllOps();
 
-// Fails with UNKNOWN_OP, suggesting the nearest. A model's nodes have more ops than AllOps() lists.
-absl::StatusOr<const OpDefinition*> FindOp(std::string_view name, bool from_model);
+// Fails with UNKNOWN_OP, suggesting the nearest.
+absl::StatusOr<const OpDefinition*> FindOp(std::string_view name);
 
 }  // namespace gpuyard::server

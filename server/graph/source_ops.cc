@@ -31,6 +31,10 @@ absl::StatusOr<Value> ShapeOp(Call& call) {
   return Make(call.store(), Expression::Source{.value = value}, value.type());
 }
 
+absl::StatusOr<Value> SizeOp(Call& call) {
+  return Literal(call.store(), DType::kInt64, {call[0].count()});
+}
+
 absl::StatusOr<Number> NumberIn(const Call& call, std::string_view attribute, DType dtype) {
   ASSIGN_OR_RETURN(const Tensor value, call.Elements(attribute, dtype));
   if (ElementCount(value.shape()) == 1) return ElementAt(value.bytes().data(), dtype, 0);
@@ -157,6 +161,8 @@ std::vector<OpDefinition> SourceOps() {
                 {"The sizes of the axes from `start` up to `end`. They may decide other shapes.",
                  "shape",
                  {"int64"}}),
+      Described({"Size", {TypeOnly("data")}, kAnyDType, SizeOp},
+                {"The number of elements.", "", {"int64"}}),
       Described({"ConstantOfShape",
                  shape,
                  kAnyDType,

@@ -29,10 +29,11 @@ StageOrder OrderFor(const Job& job, const Stage& stage) {
     return HostPlace{block.slab->id, block.offset + address.offset, task.bytes};
   };
   CallModel call;
-  for (size_t i = 0; i < content.inputs.size(); ++i) {
+  const std::vector<std::string> names =
+      InputNamesOf(job.plan().program->NodeOf(stage.call), content);
+  for (size_t i = 0; i < names.size(); ++i) {
     const Task& input = tasks[tasks[stage.call].inputs[i]];
-    call.inputs.push_back(
-        {content.inputs[i].name, input.type, place(stage.steps.back().inputs[i], input)});
+    call.inputs.push_back({names[i], input.type, place(stage.steps.back().inputs[i], input)});
   }
   for (size_t i = 0; i < stage.steps.size(); ++i) {
     const Task& result = tasks[stage.step_tasks[i]];

@@ -61,7 +61,10 @@ Forecast::Output ForecastOutput(const OnnxPort& port, const work::Value& estimat
   }
   for (const double size : estimated.shape) output.type.shape.push_back(static_cast<int64_t>(size));
   output.certain = !guessed && HasSizesOf(output.type.shape, port.shape);
-  if (!output.certain && std::ranges::count(output.stated.shape, kUnknownSize) == 0) {
+  if (!guessed && !output.certain) {
+    // The declared shape may be stale, so only a run can settle which is right.
+    output.stated = output.type;
+  } else if (guessed && std::ranges::count(output.stated.shape, kUnknownSize) == 0) {
     output.type = output.stated;
     output.certain = true;
   }
@@ -85,6 +88,9 @@ bool MayDecideWork(const TensorType& type) {
 
 absl::StatusOr<Forecast> ForecastCall(const ModelContent& content,
                                       std::span<const CallInput> inputs) {
+  // The estimate goes by the defaults of the inputs that have one, even if they are fed.
+  const bool replaces_defaults = inputs.size() > content.inputs.size();
+  inputs = inputs.first(content.inputs.size());
   std::map<std::string, int64_t> symbols;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const OnnxPort& port = content.inputs[i];
@@ -94,6 +100,7 @@ absl::StatusOr<Forecast> ForecastCall(const ModelContent& content,
     }
   }
   work::Estimate estimate = EstimateWork(content, inputs);
+  estimate.guessed = estimate.guessed || replaces_defaults;
   estimate.outputs.resize(content.outputs.size());
   Forecast forecast{.operations = estimate.operations,
                     .guessed = estimate.guessed,

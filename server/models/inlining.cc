@@ -13,6 +13,10 @@
 namespace gpuyard::server {
 namespace {
 
+Integers FedDefaults(const Node& call) {
+  return Attributes(call.attributes, call.op->attributes).List("fed").value_or(Integers());
+}
+
 class Inliner {
  public:
   GraphDefinition definition;
@@ -43,11 +47,20 @@ class Inliner {
   absl::Status CheckPorts(int32_t index, const InliningOptions::Call& call) const {
     const ModelContent& content = *call.content;
     const size_t given = graph_.nodes[index].inputs.size();
-    if (given != content.inputs.size()) {
-      const auto name = [](std::string* out, const OnnxPort& port) { *out += Quote(port.name); };
-      return Invalid("the model's inputs are [",
-                     Abbreviate(absl::StrJoin(content.inputs, ", ", name), 500), "], but it has ",
-                     given);
+    const Integers fed = FedDefaults(graph_.nodes[index]);
+    std::set<int64_t> seen;
+    for (const int64_t place : fed) {
+      if (place >= 0 && place < std::ssize(content.imported.defaulted) && seen.insert(place).second)
+        continue;
+      return Invalid("the attribute \"fed\" takes distinct places among the model's ",
+                     content.imported.defaulted.size(), " inputs that have a default");
+    }
+    if (given != content.inputs.size() + fed.size()) {
+      const auto name = [](std::string* out, const std::string& it) { *out += Quote(it); };
+      return Invalid(
+          "the model's inputs are [",
+          Abbreviate(absl::StrJoin(InputNamesOf(graph_.nodes[index], content), ", ", name), 500),
+          "], but it has ", given);
     }
     int32_t last_read = 0;
     const auto note = [&](Port port) {
@@ -97,7 +110,15 @@ class Inliner {
       if (shares_device) node.colocate_with = {outer.name};
       definition.nodes.push_back(std::move(node));
     };
+    const Integers fed = FedDefaults(graph_.nodes[index]);
+    absl::flat_hash_map<std::string_view, size_t> input_for;
+    for (size_t i = 0; i < fed.size(); ++i) {
+      input_for[imported.defaulted[fed[i]].node] = outer.inputs.size() - fed.size() + i;
+    }
     for (NodeDefinition node : imported.nodes) {
+      if (const auto input = input_for.find(node.name); input != input_for.end()) {
+        node = {node.name, "Identity", {absl::StrCat("#", input->second)}};
+      }
       node.name = rename(node.name);
       for (std::string& input : node.inputs) input = rename(input);
       add(std::move(node));
@@ -131,6 +152,15 @@ std::string InliningOptions::Key() const {
   for (const Call& call : calls) absl::StrAppend(&key, call.run.reason, "\n");
   for (const int32_t output : kept_outputs) absl::StrAppend(&key, " ", output);
   return key;
+}
+
+std::vector<std::string> InputNamesOf(const Node& call, const ModelContent& content) {
+  std::vector<std::string> names;
+  names.reserve(call.inputs.size());
+  for (const OnnxPort& port : content.inputs) names.push_back(port.name);
+  for (const int64_t place : FedDefaults(call))
+    names.push_back(content.imported.defaulted[place].name);
+  return names;
 }
 
 absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const InliningOptions& options) {

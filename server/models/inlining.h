@@ -31,6 +31,9 @@ struct InlinedGraph {
   std::vector<int32_t> string_outputs;  // As in Plan.
 };
 
+// The model's names for the inputs of a Model node that has been through InlineModels.
+std::vector<std::string> InputNamesOf(const Node& call, const ModelContent& content);
+
 absl::StatusOr<InlinedGraph> InlineModels(const Graph& graph, const InliningOptions& options);
 
 }  // namespace gpuyard::server

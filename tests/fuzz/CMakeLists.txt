@@ -1,8 +1,10 @@
 # Only the fuzz preset can link it. In the others it is here for clang-tidy and editors.
+find_package(ONNX CONFIG REQUIRED)
 add_executable(fuzz EXCLUDE_FROM_ALL targets.cc)
 if(GPUYARD_FUZZ)
   # Not the libraries that these belong to, which would compile the whole server for it.
-  set(borrowed proto/bounded_parsing.cc server/models/import.cc server/models/import_ops.cc
+  set(borrowed proto/bounded_parsing.cc server/models/import.cc
+    server/models/import_functions.cc server/models/import_graph.cc
     server/models/import_tensor.cc server/pool/visibility.cc server/service/from_proto.cc
     server/service/graph_store.cc server/models/work/element_rules.cc server/models/work/estimate.cc
     server/models/work/layout_rules.cc server/models/work/outline.cc
@@ -12,4 +14,5 @@ if(GPUYARD_FUZZ)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 target_link_libraries(fuzz PRIVATE
-  gpuyard_base gpuyard_graph gpuyard_onnx_file gpuyard_proto gRPC::grpc++)
+  gpuyard_base gpuyard_graph gpuyard_onnx_file gpuyard_proto gRPC::grpc++
+  ONNX::onnx ONNX::onnx_proto)

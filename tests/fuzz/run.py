@@ -29,7 +29,7 @@ def npy_seeds():
 
 def graph_seeds():
     """ONNX's node tests. Small integer inputs become constants, since they may decide shapes."""
-    for case in (case for case in cases() if not case.exclusion):
+    for case in (case for case in cases() if case.ops <= op_names() and not case.exclusion):
         graph = messages.Graph.FromString(case.graph()._encoded)
         inputs, _ = next(case.data_sets())
         for node in graph.nodes:

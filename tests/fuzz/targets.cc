@@ -102,7 +102,12 @@ void FuzzModel(std::string_view bytes) {
   absl::StatusOr<ImportedModel> imported = ImportModel(*model, {{"", bytes}, {"data", data}});
   if (!imported.ok() || !imported->obstacles.empty()) return;
   for (const Weight& weight : imported->weights) CopyOf(weight).IgnoreError();
-  GraphDefinition definition{std::move(imported->nodes), std::move(imported->outputs)};
+  GraphDefinition definition{std::move(imported->nodes)};
+  // As in a job, where this keeps a sequence from being an output.
+  for (const std::string& output : imported->outputs) {
+    definition.outputs.push_back(absl::StrCat("#output", definition.outputs.size()));
+    definition.nodes.push_back({definition.outputs.back(), "Identity", {output}});
+  }
   int place = 0;
   for (const OnnxPort& port : OnnxInputs(*model)) {
     AttributeMap attributes = {{"dtype", {port.dtype}}};

@@ -1,39 +1,10 @@
-"""ONNX's node tests as model files, with the ops that the server writes in terms of others."""
+"""Older opsets, functions and the quirks of real files."""
 
 import gpuyard as gy
 import numpy as np
 import onnx
 import pytest
 from models.samples import parsed
-from ops import onnx_cases
-
-REWRITTEN = {
-    *("HardSigmoid", "HardSwish", "Mish", "Softsign", "Swish", "PRelu", "Selu", "ThresholdedRelu"),
-    *("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "Size", "Tan"),
-}
-
-
-def cases():
-    known = REWRITTEN | onnx_cases.op_names()
-    for folder in sorted(onnx_cases.FOLDER.iterdir()):
-        case = onnx_cases.Case(folder.name, onnx.load(folder / "model.onnx"))
-        ops = {node.op_type for node in case.model.graph.node}
-        recent = case.model.opset_import[0].version >= 7
-        if recent and ops <= known and case.exclusion is None:
-            marks = [] if ops & REWRITTEN else [pytest.mark.release_only]
-            yield pytest.param(case, id=case.name, marks=marks)
-
-
-@pytest.mark.parametrize("case", list(cases()))
-def test_case(pool, case):
-    model = gy.model(case.model, run="split")
-    for inputs, expected in case.data_sets():
-        result = pool.run(model, inputs, device="/cpu:0")
-        for actual, wanted in zip(result.values(), expected, strict=True):
-            assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
-            wide = actual.astype(float), wanted.astype(float)
-            np.testing.assert_allclose(*wide, **case.tolerances())
-    pool.unload(model)
 
 
 @pytest.mark.parametrize(
@@ -59,3 +30,62 @@ def test_older_opsets_agree_with_onnx_runtime(pool, opset, body):
     whole, split = (pool.run(gy.model(model, run=run), {"x": x})["y"] for run in ("whole", "split"))
     np.testing.assert_allclose(split, whole, rtol=1e-5, atol=1e-6, strict=True)
     pool.unload(gy.model(model))
+
+
+def with_functions(text):
+    header = '<ir_version: 9, opset_import: ["": 18, "own": 1]>'
+    prefix = '<domain: "own", opset_import: ["": 18, "own": 1]>'
+    return onnx.parser.parse_model(header + text.replace("function", prefix))
+
+
+def test_a_model_may_have_functions_of_its_own(pool, run):
+    proto = with_functions("""
+        m (float[2] x) => (float[2] y) { a = own.Twice <slope = 0.5> (x) y = own.Leak(a) }
+        function Twice <slope> (x) => (y) {
+            a = own.Leak <alpha: float = @slope> (x) y = own.Leak <alpha: float = @slope> (a) }
+        function Leak <alpha: float = 0.25> (x) => (y) {
+            y = LeakyRelu <alpha: float = @alpha> (x) }""")
+    assert pool.run(gy.model(proto, run=run), {"x": [-32, 3]})["y"].tolist() == [-2, 3]
+
+
+@pytest.mark.parametrize("last", ["own.F0", "Neg"])
+def test_functions_that_never_end_are_refused(pool, last):
+    calls = [*(f"own.F{i}" for i in range(1, 35)), last]
+    proto = with_functions(
+        "m (float[2] x) => (float[2] y) { y = own.F0(x) }"
+        + "".join(
+            f"function F{i} (x) => (y) {{ a = {call}(x) y = {call}(a) }}"
+            for i, call in enumerate(calls)
+        )
+    )
+    with pytest.raises(gy.FailedPreconditionError, match="too many nodes"):
+        pool.run(gy.model(proto, run="split"), {"x": [1, 2]})
+
+
+@pytest.mark.parametrize("run", ["auto", "whole", "split"])
+def test_an_opset_from_the_future_is_refused(pool, run):
+    model = gy.model(parsed("m (float[2] x) => (float[2] y) { y = Neg(x) }", 99), run=run)
+    with pytest.raises(gy.Error, match=r"(?i)opset 99"):
+        pool.run(model, {"x": [1, 2]})
+
+
+@pytest.mark.parametrize("size", [2, 500])
+def test_an_input_with_a_default_can_be_fed(pool, run, size):
+    text = f"m (float[{size}] a, float[{size}] x, float[{size}] b) => (float[{size}] y)"
+    ones = np.ones(size, "float32")
+    proto = parsed(text + "{ p = Mul(x, a) y = Add(p, b) }", a=2 * ones, b=3 * ones)
+    model = gy.model(proto, run=run)
+    for fed, wanted in (({"b": 0}, 10), ({}, 13), ({"a": 1}, 8), ({"b": 1, "a": 0}, 1)):
+        inputs = {name: value * ones for name, value in {"x": 5, **fed}.items()}
+        assert set(pool.run(model, inputs)["y"]) == {wanted}
+        assert set(pool.run({"y": -model(inputs)})["y"]) == {-wanted}
+
+
+@pytest.mark.parametrize("declared", ["1, 3", "7"])
+def test_a_stale_output_shape_is_not_trusted(pool, run, declared):
+    proto = parsed(f"m (float[N, 3] x) => (float[{declared}] y) {{ y = Neg(x) }}")
+    y = gy.model(proto, run=run)(gy.input("x", "float32", [2, 3]))
+    result = pool.run(
+        {"flat": gy.reshape(y, [6]), "shape": gy.shape(y)}, {"x": np.ones((2, 3), "float32")}
+    )
+    assert (result["flat"].tolist(), result["shape"].tolist()) == ([-1] * 6, [2, 3])

@@ -29,15 +29,19 @@ def test_control_flow_and_data_dependent_shapes_run_whole(pool):
     x = np.array([1, -2, 3], "float32")
     result = pool.run(gy.model(DOUBLING), {"x": x, "times": 3})
     assert result["y"].tolist() == [8, -16, 24]
-    assert "gpuyard's own ops lack Loop" in call_of(result).reason
+    assert "whole" in call_of(result).reason
     positives = gy.model(POSITIVES)
     assert pool.run(positives, {"x": x})["places"].tolist() == [[0, 2]]
-    assert pool.run(positives, {"x": -x})["places"].tolist() == [[1]]
+    result = pool.run(positives, {"x": -x})
+    assert result["places"].tolist() == [[1]]
+    assert "gpuyard's own ops lack NonZero" in call_of(result).reason
 
 
 def test_op_by_op_names_every_op_in_the_way(pool):
-    model = parsed("m (float[2] x) => (int64[1, M] y) { a = Asin(x) y = NonZero(a) }")
-    with pytest.raises(gy.FailedPreconditionError, match="Asin, NonZero; run it whole") as caught:
+    model = parsed("m (float[2] x) => (int64[1, M] y) { a = Bernoulli(x) y = NonZero(a) }")
+    with pytest.raises(
+        gy.FailedPreconditionError, match="Bernoulli, NonZero; run it whole"
+    ) as caught:
         pool.run(gy.model(model, run="split"), {"x": [0, 1]})
     assert caught.value.reason == "UNSUPPORTED_OPS"
 

@@ -16,6 +16,16 @@ from ops.target import DTYPES
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 _OUR_TYPES = {helper.np_dtype_to_tensor_dtype(gy.input("x", name).dtype): name for name in DTYPES}
 _CONSTANT_DTYPES = {"float": "float32", "int": "int64"}
+# What a model may use besides the ops that the server lists. ONNX defines the last as functions.
+MODEL_OPS = {
+    *("If", "Loop", "Scan", "Dropout", "Upsample", "Scatter", "Optional", "OptionalGetElement"),
+    *("OptionalHasElement", "SequenceEmpty", "SequenceConstruct", "SequenceAt", "SequenceInsert"),
+    *("SequenceErase", "SequenceLength", "SplitToSequence", "ConcatFromSequence"),
+    *("MatMulInteger", "ConvInteger"),
+    *("AffineGrid", "DynamicQuantizeLinear", "MeanVarianceNormalization"),
+    *("BlackmanWindow", "HammingWindow", "HannWindow"),
+}
+_SHAPED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 
 
 @functools.cache
@@ -24,6 +34,7 @@ def op_table():
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
+@functools.cache
 def op_names():
     first_cells = re.findall(r"^\|([^|]*)\|", op_table(), re.MULTILINE)
     return set(re.findall(r"`(\w+)`", " ".join(first_cells))) - {"Model"}  # It is not ONNX's.
@@ -34,21 +45,44 @@ class Case:
     name: str
     model: onnx.ModelProto
 
-    @property
+    @functools.cached_property
+    def ops(self):
+        return {f"{n.domain}.{n.op_type}".lstrip(".") for n in _nodes(self.model.graph)}
+
+    @functools.cached_property
     def exclusion(self):
         """Why it cannot apply, or None. This is read from the model, never from a list of names."""
         graph = self.model.graph
         types = [value.type for value in (*graph.input, *graph.output)]
         if not all(type.HasField("tensor_type") for type in types):
-            return "A sequence or an optional value, where gpuyard has only tensors"
-        if foreign := {type.tensor_type.elem_type for type in types} - set(_OUR_TYPES):
-            names = sorted(onnx.TensorProto.DataType.Name(number).lower() for number in foreign)
-            return f"The dtype {' and '.join(names)}"
-        if any(a.name == "training_mode" and a.i for node in graph.node for a in node.attribute):
-            return "BatchNormalization in training mode"
+            return "An input or output that is a sequence or an optional value"
+        dtypes = {type.tensor_type.elem_type for type in types}
+        if onnx.TensorProto.STRING in dtypes:
+            return "Strings"
+        if dtypes - set(_OUR_TYPES):
+            return "Floats of 8 bits or fewer, or integers of 4 or fewer"
+        missing = self.ops - op_names() - MODEL_OPS
+        if missing & _SHAPED_BY_DATA:
+            return "An op whose shape depends on the data, such as `NonZero`"
+        if any("." in op for op in missing):
+            return "An op of the domains for classical machine learning or for training"
+        if missing:
+            return "Another op that gpuyard lacks, such as `DFT` or `RoiAlign`"
+        if self._trains():
+            return "`BatchNormalization` or `Dropout` in training mode"
+        if self.model.opset_import[0].version < (9 if "Scan" in self.ops else 7):
+            return "An opset before 7, or `Scan` before 9"
         return None
 
+    def _trains(self):
+        nodes = self.model.graph.node
+        if nodes[0].op_type == "Dropout" and len(nodes[0].input) == 3:
+            _, ratio, training = next(self.data_sets())[0].values()
+            return training and ratio != 0
+        return any(a.name == "training_mode" and a.i for node in nodes for a in node.attribute)
+
     def graph(self):
+        """Only for a case whose ops the server lists."""
         graph = self.model.graph
         references = {"": "", **{value.name: value.name for value in graph.input}}
         nodes = [_input(value) for value in graph.input]
@@ -85,14 +119,14 @@ class Case:
 
 @functools.cache
 def cases():
-    """Every case whose model has only ops that the server lists, excluded or not."""
-    ours = op_names()
-    every = [Case(path.name, onnx.load(path / "model.onnx")) for path in sorted(FOLDER.iterdir())]
-    return [
-        case
-        for case in every
-        if all(node.op_type in ours and not node.domain for node in case.model.graph.node)
-    ]
+    return [Case(path.name, onnx.load(path / "model.onnx")) for path in sorted(FOLDER.iterdir())]
+
+
+def _nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
 
 
 def _load(path):

@@ -6,7 +6,7 @@ Usage: PYTHONPATH=tests .conda/bin/python tests/ops/write_doc.py
 import re
 import subprocess
 import sys
-from collections import defaultdict
+from collections import Counter
 
 import onnx
 from harness import ROOT
@@ -16,25 +16,18 @@ DOC = ROOT / "docs/ops.md"
 
 
 def onnx_results():
-    excluded = defaultdict(list)
-    for case in onnx_cases.cases():
-        if case.exclusion is not None:
-            excluded[case.exclusion].append(f"`{case.name.removeprefix('test_')}`")
-    total, left_out = len(onnx_cases.cases()), sum(map(len, excluded.values()))
+    reasons = Counter(case.exclusion for case in onnx_cases.cases())
+    passed = reasons.pop(None)
     release = ".".join(onnx.__version__.split(".")[:2])
     return "\n".join(
         [
-            f"ONNX {release} has {total} node tests whose models use only these ops. "
-            f"**{total - left_out} pass** on a CPU",
-            f"device and on a stand-in GPU, and none fails. The other {left_out} need something "
-            "that gpuyard lacks:",
+            f"ONNX {release} has {len(onnx_cases.cases()):,} node tests. **{passed:,} pass** op by "
+            "op, on a CPU device and on a stand-in GPU,",
+            f"and none gives a wrong value. The other {reasons.total()} are refused:",
             "",
-            "| What they need | Count | Cases |",
-            "|---|---|---|",
-            *(
-                f"| {why} | {len(names)} | {', '.join(names)} |"
-                for why, names in sorted(excluded.items())
-            ),
+            "| What they need | Count |",
+            "|---|---|",
+            *(f"| {why} | {count} |" for why, count in reasons.most_common()),
         ]
     )
 

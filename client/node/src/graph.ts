@@ -53,6 +53,11 @@ export class Graph {
   get parts(): GraphParts {
     return this.#parts;
   }
+
+  /** @internal A model's parts depend on which of its defaults a job's inputs replace. */
+  partsFor(_inputs: object): GraphParts {
+    return this.#parts;
+  }
 }
 
 /** What to compute: nodes under the names that their results will have, or a loaded graph. */
@@ -197,8 +202,8 @@ function encodeNode(node: Node, names: Names, isLarge: boolean): NodeMessage {
 }
 
 /** @internal */
-export function compile(outputs: Outputs): GraphParts {
-  if (outputs instanceof Graph) return outputs.parts;
+export function compile(outputs: Outputs, inputs: object = {}): GraphParts {
+  if (outputs instanceof Graph) return outputs.partsFor(inputs);
   const isNamed =
     isRecord(outputs) && !(outputs instanceof Node) && Object.keys(outputs).length > 0;
   expect(isNamed, "the outputs", "nodes by name, such as { out: node }", outputs);

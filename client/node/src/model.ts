@@ -4,7 +4,7 @@ import { checkOptions, expect, isList } from "./arguments";
 import { Apart, defineOp, type NodeOptions, nodeOptions, type Operand } from "./define_op";
 import { isDType, isOutputDType } from "./dtype";
 import { invalid } from "./errors";
-import { compile, Graph } from "./graph";
+import { compile, Graph, type GraphParts } from "./graph";
 import type { Node, OutputType } from "./node";
 import { type ModelPort, type ModelSource, readModel } from "./onnx_file";
 import { input } from "./ops/special";
@@ -17,26 +17,33 @@ export interface ModelOptions {
   run?: (typeof RUNS)[number];
 }
 
-/** The server refuses a job that uses an output whose type it lacks. */
-function typeOf({ dtype, shape }: ModelPort): OutputType {
-  return { dtype: isOutputDType(dtype) ? dtype : "float32", shape };
+/** The declared shape may be stale. The server refuses a job that uses a type that it lacks. */
+function typeOf({ dtype }: ModelPort): OutputType {
+  return { dtype: isOutputDType(dtype) ? dtype : "float32", shape: null };
 }
+
+/** The inputs that must be fed, and then those with a default that are. */
+const portsOf = (source: ModelSource, fed: readonly number[]) => [
+  ...source.inputs,
+  ...fed.map((place) => source.defaulted[place]!),
+];
 
 const callModel = defineOp(
   "Model",
-  (source: ModelSource, run: string, operands: readonly Operand[], options?: NodeOptions) => {
-    if (!isList(operands) || operands.length !== source.inputs.length) {
-      const names = source.inputs.map(({ name }) => name).join(", ");
+  (source: ModelSource, run: string, fed: readonly number[], operands: readonly Operand[], options?: NodeOptions) => {
+    const ports = portsOf(source, fed);
+    if (!isList(operands) || operands.length !== ports.length) {
+      const names = ports.map(({ name }) => name).join(", ");
       throw invalid("INVALID_GRAPH", `it takes a list of its inputs: [${names}]`);
     }
     const [first, ...later] = source.outputs.map(typeOf);
     return {
-      operands: source.inputs.map(({ name, dtype }, index) => {
+      operands: ports.map(({ name, dtype }, index) => {
         if (isDType(dtype)) return new Apart(`input "${name}"`, operands[index]!, [dtype], dtype);
         throw invalid("DTYPE_MISMATCH", `gpuyard has no dtype for input "${name}": ${dtype}`);
       }),
       options: nodeOptions(options),
-      attributes: { model: source.id, run },
+      attributes: { model: source.id, run, fed: fed.length > 0 ? fed : undefined },
       model: source,
       outputs: () => [first!, ...later],
     };
@@ -44,12 +51,12 @@ const callModel = defineOp(
 );
 
 /** The model by itself, under its own names. */
-function graphOf(source: ModelSource, run: string) {
-  const inputs = source.inputs.map(({ name, dtype, shape }) =>
+function graphOf(source: ModelSource, run: string, fed: readonly number[] = []) {
+  const inputs = portsOf(source, fed).map(({ name, dtype, shape }) =>
     input(name, isDType(dtype) ? dtype : "float32", shape),
   );
   const name = inputs.some((node) => node.name === "model") ? undefined : "model";
-  const call = callModel(source, run, inputs, { name });
+  const call = callModel(source, run, fed, inputs, { name });
   const outputs = source.outputs.map(({ name }, index) => [name, call.output(index)] as const);
   return { ...compile(Object.fromEntries(outputs)), sites: new Map() };
 }
@@ -76,7 +83,15 @@ export class Model extends Graph {
 
   /** Gives its first output, whose `output(i)` gives the others. */
   call(inputs: readonly Operand[], options?: NodeOptions): Node {
-    return callModel(this.source, this.#run, inputs, options);
+    return callModel(this.source, this.#run, [], inputs, options);
+  }
+
+  /** @internal */
+  override partsFor(inputs: object): GraphParts {
+    const fed = this.source.defaulted.flatMap(({ name }, place) =>
+      Object.hasOwn(inputs, name) ? [place] : [],
+    );
+    return fed.length > 0 ? device(null, () => graphOf(this.source, this.#run, fed)) : this.parts;
   }
 }
 

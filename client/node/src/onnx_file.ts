@@ -34,6 +34,8 @@ export interface ModelSource {
   readonly name: string;
   readonly files: readonly ModelFile[];
   readonly inputs: readonly ModelPort[];
+  /** The inputs that are also initializers, and so need not be fed. */
+  readonly defaulted: readonly ModelPort[];
   readonly outputs: readonly ModelPort[];
 }
 
@@ -196,6 +198,7 @@ export function readModel(path: string): Promise<ModelSource> {
       name: printable(basename(path)),
       files,
       inputs: inputs.filter(({ name }) => !defaults.has(name)).map(readPort),
+      defaulted: inputs.filter(({ name }) => defaults.has(name)).map(readPort),
       outputs: outputs.map((port) => readOutputPort(model.graph!, port)),
     };
   });

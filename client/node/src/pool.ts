@@ -115,7 +115,7 @@ export class Pool extends MachineCalls {
     options: RunOptions<Kept> = {},
   ): Promise<Result<Name, Kept>> {
     checkOptions(options, { inputs: "record", ...JOB_OPTIONS });
-    const graph = compile(outputs);
+    const graph = compile(outputs, options.inputs);
     const job = new Job(graph, readInputs(graph, options.inputs), options);
     return (await this.#runners.run(job)) as Result<Name, Kept>;
   }
@@ -132,7 +132,7 @@ export class Pool extends MachineCalls {
     options: SubmitOptions = {},
   ): Promise<DetachedJob<Name>> {
     checkOptions(options, SUBMIT_OPTIONS);
-    const graph = compile(outputs);
+    const graph = compile(outputs, options.inputs);
     const job = new Job(graph, readInputs(graph, options.inputs), options);
     const [id, node] = await this.#runners.submit(job, options.requestId);
     return new DetachedJob(id, node, this.#runners.warn);
@@ -160,7 +160,7 @@ export class Pool extends MachineCalls {
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
     checkOptions(options, { inputs: "record", ...PLANNING_OPTIONS });
-    return this.#runners.plan(compile(outputs), options.inputs, options);
+    return this.#runners.plan(compile(outputs, options.inputs), options.inputs, options);
   }
 
   /** Sends a graph and its large constants once, and gives a function that runs it. */

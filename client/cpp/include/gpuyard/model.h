@@ -51,7 +51,8 @@ class Model {
   Node operator()(const std::vector<Node>& inputs, std::string name = "",
                   std::source_location where = std::source_location::current()) const;
   // The model by itself, with all its outputs, under its own names for them and for its inputs.
-  Graph AsGraph() const;
+  // An input that has a default becomes one of the graph's if `fed` names it.
+  Graph AsGraph(const std::vector<std::string>& fed = {}) const;
 
  private:
   friend internal::Access;

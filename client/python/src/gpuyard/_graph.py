@@ -160,11 +160,12 @@ def _as_list(value: Any) -> Any:
     return value.tolist()
 
 
-def as_graph(outputs: Outputs) -> Graph:
+def as_graph(outputs: Outputs, inputs: object = None) -> Graph:
+    """A job's `inputs` show which of a model's defaults are replaced."""
     if isinstance(outputs, Graph):
         return outputs
     if isinstance(outputs, Model):
-        outputs = outputs._by_itself
+        outputs = outputs._by_itself(inputs)
     elif isinstance(outputs, Node):
         outputs = {ONLY_OUTPUT: outputs}
     if not isinstance(outputs, Mapping) or not outputs:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -28,6 +27,7 @@ class Model:
     def __init__(self, source: ModelSource, run: Run) -> None:
         self._source = source
         self._run = building.choice(run, "run", "auto", "whole", "split")
+        self._outputs_by_fed: dict[tuple[int, ...], dict[str, Node]] = {}
 
     @property
     def id(self) -> str:
@@ -43,8 +43,12 @@ class Model:
         return self._source.outputs
 
     def __call__(self, *inputs: Operand | Mapping[str, Operand], name: str | None = None) -> Any:
-        """Takes its inputs in order, or in one mapping. Gives a node, or a tuple of several."""
-        outputs = self._nodes(inputs, name)
+        """Takes its inputs in order, or in one mapping. Gives a node, or a tuple of several.
+
+        A mapping may also name inputs that have a default.
+        """
+        fed = self._fed(inputs[0]) if len(inputs) == 1 else ()
+        outputs = self._nodes(inputs, fed, name)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __repr__(self) -> str:
@@ -54,20 +58,32 @@ class Model:
         )
         return f"<Model {self._source.name or self.id[:12]} ({inputs}) -> ({outputs})>"
 
-    def _nodes(self, inputs: tuple[Any, ...], name: str | None) -> tuple[Node, ...]:
+    def _fed(self, inputs: object) -> tuple[int, ...]:
+        """The places, among the inputs that have a default, of those that `inputs` names."""
+        if not self._source.defaulted or not isinstance(inputs, Mapping):
+            return ()
+        return tuple(i for i, port in enumerate(self._source.defaulted) if port.name in inputs)
+
+    def _ports(self, fed: tuple[int, ...]) -> list[ModelPort]:
+        return [*self.inputs, *(self._source.defaulted[place] for place in fed)]
+
+    def _nodes(
+        self, inputs: Sequence[Any], fed: tuple[int, ...], name: str | None
+    ) -> tuple[Node, ...]:
         """One for each output. The server refuses a job that needs one of a type that it lacks."""
         with Op("Model", name) as op:
-            operands = tuple(map(_input_node, self.inputs, self._in_order(inputs)))
-            port = self.outputs[0]
-            first = op.node(operands, port.dtype, port.shape, model=self.id, run=self._run)
+            operands = tuple(map(_input_node, self._ports(fed), self._in_order(inputs, fed)))
+            settings = {"model": self.id, "run": self._run, "fed": list(fed) or None}
+            # The shapes that a file declares for its outputs may be stale.
+            first = op.node(operands, self.outputs[0].dtype, None, **settings)
             first._model = self._source
         return tuple(
-            first._sibling(index, port.dtype, port.shape) if index else first
+            first._sibling(index, port.dtype, None) if index else first
             for index, port in enumerate(self.outputs)
         )
 
-    def _in_order(self, inputs: tuple[Any, ...]) -> list[Any]:
-        names = [port.name for port in self.inputs]
+    def _in_order(self, inputs: Sequence[Any], fed: tuple[int, ...]) -> list[Any]:
+        names = [port.name for port in self._ports(fed)]
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
             if set(inputs[0]) == set(names):
                 return [inputs[0][name] for name in names]
@@ -76,14 +92,18 @@ class Model:
             raise _shapes.invalid(f"its inputs are {names}, but it was given {len(inputs)}")
         return list(inputs)
 
-    @cached_property
-    def _by_itself(self) -> dict[str, Node]:
+    def _by_itself(self, job_inputs: object = None) -> dict[str, Node]:
         """Its outputs by name, computed from inputs of its own names."""
-        with _scopes.device(None):
-            inputs = [ops.input(p.name, _dtype_of(p), p.shape) for p in self.inputs]
-            taken = any(port.name == "model" for port in self.inputs)
-            nodes = self._nodes(tuple(inputs), None if taken else "model")
-        return {port.name: node for port, node in zip(self.outputs, nodes, strict=True)}
+        fed = self._fed(job_inputs)
+        if fed not in self._outputs_by_fed:
+            ports = self._ports(fed)
+            with _scopes.device(None):
+                inputs = [ops.input(port.name, _dtype_of(port), port.shape) for port in ports]
+                taken = any(port.name == "model" for port in ports)
+                nodes = self._nodes(inputs, fed, None if taken else "model")
+            names = (port.name for port in self.outputs)
+            self._outputs_by_fed[fed] = dict(zip(names, nodes, strict=True))
+        return self._outputs_by_fed[fed]
 
 
 def _dtype_of(port: ModelPort) -> str:

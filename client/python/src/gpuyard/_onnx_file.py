@@ -63,6 +63,8 @@ class ModelSource:
     outputs: tuple[ModelPort, ...]
     # What must live for as long as the files are needed, such as their temporary folder.
     keeper: object = None
+    # The inputs that are also initializers, and so need not be fed.
+    defaulted: tuple[ModelPort, ...] = ()
 
 
 def chunks_of(content: Path | bytes) -> Iterator[bytes]:
@@ -93,6 +95,7 @@ def read_model(content: Path | bytes, keeper: object = None) -> ModelSource:
         tuple(_port(port) for port in model.graph.inputs if port.name not in defaults),
         tuple(_output_port(port, model.graph) for port in model.graph.outputs),
         keeper,
+        tuple(_port(port) for port in model.graph.inputs if port.name in defaults),
     )
 
 

@@ -127,7 +127,7 @@ class Pool(MachineCalls):
             outputs, inputs = _predict.as_job(self._runner, outputs, inputs, asked)
         options = _job.job_options(device, soft_placement, precision, unfused)
         job = self._runner.new_job(
-            as_graph(outputs),
+            as_graph(outputs, inputs),
             inputs,
             Control(timeout),
             keep=keep,
@@ -242,7 +242,7 @@ class Pool(MachineCalls):
 
         `dot` asks for a drawing, and `detail` for each node, however large the graph is.
         """
-        graph = as_graph(outputs)
+        graph = as_graph(outputs, inputs)
         constants = {name: constant.value for name, constant in graph._constants.items()}
         for name in _job.checked_inputs(inputs):
             graph._check_not_constant(name)

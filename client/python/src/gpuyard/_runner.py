@@ -65,7 +65,7 @@ class Runner:
     ) -> tuple[Job, Message]:
         options = _job.job_options(device, soft_placement, precision, unfused)
         control = Control(timeout, cancellable=in_background)
-        return self.new_job(as_graph(outputs), inputs, control, **settings), options
+        return self.new_job(as_graph(outputs, inputs), inputs, control, **settings), options
 
     def upload_job(
         self, keep: Keep, array: Array, control: Control, progress: bool | Listener | None

@@ -81,7 +81,7 @@ class ModelCall:
         for port in model.inputs:
             if isinstance(value := given[port.name], np.ndarray):
                 given[port.name] = _arrays.convert(value, port.dtype)
-        graph = as_graph({name: model._by_itself[name] for name in names})
+        graph = as_graph({name: model._by_itself()[name] for name in names})
         self._whole = Batch(graph, given, tuple(dict.fromkeys(keep)))
 
     @property

@@ -81,7 +81,7 @@ def call_on_nodes(
         )
     model, named = export.model(run), dict(zip(call.names, operands, strict=True))
     inputs = [named[port.name].astype(_arrays.wire_dtype(port.dtype)) for port in model.inputs]
-    return _trees.build(export.written.result, model._nodes(tuple(inputs), None))
+    return _trees.build(export.written.result, model._nodes(inputs, (), None))
 
 
 def _unconditional(exports: Exports, call: Call, varying: frozenset[Axis]) -> Export:

@@ -61,11 +61,16 @@ CALLS = [
     np.subtract(np.arange(4), v); np.divide(v, 2); np.maximum(v, [1, 2, 3, 4])
     np.add(v, v, dtype="float64"); np.less(v, 300); np.greater(v, -1)
     np.less_equal(v, np.arange(-2, 2)); np.equal(v, np.arange(4, dtype="uint64"))
+    x.std(0, None, None, 1, True); x.max(0, None, True); np.select([v == 1, m != 0], [2, m], 3)
+    v << 2; v >> 1
     """.replace(";", "\n").split("\n"),
 ]
 CALLS = [call.strip() for call in CALLS if call.strip()]
 # These need the size of the axis while building.
 OF_KNOWN_SIZES = [
+    "np.cov(m, v)",
+    "np.cov(v, ddof=0)",
+    "np.corrcoef(m, rowvar=False)",
     "np.split(m, 2)",
     "np.array_split(x, 3, 2)",
     "np.unstack(m)",

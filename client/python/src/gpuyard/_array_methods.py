@@ -23,38 +23,48 @@ class ArrayMethods:
         result: Self = function(self, *args, **options)
         return result
 
-    def sum(self: Self, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Self:
-        return self._numpy(np.sum, axis, dtype, **options)
+    def sum(
+        self: Self, axis: Axes = None, dtype: DTypeLike | None = None, *more: Any, **options: Any
+    ) -> Self:
+        return self._numpy(np.sum, axis, dtype, *more, **options)
 
-    def prod(self: Self, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Self:
-        return self._numpy(np.prod, axis, dtype, **options)
+    def prod(
+        self: Self, axis: Axes = None, dtype: DTypeLike | None = None, *more: Any, **options: Any
+    ) -> Self:
+        return self._numpy(np.prod, axis, dtype, *more, **options)
 
-    def mean(self: Self, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Self:
-        return self._numpy(np.mean, axis, dtype, **options)
+    def mean(
+        self: Self, axis: Axes = None, dtype: DTypeLike | None = None, *more: Any, **options: Any
+    ) -> Self:
+        return self._numpy(np.mean, axis, dtype, *more, **options)
 
-    def var(self: Self, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Self:
-        return self._numpy(np.var, axis, dtype, **options)
+    def var(
+        self: Self, axis: Axes = None, dtype: DTypeLike | None = None, *more: Any, **options: Any
+    ) -> Self:
+        return self._numpy(np.var, axis, dtype, *more, **options)
 
-    def std(self: Self, axis: Axes = None, dtype: DTypeLike | None = None, **options: Any) -> Self:
-        return self._numpy(np.std, axis, dtype, **options)
+    def std(
+        self: Self, axis: Axes = None, dtype: DTypeLike | None = None, *more: Any, **options: Any
+    ) -> Self:
+        return self._numpy(np.std, axis, dtype, *more, **options)
 
-    def max(self: Self, axis: Axes = None, **options: Any) -> Self:
-        return self._numpy(np.max, axis, **options)
+    def max(self: Self, axis: Axes = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.max, axis, *more, **options)
 
-    def min(self: Self, axis: Axes = None, **options: Any) -> Self:
-        return self._numpy(np.min, axis, **options)
+    def min(self: Self, axis: Axes = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.min, axis, *more, **options)
 
-    def any(self: Self, axis: Axes = None, **options: Any) -> Self:
-        return self._numpy(np.any, axis, **options)
+    def any(self: Self, axis: Axes = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.any, axis, *more, **options)
 
-    def all(self: Self, axis: Axes = None, **options: Any) -> Self:
-        return self._numpy(np.all, axis, **options)
+    def all(self: Self, axis: Axes = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.all, axis, *more, **options)
 
-    def argmax(self: Self, axis: int | None = None, **options: Any) -> Self:
-        return self._numpy(np.argmax, axis, **options)
+    def argmax(self: Self, axis: int | None = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.argmax, axis, *more, **options)
 
-    def argmin(self: Self, axis: int | None = None, **options: Any) -> Self:
-        return self._numpy(np.argmin, axis, **options)
+    def argmin(self: Self, axis: int | None = None, *more: Any, **options: Any) -> Self:
+        return self._numpy(np.argmin, axis, *more, **options)
 
     def argsort(self: Self, axis: int | None = -1, **options: Any) -> Self:
         return self._numpy(np.argsort, axis, **options)
@@ -77,6 +87,12 @@ class ArrayMethods:
 
     def __round__(self: Self, decimals: int = 0) -> Self:
         return self.round(decimals)
+
+    def __lshift__(self: Self, count: Any) -> Self:
+        return self._numpy(np.left_shift, count)
+
+    def __rshift__(self: Self, count: Any) -> Self:
+        return self._numpy(np.right_shift, count)
 
     def dot(self: Self, other: Any, **options: Any) -> Self:
         return self._numpy(np.dot, other, **options)

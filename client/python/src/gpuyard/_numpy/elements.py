@@ -9,6 +9,7 @@ import numpy as np
 from .._node import Node
 from .._ops import functions as ops
 from .._ops.building import FLOATS
+from .._shapes import invalid
 from .dispatch import implements, unsupported
 from .tensors import common_dtype, converted, operand_of, promoted, tensor
 
@@ -21,6 +22,16 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Node:
             "the size of its result depends on the data, so give it the values to choose from",
         )
     return ops.where(converted(condition, "bool"), *promoted(x, y))
+
+
+@implements("select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Node:
+    if len(condlist) != len(choicelist):
+        raise invalid(f"{len(condlist)} conditions do not suit {len(choicelist)} choices")
+    result, *choices = promoted(default, *choicelist)
+    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
+        result = ops.where(tensor(condition), choice, result)
+    return result
 
 
 @implements("clip")

@@ -13,10 +13,12 @@ from .tensors import (
     axes_of,
     converted,
     flat,
+    known_size,
     product,
     promoted,
     rank_of,
     reshaped,
+    size_of,
     sizes_of,
     tensor,
 )
@@ -104,6 +106,25 @@ def einsum(equation: Any, *operands: Any, dtype: Any = None, optimize: Any = Fal
         return ops.einsum(f"{term},{terms[-1]}->{result}", node, nodes[-1])
 
     return _promoting(formula, *operands, dtype=dtype)
+
+
+@implements("cov")
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Node:
+    parts = [converted(part, "float64") for part in (m, y) if part is not None]
+    x = ops.concat([it[None] if rank_of(it) == 1 else it if rowvar else it.T for it in parts])
+    x -= x.mean(1, keepdims=True)
+    freedom = converted(size_of(x, 1), "float64") - (int(not bias) if ddof is None else ddof)
+    result = x @ x.T / ops.relu(freedom)
+    return result[0, 0] if known_size(x, 0, "numpy.cov") == 1 else result
+
+
+@implements("corrcoef")
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Node:
+    c = cov(x, y, rowvar)
+    if c.ndim == 0:
+        return c / c
+    deviations = ops.sqrt(c.diagonal())
+    return ops.clip(c / deviations[:, None] / deviations, -1, 1)
 
 
 @implements("linalg.matrix_power")

@@ -70,6 +70,12 @@ Node ShapeOf(const Operand& x, const ShapeOptions& options, std::string name) {
   return Apply(call, rules::ShapeRule, {"int64"});
 }
 
+Node Size(const Operand& x, std::string name) {
+  OpCall call{"Size", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back("the x", x, kTakesAny);
+  return Apply(call, rules::UnknownRule, {"int64"});
+}
+
 Node EyeLike(const Operand& x, const EyeLikeOptions& options, std::string name) {
   OpCall call{"EyeLike", kTakesAny, {}, std::move(name), x.where};
   call.arguments.emplace_back("the x", x, kTakesAny);
@@ -1029,6 +1035,435 @@ Node SpaceToDepth(const Operand& x, int64_t blocksize, std::string name) {
   call.arguments.emplace_back(x);
   call.Set("blocksize", blocksize);
   return Apply(call, rules::UnknownRule, {""});
+}
+
+Node HardSigmoid(const Operand& x, const HardSigmoidOptions& options, std::string name) {
+  OpCall call{"HardSigmoid", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", options.alpha);
+  call.Set("beta", options.beta);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node HardSwish(const Operand& x, std::string name) {
+  OpCall call{"HardSwish", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Mish(const Operand& x, std::string name) {
+  OpCall call{"Mish", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Softsign(const Operand& x, std::string name) {
+  OpCall call{"Softsign", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Swish(const Operand& x, const SwishOptions& options, std::string name) {
+  OpCall call{"Swish", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", options.alpha);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node Selu(const Operand& x, const SeluOptions& options, std::string name) {
+  OpCall call{"Selu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", options.alpha);
+  call.Set("gamma", options.gamma);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node ThresholdedRelu(const Operand& x, const ThresholdedReluOptions& options, std::string name) {
+  OpCall call{"ThresholdedRelu", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("alpha", options.alpha);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node PRelu(const Operand& x, const Operand& slope, std::string name) {
+  OpCall call{"PRelu", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(slope);
+  return Apply(call, rules::BroadcastRule, {""});
+}
+
+Node ReduceL1(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceL1", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceL2(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceL2", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceSumSquare(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceSumSquare", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node ReduceLogSum(
+    const Operand& x,
+    const IntegerList& axes,
+    const ReduceOptions& options,
+    std::string name) {
+  OpCall call{"ReduceLogSum", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("axes", axes);
+  call.Set("keepdims", options.keep_dims);
+  return ApplyReduction(std::move(call), options.dtype);
+}
+
+Node InstanceNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    const InstanceNormalizationOptions& options,
+    std::string name) {
+  OpCall call{"InstanceNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(scale);
+  call.arguments.emplace_back(bias);
+  call.Set("epsilon", options.epsilon);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node GroupNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    int64_t num_groups,
+    const GroupNormalizationOptions& options,
+    std::string name) {
+  OpCall call{"GroupNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(scale);
+  call.arguments.emplace_back(bias);
+  call.Set("num_groups", num_groups);
+  call.Set("epsilon", options.epsilon);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node RMSNormalization(
+    const Operand& x,
+    const Operand& scale,
+    int64_t axis,
+    const RMSNormalizationOptions& options,
+    std::string name) {
+  OpCall call{"RMSNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the scale", scale, kTakesFloats);
+  call.Set("axis", axis);
+  call.Set("epsilon", options.epsilon);
+  return Apply(call, rules::SameRule, {"#1"});
+}
+
+Node LpNormalization(
+    const Operand& x,
+    int64_t axis,
+    const LpNormalizationOptions& options,
+    std::string name) {
+  OpCall call{"LpNormalization", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("axis", axis);
+  call.Set("p", options.p);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node LRN(const Operand& x, int64_t size, const LRNOptions& options, std::string name) {
+  OpCall call{"LRN", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("size", size);
+  call.Set("alpha", options.alpha);
+  call.Set("beta", options.beta);
+  call.Set("bias", options.bias);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node LpPool(
+    const Operand& x,
+    const std::vector<int64_t>& kernel_shape,
+    const LpPoolOptions& options,
+    std::string name) {
+  OpCall call{"LpPool", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.Set("kernel_shape", kernel_shape);
+  call.Set("p", options.p);
+  call.Set("ceil_mode", options.ceil_mode);
+  call.Set("strides", options.strides);
+  call.Set("dilations", options.dilations);
+  call.Set("pads", options.pads);
+  call.Set("auto_pad", options.auto_pad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return Apply(call, rules::PoolRule, {""});
+}
+
+Node ConvTranspose(
+    const Operand& x,
+    const Operand& weights,
+    const std::optional<Operand>& bias,
+    const ConvTransposeOptions& options,
+    std::string name) {
+  OpCall call{"ConvTranspose", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(weights);
+  call.arguments.emplace_back(bias);
+  call.Set("group", options.group);
+  call.Set("kernel_shape", options.kernel_shape);
+  call.Set("strides", options.strides);
+  call.Set("dilations", options.dilations);
+  call.Set("pads", options.pads);
+  call.Set("output_padding", options.output_padding);
+  call.Set("output_shape", options.output_shape);
+  call.Set("auto_pad", options.auto_pad, {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node Resize(const Operand& x, const ResizeOptions& options, std::string name) {
+  OpCall call{"Resize", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.AddSetting("roi", options.roi, kTakesFloats);
+  call.AddSetting("scales", options.scales, kTakesFloats);
+  call.arguments.emplace_back("sizes", options.sizes);
+  call.Set("mode", options.mode, {"nearest", "linear", "cubic"});
+  call.Set("axes", options.axes);
+  call.Set("coordinate_transformation_mode", options.coordinate_transformation_mode, {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"});
+  call.Set("nearest_mode", options.nearest_mode, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  call.Set("keep_aspect_ratio_policy", options.keep_aspect_ratio_policy, {"stretch", "not_larger", "not_smaller"});
+  call.Set("antialias", options.antialias);
+  call.Set("exclude_outside", options.exclude_outside);
+  call.Set("cubic_coeff_a", options.cubic_coeff_a);
+  call.Set("extrapolation_value", options.extrapolation_value);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node GridSample(
+    const Operand& x,
+    const Operand& grid,
+    const GridSampleOptions& options,
+    std::string name) {
+  OpCall call{"GridSample", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the grid", grid, kTakesFloats);
+  call.Set("mode", options.mode, {"linear", "nearest", "cubic"});
+  call.Set("padding_mode", options.padding_mode, {"zeros", "border", "reflection"});
+  call.Set("align_corners", options.align_corners);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node CenterCropPad(
+    const Operand& x,
+    const IntegerList& shape,
+    const CenterCropPadOptions& options,
+    std::string name) {
+  OpCall call{"CenterCropPad", kTakesAny, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("shape", Required(shape));
+  call.Set("axes", options.axes);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node Attention(
+    const Operand& q,
+    const Operand& k,
+    const Operand& v,
+    const AttentionOptions& options,
+    std::string name) {
+  OpCall call{"Attention", kTakesFloats, {}, std::move(name), q.where};
+  call.arguments.emplace_back(q);
+  call.arguments.emplace_back(k);
+  call.arguments.emplace_back(v);
+  call.arguments.emplace_back("the attn_mask", options.attn_mask, kTakesAny);
+  call.arguments.emplace_back(options.past_key);
+  call.arguments.emplace_back(options.past_value);
+  call.arguments.emplace_back("the nonpad_kv_seqlen", options.nonpad_kv_seqlen, kTakesInt32Int64);
+  call.Set("is_causal", options.is_causal);
+  call.Set("scale", options.scale);
+  call.Set("q_num_heads", options.q_num_heads);
+  call.Set("kv_num_heads", options.kv_num_heads);
+  call.Set("softcap", options.softcap);
+  call.Set("qk_matmul_output_mode", options.qk_matmul_output_mode);
+  call.Set("softmax_precision", options.softmax_precision);
+  return Apply(call, rules::UnknownRule, {"", "", "", ""});
+}
+
+Node RotaryEmbedding(
+    const Operand& x,
+    const Operand& cos_cache,
+    const Operand& sin_cache,
+    const std::optional<Operand>& position_ids,
+    const RotaryEmbeddingOptions& options,
+    std::string name) {
+  OpCall call{"RotaryEmbedding", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(cos_cache);
+  call.arguments.emplace_back(sin_cache);
+  call.arguments.emplace_back("the position_ids", position_ids, kTakesInt32Int64);
+  call.Set("interleaved", options.interleaved);
+  call.Set("rotary_embedding_dim", options.rotary_embedding_dim);
+  call.Set("num_heads", options.num_heads);
+  return Apply(call, rules::SameRule, {""});
+}
+
+Node RNN(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const RNNOptions& options,
+    std::string name) {
+  OpCall call{"RNN", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(weights);
+  call.arguments.emplace_back(r);
+  call.arguments.emplace_back(options.bias);
+  call.arguments.emplace_back("the sequence_lens", options.sequence_lens, kTakesInt32Int64);
+  call.arguments.emplace_back(options.initial_h);
+  call.Set("direction", options.direction, {"forward", "reverse", "bidirectional"});
+  call.Set("hidden_size", options.hidden_size);
+  call.Set("layout", options.layout);
+  call.Set("clip", options.clip);
+  call.Set("activations", options.activations, {"Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"});
+  call.Set("activation_alpha", options.activation_alpha);
+  call.Set("activation_beta", options.activation_beta);
+  return Apply(call, rules::UnknownRule, {"", ""});
+}
+
+Node GRU(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const GRUOptions& options,
+    std::string name) {
+  OpCall call{"GRU", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(weights);
+  call.arguments.emplace_back(r);
+  call.arguments.emplace_back(options.bias);
+  call.arguments.emplace_back("the sequence_lens", options.sequence_lens, kTakesInt32Int64);
+  call.arguments.emplace_back(options.initial_h);
+  call.Set("direction", options.direction, {"forward", "reverse", "bidirectional"});
+  call.Set("hidden_size", options.hidden_size);
+  call.Set("layout", options.layout);
+  call.Set("clip", options.clip);
+  call.Set("activations", options.activations, {"Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"});
+  call.Set("activation_alpha", options.activation_alpha);
+  call.Set("activation_beta", options.activation_beta);
+  call.Set("linear_before_reset", options.linear_before_reset);
+  return Apply(call, rules::UnknownRule, {"", ""});
+}
+
+Node LSTM(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const LSTMOptions& options,
+    std::string name) {
+  OpCall call{"LSTM", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back(weights);
+  call.arguments.emplace_back(r);
+  call.arguments.emplace_back(options.bias);
+  call.arguments.emplace_back("the sequence_lens", options.sequence_lens, kTakesInt32Int64);
+  call.arguments.emplace_back(options.initial_h);
+  call.arguments.emplace_back(options.initial_c);
+  call.arguments.emplace_back(options.p);
+  call.Set("direction", options.direction, {"forward", "reverse", "bidirectional"});
+  call.Set("hidden_size", options.hidden_size);
+  call.Set("layout", options.layout);
+  call.Set("clip", options.clip);
+  call.Set("activations", options.activations, {"Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"});
+  call.Set("activation_alpha", options.activation_alpha);
+  call.Set("activation_beta", options.activation_beta);
+  call.Set("input_forget", options.input_forget);
+  return Apply(call, rules::UnknownRule, {"", "", ""});
+}
+
+Node NegativeLogLikelihoodLoss(
+    const Operand& x,
+    const Operand& labels,
+    const std::optional<Operand>& weights,
+    const NegativeLogLikelihoodLossOptions& options,
+    std::string name) {
+  OpCall call{"NegativeLogLikelihoodLoss", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the labels", labels, kTakesInt32Int64);
+  call.arguments.emplace_back(weights);
+  call.Set("reduction", options.reduction, {"mean", "sum", "none"});
+  call.Set("ignore_index", options.ignore_index);
+  return Apply(call, rules::UnknownRule, {""});
+}
+
+Node SoftmaxCrossEntropyLoss(
+    const Operand& x,
+    const Operand& labels,
+    const std::optional<Operand>& weights,
+    const SoftmaxCrossEntropyLossOptions& options,
+    std::string name) {
+  OpCall call{"SoftmaxCrossEntropyLoss", kTakesFloats, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the labels", labels, kTakesInt32Int64);
+  call.arguments.emplace_back(weights);
+  call.Set("reduction", options.reduction, {"mean", "sum", "none"});
+  call.Set("ignore_index", options.ignore_index);
+  return Apply(call, rules::UnknownRule, {"", ""});
+}
+
+Node QuantizeLinear(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& zero_point,
+    const QuantizeLinearOptions& options,
+    std::string name) {
+  OpCall call{"QuantizeLinear", kTakesNumbers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the scale", scale, kTakesFloats);
+  call.arguments.emplace_back("the zero_point", zero_point, kTakesIntegers);
+  call.Set("axis", options.axis);
+  call.Set("block_size", options.block_size);
+  call.Set("output_dtype", options.output_dtype);
+  call.Set("precision", options.precision);
+  return Apply(call, rules::SameRule, {"#2|output_dtype|uint8"});
+}
+
+Node DequantizeLinear(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& zero_point,
+    const DequantizeLinearOptions& options,
+    std::string name) {
+  OpCall call{"DequantizeLinear", kTakesIntegers, {}, std::move(name), x.where};
+  call.arguments.emplace_back(x);
+  call.arguments.emplace_back("the scale", scale, kTakesFloats);
+  call.arguments.emplace_back(zero_point);
+  call.Set("axis", options.axis);
+  call.Set("block_size", options.block_size);
+  call.Set("output_dtype", options.output_dtype);
+  return Apply(call, rules::SameRule, {"output_dtype|#1"});
 }
 
 }  // namespace gpuyard

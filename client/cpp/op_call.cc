@@ -31,7 +31,7 @@ std::vector<DType> DTypesOf(Takes takes) {
 
 // For a number that no node gives a dtype.
 DType DefaultDType(Takes takes) {
-  for (const DType dtype : {DType::kFloat32, DType::kInt64, DType::kUInt8}) {
+  for (const DType dtype : {DType::kFloat32, DType::kUInt8, DType::kInt64}) {
     if (IsAmong(dtype, takes)) return dtype;
   }
   return DTypesOf(takes).front();

@@ -150,10 +150,11 @@ def _read_op(row: dict[str, Any]) -> Op:
             name += "_"
         parameters.append(replace(it, name=name))
     outputs = [name for name in row["outputs"] if not name.endswith("...")]
+    summary = row["summary"] or f"The op {row['op']}."
     return Op(
         name=row["op"],
         snake_name=row["name"] or snake_case(row["op"]),
-        summary=row["summary"] or f"The op {row['op']}.",
+        summary=summary.replace("`x`", f"`{parameters[0].name}`") if parameters else summary,
         dtypes=tuple(row["dtypes"]),
         parameters=parameters,
         rule=row["shape"],
@@ -165,11 +166,8 @@ def _read_op(row: dict[str, Any]) -> Op:
 
 
 def _usual_name(it: Parameter, place: int, row: dict[str, Any]) -> str:
-    if (
-        place == 0
-        and it.kind == "operand"
-        and (it.key in ("data", "input") or "`x`" in row["summary"])
-    ):
+    called_x = it.key in ("data", "input") or (len(it.key) > 1 and "`x`" in row["summary"])
+    if place == 0 and it.kind == "operand" and called_x:
         return "x"
     if it.key in ("W", "B") and row["inputs"][0]["name"] != "A":
         return "weights" if it.key == "W" else "bias"

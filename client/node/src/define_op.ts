@@ -29,8 +29,8 @@ export class Apart {
     readonly role: string,
     readonly operand: Operand,
     readonly takes: DTypes,
-    /** The dtype of plain numbers, if not that of the other operands. */
-    readonly untypedAs?: DType,
+    /** The dtype of plain numbers, given that of the other operands. */
+    readonly untypedAs?: DType | ((shared: DType | undefined) => DType | undefined),
   ) {}
 }
 
@@ -125,7 +125,8 @@ function readOperands(
   }
   for (const [index, slot] of operands.entries()) {
     if (slot instanceof Apart) {
-      const input = (inputs[index] = toNode(slot.operand, site, slot.untypedAs ?? shared));
+      const usedAs = typeof slot.untypedAs === "function" ? slot.untypedAs(shared) : slot.untypedAs;
+      const input = (inputs[index] = toNode(slot.operand, site, usedAs));
       checkTakes(slot.role, dtypeOf(input), slot.takes);
     } else if (shares(slot)) {
       const dtype = dtypeOf((inputs[index] ??= toNode(slot, site, shared)));

@@ -279,6 +279,27 @@ TEST(Ops, VisibleMistakesNameTheirLine) {
   ExpectMistake(m.output(1), "INVALID_GRAPH", "no output 1");
 }
 
+TEST(Ops, SettingsOptionsAndOutputsOfEachKindReachTheServer) {
+  const Node x = Constant(Tensor::Of<float>({1, 3}, {3, 1, 2}));
+  const Node cell = ConstantOfShape({1, 1, 1}, 1);
+  const Node bytes = QuantizeLinear(x, 0.5, 10);
+  const std::vector<std::pair<Node, std::vector<float>>> cases = {
+      {TopK(x, 2).output(1), {0, 2}},
+      {TopK(x, ShapeOf(x, {.end = 1}), -1, {.largest = false}), {1}},
+      {Resize(x, {.scales = {1, 2}}), {3, 3, 1, 1, 2, 2}},
+      {Resize(x, {.scales = Constant(Tensor::Of<float>({2}, {2, 1}))}), {3, 1, 2, 3, 1, 2}},
+      {bytes, {16, 12, 14}},
+      {DequantizeLinear(bytes, 0.5, 10), {3, 1, 2}},
+      {RNN(3 * cell, cell, cell, {.activations = {"Relu"}}).output(1), {3}},
+  };
+  const Pool pool = SharedServer().Connect();
+  for (const auto& [node, values] : cases) {
+    const Result result = Must(pool.Run({{"y", node}, {"floats", Cast(node, DType::kFloat32)}}));
+    EXPECT_EQ(result.outputs.at("y").dtype(), node.dtype());
+    EXPECT_THAT(Floats(result.outputs.at("floats")), testing::ElementsAreArray(values));
+  }
+}
+
 TEST(Ops, LargeIntegersAreExact) {
   constexpr int64_t kOdd = (int64_t{1} << 53) + 1;
   const Node sum = Range(kOdd, kOdd + 2) + kOdd;

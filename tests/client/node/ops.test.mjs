@@ -196,3 +196,25 @@ test("a reduction's dtype chooses what it computes in", async () => {
   });
   assert.deepEqual([outputs.wrapped.toArray(), outputs.exact.toArray()], [64, 1700000002.5]);
 });
+
+test("settings, options and outputs of each kind reach the server", async () => {
+  const x = gy.constant([[3, 1, 2]]);
+  const top = gy.topK(x, 2);
+  const bytes = gy.quantizeLinear(x, 0.5, 10);
+  const cell = gy.constant([[[1]]]);
+  const cases = [
+    [top.output(1), "int64", [0, 2]],
+    [gy.topK(x, gy.constant([1n]), -1, { largest: false }), "float32", [1]],
+    [gy.resize(x, { scales: [1, 2] }), "float32", [3, 3, 1, 1, 2, 2]],
+    [gy.resize(x, { scales: gy.constant([2, 1]) }), "float32", [3, 1, 2, 3, 1, 2]],
+    [bytes, "uint8", [16, 12, 14]],
+    [gy.dequantizeLinear(bytes, 0.5, 10), "float32", [3, 1, 2]],
+    [gy.oneHot([1], 2, [0.5, 7]), "float32", [0.5, 7]],
+    [gy.rnn([[[3]]], cell, cell, { activations: ["Relu"] }).output(1), "float32", [3]],
+  ];
+  const { outputs } = await the.pool.run({ ...cases.map(([node]) => node) });
+  cases.forEach(([node, dtype, values], index) => {
+    const actual = [node.dtype, outputs[index].dtype, Array.from(outputs[index].data, Number)];
+    assert.deepEqual(actual, [dtype, dtype, values], node.op);
+  });
+});

@@ -90,3 +90,21 @@ def test_the_shared_cases(pool, rows, side):
         except gy.InvalidArgumentError:
             shapes = None
         assert shapes == case["outputs"], case
+
+
+def test_settings_options_and_outputs_of_each_kind_reach_the_server(pool):
+    x, cell = gy.constant([[3, 1, 2]]), gy.constant([[[1]]])
+    quantized = gy.quantize_linear(x, 0.5, 10)
+    cases = [
+        (gy.top_k(x, 2)[1], "int64", [0, 2]),
+        (gy.top_k(x, gy.constant([1], "int64"), largest=False)[0], "float32", [1]),
+        (gy.resize(x, scales=[1, 2]), "float32", [3, 3, 1, 1, 2, 2]),
+        (gy.resize(x, scales=gy.constant([2, 1])), "float32", [3, 1, 2, 3, 1, 2]),
+        (quantized, "uint8", [16, 12, 14]),
+        (gy.dequantize_linear(quantized, 0.5, 10), "float32", [3, 1, 2]),
+        (gy.one_hot([1], 2, [0.5, 7]), "float32", [0.5, 7]),
+        (gy.rnn([[[3]]], cell, cell, activations=["Relu"])[1], "float32", [3]),
+    ]
+    for node, dtype, values in cases:
+        result = pool.run(node)
+        assert (node.dtype, result.dtype, result.ravel().tolist()) == (dtype, dtype, values), node

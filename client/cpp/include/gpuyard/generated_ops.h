@@ -13,6 +13,9 @@ namespace gpuyard {
 // The sizes of the axes from `start` up to `end`. They may decide other shapes.
 Node ShapeOf(const Operand& x, const ShapeOptions& options = {}, std::string name = "");
 
+// The number of elements.
+Node Size(const Operand& x, std::string name = "");
+
 // A matrix of the shape of `x`, with ones on diagonal `k` and zeros elsewhere.
 Node EyeLike(const Operand& x, const EyeLikeOptions& options = {}, std::string name = "");
 
@@ -515,5 +518,204 @@ Node DepthToSpace(
 
 // Moves square blocks of pixels into channels.
 Node SpaceToDepth(const Operand& x, int64_t blocksize, std::string name = "");
+
+// `alpha` * x + `beta`, kept between 0 and 1.
+Node HardSigmoid(const Operand& x, const HardSigmoidOptions& options = {}, std::string name = "");
+
+// x times x / 6 + 0.5, which is kept between 0 and 1.
+Node HardSwish(const Operand& x, std::string name = "");
+
+// x * tanh(softplus(x)).
+Node Mish(const Operand& x, std::string name = "");
+
+// x / (1 + abs(x)).
+Node Softsign(const Operand& x, std::string name = "");
+
+// x * sigmoid(`alpha` * x), which is also called SiLU.
+Node Swish(const Operand& x, const SwishOptions& options = {}, std::string name = "");
+
+// `gamma` * elu(x, `alpha`).
+Node Selu(const Operand& x, const SeluOptions& options = {}, std::string name = "");
+
+// x where it is greater than `alpha`, and 0 elsewhere.
+Node ThresholdedRelu(
+    const Operand& x,
+    const ThresholdedReluOptions& options = {},
+    std::string name = "");
+
+// `slope` * x where x is negative, and x elsewhere.
+Node PRelu(const Operand& x, const Operand& slope, std::string name = "");
+
+// The sum of the absolute values over `axes`.
+Node ReduceL1(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The Euclidean norm over `axes`.
+Node ReduceL2(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The sum of the squares over `axes`.
+Node ReduceSumSquare(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// The logarithm of the sum over `axes`.
+Node ReduceLogSum(
+    const Operand& x,
+    const IntegerList& axes = {},
+    const ReduceOptions& options = {},
+    std::string name = "");
+
+// Gives each channel of each sample mean 0 and variance 1, then scales it.
+Node InstanceNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    const InstanceNormalizationOptions& options = {},
+    std::string name = "");
+
+// Gives each group of channels mean 0 and variance 1, then scales each channel.
+Node GroupNormalization(
+    const Operand& x,
+    const Operand& scale,
+    const Operand& bias,
+    int64_t num_groups,
+    const GroupNormalizationOptions& options = {},
+    std::string name = "");
+
+// Divides by the root mean square over the axes from `axis` on, then scales.
+Node RMSNormalization(
+    const Operand& x,
+    const Operand& scale,
+    int64_t axis = -1,
+    const RMSNormalizationOptions& options = {},
+    std::string name = "");
+
+// Divides by the norm along `axis`. Zeros stay zeros.
+Node LpNormalization(
+    const Operand& x,
+    int64_t axis = -1,
+    const LpNormalizationOptions& options = {},
+    std::string name = "");
+
+// Local response normalization, over `size` neighbouring channels.
+Node LRN(const Operand& x, int64_t size, const LRNOptions& options = {}, std::string name = "");
+
+// Each window's `p`-norm.
+Node LpPool(
+    const Operand& x,
+    const std::vector<int64_t>& kernel_shape,
+    const LpPoolOptions& options = {},
+    std::string name = "");
+
+// A transposed convolution, whose weights are [channels, output channels / group, ...].
+Node ConvTranspose(
+    const Operand& x,
+    const Operand& weights,
+    const std::optional<Operand>& bias = {},
+    const ConvTransposeOptions& options = {},
+    std::string name = "");
+
+// Resamples to `sizes`, or by `scales`, which have a number for each of `axes`.
+Node Resize(const Operand& x, const ResizeOptions& options = {}, std::string name = "");
+
+// Samples each channel at the points of `grid`, whose coordinates run from -1 to 1.
+Node GridSample(
+    const Operand& x,
+    const Operand& grid,
+    const GridSampleOptions& options = {},
+    std::string name = "");
+
+// Crops `axes`, or pads them with zeros, to `shape`, keeping the centre.
+Node CenterCropPad(
+    const Operand& x,
+    const IntegerList& shape,
+    const CenterCropPadOptions& options = {},
+    std::string name = "");
+
+// Scaled dot-product attention. The queries `q` are [batch, heads, length, size]. Its output(1)
+// is present_key. Its output(2) is present_value. Its output(3) is qk_matmul_output.
+Node Attention(
+    const Operand& q,
+    const Operand& k,
+    const Operand& v,
+    const AttentionOptions& options = {},
+    std::string name = "");
+
+// Rotates pairs of each head's elements by the angles of their position.
+Node RotaryEmbedding(
+    const Operand& x,
+    const Operand& cos_cache,
+    const Operand& sin_cache,
+    const std::optional<Operand>& position_ids = {},
+    const RotaryEmbeddingOptions& options = {},
+    std::string name = "");
+
+// A plain recurrent layer over [time, batch, size]: all states, and the last. Its output(1) is
+// Y_h.
+Node RNN(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const RNNOptions& options = {},
+    std::string name = "");
+
+// A GRU layer over [time, batch, size]: all states, and the last. Its output(1) is Y_h.
+Node GRU(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const GRUOptions& options = {},
+    std::string name = "");
+
+// An LSTM layer over [time, batch, size]: all states, the last, and the last cell. Its output(1)
+// is Y_h. Its output(2) is Y_c.
+Node LSTM(
+    const Operand& x,
+    const Operand& weights,
+    const Operand& r,
+    const LSTMOptions& options = {},
+    std::string name = "");
+
+// Minus each label's entry in `x`, which is [batch, classes, ...].
+Node NegativeLogLikelihoodLoss(
+    const Operand& x,
+    const Operand& labels,
+    const std::optional<Operand>& weights = {},
+    const NegativeLogLikelihoodLossOptions& options = {},
+    std::string name = "");
+
+// The cross entropy of the logits `x`, which are [batch, classes, ...]. Its output(1) is
+// log_prob.
+Node SoftmaxCrossEntropyLoss(
+    const Operand& x,
+    const Operand& labels,
+    const std::optional<Operand>& weights = {},
+    const SoftmaxCrossEntropyLossOptions& options = {},
+    std::string name = "");
+
+// x / `scale`, rounded to even, plus `zero_point`, and kept within its dtype.
+Node QuantizeLinear(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& zero_point = {},
+    const QuantizeLinearOptions& options = {},
+    std::string name = "");
+
+// (x - `zero_point`) * `scale`.
+Node DequantizeLinear(
+    const Operand& x,
+    const Operand& scale,
+    const std::optional<Operand>& zero_point = {},
+    const DequantizeLinearOptions& options = {},
+    std::string name = "");
 
 }  // namespace gpuyard

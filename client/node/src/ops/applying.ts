@@ -107,9 +107,10 @@ function toList(key: string, value: unknown): Integers {
 }
 
 /** For plain numbers in the place of an operand that has a dtype of its own. */
-function plainDType(takes: DTypes): DType | undefined {
-  if (takes.includes("float32")) return undefined;
-  return (["int64", "uint8"] as const).find((dtype) => takes.includes(dtype)) ?? takes[0];
+function plainDType(takes: DTypes, shared: DType | undefined): DType | undefined {
+  if (takes.includes("float32") && takes.includes("bool")) return undefined;
+  const choices = takes.includes("float32") ? [shared, "float32"] : ["uint8", "int64"];
+  return choices.filter(isDType).find((dtype) => takes.includes(dtype)) ?? takes[0];
 }
 
 function readArguments(spec: OpSpec, given: Arguments) {
@@ -133,7 +134,9 @@ function readArguments(spec: OpSpec, given: Arguments) {
     } else if (takes === undefined || (input.loose && isPlain(operands[0]))) {
       operands.push(value as Operand);
     } else {
-      operands.push(new Apart(`the ${name}`, value as Operand, takes, plainDType(takes)));
+      operands.push(
+        new Apart(`the ${name}`, value as Operand, takes, (shared) => plainDType(takes, shared)),
+      );
     }
   }
   for (const attribute of spec.attributes) {

@@ -233,9 +233,234 @@ export interface DepthToSpaceOptions extends NodeOptions {
   mode?: "DCR" | "CRD";
 }
 
+export interface HardSigmoidOptions extends NodeOptions {
+  /** The default is 0.2. */
+  alpha?: number;
+  /** The default is 0.5. */
+  beta?: number;
+}
+
+export interface SwishOptions extends NodeOptions {
+  /** The default is 1.0. */
+  alpha?: number;
+}
+
+export interface SeluOptions extends NodeOptions {
+  /** The default is 1.6732631921768188. */
+  alpha?: number;
+  /** The default is 1.0507010221481323. */
+  gamma?: number;
+}
+
+export interface ThresholdedReluOptions extends NodeOptions {
+  /** The default is 1.0. */
+  alpha?: number;
+}
+
+export interface InstanceNormalizationOptions extends NodeOptions {
+  /** The default is 1e-05. */
+  epsilon?: number;
+}
+
+export interface GroupNormalizationOptions extends NodeOptions {
+  /** The default is 1e-05. */
+  epsilon?: number;
+}
+
+export interface RMSNormalizationOptions extends NodeOptions {
+  /** The default is 1e-05. */
+  epsilon?: number;
+}
+
+export interface LpNormalizationOptions extends NodeOptions {
+  /** The default is 2. */
+  p?: number;
+}
+
+export interface LRNOptions extends NodeOptions {
+  /** The default is 0.0001. */
+  alpha?: number;
+  /** The default is 0.75. */
+  beta?: number;
+  /** The default is 1.0. */
+  bias?: number;
+}
+
+export interface LpPoolOptions extends NodeOptions {
+  /** The default is 2. */
+  p?: number;
+  /** Keeps a last window that reaches past the padding. The default is false. */
+  ceilMode?: boolean;
+  strides?: readonly number[];
+  dilations?: readonly number[];
+  /** The padding before each spatial axis, and then that after each. */
+  pads?: readonly number[];
+  /** It stands in place of pads. The default is "NOTSET". */
+  autoPad?: "NOTSET" | "VALID" | "SAME_UPPER" | "SAME_LOWER";
+}
+
+export interface ConvTransposeOptions extends NodeOptions {
+  /** The default is 1. */
+  group?: number;
+  kernelShape?: readonly number[];
+  strides?: readonly number[];
+  dilations?: readonly number[];
+  /** The padding before each spatial axis, and then that after each. */
+  pads?: readonly number[];
+  outputPadding?: readonly number[];
+  outputShape?: readonly number[];
+  /** It stands in place of pads. The default is "NOTSET". */
+  autoPad?: "NOTSET" | "VALID" | "SAME_UPPER" | "SAME_LOWER";
+}
+
+export interface ResizeOptions extends NodeOptions {
+  roi?: readonly number[] | Node;
+  scales?: readonly number[] | Node;
+  sizes?: number | Integers;
+  /** The default is "nearest". */
+  mode?: "nearest" | "linear" | "cubic";
+  axes?: readonly number[];
+  /** The default is "half_pixel". */
+  coordinateTransformationMode?: "half_pixel" | "half_pixel_symmetric" | "pytorch_half_pixel" | "align_corners" | "asymmetric" | "tf_crop_and_resize" | "tf_half_pixel_for_nn";
+  /** The default is "round_prefer_floor". */
+  nearestMode?: "round_prefer_floor" | "round_prefer_ceil" | "floor" | "ceil";
+  /** The default is "stretch". */
+  keepAspectRatioPolicy?: "stretch" | "not_larger" | "not_smaller";
+  /** The default is false. */
+  antialias?: boolean;
+  /** The default is false. */
+  excludeOutside?: boolean;
+  /** The default is -0.75. */
+  cubicCoeffA?: number;
+  /** The default is 0.0. */
+  extrapolationValue?: number;
+}
+
+export interface GridSampleOptions extends NodeOptions {
+  /** The default is "linear". */
+  mode?: "linear" | "nearest" | "cubic";
+  /** The default is "zeros". */
+  paddingMode?: "zeros" | "border" | "reflection";
+  /** The default is false. */
+  alignCorners?: boolean;
+}
+
+export interface CenterCropPadOptions extends NodeOptions {
+  axes?: readonly number[];
+}
+
+export interface AttentionOptions extends NodeOptions {
+  attnMask?: Operand;
+  pastKey?: Operand;
+  pastValue?: Operand;
+  nonpadKvSeqlen?: Operand;
+  /** The default is false. */
+  isCausal?: boolean;
+  scale?: number;
+  qNumHeads?: number;
+  kvNumHeads?: number;
+  /** The default is 0.0. */
+  softcap?: number;
+  /** The default is 0. */
+  qkMatmulOutputMode?: number;
+  softmaxPrecision?: number;
+}
+
+export interface RotaryEmbeddingOptions extends NodeOptions {
+  /** The default is false. */
+  interleaved?: boolean;
+  /** The default is 0. */
+  rotaryEmbeddingDim?: number;
+  numHeads?: number;
+}
+
+export interface RNNOptions extends NodeOptions {
+  bias?: Operand;
+  sequenceLens?: Operand;
+  initialH?: Operand;
+  /** The default is "forward". */
+  direction?: "forward" | "reverse" | "bidirectional";
+  hiddenSize?: number;
+  /** The default is 0. */
+  layout?: number;
+  clip?: number;
+  activations?: readonly ("Sigmoid" | "Tanh" | "Relu" | "Softsign" | "Softplus" | "Elu" | "LeakyRelu" | "ThresholdedRelu" | "HardSigmoid" | "Affine" | "ScaledTanh")[];
+  activationAlpha?: readonly number[];
+  activationBeta?: readonly number[];
+}
+
+export interface GRUOptions extends NodeOptions {
+  bias?: Operand;
+  sequenceLens?: Operand;
+  initialH?: Operand;
+  /** The default is "forward". */
+  direction?: "forward" | "reverse" | "bidirectional";
+  hiddenSize?: number;
+  /** The default is 0. */
+  layout?: number;
+  clip?: number;
+  activations?: readonly ("Sigmoid" | "Tanh" | "Relu" | "Softsign" | "Softplus" | "Elu" | "LeakyRelu" | "ThresholdedRelu" | "HardSigmoid" | "Affine" | "ScaledTanh")[];
+  activationAlpha?: readonly number[];
+  activationBeta?: readonly number[];
+  /** The default is false. */
+  linearBeforeReset?: boolean;
+}
+
+export interface LSTMOptions extends NodeOptions {
+  bias?: Operand;
+  sequenceLens?: Operand;
+  initialH?: Operand;
+  initialC?: Operand;
+  p?: Operand;
+  /** The default is "forward". */
+  direction?: "forward" | "reverse" | "bidirectional";
+  hiddenSize?: number;
+  /** The default is 0. */
+  layout?: number;
+  clip?: number;
+  activations?: readonly ("Sigmoid" | "Tanh" | "Relu" | "Softsign" | "Softplus" | "Elu" | "LeakyRelu" | "ThresholdedRelu" | "HardSigmoid" | "Affine" | "ScaledTanh")[];
+  activationAlpha?: readonly number[];
+  activationBeta?: readonly number[];
+  /** The default is false. */
+  inputForget?: boolean;
+}
+
+export interface NegativeLogLikelihoodLossOptions extends NodeOptions {
+  /** The default is "mean". */
+  reduction?: "mean" | "sum" | "none";
+  ignoreIndex?: number;
+}
+
+export interface SoftmaxCrossEntropyLossOptions extends NodeOptions {
+  /** The default is "mean". */
+  reduction?: "mean" | "sum" | "none";
+  ignoreIndex?: number;
+}
+
+export interface QuantizeLinearOptions extends NodeOptions {
+  /** The default is 1. */
+  axis?: number;
+  /** The default is 0. */
+  blockSize?: number;
+  outputDtype?: DType;
+  precision?: DType;
+}
+
+export interface DequantizeLinearOptions extends NodeOptions {
+  /** The default is 1. */
+  axis?: number;
+  /** The default is 0. */
+  blockSize?: number;
+  outputDtype?: DType;
+}
+
 /** The sizes of the axes from `start` up to `end`. They may decide other shapes. */
 export const shape: (x: Operand, options?: ShapeOptions) => Node =
   opFunction(table.Shape, ["data"]);
+
+/** The number of elements. */
+export const size: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Size, ["data"]);
 
 /** A matrix of the shape of `x`, with ones on diagonal `k` and zeros elsewhere. */
 export const eyeLike: (x: Operand, options?: EyeLikeOptions) => Node =
@@ -800,3 +1025,213 @@ export const depthToSpace: (x: Operand, blocksize: number, options?: DepthToSpac
 /** Moves square blocks of pixels into channels. */
 export const spaceToDepth: (x: Operand, blocksize: number, options?: NodeOptions) => Node =
   opFunction(table.SpaceToDepth, ["input", "blocksize"]);
+
+/** `alpha` * x + `beta`, kept between 0 and 1. */
+export const hardSigmoid: (x: Operand, options?: HardSigmoidOptions) => Node =
+  opFunction(table.HardSigmoid, ["X"]);
+
+/** x times x / 6 + 0.5, which is kept between 0 and 1. */
+export const hardSwish: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.HardSwish, ["X"]);
+
+/** x * tanh(softplus(x)). */
+export const mish: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Mish, ["X"]);
+
+/** x / (1 + abs(x)). */
+export const softsign: (x: Operand, options?: NodeOptions) => Node =
+  opFunction(table.Softsign, ["X"]);
+
+/** x * sigmoid(`alpha` * x), which is also called SiLU. */
+export const swish: (x: Operand, options?: SwishOptions) => Node =
+  opFunction(table.Swish, ["X"]);
+
+/** `gamma` * elu(x, `alpha`). */
+export const selu: (x: Operand, options?: SeluOptions) => Node =
+  opFunction(table.Selu, ["X"]);
+
+/** x where it is greater than `alpha`, and 0 elsewhere. */
+export const thresholdedRelu: (x: Operand, options?: ThresholdedReluOptions) => Node =
+  opFunction(table.ThresholdedRelu, ["X"]);
+
+/** `slope` * x where x is negative, and x elsewhere. */
+export const prelu: (x: Operand, slope: Operand, options?: NodeOptions) => Node =
+  opFunction(table.PRelu, ["X", "slope"]);
+
+/** The sum of the absolute values over `axes`. */
+export const reduceL1: (
+  x: Operand,
+  axes?: number | Integers | null,
+  options?: ReduceOptions,
+) => Node =
+  opFunction(table.ReduceL1, ["data", "axes"]);
+
+/** The Euclidean norm over `axes`. */
+export const reduceL2: (
+  x: Operand,
+  axes?: number | Integers | null,
+  options?: ReduceOptions,
+) => Node =
+  opFunction(table.ReduceL2, ["data", "axes"]);
+
+/** The sum of the squares over `axes`. */
+export const reduceSumSquare: (
+  x: Operand,
+  axes?: number | Integers | null,
+  options?: ReduceOptions,
+) => Node =
+  opFunction(table.ReduceSumSquare, ["data", "axes"]);
+
+/** The logarithm of the sum over `axes`. */
+export const reduceLogSum: (
+  x: Operand,
+  axes?: number | Integers | null,
+  options?: ReduceOptions,
+) => Node =
+  opFunction(table.ReduceLogSum, ["data", "axes"]);
+
+/** Gives each channel of each sample mean 0 and variance 1, then scales it. */
+export const instanceNormalization: (
+  x: Operand,
+  scale: Operand,
+  bias: Operand,
+  options?: InstanceNormalizationOptions,
+) => Node =
+  opFunction(table.InstanceNormalization, ["X", "scale", "bias"]);
+
+/** Gives each group of channels mean 0 and variance 1, then scales each channel. */
+export const groupNormalization: (
+  x: Operand,
+  scale: Operand,
+  bias: Operand,
+  numGroups: number,
+  options?: GroupNormalizationOptions,
+) => Node =
+  opFunction(table.GroupNormalization, ["X", "scale", "bias", "num_groups"]);
+
+/**
+ * Divides by the root mean square over the axes from `axis` on, then scales. The default `axis`
+ * is -1.
+ */
+export const rmsNormalization: (
+  x: Operand,
+  scale: Operand,
+  axis?: number,
+  options?: RMSNormalizationOptions,
+) => Node =
+  opFunction(table.RMSNormalization, ["X", "scale", "axis"]);
+
+/** Divides by the norm along `axis`. Zeros stay zeros. The default `axis` is -1. */
+export const lpNormalization: (
+  x: Operand,
+  axis?: number,
+  options?: LpNormalizationOptions,
+) => Node =
+  opFunction(table.LpNormalization, ["X", "axis"]);
+
+/** Local response normalization, over `size` neighbouring channels. */
+export const lrn: (x: Operand, size: number, options?: LRNOptions) => Node =
+  opFunction(table.LRN, ["X", "size"]);
+
+/** Each window's `p`-norm. */
+export const lpPool: (x: Operand, kernelShape: readonly number[], options?: LpPoolOptions) => Node =
+  opFunction(table.LpPool, ["X", "kernel_shape"]);
+
+/** A transposed convolution, whose weights are [channels, output channels / group, ...]. */
+export const convTranspose: (
+  x: Operand,
+  weights: Operand,
+  bias?: Operand | null,
+  options?: ConvTransposeOptions,
+) => Node =
+  opFunction(table.ConvTranspose, ["X", "W", "B"]);
+
+/** Resamples to `sizes`, or by `scales`, which have a number for each of `axes`. */
+export const resize: (x: Operand, options?: ResizeOptions) => Node =
+  opFunction(table.Resize, ["X"]);
+
+/** Samples each channel at the points of `grid`, whose coordinates run from -1 to 1. */
+export const gridSample: (x: Operand, grid: Operand, options?: GridSampleOptions) => Node =
+  opFunction(table.GridSample, ["X", "grid"]);
+
+/** Crops `axes`, or pads them with zeros, to `shape`, keeping the centre. */
+export const centerCropPad: (
+  x: Operand,
+  shape: number | Integers,
+  options?: CenterCropPadOptions,
+) => Node =
+  opFunction(table.CenterCropPad, ["data", "shape"]);
+
+/**
+ * Scaled dot-product attention. The queries `q` are [batch, heads, length, size]. Its output(1)
+ * is present_key. Its output(2) is present_value. Its output(3) is qk_matmul_output.
+ */
+export const attention: (q: Operand, k: Operand, v: Operand, options?: AttentionOptions) => Node =
+  opFunction(table.Attention, ["Q", "K", "V"]);
+
+/** Rotates pairs of each head's elements by the angles of their position. */
+export const rotaryEmbedding: (
+  x: Operand,
+  cosCache: Operand,
+  sinCache: Operand,
+  positionIds?: Operand | null,
+  options?: RotaryEmbeddingOptions,
+) => Node =
+  opFunction(table.RotaryEmbedding, ["X", "cos_cache", "sin_cache", "position_ids"]);
+
+/**
+ * A plain recurrent layer over [time, batch, size]: all states, and the last. Its output(1) is
+ * Y_h.
+ */
+export const rnn: (x: Operand, weights: Operand, r: Operand, options?: RNNOptions) => Node =
+  opFunction(table.RNN, ["X", "W", "R"]);
+
+/** A GRU layer over [time, batch, size]: all states, and the last. Its output(1) is Y_h. */
+export const gru: (x: Operand, weights: Operand, r: Operand, options?: GRUOptions) => Node =
+  opFunction(table.GRU, ["X", "W", "R"]);
+
+/**
+ * An LSTM layer over [time, batch, size]: all states, the last, and the last cell. Its output(1)
+ * is Y_h. Its output(2) is Y_c.
+ */
+export const lstm: (x: Operand, weights: Operand, r: Operand, options?: LSTMOptions) => Node =
+  opFunction(table.LSTM, ["X", "W", "R"]);
+
+/** Minus each label's entry in `x`, which is [batch, classes, ...]. */
+export const negativeLogLikelihoodLoss: (
+  x: Operand,
+  labels: Operand,
+  weights?: Operand | null,
+  options?: NegativeLogLikelihoodLossOptions,
+) => Node =
+  opFunction(table.NegativeLogLikelihoodLoss, ["scores", "labels", "weights"]);
+
+/**
+ * The cross entropy of the logits `x`, which are [batch, classes, ...]. Its output(1) is
+ * log_prob.
+ */
+export const softmaxCrossEntropyLoss: (
+  x: Operand,
+  labels: Operand,
+  weights?: Operand | null,
+  options?: SoftmaxCrossEntropyLossOptions,
+) => Node =
+  opFunction(table.SoftmaxCrossEntropyLoss, ["scores", "labels", "weights"]);
+
+/** x / `scale`, rounded to even, plus `zeroPoint`, and kept within its dtype. */
+export const quantizeLinear: (
+  x: Operand,
+  scale: Operand,
+  zeroPoint?: Operand | null,
+  options?: QuantizeLinearOptions,
+) => Node =
+  opFunction(table.QuantizeLinear, ["x", "scale", "zero_point"]);
+
+/** (x - `zeroPoint`) * `scale`. */
+export const dequantizeLinear: (
+  x: Operand,
+  scale: Operand,
+  zeroPoint?: Operand | null,
+  options?: DequantizeLinearOptions,
+) => Node =
+  opFunction(table.DequantizeLinear, ["x", "scale", "zero_point"]);

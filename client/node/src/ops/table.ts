@@ -68,6 +68,13 @@ export const Shape: OpSpec = {
   ],
   rule: "shape", outputs: ["int64"],
 };
+export const Size: OpSpec = {
+  op: "Size",
+  takes: ANY,
+  inputs: [{ key: "data", name: "x", kind: "operand", takes: ANY }],
+  attributes: [],
+  outputs: ["int64"],
+};
 export const ConstantOfShape: OpSpec = {
   op: "ConstantOfShape",
   takes: ANY,
@@ -1123,4 +1130,415 @@ export const SpaceToDepth: OpSpec = {
   inputs: [{ key: "input", name: "x", kind: "operand" }],
   attributes: [{ key: "blocksize", name: "blocksize", kind: "integer" }],
   outputs: [""],
+};
+export const HardSigmoid: OpSpec = {
+  op: "HardSigmoid",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "alpha", name: "alpha", kind: "number", optional: true, default: 0.2 },
+    { key: "beta", name: "beta", kind: "number", optional: true, default: 0.5 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const HardSwish: OpSpec = {
+  op: "HardSwish",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Mish: OpSpec = {
+  op: "Mish",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Softsign: OpSpec = {
+  op: "Softsign",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [],
+  rule: "same", outputs: [""],
+};
+export const Swish: OpSpec = {
+  op: "Swish",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [{ key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.0 }],
+  rule: "same", outputs: [""],
+};
+export const Selu: OpSpec = {
+  op: "Selu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.6732631921768188 },
+    { key: "gamma", name: "gamma", kind: "number", optional: true, default: 1.0507010221481323 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const ThresholdedRelu: OpSpec = {
+  op: "ThresholdedRelu",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [{ key: "alpha", name: "alpha", kind: "number", optional: true, default: 1.0 }],
+  rule: "same", outputs: [""],
+};
+export const PRelu: OpSpec = {
+  op: "PRelu",
+  takes: NUMBERS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }, { key: "slope", name: "slope", kind: "operand" }],
+  attributes: [],
+  rule: "broadcast", outputs: [""],
+};
+export const ReduceL1: OpSpec = {
+  op: "ReduceL1",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceL2: OpSpec = {
+  op: "ReduceL2",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceSumSquare: OpSpec = {
+  op: "ReduceSumSquare",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const ReduceLogSum: OpSpec = {
+  op: "ReduceLogSum",
+  takes: NUMBERS,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "axes", name: "axes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "keepdims", name: "keepDims", kind: "flag", optional: true, default: false }],
+  rule: "reduce", outputs: [""],
+};
+export const InstanceNormalization: OpSpec = {
+  op: "InstanceNormalization",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand" },
+    { key: "bias", name: "bias", kind: "operand" },
+  ],
+  attributes: [{ key: "epsilon", name: "epsilon", kind: "number", optional: true, default: 1e-05 }],
+  rule: "same", outputs: [""],
+};
+export const GroupNormalization: OpSpec = {
+  op: "GroupNormalization",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand" },
+    { key: "bias", name: "bias", kind: "operand" },
+  ],
+  attributes: [
+    { key: "num_groups", name: "numGroups", kind: "integer" },
+    { key: "epsilon", name: "epsilon", kind: "number", optional: true, default: 1e-05 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const RMSNormalization: OpSpec = {
+  op: "RMSNormalization",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand", takes: FLOATS },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "epsilon", name: "epsilon", kind: "number", optional: true, default: 1e-05 },
+  ],
+  rule: "same", outputs: ["scale"],
+};
+export const LpNormalization: OpSpec = {
+  op: "LpNormalization",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: -1 },
+    { key: "p", name: "p", kind: "integer", optional: true, default: 2 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const LRN: OpSpec = {
+  op: "LRN",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "size", name: "size", kind: "integer" },
+    { key: "alpha", name: "alpha", kind: "number", optional: true, default: 0.0001 },
+    { key: "beta", name: "beta", kind: "number", optional: true, default: 0.75 },
+    { key: "bias", name: "bias", kind: "number", optional: true, default: 1.0 },
+  ],
+  rule: "same", outputs: [""],
+};
+export const LpPool: OpSpec = {
+  op: "LpPool",
+  takes: FLOATS,
+  inputs: [{ key: "X", name: "x", kind: "operand" }],
+  attributes: [
+    { key: "kernel_shape", name: "kernelShape", kind: "integers" },
+    { key: "p", name: "p", kind: "integer", optional: true, default: 2 },
+    { key: "ceil_mode", name: "ceilMode", kind: "flag", optional: true, default: false },
+    { key: "strides", name: "strides", kind: "integers", optional: true },
+    { key: "dilations", name: "dilations", kind: "integers", optional: true },
+    { key: "pads", name: "pads", kind: "integers", optional: true },
+    { key: "auto_pad", name: "autoPad", kind: "text", optional: true, default: "NOTSET", choices: ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] },
+  ],
+  rule: "pool", outputs: [""],
+};
+export const ConvTranspose: OpSpec = {
+  op: "ConvTranspose",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "W", name: "weights", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "group", name: "group", kind: "integer", optional: true, default: 1 },
+    { key: "kernel_shape", name: "kernelShape", kind: "integers", optional: true },
+    { key: "strides", name: "strides", kind: "integers", optional: true },
+    { key: "dilations", name: "dilations", kind: "integers", optional: true },
+    { key: "pads", name: "pads", kind: "integers", optional: true },
+    { key: "output_padding", name: "outputPadding", kind: "integers", optional: true },
+    { key: "output_shape", name: "outputShape", kind: "integers", optional: true },
+    { key: "auto_pad", name: "autoPad", kind: "text", optional: true, default: "NOTSET", choices: ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"] },
+  ],
+  outputs: [""],
+};
+export const Resize: OpSpec = {
+  op: "Resize",
+  takes: ANY,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "roi", name: "roi", kind: "numbers", optional: true, takes: FLOATS },
+    { key: "scales", name: "scales", kind: "numbers", optional: true, takes: FLOATS },
+    { key: "sizes", name: "sizes", kind: "integers", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "mode", name: "mode", kind: "text", optional: true, default: "nearest", choices: ["nearest", "linear", "cubic"] },
+    { key: "axes", name: "axes", kind: "integers", optional: true },
+    { key: "coordinate_transformation_mode", name: "coordinateTransformationMode", kind: "text", optional: true, default: "half_pixel", choices: ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"] },
+    { key: "nearest_mode", name: "nearestMode", kind: "text", optional: true, default: "round_prefer_floor", choices: ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] },
+    { key: "keep_aspect_ratio_policy", name: "keepAspectRatioPolicy", kind: "text", optional: true, default: "stretch", choices: ["stretch", "not_larger", "not_smaller"] },
+    { key: "antialias", name: "antialias", kind: "flag", optional: true, default: false },
+    { key: "exclude_outside", name: "excludeOutside", kind: "flag", optional: true, default: false },
+    { key: "cubic_coeff_a", name: "cubicCoeffA", kind: "number", optional: true, default: -0.75 },
+    { key: "extrapolation_value", name: "extrapolationValue", kind: "number", optional: true, default: 0.0 },
+  ],
+  outputs: [""],
+};
+export const GridSample: OpSpec = {
+  op: "GridSample",
+  takes: NUMBERS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "grid", name: "grid", kind: "operand", takes: FLOATS },
+  ],
+  attributes: [
+    { key: "mode", name: "mode", kind: "text", optional: true, default: "linear", choices: ["linear", "nearest", "cubic"] },
+    { key: "padding_mode", name: "paddingMode", kind: "text", optional: true, default: "zeros", choices: ["zeros", "border", "reflection"] },
+    { key: "align_corners", name: "alignCorners", kind: "flag", optional: true, default: false },
+  ],
+  outputs: [""],
+};
+export const CenterCropPad: OpSpec = {
+  op: "CenterCropPad",
+  takes: ANY,
+  inputs: [
+    { key: "data", name: "x", kind: "operand" },
+    { key: "shape", name: "shape", kind: "integers", takes: INT32_INT64 },
+  ],
+  attributes: [{ key: "axes", name: "axes", kind: "integers", optional: true }],
+  outputs: [""],
+};
+export const Attention: OpSpec = {
+  op: "Attention",
+  takes: FLOATS,
+  inputs: [
+    { key: "Q", name: "q", kind: "operand" },
+    { key: "K", name: "k", kind: "operand" },
+    { key: "V", name: "v", kind: "operand" },
+    { key: "attn_mask", name: "attnMask", kind: "operand", optional: true, takes: ANY },
+    { key: "past_key", name: "pastKey", kind: "operand", optional: true },
+    { key: "past_value", name: "pastValue", kind: "operand", optional: true },
+    { key: "nonpad_kv_seqlen", name: "nonpadKvSeqlen", kind: "operand", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "is_causal", name: "isCausal", kind: "flag", optional: true, default: false },
+    { key: "scale", name: "scale", kind: "number", optional: true },
+    { key: "q_num_heads", name: "qNumHeads", kind: "integer", optional: true },
+    { key: "kv_num_heads", name: "kvNumHeads", kind: "integer", optional: true },
+    { key: "softcap", name: "softcap", kind: "number", optional: true, default: 0.0 },
+    { key: "qk_matmul_output_mode", name: "qkMatmulOutputMode", kind: "integer", optional: true, default: 0 },
+    { key: "softmax_precision", name: "softmaxPrecision", kind: "integer", optional: true },
+  ],
+  outputs: ["", "", "", ""],
+};
+export const RotaryEmbedding: OpSpec = {
+  op: "RotaryEmbedding",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "cos_cache", name: "cosCache", kind: "operand" },
+    { key: "sin_cache", name: "sinCache", kind: "operand" },
+    { key: "position_ids", name: "positionIds", kind: "operand", optional: true, takes: INT32_INT64 },
+  ],
+  attributes: [
+    { key: "interleaved", name: "interleaved", kind: "flag", optional: true, default: false },
+    { key: "rotary_embedding_dim", name: "rotaryEmbeddingDim", kind: "integer", optional: true, default: 0 },
+    { key: "num_heads", name: "numHeads", kind: "integer", optional: true },
+  ],
+  rule: "same", outputs: [""],
+};
+export const RNN: OpSpec = {
+  op: "RNN",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "W", name: "weights", kind: "operand" },
+    { key: "R", name: "r", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+    { key: "sequence_lens", name: "sequenceLens", kind: "operand", optional: true, takes: INT32_INT64 },
+    { key: "initial_h", name: "initialH", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "direction", name: "direction", kind: "text", optional: true, default: "forward", choices: ["forward", "reverse", "bidirectional"] },
+    { key: "hidden_size", name: "hiddenSize", kind: "integer", optional: true },
+    { key: "layout", name: "layout", kind: "integer", optional: true, default: 0 },
+    { key: "clip", name: "clip", kind: "number", optional: true },
+    { key: "activations", name: "activations", kind: "texts", optional: true, choices: ["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"] },
+    { key: "activation_alpha", name: "activationAlpha", kind: "numbers", optional: true },
+    { key: "activation_beta", name: "activationBeta", kind: "numbers", optional: true },
+  ],
+  outputs: ["", ""],
+};
+export const GRU: OpSpec = {
+  op: "GRU",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "W", name: "weights", kind: "operand" },
+    { key: "R", name: "r", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+    { key: "sequence_lens", name: "sequenceLens", kind: "operand", optional: true, takes: INT32_INT64 },
+    { key: "initial_h", name: "initialH", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "direction", name: "direction", kind: "text", optional: true, default: "forward", choices: ["forward", "reverse", "bidirectional"] },
+    { key: "hidden_size", name: "hiddenSize", kind: "integer", optional: true },
+    { key: "layout", name: "layout", kind: "integer", optional: true, default: 0 },
+    { key: "clip", name: "clip", kind: "number", optional: true },
+    { key: "activations", name: "activations", kind: "texts", optional: true, choices: ["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"] },
+    { key: "activation_alpha", name: "activationAlpha", kind: "numbers", optional: true },
+    { key: "activation_beta", name: "activationBeta", kind: "numbers", optional: true },
+    { key: "linear_before_reset", name: "linearBeforeReset", kind: "flag", optional: true, default: false },
+  ],
+  outputs: ["", ""],
+};
+export const LSTM: OpSpec = {
+  op: "LSTM",
+  takes: FLOATS,
+  inputs: [
+    { key: "X", name: "x", kind: "operand" },
+    { key: "W", name: "weights", kind: "operand" },
+    { key: "R", name: "r", kind: "operand" },
+    { key: "B", name: "bias", kind: "operand", optional: true },
+    { key: "sequence_lens", name: "sequenceLens", kind: "operand", optional: true, takes: INT32_INT64 },
+    { key: "initial_h", name: "initialH", kind: "operand", optional: true },
+    { key: "initial_c", name: "initialC", kind: "operand", optional: true },
+    { key: "P", name: "p", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "direction", name: "direction", kind: "text", optional: true, default: "forward", choices: ["forward", "reverse", "bidirectional"] },
+    { key: "hidden_size", name: "hiddenSize", kind: "integer", optional: true },
+    { key: "layout", name: "layout", kind: "integer", optional: true, default: 0 },
+    { key: "clip", name: "clip", kind: "number", optional: true },
+    { key: "activations", name: "activations", kind: "texts", optional: true, choices: ["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"] },
+    { key: "activation_alpha", name: "activationAlpha", kind: "numbers", optional: true },
+    { key: "activation_beta", name: "activationBeta", kind: "numbers", optional: true },
+    { key: "input_forget", name: "inputForget", kind: "flag", optional: true, default: false },
+  ],
+  outputs: ["", "", ""],
+};
+export const NegativeLogLikelihoodLoss: OpSpec = {
+  op: "NegativeLogLikelihoodLoss",
+  takes: FLOATS,
+  inputs: [
+    { key: "scores", name: "x", kind: "operand" },
+    { key: "labels", name: "labels", kind: "operand", takes: INT32_INT64 },
+    { key: "weights", name: "weights", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "reduction", name: "reduction", kind: "text", optional: true, default: "mean", choices: ["mean", "sum", "none"] },
+    { key: "ignore_index", name: "ignoreIndex", kind: "integer", optional: true },
+  ],
+  outputs: [""],
+};
+export const SoftmaxCrossEntropyLoss: OpSpec = {
+  op: "SoftmaxCrossEntropyLoss",
+  takes: FLOATS,
+  inputs: [
+    { key: "scores", name: "x", kind: "operand" },
+    { key: "labels", name: "labels", kind: "operand", takes: INT32_INT64 },
+    { key: "weights", name: "weights", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "reduction", name: "reduction", kind: "text", optional: true, default: "mean", choices: ["mean", "sum", "none"] },
+    { key: "ignore_index", name: "ignoreIndex", kind: "integer", optional: true },
+  ],
+  outputs: ["", ""],
+};
+export const QuantizeLinear: OpSpec = {
+  op: "QuantizeLinear",
+  takes: NUMBERS,
+  inputs: [
+    { key: "x", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand", takes: FLOATS },
+    { key: "zero_point", name: "zeroPoint", kind: "operand", optional: true, takes: INTEGERS },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 1 },
+    { key: "block_size", name: "blockSize", kind: "integer", optional: true, default: 0 },
+    { key: "output_dtype", name: "outputDtype", kind: "dtype", optional: true },
+    { key: "precision", name: "precision", kind: "dtype", optional: true },
+  ],
+  rule: "same", outputs: ["zero_point|output_dtype|uint8"],
+};
+export const DequantizeLinear: OpSpec = {
+  op: "DequantizeLinear",
+  takes: INTEGERS,
+  inputs: [
+    { key: "x", name: "x", kind: "operand" },
+    { key: "scale", name: "scale", kind: "operand", takes: FLOATS },
+    { key: "zero_point", name: "zeroPoint", kind: "operand", optional: true },
+  ],
+  attributes: [
+    { key: "axis", name: "axis", kind: "integer", optional: true, default: 1 },
+    { key: "block_size", name: "blockSize", kind: "integer", optional: true, default: 0 },
+    { key: "output_dtype", name: "outputDtype", kind: "dtype", optional: true },
+  ],
+  rule: "same", outputs: ["output_dtype|scale"],
 };

@@ -15,7 +15,6 @@ from . import table
 from .building import (
     ANY,
     FLOATS,
-    INDICES,
     LARGEST_BOUND,
     Op,
     check_dtype,
@@ -163,7 +162,7 @@ def _plain_dtype(allowed: tuple[str, ...], shared: str | None) -> str | None:
     """For numbers and lists in the place of an operand that has a dtype of its own."""
     if len(allowed) == len(ANY):
         return None
-    choices = ("int64",) if allowed == INDICES else (shared, "float32", "int64", "uint8")
+    choices = (shared, "float32") if "float32" in allowed else ("uint8", "int64")
     return next((dtype for dtype in choices if dtype in allowed), allowed[0])
 
 

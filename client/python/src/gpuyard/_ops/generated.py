@@ -15,6 +15,7 @@ from .deciding import Deciding, Pads
 
 __all__ = [
     "shape",
+    "size",
     "eye_like",
     "random_uniform",
     "random_normal",
@@ -124,12 +125,48 @@ __all__ = [
     "trilu",
     "depth_to_space",
     "space_to_depth",
+    "hard_sigmoid",
+    "hard_swish",
+    "mish",
+    "softsign",
+    "swish",
+    "selu",
+    "thresholded_relu",
+    "prelu",
+    "reduce_l1",
+    "reduce_l2",
+    "reduce_sum_square",
+    "reduce_log_sum",
+    "instance_normalization",
+    "group_normalization",
+    "rms_normalization",
+    "lp_normalization",
+    "lrn",
+    "lp_pool",
+    "conv_transpose",
+    "resize",
+    "grid_sample",
+    "center_crop_pad",
+    "attention",
+    "rotary_embedding",
+    "rnn",
+    "gru",
+    "lstm",
+    "negative_log_likelihood_loss",
+    "softmax_cross_entropy_loss",
+    "quantize_linear",
+    "dequantize_linear",
 ]
 
 
 def shape(x: Operand, start: int = 0, end: int | None = None, *, name: str | None = None) -> Node:
     """The sizes of the axes from `start` up to `end`. They may decide other shapes."""
     return applying.apply(table.Shape, name, x, start=start, end=end)
+
+
+def size(x: Operand, *, name: str | None = None) -> Node:
+    """The number of elements."""
+    return applying.apply(table.Size, name, x)
 
 
 def eye_like(
@@ -1196,3 +1233,718 @@ def depth_to_space(
 def space_to_depth(x: Operand, blocksize: int, *, name: str | None = None) -> Node:
     """Moves square blocks of pixels into channels."""
     return applying.apply(table.SpaceToDepth, name, x, blocksize=blocksize)
+
+
+def hard_sigmoid(
+    x: Operand,
+    *,
+    alpha: float = 0.2,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Node:
+    """`alpha` * x + `beta`, kept between 0 and 1."""
+    return applying.apply(table.HardSigmoid, name, x, alpha=alpha, beta=beta)
+
+
+def hard_swish(x: Operand, *, name: str | None = None) -> Node:
+    """x times x / 6 + 0.5, which is kept between 0 and 1."""
+    return applying.apply_simple(table.HardSwish, name, x)
+
+
+def mish(x: Operand, *, name: str | None = None) -> Node:
+    """x * tanh(softplus(x))."""
+    return applying.apply_simple(table.Mish, name, x)
+
+
+def softsign(x: Operand, *, name: str | None = None) -> Node:
+    """x / (1 + abs(x))."""
+    return applying.apply_simple(table.Softsign, name, x)
+
+
+def swish(x: Operand, *, alpha: float = 1.0, name: str | None = None) -> Node:
+    """x * sigmoid(`alpha` * x), which is also called SiLU."""
+    return applying.apply(table.Swish, name, x, alpha=alpha)
+
+
+def selu(
+    x: Operand,
+    *,
+    alpha: float = 1.6732631921768188,
+    gamma: float = 1.0507010221481323,
+    name: str | None = None,
+) -> Node:
+    """`gamma` * elu(x, `alpha`)."""
+    return applying.apply(table.Selu, name, x, alpha=alpha, gamma=gamma)
+
+
+def thresholded_relu(x: Operand, *, alpha: float = 1.0, name: str | None = None) -> Node:
+    """x where it is greater than `alpha`, and 0 elsewhere."""
+    return applying.apply(table.ThresholdedRelu, name, x, alpha=alpha)
+
+
+def prelu(x: Operand, slope: Operand, *, name: str | None = None) -> Node:
+    """`slope` * x where x is negative, and x elsewhere."""
+    return applying.apply_simple(table.PRelu, name, x, slope)
+
+
+def reduce_l1(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The sum of the absolute values over `axes`.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(table.ReduceL1, name, x, axes, keepdims=keepdims, axis=axis, dtype=dtype)
+
+
+def reduce_l2(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The Euclidean norm over `axes`.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(table.ReduceL2, name, x, axes, keepdims=keepdims, axis=axis, dtype=dtype)
+
+
+def reduce_sum_square(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The sum of the squares over `axes`.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceSumSquare,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def reduce_log_sum(
+    x: Operand,
+    axes: Deciding | None = None,
+    *,
+    axis: Deciding | None = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """The logarithm of the sum over `axes`.
+
+    `axis` is NumPy's name for `axes`. `dtype` is what to compute in. `keepdims`: Leaves the
+    reduced axes in the result, with size 1.
+    """
+    return applying.reduce(
+        table.ReduceLogSum,
+        name,
+        x,
+        axes,
+        keepdims=keepdims,
+        axis=axis,
+        dtype=dtype,
+    )
+
+
+def instance_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    *,
+    epsilon: float = 1e-05,
+    name: str | None = None,
+) -> Node:
+    """Gives each channel of each sample mean 0 and variance 1, then scales it."""
+    return applying.apply(table.InstanceNormalization, name, x, scale, bias, epsilon=epsilon)
+
+
+def group_normalization(
+    x: Operand,
+    scale: Operand,
+    bias: Operand,
+    num_groups: int,
+    *,
+    epsilon: float = 1e-05,
+    name: str | None = None,
+) -> Node:
+    """Gives each group of channels mean 0 and variance 1, then scales each channel."""
+    return applying.apply(
+        table.GroupNormalization,
+        name,
+        x,
+        scale,
+        bias,
+        num_groups=num_groups,
+        epsilon=epsilon,
+    )
+
+
+def rms_normalization(
+    x: Operand,
+    scale: Operand,
+    axis: int = -1,
+    *,
+    epsilon: float = 1e-05,
+    name: str | None = None,
+) -> Node:
+    """Divides by the root mean square over the axes from `axis` on, then scales."""
+    return applying.apply(table.RMSNormalization, name, x, scale, axis=axis, epsilon=epsilon)
+
+
+def lp_normalization(x: Operand, axis: int = -1, *, p: int = 2, name: str | None = None) -> Node:
+    """Divides by the norm along `axis`. Zeros stay zeros."""
+    return applying.apply(table.LpNormalization, name, x, axis=axis, p=p)
+
+
+def lrn(
+    x: Operand,
+    size: int,
+    *,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    bias: float = 1.0,
+    name: str | None = None,
+) -> Node:
+    """Local response normalization, over `size` neighbouring channels."""
+    return applying.apply(table.LRN, name, x, size=size, alpha=alpha, beta=beta, bias=bias)
+
+
+def lp_pool(
+    x: Operand,
+    kernel_shape: Integers,
+    *,
+    p: int = 2,
+    ceil_mode: bool = False,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    name: str | None = None,
+) -> Node:
+    """Each window's `p`-norm.
+
+    `ceil_mode`: Keeps a last window that reaches past the padding. `pads`: The padding before
+    each spatial axis, and then that after each. `auto_pad`: It stands in place of pads.
+    `auto_pad` takes "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+    """
+    return applying.apply(
+        table.LpPool,
+        name,
+        x,
+        kernel_shape=kernel_shape,
+        p=p,
+        ceil_mode=ceil_mode,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+    )
+
+
+def conv_transpose(
+    x: Operand,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Integers | None = None,
+    strides: Integers | None = None,
+    dilations: Integers | None = None,
+    pads: Integers | None = None,
+    output_padding: Integers | None = None,
+    output_shape: Integers | None = None,
+    auto_pad: str = "NOTSET",
+    name: str | None = None,
+) -> Node:
+    """A transposed convolution, whose weights are [channels, output channels / group, ...].
+
+    `pads`: The padding before each spatial axis, and then that after each. `auto_pad`: It stands
+    in place of pads. `auto_pad` takes "NOTSET" or "VALID" or "SAME_UPPER" or "SAME_LOWER".
+    """
+    return applying.apply(
+        table.ConvTranspose,
+        name,
+        x,
+        weights,
+        bias,
+        group=group,
+        kernel_shape=kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        output_padding=output_padding,
+        output_shape=output_shape,
+        auto_pad=auto_pad,
+    )
+
+
+def resize(
+    x: Operand,
+    *,
+    roi: Iterable[float] | Node | None = None,
+    scales: Iterable[float] | Node | None = None,
+    sizes: Deciding | None = None,
+    mode: str = "nearest",
+    axes: Integers | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    keep_aspect_ratio_policy: str = "stretch",
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    cubic_coeff_a: float = -0.75,
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+) -> Node:
+    """Resamples to `sizes`, or by `scales`, which have a number for each of `axes`.
+
+    `mode` takes "nearest" or "linear" or "cubic". `coordinate_transformation_mode` takes
+    "half_pixel" or "half_pixel_symmetric" or "pytorch_half_pixel" or "align_corners" or
+    "asymmetric" or "tf_crop_and_resize" or "tf_half_pixel_for_nn". `nearest_mode` takes
+    "round_prefer_floor" or "round_prefer_ceil" or "floor" or "ceil". `keep_aspect_ratio_policy`
+    takes "stretch" or "not_larger" or "not_smaller".
+    """
+    return applying.apply(
+        table.Resize,
+        name,
+        x,
+        roi,
+        scales,
+        sizes,
+        mode=mode,
+        axes=axes,
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        nearest_mode=nearest_mode,
+        keep_aspect_ratio_policy=keep_aspect_ratio_policy,
+        antialias=antialias,
+        exclude_outside=exclude_outside,
+        cubic_coeff_a=cubic_coeff_a,
+        extrapolation_value=extrapolation_value,
+    )
+
+
+def grid_sample(
+    x: Operand,
+    grid: Operand,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    name: str | None = None,
+) -> Node:
+    """Samples each channel at the points of `grid`, whose coordinates run from -1 to 1.
+
+    `mode` takes "linear" or "nearest" or "cubic". `padding_mode` takes "zeros" or "border" or
+    "reflection".
+    """
+    return applying.apply(
+        table.GridSample,
+        name,
+        x,
+        grid,
+        mode=mode,
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    )
+
+
+def center_crop_pad(
+    x: Operand,
+    shape: Deciding,
+    *,
+    axes: Integers | None = None,
+    name: str | None = None,
+) -> Node:
+    """Crops `axes`, or pads them with zeros, to `shape`, keeping the centre."""
+    return applying.apply(table.CenterCropPad, name, x, shape, axes=axes)
+
+
+@overload
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    *,
+    attn_mask: Operand | None = None,
+    past_key: Operand | None = None,
+    past_value: Operand | None = None,
+    nonpad_kv_seqlen: Operand | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softcap: float = 0.0,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int | None = None,
+    return_present: Literal[False] = False,
+    name: str | None = None,
+) -> Node: ...
+@overload
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    *,
+    attn_mask: Operand | None = None,
+    past_key: Operand | None = None,
+    past_value: Operand | None = None,
+    nonpad_kv_seqlen: Operand | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softcap: float = 0.0,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int | None = None,
+    return_present: Literal[True],
+    name: str | None = None,
+) -> tuple[Node, Node, Node, Node]: ...
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    *,
+    attn_mask: Operand | None = None,
+    past_key: Operand | None = None,
+    past_value: Operand | None = None,
+    nonpad_kv_seqlen: Operand | None = None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softcap: float = 0.0,
+    qk_matmul_output_mode: int = 0,
+    softmax_precision: int | None = None,
+    return_present: bool = False,
+    name: str | None = None,
+) -> Node | tuple[Node, Node, Node, Node]:
+    """Scaled dot-product attention. The queries `q` are [batch, heads, length, size].
+
+    With `return_present`, it returns (Y, present_key, present_value, qk_matmul_output).
+    """
+    outputs = applying.apply_all(
+        table.Attention,
+        name,
+        q,
+        k,
+        v,
+        attn_mask,
+        past_key,
+        past_value,
+        nonpad_kv_seqlen,
+        is_causal=is_causal,
+        scale=scale,
+        q_num_heads=q_num_heads,
+        kv_num_heads=kv_num_heads,
+        softcap=softcap,
+        qk_matmul_output_mode=qk_matmul_output_mode,
+        softmax_precision=softmax_precision,
+    )
+    return (outputs[0], outputs[1], outputs[2], outputs[3]) if return_present else outputs[0]
+
+
+def rotary_embedding(
+    x: Operand,
+    cos_cache: Operand,
+    sin_cache: Operand,
+    position_ids: Operand | None = None,
+    *,
+    interleaved: bool = False,
+    rotary_embedding_dim: int = 0,
+    num_heads: int | None = None,
+    name: str | None = None,
+) -> Node:
+    """Rotates pairs of each head's elements by the angles of their position."""
+    return applying.apply(
+        table.RotaryEmbedding,
+        name,
+        x,
+        cos_cache,
+        sin_cache,
+        position_ids,
+        interleaved=interleaved,
+        rotary_embedding_dim=rotary_embedding_dim,
+        num_heads=num_heads,
+    )
+
+
+def rnn(
+    x: Operand,
+    weights: Operand,
+    r: Operand,
+    *,
+    bias: Operand | None = None,
+    sequence_lens: Operand | None = None,
+    initial_h: Operand | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    clip: float | None = None,
+    activations: Iterable[str] | None = None,
+    activation_alpha: Iterable[float] | None = None,
+    activation_beta: Iterable[float] | None = None,
+    name: str | None = None,
+) -> tuple[Node, Node]:
+    """A plain recurrent layer over [time, batch, size]: all states, and the last.
+
+    It returns (Y, Y_h). `direction` takes "forward" or "reverse" or "bidirectional".
+    `activations` takes "Sigmoid" or "Tanh" or "Relu" or "Softsign" or "Softplus" or "Elu" or
+    "LeakyRelu" or "ThresholdedRelu" or "HardSigmoid" or "Affine" or "ScaledTanh".
+    """
+    outputs = applying.apply_all(
+        table.RNN,
+        name,
+        x,
+        weights,
+        r,
+        bias,
+        sequence_lens,
+        initial_h,
+        direction=direction,
+        hidden_size=hidden_size,
+        layout=layout,
+        clip=clip,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+    )
+    return outputs[0], outputs[1]
+
+
+def gru(
+    x: Operand,
+    weights: Operand,
+    r: Operand,
+    *,
+    bias: Operand | None = None,
+    sequence_lens: Operand | None = None,
+    initial_h: Operand | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    clip: float | None = None,
+    activations: Iterable[str] | None = None,
+    activation_alpha: Iterable[float] | None = None,
+    activation_beta: Iterable[float] | None = None,
+    linear_before_reset: bool = False,
+    name: str | None = None,
+) -> tuple[Node, Node]:
+    """A GRU layer over [time, batch, size]: all states, and the last.
+
+    It returns (Y, Y_h). `direction` takes "forward" or "reverse" or "bidirectional".
+    `activations` takes "Sigmoid" or "Tanh" or "Relu" or "Softsign" or "Softplus" or "Elu" or
+    "LeakyRelu" or "ThresholdedRelu" or "HardSigmoid" or "Affine" or "ScaledTanh".
+    """
+    outputs = applying.apply_all(
+        table.GRU,
+        name,
+        x,
+        weights,
+        r,
+        bias,
+        sequence_lens,
+        initial_h,
+        direction=direction,
+        hidden_size=hidden_size,
+        layout=layout,
+        clip=clip,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        linear_before_reset=linear_before_reset,
+    )
+    return outputs[0], outputs[1]
+
+
+def lstm(
+    x: Operand,
+    weights: Operand,
+    r: Operand,
+    *,
+    bias: Operand | None = None,
+    sequence_lens: Operand | None = None,
+    initial_h: Operand | None = None,
+    initial_c: Operand | None = None,
+    p: Operand | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    layout: int = 0,
+    clip: float | None = None,
+    activations: Iterable[str] | None = None,
+    activation_alpha: Iterable[float] | None = None,
+    activation_beta: Iterable[float] | None = None,
+    input_forget: bool = False,
+    name: str | None = None,
+) -> tuple[Node, Node, Node]:
+    """An LSTM layer over [time, batch, size]: all states, the last, and the last cell.
+
+    It returns (Y, Y_h, Y_c). `direction` takes "forward" or "reverse" or "bidirectional".
+    `activations` takes "Sigmoid" or "Tanh" or "Relu" or "Softsign" or "Softplus" or "Elu" or
+    "LeakyRelu" or "ThresholdedRelu" or "HardSigmoid" or "Affine" or "ScaledTanh".
+    """
+    outputs = applying.apply_all(
+        table.LSTM,
+        name,
+        x,
+        weights,
+        r,
+        bias,
+        sequence_lens,
+        initial_h,
+        initial_c,
+        p,
+        direction=direction,
+        hidden_size=hidden_size,
+        layout=layout,
+        clip=clip,
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        input_forget=input_forget,
+    )
+    return outputs[0], outputs[1], outputs[2]
+
+
+def negative_log_likelihood_loss(
+    x: Operand,
+    labels: Operand,
+    weights: Operand | None = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    name: str | None = None,
+) -> Node:
+    """Minus each label's entry in `x`, which is [batch, classes, ...].
+
+    `reduction` takes "mean" or "sum" or "none".
+    """
+    return applying.apply(
+        table.NegativeLogLikelihoodLoss,
+        name,
+        x,
+        labels,
+        weights,
+        reduction=reduction,
+        ignore_index=ignore_index,
+    )
+
+
+@overload
+def softmax_cross_entropy_loss(
+    x: Operand,
+    labels: Operand,
+    weights: Operand | None = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    return_log_prob: Literal[False] = False,
+    name: str | None = None,
+) -> Node: ...
+@overload
+def softmax_cross_entropy_loss(
+    x: Operand,
+    labels: Operand,
+    weights: Operand | None = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    return_log_prob: Literal[True],
+    name: str | None = None,
+) -> tuple[Node, Node]: ...
+def softmax_cross_entropy_loss(
+    x: Operand,
+    labels: Operand,
+    weights: Operand | None = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    return_log_prob: bool = False,
+    name: str | None = None,
+) -> Node | tuple[Node, Node]:
+    """The cross entropy of the logits `x`, which are [batch, classes, ...].
+
+    With `return_log_prob`, it returns (output, log_prob). `reduction` takes "mean" or "sum" or
+    "none".
+    """
+    outputs = applying.apply_all(
+        table.SoftmaxCrossEntropyLoss,
+        name,
+        x,
+        labels,
+        weights,
+        reduction=reduction,
+        ignore_index=ignore_index,
+    )
+    return (outputs[0], outputs[1]) if return_log_prob else outputs[0]
+
+
+def quantize_linear(
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DTypeLike | None = None,
+    precision: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """x / `scale`, rounded to even, plus `zero_point`, and kept within its dtype."""
+    return applying.apply(
+        table.QuantizeLinear,
+        name,
+        x,
+        scale,
+        zero_point,
+        axis=axis,
+        block_size=block_size,
+        output_dtype=output_dtype,
+        precision=precision,
+    )
+
+
+def dequantize_linear(
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DTypeLike | None = None,
+    name: str | None = None,
+) -> Node:
+    """(x - `zero_point`) * `scale`."""
+    return applying.apply(
+        table.DequantizeLinear,
+        name,
+        x,
+        scale,
+        zero_point,
+        axis=axis,
+        block_size=block_size,
+        output_dtype=output_dtype,
+    )

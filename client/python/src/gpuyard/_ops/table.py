@@ -64,6 +64,7 @@ Shape = OpSpec(
     "shape",
     ["int64"],
 )
+Size = OpSpec("Size", _ANY, [InputSpec("data", _ANY)], {}, "", ["int64"])
 ConstantOfShape = OpSpec(
     "ConstantOfShape",
     _ANY,
@@ -718,4 +719,347 @@ SpaceToDepth = OpSpec(
     {"blocksize": AttributeSpec("integer")},
     "",
     [""],
+)
+HardSigmoid = OpSpec(
+    "HardSigmoid",
+    _FLOATS,
+    [InputSpec("X")],
+    {"alpha": AttributeSpec("number"), "beta": AttributeSpec("number")},
+    "same",
+    [""],
+)
+HardSwish = OpSpec("HardSwish", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Mish = OpSpec("Mish", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Softsign = OpSpec("Softsign", _FLOATS, [InputSpec("X")], {}, "same", [""])
+Swish = OpSpec("Swish", _FLOATS, [InputSpec("X")], {"alpha": AttributeSpec("number")}, "same", [""])
+Selu = OpSpec(
+    "Selu",
+    _FLOATS,
+    [InputSpec("X")],
+    {"alpha": AttributeSpec("number"), "gamma": AttributeSpec("number")},
+    "same",
+    [""],
+)
+ThresholdedRelu = OpSpec(
+    "ThresholdedRelu",
+    _FLOATS,
+    [InputSpec("X")],
+    {"alpha": AttributeSpec("number")},
+    "same",
+    [""],
+)
+PRelu = OpSpec("PRelu", _NUMBERS, [InputSpec("X"), InputSpec("slope")], {}, "broadcast", [""])
+ReduceL1 = OpSpec(
+    "ReduceL1",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceL2 = OpSpec(
+    "ReduceL2",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceSumSquare = OpSpec(
+    "ReduceSumSquare",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+ReduceLogSum = OpSpec(
+    "ReduceLogSum",
+    _NUMBERS,
+    [InputSpec("data"), InputSpec("axes", _INT32_INT64, optional=True, setting="integers")],
+    {"keepdims": AttributeSpec("flag")},
+    "reduce",
+    [""],
+)
+InstanceNormalization = OpSpec(
+    "InstanceNormalization",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("scale"), InputSpec("bias")],
+    {"epsilon": AttributeSpec("number")},
+    "same",
+    [""],
+)
+GroupNormalization = OpSpec(
+    "GroupNormalization",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("scale"), InputSpec("bias")],
+    {"num_groups": AttributeSpec("integer"), "epsilon": AttributeSpec("number")},
+    "same",
+    [""],
+)
+RMSNormalization = OpSpec(
+    "RMSNormalization",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("scale", _FLOATS)],
+    {"axis": AttributeSpec("integer"), "epsilon": AttributeSpec("number")},
+    "same",
+    ["scale"],
+)
+LpNormalization = OpSpec(
+    "LpNormalization",
+    _FLOATS,
+    [InputSpec("X")],
+    {"axis": AttributeSpec("integer"), "p": AttributeSpec("integer")},
+    "same",
+    [""],
+)
+LRN = OpSpec(
+    "LRN",
+    _FLOATS,
+    [InputSpec("X")],
+    {
+        "size": AttributeSpec("integer"),
+        "alpha": AttributeSpec("number"),
+        "beta": AttributeSpec("number"),
+        "bias": AttributeSpec("number"),
+    },
+    "same",
+    [""],
+)
+LpPool = OpSpec(
+    "LpPool",
+    _FLOATS,
+    [InputSpec("X")],
+    {
+        "kernel_shape": AttributeSpec("integers"),
+        "p": AttributeSpec("integer"),
+        "ceil_mode": AttributeSpec("flag"),
+        "strides": AttributeSpec("integers", optional=True),
+        "dilations": AttributeSpec("integers", optional=True),
+        "pads": AttributeSpec("integers", optional=True),
+        "auto_pad": AttributeSpec("text", choices=["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    },
+    "pool",
+    [""],
+)
+ConvTranspose = OpSpec(
+    "ConvTranspose",
+    _FLOATS,
+    [InputSpec("X"), InputSpec("W"), InputSpec("B", optional=True)],
+    {
+        "group": AttributeSpec("integer"),
+        "kernel_shape": AttributeSpec("integers", optional=True),
+        "strides": AttributeSpec("integers", optional=True),
+        "dilations": AttributeSpec("integers", optional=True),
+        "pads": AttributeSpec("integers", optional=True),
+        "output_padding": AttributeSpec("integers", optional=True),
+        "output_shape": AttributeSpec("integers", optional=True),
+        "auto_pad": AttributeSpec("text", choices=["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]),
+    },
+    "",
+    [""],
+)
+Resize = OpSpec(
+    "Resize",
+    _ANY,
+    [
+        InputSpec("X"),
+        InputSpec("roi", _FLOATS, optional=True, setting="numbers"),
+        InputSpec("scales", _FLOATS, optional=True, setting="numbers"),
+        InputSpec("sizes", _INT32_INT64, optional=True, setting="integers"),
+    ],
+    {
+        "mode": AttributeSpec("text", choices=["nearest", "linear", "cubic"]),
+        "axes": AttributeSpec("integers", optional=True),
+        "coordinate_transformation_mode": AttributeSpec("text", choices=["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"]),
+        "nearest_mode": AttributeSpec("text", choices=["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
+        "keep_aspect_ratio_policy": AttributeSpec("text", choices=["stretch", "not_larger", "not_smaller"]),
+        "antialias": AttributeSpec("flag"),
+        "exclude_outside": AttributeSpec("flag"),
+        "cubic_coeff_a": AttributeSpec("number"),
+        "extrapolation_value": AttributeSpec("number"),
+    },
+    "",
+    [""],
+)
+GridSample = OpSpec(
+    "GridSample",
+    _NUMBERS,
+    [InputSpec("X"), InputSpec("grid", _FLOATS)],
+    {
+        "mode": AttributeSpec("text", choices=["linear", "nearest", "cubic"]),
+        "padding_mode": AttributeSpec("text", choices=["zeros", "border", "reflection"]),
+        "align_corners": AttributeSpec("flag"),
+    },
+    "",
+    [""],
+)
+CenterCropPad = OpSpec(
+    "CenterCropPad",
+    _ANY,
+    [InputSpec("data"), InputSpec("shape", _INT32_INT64, setting="integers")],
+    {"axes": AttributeSpec("integers", optional=True)},
+    "",
+    [""],
+)
+Attention = OpSpec(
+    "Attention",
+    _FLOATS,
+    [
+        InputSpec("Q"),
+        InputSpec("K"),
+        InputSpec("V"),
+        InputSpec("attn_mask", _ANY, optional=True),
+        InputSpec("past_key", optional=True),
+        InputSpec("past_value", optional=True),
+        InputSpec("nonpad_kv_seqlen", _INT32_INT64, optional=True),
+    ],
+    {
+        "is_causal": AttributeSpec("flag"),
+        "scale": AttributeSpec("number", optional=True),
+        "q_num_heads": AttributeSpec("integer", optional=True),
+        "kv_num_heads": AttributeSpec("integer", optional=True),
+        "softcap": AttributeSpec("number"),
+        "qk_matmul_output_mode": AttributeSpec("integer"),
+        "softmax_precision": AttributeSpec("integer", optional=True),
+    },
+    "",
+    ["", "", "", ""],
+)
+RotaryEmbedding = OpSpec(
+    "RotaryEmbedding",
+    _FLOATS,
+    [
+        InputSpec("X"),
+        InputSpec("cos_cache"),
+        InputSpec("sin_cache"),
+        InputSpec("position_ids", _INT32_INT64, optional=True),
+    ],
+    {
+        "interleaved": AttributeSpec("flag"),
+        "rotary_embedding_dim": AttributeSpec("integer"),
+        "num_heads": AttributeSpec("integer", optional=True),
+    },
+    "same",
+    [""],
+)
+RNN = OpSpec(
+    "RNN",
+    _FLOATS,
+    [
+        InputSpec("X"),
+        InputSpec("W"),
+        InputSpec("R"),
+        InputSpec("B", optional=True),
+        InputSpec("sequence_lens", _INT32_INT64, optional=True),
+        InputSpec("initial_h", optional=True),
+    ],
+    {
+        "direction": AttributeSpec("text", choices=["forward", "reverse", "bidirectional"]),
+        "hidden_size": AttributeSpec("integer", optional=True),
+        "layout": AttributeSpec("integer"),
+        "clip": AttributeSpec("number", optional=True),
+        "activations": AttributeSpec("texts", optional=True, choices=["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"]),
+        "activation_alpha": AttributeSpec("numbers", optional=True),
+        "activation_beta": AttributeSpec("numbers", optional=True),
+    },
+    "",
+    ["", ""],
+)
+GRU = OpSpec(
+    "GRU",
+    _FLOATS,
+    [
+        InputSpec("X"),
+        InputSpec("W"),
+        InputSpec("R"),
+        InputSpec("B", optional=True),
+        InputSpec("sequence_lens", _INT32_INT64, optional=True),
+        InputSpec("initial_h", optional=True),
+    ],
+    {
+        "direction": AttributeSpec("text", choices=["forward", "reverse", "bidirectional"]),
+        "hidden_size": AttributeSpec("integer", optional=True),
+        "layout": AttributeSpec("integer"),
+        "clip": AttributeSpec("number", optional=True),
+        "activations": AttributeSpec("texts", optional=True, choices=["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"]),
+        "activation_alpha": AttributeSpec("numbers", optional=True),
+        "activation_beta": AttributeSpec("numbers", optional=True),
+        "linear_before_reset": AttributeSpec("flag"),
+    },
+    "",
+    ["", ""],
+)
+LSTM = OpSpec(
+    "LSTM",
+    _FLOATS,
+    [
+        InputSpec("X"),
+        InputSpec("W"),
+        InputSpec("R"),
+        InputSpec("B", optional=True),
+        InputSpec("sequence_lens", _INT32_INT64, optional=True),
+        InputSpec("initial_h", optional=True),
+        InputSpec("initial_c", optional=True),
+        InputSpec("P", optional=True),
+    ],
+    {
+        "direction": AttributeSpec("text", choices=["forward", "reverse", "bidirectional"]),
+        "hidden_size": AttributeSpec("integer", optional=True),
+        "layout": AttributeSpec("integer"),
+        "clip": AttributeSpec("number", optional=True),
+        "activations": AttributeSpec("texts", optional=True, choices=["Sigmoid", "Tanh", "Relu", "Softsign", "Softplus", "Elu", "LeakyRelu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"]),
+        "activation_alpha": AttributeSpec("numbers", optional=True),
+        "activation_beta": AttributeSpec("numbers", optional=True),
+        "input_forget": AttributeSpec("flag"),
+    },
+    "",
+    ["", "", ""],
+)
+NegativeLogLikelihoodLoss = OpSpec(
+    "NegativeLogLikelihoodLoss",
+    _FLOATS,
+    [InputSpec("scores"), InputSpec("labels", _INT32_INT64), InputSpec("weights", optional=True)],
+    {
+        "reduction": AttributeSpec("text", choices=["mean", "sum", "none"]),
+        "ignore_index": AttributeSpec("integer", optional=True),
+    },
+    "",
+    [""],
+)
+SoftmaxCrossEntropyLoss = OpSpec(
+    "SoftmaxCrossEntropyLoss",
+    _FLOATS,
+    [InputSpec("scores"), InputSpec("labels", _INT32_INT64), InputSpec("weights", optional=True)],
+    {
+        "reduction": AttributeSpec("text", choices=["mean", "sum", "none"]),
+        "ignore_index": AttributeSpec("integer", optional=True),
+    },
+    "",
+    ["", ""],
+)
+QuantizeLinear = OpSpec(
+    "QuantizeLinear",
+    _NUMBERS,
+    [InputSpec("x"), InputSpec("scale", _FLOATS), InputSpec("zero_point", _INTEGERS, optional=True)],
+    {
+        "axis": AttributeSpec("integer"),
+        "block_size": AttributeSpec("integer"),
+        "output_dtype": AttributeSpec("dtype", optional=True),
+        "precision": AttributeSpec("dtype", optional=True),
+    },
+    "same",
+    ["zero_point|output_dtype|uint8"],
+)
+DequantizeLinear = OpSpec(
+    "DequantizeLinear",
+    _INTEGERS,
+    [InputSpec("x"), InputSpec("scale", _FLOATS), InputSpec("zero_point", optional=True)],
+    {
+        "axis": AttributeSpec("integer"),
+        "block_size": AttributeSpec("integer"),
+        "output_dtype": AttributeSpec("dtype", optional=True),
+    },
+    "same",
+    ["output_dtype|scale"],
 )

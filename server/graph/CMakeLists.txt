@@ -7,18 +7,22 @@ set(network_sources
   norm_ops.cc older_ops.cc quantization_ops.cc recurrent_ops.cc sampling_ops.cc sequence_ops.cc
   subgraphs.cc)
 set(program_sources
-  call.cc expression.cc folding.cc formulas.cc fusion.cc half_precision.cc kernel_work.cc
+  call.cc expression.cc folding.cc formulas.cc half_precision.cc kernel_work.cc
   numbers.cc products.cc program.cc
-  random.cc round.cc tasks.cc value.cc)
+  random.cc round.cc value.cc)
 set(indexing_sources indexing_ops.cc math_ops.cc order_ops.cc tiling_ops.cc)
+set(fusion_sources
+  attention_build.cc attention_match.cc epilogues.cc fusion.cc layouts.cc lookahead.cc
+  map_tasks.cc readings.cc rewriting.cc tasks.cc)
 add_library(gpuyard_graph STATIC
-  ${indexing_sources} ${network_sources} ${op_sources} ${program_sources})
+  ${fusion_sources} ${indexing_sources} ${network_sources} ${op_sources} ${program_sources})
 # In batches, which compile side by side.
 set_target_properties(gpuyard_graph PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${op_sources} PROPERTIES UNITY_GROUP ops)
 set_source_files_properties(${network_sources} PROPERTIES UNITY_GROUP networks)
 set_source_files_properties(${program_sources} PROPERTIES UNITY_GROUP programs)
 set_source_files_properties(${indexing_sources} PROPERTIES UNITY_GROUP indexing)
+set_source_files_properties(${fusion_sources} PROPERTIES UNITY_GROUP fusion)
 target_link_libraries(gpuyard_graph PUBLIC
   gpuyard_protocol absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::int128
   absl::node_hash_map

@@ -29,6 +29,7 @@ size_t HashOfDetails(const Expression& it) {
   if (const auto* reduce = it.As<Expression::Reduce>()) return reduce->axes;
   if (const auto* product = it.As<Expression::Product>()) return absl::HashOf(product->alpha);
   if (const auto* sort = it.As<SortKernel>()) return absl::HashOf(sort->needed);
+  if (const auto* attention = it.As<AttentionKernel>()) return absl::HashOf(attention->q.offset);
   const auto* random = it.As<RandomUniformKernel>();
   return random == nullptr ? 0 : absl::HashOf(random->seed, random->low, random->scale);
 }
@@ -74,9 +75,14 @@ void Expressions::Begin(int32_t node) {
   pin_class_ = unfused_ ? node : graph_.nodes[node].pin_class;
 }
 
+void Expressions::BeginRewriting() {
+  distinct_.clear();
+  rewritten_ = all_.size();
+}
+
 int32_t Expressions::Add(Expression expression) {
   Fail(ValidateType(expression.type));
-  if (all_.size() == kSpareExpressions + kExpressionsPerNode * graph_.nodes.size()) {
+  if (all_.size() - rewritten_ == kSpareExpressions + kExpressionsPerNode * graph_.nodes.size()) {
     Fail(InvalidArgument("LIMIT_EXCEEDED",
                          absl::StrCat("the graph's ops come to more than ", all_.size(),
                                       " simple steps; split it into several jobs"),

@@ -73,9 +73,10 @@ struct Expression {
     bool operator==(const Sequence&) const = default;
   };
 
-  using Form = std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product,
-                            ConvKernel, PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel,
-                            ScanKernel, SortKernel, ScatterKernel, ModelCall, Result, Sequence>;
+  using Form =
+      std::variant<Source, Literal, Positions, Element, View, Reshape, Reduce, Product, ConvKernel,
+                   PoolKernel, GatherKernel, ConcatKernel, RandomUniformKernel, ScanKernel,
+                   SortKernel, ScatterKernel, AttentionKernel, ModelCall, Result, Sequence>;
 
   Form form;
   TensorType type;
@@ -102,6 +103,8 @@ class Expressions {
   // What is added from now on belongs to this node.
   void Begin(int32_t node);
   int32_t Add(Expression expression);
+  // What is added from now on merges with nothing that was added before.
+  void BeginRewriting();
 
   // So that ops can be written as formulas, a result that is too large does not fail at once. It
   // gets a harmless shape, and this reports the first such error.
@@ -132,6 +135,7 @@ class Expressions {
   std::deque<Expression> all_;
   absl::flat_hash_set<int32_t, ByContent, ByContent> distinct_;
   std::vector<int32_t> absorber_;
+  size_t rewritten_ = 0;  // How many were there when rewriting began.
   int32_t node_ = 0;
   int32_t pin_class_ = 0;
   absl::Status status_;

@@ -2,9 +2,9 @@
 //
 // An exporter spells a layer norm out as several ops, whose steps overflow or lose their digits if
 // each is rounded. So arithmetic in a model also leaves its result unrounded, and the arithmetic
-// after it reads that. Products, convolutions, comparisons, casts that narrow and the model's
-// outputs read the rounded one. Only what is read is computed. This is settled before fusion and
-// placement, so neither can change it.
+// after it reads that. Products, convolutions, the residual sums after them, comparisons, casts
+// that narrow and the model's outputs read the rounded one. Only what is read is computed. This is
+// settled before fusion and placement, so neither can change it.
 #pragma once
 
 #include <absl/functional/function_ref.h>

@@ -51,6 +51,8 @@ inline IndexMap Compose(IndexMap inner, const IndexMap& outer) {
 struct StridedView {
   int64_t offset = 0;
   Strides strides;
+
+  bool operator==(const StridedView&) const = default;
 };
 
 // Where `map`, from coordinates of this rank, finds the elements of a dense tensor.

@@ -11,6 +11,7 @@
 #include "server/graph/call.h"
 #include "server/graph/fusion.h"
 #include "server/graph/half_precision.h"
+#include "server/graph/rewriting.h"
 #include "server/graph/tasks.h"
 
 namespace gpuyard::server {
@@ -46,9 +47,11 @@ class ProgramBuilder {
         roots.push_back(outputs_of_[node][0].rounded.id());
       }
     }
+    rewriting_ = Rewrite(store_, folder_, roots);
+    RETURN_IF_ERROR(store_.status());
     const Fusion fusion(store_, roots);
     const std::vector<int32_t> task_of = MakeTasks(store_, fusion, options_.fast, program_.tasks);
-    for (int32_t& output : program_.outputs) output = task_of[output];
+    for (size_t i = 0; i < program_.outputs.size(); ++i) program_.outputs[i] = task_of[roots[i]];
     AccountForNodes(fusion, task_of);
     if (!options_.round.has_value()) return absl::OkStatus();
     for (Task& task : program_.tasks) {
@@ -244,13 +247,22 @@ class ProgramBuilder {
     }
   }
 
+  // The root that does a lowered expression's work, or kNone.
+  int32_t RootOf(int32_t lowered, const Fusion& fusion) const {
+    const int32_t id = rewriting_.SuccessorOf(lowered);
+    if (id == kNone) return kNone;
+    if (fusion.RootOf(id) != kNone) return fusion.RootOf(id);
+    const auto attention = rewriting_.covered_by.find(id);
+    return attention == rewriting_.covered_by.end() ? kNone : fusion.RootOf(attention->second);
+  }
+
   Fate FateOf(int32_t node, const Fusion& fusion, std::span<const int32_t> task_of) const {
     Fate fate{Fate::Kind::kFolded};
     for (const auto& [rounded, unrounded] : outputs_of_[node]) {
       for (const Value output : {rounded, unrounded}) {
-        if (!output.present() || fusion.RootOf(output.id()) == kNone) continue;
+        if (!output.present() || RootOf(output.id(), fusion) == kNone) continue;
         const int32_t principal = Principal(output.id());
-        fate.task = task_of[fusion.RootOf(principal)];
+        fate.task = task_of[RootOf(principal, fusion)];
         if (program_.tasks[fate.task].node == node) return {Fate::Kind::kRun, fate.task};
         const int32_t maker = store_[principal].node;
         const bool fused = maker == node || graph_.nodes[maker].op->name == "Model";
@@ -286,6 +298,7 @@ class ProgramBuilder {
   const ProgramOptions& options_;
   Expressions store_;
   Folder folder_;
+  Rewriting rewriting_;
   std::vector<NodeValues> outputs_of_;  // By node.
   // Of the node that is being lowered.
   std::vector<NodeValue> inputs_;

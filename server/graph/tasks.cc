@@ -1,23 +1,14 @@
 #include "server/graph/tasks.h"
 
-#include <absl/container/flat_hash_map.h>
-#include <absl/hash/hash.h>
-
 #include <algorithm>
 #include <array>
 
 #include "server/graph/kernel_work.h"
+#include "server/graph/map_tasks.h"
 #include "server/protocol/strides.h"
 
 namespace gpuyard::server {
 namespace {
-
-bool CopiesAll(const MapKernel& kernel, const Task& task, const std::vector<Task>& tasks) {
-  if (!kernel.program.empty() || kernel.reduction.has_value() || task.inputs.empty()) return false;
-  const MapInput& input = kernel.inputs[0];
-  return tasks[task.inputs[0]].bytes == task.bytes && input.offset == 0 &&
-         AccessOf(kernel.shape, input.strides) == Access::kDense;
-}
 
 // Many matrices times one are one tall product, which libraries run much faster.
 void MergeBatch(MatMulKernel& kernel) {
@@ -48,17 +39,13 @@ SharedKernel KernelOf(const Expression& it, bool allow_tf32) {
       it.form);
 }
 
-// Hashes and compares kernels by what they compute.
-struct ByMapContent {
-  bool operator()(const MapKernel* a, const MapKernel* b) const { return *a == *b; }
-  size_t operator()(const MapKernel* kernel) const {
-    size_t hash = absl::HashOf(kernel->shape);
-    for (const MapInput& it : kernel->inputs)
-      hash = absl::HashOf(hash, it.buffer, it.offset, it.strides);
-    for (const Instruction& it : kernel->program) hash = absl::HashOf(hash, it.Fields());
-    return hash;
-  }
-};
+template <typename Producer>
+Producer With(const FoldedEpilogue* epilogue, Producer kernel) {
+  if (epilogue == nullptr) return kernel;
+  kernel.has_bias = kernel.has_bias || epilogue->bias != kNone;
+  kernel.epilogue = {.has_residual = epilogue->residual != kNone, .relu = epilogue->relu};
+  return kernel;
+}
 
 class TaskMaker {
  public:
@@ -69,7 +56,7 @@ class TaskMaker {
         allow_tf32_(allow_tf32),
         tasks_(tasks),
         task_of_(expressions.size(), kNone),
-        register_of_(expressions.size()) {}
+        maps_(expressions, fusion, task_of_, tasks) {}
 
   std::vector<int32_t> MakeAll() && {
     int32_t count = 0;
@@ -93,18 +80,26 @@ class TaskMaker {
     task.type = it.type;
     task.bytes = ByteSize(it.type);
     task.traffic_bytes = static_cast<double>(task.bytes);
-    if (Fusion::IsMap(it)) return MakeMap(it, task);
-    for (const int32_t input : it.inputs) {
-      task.inputs.push_back(task_of_[input]);
-      task.traffic_bytes += static_cast<double>(ByteSize(expressions_[input].type));
+    if (fusion_.IsMap(root_)) return maps_.Make(root_, task);
+    const FoldedEpilogue* epilogue = fusion_.EpilogueOf(root_);
+    const int32_t producer = epilogue == nullptr ? root_ : epilogue->producer;
+    const Expression& maker = expressions_[producer];
+    const absl::InlinedVector<int32_t, 4> inputs = fusion_.InputsOf(root_);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      task.inputs.push_back(task_of_[inputs[i]]);
+      // A view may show only a part of what the kernel is given.
+      const int32_t shown = i < maker.inputs.size() ? maker.inputs[i] : inputs[i];
+      task.traffic_bytes += static_cast<double>(ByteSize(expressions_[shown].type));
     }
     const bool allow_tf32 = allow_tf32_ && it.type.dtype == DType::kFloat32;
     if (const auto* source = it.As<Expression::Source>()) {
       task.kind = Task::Kind::kSource;
       task.feed = source->feed;
       if (task.feed == kNone) task.constant = source->value;
-    } else if (it.As<Expression::Product>() != nullptr) {
-      MakeProduct(it, allow_tf32, task);
+    } else if (maker.As<Expression::Product>() != nullptr) {
+      task.kernel = With(epilogue, ProductOf(producer, allow_tf32));
+    } else if (epilogue != nullptr) {
+      task.kernel = With(epilogue, *KernelOf(maker, allow_tf32).As<ConvKernel>());
     } else if (const auto* call = it.As<Expression::ModelCall>()) {
       task.kind = Task::Kind::kCall;
       task.index = call->index;
@@ -121,111 +116,21 @@ class TaskMaker {
     }
   }
 
-  void MakeProduct(const Expression& it, bool allow_tf32, Task& task) const {
+  MatMulKernel ProductOf(int32_t id, bool allow_tf32) const {
+    const Expression& it = expressions_[id];
     const Shape& shape = it.type.shape;
     MatMulKernel kernel{.dtype = it.type.dtype,
                         .m = shape.end()[-2],
                         .n = shape.back(),
                         .k = expressions_[it.inputs[0]].type.shape.back(),
                         .batch = {shape.begin(), shape.end() - 2},
+                        .a = fusion_.MatrixOf(id, 0).second,
+                        .b = fusion_.MatrixOf(id, 1).second,
                         .alpha = it.As<Expression::Product>()->alpha,
                         .has_bias = it.inputs.size() == 3,
                         .allow_tf32 = allow_tf32};
-    for (const size_t operand : {0, 1}) {
-      auto [id, view] = fusion_.MatrixOf(root_, operand);
-      task.inputs[operand] = task_of_[id];
-      (operand == 0 ? kernel.a : kernel.b) = std::move(view);
-    }
     MergeBatch(kernel);
-    task.kernel = std::move(kernel);
-  }
-
-  void MakeMap(const Expression& it, Task& task) {
-    Pass pass = fusion_.PassOf(root_);
-    MapKernel kernel{.shape = std::move(pass.shape), .reduction = pass.reduction};
-    for (const Reading& member : fusion_.MembersOf(root_)) {
-      const Expression& element = expressions_[member.id];
-      std::array<int32_t, 3> operands = {kNone, kNone, kNone};
-      for (size_t i = 0; i < element.inputs.size(); ++i) {
-        operands[i] = RegisterFor(fusion_.InputOf(member, i), kernel, task);
-      }
-      const ElementOp op = element.As<Expression::Element>()->op;
-      const DType dtype = element.type.dtype;
-      // A kernel that names no node can serve many.
-      const bool can_fail = !IsFloating(dtype) && (Divides(op) || op == ElementOp::kPow);
-      register_of_[member.id] = Append(
-          {op, dtype, operands[0], operands[1], operands[2], can_fail ? element.node : 0}, kernel);
-    }
-    if (it.As<Expression::Element>() == nullptr) {
-      RegisterFor({pass.reduction.has_value() ? it.inputs[0] : root_, pass.map}, kernel, task);
-    }
-    Finish(kernel, task);
-    if (CopiesAll(kernel, task, tasks_)) task.kind = Task::Kind::kView;
-    task.kernel = Share(std::move(kernel));
-  }
-
-  SharedKernel Share(MapKernel kernel) {
-    if (const auto found = maps_.find(&kernel); found != maps_.end()) return found->second;
-    SharedKernel shared(std::move(kernel));
-    maps_.emplace(shared.As<MapKernel>(), shared);
-    return shared;
-  }
-
-  // Until the number of inputs is known, instructions are numbered after the most there can be.
-  static int32_t Append(const Instruction& instruction, MapKernel& kernel) {
-    kernel.program.push_back(instruction);
-    return static_cast<int32_t>(MapKernel::kMaxInputs + kernel.program.size()) - 1;
-  }
-
-  int32_t RegisterFor(Reading named, MapKernel& kernel, Task& task) {
-    const auto [id, map] = fusion_.LookThrough(std::move(named), root_);
-    const Expression& it = expressions_[id];
-    const bool immediate = fusion_.IsImmediate(id, root_);
-    if (!immediate && task_of_[id] == kNone) return register_of_[id];
-    if (const std::optional<Number> scalar = immediate ? it.Scalar() : std::nullopt) {
-      const auto made = std::ranges::find_if(kernel.program, [&](const Instruction& other) {
-        return other.op == ElementOp::kConstant && other.dtype == it.type.dtype &&
-               Number{other.integer, other.real} == *scalar;
-      });
-      if (made != kernel.program.end())
-        return MapKernel::kMaxInputs + (made - kernel.program.begin());
-      return Append({.dtype = it.type.dtype, .integer = scalar->integer, .real = scalar->real},
-                    kernel);
-    }
-    StridedView view = Locate(map, it.type.shape, kernel.shape.size());
-    MapInput input{it.type.dtype, kNone, view.offset, std::move(view.strides)};
-    if (!immediate) {
-      input.buffer = std::ranges::find(task.inputs, task_of_[id]) - task.inputs.begin();
-      if (input.buffer == std::ssize(task.inputs)) task.inputs.push_back(task_of_[id]);
-    }
-    const auto index = std::ranges::find_if(kernel.inputs,
-                                            [&](const MapInput& other) {
-                                              return other.buffer == input.buffer &&
-                                                     other.offset == input.offset &&
-                                                     other.strides == input.strides;
-                                            }) -
-                       kernel.inputs.begin();
-    if (index == std::ssize(kernel.inputs)) kernel.inputs.push_back(std::move(input));
-    return static_cast<int32_t>(index);
-  }
-
-  void Finish(MapKernel& kernel, Task& task) {
-    const int64_t count = ElementCount(kernel.shape);
-    const auto gap = static_cast<int32_t>(MapKernel::kMaxInputs - kernel.inputs.size());
-    for (Instruction& instruction : kernel.program) {
-      for (int32_t* operand : {&instruction.a, &instruction.b, &instruction.c}) {
-        if (*operand >= std::ssize(kernel.inputs)) *operand -= gap;
-      }
-    }
-    strides_.clear();
-    for (MapInput& input : kernel.inputs) {
-      strides_.push_back(std::move(input.strides));
-      if (input.buffer == kNone) continue;
-      task.traffic_bytes += static_cast<double>(
-          std::min(tasks_[task.inputs[input.buffer]].bytes, count * DTypeSize(input.dtype)));
-    }
-    MergeDimensions(kernel.shape, strides_);
-    for (size_t i = 0; i < strides_.size(); ++i) kernel.inputs[i].strides = std::move(strides_[i]);
+    return kernel;
   }
 
   const Expressions& expressions_;
@@ -233,10 +138,8 @@ class TaskMaker {
   const bool allow_tf32_;
   std::vector<Task>& tasks_;
   std::vector<int32_t> task_of_;
-  std::vector<int32_t> register_of_;
+  MapTaskMaker maps_;
   int32_t root_ = 0;  // The one whose task is being made.
-  std::vector<Strides> strides_;
-  absl::flat_hash_map<const MapKernel*, SharedKernel, ByMapContent, ByMapContent> maps_;
 };
 
 }  // namespace

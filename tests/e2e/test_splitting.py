@@ -38,6 +38,8 @@ def call(name, x, **options):
         return getattr(gy, name)(x)
     if name == "softmax":
         return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    if name == "relu":
+        return np.maximum(x, 0)
     return getattr(np, name)(x, **options)
 
 
@@ -55,6 +57,8 @@ FORMULAS = {
     "power with biases": lambda a, b, v: a @ call("tanh", a @ b + v) + v,
     "squaring": lambda a, b, v: (a @ b) @ (a @ b),
     "layers": lambda a, b, v: call("softmax", call("tanh", (a * 2) @ b + v) @ b + a),
+    "residual": lambda a, b, v: call("relu", call("relu", a @ b + v + a) @ b + b),
+    "attention": lambda a, b, v: call("softmax", a[:, :250] @ b[:250] * 400 + v) @ b[:, 5:255],
     "transposed between": lambda a, b, v: b @ call("tanh", a @ b).T,
     "sub-matrices": lambda a, b, v: a[3:-4, 5:] @ b[5:, 1:-2],
     "reversed": lambda a, b, v: (a[::-1] @ b)[:, ::-1] + 1,

@@ -1,5 +1,6 @@
 add_executable(server_tests
   costs_test.cc
+  fusion_test.cc
   lease_life_test.cc
   lease_queue_test.cc
   making_room_test.cc

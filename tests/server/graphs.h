@@ -35,6 +35,7 @@ class TestGraph {
     const std::string name = absl::StrCat("n", definition_.nodes.size());
     definition_.nodes.push_back(
         {name, std::move(op), std::move(inputs), std::move(device), std::move(attributes)});
+    definition_.nodes.back().from_model = from_model;
     return name;
   }
 
@@ -56,12 +57,30 @@ class TestGraph {
     return std::make_shared<Program>(Must(Specialize(Check(std::move(outputs)), options_)));
   }
 
+  bool from_model = false;  // For the nodes that are added from now on.
+
  private:
   GraphDefinition definition_;
   ProgramOptions options_;
 };
 
 inline TensorType Matrix(int64_t size) { return {DType::kFloat32, {size, size}}; }
+
+template <typename K>
+std::vector<K> KernelsOf(const Program& program) {
+  std::vector<K> kernels;
+  for (const Task& task : program.tasks) {
+    const K* kernel = task.kernel.As<K>();
+    if (task.kind == Task::Kind::kKernel && kernel != nullptr) kernels.push_back(*kernel);
+  }
+  return kernels;
+}
+
+inline int64_t KernelCount(const Program& program) {
+  return std::ranges::count(program.tasks, Task::Kind::kKernel, &Task::kind);
+}
+
+inline TensorType Floats(Shape shape) { return {DType::kFloat32, std::move(shape)}; }
 
 inline Machine MachineWith(int gpus, int cpus = 1, int64_t gpu_bytes = int64_t{16} << 30) {
   Machine machine{.capacity = {int64_t{64} << 30},

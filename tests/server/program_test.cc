@@ -7,16 +7,6 @@
 namespace gpuyard::server {
 namespace {
 
-template <typename K>
-std::vector<K> KernelsOf(const Program& program) {
-  std::vector<K> kernels;
-  for (const Task& task : program.tasks) {
-    const K* kernel = task.kernel.As<K>();
-    if (task.kind == Task::Kind::kKernel && kernel != nullptr) kernels.push_back(*kernel);
-  }
-  return kernels;
-}
-
 TEST(Program, EqualKernelsAreSharedUnlessTheyMustNameTheirNode) {
   for (const DType dtype : {DType::kFloat32, DType::kInt32}) {
     TestGraph graph;
@@ -30,12 +20,6 @@ TEST(Program, EqualKernelsAreSharedUnlessTheyMustNameTheirNode) {
     EXPECT_EQ(kernel(0) == kernel(1), dtype == DType::kFloat32);
   }
 }
-
-int64_t KernelCount(const Program& program) {
-  return std::ranges::count(program.tasks, Task::Kind::kKernel, &Task::kind);
-}
-
-TensorType Floats(Shape shape) { return {DType::kFloat32, std::move(shape)}; }
 
 TEST(Fusion, AChainWithAReductionIsOnePassThatStoresNothing) {
   TestGraph graph;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "server/graph/kernel_work.h"
 #include "server/placement/candidates.h"
 
 namespace gpuyard::server {
@@ -29,6 +30,30 @@ std::vector<Cut> CutsOf(const MatMulKernel& kernel) {
     outer *= size;
   }
   return cuts;
+}
+
+// By each dimension of the batch, and by queries.
+std::vector<Cut> CutsOf(const AttentionKernel& kernel) {
+  const int64_t count = ElementCount(kernel.batch) * kernel.queries * kernel.value_depth;
+  std::vector<Cut> cuts;
+  const auto add = [&](int64_t size, int64_t stride) {
+    if (size > 1) cuts.push_back({count / size / stride, size, stride});
+  };
+  for (size_t i = 0; i < kernel.batch.size(); ++i)
+    add(kernel.batch[i], kernel.output.batch_strides[i]);
+  add(kernel.queries, kernel.output.row_stride);
+  return cuts;
+}
+
+// Attention counts, since it is two of them.
+bool IsProduct(const Task& task) {
+  return task.kernel.As<MatMulKernel>() != nullptr || task.kernel.As<AttentionKernel>() != nullptr;
+}
+
+std::vector<Cut> CutsOf(const Task& product) {
+  const auto* attention = product.kernel.As<AttentionKernel>();
+  return attention != nullptr ? CutsOf(*attention)
+                              : CutsOf(std::get<MatMulKernel>(*product.kernel));
 }
 
 // Libraries like sizes that are multiples of a power of two. Rounding up puts the larger pieces
@@ -86,7 +111,7 @@ class ChainFinder {
       if (taken_[task] || !ChooseDevices(tasks_[task])) continue;
       Members best;
       Merit best_merit;
-      for (const Cut& cut : CutsOf(std::get<MatMulKernel>(*tasks_[task].kernel))) {
+      for (const Cut& cut : CutsOf(tasks_[task])) {
         Members members = Grow(task, cut);
         const Merit merit = MeritOf(members, cut.length);
         if (!best.empty() && merit <= best_merit) continue;
@@ -116,7 +141,7 @@ class ChainFinder {
 
   // Returns whether a chain may start from this task.
   bool ChooseDevices(const Task& task) {
-    if (task.kind != Task::Kind::kKernel || task.kernel.As<MatMulKernel>() == nullptr) return false;
+    if (!IsProduct(task)) return false;
     allowed_ = &rules_.DevicesFor(task);
     devices_.clear();
     std::ranges::set_intersection(*allowed_, spread_.devices, std::back_inserter(devices_));
@@ -216,7 +241,8 @@ class ChainFinder {
     const int64_t parts = std::min(length, spread_.rounds * std::ssize(devices_));
     for (const auto& [index, division] : members) {
       const Task& task = tasks_[index];
-      if (IsBulky(task) && task.kernel.As<MapKernel>() != nullptr) ++merit.bulky_steps;
+      if (IsBulky(task) && task.kind == Task::Kind::kKernel && WorkOf(*task.kernel).map != nullptr)
+        ++merit.bulky_steps;
       const Footprint bytes(task, division, tasks_);
       merit.spare_bytes =
           std::min(merit.spare_bytes, RoomOf(devices_[0]) - bytes.whole - bytes.divided / parts);
@@ -333,7 +359,7 @@ int32_t SplitRules::KnownDevice(const Task& task) const {
 }
 
 bool IsLargeProduct(const Task& task) {
-  return task.flops >= kLargeProductFlops && task.kernel.As<MatMulKernel>() != nullptr;
+  return task.flops >= kLargeProductFlops && IsProduct(task);
 }
 
 std::vector<Chain> FindChains(const Program& program, const SplitRules& rules,

@@ -7,7 +7,7 @@
 namespace gpuyard::server {
 namespace {
 
-// Products and maps alike are loops over `shape` that read their inputs at strides.
+// Products, attention and maps alike are loops over `shape` that read their inputs at strides.
 struct LoopNest {
   struct Read {
     int32_t input;  // kNone if it reads no buffer.
@@ -41,6 +41,10 @@ LoopNest NestOf(const MatMulKernel& kernel) {
   add(kernel.a, m, k);
   add(kernel.b, k, n);
   if (kernel.has_bias) add({}, m, n);
+  if (kernel.epilogue.has_residual) {
+    const Shape result(nest.shape.begin(), nest.shape.end() - 1);
+    add({.leading = kernel.n, .batch_strides = BroadcastStrides(result, result)}, m, n);
+  }
   return nest;
 }
 
@@ -49,6 +53,39 @@ LoopNest NestOf(const MapKernel& kernel) {
   nest.reads.reserve(kernel.inputs.size());
   for (const MapInput& input : kernel.inputs)
     nest.reads.push_back({input.buffer, input.offset, input.strides});
+  return nest;
+}
+
+// The dimensions are the batch's, and then queries, keys, depth and the values' depth. The last
+// read stands for the output.
+LoopNest NestOf(const AttentionKernel& kernel) {
+  const size_t queries = kernel.batch.size();
+  const size_t keys = queries + 1;
+  LoopNest nest{.shape = kernel.batch};
+  nest.shape.insert(nest.shape.end(),
+                    {kernel.queries, kernel.keys, kernel.depth, kernel.value_depth});
+  const auto add = [&](int32_t input, const AttentionKernel::Rows& view, size_t rows,
+                       size_t columns) {
+    Strides strides = view.batch_strides;
+    strides.resize(nest.shape.size());
+    strides[rows] = view.row_stride;
+    strides[columns] = 1;
+    nest.reads.push_back({input, view.offset, std::move(strides)});
+  };
+  add(0, kernel.q, queries, keys + 1);
+  add(1, kernel.k, keys, keys + 1);
+  add(2, kernel.v, keys, keys + 2);
+  if (kernel.mask.has_value()) add(3, *kernel.mask, queries, keys);
+  add(kNone, kernel.output, queries, keys + 2);
+  return nest;
+}
+
+// The totals are in no buffer.
+LoopNest NestOf(const RowKernel& kernel) {
+  LoopNest nest = NestOf(kernel.map);
+  for (LoopNest::Read& read : nest.reads) {
+    if (read.input >= kernel.buffers) read.input = kNone;
+  }
   return nest;
 }
 
@@ -70,6 +107,24 @@ void Restore(LoopNest nest, MatMulKernel& kernel) {
   kernel.batch = std::move(nest.shape);
 }
 
+void Restore(LoopNest nest, AttentionKernel& kernel) {
+  const size_t queries = kernel.batch.size();
+  const auto restore = [&](AttentionKernel::Rows& view, LoopNest::Read& read, size_t rows) {
+    view.offset = read.offset;
+    view.row_stride = read.strides[rows];
+    read.strides.resize(queries);
+    view.batch_strides = std::move(read.strides);
+  };
+  restore(kernel.q, nest.reads[0], queries);
+  restore(kernel.k, nest.reads[1], queries + 1);
+  restore(kernel.v, nest.reads[2], queries + 1);
+  if (kernel.mask.has_value()) restore(*kernel.mask, nest.reads[3], queries);
+  restore(kernel.output, nest.reads.back(), queries);
+  kernel.queries = nest.shape[queries];
+  nest.shape.resize(queries);
+  kernel.batch = std::move(nest.shape);
+}
+
 void Restore(LoopNest nest, MapKernel& kernel) {
   std::vector<Strides> strides;
   strides.reserve(nest.reads.size());
@@ -80,6 +135,15 @@ void Restore(LoopNest nest, MapKernel& kernel) {
     kernel.inputs[i].offset = nest.reads[i].offset;
     kernel.inputs[i].strides = std::move(strides[i]);
   }
+}
+
+void Restore(LoopNest nest, RowKernel& kernel) {
+  Strides per_row = BroadcastStrides(nest.shape, nest.shape);
+  for (int64_t& stride : per_row) stride /= kernel.length;
+  for (size_t i = 0; i < nest.reads.size(); ++i) {
+    if (kernel.map.inputs[i].buffer >= kernel.buffers) nest.reads[i] = {kNone, 0, per_row};
+  }
+  Restore(std::move(nest), kernel.map);
 }
 
 // Finds the dimension with `outer` indices before it. A map's may first have to be made two.
@@ -102,6 +166,16 @@ std::optional<LoopNest> WithAxis(LoopNest nest, int64_t outer, int64_t length, b
   return std::nullopt;
 }
 
+// The output's axes may be in any order, so its strides show which dimension the cut divides.
+std::optional<LoopNest> WithAxis(const AttentionKernel& kernel, const Cut& cut) {
+  for (LoopNest nest = NestOf(kernel); nest.axis <= kernel.batch.size(); ++nest.axis) {
+    const int64_t size = nest.shape[nest.axis];
+    nest.step = size / cut.length;
+    if (size % cut.length == 0 && nest.StrideAlongCut(nest.reads.back()) == cut.inner) return nest;
+  }
+  return std::nullopt;
+}
+
 bool CutsAfterReducedAxis(const MapKernel& kernel, const Cut& cut) {
   return kernel.reduction.has_value() && cut.inner % kernel.reduction->inner != 0;
 }
@@ -109,6 +183,10 @@ bool CutsAfterReducedAxis(const MapKernel& kernel, const Cut& cut) {
 std::optional<LoopNest> NestFor(const Task& task, const Cut& cut) {
   if (const auto* product = task.kernel.As<MatMulKernel>())
     return WithAxis(NestOf(*product), cut.outer, cut.length, false);
+  if (const auto* attention = task.kernel.As<AttentionKernel>()) return WithAxis(*attention, cut);
+  const auto* rows = task.kernel.As<RowKernel>();
+  if (rows != nullptr && cut.inner % rows->length == 0)
+    return WithAxis(NestOf(*rows), cut.outer, cut.length, true);
   const auto* map = task.kernel.As<MapKernel>();
   if (map == nullptr) return std::nullopt;
   if (!CutsAfterReducedAxis(*map, cut)) return WithAxis(NestOf(*map), cut.outer, cut.length, true);
@@ -235,7 +313,8 @@ Task PartOf(const Task& task, const Division& division, Range range,
   for (LoopNest::Read& read : nest.reads) {
     if (read.input != kNone && nest.StrideAlongCut(read) == 0)
       shared_bytes += static_cast<double>(tasks[task.inputs[read.input]].bytes);
-    if (read.input != kNone && is_piece[read.input]) {
+    const bool is_output = read.input == kNone && task.kernel.As<AttentionKernel>() != nullptr;
+    if (is_output || (read.input != kNone && is_piece[read.input])) {
       AimAtPiece(nest, length, range, read);
     } else {
       read.offset += range.begin * nest.StrideAlongCut(read);
@@ -246,6 +325,10 @@ Task PartOf(const Task& task, const Division& division, Range range,
   if (auto* map = std::get_if<MapKernel>(&kernel)) {
     Shorten(division, range, *map);
     Restore(std::move(nest), *map);
+  } else if (auto* attention = std::get_if<AttentionKernel>(&kernel)) {
+    Restore(std::move(nest), *attention);
+  } else if (auto* rows = std::get_if<RowKernel>(&kernel)) {
+    Restore(std::move(nest), *rows);
   } else {
     Restore(std::move(nest), std::get<MatMulKernel>(kernel));
   }

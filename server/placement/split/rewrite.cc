@@ -101,9 +101,9 @@ class ChainSplitter {
       const int32_t input = task.inputs[i];
       if (const std::optional<Cut>& cut = division.inputs[i]) {
         inputs[i] = FindPart(input, *cut, share.range);
-        // Views and biases have no offset at which to read a whole.
+        // Views, biases and residuals have no offset at which to read a whole.
         const bool needs_piece =
-            task.kind == Task::Kind::kView || (i == 2 && task.kernel.As<MatMulKernel>() != nullptr);
+            task.kind == Task::Kind::kView || (i >= 2 && task.kernel.As<MatMulKernel>() != nullptr);
         if (inputs[i] == kNone && (needs_piece || !IsAtHand(input, *chain_of_[old], share.device)))
           inputs[i] = Slice(Whole(input, kNone), *cut, share);
       }

@@ -175,7 +175,7 @@ Value AttentionFinder::Build(const AttentionMatch& match, int32_t last, const In
     Shape whole_rows = mask.rank() == 0 ? Shape{1} : mask.shape();
     whole_rows.back() = kernel.keys;
     inputs.push_back(builder.Read(Broadcast(mask, std::move(whole_rows)), kernel.queries,
-                                  Role::kMask, kernel.mask.emplace()));
+                                  Role::kMask, kernel.mask.emplace(AttentionKernel::Rows())));
     kernel.mask_replaces = store_[match.masking].inputs.size() == 3;
   }
 

@@ -1,6 +1,7 @@
 #include "server/graph/layouts.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <numeric>
@@ -108,7 +109,10 @@ void Layouts::Rewrite(int32_t id) {
 
 bool Layouts::RewriteInOtherOrder(int32_t id) {
   const Expression& it = store_[id];
-  if (const auto* conv = it.As<ConvKernel>()) return RewriteConv(id, *conv);
+  if (const auto* conv = it.As<ConvKernel>()) {
+    RewriteAsConv(id, id, Plain(it.inputs[1]), conv->has_bias ? Plain(it.inputs[2]) : Value());
+    return true;
+  }
   if (const auto* view = it.As<Expression::View>()) return RewriteView(id, *view);
   if (std::ranges::none_of(it.inputs, [this](int32_t input) { return IsReordered(input); })) {
     return false;
@@ -176,14 +180,15 @@ bool Layouts::RewriteReduce(int32_t id, Expression::Reduce reduce) {
   return true;
 }
 
-bool Layouts::RewriteConv(int32_t id, ConvKernel conv) {
-  const Expression& it = store_[id];
-  const auto channels_last = [this](int32_t x) { return In(x, ChannelsLast(ShapeOf(x).size())); };
-  absl::InlinedVector<Value, 4> inputs = {channels_last(it.inputs[0]), channels_last(it.inputs[1])};
-  if (conv.has_bias) inputs.push_back(Plain(it.inputs[2]));
-  conv.channels_last = true;
-  Emit(id, conv, ChannelsLast(it.type.shape.size()), inputs);
-  return true;
+void Layouts::RewriteAsConv(int32_t id, int32_t conv, Value filters, Value bias) {
+  const int32_t x = store_[conv].inputs[0];
+  ConvKernel kernel = *store_[conv].As<ConvKernel>();
+  kernel.has_bias = bias.present();
+  kernel.channels_last = true;
+  const std::array inputs = {In(x, ChannelsLast(ShapeOf(x).size())),
+                             Transpose(filters, ChannelsLast(filters.rank())), bias};
+  Emit(id, kernel, ChannelsLast(ShapeOf(id).size()),
+       std::span(inputs).first(bias.present() ? 3 : 2));
 }
 
 bool Layouts::RewritePool(int32_t id, PoolKernel pool) {

@@ -15,6 +15,8 @@ class Layouts {
 
   // Adds what stands for the expression, whose inputs have been rewritten.
   void Rewrite(int32_t id);
+  // The same for the last of the ops that `conv`, with these filters and this bias, does too.
+  void RewriteAsConv(int32_t id, int32_t conv, Value filters, Value bias);
   // Or has `stored` stand for it. `order` has the expression's axis for each of `stored`'s.
   void Set(int32_t id, Value stored, Integers order);
 
@@ -43,7 +45,6 @@ class Layouts {
   bool RewriteView(int32_t id, const Expression::View& view);
   bool RewriteReshape(int32_t id);
   bool RewriteReduce(int32_t id, Expression::Reduce reduce);
-  bool RewriteConv(int32_t id, ConvKernel conv);
   bool RewritePool(int32_t id, PoolKernel pool);
   bool RewriteConcat(int32_t id, ConcatKernel concat);
   bool RewriteGather(int32_t id, GatherKernel gather);

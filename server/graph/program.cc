@@ -11,6 +11,7 @@
 #include "server/graph/call.h"
 #include "server/graph/fusion.h"
 #include "server/graph/half_precision.h"
+#include "server/graph/prepared_weights.h"
 #include "server/graph/rewriting.h"
 #include "server/graph/tasks.h"
 
@@ -58,6 +59,7 @@ class ProgramBuilder {
       task.streamed = task.feed != kNone && options_.feeds[task.feed].streamed;
       if (task.kind == Task::Kind::kCall) task.flops = round_.calls[task.node].forecast.operations;
     }
+    PrepareWeights(options_, round_, program_);
     program_.round = std::make_shared<Round>(std::move(round_));
     return absl::OkStatus();
   }
@@ -252,8 +254,8 @@ class ProgramBuilder {
     const int32_t id = rewriting_.SuccessorOf(lowered);
     if (id == kNone) return kNone;
     if (fusion.RootOf(id) != kNone) return fusion.RootOf(id);
-    const auto attention = rewriting_.covered_by.find(id);
-    return attention == rewriting_.covered_by.end() ? kNone : fusion.RootOf(attention->second);
+    const auto cover = rewriting_.covered_by.find(id);
+    return cover == rewriting_.covered_by.end() ? kNone : fusion.RootOf(cover->second);
   }
 
   Fate FateOf(int32_t node, const Fusion& fusion, std::span<const int32_t> task_of) const {

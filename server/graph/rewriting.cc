@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/graph/attention.h"
+#include "server/graph/channel_scales.h"
 #include "server/graph/layouts.h"
 #include "server/graph/readings.h"
 
@@ -54,23 +55,34 @@ Rewriting Rewrite(Expressions& store, Folder& folder, std::span<int32_t> roots) 
     }
   }
 
+  const auto scaled_convs = FindScaledConvs(store, sole_readers);
+
   store.BeginRewriting();
   Rewriting rewriting{.successors = std::vector(count, kNone)};
   Layouts layouts(store, has_windows);
+  const auto current = [&](int32_t id) { return layouts.Plain(id); };
+  const auto successors_of = [&](std::vector<int32_t> ids) {
+    for (int32_t& id : ids) id = rewriting.successors[id];
+    return ids;
+  };
   for (int32_t id = 0; id < count && store.status().ok(); ++id) {
     if (reads[id] == 0) continue;
     store.Begin(store[id].node);
+    std::vector<int32_t> covered;
     if (const auto match = matches.find(id); match != matches.end()) {
-      std::vector<int32_t> covered;
-      for (const int32_t it : match->second.covered) covered.push_back(rewriting.successors[it]);
+      covered = successors_of(match->second.covered);
       Integers order = OutputOrder(store, id, sole_readers);
-      const Value attention = finder.Build(
-          match->second, id, order, [&](int32_t it) { return layouts.Plain(it); }, covered);
+      const Value attention = finder.Build(match->second, id, order, current, covered);
       layouts.Set(id, attention, std::move(order));
-      for (const int32_t it : covered) rewriting.covered_by[it] = attention.id();
+    } else if (const auto scaled = scaled_convs.find(id); scaled != scaled_convs.end()) {
+      const ScaledConv& chain = scaled->second;
+      covered = successors_of({chain.begin(), chain.end() - 1});
+      const auto [filters, bias] = FoldScales(chain, store, current);
+      layouts.RewriteAsConv(id, chain[0], filters, bias);
     } else {
       layouts.Rewrite(id);
     }
+    for (const int32_t it : covered) rewriting.covered_by[it] = layouts.Stored(id).id();
     rewriting.successors[id] = layouts.Stored(id).id();
   }
   for (int32_t& root : roots) {

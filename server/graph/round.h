@@ -32,6 +32,18 @@ struct Forecast {
   int64_t work_bytes = 0;
 };
 
+// A tensor that follows from the weights of a model that runs op by op.
+struct PreparedWeight {
+  int32_t owner = 0;  // The model's call, among those of the job's own graph.
+  uint64_t key = 0;   // A hash of how it is made.
+};
+
+// One of those weights.
+struct WeightFeed {
+  int32_t owner = 0;
+  int32_t index = 0;  // Among the model's.
+};
+
 struct RoundOptions {
   struct Call {
     // It refuses inputs that the model does not take. Any thread may call it.
@@ -45,6 +57,9 @@ struct RoundOptions {
   std::vector<Call> calls;  // For each of the graph's.
   // What earlier rounds made. Their feeds follow the graph's.
   std::vector<Port> known;
+  std::vector<WeightFeed> weights;  // The graph's last feeds.
+  // What the models' replicas have ready. Their feeds follow those of `known`.
+  std::vector<PreparedWeight> prepared;
   // The round is one call, or the ops before one. That needs the least memory.
   bool frugal = false;
 };
@@ -63,6 +78,7 @@ struct Round {
   std::vector<Port> still_needed;  // Of those that were known.
   // The program's further outputs, which stay on their devices.
   std::vector<int32_t> kept_feeds;
+  std::vector<PreparedWeight> prepared;  // And those after them.
 };
 
 // Finds the nodes of a round.

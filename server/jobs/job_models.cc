@@ -56,7 +56,9 @@ size_t FirstWeightFeed(const JobModels& models) {
   return models.inlined->graph->feeds.size() - models.inlined->weights.size();
 }
 
-void SupplyWeights(Job& job, const Machine& machine, std::span<const double> backlog) {
+// Returns the set that each call uses, or null for one that makes its own.
+std::map<int32_t, WeightSet*> SupplyWeights(Job& job, const Machine& machine,
+                                            std::span<const double> backlog) {
   JobModels& models = *job.models;
   models.kept_feeds.clear();
   std::map<int32_t, WeightSet*> sets;
@@ -78,6 +80,17 @@ void SupplyWeights(Job& job, const Machine& machine, std::span<const double> bac
     set->last_used = models.store.executor().Now();
     feed = {set->weights[index].block, set->weights[index].device};
     job.request.inputs.back()->content = JobInput::Held();
+  }
+  return sets;
+}
+
+void SupplyPrepared(Job& job, int32_t call, WeightSet& set) {
+  const auto held = std::span(set.weights).last(set.prepared.size());
+  set.last_used = job.models->store.executor().Now();
+  for (size_t i = 0; i < held.size(); ++i) {
+    job.models->round.prepared.push_back({call, set.prepared[i].key});
+    job.request.inputs.emplace_back(JobInput{set.prepared[i].type, JobInput::Held()});
+    job.feeds.push_back({held[i].block, held[i].device});
   }
 }
 
@@ -184,12 +197,15 @@ void SupplyModels(Job& job, const Machine& machine, std::span<const double> back
   for (const std::optional<JobInput>& input : inputs) {
     if (input.has_value()) signature = absl::HashOf(signature, input->type.shape);
   }
-  SupplyWeights(job, machine, backlog);
-  models.round = {.frugal = models.frugal};
+  const std::map<int32_t, WeightSet*> sets = SupplyWeights(job, machine, backlog);
+  models.round = {.weights = models.inlined->weights, .frugal = models.frugal};
   for (const auto& [port, type, block] : models.known) {
     models.round.known.push_back(port);
     inputs.emplace_back(JobInput{type, JobInput::Held()});
     job.feeds.push_back({block, machine.first_cpu()});
+  }
+  for (const auto [call, set] : sets) {
+    if (set != nullptr) SupplyPrepared(job, call, *set);
   }
   models.offers.clear();
   for (JobModels::Call& call : models.calls) {
@@ -213,6 +229,10 @@ void AddModelsTo(const Job& job, Planner::Question& question) {
     const bool needs_value = block != nullptr && graph.nodes[port.node].decides_shape;
     feeds.push_back({type, SmallValue(type, needs_value ? block->data() : nullptr)});
     question.options.feed_devices.push_back(job.feeds[feeds.size() - 1].device);
+  }
+  while (feeds.size() < job.feeds.size()) {
+    question.options.feed_devices.push_back(job.feeds[feeds.size()].device);
+    feeds.push_back({job.request.inputs[feeds.size()]->type});
   }
   // The elements of a small input may show how much work a call is.
   for (size_t i = 0; i < models.calls.size(); ++i) {
@@ -262,17 +282,32 @@ void LoadWeights(const JobRef& job, const std::vector<HostBytes>& places,
 void KeepWeights(const Job& job) {
   const JobModels& models = *job.models;
   const Plan& plan = job.plan();
-  const std::vector<int32_t>& kept = plan.program->round->kept_feeds;
+  const Program& program = *plan.program;
+  const Round& round = *program.round;
   std::map<int32_t, WeightSet> sets;
-  size_t output = plan.outputs.size() - kept.size();
-  for (const int32_t feed : kept) {
-    const auto [call, index] = models.inlined->weights[feed - FirstWeightFeed(models)];
+  const auto set_of = [&](int32_t call) -> WeightSet& {
     WeightSet& set = sets[call];
-    set.weights.resize(models.uses[call].model->content->imported.weights.size());
-    set.weights[index] = {job.attempt.slots[plan.outputs[output].slot],
-                          plan.output_devices[output]};
-    set.devices.insert(plan.output_devices[output++]);
-    set.last_used = models.store.executor().Now();
+    if (set.weights.empty()) {
+      set.weights.resize(models.uses[call].model->content->imported.weights.size());
+      set.last_used = models.store.executor().Now();
+    }
+    return set;
+  };
+  size_t output = plan.outputs.size() - round.kept_feeds.size() - round.prepared.size();
+  const auto take_output = [&](WeightSet& set) -> WeightSet::Held {
+    const int32_t device = plan.output_devices[output];
+    set.devices.insert(device);
+    return {job.attempt.slots[plan.outputs[output++].slot], device};
+  };
+  for (const int32_t feed : round.kept_feeds) {
+    const auto [call, index] = models.inlined->weights[feed - FirstWeightFeed(models)];
+    WeightSet& set = set_of(call);
+    set.weights[index] = take_output(set);
+  }
+  for (const auto [call, key] : round.prepared) {
+    WeightSet& set = set_of(call);
+    set.prepared.push_back({key, program.tasks[program.outputs[output]].type});
+    set.weights.push_back(take_output(set));
   }
   for (auto& [call, set] : sets) {
     AddWeightSet(*models.uses[call].model, std::move(set));

@@ -39,6 +39,8 @@ void AppendModels(std::string& key, const RoundOptions& round, const PlanOptions
   const auto append = [&](const auto&... values) { (AppendBytes(key, values), ...); };
   append(round.frugal, round.known.size(), options.group_devices.size());
   for (const Port port : round.known) append(port);
+  append(round.prepared.size());
+  for (const auto [owner, key] : round.prepared) append(owner, key);
   for (const auto& [group, device] : options.group_devices) append(group, device);
   for (const RoundOptions::Call& call : round.calls) {
     append(call.open, call.slow, call.output_bytes.size());

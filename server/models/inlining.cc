@@ -20,7 +20,7 @@ Integers FedDefaults(const Node& call) {
 class Inliner {
  public:
   GraphDefinition definition;
-  absl::flat_hash_map<std::string, InlinedGraph::WeightFeed> weights;  // By the name of its node.
+  absl::flat_hash_map<std::string, WeightFeed> weights;  // By the name of its node.
 
   Inliner(const Graph& graph, const InliningOptions& options) : graph_(graph), options_(options) {}
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/graph/graph.h"
+#include "server/graph/round.h"
 #include "server/models/model.h"
 
 namespace gpuyard::server {
@@ -21,11 +21,6 @@ struct InliningOptions {
 
 // A job's graph written out again, with the nodes of the models that run op by op after its own.
 struct InlinedGraph {
-  struct WeightFeed {
-    int32_t call;  // Of the job's own graph.
-    int32_t weight;
-  };
-
   std::shared_ptr<const Graph> graph;
   std::vector<WeightFeed> weights;      // The graph's last feeds.
   std::vector<int32_t> string_outputs;  // As in Plan.

@@ -38,7 +38,16 @@ struct WeightSet {
     int32_t device = kNone;
   };
 
-  std::vector<Held> weights;  // One that the job had no use for has no block.
+  // What the job made of the weights alone.
+  struct Prepared {
+    uint64_t key = 0;  // As in PreparedWeight.
+    TensorType type;
+  };
+
+  // The model's, and then one for each of `prepared`. A weight has no block if the job had no use
+  // for it, or kept it only in a prepared form.
+  std::vector<Held> weights;
+  std::vector<Prepared> prepared;
   std::set<int32_t> devices;
   Clock::time_point last_used;
 };

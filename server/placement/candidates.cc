@@ -82,6 +82,8 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     least_available_ = std::min(least_available_, AvailableBytes(machine, situation, memory));
   }
   ChooseForUnpinned();
+  // If the job then does not fit, the planner goes back to its plan for an idle machine.
+  const bool under_load = !situation.backlog.empty() && situation.occupied.empty();
   for (size_t i = 0; i < options.calls.size(); ++i) {
     groups_[program.graph->nodes[program.graph->model_calls[i]].group].has_call = true;
   }
@@ -91,6 +93,7 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     Group& group = groups_[task.group];
     if (group.leader == kNone) Start(index, group);
     if (DevicesOf(group).size() > 1) DropTooFull(task, group);
+    if (under_load && DevicesOf(group).size() > 1) KeepWithWeights(task, group);
   }
 }
 
@@ -203,6 +206,21 @@ int64_t Candidates::NeededBytes(const Task& task, int32_t memory) const {
   };
   return AddBytes(task.kind == Task::Kind::kView ? 0 : task.bytes,
                   DistinctInputBytes(program_, task, is_elsewhere));
+}
+
+// To copy a replica's weights past a queue may end one job sooner, but it slows all those after it.
+void Candidates::KeepWithWeights(const Task& task, Group& group) {
+  for (const int32_t input : task.inputs) {
+    const Task& source = program_.tasks[input];
+    if (source.feed == kNone || !program_.NodeOf(input).from_model) continue;
+    const int32_t holder = HomeOf(source, options_, machine_);
+    if (!machine_.devices[holder].is_gpu || std::ranges::count(DevicesOf(group), holder) == 0) {
+      continue;
+    }
+    group.devices = Intern({holder});
+    group.with_weights = true;
+    return;
+  }
 }
 
 // Leaves out the devices that could not hold even this task, unless that is all of them.

@@ -51,7 +51,8 @@ class Candidates {
     // A device that was left out because it could not hold one of the tasks, and what that needs.
     int32_t too_full = kNone;
     int64_t needed_bytes = 0;
-    bool has_call = false;  // A whole model's replica belongs on a GPU, however small the call.
+    bool with_weights = false;  // It waits for the GPU where a model's replica has its weights.
+    bool has_call = false;      // A whole model's replica belongs on a GPU, however small the call.
   };
 
   Candidates(const Program& program, const Constraints& constraints, const PlanOptions& options,
@@ -76,6 +77,7 @@ class Candidates {
   bool IsTooSmallForGpu(int32_t leader, Group& group) const;
   bool MayBeOnHost(int32_t index) const;
   int64_t NeededBytes(const Task& task, int32_t memory) const;
+  void KeepWithWeights(const Task& task, Group& group);
   void DropTooFull(const Task& task, Group& group);
 
   const Program& program_;

@@ -63,6 +63,8 @@ class Narrator {
         return Reason::NoGpu(assignment_.no_gpu_cause);
       case Decision::Rule::kWithConsumer:
         return Reason::WithConsumer(program_.NodeOf(decision.related).name);
+      case Decision::Rule::kWithWeights:
+        return {"next_to_data", "next to its model's weights, which do not move for one job"};
       case Decision::Rule::kWhereItIs:
         return {"next_to_data", "stays where its data is"};
       case Decision::Rule::kOnlyCandidate:

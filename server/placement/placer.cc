@@ -186,6 +186,8 @@ void Placer::Decide(int32_t index, const search::Schedule& schedule, Decision& d
       !machine_.devices[device].is_gpu && constraints_.Of(task.group).devices.empty();
   if (group.leader != index) {
     decision = {device, Decision::Rule::kColocated, group.leader};
+  } else if (group.with_weights) {
+    decision = {device, Decision::Rule::kWithWeights};
   } else if (unpinned_on_cpu && !candidates_.no_gpu_cause().empty()) {
     decision.rule = Decision::Rule::kNoGpu;
   } else if (unpinned_on_cpu) {

@@ -21,6 +21,7 @@ struct Decision {
     kTooFull,      // The runner-up could not hold it.
     kTooSmall,     // For a GPU.
     kNoGpu,
+    kWithWeights,
     kWithConsumer,  // A source goes to the first task that reads it,
     kWhereItIs,     // or stays where it is if none does.
   };

@@ -180,6 +180,19 @@ TEST(Rows, AFewLongRowsGoToReductionsThatDivideThem) {
   EXPECT_TRUE(KernelsOf<RowKernel>(*program).empty());
 }
 
+TEST(Weights, AQueueDoesNotMoveThemOffTheirGpu) {
+  for (const bool from_model : {false, true}) {
+    TestGraph graph;
+    const std::string x = graph.Input(Matrix(300));
+    graph.from_model = from_model;
+    const auto program = graph.Build({graph.Add("MatMul", {x, graph.Input(Matrix(300))})});
+    PlanOptions options = PlainOptions(*program);
+    options.feed_devices[1] = 0;
+    const Plan plan = Must(MakePlan(program, options, MachineWith(2), {{1, 0, 0}}));
+    EXPECT_EQ(plan.report.placement.back().device, from_model ? 0 : 1);
+  }
+}
+
 TEST(Pins, NoRowAttentionOrEpilogueCrossesOne) {
   TestGraph graph;
   const std::string x = graph.Input(Matrix(64));

@@ -136,6 +136,11 @@ absl::StatusOr<NodeValues> LowerKeepingFloat32(std::string_view op,
     ASSIGN_OR_RETURN(NodeValues outputs, lower_from(WideForm));
     const Value wide = outputs[0].rounded;
     outputs[0] = {Cast(wide, inputs[principal].rounded.dtype()), wide};
+    // These add up in float32 and round once, so the rounded form needs no kernel for the cast.
+    if (!follows && is_among("ReduceSum ReduceMean GlobalAveragePool")) {
+      ASSIGN_OR_RETURN(const NodeValues rounded, lower_from(&NodeValue::rounded));
+      outputs[0].rounded = rounded[0].rounded;
+    }
     return outputs;
   }
   ASSIGN_OR_RETURN(NodeValues outputs, lower_from(&NodeValue::rounded));

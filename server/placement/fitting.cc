@@ -27,6 +27,9 @@ constexpr int kCapGuessesIfLarge = 2;
 constexpr size_t kLargeProgramTasks = 10'000;
 // For caps under which the search found nothing.
 constexpr double kCapLoosening = 1.15;
+// A model that needs several GPUs takes only this share of each if it can. Its weights stay there,
+// and later jobs may need more room beside them than this one.
+constexpr std::array kSharesForReplicas = {0.6, 0.8};
 
 class Fitter {
  public:
@@ -43,7 +46,9 @@ class Fitter {
       const auto is_gained = [&](const DeviceModel& device) { return ReachOf(device) == reach; };
       if (reach != Reach::kFree && std::ranges::none_of(machine_.devices, is_gained)) continue;
       Placer placer(*program_, constraints_, options_, machine_, situation_, reach);
-      if (std::optional<Attempt> fitting = FitWith(placer)) return Finish(*std::move(fitting));
+      if (std::optional<Attempt> fitting = FitWith(placer)) {
+        return Finish(WithRoomToSpare(*std::move(fitting), reach));
+      }
     }
     const int64_t available = Available(nearest_.memory);
     const int64_t occupied = machine_.capacity[nearest_.memory] - available;
@@ -74,7 +79,28 @@ class Fitter {
   };
   enum class Method : uint8_t { kSearch, kContiguous };
 
-  int64_t Available(int32_t memory) const { return AvailableBytes(machine_, situation_, memory); }
+  int64_t Available(int32_t memory) const {
+    const int64_t bytes = AvailableBytes(machine_, situation_, memory);
+    if (memory == kHostMemory || share_ == 1) return bytes;
+    return static_cast<int64_t>(share_ * static_cast<double>(bytes));
+  }
+
+  Attempt WithRoomToSpare(Attempt tight, Reach reach) {
+    const Round* round = program_->round.get();
+    if (!tight.assignment.shortage.has_value() || round == nullptr ||
+        (round->kept_feeds.empty() && round->prepared.empty())) {
+      return tight;
+    }
+    for (const double share : kSharesForReplicas) {
+      share_ = share;
+      Placer placer(*program_, constraints_, options_, machine_, situation_, reach);
+      if (std::optional<Attempt> roomy = FitWith(placer)) {
+        roomy->assignment.shortage = tight.assignment.shortage;
+        return *std::move(roomy);
+      }
+    }
+    return tight;
+  }
 
   std::optional<Attempt> FitWith(Placer& placer) {
     const search::Problem& problem = placer.problem();
@@ -217,7 +243,8 @@ class Fitter {
   const PlanOptions& options_;
   const Machine& machine_;
   const Situation& situation_;
-  Miss nearest_;  // The attempt that came closest to fitting.
+  double share_ = 1;  // Of what is available on each GPU.
+  Miss nearest_;      // The attempt that came closest to fitting.
 };
 
 }  // namespace

@@ -145,7 +145,7 @@ TEST_P(Fusions, AResidualBlockIsItsConvolutions) {
   const auto program = Build({net.Op("Flatten", {net.Op("GlobalAveragePool", {x})})});
   const std::vector<ConvKernel> convs = KernelsOf<ConvKernel>(*program);
   ASSERT_EQ(convs.size(), 5U);
-  EXPECT_TRUE(convs[4].channels_last && convs[4].epilogue == (Epilogue{true, true}));
+  EXPECT_TRUE(convs[3].channels_last && convs[3].epilogue == (Epilogue{true, true}));
   EXPECT_EQ(KernelsOf<PoolKernel>(*program).at(0).channels, 16);
   // The input's transpose, that of the one wide filter, and the mean.
   EXPECT_EQ(KernelsOf<MapKernel>(*program).size(), 3U);

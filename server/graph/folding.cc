@@ -14,6 +14,12 @@
 namespace gpuyard::server {
 namespace {
 
+uint64_t IntegerPower(uint64_t base, uint64_t exponent) {
+  uint64_t power = 1;
+  for (; exponent > 0; exponent /= 2, base *= base) power *= exponent % 2 == 1 ? base : 1;
+  return power;
+}
+
 // These three are empty for what is not shape arithmetic. Integers wrap, as they do on a device.
 std::optional<int64_t> OnIntegers(ElementOp op, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
@@ -40,6 +46,8 @@ std::optional<int64_t> OnIntegers(ElementOp op, int64_t a, int64_t b) {
       return rest;
     case ElementOp::kMod:
       return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    case ElementOp::kPow:
+      return b < 0 ? std::nullopt : std::optional<int64_t>(IntegerPower(x, y));
     case ElementOp::kBitAnd:
       return a & b;
     case ElementOp::kBitOr:
@@ -82,6 +90,10 @@ std::optional<double> OnReals(ElementOp op, double a, double b) {
       return a * b;
     case ElementOp::kDiv:
       return a / b;
+    case ElementOp::kFMod:
+      return std::fmod(a, b);
+    case ElementOp::kPow:
+      return std::pow(a, b);
     case ElementOp::kSqrt:
       return std::sqrt(a);
     case ElementOp::kFloor:

@@ -89,3 +89,15 @@ def test_a_stale_output_shape_is_not_trusted(pool, run, declared):
         {"flat": gy.reshape(y, [6]), "shape": gy.shape(y)}, {"x": np.ones((2, 3), "float32")}
     )
     assert (result["flat"].tolist(), result["shape"].tolist()) == ([-1] * 6, [2, 3])
+
+
+def test_a_size_may_be_a_root_or_a_power_of_another(pool):
+    proto = parsed("""m (float[N] x) => (float[A, B] y) {
+        half = Constant <value_float = 0.5> () three = Constant <value_int = 3> ()
+        size = Shape(x) real = Cast <to = 1> (size) root = Pow(real, half)
+        side = Cast <to = 7> (root) cube = Pow(side, three) other = Div(cube, size)
+        shape = Concat <axis = 0> (side, other) y = Reshape(x, shape) }""")
+    assert pool.run(gy.model(proto, run="split"), {"x": np.ones(49, "float32")})["y"].shape == (
+        7,
+        7,
+    )

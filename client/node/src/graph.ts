@@ -55,9 +55,7 @@ export class Graph {
   }
 
   /** @internal A model's parts depend on which of its defaults a job's inputs replace. */
-  partsFor(_inputs: object): GraphParts {
-    return this.#parts;
-  }
+  partsFor?(inputs: object): GraphParts;
 }
 
 /** What to compute: nodes under the names that their results will have, or a loaded graph. */
@@ -203,7 +201,7 @@ function encodeNode(node: Node, names: Names, isLarge: boolean): NodeMessage {
 
 /** @internal */
 export function compile(outputs: Outputs, inputs: object = {}): GraphParts {
-  if (outputs instanceof Graph) return outputs.partsFor(inputs);
+  if (outputs instanceof Graph) return outputs.partsFor?.(inputs) ?? outputs.parts;
   const isNamed =
     isRecord(outputs) && !(outputs instanceof Node) && Object.keys(outputs).length > 0;
   expect(isNamed, "the outputs", "nodes by name, such as { out: node }", outputs);

@@ -30,7 +30,13 @@ const portsOf = (source: ModelSource, fed: readonly number[]) => [
 
 const callModel = defineOp(
   "Model",
-  (source: ModelSource, run: string, fed: readonly number[], operands: readonly Operand[], options?: NodeOptions) => {
+  (
+    source: ModelSource,
+    run: string,
+    fed: readonly number[],
+    operands: readonly Operand[],
+    options?: NodeOptions,
+  ) => {
     const ports = portsOf(source, fed);
     if (!isList(operands) || operands.length !== ports.length) {
       const names = ports.map(({ name }) => name).join(", ");

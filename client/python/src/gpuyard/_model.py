@@ -82,7 +82,7 @@ class Model:
             for index, port in enumerate(self.outputs)
         )
 
-    def _in_order(self, inputs: Sequence[Any], fed: tuple[int, ...]) -> list[Any]:
+    def _in_order(self, inputs: Sequence[Any], fed: tuple[int, ...] = ()) -> list[Any]:
         names = [port.name for port in self._ports(fed)]
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
             if set(inputs[0]) == set(names):

@@ -266,13 +266,51 @@ def test_outside_predict(pool):
         )
 
 
-def test_a_module_too_large_for_one_gpu_spreads_and_its_weights_stay(monkeypatch):
+@pytest.fixture
+def results(monkeypatch):
+    """Gets the result of each job that `predict` runs."""
+    found, run = [], gy.PreparedGraph._run
+
+    def noted(*args, **kwargs):
+        found.append(result := run(*args, **kwargs))
+        return result
+
+    monkeypatch.setattr(gy.PreparedGraph, "_run", noted)
+    return found
+
+
+class Cache:
+    """As in Hugging Face's models, it is no class that PyTorch knows, and calls change it."""
+
+    def __init__(self):
+        self.keys, self.cumulative_length = torch.zeros(1, 0, 1024), 0
+
+    def update(self, keys):
+        self.keys = torch.cat([self.keys, keys], 1)
+        self.cumulative_length += keys.shape[1]
+
+
+def test_a_kept_cache_stays_on_its_gpu(pool, exports, results):
+    class Remembering(nn.Linear):
+        def forward(self, x, cache):
+            cache.update(super().forward(x))
+            return {"y": cache.keys.sum((1, 2)) / cache.cumulative_length, "cache": cache}
+
+    net, ours, theirs = Remembering(4, 1024), Cache(), Cache()
+    for length in (5, 1, 1, 1, 1):
+        x = torch.randn(1, length, 4)
+        result = pool.predict(net, (x, ours), keep="cache", device="/gpu:1")
+        ours = result["cache"]
+        assert_close(result["y"], net(x, theirs)["y"], 1e-4)
+    assert len(exports) == 1
+    assert (ours.keys.device, ours.cumulative_length) == ("/device:GPU:1", 9)
+    assert all(copy.size_bytes < 4096 for result in results[-2:] for copy in result.copies)
+    assert_close(ours.keys.numpy(), theirs.keys)
+
+
+def test_a_module_too_large_for_one_gpu_spreads_and_its_weights_stay(results):
     net = nn.Sequential(*(it for _ in range(8) for it in (nn.Linear(512, 512), nn.Tanh())))
-    x, results = torch.randn(40, 512), []
-    run = gy.PreparedGraph._run
-    monkeypatch.setattr(
-        gy.PreparedGraph, "_run", lambda *a, **k: results.append(run(*a, **k)) or results[-1]
-    )
+    x = torch.randn(40, 512)
     with (
         Server("--emulate-gpus", 4, "--emulated-gpu-memory", "7MiB") as server,
         gy.connect(server.address) as pool,

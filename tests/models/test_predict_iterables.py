@@ -100,3 +100,9 @@ def test_kept_outputs_feed_the_next_call(pool):
 def test_bad_requests(pool, options, message):
     with pytest.raises(gy.InvalidArgumentError, match=message):
         pool.predict(**{"model": two_outputs(), "x": floats(2, 2), **options})
+
+
+def test_an_input_with_a_default_can_be_fed(pool):
+    model, x = gy.model(model_of({"x": "B,2", "big": ""}, "y = Add(x, big)")), floats(9, 2)
+    assert_array_equal(pool.predict(model, x, batch_size=4), x + 50)
+    assert_array_equal(pool.predict(model, {"x": x, "big": 2}, batch_size=4), x + 2)

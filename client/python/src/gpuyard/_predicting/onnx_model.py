@@ -55,8 +55,9 @@ class Predictor:
     def _call(self, x: Any) -> ModelCall:
         model = self._model
         several = isinstance(x, list | tuple) and len(model.inputs) > 1
-        values = model._in_order(tuple(x) if several else (x,))
-        inputs = {port.name: value for port, value in zip(model.inputs, values, strict=True)}
+        fed = model._fed(x)
+        values = model._in_order(tuple(x) if several else (x,), fed)
+        inputs = {port.name: value for port, value in zip(model._ports(fed), values, strict=True)}
         return ModelCall(self._caller, model, inputs, self._names, self._keep, self._pack)
 
     def _pack(self, outputs: dict[str, Any]) -> Any:
@@ -77,11 +78,12 @@ class ModelCall:
     ) -> None:
         batches.check_kept(keep, names)
         self._caller, self._model, self._pack_named = caller, model, pack
-        given = {port.name: as_input(inputs[port.name]) for port in model.inputs}
-        for port in model.inputs:
+        ports = model._ports(model._fed(inputs))
+        given = {port.name: as_input(inputs[port.name]) for port in ports}
+        for port in ports:
             if isinstance(value := given[port.name], np.ndarray):
                 given[port.name] = _arrays.convert(value, port.dtype)
-        graph = as_graph({name: model._by_itself()[name] for name in names})
+        graph = as_graph({name: model._by_itself(inputs)[name] for name in names})
         self._whole = Batch(graph, given, tuple(dict.fromkeys(keep)))
 
     @property

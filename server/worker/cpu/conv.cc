@@ -28,7 +28,7 @@ class WindowUnfolder final : public RowMaker {
       : window_(kernel.window),
         size_(DTypeSize(kernel.dtype)),
         channels_(kernel.in_channels / kernel.groups),
-        pixel_bytes_(size_ * kernel.in_channels) {}
+        pixel_bytes_(size_ * kernel.in_channels), middle_end_(MiddleOutputs(window_[2]).end) {}
 
   void Select(IndexRange terms) override {
     const auto& [depth, height, width] = window_;
@@ -53,7 +53,7 @@ class WindowUnfolder final : public RowMaker {
 
   void Make(const std::byte* x, IndexRange rows, std::byte* to) override {
     if (rows.begin != row_) MoveTo(rows.begin);
-    for (; row_ < rows.end; Advance()) {
+    while (row_ < rows.end) {
       Point corner;
       bool inside = true;
       for (size_t i = 0; i < corner.size(); ++i) {
@@ -63,10 +63,9 @@ class WindowUnfolder final : public RowMaker {
       }
       const int64_t first = Offset({image_ * window_[0].input + corner[0], corner[1], corner[2]});
       if (inside) {
-        for (const auto& [offset, bytes] : runs_) {
-          CopyRun(to, x + (first + offset), bytes);
-          to += bytes;
-        }
+        const int64_t count = std::min(middle_end_ - output_[2], rows.end - row_);
+        to = CopyWindows(x + first, count, to);
+        Advance(count);
         continue;
       }
       for (const auto& [shift, run] : taps_) {
@@ -77,6 +76,7 @@ class WindowUnfolder final : public RowMaker {
         }
         to += run.bytes;
       }
+      Advance(1);
     }
   }
 
@@ -112,8 +112,23 @@ class WindowUnfolder final : public RowMaker {
     }
   }
 
-  void Advance() {
-    ++row_;
+  // Of neighbouring outputs, all inside the input. It returns the end of what it wrote.
+  std::byte* CopyWindows(const std::byte* corner, int64_t count, std::byte* to) const {
+    const int64_t step = window_[2].stride * pixel_bytes_;
+    const std::span<const Run> runs = runs_;
+    for (int64_t i = 0; i < count; ++i) {
+      for (const Run run : runs) {
+        CopyRun(to, corner + i * step + run.offset, run.bytes);
+        to += run.bytes;
+      }
+    }
+    return to;
+  }
+
+  // At most to the start of the next line of outputs.
+  void Advance(int64_t count) {
+    row_ += count;
+    output_[2] += count - 1;
     for (size_t i = output_.size(); i-- > 0; output_[i] = 0) {
       if (++output_[i] < window_[i].output) return;
     }
@@ -124,6 +139,7 @@ class WindowUnfolder final : public RowMaker {
   int64_t size_;
   int64_t channels_;
   int64_t pixel_bytes_;
+  int64_t middle_end_;
   std::vector<Tap> taps_;
   std::vector<Run> runs_;  // The taps, with neighbours joined.
   int64_t row_ = 0;        // The next one, which is for the output `output_` of `image_`.

@@ -22,4 +22,10 @@ inline IndexRange IndicesWithin(int64_t first, int64_t step, int64_t count, int6
   return {begin, first >= limit ? begin : std::max(DivideUp(limit - first, step), begin)};
 }
 
+// The outputs whose taps are all inside the input.
+inline IndexRange MiddleOutputs(const WindowAxis& axis) {
+  return IndicesWithin(-axis.pad_begin, axis.stride, axis.output,
+                       axis.input - (axis.taps - 1) * axis.dilation);
+}
+
 }  // namespace gpuyard::server

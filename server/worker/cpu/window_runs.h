@@ -36,9 +36,7 @@ void ForEachWindowRun(const Window& window, int64_t images, int64_t channels,
   const WindowAxis& depth = window[0];
   const WindowAxis& height = window[1];
   const WindowAxis& width = window[2];
-  // The outputs of a row whose windows have no tap to the left or right of the input.
-  const IndexRange middle = IndicesWithin(-width.pad_begin, width.stride, width.output,
-                                          width.input - (width.taps - 1) * width.dilation);
+  const IndexRange middle = MiddleOutputs(width);
   const auto run_outputs = [&](int64_t begin, int64_t end) {
     WindowRun<T> run = whole;
     run.x_step = width.stride * channels;

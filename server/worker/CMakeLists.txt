@@ -11,7 +11,7 @@ add_library(gpuyard_cpu STATIC
   cpu/conv.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/map.cc cpu/matmul.cc cpu/onednn.cc cpu/parallel.cc
   cpu/pool.cc cpu/random.cc cpu/reduce.cc cpu/rows.cc cpu/scalar_steps.cc cpu/scratch.cc
   cpu/tile_program.cc cpu/tile_runner.cc cpu/vector_math.cc
-  cpu/attention.cc cpu/block_loops.cc cpu/blocked_product.cc cpu/channels_first_conv.cc
+  cpu/attention.cc cpu/block_loops.cc cpu/blocked_product.cc
   cpu/grouped_conv.cc cpu/row_kernel.cc cpu/row_stages.cc
   cpu/scan.cc cpu/scatter.cc cpu/sort.cc)
 # Highway includes such a file once for each instruction set.

@@ -157,7 +157,9 @@ bool IsPointwise(const Window& window) {
 }  // namespace
 
 CompiledKernel CompileForCpu(const ConvKernel& kernel) {
-  if (!kernel.channels_last) return CompileChannelsFirst(kernel);
+  if (!kernel.channels_last) {
+    return [](const Launch&) { return absl::InternalError("a convolution is not channels-last"); };
+  }
   if (CompiledKernel direct = CompileNarrowGroups(kernel)) return direct;
   const int64_t channels = kernel.in_channels / kernel.groups;
   const int64_t terms = channels * Volume(kernel.window, &WindowAxis::taps);

@@ -21,7 +21,6 @@ CompiledKernel CompileForCpu(const ScatterKernel& kernel, FaultLog& faults);
 
 // Nothing, for a convolution that is better done as products.
 CompiledKernel CompileNarrowGroups(const ConvKernel& kernel);
-CompiledKernel CompileChannelsFirst(const ConvKernel& kernel);
 
 // For a MapKernel that ends in one.
 CompiledKernel CompileReduction(const MapKernel& kernel, FaultLog& faults);

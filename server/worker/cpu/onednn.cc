@@ -66,11 +66,6 @@ OneDnnCall::OneDnnCall(dnnl::primitive primitive, const std::vector<Argument>& a
   }
 }
 
-OneDnnCall OneDnnCall::Reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to) {
-  return {dnnl::reorder(dnnl::reorder::primitive_desc(OneDnnEngine(), from, OneDnnEngine(), to)),
-          {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}}};
-}
-
 absl::Status OneDnnCall::operator()(std::initializer_list<const void*> pointers) const {
   thread_local const dnnl::stream stream(OneDnnEngine());
   const dnnl::memory* memory = memories_.data();

@@ -1,4 +1,4 @@
-// What products, convolutions and pools need of oneDNN.
+// What products and pools need of oneDNN.
 #pragma once
 
 #include <absl/status/status.h>
@@ -54,8 +54,6 @@ class OneDnnCall {
 
   // Takes a pointer for each argument, and returns when the work is done.
   absl::Status operator()(std::initializer_list<const void*> pointers) const;
-
-  static OneDnnCall Reorder(const dnnl::memory::desc& from, const dnnl::memory::desc& to);
 
  private:
   dnnl::primitive primitive_;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "common/status_macros.h"
 #include "server/worker/cpu/kernels.h"
 #include "server/worker/cpu/onednn.h"
 #include "server/worker/cpu/scratch.h"
@@ -198,15 +199,28 @@ CompiledKernel OneDnnPool(const PoolKernel& kernel) try {
   return nullptr;
 }
 
+// Works in float32, on a few planes at a time.
 CompiledKernel HalfPool(const PoolKernel& kernel) {
   const int64_t inputs = kernel.channels * Volume(kernel.window, &WindowAxis::input);
   const int64_t outputs = kernel.channels * Volume(kernel.window, &WindowAxis::output);
   PoolKernel chunk = kernel;
   chunk.dtype = DType::kFloat32;
   chunk.planes = ItemsPerChunk(kernel.planes, 4 * (inputs + outputs));
-  Chunks chunks{kernel.planes / chunk.planes, {chunk.planes * inputs}, chunk.planes * outputs};
-  if (chunks.ScratchBytes() > kMostCopyScratchBytes) return PlainPool(kernel);
-  return ThroughFloat32(kernel.dtype, std::move(chunks), CompileForCpu(chunk));
+  const int64_t x_bytes = RoundUp(4 * chunk.planes * inputs, kBufferAlignment);
+  const int64_t bytes = x_bytes + 4 * chunk.planes * outputs;
+  if (bytes > kMostCopyScratchBytes) return PlainPool(kernel);
+  return [=, pool = CompileForCpu(chunk)](const Launch& launch) -> absl::Status {
+    ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(bytes));
+    std::byte* const x = scratch.get();
+    for (int64_t plane = 0; plane < kernel.planes; plane += chunk.planes) {
+      WidenHalves(kernel.dtype, launch.inputs[0] + 2 * plane * inputs, reinterpret_cast<float*>(x),
+                  chunk.planes * inputs);
+      RETURN_IF_ERROR(pool({.inputs = {&x, 1}, .output = x + x_bytes}));
+      NarrowToHalves(kernel.dtype, reinterpret_cast<float*>(x + x_bytes),
+                     launch.output + 2 * plane * outputs, chunk.planes * outputs);
+    }
+    return absl::OkStatus();
+  };
 }
 
 }  // namespace

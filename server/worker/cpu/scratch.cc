@@ -27,8 +27,6 @@ void ConvertExactly(UnaryLoop loop, const std::byte* input, int64_t input_size, 
   std::memcpy(output + whole * output_size, rest[1], (count - whole) * output_size);
 }
 
-int64_t RoomForFloats(int64_t elements) { return RoundUp(4 * elements, kBufferAlignment); }
-
 }  // namespace
 
 absl::StatusOr<Scratch> AllocateScratch(int64_t bytes) {
@@ -70,34 +68,6 @@ void WidenRows(DType dtype, const std::byte* halves, int64_t leading, int64_t ro
   for (int64_t i = 0; i < rows; ++i) {
     WidenHalves(dtype, halves + 2 * i * leading, floats + i * columns, columns);
   }
-}
-
-int64_t Chunks::ScratchBytes() const {
-  int64_t bytes = RoomForFloats(output_elements);
-  for (const int64_t elements : input_elements) bytes += RoomForFloats(elements);
-  return bytes;
-}
-
-CompiledKernel ThroughFloat32(DType dtype, Chunks chunks, CompiledKernel chunk_kernel) {
-  return [dtype, chunks = std::move(chunks),
-          chunk_kernel = std::move(chunk_kernel)](const Launch& launch) -> absl::Status {
-    const std::vector<int64_t>& sizes = chunks.input_elements;
-    ASSIGN_OR_RETURN(const Scratch scratch, AllocateScratch(chunks.ScratchBytes()));
-    std::vector<std::byte*> inputs(sizes.size());
-    std::byte* next = scratch.get();
-    for (size_t i = 0; i < sizes.size(); next += RoomForFloats(sizes[i++])) {
-      inputs[i] = next;
-      if (i > 0) WidenHalves(dtype, launch.inputs[i], reinterpret_cast<float*>(next), sizes[i]);
-    }
-    for (int64_t chunk = 0; chunk < chunks.count; ++chunk) {
-      WidenHalves(dtype, launch.inputs[0] + 2 * chunk * sizes[0],
-                  reinterpret_cast<float*>(inputs[0]), sizes[0]);
-      RETURN_IF_ERROR(chunk_kernel({.inputs = inputs, .output = next}));
-      NarrowToHalves(dtype, reinterpret_cast<float*>(next),
-                     launch.output + 2 * chunk * chunks.output_elements, chunks.output_elements);
-    }
-    return absl::OkStatus();
-  };
 }
 
 }  // namespace gpuyard::server

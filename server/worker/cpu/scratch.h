@@ -3,7 +3,6 @@
 
 #include <cstdlib>
 #include <memory>
-#include <vector>
 
 #include "server/protocol/scratch_limits.h"
 #include "server/worker/backend.h"
@@ -30,18 +29,5 @@ void NarrowToHalves(DType dtype, const float* floats, std::byte* halves, int64_t
 // From rows that are `leading` elements apart, to dense ones.
 void WidenRows(DType dtype, const std::byte* halves, int64_t leading, int64_t rows, int64_t columns,
                float* floats);
-
-// The first input and the output are cut into equal chunks. Other inputs are passed whole.
-struct Chunks {
-  int64_t count = 1;
-  std::vector<int64_t> input_elements;
-  int64_t output_elements = 0;
-
-  // For one chunk in float32.
-  int64_t ScratchBytes() const;
-};
-
-// Makes a kernel on a half type from one that does a chunk of its work in float32.
-CompiledKernel ThroughFloat32(DType dtype, Chunks chunks, CompiledKernel chunk_kernel);
 
 }  // namespace gpuyard::server

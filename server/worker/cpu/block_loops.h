@@ -22,12 +22,12 @@ class Prefetcher {
         lines_per_step_(std::min(rows * (row_bytes / kLine + 1) / steps + 1, kMostLines)) {}
 
   void Step() {
-    for (int64_t i = 0; i < lines_per_step_ && rows_ > 0; ++i) {
-      __builtin_prefetch(row_ + at_, 0, 2);
-      at_ += kLine;
-      if (at_ < row_bytes_) continue;
-      at_ = 0;
-      if (--rows_ > 0) row_ += pitch_;
+    for (int64_t wanted = lines_per_step_; wanted > 0 && rows_ > 0;) {
+      const int64_t end = std::min(at_ + wanted * kLine, row_bytes_);
+      int64_t at = at_;
+      for (; at < end; at += kLine, --wanted) __builtin_prefetch(row_ + at, 0, 2);
+      at_ = at < row_bytes_ ? at : 0;
+      if (at_ == 0 && --rows_ > 0) row_ += pitch_;
     }
   }
 

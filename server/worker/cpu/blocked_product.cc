@@ -29,9 +29,7 @@ struct Cuts {
         parts(DivideUp(units, most / unit)) {}
 
   IndexRange operator[](int64_t part) const { return {Start(part), Start(part + 1)}; }
-  int64_t Start(int64_t part) const {
-    return std::min((units / parts * part + std::min(part, units % parts)) * unit, length);
-  }
+  int64_t Start(int64_t part) const { return std::min(units * part / parts * unit, length); }
   int64_t Longest() const { return DivideUp(units, parts) * unit; }
 
   int64_t length;
@@ -70,7 +68,11 @@ class ProductTasks {
 
   absl::Status Run(absl::FunctionRef<BlockedProduct::Matrices(int64_t)> locate,
                    absl::FunctionRef<std::unique_ptr<RowMaker>()> new_maker) const {
-    const auto grain = static_cast<int64_t>(std::max(kThreadWork / Work(), 1.0));
+    // A thread takes neighbouring tasks, so that it can fetch the next one's block ahead.
+    const int64_t threads = omp_get_max_threads();
+    const int64_t share = Count() % threads == 0 ? Count() / threads : 1;
+    const int64_t grain =
+        std::max(static_cast<int64_t>(kThreadWork / Work()), share <= 32 ? share : 1);
     return ParallelTry(Count(), grain, [&](int64_t begin, int64_t end) -> absl::Status {
       ASSIGN_OR_RETURN(const Buffers buffers, ThreadBuffers());
       const std::unique_ptr<RowMaker> maker = new_maker();
@@ -161,7 +163,7 @@ class ProductTasks {
                    .panels = buffers.panels,
                    .c_leading = widens_ ? columns.size() : product_.c_leading,
                    .alpha = static_cast<T>(product_.alpha),
-                   .ahead = {&next_block, &next_strip}};
+                   .ahead = {&next_strip, &next_block}};
     for (int64_t part = 0; part < terms_.parts; ++part) {
       const IndexRange terms = terms_[part];
       const bool last = part + 1 == terms_.parts;
@@ -186,9 +188,9 @@ class ProductTasks {
         const std::byte* a = nullptr;
         if (maker != nullptr) {
           auto* const made = reinterpret_cast<std::byte*>(widens_ ? buffers.halves : buffers.strip);
-          maker->Make(at.a, {row, row + strip.rows}, made);
-          a = made;
-          strip.a_leading = terms.size();
+          const RowMaker::Rows found = maker->Make(at.a, {row, row + strip.rows}, made);
+          a = found.first;
+          strip.a_leading = found.leading;
         } else {
           const int64_t pitch = size_ * product_.a_leading;
           a = at.a + row * pitch + size_ * terms.begin;

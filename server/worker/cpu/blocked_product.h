@@ -15,12 +15,18 @@ namespace gpuyard::server {
 // Makes the rows of a left operand that is not a row-major matrix. Each thread has its own.
 class RowMaker {
  public:
+  struct Rows {
+    const std::byte* first;
+    int64_t leading;
+  };
+
   virtual ~RowMaker() = default;
 
   // Chooses the columns for the calls that follow.
   virtual void Select(IndexRange terms) = 0;
-  // Writes those columns of these rows, densely and in the operand's dtype.
-  virtual void Make(const std::byte* a, IndexRange rows, std::byte* to) = 0;
+  // Gives those columns of these rows, in the operand's dtype. It writes them densely at `to`,
+  // unless it finds them evenly spaced in `a`.
+  virtual Rows Make(const std::byte* a, IndexRange rows, std::byte* to) = 0;
 };
 
 // `count` times: C(m, n) = alpha A(m, k) B(k, n) + bias(n), and then the epilogue.

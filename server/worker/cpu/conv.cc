@@ -28,10 +28,12 @@ class WindowUnfolder final : public RowMaker {
       : window_(kernel.window),
         size_(DTypeSize(kernel.dtype)),
         channels_(kernel.in_channels / kernel.groups),
-        pixel_bytes_(size_ * kernel.in_channels), middle_end_(MiddleOutputs(window_[2]).end) {}
+        pixel_bytes_(size_ * kernel.in_channels),
+        middle_end_(MiddleOutputs(window_[2]).end) {}
 
   void Select(IndexRange terms) override {
     const auto& [depth, height, width] = window_;
+    terms_ = terms.size();
     taps_.clear();
     runs_.clear();
     for (int64_t term = terms.begin; term < terms.end;) {
@@ -51,7 +53,8 @@ class WindowUnfolder final : public RowMaker {
     }
   }
 
-  void Make(const std::byte* x, IndexRange rows, std::byte* to) override {
+  Rows Make(const std::byte* x, IndexRange rows, std::byte* to) override {
+    const Rows written{to, terms_};
     if (rows.begin != row_) MoveTo(rows.begin);
     while (row_ < rows.end) {
       Point corner;
@@ -64,8 +67,11 @@ class WindowUnfolder final : public RowMaker {
       const int64_t first = Offset({image_ * window_[0].input + corner[0], corner[1], corner[2]});
       if (inside) {
         const int64_t count = std::min(middle_end_ - output_[2], rows.end - row_);
-        to = CopyWindows(x + first, count, to);
         Advance(count);
+        if (count == rows.size() && runs_.size() == 1) {
+          return {x + first + runs_[0].offset, window_[2].stride * pixel_bytes_ / size_};
+        }
+        to = CopyWindows(x + first, count, to);
         continue;
       }
       for (const auto& [shift, run] : taps_) {
@@ -78,6 +84,7 @@ class WindowUnfolder final : public RowMaker {
       }
       Advance(1);
     }
+    return written;
   }
 
  private:
@@ -140,6 +147,7 @@ class WindowUnfolder final : public RowMaker {
   int64_t channels_;
   int64_t pixel_bytes_;
   int64_t middle_end_;
+  int64_t terms_ = 0;
   std::vector<Tap> taps_;
   std::vector<Run> runs_;  // The taps, with neighbours joined.
   int64_t row_ = 0;        // The next one, which is for the output `output_` of `image_`.

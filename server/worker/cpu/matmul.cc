@@ -75,13 +75,14 @@ class TransposedHalves final : public RowMaker {
 
   void Select(IndexRange terms) override { terms_ = terms; }
 
-  void Make(const std::byte* a, IndexRange rows, std::byte* to) override {
+  Rows Make(const std::byte* a, IndexRange rows, std::byte* to) override {
     for (int64_t t = 0; t < terms_.size(); ++t) {
       const auto* column = reinterpret_cast<const uint16_t*>(a) + (terms_.begin + t) * leading_;
       for (int64_t i = 0; i < rows.size(); ++i) {
         reinterpret_cast<uint16_t*>(to)[i * terms_.size() + t] = column[rows.begin + i];
       }
     }
+    return {to, terms_.size()};
   }
 
  private:

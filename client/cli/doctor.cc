@@ -8,9 +8,10 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "client/cli/version.h"
+#include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -29,11 +30,11 @@ struct DoctorFlags {
 
 struct Diagnosis {
   bool server_answered = false;
-  std::vector<Finding> findings;
+  std::vector<v1::Finding> findings;
 };
 
 // The server cannot know what the caller's own programs would see.
-std::optional<Finding> CheckOwnMask() {
+std::optional<v1::Finding> CheckOwnMask() {
   const char* variable = std::getenv("CUDA_VISIBLE_DEVICES");
   if (variable == nullptr) return std::nullopt;
   const std::string_view mask = absl::StripLeadingAsciiWhitespace(variable);
@@ -41,17 +42,18 @@ std::optional<Finding> CheckOwnMask() {
                         mask.starts_with("GPU-") || mask.starts_with("MIG-"))) {
     return std::nullopt;
   }
-  return Finding{"hidden_from_shell", "warning", "",
-                 absl::StrCat("CUDA_VISIBLE_DEVICES is ", Quote(variable),
-                              " here, so programs that this shell starts see no GPU"),
-                 "Start them with `gpuyard lease run -- COMMAND`, or unset the variable."};
+  return internal::ToMessage(
+      {"hidden_from_shell", "warning", "",
+       absl::StrCat("CUDA_VISIBLE_DEVICES is ", Quote(variable),
+                    " here, so programs that this shell starts see no GPU"),
+       "Start them with `gpuyard lease run -- COMMAND`, or unset the variable."});
 }
 
-absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
+absl::StatusOr<std::vector<v1::Finding>> AskServer(const CommonFlags& common) {
   // The other half of the time is for looking at the machine, should the server be silent.
   const internal::Call call(common.timeout.has_value() ? *common.timeout / 2 : kDoctorPatience, {});
   ASSIGN_OR_RETURN(const Session session, Session::Open(common, call));
-  ASSIGN_OR_RETURN(std::vector<Finding> findings, session.status().Diagnose(call));
+  ASSIGN_OR_RETURN(std::vector<v1::Finding> findings, session.status().Diagnose(call));
   std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
   return findings;
 }
@@ -59,47 +61,48 @@ absl::StatusOr<std::vector<Finding>> AskServer(const CommonFlags& common) {
 absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {
   const internal::Call call(common.timeout, {});
   if (common.local) {
-    ASSIGN_OR_RETURN(std::vector<Finding> findings,
+    ASSIGN_OR_RETURN(std::vector<v1::Finding> findings,
                      internal::StatusClient::DiagnoseMachine(call, common.server));
     return Diagnosis{.findings = std::move(findings)};
   }
-  absl::StatusOr<std::vector<Finding>> findings = AskServer(common);
+  absl::StatusOr<std::vector<v1::Finding>> findings = AskServer(common);
   if (findings.ok()) {
-    if (const std::optional<Finding> hidden = CheckOwnMask()) findings->push_back(*hidden);
+    if (const std::optional<v1::Finding> hidden = CheckOwnMask()) findings->push_back(*hidden);
     return Diagnosis{true, *std::move(findings)};
   }
   absl::Status silence = findings.status();
   if (ErrorReason(silence) == "SERVER_CHANGED") {
-    return Diagnosis{
-        .findings = {{"server_changed", "error", "", std::string(silence.message()),
-                      "Ask the machine's admin which account should run the server."}}};
+    return Diagnosis{.findings = {internal::ToMessage(
+                         {"server_changed", "error", "", std::string(silence.message()),
+                          "Ask the machine's admin which account should run the server."})}};
   }
   if (!absl::IsUnavailable(silence) && !absl::IsDeadlineExceeded(silence)) return silence;
   findings = internal::StatusClient::DiagnoseMachine(call, {});
   if (!findings.ok()) {
-    findings = std::vector<Finding>{
+    findings = std::vector<v1::Finding>{internal::ToMessage(
         {"not_examined", "error", "", std::string(findings.status().message()),
-         "Run this where gpuyard-server and gpuyard-worker are installed, or give --address."}};
+         "Run this where gpuyard-server and gpuyard-worker are installed, or give --address."})};
   }
   findings->insert(
       findings->begin(),
-      {"no_server", flags.require_server ? "error" : "warning", "",
-       absl::StrCat("no server answered, so this machine was examined as this shell sees it (",
-                    silence.message(), ")"),
-       "Start gpuyard-server, or name a running one with --address or GPUYARD_ADDRESS."});
+      internal::ToMessage(
+          {"no_server", flags.require_server ? "error" : "warning", "",
+           absl::StrCat("no server answered, so this machine was examined as this shell sees it (",
+                        silence.message(), ")"),
+           "Start gpuyard-server, or name a running one with --address or GPUYARD_ADDRESS."}));
   return Diagnosis{.findings = *std::move(findings)};
 }
 
 Outcome RunDoctor(const CommonFlags& common, const DoctorFlags& flags) {
   ASSIGN_OR_RETURN(const Diagnosis diagnosis, Examine(common, flags));
-  const std::vector<Finding>& findings = diagnosis.findings;
+  const std::vector<Finding> findings = internal::ToEach(diagnosis.findings, internal::ToFinding);
   const auto errors = std::ranges::count(findings, "error", &Finding::severity);
   const auto warnings = std::ranges::count(findings, "warning", &Finding::severity);
   const bool healthy = errors == 0 && (warnings == 0 || !flags.strict);
   if (common.json) {
     std::cout << Dump({{"healthy", healthy},
                        {"server_answered", diagnosis.server_answered},
-                       {"findings", FindingsJson(findings)}})
+                       {"findings", MessagesJson(diagnosis.findings)}})
               << '\n';
   } else if (findings.empty()) {
     std::cout << "Nothing is wrong.\n";

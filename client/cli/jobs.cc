@@ -196,10 +196,10 @@ absl::Status Save(const Result& result, const JobFlags& flags, ResultFiles& file
   return absl::OkStatus();
 }
 
-void Show(const Result& result, const CommonFlags& common, const JobFlags& flags,
-          const ResultFiles& files) {
+void Show(const Result& result, const v1::Report& report, const CommonFlags& common,
+          const JobFlags& flags, const ResultFiles& files) {
   if (common.json) {
-    std::cout << ResultJson(result, files.paths()) << '\n';
+    std::cout << ResultJson(result, report, files.paths()) << '\n';
     return;
   }
   if (flags.log_placement || flags.detail)
@@ -212,13 +212,15 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
   RETURN_IF_ERROR(CheckDestinations(flags));
-  const absl::StatusOr<Result> result = WithProgress(
-      Options(common, flags),
-      [&](const RunOptions& it) { return session.runs().Run(session.call, graph, inputs, it); });
+  v1::Report report;
+  const absl::StatusOr<Result> result =
+      WithProgress(Options(common, flags), [&](const RunOptions& it) {
+        return session.runs().Run(session.call, graph, inputs, it, &report);
+      });
   if (!result.ok()) return Advise(result.status(), flags);
   ResultFiles files(/*sync=*/false);
   RETURN_IF_ERROR(Save(*result, flags, files));
-  Show(*result, common, flags, files);
+  Show(*result, report, common, flags, files);
   return absl::OkStatus();
 }
 
@@ -256,14 +258,15 @@ Outcome FetchResult(const CommonFlags& common, const JobFlags& flags) {
   RETURN_IF_ERROR(CheckDestinations(flags));
   // With --delete, the result must not start to expire if it cannot be saved.
   const ResultOptions options{.preview = flags.output_dir.empty() || flags.deletes};
+  v1::Report report;
   ASSIGN_OR_RETURN(const Result result, WithProgress(options, [&](const ResultOptions& it) {
-                     return session.jobs().GetResult(session.call, flags.id, it);
+                     return session.jobs().GetResult(session.call, flags.id, it, &report);
                    }));
   ResultFiles files(/*sync=*/true);
   RETURN_IF_ERROR(flags.deletes ? WithContext(SaveForDeletion(result, flags, files),
                                               "the result was not deleted")
                                 : Save(result, flags, files));
-  Show(result, common, flags, files);
+  Show(result, report, common, flags, files);
   if (!flags.deletes || !std::cout.flush()) return absl::OkStatus();
   // The time that saving took was no wait for the server.
   return session.jobs().Delete(internal::Call(common.timeout, StopOnInterrupt()), flags.id);
@@ -292,12 +295,13 @@ absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
   ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  v1::Report report;
   const absl::StatusOr<Plan> plan =
-      session.runs().Plan(session.call, graph, inputs, Options(common, flags));
+      session.runs().Plan(session.call, graph, inputs, Options(common, flags), &report);
   if (!plan.ok()) return Advise(plan.status(), flags);
   for (const std::string& warning : plan->warnings) Say("warning", warning);
   if (common.json) {
-    std::cout << PlanJson(*plan, graph.output_names()) << '\n';
+    std::cout << PlanJson(*plan, report, graph.output_names()) << '\n';
   } else if (flags.dot) {
     PrintDot(plan->dot);
   } else {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "client/cli/json.h"
+#include "client/cli/message_json.h"
 #include "client/cpp/elements.h"
 #include "gpuyard/errors.h"
 
@@ -65,54 +65,22 @@ Json OutputJson(const Result& result, const std::string& name,
                   [&](int64_t index) { return ElementJson(internal::ElementAt(tensor, index)); });
 }
 
-Json ReportJson(Json outputs, const Report& report) {
-  Json placement = Json::array();
-  for (const Placement& entry : report.placement) {
-    placement.push_back({{"node", entry.node},
-                         {"op", entry.op},
-                         {"device", entry.device},
-                         {"reason", entry.reason},
-                         {"rule", entry.rule},
-                         {"emulated", entry.emulated},
-                         {"part_of", entry.part_of},
-                         {"split_over", entry.split_over},
-                         {"model_run", entry.model_run}});
-  }
-  Json copies = Json::array();
-  for (const Copy& copy : report.copies) {
-    copies.push_back({{"node", copy.node},
-                      {"source", copy.source},
-                      {"destination", copy.destination},
-                      {"size_bytes", copy.size_bytes}});
-  }
-  Json memory = Json::array();
-  for (const MemoryUse& use : report.memory) {
-    memory.push_back({{"device", use.device}, {"peak_bytes", use.peak_bytes}});
-  }
-  Json devices = Json::array();
-  for (const DeviceSummary& entry : report.devices) {
-    devices.push_back({{"device", entry.device},
-                       {"emulated", entry.emulated},
-                       {"nodes", entry.nodes},
-                       {"predicted_seconds", entry.predicted_seconds},
-                       {"measured_seconds", entry.measured_seconds},
-                       {"bytes_in", entry.bytes_in},
-                       {"bytes_out", entry.bytes_out}});
-  }
-  return {{"outputs", std::move(outputs)}, {"placement", std::move(placement)},
-          {"warnings", report.warnings},   {"copies", std::move(copies)},
-          {"memory", std::move(memory)},   {"predicted_seconds", report.predicted_seconds},
-          {"shortcuts", report.shortcuts}, {"devices", std::move(devices)}};
+Json ReportJson(Json outputs, const v1::Report& report) {
+  Json json = {{"outputs", std::move(outputs)}};
+  json.update(MessageJson(report));
+  json.erase("summarized");
+  return json;
 }
 
 }  // namespace
 
-std::string ResultJson(const Result& result, const std::map<std::string, std::string>& files) {
+std::string ResultJson(const Result& result, const v1::Report& report,
+                       const std::map<std::string, std::string>& files) {
   Json outputs = Json::array();
   for (const std::string& name : result.output_names) {
     outputs.push_back(OutputJson(result, name, files));
   }
-  Json json = ReportJson(std::move(outputs), result);
+  Json json = ReportJson(std::move(outputs), report);
   json["job_id"] = result.job_id;
   json["task"] = result.task;
   json["wait_seconds"] = result.wait_seconds;
@@ -121,13 +89,14 @@ std::string ResultJson(const Result& result, const std::map<std::string, std::st
   return Dump(json);
 }
 
-std::string PlanJson(const Plan& plan, const std::vector<std::string>& names) {
+std::string PlanJson(const Plan& plan, const v1::Report& report,
+                     const std::vector<std::string>& names) {
   Json outputs = Json::array();
   for (const std::string& name : names) {
     outputs.push_back(plan.strings.contains(name) ? StringTypeJson(name, plan.strings.at(name))
                                                   : TypeJson(name, plan.outputs.at(name)));
   }
-  Json json = ReportJson(std::move(outputs), plan);
+  Json json = ReportJson(std::move(outputs), report);
   if (!plan.dot.empty()) json["dot"] = plan.dot;
   return Dump(json);
 }

@@ -5,7 +5,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/message_json.h"
 #include "client/cli/session.h"
-#include "client/cli/status_json.h"
 #include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
@@ -38,12 +37,17 @@ absl::Status ShowJobs(const CommonFlags& common, const JobListFlags& flags) {
 
 absl::Status ShowUsage(const CommonFlags& common, std::optional<Seconds> period) {
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const std::vector<UserUsage> usage,
+  ASSIGN_OR_RETURN(const std::vector<v1::Usage> usage,
                    session.status().Usage(session.call, period));
   if (common.json) {
-    std::cout << Dump({{"usage", UsageJson(usage)}}) << '\n';
+    Json users = MessagesJson(usage);
+    for (size_t i = 0; i < usage.size(); ++i) {
+      users[i]["gpu_hours"] = internal::ToUserUsage(usage[i]).total_gpu_hours();
+    }
+    std::cout << Dump({{"usage", users}}) << '\n';
   } else {
-    std::cout << (usage.empty() ? "No use of a GPU is on record.\n" : "") << usage;
+    std::cout << (usage.empty() ? "No use of a GPU is on record.\n" : "")
+              << internal::ToEach(usage, internal::ToUserUsage);
   }
   return absl::OkStatus();
 }

@@ -7,9 +7,6 @@
 
 namespace gpuyard::cli {
 
-// Each is a list.
 Json ServersJson(const std::vector<ServerInfo>& servers);
-Json UsageJson(const std::vector<UserUsage>& usage);
-Json FindingsJson(const std::vector<Finding>& findings);
 
 }  // namespace gpuyard::cli

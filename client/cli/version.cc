@@ -9,8 +9,10 @@
 #include <set>
 
 #include "client/cli/commands.h"
+#include "client/cli/message_json.h"
 #include "client/cli/session.h"
 #include "client/cli/status_json.h"
+#include "client/cpp/messages.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
@@ -25,7 +27,7 @@ absl::Status ShowVersions(const CommonFlags& common) {
   if (common.json) {
     std::cout << Dump({{"version", GPUYARD_VERSION},
                        {"servers", ServersJson(servers)},
-                       {"findings", FindingsJson(VersionMismatches(servers))}})
+                       {"findings", MessagesJson(VersionMismatches(servers))}})
               << '\n';
     return absl::OkStatus();
   }
@@ -37,26 +39,26 @@ absl::Status ShowVersions(const CommonFlags& common) {
                                                         " (", it.role, ")"))
               << '\n';
   }
-  std::cout << VersionMismatches(servers);
+  std::cout << internal::ToEach(VersionMismatches(servers), internal::ToFinding);
   return absl::OkStatus();
 }
 
 }  // namespace
 
-std::vector<Finding> VersionMismatches(const std::vector<ServerInfo>& servers) {
+std::vector<v1::Finding> VersionMismatches(const std::vector<ServerInfo>& servers) {
   std::set<std::string> seen = {"", GPUYARD_VERSION};
-  std::vector<Finding> findings;
+  std::vector<v1::Finding> findings;
   for (const ServerInfo& server : servers) {
     if (!seen.insert(server.version).second) continue;
     const bool older = strverscmp(server.version.c_str(), GPUYARD_VERSION) < 0;
-    findings.push_back(
+    findings.push_back(internal::ToMessage(
         {"version_mismatch", older ? "warning" : "note", "",
          absl::StrCat("the server at ", server.address, " is version ", server.version,
                       " and this program is " GPUYARD_VERSION ", so ",
                       older ? "the server refuses newer calls and ignores newer options"
                             : "all that this program does works, but it lacks what is newer"),
          older ? "Upgrade the server, or restart it if that has been done."
-               : "Upgrade this program."});
+               : "Upgrade this program."}));
   }
   return findings;
 }

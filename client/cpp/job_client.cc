@@ -70,10 +70,11 @@ absl::StatusOr<v1::Job> JobClient::Get(const Call& call, std::string_view id) co
 }
 
 absl::StatusOr<Result> JobClient::GetResult(const Call& call, std::string_view id,
-                                            const ResultOptions& options) const {
+                                            const ResultOptions& options,
+                                            v1::Report* report) const {
   RETURN_IF_ERROR(RequireUtf8(id, "a job's id"));
   ASSIGN_OR_RETURN(Connection* const node, nodes_.OwnerOf(call, id));
-  return FetchResult(*node, id, options, call);
+  return FetchResult(*node, id, options, call, report);
 }
 
 absl::Status JobClient::Cancel(const Call& call, std::string_view id) const {

@@ -16,8 +16,10 @@ class JobClient {
   // Newest first.
   absl::StatusOr<std::vector<v1::Job>> List(const Call& call, const JobsOptions& options) const;
   absl::StatusOr<v1::Job> Get(const Call& call, std::string_view id) const;
+  // `report` is as for RunClient.
   absl::StatusOr<Result> GetResult(const Call& call, std::string_view id,
-                                   const ResultOptions& options) const;
+                                   const ResultOptions& options,
+                                   v1::Report* report = nullptr) const;
   absl::Status Cancel(const Call& call, std::string_view id) const;
   absl::Status Delete(const Call& call, std::string_view id) const;
 

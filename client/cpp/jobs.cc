@@ -212,6 +212,7 @@ absl::StatusOr<Result> RunWithoutWarnings(Connection& connection, const Job& job
   }
   if (!status.ok()) return job.graph.Locate(status);
 
+  if (job.report != nullptr) *job.report = reply.message.report();
   MoveReply(reply, &job.graph, result);
   for (const std::string& name : job.graph.output_names) {
     if (result.outputs.contains(name) || result.strings.contains(name) ||
@@ -265,7 +266,8 @@ absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job) {
 }
 
 absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
-                                   const ResultOptions& options, const Call& call) {
+                                   const ResultOptions& options, const Call& call,
+                                   v1::Report* report) {
   v1::GetJobResultRequest request;
   request.set_id(id);
   request.set_preview(options.preview);
@@ -284,6 +286,7 @@ absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
     }));
   }
   Result result;
+  if (report != nullptr) *report = reply.message.report();
   MoveReply(reply, nullptr, result);
   connection.ShowWarnings(result.warnings);
   return result;
@@ -308,6 +311,7 @@ absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job) {
       ASSIGN_OR_RETURN(plan.outputs[name], ToType(output));
     }
   }
+  if (job.report != nullptr) *job.report = response.report();
   MoveReport(response.mutable_report(), &plan);
   plan.dot = std::move(*response.mutable_dot());
   connection.ShowWarnings(plan.warnings);

@@ -19,13 +19,15 @@ struct Job {
   const Inputs& inputs;
   const RunOptions& options;  // Its timeout and stop token are read from `call` instead.
   const Call& call;
+  v1::Report* report = nullptr;  // If it is set, it gets the report as the server sent it.
 };
 
 absl::StatusOr<Result> RunJob(Connection& connection, const Job& job);
 absl::StatusOr<Plan> PlanJob(Connection& connection, const Job& job);
 absl::StatusOr<v1::Job> SubmitJob(Connection& connection, const Job& job);
 absl::StatusOr<Result> FetchResult(Connection& connection, std::string_view id,
-                                   const ResultOptions& options, const Call& call);
+                                   const ResultOptions& options, const Call& call,
+                                   v1::Report* report);
 
 // Jobs of one Input node, which show no warnings. For an upload, `options.keep` has one entry,
 // which names that node, and the result has one kept tensor.

@@ -64,15 +64,18 @@ absl::StatusOr<Device> Pool::Undrain(std::string_view device, const CallOptions&
 
 absl::StatusOr<std::vector<UserUsage>> Pool::Usage(std::optional<Seconds> period,
                                                    const CallOptions& options) const {
-  return StatusClient(*nodes_).Usage(Call(options), period);
+  ASSIGN_OR_RETURN(const auto usage, StatusClient(*nodes_).Usage(Call(options), period));
+  return internal::ToEach(usage, internal::ToUserUsage);
 }
 
 absl::StatusOr<std::vector<Finding>> Pool::Diagnose(const CallOptions& options) const {
-  return StatusClient(*nodes_).Diagnose(Call(options));
+  ASSIGN_OR_RETURN(const auto findings, StatusClient(*nodes_).Diagnose(Call(options)));
+  return internal::ToEach(findings, internal::ToFinding);
 }
 
 absl::StatusOr<std::vector<Finding>> Pool::DiagnoseMachine(const LocalOptions& server) {
-  return StatusClient::DiagnoseMachine(Call(), server);
+  ASSIGN_OR_RETURN(const auto findings, StatusClient::DiagnoseMachine(Call(), server));
+  return internal::ToEach(findings, internal::ToFinding);
 }
 
 absl::StatusOr<Result> Pool::Run(const Graph& graph, const Inputs& inputs,

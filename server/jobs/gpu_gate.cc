@@ -68,7 +68,7 @@ void GpuGate::SetOutsideUse(int32_t gpu, OutsideUse use) {
 const std::string& GpuGate::WithheldCause(int32_t gpu) const {
   static const std::string kStopping = "stopping a cancelled job";
   if (!gpus_[gpu].withheld.empty()) return gpus_[gpu].withheld;
-  return IsStopping(gpu) ? kStopping : health_.FaultOf(gpu);
+  return IsStopping(gpu) || mover_.HasTensorsAway(gpu) ? kStopping : health_.FaultOf(gpu);
 }
 
 const std::shared_ptr<const Machine>& GpuGate::CurrentMachine() {
@@ -105,9 +105,13 @@ Action GpuGate::Closer(Request& request) {
 }
 
 bool GpuGate::is_clearing() const {
-  return lacking_host_bytes_ > 0 || std::ranges::any_of(gpus_, [](const Gpu& it) {
-           return it.emptying.open || it.room.open || it.stopping.open;
-         });
+  for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
+    const Gpu& it = gpus_[gpu];
+    if (it.emptying.open || it.room.open || it.stopping.open || mover_.HasTensorsAway(gpu)) {
+      return true;
+    }
+  }
+  return lacking_host_bytes_ > 0;
 }
 
 void GpuGate::Clear() {
@@ -115,6 +119,11 @@ void GpuGate::Clear() {
   for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
     ReplaceIfOverdue(gpu);
     Gpu& state = gpus_[gpu];
+    // Its jobs wait for these, since the host has no room for them to copy their inputs through.
+    if (mover_.HasTensorsAway(gpu) && !state.stopping.open) {
+      mover_.BringBack(gpu, /*give_up=*/!state.withheld.empty() || !health_.FaultOf(gpu).empty());
+      if (!mover_.HasTensorsAway(gpu)) OnChanged();
+    }
     const Ledger& ledger = pool_.LedgerOf(gpu);
     const int32_t memory = costs_.machine()->MemoryOf(gpu);
     const int64_t excess = state.emptying.open ? ledger.capacity()

@@ -157,7 +157,25 @@ void Mover::SpillToOtherGpu(int32_t gpu, const std::function<bool(int32_t)>& may
           {std::move(tensor.block), tensor.bytes, memory, Direction::kPeer, nullptr, target});
     }
   }
+  if (!moves.empty()) away_.try_emplace(gpu);
   MoveTensors(memory, std::move(moves));
+}
+
+void Mover::BringBack(int32_t gpu, bool give_up) {
+  if (IsMovingTensorsOf(gpu)) return;
+  std::vector<Away>& away = away_.at(gpu);
+  int64_t room = give_up ? 0 : pool_.LedgerOf(gpu).available();
+  std::vector<Move> moves;
+  for (; !away.empty() && moves.size() < kBatchMoves; away.pop_back()) {
+    const auto& [weak, bytes, device] = away.back();
+    BlockRef block = weak.lock();
+    if (block == nullptr || block->slab->lost || bytes > room) continue;
+    room -= bytes;
+    moves.push_back(
+        {std::move(block), bytes, machine_.MemoryOf(device), Direction::kPeer, nullptr, gpu});
+  }
+  if (moves.empty()) away_.erase(gpu);
+  MoveTensors(machine_.MemoryOf(gpu), std::move(moves));
 }
 
 bool Mover::HoldsOnlyStoredTensors(int32_t gpu) const {
@@ -224,10 +242,13 @@ void Mover::BringHome(const std::function<bool(int32_t, int64_t)>& has_room) {
     const Resident& resident = **found;
     const int64_t bytes = BufferBytes(ByteSize(resident.type));
     if (!has_room(resident.home, bytes)) continue;
-    const bool on_gpu = resident.device < machine_.first_cpu();
-    const int32_t memory = machine_.MemoryOf(on_gpu ? resident.device : resident.home);
-    const Direction direction = on_gpu ? Direction::kPeer : Direction::kUpload;
-    MoveTensors(memory, {{resident.block, bytes, memory, direction, nullptr, resident.home}});
+    const int32_t memory = machine_.MemoryOf(resident.home);
+    Move move{resident.block, bytes, memory, Direction::kUpload, nullptr, resident.home};
+    if (resident.device < machine_.first_cpu()) {
+      move.memory = machine_.MemoryOf(resident.device);
+      move.direction = Direction::kPeer;
+    }
+    MoveTensors(memory, {std::move(move)});
   }
 }
 
@@ -243,6 +264,9 @@ void Mover::MoveTensors(int32_t memory, std::vector<Move> moves) {
     for (const Move& move : *copied) {
       residents_.Relocate(move.from, move.to, move.device);
       by_source.emplace(move.from.get(), &move);
+      if (move.direction == Direction::kPeer && move.memory == memory) {
+        away_.at(Machine::GpuOf(memory)).push_back({move.to, move.bytes, move.device});
+      }
     }
     for (const auto& [id, job] : jobs_) {
       for (Job::Feed& feed : job->feeds) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 #include <span>
 
@@ -45,6 +46,9 @@ class Mover {
   // Starts moving the idle tensors that the host has no room for to the emptiest GPU that
   // `may_take` them.
   void SpillToOtherGpu(int32_t gpu, const std::function<bool(int32_t gpu)>& may_take);
+  bool HasTensorsAway(int32_t gpu) const { return away_.contains(gpu); }
+  // Moves more of those back, or with `give_up` leaves them where they are.
+  void BringBack(int32_t gpu, bool give_up);
   // Whether all of a GPU's idle tensors have copies on the disk.
   bool HoldsOnlyStoredTensors(int32_t gpu) const;
   // For a job that would fit beside the idle tensors, but for the gaps between them. It starts
@@ -74,6 +78,12 @@ class Mover {
   };
   using OnCopied = absl::AnyInvocable<void(absl::StatusOr<std::vector<Move>>)>;
   struct Relay;
+  // A tensor that SpillToOtherGpu has moved. It may have been freed since.
+  struct Away {
+    std::weak_ptr<const Block> block;
+    int64_t bytes;
+    int32_t device;
+  };
 
   std::vector<IdleSlab> IdleSlabs(int32_t memory, bool all_caches) const {
     return FindIdleSlabs(machine_, memory, residents_, jobs_, caches_, all_caches);
@@ -98,6 +108,7 @@ class Mover {
   std::set<std::pair<std::string, std::string>> missed_;  // By owner and id.
   // For each memory, the batches on their way within it, and for a GPU's also from it or to it.
   std::vector<int32_t> moving_;
+  std::map<int32_t, std::vector<Away>> away_;  // By the GPU that they left.
 };
 
 }  // namespace gpuyard::server

@@ -4,6 +4,7 @@ import gpuyard as gy
 import numpy as np
 import psutil
 import pytest
+from harness import eventually
 
 MIB = 1 << 20
 
@@ -64,3 +65,18 @@ def test_a_cancelled_op_gives_up_its_gpu_and_loses_no_tensor(machine, start, emu
     assert pool.run({"y": gy.reduce_sum(x)}, inputs, device="/gpu:0")["y"] == 3 * MIB // 4
     assert pool.devices("GPU")[0].state == "idle"
     assert "self-test" not in pool.server.log()
+
+
+def test_a_cancelled_op_stops_although_the_host_has_no_room_for_its_gpus_tensors(start):
+    pool = start("--emulate-gpus", 2, "--emulated-gpu-memory", "128MiB", "--host-memory", "32MiB")
+    x, values = gy.input("x"), np.arange(5 * MIB, dtype="int32")
+    tensor = pool.put(values, device="/gpu:0")
+    ballast = pool.put(filled(0, 24 * MIB), device="/cpu:0")
+    worker = pool.devices("GPU")[0].worker_pid
+    endless = gy.reduce_sum(gy.sin(gy.expand(x, [1 << 30, 1 << 14])))
+    with pytest.raises(gy.DeadlineExceededError):
+        pool.run({"y": endless}, {"x": filled(3, 1 << 16)}, device="/gpu:0", timeout=1)
+    eventually(lambda: pool.devices("GPU")[0].worker_pid != worker)
+    assert pool.run({"y": gy.reduce_max(x)}, {"x": tensor}, device="/gpu:0")["y"] == values[-1]
+    ballast.free()
+    assert np.array_equal(tensor.numpy(), values)

@@ -257,7 +257,7 @@ TEST_F(CancelledOpTest, ItsWorkerIsReplacedOnceTensorsAndJobsAreSafe) {
   EXPECT_EQ(pool_.WorkerFaults(0), 0);
 }
 
-TEST_F(CancelledOpTest, TensorsThatTheHostHasNoRoomForGoToAnotherGpu) {
+TEST_F(CancelledOpTest, TensorsThatTheHostHasNoRoomForWaitOnAnotherGpu) {
   const std::string tensor = Keep(60, "/gpu:0");
   Keep(4060, "/cpu:0");
   CancelAndWait();
@@ -267,9 +267,10 @@ TEST_F(CancelledOpTest, TensorsThatTheHostHasNoRoomForGoToAnotherGpu) {
   }
   EXPECT_EQ(DeviceOfTensor(tensor), 1);
   EXPECT_EQ(gpus_.JobsOn(0), 0);
-  const auto job = Submit(Reader(tensor, 60, "/gpu:1"));
+  const auto job = Submit(Reader(tensor, 60, "/gpu:0"));
   AnswerAll();
   EXPECT_EQ(job->status, absl::OkStatus());
+  EXPECT_EQ(DeviceOfTensor(tensor), 0);
 }
 
 TEST_F(CancelledOpTest, ATensorOnTheDiskNeedsNoOtherPlace) {

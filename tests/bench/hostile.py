@@ -8,6 +8,7 @@ import signal
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import gpuyard as gy
@@ -171,6 +172,7 @@ def job_disk(pool):
             # Once results have filled the disk, a new job may be refused.
             with contextlib.suppress(gy.ResourceExhaustedError):
                 jobs.append(pool.submit(graph, {"x": [1]}, device="/cpu:0"))
+    warnings.filterwarnings("ignore", "the job was started")
     while jobs:
         for job in [job for job in jobs if job.info().state == "done"]:
             job.result()

@@ -69,7 +69,7 @@ def test_a_cancelled_op_gives_up_its_gpu_and_loses_no_tensor(machine, start, emu
 
 def test_a_cancelled_op_stops_although_the_host_has_no_room_for_its_gpus_tensors(start):
     pool = start("--emulate-gpus", 2, "--emulated-gpu-memory", "128MiB", "--host-memory", "32MiB")
-    x, values = gy.input("x"), np.arange(5 * MIB, dtype="int32")
+    x, values = gy.input("x"), np.arange(5 * MIB, dtype="float32")
     tensor = pool.put(values, device="/gpu:0")
     ballast = pool.put(filled(0, 24 * MIB), device="/cpu:0")
     worker = pool.devices("GPU")[0].worker_pid

@@ -121,7 +121,7 @@ class Simulation {
   // What a worker takes beside the ledger, which covers the slab of its small blocks.
   static constexpr int64_t kOverhead = 16 * kMiB;
 
-  static constexpr int kQuotaJobs = 24;
+  static constexpr int kQuotaJobs = 18;
   static constexpr int64_t kQuotaResident = 64 * kMiB;
 
   struct Recipe {

@@ -62,7 +62,10 @@ absl::StatusOr<Graph> ReadGraph(const JobFlags& flags) {
   const ModelRun run = flags.split ? ModelRun::kSplit : ModelRun::kAuto;
   ASSIGN_OR_RETURN(const Model model,
                    Model::FromFile(flags.file, flags.whole ? ModelRun::kWhole : run));
-  return model.AsGraph();
+  std::vector<std::string> fed;
+  fed.reserve(flags.inputs.size());
+  for (const auto& [name, file] : flags.inputs) fed.push_back(name);
+  return model.AsGraph(fed);
 }
 
 // `read` gives a Tensor, or for a plan it may give a TensorType.

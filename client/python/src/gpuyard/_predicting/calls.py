@@ -29,8 +29,6 @@ from .._runner import Runner
 
 # With a second batch on its way, a device does not idle while the first returns.
 _BATCHES_IN_FLIGHT = 2
-# Under load, the planner may copy a spread model's weights to idle GPUs, again for each batch.
-_MOST_IN_FLIGHT_WHEN_SPREAD = 1
 # How far a stream runs ahead of a slow batch, or of its reader, in batches for each lane.
 _MOST_AHEAD = 4
 _HEAVY_CPU_SECONDS = 1.0
@@ -65,7 +63,6 @@ class Caller:
         self._steps: dict[tuple[Graph, str | None], PreparedGraph] = {}
         self._lock = threading.Lock()
         self._streaming = False
-        self._is_spread = False
         self._has_called = False
         self._used_a_gpu = False
         self._cpu_seconds = 0.0
@@ -119,9 +116,7 @@ class Caller:
                     ended |= future.exception() is not None
                 if ahead and ahead[0].done():
                     yield ahead.popleft().result()
-                elif (
-                    ended or len(running) >= self._most_in_flight(pins) or len(ahead) >= most_ahead
-                ):
+                elif ended or not free or len(ahead) >= most_ahead:
                     wait(running, return_when=FIRST_COMPLETED)
                 else:
                     try:
@@ -144,9 +139,6 @@ class Caller:
                 future.cancel()
         if failure is not None:
             raise failure
-
-    def _most_in_flight(self, pins: list[str | None]) -> int:
-        return _MOST_IN_FLIGHT_WHEN_SPREAD if self._is_spread else _BATCHES_IN_FLIGHT * len(pins)
 
     def _start(self, batch: Batch, pin: str | None) -> Future[list[Array]]:
         own = self.control.branch(cancellable=True)
@@ -220,7 +212,6 @@ class Caller:
         result = step._run(job, warn=False)
         with self._lock:
             self._has_called = True
-            self._is_spread = bool(graph._models) and _gpus_of(result) > 1
             self._used_a_gpu |= _gpus_of(result) > 0
             self._cpu_seconds += result.run_seconds
         return result

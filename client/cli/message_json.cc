@@ -64,6 +64,8 @@ void UseNulls(const pb::Message& message, Json& json) {
     if (device->last_xid() == 0) json["last_xid"] = nullptr;
     if (!device->processes_known()) json["processes"] = nullptr;
     json.erase("processes_known");
+    if (!device->throttle_causes_known()) json["throttle_causes"] = nullptr;
+    json.erase("throttle_causes_known");
   } else if (const auto* port = pb::DynamicCastMessage<v1::ModelPort>(&message)) {
     if (port->any_shape()) json["shape"] = nullptr;
     json.erase("any_shape");

@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -92,13 +93,34 @@ std::string SensorText(const std::optional<Number>& value, const char* unit) {
   return value.has_value() ? absl::StrCat(std::lround(*value), unit) : "?";
 }
 
+// The columns of clocks and PCIe traffic, which a narrow window leaves out.
+constexpr int kLeastWidthForSpeed = 100;
+constexpr int kSpeedWidth = 27;
+
+std::string SpeedCells(const std::array<std::string, 3>& cells) {
+  return JoinCells({8, 8, 8}, {cells[0], cells[1], cells[2], ""});
+}
+
+std::string SpeedText(const Device& device) {
+  if (!device.is_real_gpu()) return SpeedCells({});
+  const auto rate = [](std::optional<int64_t> bytes) {
+    return bytes.has_value() ? absl::StrFormat("%.1fGB/s", *bytes / 1e9) : "?";
+  };
+  return SpeedCells({SensorText(device.clock_mhz, "MHz"), rate(device.pcie_rx_bytes_per_second),
+                     rate(device.pcie_tx_bytes_per_second)});
+}
+
 std::string DeviceRemark(const Device& device) {
   std::string remark = device.state == "busy" ? "" : device.state_cause;
   const auto add = [&](const auto&... more) {
     absl::StrAppend(&remark, remark.empty() ? "" : "; ", more...);
   };
-  if (device.reading_error != device.state_cause && !device.reading_error.empty())
-    add(device.reading_error);
+  if (!device.state_cause.ends_with(device.reading_error)) add(device.reading_error);
+  if (device.throttle_causes && !device.throttle_causes->empty() &&
+      device.utilization_percent != 0) {
+    add("throttled", device.clock_mhz ? absl::StrCat(" to ", *device.clock_mhz, " MHz") : "",
+        " by ", absl::StrJoin(*device.throttle_causes, ", "));
+  }
   if (device.queued_leases > 0) add(device.queued_leases, " waiting");
   return remark;
 }
@@ -194,17 +216,20 @@ std::vector<ScreenLine> TopView::DeviceLines(int width, bool with_causes) const 
   for (const Device& device : state_->devices.devices) {
     name = std::max<int>(name, std::ssize(internal::ShortName(device.name)));
   }
-  const int history = std::max(7, width - 54 - name);
+  const bool with_speed = width >= kLeastWidthForSpeed;
+  const int history = std::max(7, width - 54 - name - (with_speed ? kSpeedWidth : 0));
+  const std::string speed_headings = with_speed ? SpeedCells({"CLOCK", "PCIE RX", "PCIE TX"}) : "";
   const std::vector<int> widths = {name, 9, 4, history, kMemoryBarWidth + 16};
-  ScreenLines lines = {
-      {JoinCells(widths, {"DEVICE", "STATE", "LOAD", "HISTORY", "MEMORY", "TEMP POWER"}),
-       Style::kHeading}};
+  ScreenLines lines = {{JoinCells(widths, {"DEVICE", "STATE", "LOAD", "HISTORY", "MEMORY",
+                                           speed_headings + "TEMP POWER"}),
+                        Style::kHeading}};
   for (const Device& device : state_->devices.devices) {
     std::string sensors = device.emulated ? "emulated" : "";
     if (device.is_real_gpu()) {
       sensors = JoinCells(
           {4}, {SensorText(device.temperature_celsius, "C"), SensorText(device.power_watts, "W")});
     }
+    if (with_speed) sensors.insert(0, SpeedText(device));
     const bool ours = !device.name.empty();
     Style style =
         device.state == "occupied" || device.state == "draining" ? Style::kNotice : Style::kPlain;

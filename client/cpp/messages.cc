@@ -53,6 +53,33 @@ Seconds ToSeconds(const google::protobuf::Duration& message) {
   return Seconds(static_cast<double>(message.seconds()) + message.nanos() * 1e-9);
 }
 
+namespace {
+
+void ReadSpeed(const v1::Device& message, Device& device) {
+  if (message.has_clock_mhz()) device.clock_mhz = message.clock_mhz();
+  if (message.has_max_clock_mhz()) device.max_clock_mhz = message.max_clock_mhz();
+  if (message.has_memory_clock_mhz()) device.memory_clock_mhz = message.memory_clock_mhz();
+  if (message.has_max_memory_clock_mhz()) {
+    device.max_memory_clock_mhz = message.max_memory_clock_mhz();
+  }
+  if (message.has_energy_joules()) device.energy_joules = message.energy_joules();
+  if (message.has_pcie_rx_bytes_per_second()) {
+    device.pcie_rx_bytes_per_second = message.pcie_rx_bytes_per_second();
+  }
+  if (message.has_pcie_tx_bytes_per_second()) {
+    device.pcie_tx_bytes_per_second = message.pcie_tx_bytes_per_second();
+  }
+  if (message.has_pcie_generation()) device.pcie_generation = message.pcie_generation();
+  if (message.has_pcie_lanes()) device.pcie_lanes = message.pcie_lanes();
+  if (message.has_max_pcie_lanes()) device.max_pcie_lanes = message.max_pcie_lanes();
+  if (message.throttle_causes_known()) {
+    device.throttle_causes.emplace(message.throttle_causes().begin(),
+                                   message.throttle_causes().end());
+  }
+}
+
+}  // namespace
+
 Device ToDevice(const v1::Device& message) {
   Device device{.name = message.name(),
                 .type = message.type(),
@@ -74,7 +101,9 @@ Device ToDevice(const v1::Device& message) {
                 .vector_instructions = message.vector_instructions(),
                 .queued_leases = message.queued_leases(),
                 .last_xid = message.last_xid(),
-                .reading_error = message.reading_error()};
+                .reading_error = message.reading_error(),
+                .mig_parent_uuid = message.mig_parent_uuid()};
+  ReadSpeed(message, device);
   for (const v1::GpuHolder& it : message.holders()) {
     device.holders.push_back({it.lease_id(), it.user(), it.purpose(), it.memory_bytes()});
   }

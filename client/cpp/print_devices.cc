@@ -1,4 +1,6 @@
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
@@ -77,6 +79,32 @@ Table SensorTable(const std::vector<const Device*>& gpus) {
   return table;
 }
 
+std::string ClockText(std::optional<int> now, std::optional<int> most) {
+  return now && most ? absl::StrCat(*now, " / ", *most, " MHz") : ReadingText(now, " MHz");
+}
+
+std::string RateText(std::optional<int64_t> bytes) {
+  return bytes.has_value() ? BytesText(*bytes) + "/s" : kUnknown;
+}
+
+Table SpeedTable(const std::vector<const Device*>& gpus) {
+  Table table({"DEVICE", "CLOCK", "MEMORY CLOCK", "THROTTLED BY", "ENERGY", "PCIE", "RX", "TX"});
+  for (const Device* gpu : gpus) {
+    const auto& causes = gpu->throttle_causes;
+    const std::string throttled = causes ? absl::StrJoin(*causes, ", ") : kUnknown;
+    table.AddRow(
+        {gpu->name, ClockText(gpu->clock_mhz, gpu->max_clock_mhz),
+         ClockText(gpu->memory_clock_mhz, gpu->max_memory_clock_mhz),
+         throttled.empty() ? "nothing" : throttled,
+         gpu->energy_joules ? absl::StrFormat("%.2f kWh", *gpu->energy_joules / 3.6e6) : kUnknown,
+         gpu->pcie_generation && gpu->pcie_lanes
+             ? absl::StrCat("gen ", *gpu->pcie_generation, " x", *gpu->pcie_lanes)
+             : kUnknown,
+         RateText(gpu->pcie_rx_bytes_per_second), RateText(gpu->pcie_tx_bytes_per_second)});
+  }
+  return table;
+}
+
 Table ProcessTable(const std::vector<const Device*>& gpus) {
   Table table({"DEVICE", "PID", "USER", "MEMORY", "KIND", "COMMAND"});
   const auto seen = [](const std::string& text) { return text.empty() ? kUnknown : text; };
@@ -106,9 +134,15 @@ Table HolderTable(const std::vector<Device>& devices) {
 }
 
 Table IdentityTable(const std::vector<const Device*>& gpus) {
-  Table table({"DEVICE", "UUID", "PCI ID", "COMPUTE"});
+  const bool has_mig =
+      std::ranges::any_of(gpus, [](const Device* it) { return !it->mig_parent_uuid.empty(); });
+  std::vector<std::string> headings = {"DEVICE", "UUID", "PCI ID", "COMPUTE"};
+  if (has_mig) headings.emplace_back("MIG INSTANCE OF");
+  Table table(headings);
   for (const Device* gpu : gpus) {
-    table.AddRow({Label(*gpu), gpu->uuid, gpu->pci_id, gpu->compute_capability});
+    std::vector<std::string> row = {Label(*gpu), gpu->uuid, gpu->pci_id, gpu->compute_capability};
+    if (has_mig) row.push_back(gpu->mig_parent_uuid);
+    table.AddRow(row);
   }
   return table;
 }
@@ -154,8 +188,8 @@ std::ostream& operator<<(std::ostream& out, const DeviceList& list) {
     if (device.is_real_gpu() && !device.name.empty()) ours.push_back(&device);
   }
   out << StateTable(list.devices);
-  for (const Table& table :
-       {SensorTable(ours), HolderTable(list.devices), ProcessTable(ours), IdentityTable(cards)}) {
+  for (const Table& table : {SensorTable(ours), SpeedTable(ours), HolderTable(list.devices),
+                             ProcessTable(ours), IdentityTable(cards)}) {
     if (!table.empty()) out << '\n' << table;
   }
   if (ours.size() > 1) out << '\n' << PeerTable(ours);

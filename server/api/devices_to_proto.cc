@@ -19,6 +19,7 @@ v1::Device Describe(const DeviceInfo& info, const Inventory& inventory) {
   device.mutable_peers()->Add(info.peers.begin(), info.peers.end());
   if (info.card.has_value()) {
     device.set_pci_id(info.card->pci_id);
+    device.set_mig_parent_uuid(info.card->parent_uuid);
     device.set_compute_capability(
         absl::StrCat(info.card->compute_major, ".", info.card->compute_minor));
   } else {
@@ -31,7 +32,28 @@ v1::Device Describe(const DeviceInfo& info, const Inventory& inventory) {
 const char* KindName(const GpuProcess& process, const LeaseView& leases, int32_t gpu) {
   if (process.kind == GpuProcess::Kind::kWorker) return "worker";
   if (process.kind == GpuProcess::Kind::kDisplay) return "display";
+  if (process.kind == GpuProcess::Kind::kMpsServer) return "mps";
   return leases.LeaseOf(gpu, process.pid) == nullptr ? "unleased" : "leased";
+}
+
+void WriteSpeed(const SpeedReadings& speed, v1::Device& device) {
+  if (speed.clock_mhz) device.set_clock_mhz(*speed.clock_mhz);
+  if (speed.max_clock_mhz) device.set_max_clock_mhz(*speed.max_clock_mhz);
+  if (speed.memory_clock_mhz) device.set_memory_clock_mhz(*speed.memory_clock_mhz);
+  if (speed.max_memory_clock_mhz) device.set_max_memory_clock_mhz(*speed.max_memory_clock_mhz);
+  if (speed.energy_joules) device.set_energy_joules(*speed.energy_joules);
+  if (speed.pcie_rx_bytes_per_second) {
+    device.set_pcie_rx_bytes_per_second(*speed.pcie_rx_bytes_per_second);
+  }
+  if (speed.pcie_tx_bytes_per_second) {
+    device.set_pcie_tx_bytes_per_second(*speed.pcie_tx_bytes_per_second);
+  }
+  if (speed.pcie_generation) device.set_pcie_generation(*speed.pcie_generation);
+  if (speed.pcie_lanes) device.set_pcie_lanes(*speed.pcie_lanes);
+  if (speed.max_pcie_lanes) device.set_max_pcie_lanes(*speed.max_pcie_lanes);
+  if (!speed.throttle_causes.has_value()) return;
+  device.set_throttle_causes_known(true);
+  for (const std::string& cause : *speed.throttle_causes) device.add_throttle_causes(cause);
 }
 
 void WriteReading(const StatusSources& sources, int32_t gpu, const Viewer& viewer,
@@ -47,6 +69,7 @@ void WriteReading(const StatusSources& sources, int32_t gpu, const Viewer& viewe
   if (reading.ecc_uncorrected) device.set_ecc_uncorrected_errors(*reading.ecc_uncorrected);
   if (reading.xid_count) device.set_xid_errors(*reading.xid_count);
   device.set_last_xid(reading.last_xid);
+  WriteSpeed(reading.speed, device);
   if (!reading.processes.has_value()) return;
   device.set_processes_known(true);
   for (const GpuProcess& process : *reading.processes) {

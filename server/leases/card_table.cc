@@ -16,11 +16,15 @@ constexpr int64_t kMostUnexplainedBytes = 256 << 20;
 // A card that failed to clear is the last choice for this long, and then while it has jobs.
 constexpr std::chrono::minutes kSlowCardPenalty{2};
 
+// What the desktop and the MPS server hold, which they may.
 int64_t DisplayBytes(const GpuReading& reading) {
   int64_t bytes = 0;
   if (!reading.processes.has_value()) return bytes;
   for (const GpuProcess& process : *reading.processes) {
-    if (process.kind == GpuProcess::Kind::kDisplay) bytes += process.memory_bytes.value_or(0);
+    if (process.kind == GpuProcess::Kind::kDisplay ||
+        process.kind == GpuProcess::Kind::kMpsServer) {
+      bytes += process.memory_bytes.value_or(0);
+    }
   }
   return bytes;
 }
@@ -75,6 +79,15 @@ std::string CardTable::WhyOutOfService(int card) const {
   return fault.empty() ? slots_[card].drain_cause : absl::StrCat("faulty: ", fault);
 }
 
+// Empty unless a program with no lease has the card's only context.
+std::string CardTable::WhyNoContext(int card) const {
+  if (!env_.cards[card].one_process_only) return "";
+  const std::vector<CardUser> users = UsersOf(card);
+  if (users.empty()) return "";
+  return absl::StrCat("occupied by ", ProcessText(*users[0].process),
+                      ", and its compute mode allows one process");
+}
+
 // The scheduler withholds such a card itself, and tests it only while no one else does.
 std::string CardTable::WorkerFaultOf(int card) const {
   for (const int32_t device : env_.cards[card].devices) {
@@ -100,6 +113,12 @@ std::string CardTable::WhyUnfit(int card) const {
     if (user.lease == nullptr) return absl::StrCat("occupied by ", ProcessText(*user.process));
   }
   return "";
+}
+
+std::string CardTable::FaultFor(const LeaseRecord& record, int card) const {
+  const std::string& fault = ReadingOf(card).fault;
+  // Beside a share, a worker may have failed for reasons of its own.
+  return fault.empty() && record.lease.wish.exclusive() ? WorkerFaultOf(card) : fault;
 }
 
 std::string CardTable::WhoHas(int card) const {
@@ -183,7 +202,7 @@ const LeaseRecord* CardTable::OwnerOf(int card, const GpuProcess& process) const
   // What cannot be traced gets the benefit of the doubt.
   for (const LeaseRecord* record : leases) {
     if (!record->granted()) continue;
-    if (ancestry.empty() || record->lease.by_heartbeat) return record;
+    if (ancestry.empty() || process.untraceable || record->lease.by_heartbeat) return record;
     const std::string& owner = record->lease.owner;
     if (!record->lease.holder && (process.user == owner || owner == kAnonymous)) return record;
   }
@@ -193,7 +212,12 @@ const LeaseRecord* CardTable::OwnerOf(int card, const GpuProcess& process) const
 void CardTable::SyncGates() {
   for (int card = 0; card < std::ssize(env_.cards); ++card) {
     Slot& slot = slots_[card];
+    const GpuReading& reading = ReadingOf(card);
+    for (const int32_t device : env_.cards[card].devices) {
+      env_.sharing.SetDriverFault(device, reading.fault_may_pass ? "" : reading.fault);
+    }
     std::string cause = WhyOutOfService(card);
+    if (cause.empty()) cause = WhyNoContext(card);
     bool for_lease = false;
     int64_t promised = 0;
     int64_t unallocated = 0;
@@ -209,12 +233,17 @@ void CardTable::SyncGates() {
     const auto of_unknown_size = [](CardUser user) { return !user.process->memory_bytes; };
     if (promised > 0 &&
         (!UsersKnown(card) || std::ranges::any_of(UsersOf(card), of_unknown_size))) {
-      unallocated =
-          std::max<int64_t>(0, promised - OutsideBytes(env_.cards[card], ReadingOf(card)));
+      unallocated = std::max<int64_t>(0, promised - OutsideBytes(env_.cards[card], reading));
     }
     slot.gate.SetCause(std::move(cause), for_lease);
     slot.gate.SetClaim(unallocated);
   }
+}
+
+void CardTable::Retest(int card) {
+  env_.readings.ExcuseErrors(env_.cards[card].devices[0]);
+  SyncGates();
+  for (const int32_t device : env_.cards[card].devices) env_.sharing.TestSoon(device);
 }
 
 void CardTable::NoteSlowCards(const LeaseRecord& record) {

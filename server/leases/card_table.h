@@ -31,6 +31,8 @@ class CardTable {
   std::vector<CardState> States(std::span<LeaseRecord* const> ended = {}) const;
   bool AnyInService() const;
   std::string WhyUnfit(int card) const;
+  // What the holder of a lease on it should be told has gone wrong. Empty if nothing has.
+  std::string FaultFor(const LeaseRecord& record, int card) const;
   bool UsersKnown(int card) const;
   std::vector<CardUser> UsersOf(int card) const;
   // False if the readings do not say.
@@ -40,6 +42,8 @@ class CardTable {
 
   // Brings the gates in line with the assignments, drains and readings.
   void SyncGates();
+  // Has a faulty card tested at once, whatever errors it has had.
+  void Retest(int card);
   void NoteSlowCards(const LeaseRecord& record);
 
  private:
@@ -48,6 +52,7 @@ class CardTable {
   }
   CardState StateOf(int card, std::span<LeaseRecord* const> ended) const;
   std::string WhyOutOfService(int card) const;
+  std::string WhyNoContext(int card) const;
   std::string WorkerFaultOf(int card) const;
   std::string WhoHas(int card) const;
   int64_t UsedBy(const LeaseRecord& record, int card) const;

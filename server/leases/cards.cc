@@ -27,6 +27,9 @@ bool Fits(const Card& card, const DeviceHint& hint) {
 std::string WhyNot(const Card& card, const GpuWish& wish) {
   if (!card.fault.empty()) return absl::StrCat("cannot work: ", card.fault);
   if (card.jobs_only) return "is kept for graph jobs";
+  if (card.one_process_only && !wish.exclusive()) {
+    return "cannot be shared, as its compute mode is EXCLUSIVE_PROCESS; ask for all of it";
+  }
   if (!absl::StrContainsIgnoreCase(card.model, wish.model)) {
     return absl::StrCat("is ", Quote(card.model), ", not ", Quote(wish.model));
   }
@@ -68,8 +71,9 @@ absl::StatusOr<std::vector<Card>> ListCards(const Inventory& inventory,
       cards.push_back({.name = device.name,
                        .uuid = uuid,
                        .model = device.card.has_value() ? device.card->model : device.model,
-                       .fault = device.fault,
-                       .emulated = device.emulated});
+                       .fault = device.leases_only() ? "" : device.fault,
+                       .emulated = device.emulated,
+                       .one_process_only = device.card && device.card->one_process_only});
     }
     cards.back().devices.push_back(device.index);
     cards.back().memory_bytes =

@@ -1,4 +1,4 @@
-// Leases deal in whole cards, since CUDA_VISIBLE_DEVICES cannot name a part of one.
+// Leases deal in what CUDA_VISIBLE_DEVICES can name. Here a card is a whole GPU or a MIG instance.
 #pragma once
 
 #include <absl/status/statusor.h>
@@ -21,6 +21,7 @@ struct Card {
   int64_t memory_bytes = 0;
   bool emulated = false;
   bool jobs_only = false;
+  bool one_process_only = false;
 };
 
 // In the order of their devices. `jobs_only` are lists, as ParseGpuList reads them.

@@ -79,10 +79,10 @@ std::string Obstacle(const CardState& card, bool kept, const Demand& demand) {
 
 }  // namespace
 
-std::vector<Verdict> ChooseCards(std::vector<CardState> cards, std::span<const Waiter> queue,
-                                 Closeness closeness) {
-  std::vector<Verdict> verdicts;
-  verdicts.reserve(queue.size());
+std::vector<CardChoice> ChooseCards(std::vector<CardState> cards, std::span<const Waiter> queue,
+                                    Closeness closeness) {
+  std::vector<CardChoice> choices;
+  choices.reserve(queue.size());
   std::vector<bool> kept(cards.size());
   for (const Waiter& waiter : queue) {
     const Demand& demand = *waiter.demand;
@@ -102,19 +102,19 @@ std::vector<Verdict> ChooseCards(std::vector<CardState> cards, std::span<const W
       }
     }
     if (std::ssize(offers) < demand.count) {
-      verdicts.push_back({.cause = absl::StrJoin(causes, "; ")});
+      choices.push_back({.cause = absl::StrJoin(causes, "; ")});
       if (waiter.leaves_unless_served || std::ssize(hopes) < demand.count) continue;
       for (const int place : hopes) kept[place] = true;
       continue;
     }
-    verdicts.push_back({.cards = Pick(std::move(offers), demand, closeness)});
-    for (const int place : verdicts.back().cards) {
+    choices.push_back({.cards = Pick(std::move(offers), demand, closeness)});
+    for (const int place : choices.back().cards) {
       cards[place].taken = "going to a lease ahead in the queue";
       cards[place].exclusive = demand.share_bytes == 0;
       cards[place].shared_bytes += demand.share_bytes;
     }
   }
-  return verdicts;
+  return choices;
 }
 
 }  // namespace gpuyard::server

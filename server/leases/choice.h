@@ -30,7 +30,7 @@ struct Waiter {
   bool leaves_unless_served = false;
 };
 
-struct Verdict {
+struct CardChoice {
   std::vector<int> cards;  // In granted order, or empty if it must wait.
   std::string cause;       // Why it must.
 };
@@ -38,9 +38,9 @@ struct Verdict {
 // Greater for two cards that are better connected.
 using Closeness = absl::FunctionRef<int(int card, int other)>;
 
-// A verdict for each of the queue, in order. A waiter keeps the cards that it could use from those
+// A choice for each of the queue, in order. A waiter keeps the cards that it could use from those
 // behind it, so that it cannot starve, unless too many are unfit for that to help it.
-std::vector<Verdict> ChooseCards(std::vector<CardState> cards, std::span<const Waiter> queue,
-                                 Closeness closeness);
+std::vector<CardChoice> ChooseCards(std::vector<CardState> cards, std::span<const Waiter> queue,
+                                    Closeness closeness);
 
 }  // namespace gpuyard::server

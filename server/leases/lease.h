@@ -25,6 +25,8 @@ struct GpuWish {
 };
 
 struct LeaseNotice {
+  static constexpr std::string_view kGpuFaulty = "gpu_faulty";
+  static constexpr std::string_view kGpuDrained = "gpu_drained";
   static constexpr std::string_view kIntruder = "intruder";
   static constexpr std::string_view kIdleGpu = "idle_gpu";
   static constexpr std::string_view kReplaced = "replaced";

@@ -321,6 +321,7 @@ void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
                      LogAdminAction(user, cause.empty() ? "undrain" : "drain",
                                     env_.cards[card].name);
                      cards_[card].drain_cause = cause;
+                     if (cause.empty()) cards_.Retest(card);
                      queue_.Serve();
                      answer(env_.cards[card].devices[0]);
                    });

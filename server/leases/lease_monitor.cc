@@ -159,8 +159,19 @@ void LeaseMonitor::WatchUse(LeaseRecord& record) {
     const auto notify = [&](std::string_view kind, std::string message) {
       record.lease.notices.push_back({kind, env_.cards[card].devices[0], std::move(message)});
     };
+    if (const std::string fault = cards_.FaultFor(record, card); !fault.empty()) {
+      notify(LeaseNotice::kGpuFaulty,
+             absl::StrCat(env_.cards[card].name, " is faulty: ", fault,
+                          "; check the results that it gave, and move to another GPU"));
+    }
+    if (const std::string& drain = cards_[card].drain_cause; !drain.empty()) {
+      notify(LeaseNotice::kGpuDrained,
+             absl::StrCat(env_.cards[card].name, " was ", drain,
+                          "; the lease goes on, but release it when you can"));
+    }
     for (const CardUser& user : cards_.UsersOf(card)) {
-      const SeenProcess* seen = table_.Find(user.process->pid);
+      const SeenProcess* seen =
+          user.process->untraceable ? nullptr : table_.Find(user.process->pid);
       if (user.lease == &record && seen != nullptr) record.seen_on_gpus.insert(seen->key);
       if (user.lease == &record) record.replacement.used = true;
       if (user.lease != nullptr) continue;

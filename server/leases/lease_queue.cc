@@ -80,15 +80,15 @@ void LeaseQueue::Serve() {
     waiters.push_back({&record->demand, is_late && !MaySoonBeServed(*record)});
   }
   std::vector<CardState> states = waiters.empty() ? std::vector<CardState>() : cards_.States();
-  const std::vector<Verdict> verdicts =
+  const std::vector<CardChoice> choices =
       ChooseCards(std::move(states), waiters, [this](int a, int b) {
         return env_.readings.Closeness(env_.cards[a].devices[0], env_.cards[b].devices[0]);
       });
   for (size_t i = 0; i < contenders.size(); ++i) {
     LeaseRecord& record = *contenders[i];
-    record.lease.cause = verdicts[i].cause + OwnJobInTheWay(record);
-    if (!verdicts[i].cards.empty()) {
-      Assign(record, verdicts[i].cards);
+    record.lease.cause = choices[i].cause + OwnJobInTheWay(record);
+    if (!choices[i].cards.empty()) {
+      Assign(record, choices[i].cards);
     } else if (!MakeWayFor(record) && waiters[i].leaves_unless_served) {
       leases_.Refuse(record, NotServed(record));
     }
@@ -154,7 +154,8 @@ bool LeaseQueue::MakeWayFor(LeaseRecord& request) {
 }
 
 // What the request would get if it were alone in the queue, and these leases had ended.
-Verdict LeaseQueue::Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended) const {
+CardChoice LeaseQueue::Probe(const LeaseRecord& request,
+                             std::span<LeaseRecord* const> ended) const {
   const Waiter waiter{&request.demand};
   return ChooseCards(cards_.States(ended), {&waiter, 1}, [](int, int) { return 0; })[0];
 }

@@ -23,7 +23,7 @@ class LeaseQueue {
  private:
   void ReconsiderClearing();
   bool MakeWayFor(LeaseRecord& request);
-  Verdict Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended = {}) const;
+  CardChoice Probe(const LeaseRecord& request, std::span<LeaseRecord* const> ended = {}) const;
   bool MaySoonBeServed(const LeaseRecord& request) const;
   std::string WhatHoldsUp(const LeaseRecord& request) const;
   std::string OwnJobInTheWay(const LeaseRecord& next) const;

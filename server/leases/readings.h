@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "server/base/executor.h"
+#include "server/protocol/samples.h"
 
 namespace gpuyard::server {
 
 struct GpuProcess {
-  enum class Kind : uint8_t { kCompute, kDisplay, kWorker };
+  enum class Kind : uint8_t { kCompute, kDisplay, kWorker, kMpsServer };
 
   int32_t pid = 0;
   Kind kind = Kind::kCompute;
@@ -20,11 +21,13 @@ struct GpuProcess {
   std::string user;
   std::string command;       // The program's name, which everybody may see.
   std::string command_line;  // It may hold secrets, so show it only through privacy.h.
+  bool untraceable = false;  // The driver lists it in place of the process that is really there.
 };
 
 struct GpuReading {
   std::string error;             // Why there are no readings; empty if there are.
   std::string fault;             // Why the GPU is unfit for work; empty if nothing says so.
+  bool fault_may_pass = false;   // It is only a short silence, which jobs wait out.
   bool driver_mismatch = false;  // The error is that NVML and the kernel's driver differ.
   std::optional<std::vector<GpuProcess>> processes;
   std::optional<int64_t> outside_bytes;  // Held by all but this server's workers.
@@ -36,6 +39,7 @@ struct GpuReading {
   std::optional<int64_t> ecc_uncorrected;
   std::optional<int64_t> xid_count;
   int32_t last_xid = 0;
+  SpeedReadings speed;
 };
 
 // GPUs are numbered as in the inventory. Use it only from the executor's actions.
@@ -51,6 +55,8 @@ class Readings {
   virtual void Subscribe(std::function<void()> on_read) = 0;
   // Reads every GPU now. `on_read` runs soon, and later than this call, even if one hangs.
   virtual void Refresh(Action on_read) = 0;
+  // On an admin's word: the errors that the GPU has had so far no longer count as its fault.
+  virtual void ExcuseErrors(int32_t gpu) = 0;
 };
 
 }  // namespace gpuyard::server

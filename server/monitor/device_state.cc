@@ -36,17 +36,27 @@ std::vector<int32_t> StatusSources::Cards() const {
   return cards;
 }
 
+bool StatusSources::IsFirstOnItsCard(int32_t gpu) const {
+  const std::string& parent = device(gpu).card->parent_uuid;
+  for (int32_t other = 0; other < gpu && !parent.empty(); ++other) {
+    if (device(other).card->parent_uuid == parent) return false;
+  }
+  return true;
+}
+
 DeviceState StateOf(const StatusSources& sources, int32_t device) {
   const DeviceInfo& info = sources.device(device);
-  if (!info.fault.empty()) return {DeviceState::kFaulty, info.fault};
+  if (!info.fault.empty() && !info.leases_only()) return {DeviceState::kFaulty, info.fault};
   if (info.is_gpu) {
-    const std::string& fault = sources.readings.Of(device).fault;
-    if (!fault.empty()) return {DeviceState::kFaulty, fault};
-    const std::string worker_fault = sources.scheduler.sharing().FaultOf(device);
-    if (!worker_fault.empty()) return {DeviceState::kFaulty, worker_fault};
-    const std::string drain = sources.leases.DrainCause(device);
-    if (!drain.empty()) return {DeviceState::kDraining, drain};
     const std::string holders = HoldersText(sources.leases.LeasesOn(device));
+    const auto with_holders = [&](const std::string& cause) {
+      return holders.empty() ? cause : absl::StrCat(holders, "; ", cause);
+    };
+    std::string fault = sources.readings.Of(device).fault;
+    if (fault.empty()) fault = sources.scheduler.sharing().FaultOf(device);
+    if (!fault.empty()) return {DeviceState::kFaulty, with_holders(fault)};
+    const std::string drain = sources.leases.DrainCause(device);
+    if (!drain.empty()) return {DeviceState::kDraining, with_holders(drain)};
     const std::string occupants = OccupantsText(sources, device);
     if (!holders.empty()) {
       return {DeviceState::kLeased,

@@ -19,8 +19,10 @@ struct StatusSources {
   const DeviceInfo& device(int32_t index) const { return pool.inventory().devices[index]; }
   int32_t device_count() const { return static_cast<int32_t>(pool.inventory().devices.size()); }
   int32_t gpu_count() const { return scheduler.machine().first_cpu(); }
-  // One device for each physical GPU: its first part, if it is split.
+  // One device for each physical GPU or MIG instance: its first part, if it is split.
   std::vector<int32_t> Cards() const;
+  // For one of those. A card's instances all show its sensors, which should be counted once.
+  bool IsFirstOnItsCard(int32_t gpu) const;
 };
 
 struct DeviceState {

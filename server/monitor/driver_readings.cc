@@ -1,9 +1,6 @@
 #include "server/monitor/driver_readings.h"
 
-#include <absl/strings/str_cat.h>
-
 #include <algorithm>
-#include <array>
 
 #include "server/base/log.h"
 
@@ -19,9 +16,6 @@ constexpr std::chrono::seconds kStaleAfter{2};
 constexpr std::chrono::seconds kFirstRoundPatience{5};
 // After this, silence is a fault even if no other GPU shows that the driver works.
 constexpr std::chrono::seconds kHungAfter{30};
-
-// These blame a program, and leave the GPU healthy.
-constexpr std::array kApplicationXids = {13, 31, 43, 45, 68, 109};
 
 }  // namespace
 
@@ -40,7 +34,9 @@ DriverReadings::DriverReadings(EventLoop& loop, const Inventory& inventory,
   }
   for (const DeviceInfo& device : inventory.devices) {
     const auto found = std::ranges::find(uuids, device.card ? device.card->uuid : "");
-    ++cards_[card_of_.emplace_back(found - uuids.begin())].parts;
+    Card& card = cards_[card_of_.emplace_back(found - uuids.begin())];
+    ++card.parts;
+    card.shares_memory = device.card.has_value() && device.card->shares_memory;
   }
   if (uuids.empty()) return;
   process_.emplace(loop, worker_program, uuids, [this](const GpuSample& it) { OnSample(it); });
@@ -78,6 +74,12 @@ void DriverReadings::Refresh(Action on_read) {
   loop_.PostAfter(patience, [this, round] { EndRounds(round); });
 }
 
+void DriverReadings::ExcuseErrors(int32_t gpu) {
+  Card& card = cards_[card_of_[gpu]];
+  card.errors.Excuse();
+  if (std::exchange(card.fault_is_of_errors, false)) card.reading.fault.clear();
+}
+
 void DriverReadings::Start(Action on_first) {
   loop_.PostAfter(kPeriod, [this] { Start([] {}); });
   Refresh([this, on_first = std::move(on_first)]() mutable {
@@ -93,15 +95,12 @@ void DriverReadings::OnSample(const GpuSample& sample) {
   for (const SampledLink& link : sample.links) {
     card.closeness[link.card] = cards_.at(link.card).closeness[sample.card] = link.closeness;
   }
+  int32_t logged = card.errors.last_xid();
   for (const int32_t xid : sample.new_xids.value_or(std::vector<int32_t>())) {
-    ++card.xid_count;
-    if (std::exchange(card.last_xid, xid) != xid) {
-      LogWarning("the driver reported an Xid error", {{"gpu", card.uuid}, {"xid", xid}});
-    }
-    if (std::ranges::count(kApplicationXids, xid) == 0) {
-      card.xid_fault = absl::StrCat("the driver reported Xid ", xid);
-    }
+    if (std::exchange(logged, xid) == xid) continue;
+    LogWarning("the driver reported an Xid error", {{"gpu", card.uuid}, {"xid", xid}});
   }
+  card.errors.Note(sample, last_answer_);
   const auto round = std::ranges::find(rounds_, sample.round, &Round::number);
   if (round == rounds_.end()) return;  // It took so long that it is stale already.
   card.is_slow = card.is_slow && last_answer_ - round->asked > kStragglerPatience;
@@ -114,7 +113,7 @@ void DriverReadings::OnSample(const GpuSample& sample) {
   EndAnsweredRounds();
 }
 
-void DriverReadings::Record(Card& card, const GpuSample& sample, Clock::time_point asked) {
+void DriverReadings::Record(Card& card, GpuSample sample, Clock::time_point asked) {
   GpuReading reading{.error = sample.error,
                      .fault = sample.broken ? sample.error : "",
                      .driver_mismatch = sample.driver_mismatch,
@@ -123,18 +122,25 @@ void DriverReadings::Record(Card& card, const GpuSample& sample, Clock::time_poi
                      .power_watts = sample.power_watts,
                      .power_limit_watts = sample.power_limit_watts,
                      .ecc_corrected = sample.ecc_corrected,
-                     .ecc_uncorrected = sample.ecc_uncorrected};
-  if (sample.new_xids.has_value()) reading.xid_count = card.xid_count;
-  if (reading.ecc_uncorrected > 0) reading.fault = "its memory has had uncorrected ECC errors";
+                     .ecc_uncorrected = sample.ecc_uncorrected,
+                     .speed = sample.speed};
+  if (sample.new_xids.has_value()) reading.xid_count = 0;
+  // That figure includes the other compute instances' processes.
+  if (card.shares_memory) sample.used_bytes.reset();
   census_.Classify(card.uuid, sample, asked, reading);
   if (reading.outside_bytes.has_value()) *reading.outside_bytes /= card.parts;
   Publish(card, std::move(reading));
 }
 
 void DriverReadings::Publish(Card& card, GpuReading reading) {
-  if (card.xid_count > 0) reading.xid_count = card.xid_count;
-  reading.last_xid = card.last_xid;
-  if (reading.fault.empty()) reading.fault = card.xid_fault;
+  if (card.errors.xid_count() > 0) reading.xid_count = card.errors.xid_count();
+  reading.last_xid = card.errors.last_xid();
+  std::string of_errors = card.errors.Fault(loop_.Now());
+  card.fault_is_of_errors = !of_errors.empty() && (reading.fault.empty() || reading.fault_may_pass);
+  if (card.fault_is_of_errors) {
+    reading.fault = std::move(of_errors);
+    reading.fault_may_pass = false;
+  }
   if (!reading.fault.empty() && reading.fault != card.reading.fault) {
     LogWarning("a GPU is faulty", {{"gpu", card.uuid}, {"cause", reading.fault}});
   } else if (!reading.error.empty() && reading.error != card.reading.error) {
@@ -165,11 +171,17 @@ void DriverReadings::ForgetStale() {
   const Clock::time_point now = loop_.Now();
   for (Card& card : cards_) {
     if (!card.unanswered_since.has_value() || now - *card.unanswered_since < kStaleAfter) continue;
-    GpuReading reading{.error = process_->trouble(), .fault = card.reading.fault};
+    GpuReading reading{.error = process_->trouble(),
+                       .fault = card.reading.fault,
+                       .fault_may_pass = card.reading.fault_may_pass};
     if (reading.error.empty()) {
       reading.error = "the driver does not answer";
       const bool others_answer = last_answer_ - *card.unanswered_since > kPeriod;
-      if (others_answer || now - *card.unanswered_since > kHungAfter) reading.fault = reading.error;
+      const bool hung = now - *card.unanswered_since > kHungAfter;
+      if ((others_answer || hung) && (reading.fault.empty() || reading.fault_may_pass)) {
+        reading.fault = reading.error;
+        reading.fault_may_pass = !hung;
+      }
     }
     Publish(card, std::move(reading));
   }

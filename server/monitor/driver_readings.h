@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "server/leases/readings.h"
+#include "server/monitor/card_errors.h"
 #include "server/monitor/monitor_process.h"
 #include "server/monitor/worker_census.h"
 
@@ -22,19 +23,20 @@ class DriverReadings final : public Readings {
   int Closeness(int32_t gpu, int32_t other) const override;
   void Subscribe(std::function<void()> on_read) override;
   void Refresh(Action on_read) override;
+  void ExcuseErrors(int32_t gpu) override;
 
  private:
-  // A physical GPU, which several devices share when it is split.
+  // A physical GPU or MIG instance, which several devices share when it is split.
   struct Card {
     std::string uuid;  // Empty if there is nothing to read.
     int32_t parts = 0;
+    bool shares_memory = false;
     GpuReading reading;
     uint64_t answered = 0;
     std::optional<Clock::time_point> unanswered_since;
     bool is_slow = false;  // Rounds do not wait for it.
-    int64_t xid_count = 0;
-    int32_t last_xid = 0;
-    std::string xid_fault;
+    CardErrors errors;
+    bool fault_is_of_errors = false;
     std::map<int32_t, int> closeness;  // By card.
   };
 
@@ -47,7 +49,7 @@ class DriverReadings final : public Readings {
   };
 
   void OnSample(const GpuSample& sample);
-  void Record(Card& card, const GpuSample& sample, Clock::time_point asked);
+  void Record(Card& card, GpuSample sample, Clock::time_point asked);
   void Publish(Card& card, GpuReading reading);
   void EndAnsweredRounds();
   // Ends this round and all before it, whatever has yet to answer.

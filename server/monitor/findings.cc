@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "server/leases/wording.h"
 #include "server/monitor/disk_findings.h"
+#include "server/monitor/speed_findings.h"
 
 namespace gpuyard::server {
 namespace {
@@ -53,9 +54,13 @@ constexpr auto kRemedies = std::to_array<Remedy>({
      "gpuyard-server."},
     {"OWNED_ELSEWHERE",
      "Use the server that has it, or stop that one and restart this gpuyard-server."},
+    {"MIG_EMPTY",
+     "Create instances with `nvidia-smi mig -cgi PROFILE -C`, or turn MIG off with `nvidia-smi "
+     "-mig 0`. Then restart gpuyard-server."},
     {"GPU_FAULTY",
      "See what `dmesg` says. Stop gpuyard-server and reset the GPU (`nvidia-smi --gpu-reset`), or "
-     "reboot. If the fault comes back, drain the GPU and have it replaced."},
+     "reboot. To have it tested as it is, run `gpuyard undrain`. If the fault comes back, drain "
+     "the GPU and have it replaced."},
 });
 
 Finding Remedied(std::string_view reason, Finding::Severity severity, std::string device,
@@ -80,7 +85,10 @@ void FindFaults(const StatusSources& sources, Findings& findings) {
   for (const int32_t gpu : sources.Cards()) {
     const DeviceInfo& device = sources.device(gpu);
     const GpuReading& reading = sources.readings.Of(gpu);
-    if (!device.fault.empty()) {
+    if (device.leases_only()) {
+      findings.push_back(Remedied(device.card->fault_reason, Finding::kWarning, device.name,
+                                  "it can be leased, but runs no jobs: " + device.fault));
+    } else if (!device.fault.empty()) {
       findings.push_back(
           Remedied(device.card->fault_reason, Finding::kError, device.name, device.fault));
     }
@@ -88,17 +96,19 @@ void FindFaults(const StatusSources& sources, Findings& findings) {
       findings.push_back(Remedied("GPU_FAULTY", Finding::kError, device.name, reading.fault));
     } else if (!reading.error.empty()) {
       unread[reading.error].push_back(gpu);
-    } else if (reading.xid_count > 0) {
+    } else if (reading.xid_count > 0 && sources.scheduler.health().FaultOf(gpu).empty()) {
       findings.push_back(
           {"program_faults", Finding::kNote, device.name,
-           absl::StrCat("programs have faulted on it (Xid errors: ", *reading.xid_count,
-                        ", the last being Xid ", reading.last_xid, ")"),
-           "The GPU is healthy. `dmesg` names the programs; try them under compute-sanitizer."});
+           absl::StrCat("it has had errors that leave it fit for work (Xid errors: ",
+                        *reading.xid_count, ", the last being Xid ", reading.last_xid, ")"),
+           "`dmesg` names the programs; try them under compute-sanitizer. NVIDIA's Xid catalog "
+           "explains each number."});
     }
   }
   for (int32_t gpu = 0; gpu < sources.gpu_count(); ++gpu) {
     // A test takes seconds, and a node's health check must not fail for that.
     if (!sources.scheduler.health().IsQuarantined(gpu)) continue;
+    if (!sources.readings.Of(gpu).fault.empty()) continue;  // It has been named above.
     findings.push_back(Remedied("GPU_FAULTY", Finding::kError, sources.device(gpu).name,
                                 sources.scheduler.health().FaultOf(gpu)));
   }
@@ -175,6 +185,7 @@ std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
   FindFaults(monitor.sources, findings);
   FindFallbacks(monitor.history, now, findings);
   FindWaste(monitor.sources, findings);
+  FindSlowGpus(monitor, findings);
   FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, findings);
   std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;

@@ -73,15 +73,7 @@ void AddDevice(const StatusSources& sources, int32_t index, Snapshot& out) {
               sources.pool.WorkerFaults(index));
 }
 
-void AddCard(const StatusSources& sources, int32_t gpu, Snapshot& out) {
-  const Labels labels = LabelsOf(sources.device(gpu));
-  const GpuReading& reading = sources.readings.Of(gpu);
-  out.Gauge("gpuyard_gpu_readable", "1 if the driver gives readings.", labels,
-            reading.error.empty());
-  if (reading.utilization_percent.has_value()) {
-    out.Gauge("gpuyard_gpu_utilization_ratio", "The share of the last moments spent computing.",
-              labels, *reading.utilization_percent / 100.0);
-  }
+void AddSensors(const GpuReading& reading, const Labels& labels, Snapshot& out) {
   out.Gauge("gpuyard_gpu_temperature_celsius", "Its temperature.", labels,
             reading.temperature_celsius);
   out.Gauge("gpuyard_gpu_power_watts", "The power that it draws.", labels, reading.power_watts);
@@ -91,6 +83,46 @@ void AddCard(const StatusSources& sources, int32_t gpu, Snapshot& out) {
                                     std::pair("uncorrected", reading.ecc_uncorrected)}) {
     out.Counter("gpuyard_gpu_ecc_errors_total", "ECC errors since the driver was loaded.",
                 With(labels, "kind", kind), count);
+  }
+  const SpeedReadings& speed = reading.speed;
+  const auto clock = [&](const char* name, std::optional<int32_t> now,
+                         std::optional<int32_t> most) {
+    const Labels its = With(labels, "clock", name);
+    if (now) out.Gauge("gpuyard_gpu_clock_hertz", "Its clocks.", its, *now * 1e6);
+    if (most) out.Gauge("gpuyard_gpu_max_clock_hertz", "Its highest clocks.", its, *most * 1e6);
+  };
+  clock("compute", speed.clock_mhz, speed.max_clock_mhz);
+  clock("memory", speed.memory_clock_mhz, speed.max_memory_clock_mhz);
+  for (const char* cause : kThrottleCauses) {
+    if (!speed.throttle_causes.has_value()) break;
+    out.Gauge("gpuyard_gpu_throttled", "1 for each cause that holds its clocks down.",
+              With(labels, "cause", cause), std::ranges::count(*speed.throttle_causes, cause));
+  }
+  out.Counter("gpuyard_gpu_energy_joules_total", "Energy used since the driver was loaded.", labels,
+              speed.energy_joules);
+  for (const auto& [direction, rate] : {std::pair("rx", speed.pcie_rx_bytes_per_second),
+                                        std::pair("tx", speed.pcie_tx_bytes_per_second)}) {
+    out.Gauge("gpuyard_gpu_pcie_bytes_per_second", "What it receives and sends over PCIe.",
+              With(labels, "direction", direction), rate);
+  }
+  out.Gauge("gpuyard_gpu_pcie_generation", "Its PCIe link's generation.", labels,
+            speed.pcie_generation);
+  out.Gauge("gpuyard_gpu_pcie_lanes", "Its PCIe link's width.", labels, speed.pcie_lanes);
+}
+
+void AddCard(const StatusSources& sources, int32_t gpu, Snapshot& out) {
+  const Labels labels = LabelsOf(sources.device(gpu));
+  const GpuReading& reading = sources.readings.Of(gpu);
+  out.Gauge("gpuyard_gpu_readable", "1 if the driver gives readings.", labels,
+            reading.error.empty());
+  if (reading.utilization_percent.has_value()) {
+    out.Gauge("gpuyard_gpu_utilization_ratio", "The share of the last moments spent computing.",
+              labels, *reading.utilization_percent / 100.0);
+  }
+  if (sources.IsFirstOnItsCard(gpu)) AddSensors(reading, labels, out);
+  if (const std::string& card = sources.device(gpu).card->parent_uuid; !card.empty()) {
+    out.Gauge("gpuyard_gpu_mig_info", "The card of a MIG instance.",
+              With(labels, "parent_uuid", card), 1);
   }
   out.Counter("gpuyard_gpu_xid_errors_total", "Xid errors.", labels, reading.xid_count);
   if (reading.processes.has_value()) {

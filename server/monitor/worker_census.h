@@ -11,7 +11,8 @@
 namespace gpuyard::server {
 
 // Tells this server's workers from the other processes on a GPU. In a container the driver may list
-// them under the host's ids, or not at all. Use it only from the executor's actions.
+// them under the host's ids, all under one id, or not at all, and under MPS it may list only the
+// MPS server. Use it only from the executor's actions.
 class WorkerCensus {
  public:
   explicit WorkerCensus(Executor& executor) : executor_(executor) {}
@@ -34,6 +35,18 @@ class WorkerCensus {
     bool aliases_final = false;
   };
 
+  // How many workers have a context on a card, but are not in its list under an id of their own.
+  struct Unlisted {
+    int64_t least = 0;
+    int64_t most = 0;  // With those that are starting or have just ended.
+  };
+
+  GpuProcess::Kind KindOf(const SampledProcess& process, Clock::time_point asked) const;
+  Unlisted CountUnlisted(const std::string& card, Clock::time_point asked) const;
+  // These two correct the kinds, and return whether the workers' memory can be told from the rest.
+  static bool LookBehindMps(Unlisted unlisted, std::vector<GpuProcess>& processes);
+  bool SortOutAnonymous(const std::string& card, Unlisted unlisted,
+                        std::vector<GpuProcess>& processes);
   void LearnAliases(const std::string& card, const std::vector<SampledProcess>& processes,
                     Clock::time_point asked);
   bool IsWorker(int32_t pid, Clock::time_point asked) const;
@@ -41,6 +54,8 @@ class WorkerCensus {
   Executor& executor_;
   std::list<Life> lives_;
   std::map<std::string, std::set<int32_t>> last_pids_;  // By card.
+  // By card: the sizes of the other programs that were last listed as kAnonymousPid.
+  std::map<std::string, std::vector<std::optional<int64_t>>> anonymous_sizes_;
   bool driver_uses_our_pids_ = false;  // Known once it has listed a worker under its own.
 };
 

@@ -14,6 +14,7 @@
 #include "server/base/log.h"
 #include "server/pool/gpu_list.h"
 #include "server/pool/gpu_lock.h"
+#include "server/pool/mig.h"
 #include "server/pool/prober.h"
 #include "server/pool/visibility.h"
 #include "server/protocol/scratch_limits.h"
@@ -69,7 +70,8 @@ absl::Status ApplyGpusFlag(std::vector<ProbedGpu>& gpus, const DeviceOptions& op
       (!options.lock_gpus || std::ranges::any_of(inventory.absences, is_broken_driver))) {
     return absl::OkStatus();
   }
-  absl::StatusOr<std::vector<size_t>> chosen = FindListedGpus(entries, UuidsOf(gpus));
+  absl::StatusOr<std::vector<size_t>> chosen =
+      FindListedGpus(ExpandDividedCards(entries, gpus), UuidsOf(gpus));
   if (!chosen.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(chosen.status().message(),
                                                    inventory.notes.empty() ? "" : "; ",
@@ -83,13 +85,25 @@ absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& opti
                                                        const std::filesystem::path& worker_program,
                                                        Inventory& inventory) {
   const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
-  // The driver shows a MIG instance only to a process that names it. Otherwise the probe sees all
-  // the GPUs and the mask is applied here, so that we can say what it hides.
-  const bool names_mig = mask != nullptr && absl::StrContains(mask, "MIG-");
-  ASSIGN_OR_RETURN(ProbeReport report, Probe(worker_program, {.keep_mask = names_mig}));
+  // The probe sees all the GPUs and the mask is applied here, so that we can say what it hides.
+  ASSIGN_OR_RETURN(ProbeReport report, Probe(worker_program, std::nullopt));
   inventory.vector_instructions = report.vector_instructions;
-  std::vector<ProbedGpu> gpus = std::move(report.gpus);
-  if (gpus.empty()) {
+  const bool has_mig = std::ranges::any_of(report.cards, &ListedCard::mig_enabled);
+  // Without NVML's list, only the driver can tell which instances a mask names.
+  const bool driver_masks = !has_mig && mask != nullptr && absl::StrContains(mask, "MIG-");
+  if (driver_masks) {
+    ASSIGN_OR_RETURN(report, Probe(worker_program, mask));
+    for (ProbedGpu& gpu : report.gpus) gpu.uuid.replace(0, 3, "MIG");
+  }
+  std::vector<ProbedGpu> gpus =
+      has_mig ? ProbeWithInstances(worker_program, report.cards) : std::move(report.gpus);
+  for (const ListedCard& card : report.cards) {
+    if (!card.mig_enabled || !card.instances.empty()) continue;
+    NoteAbsence("MIG_EMPTY",
+                absl::StrCat(card.uuid, " has MIG on, and no instance that this user may use"),
+                inventory);
+  }
+  if (gpus.empty() && inventory.absences.empty()) {
     std::string note =
         report.cuda_error.empty() ? "the NVIDIA driver lists no GPU" : report.cuda_error;
     if (mask != nullptr) absl::StrAppend(&note, ", and CUDA_VISIBLE_DEVICES is ", Quote(mask));
@@ -97,11 +111,11 @@ absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& opti
     if (reason.empty()) reason = report.cuda_error.empty() ? "NO_GPU" : "DRIVER_FAILED";
     NoteAbsence(std::move(reason), note, inventory);
   }
-  if (names_mig) {
-    for (ProbedGpu& gpu : gpus) gpu.uuid.replace(0, 3, "MIG");
-  } else if (mask != nullptr) {
-    Narrow(gpus, "CUDA_VISIBLE_DEVICES=", mask, SelectGpus(mask, UuidsOf(gpus)),
-           "HIDDEN_BY_ENVIRONMENT", inventory);
+  if (mask != nullptr && !driver_masks) {
+    Narrow(
+        gpus, "CUDA_VISIBLE_DEVICES=", mask,
+        has_mig ? SelectWithInstances(mask, report.cards, gpus) : SelectGpus(mask, UuidsOf(gpus)),
+        "HIDDEN_BY_ENVIRONMENT", inventory);
   }
   if (options.gpus.has_value()) {
     RETURN_IF_ERROR(WithContext(ApplyGpusFlag(gpus, options, inventory), "--gpus"));
@@ -125,7 +139,9 @@ void AddDevice(DeviceInfo device, Inventory& inventory) {
       std::ranges::count(inventory.devices, device.is_gpu, &DeviceInfo::is_gpu));
   device.name = absl::StrCat("/device:", device.is_gpu ? "GPU:" : "CPU:", device.index);
   if (!device.fault.empty()) {
-    inventory.notes.push_back(absl::StrCat(device.name, " cannot work: ", device.fault));
+    inventory.notes.push_back(absl::StrCat(
+        device.name, device.leases_only() ? " can be leased, but runs no jobs: " : " cannot work: ",
+        device.fault));
   }
   inventory.devices.push_back(std::move(device));
 }
@@ -146,6 +162,7 @@ void AddCard(ProbedGpu card, const DeviceOptions& options, Inventory& inventory)
   } else {
     card.fault = lock.status().message();
     card.fault_reason = "LOCK_FAILED";
+    card.lacks_toolkit = false;
   }
   for (int part = 0; part < parts; ++part) {
     DeviceInfo device = DescribeCard(card, parts);
@@ -249,7 +266,15 @@ absl::StatusOr<Inventory> TakeInventory(const DeviceOptions& options,
   Inventory inventory{.fixed_costs = options.fixed_costs};
   ASSIGN_OR_RETURN(std::vector<ProbedGpu> cards,
                    FindVisibleGpus(options, worker_program, inventory));
-  for (ProbedGpu& card : cards) AddCard(std::move(card), options, inventory);
+  for (ProbedGpu& card : cards) {
+    if (card.one_process_only && options.split_gpus > 1) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--split-gpus needs a process for each part, but the compute mode of ", card.uuid,
+          " is EXCLUSIVE_PROCESS, which allows one. Leave the flag out, leave that GPU out with "
+          "--gpus, or run `nvidia-smi --compute-mode=DEFAULT`"));
+    }
+    AddCard(std::move(card), options, inventory);
+  }
   LinkPeers(inventory.devices);
   RETURN_IF_ERROR(AddHostDevices(options, inventory));
   const auto works = [](const DeviceInfo& device) { return device.is_gpu && device.fault.empty(); };

@@ -26,11 +26,14 @@ struct DeviceInfo {
   int64_t usable_bytes = 0;  // What is left for jobs after the worker's own needs.
   std::vector<std::string> peers;
 
-  // The physical GPU, which several devices share when it is split.
+  // The physical GPU or MIG instance, which several devices share when it is split.
   std::optional<ProbedGpu> card;
   int32_t part = 0;  // Of its card. A card's parts follow one another.
   // For the others.
   CoreSet cores;
+
+  // Its fault keeps only this server's jobs off it.
+  bool leases_only() const { return card.has_value() && card->lacks_toolkit; }
 };
 
 struct Inventory {

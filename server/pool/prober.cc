@@ -1,9 +1,11 @@
 #include "server/pool/prober.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -56,9 +58,9 @@ absl::StatusOr<Printed> RunToEnd(ProcessSpec spec) {
 }  // namespace
 
 absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
-                                  const ProbeOptions& options) {
+                                  const std::optional<std::string>& mask) {
   ProcessSpec spec{.arguments = {worker_program, "--probe"}};
-  if (!options.keep_mask) spec.environment["CUDA_VISIBLE_DEVICES"] = std::nullopt;
+  spec.environment["CUDA_VISIBLE_DEVICES"] = mask;
   if (std::getenv("CUDA_DEVICE_ORDER") == nullptr) {
     spec.environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
   }
@@ -79,19 +81,33 @@ absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
 
 std::vector<std::string> ProbeOnnxRuntime(const std::filesystem::path& worker_program,
                                           const Inventory& inventory) {
-  std::vector<std::string> obstacles(inventory.devices.size());
-  const absl::StatusOr<Printed> printed = RunToEnd({.arguments = {worker_program, "--probe"}});
+  ProcessSpec spec{.arguments = {worker_program, "--probe"}};
+  for (const DeviceInfo& device : inventory.devices) {
+    if (!device.card.has_value()) break;
+    spec.arguments.push_back(
+        absl::StrCat(10 * device.card->compute_major + device.card->compute_minor));
+  }
+  const size_t cards = spec.arguments.size() - 2;
+  const absl::StatusOr<Printed> printed = RunToEnd(std::move(spec));
   const ProcessEnding hung{.text = "hung"};
   const ProcessEnding ending = printed.ok() ? printed->ending.value_or(hung) : ProcessEnding();
-  for (size_t i = 0; i < obstacles.size(); ++i) {
-    if (!printed.ok() || ending.exit_status == kMissingLibrary) {
+  std::vector<std::string> obstacles(inventory.devices.size());
+  if (!printed.ok() || ending.exit_status == kMissingLibrary) {
+    std::ranges::fill(obstacles, absl::StrCat(worker_program.filename().string(),
+                                              " or ONNX Runtime is not installed"));
+    return obstacles;
+  }
+  const std::vector<std::string> lines = absl::StrSplit(printed->text, '\n');
+  for (size_t i = 0; i < cards; ++i) {
+    if (inventory.devices[i].card->one_process_only) {
       obstacles[i] =
-          absl::StrCat(worker_program.filename().string(), " or ONNX Runtime is not installed");
-    } else if (inventory.devices[i].card.has_value()) {
+          "the GPU's compute mode is EXCLUSIVE_PROCESS, and ONNX Runtime needs a process of its "
+          "own";
+    } else if (ending.exit_status == 0 && i < lines.size()) {
+      obstacles[i] = lines[i];
+    } else {
       obstacles[i] =
-          ending.exit_status == 0
-              ? printed->text
-              : absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending.text);
+          absl::StrCat("the process that tried ONNX Runtime's CUDA provider ", ending.text);
     }
   }
   return obstacles;

@@ -9,15 +9,11 @@
 
 namespace gpuyard::server {
 
-struct ProbeOptions {
-  // Whether the driver, not the caller, applies CUDA_VISIBLE_DEVICES.
-  bool keep_mask = false;
-};
-
-// Runs `gpuyard-worker --probe`. The GPUs come in PCI order, unless CUDA_DEVICE_ORDER is set. A
-// driver that crashes or hangs gives a report with no GPU, and the cause.
+// Runs `gpuyard-worker --probe` with `mask` as its CUDA_VISIBLE_DEVICES. Without one, the GPUs come
+// in PCI order, unless CUDA_DEVICE_ORDER is set. A driver that crashes or hangs gives a report with
+// no GPU, and the cause.
 absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
-                                  const ProbeOptions& options);
+                                  const std::optional<std::string>& mask);
 
 // Runs `gpuyard-onnx-worker --probe`. Gives, for each device, why ONNX Runtime cannot run a model
 // there, or "" if it can.

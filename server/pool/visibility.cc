@@ -44,7 +44,7 @@ absl::StatusOr<size_t> FindByIndex(std::string_view entry, size_t count) {
 
 }  // namespace
 
-Selection SelectGpus(std::string_view list, std::span<const std::string> uuids) {
+Selection SelectGpus(std::string_view list, std::span<const std::string> uuids, size_t numbered) {
   Selection selection;
   if (list.empty()) return selection;
   bool seen_uuid = false;
@@ -55,7 +55,7 @@ Selection SelectGpus(std::string_view list, std::span<const std::string> uuids) 
       seen_uuid = true;
       index = FindByUuid(entry, uuids);
     } else if (!seen_uuid) {
-      index = FindByIndex(entry, uuids.size());
+      index = FindByIndex(entry, std::min(numbered, uuids.size()));
     }
     if (!index.ok()) {
       selection.problem = absl::StrCat("entry ", Quote(entry), " ", index.status().message(),

@@ -24,7 +24,7 @@ target_link_libraries(gpuyard_cpu
 
 add_library(gpuyard_cuda STATIC
   cuda/fused_product.cc cuda/planar_conv.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc
-  cuda/foreign_memory.cc cuda/gpu.cc
+  cuda/foreign_memory.cc cuda/gpu.cc cuda/peer_check.cc
   cuda/kernel_compiler.cc cuda/kernel_source.cc cuda/libraries.cc cuda/map.cc cuda/map_source.cc
   cuda/matmul.cc cuda/pool.cc cuda/probe.cc cuda/program_source.cc cuda/random.cc cuda/reduction.cc
   cuda/row_copies.cc cuda/stream.cc cuda/transposing_map.cc cuda/window_source.cc
@@ -36,7 +36,8 @@ target_link_libraries(gpuyard_cuda
   PRIVATE gpuyard_base ${CMAKE_DL_LIBS})
 
 add_executable(gpuyard-worker calibrator.cc compiled_stage.cc lane_runner.cc lane_socket.cc main.cc self_test.cc
-  slab_table.cc  monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc)
+  slab_table.cc monitor/card_list.cc monitor/card_reader.cc monitor/monitor.cc monitor/nvml.cc
+  monitor/speed_reader.cc)
 target_link_libraries(gpuyard-worker PRIVATE gpuyard_base gpuyard_cpu gpuyard_cuda OpenMP::OpenMP_CXX)
 
 add_library(gpuyard_onnx_corrections STATIC
@@ -48,10 +49,10 @@ target_link_libraries(gpuyard_onnx_corrections
 set_target_properties(gpuyard_onnx_corrections PROPERTIES GPUYARD_CASTS_BYTES ON)
 
 add_executable(gpuyard-onnx-worker lane_socket.cc
-  onnx/main.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
+  onnx/main.cc onnx/provider_code.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
   PRIVATE gpuyard_base gpuyard_onnx_corrections gpuyard_protocol utf8_range::utf8_validity
-    ${GPUYARD_ONNXRUNTIME_LIBRARY})
+    ${GPUYARD_ONNXRUNTIME_LIBRARY} ${CMAKE_DL_LIBS})
 
 set_target_properties(gpuyard_cpu gpuyard-worker gpuyard-onnx-worker PROPERTIES GPUYARD_CASTS_BYTES ON)

@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <optional>
 #include <string_view>
 #include <thread>
@@ -20,6 +21,7 @@
 #include "server/worker/cuda/cuda_backend.h"
 #include "server/worker/cuda/probe.h"
 #include "server/worker/lane_runner.h"
+#include "server/worker/monitor/card_list.h"
 #include "server/worker/monitor/monitor.h"
 
 namespace gpuyard::server {
@@ -32,7 +34,7 @@ constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of 
   gpuyard-worker --cuda CACHE_FOLDER  Serve the one visible GPU
 )";
 
-int Probe() {
+[[noreturn]] void Probe() {
   ProbeReport report{.vector_instructions = VectorInstructions()};
   absl::StatusOr<std::vector<ProbedGpu>> gpus = ProbeGpus();
   if (gpus.ok()) {
@@ -41,8 +43,11 @@ int Probe() {
     report.cuda_error = gpus.status().message();
     report.cuda_error_reason = ErrorReason(gpus.status());
   }
+  // CUDA finds no device where every card has MIG on and no instance.
+  if (gpus.ok() || report.cuda_error_reason == "NO_GPU") report.cards = ListCardsByNvml();
   std::puts(EncodeProbeReport(report).c_str());
-  return 0;
+  std::fflush(stdout);
+  std::_Exit(0);
 }
 
 int Serve(const absl::StatusOr<std::unique_ptr<Backend>>& backend, int lanes) {
@@ -65,7 +70,7 @@ int Main(const std::vector<std::string_view>& arguments) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 
   int lanes = 0;
-  if (arguments.size() == 1 && arguments[0] == "--probe") return Probe();
+  if (arguments.size() == 1 && arguments[0] == "--probe") Probe();
   if (arguments.size() > 1 && arguments[0] == "--monitor") {
     ServeMonitor(std::span(arguments).subspan(1));
   }
@@ -73,7 +78,9 @@ int Main(const std::vector<std::string_view>& arguments) {
     return Serve(CreateCpuBackend(), lanes);
   }
   if (arguments.size() == 2 && arguments[0] == "--cuda") {
-    return Serve(CreateCudaBackend(std::string(arguments[1])), kLaneCount);
+    absl::StatusOr<std::unique_ptr<Backend>> backend = CreateCudaBackend(std::string(arguments[1]));
+    if (!backend.ok()) backend = ExplainFailedStart(backend.status());
+    return Serve(backend, kLaneCount);
   }
   std::fputs(kUsage, stderr);
   return 2;

@@ -204,7 +204,7 @@ def test_without_a_usable_gpu_pins_fail_and_heavy_work_says_why(machine, env, re
 def test_missing_cuda_libraries_are_named(start, tmp_path):
     command = ["env", f"GPUYARD_CUDA_LIBRARY_DIR={tmp_path}"]
     pool = start(standin_gpus=1, inner_prefix=command)
-    assert pool.devices("GPU")[0].state == "faulty"
+    assert "runs no jobs" in pool.devices("GPU").notes[0]
     with pytest.raises(gy.FailedPreconditionError, match=r"libnvrtc\.so\.12"):
         square(pool, 2, "/gpu:0")
 

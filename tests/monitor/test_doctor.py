@@ -42,10 +42,6 @@ def test_it_says_that_no_server_answered_and_takes_no_gpu(rig):
         ({"STANDIN_INIT_RESULT": 803}, "driver_mismatch", "(803)", "Reboot"),
         ({"STANDIN_INIT_RESULT": 999}, "driver_failed", "(999)", "dmesg"),
         ({"STANDIN_NVML_INIT_RESULT": 18}, "driver_mismatch", "version mismatch", "Reboot"),
-        ({"STANDIN_DRIVER_VERSION": 11080}, "driver_too_old", "CUDA 11.8", "525"),
-        ({"GPUYARD_CUDA_LIBRARY_DIR": "/nowhere"}, "library_missing", "libnvrtc", "cuBLAS"),
-        ({"STANDIN_COMPUTE_CAPABILITY": 35}, "gpu_too_old", "capability 3.5", "CUDA 12"),
-        ({"STANDIN_COMPUTE_CAPABILITY": 200}, "gpu_too_new", "capability 20.0", "later CUDA"),
         ({"STANDIN_COMPUTE_MODE": 2}, "compute_prohibited", "PROHIBITED", "compute-mode"),
         ({"STANDIN_NVML_RESULT": 15}, "gpu_faulty", "GPU is lost", "reset"),
     ],
@@ -53,6 +49,22 @@ def test_it_says_that_no_server_answered_and_takes_no_gpu(rig):
 def test_what_makes_a_machine_unfit_is_found_with_no_server(rig, env, code, message, fix):
     report = rig.json("doctor", gpus=1, status=1, **env)
     assert summary(report) == [("no_server", "warning"), (code, "error")]
+    assert message in report["findings"][1]["message"]
+    assert fix in report["findings"][1]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("env", "code", "message", "fix"),
+    [
+        ({"STANDIN_DRIVER_VERSION": 11080}, "driver_too_old", "CUDA 11.8", "525"),
+        ({"GPUYARD_CUDA_LIBRARY_DIR": "/nowhere"}, "library_missing", "libnvrtc", "cuBLAS"),
+        ({"STANDIN_COMPUTE_CAPABILITY": 35}, "gpu_too_old", "capability 3.5", "CUDA 12"),
+        ({"STANDIN_COMPUTE_CAPABILITY": 200}, "gpu_too_new", "capability 20.0", "later CUDA"),
+    ],
+)
+def test_what_stops_only_jobs_is_a_warning_since_leases_work(rig, env, code, message, fix):
+    report = rig.json("doctor", gpus=1, **env)
+    assert summary(report) == [("no_server", "warning"), (code, "warning")]
     assert message in report["findings"][1]["message"]
     assert fix in report["findings"][1]["fix"]
 
@@ -112,8 +124,11 @@ def test_idle_leases_unleased_use_and_drains_are_named(rig):
 def test_the_manual_lists_every_code():
     source = (ROOT / "server/monitor/findings.cc").read_text()
     source += (ROOT / "server/monitor/disk_findings.cc").read_text()
+    source += (ROOT / "server/monitor/speed_findings.cc").read_text()
     source += (ROOT / "client/cli/doctor.cc").read_text()
-    codes = {code.lower() for code in re.findall(r'\{"(\w+_\w+|drained)",\s+(?=F|"|flags)', source)}
+    codes = {
+        code.lower() for code in re.findall(r'\{"(\w+_\w+|drained)",\s+(?=F|"|flags|it)', source)
+    }
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert len(codes) > 20
     assert [code for code in codes if f"`{code}`" not in manual] == []

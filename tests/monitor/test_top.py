@@ -82,6 +82,7 @@ def test_top_follows_the_machine_through_a_resize_and_a_restart(rig):
 
     terminal.resize(120, 12)
     terminal.shows(r"\Agpuyard .{105}q quits$", r"^DEVICE .{103}TEMP POWER$", r"^JOB ")
+    terminal.shows(r"CLOCK +PCIE RX +PCIE TX", r"^GPU:0 .* 345MHz +0.0GB/s +0.0GB/s +40C")
     terminal.resize(30, 3)
     terminal.shows(r"\Agpuyard .*\n.*\nDEVICE .*…\Z")
     terminal.resize(80, 24)

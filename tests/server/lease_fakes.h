@@ -84,6 +84,7 @@ class FakeReadings final : public Readings {
       on_read();
     });
   }
+  void ExcuseErrors(int32_t /*gpu*/) override {}
 
   bool hung = false;
 

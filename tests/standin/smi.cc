@@ -6,7 +6,7 @@
 
 int main() {
   std::printf("{\"gpus\": [");
-  for (int gpu = 0; gpu < standin::GpuCount(); ++gpu) {
+  for (const int gpu : standin::AllGpus()) {
     const standin::Usage usage = standin::ReadUsage(gpu);
     std::printf(R"(%s
   {"index": %d, "uuid": "%s", "total_bytes": %lu, "used_bytes": %lu,

@@ -1,6 +1,7 @@
 #include "server/worker/cuda/probe.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 
 #include <array>
@@ -21,6 +22,13 @@ std::string UuidText(const CUuuid& uuid) {
   return text;
 }
 
+// Under MPS the one process is the MPS server, which serves any number of others.
+bool AllowsOneProcess(const Driver& driver, CUdevice device) {
+  return driver.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE).value_or(0) ==
+             CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
+         driver.Attribute(device, CU_DEVICE_ATTRIBUTE_MPS_ENABLED).value_or(0) == 0;
+}
+
 // Fills in as much as it can, so that a faulty GPU is still listed.
 absl::Status Describe(const Driver& driver, CUdevice device, ProbedGpu& gpu) {
   CUuuid uuid{};
@@ -31,6 +39,8 @@ absl::Status Describe(const Driver& driver, CUdevice device, ProbedGpu& gpu) {
   gpu.pci_id = absl::AsciiStrToLower(text.data());
   RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetName, text.data(), text.size(), device));
   gpu.model = text.data();
+  // The name ends with the profile, as in "NVIDIA H100 80GB HBM3 MIG 1g.10gb".
+  if (absl::StrContains(gpu.model, " MIG ")) gpu.uuid.replace(0, 3, "MIG");
   size_t memory_bytes = 0;
   RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceTotalMem, &memory_bytes, device));
   gpu.memory_bytes = static_cast<int64_t>(memory_bytes);
@@ -44,7 +54,10 @@ absl::Status Describe(const Driver& driver, CUdevice device, ProbedGpu& gpu) {
     return MakeError(absl::StatusCode::kFailedPrecondition, "COMPUTE_PROHIBITED",
                      "its compute mode is PROHIBITED; change that with nvidia-smi --compute-mode");
   }
-  return LoadToolkit(driver, architecture).status();
+  gpu.one_process_only = AllowsOneProcess(driver, device);
+  absl::Status toolkit = LoadToolkit(driver, architecture).status();
+  gpu.lacks_toolkit = !toolkit.ok();
+  return toolkit;
 }
 
 }  // namespace
@@ -72,6 +85,21 @@ absl::StatusOr<std::vector<ProbedGpu>> ProbeGpus() {
     }
   }
   return gpus;
+}
+
+absl::Status ExplainFailedStart(const absl::Status& failure) {
+  const absl::StatusOr<Driver> driver = LoadDriver();
+  CUdevice device = 0;
+  if (!driver.ok() || driver->cuDeviceGet(&device, 0) != CUDA_SUCCESS ||
+      !AllowsOneProcess(*driver, device)) {
+    return failure;
+  }
+  CUcontext context = nullptr;
+  const CUresult result = driver->cuDevicePrimaryCtxRetain(&context, device);
+  if (result == CUDA_SUCCESS) driver->cuDevicePrimaryCtxRelease(device);
+  if (result != CUDA_ERROR_DEVICE_UNAVAILABLE) return failure;
+  return absl::ResourceExhaustedError(
+      "its compute mode is EXCLUSIVE_PROCESS, and another process has its one context");
 }
 
 }  // namespace gpuyard::server

@@ -11,4 +11,8 @@ namespace gpuyard::server {
 // Describes the GPUs that the driver shows this process, without creating a context on any.
 absl::StatusOr<std::vector<ProbedGpu>> ProbeGpus();
 
+// Why a worker could not start on the one visible GPU: RESOURCE_EXHAUSTED if another program has
+// the only context that its compute mode allows, since that is no fault, and otherwise `failure`.
+absl::Status ExplainFailedStart(const absl::Status& failure);
+
 }  // namespace gpuyard::server

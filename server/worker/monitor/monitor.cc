@@ -59,7 +59,7 @@ class CardThreads {
       sample.card = card;
       sample.round = round;
       if (sample.error.empty() && !std::exchange(linked, true)) {
-        for (const auto& [other, device] : Join(card, reader.device())) {
+        for (const auto& [other, device] : Join(card, reader.card())) {
           sample.links.push_back({other, reader.ClosenessTo(device)});
         }
       }

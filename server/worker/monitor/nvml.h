@@ -4,6 +4,8 @@
 #include <absl/status/statusor.h>
 #include <nvml.h>
 
+#include <string>
+
 namespace gpuyard::server {
 
 // The header turns some of these names into versioned ones, here and at each call alike.
@@ -16,6 +18,17 @@ namespace gpuyard::server {
   F(nvmlDeviceGetTopologyCommonAncestor) F(nvmlDeviceGetP2PStatus) \
   F(nvmlDeviceGetSupportedEventTypes) F(nvmlDeviceRegisterEvents) \
   F(nvmlEventSetCreate) F(nvmlEventSetWait) F(nvmlEventSetFree)
+// Where the library lacks one of these, calling it gives NOT_SUPPORTED.
+#define GPUYARD_OPTIONAL_NVML_FUNCTIONS(F) \
+  F(nvmlDeviceGetCount) F(nvmlDeviceGetHandleByIndex) F(nvmlDeviceGetUUID) \
+  F(nvmlDeviceGetMigMode) F(nvmlDeviceGetMaxMigDeviceCount) F(nvmlDeviceGetMigDeviceHandleByIndex) \
+  F(nvmlDeviceGetDeviceHandleFromMigDeviceHandle) \
+  F(nvmlDeviceGetGpuInstanceId) F(nvmlDeviceGetComputeInstanceId) \
+  F(nvmlDeviceGetMPSComputeRunningProcesses) F(nvmlDeviceGetFieldValues) \
+  F(nvmlDeviceGetClockInfo) F(nvmlDeviceGetMaxClockInfo) \
+  F(nvmlDeviceGetCurrentClocksEventReasons) F(nvmlDeviceGetTotalEnergyConsumption) \
+  F(nvmlDeviceGetPcieThroughput) F(nvmlDeviceGetCurrPcieLinkGeneration) \
+  F(nvmlDeviceGetCurrPcieLinkWidth) F(nvmlDeviceGetMaxPcieLinkWidth)
 // clang-format on
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
@@ -23,6 +36,10 @@ namespace gpuyard::server {
 
 struct Nvml {
   GPUYARD_NVML_FUNCTIONS(GPUYARD_DECLARE_NVML)
+  GPUYARD_OPTIONAL_NVML_FUNCTIONS(GPUYARD_DECLARE_NVML)
+
+  // Empty if it fails.
+  std::string UuidOf(nvmlDevice_t device) const;
 };
 
 // Also initialises it, which creates no context.

@@ -1,6 +1,8 @@
 // gpuyard-onnx-worker: runs one model whole for gpuyard-server. It is a program of its own, so that
 // only it loads ONNX Runtime.
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -13,14 +15,16 @@
 
 #include "common/status_macros.h"
 #include "server/worker/lane_socket.h"
+#include "server/worker/onnx/provider_code.h"
 #include "server/worker/onnx/session.h"
 
 namespace gpuyard::server {
 namespace {
 
 constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of these forms:
-  gpuyard-onnx-worker --probe   Print why ONNX Runtime cannot use a GPU, or nothing if it can
-  gpuyard-onnx-worker --serve   Load and run one model
+  gpuyard-onnx-worker --probe ARCH...  For each architecture, such as 90, print a line that says
+                                       why ONNX Runtime cannot use such a GPU, or is empty
+  gpuyard-onnx-worker --serve          Load and run one model
 )";
 
 StageDone::Outcome OutcomeOf(const absl::Status& status) {
@@ -100,12 +104,22 @@ class ModelServer {
   absl::Status loaded_;
 };
 
-int Main(std::string_view mode) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (mode == "--probe") {
-    std::fputs(OnnxSession::CudaObstacle().c_str(), stdout);
-    return 0;
+int Probe(std::span<char* const> architectures) {
+  const std::string everywhere = architectures.empty() ? "" : OnnxSession::CudaObstacle();
+  for (const char* text : architectures) {
+    int architecture = 0;
+    if (!absl::SimpleAtoi(text, &architecture)) return 2;
+    std::string obstacle = MissingProviderCode(architecture);
+    if (obstacle.empty()) obstacle = absl::StrReplaceAll(everywhere, {{"\n", " "}});
+    std::puts(obstacle.c_str());
   }
+  return 0;
+}
+
+int Main(std::span<char* const> arguments) {
+  const std::string_view mode = arguments.empty() ? "" : arguments[0];
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (mode == "--probe") return Probe(arguments.subspan(1));
   if (mode != "--serve") {
     std::fputs(kUsage, stderr);
     return 2;
@@ -121,7 +135,7 @@ int Main(std::string_view mode) {
 }  // namespace gpuyard::server
 
 int main(int argc, char** argv) {
-  const int status = gpuyard::server::Main(argc == 2 ? argv[1] : "");
+  const int status = gpuyard::server::Main({argv + 1, argv + argc});
   std::fflush(nullptr);
   // ONNX Runtime's providers may crash while they are being unloaded.
   _exit(status);

@@ -35,6 +35,17 @@ constexpr auto kShapeOps = std::to_array<std::string_view>(
      "Split",      "Sqrt",     "Squeeze", "Sub",    "Transpose",
      "Unsqueeze",  "Where"});
 
+// How the CUDA provider begins the errors of the device and its libraries.
+constexpr auto kDeviceErrors = std::to_array<std::string_view>(
+    {"CUDA failure", "CUDA error", "CUBLAS failure", "CUDNN failure", "CUDNN_FE failure",
+     "CURAND failure", "CUFFT failure"});
+
+size_t FindDeviceError(std::string_view text) {
+  size_t first = std::string_view::npos;
+  for (const std::string_view words : kDeviceErrors) first = std::min(first, text.find(words));
+  return first;
+}
+
 // Without the path and the signature that come before a CUDA error, or the facts after it. Of a
 // node that failed on purpose, only the cause.
 std::string_view Gist(std::string_view text) {
@@ -42,13 +53,13 @@ std::string_view Gist(std::string_view text) {
     text.remove_prefix(mark + kRefusalMark.size());
     return text.substr(0, text.rfind("' Status Message"));
   }
-  const size_t start = text.find("CUDA failure");
+  const size_t start = FindDeviceError(text);
   return start == std::string_view::npos ? text
                                          : text.substr(start, text.find(" ;", start) - start);
 }
 
 // ONNX Runtime gives nearly all its errors one code, so only their words tell them apart.
-absl::Status ToStatus(const std::exception& error) {
+absl::Status ToStatus(const std::exception& error, bool on_card) {
   const std::string_view text = error.what();
   const auto mentions = [&](std::string_view words) { return absl::StrContains(text, words); };
   const std::string message = Abbreviate(Gist(text), kMaxErrorBytes);
@@ -59,8 +70,8 @@ absl::Status ToStatus(const std::exception& error) {
       mentions("_ALLOC_FAILED")) {
     return absl::UnavailableError(message);
   }
-  return mentions("CUDA failure") ? absl::AbortedError(message)
-                                  : absl::InvalidArgumentError(message);
+  const bool of_device = on_card && FindDeviceError(text) != std::string_view::npos;
+  return of_device ? absl::AbortedError(message) : absl::InvalidArgumentError(message);
 }
 
 void AddCudaProvider(Ort::SessionOptions& options, int64_t most_bytes) {
@@ -169,7 +180,7 @@ class RuntimeSession final : public OnnxSession {
     }
     return outputs;
   } catch (const std::exception& error) {
-    return ToStatus(error);
+    return ToStatus(error, on_card_);
   }
 
   void DropOutputs() override {
@@ -231,7 +242,8 @@ std::string OnnxSession::CudaObstacle() try {
   AddCudaProvider(options, 1);
   return "";
 } catch (const std::exception& error) {
-  return absl::StrCat("ONNX Runtime's CUDA provider did not load: ", ToStatus(error).message());
+  return absl::StrCat("ONNX Runtime's CUDA provider did not load: ",
+                      ToStatus(error, /*on_card=*/true).message());
 }
 
 absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Load(const LoadModel& settings,
@@ -250,7 +262,7 @@ absl::StatusOr<std::unique_ptr<OnnxSession>> OnnxSession::Load(const LoadModel& 
   }
   return std::make_unique<RuntimeSession>(settings, model, files, std::move(classes), conformed);
 } catch (const std::exception& error) {
-  return ToStatus(error);
+  return ToStatus(error, settings.on_card);
 }
 
 }  // namespace gpuyard::server

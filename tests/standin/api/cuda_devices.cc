@@ -71,6 +71,8 @@ int Attribute(CUdevice_attribute attribute, int gpu) {
       return ComputeCapability(gpu) % 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
       return ComputeMode(gpu);
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+      return MpsServerPid(gpu) != 0;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
       return ClockKilohertz(gpu);
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
@@ -131,10 +133,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int capacity, CUdevice device) {
-  return CallDespiteFault(__func__, [&] {
-    GpuOf(device);
-    CopyText(kGpuName, name, capacity);
-  });
+  return CallDespiteFault(__func__, [&] { CopyText(NameOf(GpuOf(device)), name, capacity); });
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {

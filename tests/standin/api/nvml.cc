@@ -1,16 +1,9 @@
 // libnvidia-ml: every GPU of the machine, in PCI order, whatever CUDA's variables say.
-#include <nvml.h>
-
-#include <algorithm>
-#include <atomic>
-#include <cstdio>
 #include <fstream>
-#include <functional>
 #include <map>
-#include <string>
-#include <thread>
+#include <sstream>
 
-#include "model/machine.h"
+#include "api/nvml_calls.h"
 #include "model/report.h"
 #include "model/usage.h"
 
@@ -23,72 +16,73 @@ struct nvmlEventSet_st {
 
 namespace {
 
-constexpr std::chrono::milliseconds kPollTime{10};
-
-std::atomic<int> users = 0;
-
-nvmlReturn_t CopyText(const std::string& text, char* to, unsigned capacity) {
-  if (to == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-  if (text.size() >= capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
-  std::snprintf(to, capacity, "%s", text.c_str());
-  return NVML_SUCCESS;
-}
-
-template <typename T, typename Value>
-nvmlReturn_t Give(T* to, const Value& value) {
-  if (to == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-  *to = static_cast<T>(value);
-  return NVML_SUCCESS;
-}
-
-nvmlDevice_t HandleOf(int gpu) { return reinterpret_cast<nvmlDevice_t>(uintptr_t{1} + gpu); }
-
-bool IsMissing(const char* reading, int gpu) {
-  return std::ranges::count(GpuSettings("STANDIN_NVML_MISSING", gpu), reading) > 0;
-}
-
-// `reading` is the name by which STANDIN_NVML_MISSING takes it away.
-nvmlReturn_t Read(nvmlDevice_t device, const char* reading,
-                  const std::function<nvmlReturn_t(int gpu)>& read) {
-  if (users == 0) return NVML_ERROR_UNINITIALIZED;
-  const uintptr_t gpu = reinterpret_cast<uintptr_t>(device) - 1;
-  if (gpu >= static_cast<uintptr_t>(GpuCount())) return NVML_ERROR_INVALID_ARGUMENT;
-  while (GpuNumber("STANDIN_NVML_HANG", gpu, 0) != 0) std::this_thread::sleep_for(kPollTime);
-  if (const int64_t result = GpuNumber("STANDIN_NVML_RESULT", gpu, 0)) {
-    return static_cast<nvmlReturn_t>(result);
-  }
-  return IsMissing(reading, gpu) ? NVML_ERROR_NOT_SUPPORTED : read(gpu);
-}
-
 nvmlReturn_t GiveHandle(int gpu, nvmlDevice_t* device) {
   return Read(HandleOf(gpu), "handle", [&](int) { return Give(device, HandleOf(gpu)); });
 }
 
 nvmlReturn_t ReadPair(nvmlDevice_t device, nvmlDevice_t other,
                       const std::function<nvmlReturn_t(int gpu, int other)>& read) {
-  return Read(device, "topology", [&](int gpu) {
-    return Read(other, "topology", [&](int peer) { return read(gpu, peer); });
+  return ReadCard(device, "topology", [&](int gpu) {
+    return ReadCard(other, "topology", [&](int peer) { return read(gpu, peer); });
   });
 }
 
-nvmlReturn_t ListProcesses(nvmlDevice_t device, bool graphics, unsigned* count,
+// A card's events include those of its instances.
+std::vector<nvmlEventData_t> XidsOf(int card) {
+  std::vector<nvmlEventData_t> events;
+  std::istringstream entries(Setting("STANDIN_XIDS"));
+  for (std::string entry; std::getline(entries, entry, ',');) {
+    const size_t colon = entry.find(':');
+    const int gpu = colon == std::string::npos ? card : std::stoi(entry);
+    if (CardOf(gpu) != card) continue;
+    events.push_back({.device = HandleOf(card),
+                      .eventType = nvmlEventTypeXidCriticalError,
+                      .eventData = std::stoull(entry.substr(colon + 1)),
+                      .gpuInstanceId = IsInstance(gpu) ? GpuInstanceId(gpu) : ~0U,
+                      .computeInstanceId = IsInstance(gpu) ? ComputeInstanceId(gpu) : ~0U});
+  }
+  return events;
+}
+
+enum class ProcessList : uint8_t { kCompute, kGraphics, kMpsClients };
+
+std::vector<Holder> HoldersIn(ProcessList list, int gpu) {
+  constexpr uint64_t kMpsServerBytes = 30 * kMiB;
+  const bool display_computes = GpuNumber("STANDIN_DISPLAY_COMPUTES", gpu, 0) != 0;
+  std::vector<Holder> holders;
+  Holder mps_server{.pid = MpsServerPid(gpu), .bytes = kMpsServerBytes};
+  for (const Holder& holder : ReadUsage(gpu).holders) {
+    ProcessList its = mps_server.pid == 0 ? ProcessList::kCompute : ProcessList::kMpsClients;
+    if (holder.graphics) its = ProcessList::kGraphics;
+    if (its == ProcessList::kMpsClients && IsMissing("mps-clients", gpu)) {
+      mps_server.bytes += holder.bytes;
+    } else if (its == list ||
+               (holder.graphics && display_computes && list == ProcessList::kCompute)) {
+      holders.push_back(holder);
+    }
+  }
+  if (list == ProcessList::kCompute && mps_server.pid != 0) holders.push_back(mps_server);
+  if (IsMissing("process-ids", gpu)) holders.clear();
+  return holders;
+}
+
+nvmlReturn_t ListProcesses(nvmlDevice_t device, ProcessList list, unsigned* count,
                            nvmlProcessInfo_t* processes) {
   return Read(device, "processes", [&](int gpu) {
     if (count == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-    std::vector<Holder> holders = ReadUsage(gpu).holders;
-    const bool hidden = IsMissing("process-ids", gpu);
-    std::erase_if(holders, [&](const Holder& it) { return hidden || it.graphics != graphics; });
+    if (HasMigOn(gpu)) return NVML_ERROR_NO_PERMISSION;
+    const std::vector<Holder> holders = HoldersIn(list, gpu);
     const unsigned capacity = *count;
     *count = holders.size();
     if (holders.size() > capacity) return NVML_ERROR_INSUFFICIENT_SIZE;
     if (!holders.empty() && processes == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
     const bool sizes_are_missing = IsMissing("process-memory", gpu);
     for (const Holder& holder : holders) {
-      *processes++ = {
-          .pid = static_cast<unsigned>(holder.pid + Number("STANDIN_NVML_PID_OFFSET", 0)),
-          .usedGpuMemory = sizes_are_missing ? ~0ULL : holder.bytes,
-          .gpuInstanceId = ~0U,
-          .computeInstanceId = ~0U};
+      *processes++ = {.pid = static_cast<unsigned>(Number("STANDIN_NVML_PID", holder.pid) +
+                                                   Number("STANDIN_NVML_PID_OFFSET", 0)),
+                      .usedGpuMemory = sizes_are_missing ? ~0ULL : holder.bytes,
+                      .gpuInstanceId = ~0U,
+                      .computeInstanceId = ~0U};
     }
     return NVML_SUCCESS;
   });
@@ -163,7 +157,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t* device) {
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   if (users == 0) return NVML_ERROR_UNINITIALIZED;
   if (uuid == nullptr) return NVML_ERROR_INVALID_ARGUMENT;
-  for (int gpu = 0; gpu < GpuCount(); ++gpu) {
+  for (const int gpu : AllGpus()) {
     if (UuidText(gpu) == uuid) return GiveHandle(gpu, device);
   }
   return NVML_ERROR_NOT_FOUND;
@@ -174,7 +168,7 @@ nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned capacity) {
-  return Read(device, "name", [&](int) { return CopyText(kGpuName, name, capacity); });
+  return Read(device, "name", [&](int gpu) { return CopyText(NameOf(gpu), name, capacity); });
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned capacity) {
@@ -182,7 +176,7 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned capacit
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo(nvmlDevice_t device, nvmlPciInfo_t* pci) {
-  return Read(device, "pci", [&](int gpu) {
+  return ReadCard(device, "pci", [&](int gpu) {
     nvmlPciInfo_t info = {.bus = PciBus(gpu)};
     // NVML writes the domain with eight digits, and CUDA with four.
     CopyText(Format("00000000:%02X:00.0", info.bus), info.busId, sizeof info.busId);
@@ -204,6 +198,7 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mo
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
   return Read(device, "memory", [&](int gpu) {
+    if (HasMigOn(gpu)) return NVML_ERROR_NO_PERMISSION;
     const Usage usage = ReadUsage(gpu);
     return Give(memory,
                 nvmlMemory_t{
@@ -223,6 +218,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t* me
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
   return Read(device, "utilization", [&](int gpu) {
+    if (IsInstance(gpu) || HasMigOn(gpu)) return NVML_ERROR_NOT_SUPPORTED;
     const auto percent = static_cast<unsigned>(GpuNumber("STANDIN_UTILIZATION", gpu, 0));
     return Give(rates, nvmlUtilization_t{.gpu = percent, .memory = percent / 2});
   });
@@ -230,31 +226,36 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, nvmlTemperatureSensors_t /*sensor*/,
                                       unsigned* celsius) {
-  return Read(device, "temperature", [&](int gpu) { return Give(celsius, 40 + gpu); });
+  return ReadCard(device, "temperature", [&](int gpu) { return Give(celsius, 40 + gpu); });
 }
 
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* milliwatts) {
-  return Read(device, "power", [&](int gpu) { return Give(milliwatts, 70'000 + 1000 * gpu); });
+  return ReadCard(device, "power", [&](int gpu) { return Give(milliwatts, 70'000 + 1000 * gpu); });
 }
 
 nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* milliwatts) {
-  return Read(device, "power", [&](int) { return Give(milliwatts, 700'000); });
+  return ReadCard(device, "power", [&](int) { return Give(milliwatts, 700'000); });
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
                                                   nvmlProcessInfo_t* processes) {
-  return ListProcesses(device, /*graphics=*/false, count, processes);
+  return ListProcesses(device, ProcessList::kCompute, count, processes);
 }
 
 nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses(nvmlDevice_t device, unsigned* count,
                                                    nvmlProcessInfo_t* processes) {
-  return ListProcesses(device, /*graphics=*/true, count, processes);
+  return ListProcesses(device, ProcessList::kGraphics, count, processes);
+}
+
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t* processes) {
+  return ListProcesses(device, ProcessList::kMpsClients, count, processes);
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t /*counter*/,
                                          unsigned long long* count) {
-  return Read(device, "ecc", [&](int gpu) {
+  return ReadCard(device, "ecc", [&](int gpu) {
     const bool corrected = type == NVML_MEMORY_ERROR_TYPE_CORRECTED;
     return Give(count,
                 GpuNumber(corrected ? "STANDIN_ECC_CORRECTED" : "STANDIN_ECC_UNCORRECTED", gpu, 0));
@@ -281,7 +282,8 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t device, nvmlDevice_t other,
 }
 
 nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long* types) {
-  return Read(device, "events", [&](int) { return Give(types, nvmlEventTypeXidCriticalError); });
+  return ReadCard(device, "events",
+                  [&](int) { return Give(types, nvmlEventTypeXidCriticalError); });
 }
 
 nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
@@ -296,9 +298,9 @@ nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
 
 nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
                                       nvmlEventSet_t set) {
-  return Read(device, "events", [&](int gpu) {
+  return ReadCard(device, "events", [&](int gpu) {
     if (types != nvmlEventTypeXidCriticalError) return NVML_ERROR_NOT_SUPPORTED;
-    set->seen[gpu] = GpuSettings("STANDIN_XIDS", gpu).size();
+    set->seen[gpu] = XidsOf(gpu).size();
     return NVML_SUCCESS;
   });
 }
@@ -306,13 +308,8 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t* event, unsigned milliseconds) {
   for (std::chrono::milliseconds left(milliseconds);; left -= kPollTime) {
     for (auto& [gpu, seen] : set->seen) {
-      const std::vector<std::string> xids = GpuSettings("STANDIN_XIDS", gpu);
-      if (seen >= xids.size()) continue;
-      return Give(event, nvmlEventData_t{.device = HandleOf(gpu),
-                                         .eventType = nvmlEventTypeXidCriticalError,
-                                         .eventData = std::stoull(xids[seen++]),
-                                         .gpuInstanceId = ~0U,
-                                         .computeInstanceId = ~0U});
+      const std::vector<nvmlEventData_t> xids = XidsOf(gpu);
+      if (seen < xids.size()) return Give(event, xids[seen++]);
     }
     if (left.count() <= 0) return NVML_ERROR_TIMEOUT;
     std::this_thread::sleep_for(kPollTime);

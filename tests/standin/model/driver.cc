@@ -1,5 +1,7 @@
 #include "model/driver.h"
 
+#include <algorithm>
+
 #include "model/kernel_runner.h"
 #include "model/machine.h"
 #include "model/memory.h"
@@ -67,8 +69,9 @@ void RetainContext(Context& context) {
       throw Failure{static_cast<CUresult>(result)};
     }
     const int mode = ComputeMode(gpu);
-    if (mode == CU_COMPUTEMODE_PROHIBITED ||
-        (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && !ReadUsage(gpu).holders.empty())) {
+    const bool taken = mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && MpsServerPid(gpu) == 0 &&
+                       !std::ranges::all_of(ReadUsage(gpu).holders, &Holder::graphics);
+    if (mode == CU_COMPUTEMODE_PROHIBITED || taken) {
       throw Failure{CUDA_ERROR_DEVICE_UNAVAILABLE};
     }
     context.tenancy = Tenancy::Begin(gpu, GpuNumber("STANDIN_CONTEXT_MIB", gpu, 64) * kMiB);

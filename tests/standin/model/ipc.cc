@@ -209,6 +209,9 @@ void ReadOpened(const Access& from, std::byte* to) {
   if (!SendAll(block.socket, &range, sizeof range) || !ReceiveAll(block.socket, to, from.size)) {
     std::fill_n(to, from.size, kFresh);
   }
+  if (GpuNumber("STANDIN_SPOIL_PEER_COPIES", block.context->gpu, 0) != 0) {
+    to[from.size / 2] ^= std::byte{0x40};
+  }
 }
 
 }  // namespace standin

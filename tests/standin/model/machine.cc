@@ -13,6 +13,8 @@ namespace standin {
 namespace {
 
 constexpr int kMaxGpus = 16;
+constexpr int kFirstInstance = 100;
+constexpr int kMostInstances = 10;
 
 std::vector<std::string> SplitAtCommas(const std::string& text) {
   std::vector<std::string> entries;
@@ -30,7 +32,7 @@ int64_t ParseSetting(const char* name, const std::string& text) {
 
 std::optional<int> GpuWithUuidPrefix(const std::string& prefix) {
   std::optional<int> found;
-  for (int gpu = 0; gpu < GpuCount(); ++gpu) {
+  for (const int gpu : AllGpus()) {
     if (!UuidText(gpu).starts_with(prefix)) continue;
     if (found) return std::nullopt;
     found = gpu;
@@ -44,6 +46,19 @@ std::optional<int> GpuAtIndex(const std::string& entry, const std::vector<int>& 
   const int64_t index = std::strtoll(entry.c_str(), &end, 10);
   if (end == entry.c_str() || index < 0 || index >= std::ssize(order)) return std::nullopt;
   return order[index];
+}
+
+int ComputeInstancesPerGpuInstance(int card) { return GpuNumber("STANDIN_MIG_SHARING", card, 1); }
+
+// Like a driver before 570: once any instance is visible, the first is all that a process sees.
+std::vector<int> AsCudaShows(std::vector<int> gpus) {
+  for (const int gpu : gpus) {
+    if (IsInstance(gpu)) return {gpu};
+    if (const std::vector<int> instances = InstancesOf(gpu); !instances.empty())
+      return {instances[0]};
+  }
+  std::erase_if(gpus, HasMigOn);
+  return gpus;
 }
 
 }  // namespace
@@ -96,12 +111,50 @@ int GpuCount() {
   return count;
 }
 
+std::vector<int> AllGpus() {
+  std::vector<int> gpus;
+  for (int card = 0; card < GpuCount(); ++card) {
+    gpus.push_back(card);
+    for (const int instance : InstancesOf(card)) gpus.push_back(instance);
+  }
+  return gpus;
+}
+
+bool IsInstance(int gpu) { return gpu >= kFirstInstance; }
+int CardOf(int gpu) { return IsInstance(gpu) ? (gpu - kFirstInstance) / kMostInstances : gpu; }
+bool HasMigOn(int card) { return GpuNumber("STANDIN_MIG", card, -1) >= 0; }
+
+std::vector<int> InstancesOf(int card) {
+  std::vector<int> instances(
+      std::clamp<int64_t>(GpuNumber("STANDIN_MIG", card, 0), 0, kMostInstances));
+  std::iota(instances.begin(), instances.end(), kFirstInstance + kMostInstances * card);
+  return instances;
+}
+
+unsigned GpuInstanceId(int instance) {
+  return 7 + instance % kMostInstances / ComputeInstancesPerGpuInstance(CardOf(instance));
+}
+
+unsigned ComputeInstanceId(int instance) {
+  return instance % kMostInstances % ComputeInstancesPerGpuInstance(CardOf(instance));
+}
+
+std::string NameOf(int gpu) {
+  return std::string(kGpuName) + (IsInstance(gpu) ? " MIG 1g.2gb" : "");
+}
 int DriverVersion() { return Number("STANDIN_DRIVER_VERSION", 12090); }
-int ComputeCapability(int gpu) { return GpuNumber("STANDIN_COMPUTE_CAPABILITY", gpu, 90); }
+int ComputeCapability(int gpu) { return GpuNumber("STANDIN_COMPUTE_CAPABILITY", CardOf(gpu), 90); }
 int ComputeMode(int gpu) { return GpuNumber("STANDIN_COMPUTE_MODE", gpu, 0); }
-uint64_t TotalMemory(int gpu) { return GpuNumber("STANDIN_MEMORY_MIB", gpu, 8192) * kMiB; }
-bool ArePeers(int gpu, int other) { return gpu != other && gpu / 2 == other / 2; }
-unsigned PciBus(int gpu) { return 0x1a + 0x0e * gpu; }
+int64_t MpsServerPid(int gpu) { return GpuNumber("STANDIN_MPS_PID", gpu, 0); }
+unsigned PciBus(int gpu) { return 0x1a + 0x0e * CardOf(gpu); }
+
+uint64_t TotalMemory(int gpu) {
+  return GpuNumber("STANDIN_MEMORY_MIB", CardOf(gpu), 8192) * kMiB / (IsInstance(gpu) ? 4 : 1);
+}
+
+bool ArePeers(int gpu, int other) {
+  return gpu != other && !IsInstance(gpu) && gpu / 2 == other / 2;
+}
 
 // GPU 1 is a little faster, so that CUDA's default order is not PCI order.
 int ClockKilohertz(int gpu) { return gpu == 1 ? 1'995'000 : 1'980'000; }
@@ -118,7 +171,7 @@ std::array<unsigned char, 16> Uuid(int gpu) {
 
 std::string UuidText(int gpu) {
   const std::array<unsigned char, 16> uuid = Uuid(gpu);
-  std::string text = "GPU";
+  std::string text = IsInstance(gpu) ? "MIG" : "GPU";
   for (int i = 0; i < 16; ++i) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
     text += Format("%02x", uuid[i]);
@@ -134,18 +187,21 @@ std::vector<int> VisibleGpus() {
     std::ranges::stable_sort(order, std::greater(), ClockKilohertz);
   }
   const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (mask == nullptr) return order;
+  if (mask == nullptr) return AsCudaShows(order);
 
-  const bool by_uuid = std::string(mask).starts_with("GPU-");
+  const auto is_uuid = [](std::string_view it) {
+    return it.starts_with("GPU-") || it.starts_with("MIG-");
+  };
+  const bool by_uuid = is_uuid(mask);
   std::vector<int> visible;
   for (const std::string& entry : SplitAtCommas(mask)) {
-    if (by_uuid && !entry.starts_with("GPU-")) break;
+    if (by_uuid && !is_uuid(entry)) break;
     const std::optional<int> gpu = by_uuid ? GpuWithUuidPrefix(entry) : GpuAtIndex(entry, order);
     if (!gpu) break;
     if (std::ranges::count(visible, *gpu) > 0) return {};
     visible.push_back(*gpu);
   }
-  return visible;
+  return AsCudaShows(visible);
 }
 
 }  // namespace standin

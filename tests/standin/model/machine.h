@@ -1,5 +1,6 @@
 // The modelled machine: its GPUs, and the STANDIN_* settings that README.md lists.
 // A `gpu` is always an index in PCI order, which is NVML's; CUDA's ordinals are not.
+// A MIG instance is a `gpu` too, numbered 100 + 10 * its card + its place on that card.
 #pragma once
 
 #include <array>
@@ -25,9 +26,20 @@ std::vector<std::string> GpuSettings(const char* name, int gpu);
 int64_t GpuNumber(const char* name, int gpu, int64_t fallback);
 
 int GpuCount();
+// Each card, followed by its instances.
+std::vector<int> AllGpus();
+bool IsInstance(int gpu);
+int CardOf(int gpu);
+bool HasMigOn(int card);
+std::vector<int> InstancesOf(int card);
+unsigned GpuInstanceId(int instance);
+unsigned ComputeInstanceId(int instance);
+
+std::string NameOf(int gpu);
 int DriverVersion();
 int ComputeCapability(int gpu);  // 90 for 9.0
 int ComputeMode(int gpu);
+int64_t MpsServerPid(int gpu);  // 0 if there is none.
 int ClockKilohertz(int gpu);
 uint64_t TotalMemory(int gpu);
 bool ArePeers(int gpu, int other);

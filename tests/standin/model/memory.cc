@@ -109,6 +109,9 @@ uintptr_t Allocate(Block::Kind kind, size_t size) {
 
 void RegisterHostMemory(uintptr_t address, size_t size) {
   Require(address != 0 && size > 0 && !IsDeviceAddress(address), "that is not host memory");
+  if (const int64_t result = Number("STANDIN_REGISTER_RESULT", 0)) {
+    throw Failure{static_cast<CUresult>(result)};
+  }
   const std::shared_ptr<Block> last = [&] {
     auto& resources = Driver::Get().resources;
     const auto next = resources.lower_bound(address + size);

@@ -46,8 +46,8 @@ struct LeasedGpu {
 
 // Something about a lease that its holder should know.
 struct LeaseNotice {
-  // "intruder", "idle_gpu", "replaced" or "ending"; and from the client, "unreachable" or "lost".
-  // Expect more.
+  // "gpu_faulty", "gpu_drained", "intruder", "idle_gpu", "replaced" or "ending"; and from the
+  // client, "unreachable" or "lost". Expect more.
   std::string kind;
   std::string message;
 

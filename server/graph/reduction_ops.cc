@@ -18,10 +18,11 @@ Integers AxesFrom(int64_t first, int64_t rank) {
 
 // The mean of integers truncates, as their quotient does.
 Value IntegerMean(Value x, const Integers& axes) {
-  const Value sum = Reduce(kSum, Cast(x, DType::kInt64), axes);
+  const DType wide = x.dtype() == DType::kUInt64 ? x.dtype() : DType::kInt64;
+  const Value sum = Reduce(kSum, Cast(x, wide), axes);
   int64_t length = 1;
   for (const int64_t axis : axes) length *= x.shape()[axis];
-  return Cast(sum / Literal(x.store(), DType::kInt64, {std::max<int64_t>(length, 1)}), x.dtype());
+  return Cast(sum / Literal(x.store(), wide, {std::max<int64_t>(length, 1)}), x.dtype());
 }
 
 template <Reduction::Op kOp>

@@ -108,6 +108,22 @@ def test_integer_division_at_its_limits(pool, run):
         pool.run(model, {"a": a, "b": [1, 0, 1, 1]})
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "uint32", "uint64"])
+def test_division_of_narrow_and_unsigned_integers(pool, run, dtype):
+    top = int(np.iinfo(dtype).max)
+    text = f"""m ({dtype}[2] b) => ({dtype}[2] quotient, {dtype}[2] rest)
+        <{dtype}[2] a = {{{top}, 7}}> {{
+        quotient = Div(a, b)
+        rest = Mod <fmod = 1> (a, b)
+    }}"""
+    model = gy.model(parsed(text), run=run)
+    results = pool.run(model, {"b": np.array([10, top], dtype)}).values()
+    assert [y.dtype for y in results] == [dtype, dtype]
+    assert [y.tolist() for y in results] == [[top // 10, 0], [top % 10, 7]]
+    with pytest.raises(gy.InvalidArgumentError, match="divided an integer by zero"):
+        pool.run(model, {"b": np.array([1, 0], dtype)})
+
+
 @pytest.mark.parametrize(("op", "wanted"), [("ReduceMean", 2**30), ("ReduceL2", 1859775393)])
 def test_integer_composites_do_not_wrap_before_their_result(pool, run, op, wanted):
     proto = parsed(f"m (int32[3] x) => (int32[1] y) {{ y = {op}(x) }}")

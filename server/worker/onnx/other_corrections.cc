@@ -127,6 +127,31 @@ void CorrectSlice(NodeEditor& editor) {
   editor.Write(std::move(node));
 }
 
+// Gives where the divisor is 0.
+absl::StatusOr<std::string> RefuseZeroDivisor(NodeEditor& editor, const std::string& divisor,
+                                              DType dtype) {
+  std::string zero = editor.Op("Equal", {divisor, editor.Scalar(dtype, 0)});
+  const std::string zeros = editor.Op("ReduceSum", {editor.Cast(zero, DType::kInt64)});
+  RETURN_IF_ERROR(editor.RefuseIfPositive(
+      {.name = editor.Op("Reshape", {zeros, editor.Constant({1})})},
+      "it divided an integer by zero; guard the divisor with Where, or use floats"));
+  return zero;
+}
+
+// For integers other than int32 and int64, only 0 would kill the process. ONNX Runtime lacks some
+// ops for them, so the divisor is checked as int64.
+absl::Status CorrectOtherIntegerDivision(NodeEditor& editor, DType dtype) {
+  onnx_file::Node node = editor.node();
+  const std::string divisor = editor.Cast(InputOf(node, 1), DType::kInt64);
+  ASSIGN_OR_RETURN(const std::string zero, RefuseZeroDivisor(editor, divisor, DType::kInt64));
+  SetInput(node, 1,
+           editor.Cast(editor.Op("Add", {divisor, editor.Cast(zero, DType::kInt64)}), dtype));
+  // Without signs the two remainders are equal, and this one does not go through float64.
+  if (node.op() == "Mod" && IsUnsigned(dtype)) SetInteger(node, "fmod", 0);
+  editor.Write(std::move(node));
+  return absl::OkStatus();
+}
+
 // Dividing by 0, or the least integer by -1, would kill the process. And ONNX Runtime takes C's
 // remainder of integers in float64, which rounds large ones.
 absl::Status CorrectIntegerDivision(NodeEditor& editor, DType dtype) {
@@ -138,11 +163,7 @@ absl::Status CorrectIntegerDivision(NodeEditor& editor, DType dtype) {
       std::ranges::none_of(*known, [](int64_t it) { return it == 0 || it == -1; })) {
     return absl::OkStatus();
   }
-  const std::string zero = editor.Op("Equal", {divisor, editor.Scalar(dtype, 0)});
-  const std::string zeros = editor.Op("ReduceSum", {editor.Cast(zero, DType::kInt64)});
-  RETURN_IF_ERROR(editor.RefuseIfPositive(
-      {.name = editor.Op("Reshape", {zeros, editor.Constant({1})})},
-      "it divided an integer by zero; guard the divisor with Where, or use floats"));
+  ASSIGN_OR_RETURN(const std::string zero, RefuseZeroDivisor(editor, divisor, dtype));
   const std::string negates = editor.Op("Equal", {divisor, editor.Scalar(dtype, -1)});
   const std::string one = editor.Scalar(dtype, 1);
   const std::string safe = editor.Op("Where", {editor.Op("Or", {zero, negates}), one, divisor});
@@ -234,9 +255,11 @@ absl::Status CorrectOtherOp(NodeEditor& editor) {
   if (dtype == DType::kFloat32 || dtype == DType::kFloat64 || dtype == DType::kFloat16) {
     CorrectFloatOp(editor, dtype);
   }
-  if ((node.op() == "Div" || node.op() == "Mod") && editor.opset() >= 9 &&
-      (dtype == DType::kInt32 || dtype == DType::kInt64)) {
+  if ((node.op() != "Div" && node.op() != "Mod") || editor.opset() < 9) return absl::OkStatus();
+  if (dtype == DType::kInt32 || dtype == DType::kInt64)
     return CorrectIntegerDivision(editor, dtype);
+  if (IsUnsigned(dtype) || dtype == DType::kInt8 || dtype == DType::kInt16) {
+    return CorrectOtherIntegerDivision(editor, dtype);
   }
   return absl::OkStatus();
 }

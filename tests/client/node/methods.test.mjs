@@ -41,7 +41,6 @@ const OF_NUMBERS = [
   ["clip", [null, 2]],
   ["round", []],
   ["round", [-1]],
-  ["dot", [2]],
 ];
 
 const SCRIPT = `import json, sys, numpy as np
@@ -59,6 +58,8 @@ print(json.dumps([x.tolist(), results]))`;
 for (const dtype of ["float32", "float64", "int32", "uint8", "bool"]) {
   test(`the methods of ${dtype} give NumPy's results`, async () => {
     const calls = dtype === "bool" ? CALLS : [...CALLS, ...OF_NUMBERS];
+    // Here plain numbers take the node's dtype, where NumPy's dot would widen it.
+    if (dtype === "float64") calls.push(["dot", [2]], ["dot", [[1, 0, -2, 3]]]);
     const { stdout } = await run("python", ["-c", SCRIPT, JSON.stringify([dtype, SHAPE, calls])]);
     const [data, expected] = JSON.parse(stdout);
     const x = gy.input("x", dtype, [null, 3, 4]);

@@ -166,9 +166,22 @@ bool Layouts::RewriteReshape(int32_t id) {
   const Shape& shape = ShapeOf(id);
   std::optional<StridedView> view =
       Compose(InStored(input), ShapeOf(input), DenseView(shape), shape);
-  if (!view.has_value()) return false;
-  Emit(id, Expression::Reshape{}, OrderOfStrides(std::move(view->strides)), {{Stored(input)}});
-  return true;
+  if (view.has_value()) {
+    Emit(id, Expression::Reshape{}, OrderOfStrides(std::move(view->strides)), {{Stored(input)}});
+    return true;
+  }
+  // A shuffle of pixels or of channels needs a copy anyway, and that can leave the channels last.
+  const Shape& from = ShapeOf(input);
+  if (shape.size() < 3 || from[0] != shape[0]) return false;
+  for (int64_t end = 2; end < std::ssize(from); ++end) {
+    if (CountBefore(from, end) != CountBefore(shape, 2)) continue;
+    Integers order(from.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::rotate(order.begin() + 1, order.begin() + end, order.end());
+    Emit(id, Expression::Reshape{}, ChannelsLast(shape.size()), {{In(input, order)}});
+    return true;
+  }
+  return false;
 }
 
 bool Layouts::RewriteReduce(int32_t id, Expression::Reduce reduce) {

@@ -193,6 +193,17 @@ TEST(Weights, AQueueDoesNotMoveThemOffTheirGpu) {
   }
 }
 
+TEST(Weights, AProductThatReadsThemIsNotSplitForSpeed) {
+  for (const bool from_model : {false, true}) {
+    TestGraph graph;
+    const std::string x = graph.Input(Matrix(10000));
+    graph.from_model = from_model;
+    const auto program = graph.Build({graph.Add("MatMul", {x, graph.Input(Matrix(10000))})});
+    const Plan plan = Must(PlanOn(MachineWith(2), program));
+    EXPECT_EQ(plan.report.placement.back().rule == "split", !from_model);
+  }
+}
+
 TEST(Pins, NoRowAttentionOrEpilogueCrossesOne) {
   TestGraph graph;
   const std::string x = graph.Input(Matrix(64));

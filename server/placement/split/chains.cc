@@ -92,7 +92,8 @@ struct Footprint {
 class ChainFinder {
  public:
   ChainFinder(const Program& program, const SplitRules& rules, const Spread& spread)
-      : tasks_(program.tasks),
+      : graph_(*program.graph),
+        tasks_(program.tasks),
         rules_(rules),
         machine_(rules.machine()),
         spread_(spread),
@@ -145,8 +146,19 @@ class ChainFinder {
     allowed_ = &rules_.DevicesFor(task);
     devices_.clear();
     std::ranges::set_intersection(*allowed_, spread_.devices, std::back_inserter(devices_));
-    if (devices_.size() < 2) return false;
+    if (devices_.size() < 2 || WouldMoveWeights(task)) return false;
     return IsLargeProduct(task) || (spread_.to_fit() && IsBulky(task));
+  }
+
+  // A model's weights stay on one GPU between jobs, and each job would have to spread them again.
+  bool WouldMoveWeights(const Task& task) const {
+    if (spread_.to_fit() || rules_.options().loop.has_value() ||
+        !machine_.devices[devices_[0]].is_gpu) {
+      return false;
+    }
+    return std::ranges::any_of(task.inputs, [this](int32_t input) {
+      return tasks_[input].feed != kNone && graph_.nodes[tasks_[input].node].from_model;
+    });
   }
 
   bool IsBulky(const Task& task) const {
@@ -154,7 +166,8 @@ class ChainFinder {
   }
 
   bool MayJoin(int32_t task, const Members& members) const {
-    return !taken_[task] && !members.contains(task) && &rules_.DevicesFor(tasks_[task]) == allowed_;
+    return !taken_[task] && !members.contains(task) &&
+           &rules_.DevicesFor(tasks_[task]) == allowed_ && !WouldMoveWeights(tasks_[task]);
   }
 
   // Adds the task if, so divided, it reads each member in just the pieces that that is made in.
@@ -302,6 +315,7 @@ class ChainFinder {
     return ShareOut(members.begin()->second.cut.length, devices, std::move(weights));
   }
 
+  const Graph& graph_;
   const std::vector<Task>& tasks_;
   const SplitRules& rules_;
   const Machine& machine_;

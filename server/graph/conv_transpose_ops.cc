@@ -6,6 +6,7 @@
 
 #include "common/status_macros.h"
 #include "server/graph/formulas.h"
+#include "server/graph/model_ops.h"
 #include "server/graph/op_families.h"
 
 namespace gpuyard::server {
@@ -171,7 +172,55 @@ absl::StatusOr<Value> ConvTranspose(Call& call) {
   return y;
 }
 
+// Adds patches up into an image. That is a transposed convolution of each channel, in which each
+// element of a patch has a filter that is 1 at its own tap.
+absl::StatusOr<Value> Col2Im(Call& call) {
+  const Value x = call[0];
+  if (x.rank() != 3) return WrongShape("it takes three dimensions, not ", ShapeText(x.shape()));
+  ASSIGN_OR_RETURN(Shape image, call.Setting(1));
+  ASSIGN_OR_RETURN(Shape taps, call.Setting(2));
+  image.insert(image.begin(), {1, 1});
+  RETURN_IF_ERROR(ValidateType({x.dtype(), image}));
+  RETURN_IF_ERROR(ValidateType({x.dtype(), taps}));
+  ASSIGN_OR_RETURN(const Sweep sweep, PoolSweep(image, {.kernel_shape = taps,
+                                                        .strides = call.List("strides"),
+                                                        .dilations = call.List("dilations"),
+                                                        .pads = call.List("pads")}));
+  RETURN_IF_ERROR(ValidateType({x.dtype(), sweep.result}));
+  const int64_t size = ElementCount(taps);
+  if (x.shape()[1] % size != 0 || x.shape()[2] != ElementCount(sweep.result)) {
+    return WrongShape(ShapeText(x.shape()), " does not hold ", ElementCount(sweep.result),
+                      " patches of ", size, " elements for each channel");
+  }
+  Integers uncovered;
+  for (const WindowAxis& axis : sweep.axes) {
+    const int64_t padded = axis.input + axis.pad_begin + axis.pad_end;
+    uncovered.push_back((padded - (axis.taps - 1) * axis.dilation - 1) % axis.stride);
+  }
+  Shape patches = sweep.result;
+  image[0] = x.shape()[0];
+  image[1] = x.shape()[1] / size;
+  patches[0] = image[0] * image[1];
+  patches[1] = size;
+  taps.insert(taps.begin(), {size, 1});
+  const Value tap = Positions(call.store(), size);
+  const Value filters = Reshape(Cast(Equal(AlongAxis(tap, 0, 2), tap), x.dtype()), taps);
+  AttributeMap attributes = call.Given({"strides", "dilations", "pads"});
+  attributes["output_padding"] = IntegersValue(uncovered);
+  ASSIGN_OR_RETURN(const Value y,
+                   call.As("ConvTranspose", {Reshape(x, patches), filters}, std::move(attributes)));
+  return Reshape(y, image);
+}
+
 }  // namespace
+
+std::vector<ModelOp> PatchOps() {
+  return {{{"Col2Im",
+            {Operand("input"), Setting("image_shape"), Setting("block_shape")},
+            kFloats,
+            Col2Im,
+            {ListAttribute("strides"), ListAttribute("dilations"), ListAttribute("pads")}}}};
+}
 
 std::vector<OpDefinition> ConvTransposeOps() {
   return {Described(

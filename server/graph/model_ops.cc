@@ -7,7 +7,7 @@ namespace gpuyard::server {
 const OpDefinition* FindModelOp(std::string_view name, int64_t opset) {
   static const auto& ops = *[] {
     auto* all = new std::vector<ModelOp>;
-    for (const auto family : {OlderOps, ControlOps, SequenceOps, QuantizedProductOps}) {
+    for (const auto family : {OlderOps, ControlOps, SequenceOps, QuantizedProductOps, PatchOps}) {
       for (ModelOp& it : family()) AddSettingAttributes(all->emplace_back(std::move(it)).op);
     }
     return all;

@@ -1,6 +1,5 @@
-// The ops that only a model's nodes have: older forms of ordinary ops, control flow, sequences and
-// quantized products. They are rows and formulas like any other, but clients have no functions
-// for them.
+// The ops that only a model's nodes have, such as older forms of ordinary ops, control flow and
+// sequences. They are rows and formulas like any other, but clients have no functions for them.
 #pragma once
 
 #include "server/graph/ops.h"
@@ -26,5 +25,6 @@ std::vector<ModelOp> OlderOps();
 std::vector<ModelOp> ControlOps();
 std::vector<ModelOp> SequenceOps();
 std::vector<ModelOp> QuantizedProductOps();
+std::vector<ModelOp> PatchOps();
 
 }  // namespace gpuyard::server

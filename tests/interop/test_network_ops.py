@@ -163,3 +163,13 @@ def test_normalizations_keep_their_digits_beside_a_large_mean(pool):
 )
 def test_older_forms(pool, op, opset, others, attributes):
     check(pool, op, [normal(2, 4, 5, 6), *others], opset=opset, **attributes)
+
+
+def test_col2im(pool):
+    for _ in range(10):
+        image, taps = integers(7, 11, 2), integers(1, 4, 2)
+        dilations, pads, strides = integers(1, 3, 2), integers(0, 3, 2), integers(1, 4, 2)
+        patches = F.unfold(torch.tensor(normal(2, 3, *image)), taps, dilations, pads, strides)
+        wanted = F.fold(patches, image, taps, dilations, pads, strides)
+        arrays = [patches.numpy(), np.array(image), np.array(taps)]
+        check(pool, "Col2Im", arrays, wanted, dilations=dilations, pads=pads * 2, strides=strides)

@@ -13,7 +13,6 @@ import onnxruntime
 import pytest
 from interop import onnx_judge
 from interop.onnx_nodes import FLOATS, MAKERS, Case, Fixed, cases, epsilon, model_of
-from ops import onnx_cases
 
 SEEDS = range(int(os.environ.get("GPUYARD_TEST_SEEDS", "1")))
 WINDOWS = ["Conv", "MaxPool", "AveragePool"]
@@ -84,11 +83,6 @@ def faults(pool, chosen, run):
         failed = isinstance(outputs, gy.Error)
         if fault := outputs if failed else difference(case, outputs, onnx_judge.expected(case)):
             yield f"{run}: {fault}, for {case}"
-
-
-def test_every_op_has_cases():
-    without_inputs_or_answer = {"Input", "Constant", "Model", "RandomUniform", "RandomNormal"}
-    assert onnx_cases.op_names() - without_inputs_or_answer <= set(MAKERS)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -21,7 +21,7 @@ MODEL_OPS = {
     *("If", "Loop", "Scan", "Dropout", "Upsample", "Scatter", "Optional", "OptionalGetElement"),
     *("OptionalHasElement", "SequenceEmpty", "SequenceConstruct", "SequenceAt", "SequenceInsert"),
     *("SequenceErase", "SequenceLength", "SplitToSequence", "ConcatFromSequence"),
-    *("MatMulInteger", "ConvInteger"),
+    *("MatMulInteger", "ConvInteger", "Col2Im"),
     *("AffineGrid", "DynamicQuantizeLinear", "MeanVarianceNormalization"),
     *("BlackmanWindow", "HammingWindow", "HannWindow"),
 }

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from ops import onnx_cases
+from ops.target import epsilon
 
 CASES = [case for case in onnx_cases.cases() if case.exclusion is None]
 EXCLUDED = [case for case in onnx_cases.cases() if case.exclusion is not None]
@@ -47,3 +48,29 @@ def test_enough_cases_apply():
 def test_every_op_of_onnx_but_the_random_ones_has_a_case():
     untested = onnx_cases.op_names().difference(*(case.ops for case in CASES))
     assert {op for op in untested if onnx.defs.has(op)} == {"RandomNormal", "RandomUniform"}
+
+
+NETWORK_OPS = {
+    *("Attention", "RotaryEmbedding", "RNN", "GRU", "LSTM", "ConvTranspose", "Resize", "LRN"),
+    *("GridSample", "GroupNormalization", "InstanceNormalization", "RMSNormalization", "LpPool"),
+    *("LpNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("op", sorted(NETWORK_OPS))
+def test_network_ops_in_the_other_float_dtypes(target, op, dtype):
+    case = next(case for case in CASES if case.ops == {op})
+    inputs, expected = next(case.data_sets())
+    proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for port in (*proto.graph.input, *proto.graph.output):
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT and port.name != "scales":
+            port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            if port.name in inputs:
+                inputs[port.name] = inputs[port.name].astype(dtype)
+    model = gy.model(proto, run="split")
+    for actual, wanted in zip(target.run(model, inputs).values(), expected, strict=True):
+        assert actual.dtype == dtype
+        bound = max(4 * epsilon(dtype), 1e-5) * np.abs(wanted).max()
+        np.testing.assert_allclose(actual.astype(float), wanted, 0, bound)
+    target.pool.unload(model)

@@ -148,3 +148,17 @@ test("a model's ports may have the names that the client gives its nodes", async
   );
   await the.pool.unload(model);
 });
+
+test("an input that has a default can be fed", async () => {
+  // y = x + b, where b is an input and also the initializer [3].
+  const file =
+    "CAk6VwoQCgF4CgFiEgF5IgNBZGQ6ABIBbSoNCAEQAUIBYkoEAABAQFoPCgF4EgoKCAgBEgQKAggBWg8K" +
+    "AWISCgoICAESBAoCCAFiDwoBeRIKCggIARIECgIIAUIECgAQEg==";
+  const path = join(newFolder(), "sum.onnx");
+  writeFileSync(path, Buffer.from(file, "base64"));
+  for (const way of ["whole", "split"]) {
+    const model = await gy.model(path, { run: way });
+    const sum = async (inputs) => (await the.pool.run(model, { inputs })).outputs.y.toArray();
+    assert.deepEqual([await sum({ x: [1] }), await sum({ x: [1], b: [5] })], [[4], [6]]);
+  }
+});

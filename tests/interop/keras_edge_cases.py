@@ -293,7 +293,7 @@ def test_ops_whose_plain_export_differs(pool):
     assert_as_keras(pool, Ops(), [x, random.integers(-9, 9, (40, 4), "int32")], batch_size=40)
 
 
-@pytest.mark.skipif(not ON_TORCH, reason="TensorFlow's TopKV2 is not imported")
+@pytest.mark.skipif(not ON_TORCH, reason="it calls PyTorch's own methods")
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
 def test_sorting_puts_nan_where_keras_does(pool, dtype):
     class Sorts(keras.Model):

@@ -280,3 +280,49 @@ def test_random_shapes_and_indices(pool, name):
     draw = Draw(4)
     outcomes = [assert_agree(pool, *DRAWN[name](draw), atol=1) for _ in range(16)]
     assert not all(isinstance(outcome, Exception) for outcome in outcomes)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+def test_bitwise_ops(pool, dtype):
+    def every_op(x, y):
+        bits = tf.bitwise
+        binary = (bits.bitwise_and, bits.bitwise_or, bits.bitwise_xor, bits.left_shift)
+        return [bits.invert(x), bits.right_shift(x, y), x + 6, *(op(x, y) for op in binary)]
+
+    x = np.array([0, 1, 5, -1, -100, 2**62 + 77]).astype(dtype)
+    assert_agree(pool, every_op, x[:, None], np.array([0, 1, 7, 31, 70, -2]).astype(dtype))
+
+
+@pytest.mark.parametrize("places", [[0, 2, 2], [3, 0, 1], [0, -1, 1], [4, 0, 1]])
+def test_scatters(pool, places):
+    data, places = np.arange(8.0).reshape(4, 2), np.array(places)
+    for op in (tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub, tf.tensor_scatter_nd_max):
+        assert_agree(pool, lambda x, i, op=op: op(x, tf.reshape(i, [-1, 1]), -x[1:]), data, places)
+    assert_agree(
+        pool, lambda x, i: tf.scatter_nd(tf.reshape(i, [-1, 1]), x, [4, 2]), data[1:], places
+    )
+    for op in (tf.math.unsorted_segment_sum, tf.math.unsorted_segment_prod):
+        assert_agree(pool, lambda x, i, op=op: op(x, i, 4), data[1:], places)
+    assert_agree(pool, lambda x, n: tf.reverse_sequence(x, n, 0, 1), np.eye(3) + places, places)
+
+
+def test_sorts_scans_and_angles(pool):
+    x = np.random.default_rng(1).integers(-3, 4, (3, 7)).astype("float32")
+    assert_agree(
+        pool, lambda x: [*tf.math.top_k(x, 3), tf.sort(x, 0), tf.argsort(x, stable=True)], x
+    )
+    assert_agree(pool, lambda x: tf.math.top_k(x, 8), x)
+    assert_agree(pool, lambda x: tf.math.cumprod(x, 1, exclusive=True, reverse=True), x)
+    assert_agree(
+        pool, lambda x: [tf.asin(x / 2), tf.acos(x / 2), tf.atan(x), tf.atan2(x, x[:1])], x
+    )
+
+
+@pytest.mark.parametrize(("padding", "size"), [("SAME", 5), ("SAME", 6), ("VALID", 8)])
+def test_transposed_convolutions_in_three_dimensions(pool, padding, size):
+    x, w = (
+        np.random.default_rng(2).normal(size=s).astype("float32")
+        for s in [(2, 3, 3, 3, 4), (3, 3, 3, 2, 4)]
+    )
+    shape = [2, size, size, size, 2]
+    assert_agree(pool, lambda x: tf.nn.conv3d_transpose(x, w, shape, 2, padding), x, atol=10)

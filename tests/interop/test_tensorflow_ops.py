@@ -209,8 +209,8 @@ def test_a_functions_variables_are_read_and_its_devices_kept(pool):
 
 def test_what_cannot_be_imported_is_listed_with_the_way_round():
     x = gy.input("x", "float32", [4, 4])
-    with pytest.raises(gy.FailedPreconditionError, match=r"Cholesky.*TopKV2.*ONNX"):
-        gy.tensorflow.import_function(lambda a: nn.top_k(tf.linalg.cholesky(a)).values, x)
+    with pytest.raises(gy.FailedPreconditionError, match=r"Cholesky.*Svd.*ONNX"):
+        gy.tensorflow.import_function(lambda a: tf.linalg.svd(tf.linalg.cholesky(a))[0], x)
     with pytest.raises(gy.InvalidArgumentError, match=r"While.*times that this loop runs.*ONNX"):
         gy.tensorflow.import_function(
             lambda a: tf.while_loop(lambda b: b[0, 0] < 9, lambda b: [b * 2], [a]), x

@@ -12,7 +12,7 @@ Port = tuple[str, int]
 CONTROL = -1
 
 # Inside functions, outputs go by name. Of those that we give, these are not their op's first.
-_LATER_OUTPUTS = {"backprop": 1, "batch_mean": 1, "batch_variance": 2, "counter": 1}
+_LATER_OUTPUTS = {"backprop": 1, "batch_mean": 1, "batch_variance": 2, "counter": 1, "indices": 1}
 
 
 def port_of(reference: str) -> Port:

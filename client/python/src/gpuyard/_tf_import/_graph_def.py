@@ -26,11 +26,15 @@ _DTYPES = {
     2: ("float64", "double_val"),
     3: ("int32", "int_val"),
     4: ("uint8", "int_val"),
+    5: ("int16", "int_val"),
     6: ("int8", "int_val"),
     9: ("int64", "int64_val"),
     10: ("bool", "bool_val"),
     14: ("bfloat16", "half_val"),
+    17: ("uint16", "int_val"),
     19: ("float16", "half_val"),
+    22: ("uint32", "uint32_val"),
+    23: ("uint64", "uint64_val"),
 }
 _STRING = 7
 
@@ -71,7 +75,7 @@ def _parse(data: bytes, is_text: bool) -> Message:
     except (DecodeError, text_format.Error, ValueError, RecursionError) as cause:
         raise malformed(f"it is damaged, or is not a GraphDef: {str(cause)[:200]}") from None
     if not graph.node:
-        raise malformed("it has no nodes; for a SavedModel, load it and use import_function")
+        raise malformed("it has no nodes")
     return graph
 
 

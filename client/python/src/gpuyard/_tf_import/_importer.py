@@ -18,14 +18,22 @@ from .._ops import functions as ops
 from . import _checks
 from ._body import CONTROL, Body, Port, port_of
 from ._call import Call, NotStaticError, Tensor, Text, Value
+from ._frames import Function, without_frames
 from ._graph_def import attribute_of, dtype_of, has_dtype, malformed, text_of
+from ._guards import Guards
 from ._known import known_array, known_result
 from ._ops import CONVERTERS, control
 
-_VARIANT = 21
+# A resource is a variable's value or a list's handle, and a variant is a list.
+_OPAQUE_TYPES = (20, 21)
 _TYPE_ATTRIBUTES = ("T", "dtype", "DstT", "SrcT")
-_STATEFUL_MARKS = ("Variable", "VarHandle", "Assign", "Resource")
+_STATEFUL_MARKS = ("Variable", "VarHandle", "Assign", "Resource", "Apply")
 _THROUGH_ONNX = "export it to ONNX (with tf2onnx) and run that with gy.model"
+_FOR_VARIABLES = (
+    "A job keeps no variables, so it cannot train. Run a training script unchanged on a leased "
+    "GPU: gpuyard lease run -- python train.py. To run a trained graph, turn its variables into "
+    "constants by passing its SavedModel or checkpoint to import_graph_def"
+)
 
 
 def constant_tensor(value: _arrays.Value) -> Tensor:
@@ -87,9 +95,10 @@ class _Context:
         self, function: str, arguments: Sequence[Value], when: Node | None = None
     ) -> list[Value]:
         body, parameters, results = self.importer._function(function)
-        taken = self.taken if when is None else when if self.taken is None else self.taken & when
         path = f"{self.frame.path}{self.node}/{function}/"
-        frame = _Frame(f"{self.name}/{self.calls}/", path, taken, self.frame.draws)
+        frame = _Frame(
+            f"{self.name}/{self.calls}/", path, _both(self.taken, when), self.frame.draws
+        )
         self.calls += 1
         given = dict(zip(parameters, arguments, strict=True))
         values, checks = self.importer._import(body, results, given, frame)
@@ -112,7 +121,7 @@ class Importer:
 
     def __init__(self, graph: Message, place: Callable[[str, str], str] | None = None) -> None:
         self.main = Body(graph.node)
-        self._functions = {f.signature.name: (f, Body(f.node_def)) for f in graph.library.function}
+        self._functions = {f.signature.name: _function_of(f) for f in graph.library.function}
         self._place = place or (lambda _, device: device)
 
     def outputs(
@@ -134,9 +143,14 @@ class Importer:
         self, wanted: Sequence[Port], given: Mapping[Port, Value], prefix: str, draws: Counter[str]
     ) -> Imported:
         """The scope in force applies to nodes that have no device of their own."""
-        self._check_supported(wanted, given)
+        body, loops = without_frames(self.main, wanted, given)
+        self._functions.update(loops)
+        self._check_supported(body, wanted, given)
         frame = _Frame(prefix, "", None, draws.copy())
-        values, checks = self._import(self.main, wanted, given, frame)
+        values, checks = self._import(body, wanted, given, frame)
+        for name in checks.keys() & body.nodes.keys() - self.main.nodes.keys():
+            # The graph itself has no node for such a loop, but each result needs its condition.
+            checks[loops[f"{name}/cond"].results[0][0]] = checks.pop(name)
         nodes = {}
         for port in wanted:
             if port[1] == CONTROL:
@@ -147,17 +161,15 @@ class Importer:
             nodes[port] = value.node
         return Imported(nodes, checks, frame.draws)
 
-    def _function(self, name: str) -> tuple[Body, list[Port], list[Port]]:
-        """Its body, arguments and results, which end with those wanted for their effects."""
+    def _function(self, name: str) -> Function:
         if name not in self._functions:
             raise malformed(f"the graph's library has no function {name!r}")
-        function, body = self._functions[name]
-        results = [port_of(function.ret[arg.name]) for arg in function.signature.output_arg]
-        effects = [(node, CONTROL) for node in function.control_ret.values()]
-        return body, [(arg.name, 0) for arg in function.signature.input_arg], results + effects
+        return self._functions[name]
 
-    def _check_supported(self, wanted: Sequence[Port], given: Mapping[Port, Value]) -> None:
-        nodes = self.main.order(wanted, given)
+    def _check_supported(
+        self, main: Body, wanted: Sequence[Port], given: Mapping[Port, Value]
+    ) -> None:
+        nodes = main.order(wanted, given)
         seen: set[str] = set()
         lacking: dict[str, str] = {}
         for node in nodes:
@@ -172,10 +184,9 @@ class Importer:
             return
         ops = ", ".join(f"{op} (node {name!r})" for op, name in sorted(lacking.items()))
         stateful = any(mark in op for op in lacking for mark in _STATEFUL_MARKS)
-        freeze = "turn its variables into constants, or " if stateful else ""
+        advice = _FOR_VARIABLES if stateful else f"To run the graph, {_THROUGH_ONNX}"
         raise FailedPreconditionError(
-            f"gpuyard cannot import these TensorFlow ops: {ops}. To run the graph, "
-            f"{freeze}{_THROUGH_ONNX}",
+            f"gpuyard cannot import these TensorFlow ops: {ops}. {advice}",
             "UNSUPPORTED_OPS",
             {"ops": ", ".join(sorted(lacking))},
         )
@@ -186,13 +197,25 @@ class Importer:
         values = dict(given)
         checks: dict[str, list[Node]] = {}
         leaders: dict[str, Node] = {}
+        guards = Guards(body)
         for node in body.order(wanted, given):
-            context, group = _Context(self, frame, node.name), body.group_of(node.name)
-            own = body.device_of(node)
+            ports = guards.visit(node, body.inputs_of(node, given), values)
+            if ports is None:
+                continue
+            guard = guards.of((node.name, CONTROL))
+            taken = _both(frame.taken, guards.holds(guard))
+            context = _Context(self, frame._replace(taken=taken), node.name)
+            group, own = body.group_of(node.name), body.device_of(node)
             device, colocated = (self._place(context.name, own), ()) if own else scope.get()
             token = scope.set((device, (leaders[group],) if group in leaders else colocated))
             try:
-                made = self._convert(node, body.inputs_of(node, given), values, context)
+                made = self._convert(node, ports, values, context)
+            except InvalidArgumentError as error:
+                if not guard or error.reason not in control.FAULTS_OF_DATA:
+                    raise
+                context.add_check(building.constant(False), error.reason, error.message)
+                made = []
+                guards.fail(node)
             finally:
                 scope.reset(token)
             if context.checks:
@@ -201,6 +224,9 @@ class Importer:
                 leaders.setdefault(group, made[0].node._first_output())
             for output, value in enumerate(made):
                 values.setdefault((node.name, output), value)
+        for port in wanted:
+            if port[1] != CONTROL and guards.of(port) != frozenset():
+                raise malformed(f"{port[0]!r} has a value only if its branch of a tf.cond is taken")
         return values, checks
 
     def _convert(
@@ -238,6 +264,17 @@ class Importer:
         raise error from None
 
 
+def _function_of(function: Message) -> Function:
+    results = [port_of(function.ret[arg.name]) for arg in function.signature.output_arg]
+    effects = [(node, CONTROL) for node in function.control_ret.values()]
+    parameters = [(arg.name, 0) for arg in function.signature.input_arg]
+    return Function(Body(function.node_def), parameters, results + effects)
+
+
+def _both(a: Node | None, b: Node | None) -> Node | None:
+    return a if b is None else b if a is None else a & b
+
+
 def _look_up(values: Mapping[Port, Value], port: Port) -> Value:
     if port not in values:
         raise malformed(f"'{port[0]}:{port[1]}' is on a cycle, or is an output that gpuyard lacks")
@@ -247,12 +284,12 @@ def _look_up(values: Mapping[Port, Value], port: Port) -> Value:
 def _obstacle(node: Message) -> str | None:
     if node.op not in _CONVERTERS:
         return str(node.op)
-    if text_of(node) is not None:
+    if text_of(node) is not None or node.op in ("Switch", "Enter"):
         return None
     for name in _TYPE_ATTRIBUTES:
         if name in node.attr and node.attr[name].WhichOneof("value") == "type":
             number = node.attr[name].type
-            if not has_dtype(number) and number != _VARIANT:
+            if not has_dtype(number) and number not in _OPAQUE_TYPES:
                 return f"{node.op} of {dtype_of(number)}"
     return None
 

@@ -17,7 +17,7 @@ from .._node import Node
 from ._call import Call, NotStaticError
 from ._ops.slicing import strided_key
 
-MOST_KNOWN_ELEMENTS = 1024
+MOST_KNOWN_ELEMENTS = 10_000  # Enough for the places of the longest loop's list.
 
 
 def known_array(value: Any) -> Array | None:

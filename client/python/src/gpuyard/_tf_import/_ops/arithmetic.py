@@ -13,7 +13,7 @@ from ..._ops.building import FLOATS
 from .._call import Call, Converter
 from .._checks import every
 from . import functions
-from .functions import log1p, widened
+from .functions import widened
 from .shapes import same_shapes, size_of
 
 _UNLIKE = "its inputs' shapes do not match, and it does not broadcast"
@@ -99,18 +99,12 @@ def _einsum(call: Call) -> Node:
     return ops.einsum(equation, *call.nodes)
 
 
-def _cumsum(call: Call) -> Node:
-    """Each round adds what lies twice as far back."""
-    x, axis, back = call[0], call.static(1), call.attr("reverse", False)
-    size = call.size(0, axis)
+def _running(scan: Callable[..., Node]) -> Converter:
+    def convert(call: Call) -> Node:
+        flags = {name: call.attr(name, False) for name in ("exclusive", "reverse")}
+        return scan(call[0], call.static(1), **flags)
 
-    def shifted(node: Node, by: int) -> Node:
-        kept = ops.slice(node, [by if back else 0], [size if back else size - by], [axis])
-        return ops.pad(kept, [0, by] if back else [by, 0], axes=[axis])
-
-    for turn in range((size - 1).bit_length() if size else 0):
-        x = x + shifted(x, 1 << turn)
-    return shifted(x, 1) if size and call.attr("exclusive", False) else x
+    return convert
 
 
 def _cross_entropy(logits: Node, labels: Node) -> list[Node]:
@@ -164,18 +158,22 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "Reciprocal": ops.reciprocal,
     "Inv": ops.reciprocal,
     "Exp": ops.exp,
-    "Expm1": widened(functions.expm1),
+    "Expm1": ops.expm1,
     "Log": ops.log,
-    "Log1p": widened(log1p),
+    "Log1p": ops.log1p,
     "Sin": ops.sin,
     "Cos": ops.cos,
-    "Tan": widened(lambda x: ops.sin(x) / ops.cos(x)),
-    "Sinh": widened(functions.sinh),
-    "Cosh": widened(functions.cosh),
+    "Tan": ops.tan,
+    "Asin": ops.asin,
+    "Acos": ops.acos,
+    "Atan": ops.atan,
+    "Atan2": ops.atan2,
+    "Sinh": ops.sinh,
+    "Cosh": ops.cosh,
     "Tanh": ops.tanh,
-    "Asinh": widened(functions.asinh),
-    "Acosh": widened(functions.acosh),
-    "Atanh": widened(functions.atanh),
+    "Asinh": ops.asinh,
+    "Acosh": ops.acosh,
+    "Atanh": ops.atanh,
     "Erf": ops.erf,
     "Erfc": widened(functions.erfc),
     "Floor": ops.floor,
@@ -207,7 +205,7 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "MulNoNan": lambda a, b: ops.where(b == 0, b, a * b),
     "Xdivy": lambda a, b: ops.where(a == 0, a, a / b),
     "Xlogy": lambda a, b: ops.where(a == 0, a, a * ops.log(b)),
-    "Xlog1py": lambda a, b: ops.where(a == 0, a, a * widened(log1p)(b)),
+    "Xlog1py": lambda a, b: ops.where(a == 0, a, a * ops.log1p(b)),
     "Less": ops.less,
     "LessEqual": ops.less_or_equal,
     "Greater": ops.greater,
@@ -217,6 +215,12 @@ _PLAIN: dict[str, Callable[..., Node]] = {
     "LogicalAnd": ops.and_,
     "LogicalOr": ops.or_,
     "LogicalNot": ops.not_,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Invert": ops.bitwise_not,
+    "LeftShift": lambda x, by: functions.shifted(x, by, "LEFT"),
+    "RightShift": lambda x, by: functions.shifted(x, by, "RIGHT"),
     "SelectV2": ops.where,
 }
 _DIVIDING: dict[str, Callable[[Node, Node], Node]] = {
@@ -266,7 +270,8 @@ CONVERTERS: dict[str, Converter] = {
     "EuclideanNorm": _reduction(_euclidean_norm),
     "ArgMax": _position(greatest=True),
     "ArgMin": _position(greatest=False),
-    "Cumsum": _cumsum,
+    "Cumsum": _running(ops.cumsum),
+    "Cumprod": _running(ops.cumprod),
     "SoftmaxCrossEntropyWithLogits": lambda c: _cross_entropy(c[0], c[1]),
     "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,
 }

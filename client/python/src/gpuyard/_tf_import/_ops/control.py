@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from ..._errors import InvalidArgumentError
 from ..._node import Node
+from ..._ops import building
 from ..._ops import functions as ops
 from ..._shapes import Shape
-from .._call import Call, Converter, NotStaticError, Tensor, TensorList, Value
+from .._call import Call, Converter, NotStaticError, Tensor, TensorList, Text, Value
 from .._checks import FAILED
 from .._graph_def import malformed
 from .shapes import same_shapes
 
 _MOST_ITERATIONS = 10_000
-_FAULTS_OF_DATA = (FAILED, "SHAPE_MISMATCH", "INDEX_OUT_OF_RANGE", "INVALID_INDEX")
+_GROWING = Text("growing")
+FAULTS_OF_DATA = (FAILED, "SHAPE_MISMATCH", "INDEX_OUT_OF_RANGE", "INVALID_INDEX")
 
 # The attributes that name each such op's functions.
 FUNCTIONS = {
@@ -42,22 +46,27 @@ def _if(call: Call) -> Sequence[Node | Value]:
         try:
             branches.append(call.context.run_function(name, call.values[1:], when))
         except InvalidArgumentError as error:
-            if error.reason not in _FAULTS_OF_DATA or (when is not condition and not branches):
+            if error.reason not in FAULTS_OF_DATA or (when is not condition and not branches):
                 raise
             # With these shapes the branch always fails, which matters only if it is taken.
             call.context.add_check(~when, error.reason, error.message)
     if len(branches) == 1:
         return branches[0]
-    return [_chosen(call, condition, a, b) for a, b in zip(*branches, strict=True)]
+    return [chosen(call, condition, a, b) for a, b in zip(*branches, strict=True)]
 
 
-def _chosen(call: Call, condition: Node, a: Value, b: Value) -> Node:
+def chosen(call: Call, condition: Node, a: Value, b: Value) -> Node:
     if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.node.shape != b.node.shape:
         raise NotStaticError("the condition, since its branches give different shapes")
     # Where would broadcast one result to the other's shape.
     problem = "its branches give different shapes, which needs a condition known in advance"
     call.require(same_shapes(a.node, b.node), problem, "SHAPE_NOT_STATIC")
     return ops.where(condition, a.node, b.node)
+
+
+def _merge(call: Call) -> Node | Sequence[Value]:
+    """The importer gives it the one input that can arrive, or both and then which is the first."""
+    return call.values if len(call.values) == 1 else chosen(call, call[2], *call.values[:2])
 
 
 def _while(call: Call) -> Sequence[Value]:
@@ -101,26 +110,51 @@ def _item(tensors: TensorList, place: int) -> Node:
     return ops.constant_of_shape([size or 0 for size in shape], 0, tensors.dtype)
 
 
-def _place(call: Call, grows: bool = False) -> int:
-    place, count = int(call.static(1)), len(call.tensor_list(0).items)
+def _checked(call: Call, tensors: TensorList, place: int, grows: bool = False) -> int:
+    count = len(tensors.items)
     problem = f"index {place} is out of range for a list of {count}"
     call.require(place >= 0 and (grows or place < count), problem, "INDEX_OUT_OF_RANGE")
     return place
 
 
-def _set_item(call: Call) -> TensorList:
-    tensors = call.tensor_list(0)
-    place = _place(call, grows=call.attr("resize_if_index_out_of_bounds", False))
-    items = [*tensors.items, *[None] * (place + 1 - len(tensors.items))]
-    items[place] = call[2]
+def _read(call: Call, tensors: TensorList, place: int) -> Node:
+    return _item(tensors, _checked(call, tensors, place))
+
+
+def _written(call: Call, tensors: TensorList, new: Mapping[int, Node], grows: bool) -> TensorList:
+    items = list(tensors.items)
+    for place, item in new.items():
+        items += [None] * (_checked(call, tensors, place, grows) + 1 - len(items))
+        items[place] = item
     return replace(tensors, items=tuple(items))
 
 
-def _stack(call: Call) -> Node:
-    tensors = call.tensor_list(0)
-    if not tensors.items:
+def _set_item(call: Call) -> TensorList:
+    grows = call.attr("resize_if_index_out_of_bounds", False)
+    return _written(call, call.tensor_list(0), {call.static(1): call[2]}, grows)
+
+
+def _stack(call: Call, tensors: TensorList, places: Sequence[int]) -> Node:
+    if not places:
         return _item(replace(tensors, items=(None,)), 0)[None][:0]
-    return ops.concat([_item(tensors, place)[None] for place in range(len(tensors.items))])
+    return ops.concat([_read(call, tensors, place)[None] for place in places])
+
+
+def _tensor_array(call: Call) -> list[Value]:
+    """TensorFlow 1's list. Its `flow` stands for its items, and its handle only for its kind."""
+    items = TensorList(
+        (None,) * call.static(0), call.attr("dtype"), call.attr("element_shape", None)
+    )
+    return [_GROWING if call.attr("dynamic_size", False) else Text("fixed"), items]
+
+
+def _array_written(call: Call, new: Mapping[int, Node]) -> TensorList:
+    return _written(call, call.tensor_list(3), new, call.values[0] is _GROWING)
+
+
+def _length(tensors: TensorList) -> Tensor:
+    count = len(tensors.items)
+    return Tensor(building.constant(count, "int32"), np.array(count, object))
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -133,10 +167,21 @@ CONVERTERS: dict[str, Converter] = {
     "EmptyTensorList": lambda c: TensorList((), c.attr("element_dtype"), _item_shape(c, 0)),
     "TensorListReserve": _reserve,
     "TensorListFromTensor": _from_tensor,
-    "TensorListGetItem": lambda c: _item(c.tensor_list(0), _place(c)),
+    "TensorListGetItem": lambda c: _read(c, c.tensor_list(0), c.static(1)),
     "TensorListSetItem": _set_item,
     "TensorListPushBack": lambda c: replace(
         c.tensor_list(0), items=(*c.tensor_list(0).items, c[1])
     ),
-    "TensorListStack": _stack,
+    "TensorListStack": lambda c: _stack(c, c.tensor_list(0), range(len(c.tensor_list(0).items))),
+    "TensorListLength": lambda c: _length(c.tensor_list(0)),
+    "TensorArrayV3": _tensor_array,
+    "TensorArrayReadV3": lambda c: _read(c, c.tensor_list(2), c.static(1)),
+    "TensorArrayGatherV3": lambda c: _stack(c, c.tensor_list(2), c.static(1)),
+    "TensorArrayWriteV3": lambda c: _array_written(c, {c.static(1): c[2]}),
+    "TensorArrayScatterV3": lambda c: _array_written(
+        c, {place: c[2][row] for row, place in enumerate(c.static(1))}
+    ),
+    "TensorArraySizeV3": lambda c: _length(c.tensor_list(1)),
+    "Switch": lambda c: [c.values[0]] * 2,
+    "Merge": _merge,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -43,48 +44,17 @@ def widened(function: Callable[..., Node]) -> Callable[..., Node]:
     return on_wide
 
 
-def log1p(x: Node) -> Node:
-    """The factor undoes the rounding of 1 + x, which would swamp a small x."""
-    u = x + 1
-    return ops.where(
-        u == 1,
-        x,
-        ops.where(ops.is_inf(u), ops.log(u), ops.log(u) * (x / (u - 1))),
-    )
+def shifted(x: Node, by: Node, direction: Literal["LEFT", "RIGHT"]) -> Node:
+    """TensorFlow clamps the distance, and shifts the sign in from the left."""
+    bits = 8 * x.dtype.itemsize
+    distance = ops.clip(by, 0, bits - 1).astype(f"uint{bits}")
 
+    def moved(value: Node) -> Node:
+        return ops.bit_shift(value.astype(f"uint{bits}"), distance, direction).astype(x._dtype)
 
-def expm1(x: Node) -> Node:
-    u = ops.exp(x)
-    return ops.where(u == 1, x, ops.where(abs(x) > 1, u - 1, (u - 1) * (x / ops.log(u))))
-
-
-def _half_exp(x: Node) -> Node:
-    """exp(x) / 2, also where exp(x) itself would overflow."""
-    root = ops.exp(x * 0.5)
-    return root * 0.5 * root
-
-
-def sinh(x: Node) -> Node:
-    return ops.where(abs(x) > 20, ops.sign(x) * _half_exp(abs(x)), (expm1(x) - expm1(-x)) * 0.5)
-
-
-def cosh(x: Node) -> Node:
-    return ops.where(abs(x) > 20, _half_exp(abs(x)), (ops.exp(x) + ops.exp(-x)) * 0.5)
-
-
-def asinh(x: Node) -> Node:
-    size = abs(x)
-    near = log1p(size + size * size / (ops.sqrt(size * size + 1) + 1))
-    return ops.sign(x) * ops.where(size > 1e8, ops.log(size) + math.log(2), near)
-
-
-def acosh(x: Node) -> Node:
-    near = log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
-    return ops.where(x > 1e8, ops.log(x) + math.log(2), near)
-
-
-def atanh(x: Node) -> Node:
-    return (log1p(x) - log1p(-x)) * 0.5
+    if direction == "LEFT" or x.dtype.kind == "u":
+        return moved(x)
+    return ops.where(x < 0, ops.bitwise_not(moved(ops.bitwise_not(x))), moved(x))
 
 
 @functools.cache

@@ -214,6 +214,8 @@ CONVERTERS: dict[str, Converter] = {
         [
             *("Identity", "StopGradient", "PreventGradient", "Snapshot"),
             *("PlaceholderWithDefault", "DeepCopy"),
+            # A variable stands as its value, and _frames.py has made While nodes of the loops.
+            *("ReadVariableOp", "Enter", "LoopCond", "NextIteration"),
         ],
         lambda c: c.values[0],
     ),

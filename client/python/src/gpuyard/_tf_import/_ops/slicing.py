@@ -133,9 +133,9 @@ def _inside(indices: Node, size: int | Node) -> Node:
     return (indices >= 0) & (indices < size)
 
 
-def _gather(call: Call) -> Node:
+def _gather(call: Call, first_axis: int = 0) -> Node:
     data, indices, batch = call[0], call[1], call.attr("batch_dims", 0)
-    axis = call.static(2) if len(call.values) > 2 else 0
+    axis = call.static(2) if len(call.values) > 2 else first_axis
     if batch == 0:
         return _picked(call, data, indices, axis)
     rank, picks, sizes = call.rank(0), call.rank(1), sizes_of(data)
@@ -171,5 +171,6 @@ CONVERTERS: dict[str, Converter] = {
     "StridedSlice": _strided_slice,
     "Gather": _gather,
     "GatherV2": _gather,
+    "ResourceGather": lambda c: _gather(c, c.attr("batch_dims", 0)),
     "GatherNd": _gather_nd,
 }

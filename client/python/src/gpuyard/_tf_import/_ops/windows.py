@@ -10,10 +10,10 @@ import numpy as np
 
 from ..._node import Node
 from ..._ops import functions as ops
-from ..._ops.functions import gather, pad, reshape, transpose, unsqueeze
+from ..._ops.functions import gather, pad, reshape, transpose
 from .._call import Call, Converter
 from .functions import without_nan
-from .shapes import flipped, reshaped, sizes_of
+from .shapes import reshaped, sizes_of, wide
 
 
 class _Layout:
@@ -66,28 +66,31 @@ def _depthwise_conv(call: Call) -> Node:
     return _convolve(call, 2, weights, channels)
 
 
-def _conv_transposed(call: Call) -> Node:
-    """A plain convolution with the flipped filter, over the input with zeros between its pixels."""
-    layout = _Layout(call, 2)
-    x, strides, dilations = layout.ours(call[2]), layout.attr("strides"), layout.attr("dilations")
-    batch, channels, *given = sizes_of(x)
-    x = pad(unsqueeze(x, [3, 5]), [0, 0, strides[0] - 1, strides[1] - 1], axes=[3, 5])
-    spread = [size * stride for size, stride in zip(given, strides, strict=True)]
-    x = reshaped(x, [batch, channels, *spread])
-    wanted = layout.spatial([call.sizes(0)[axis] for axis in range(4)])
-    before, after = [], []
-    for axis, size in enumerate(wanted):
-        size = size.astype("int64") if isinstance(size, Node) else size
-        reach = (call.size(1, axis) - 1) * dilations[axis]
-        padded = layout.padding().get("pads", [0, 0])[axis]
+def _conv_transposed(axes: int) -> Converter:
+    def convert(call: Call) -> Node:
+        layout = _Layout(call, axes)
+        x, strides, dilations = (
+            layout.ours(call[2]),
+            layout.attr("strides"),
+            layout.attr("dilations"),
+        )
+        weights = transpose(call[1], [axes + 1, axes, *range(axes)])
+        batch, _, *given = sizes_of(x)
+        taps = [call.size(1, axis) for axis in range(axes)]
+        reaches = [(n - 1) * dilation + 1 for n, dilation in zip(taps, dilations, strict=True)]
+        full = [(n - 1) * s + reach for n, s, reach in zip(given, strides, reaches, strict=True)]
+        y = ops.conv_transpose(x, weights, strides=strides, dilations=dilations)
+        y = reshaped(y, [batch, call.size(1, axes), *full])
+        # TensorFlow is told the result's size, which cuts the full one or adds zeros to it.
+        wanted = layout.spatial([wide(call.sizes(0)[axis]) for axis in range(axes + 2)])
+        cuts = layout.padding().get("pads", [0] * axes)[:axes]
         if call.attr("padding") == "SAME":
-            excess = spread[axis] - strides[axis] + reach + 1 - size
-            padded = (ops.maximum(excess, 0) if isinstance(excess, Node) else max(excess, 0)) // 2
-        before.append(reach - padded)
-        after.append(size + padded - spread[axis])
-    weights = flipped(transpose(call[1], [2, 3, 0, 1]), [2, 3])
-    x = pad(x, [*before, *after], axes=[2, 3])
-    return layout.theirs(ops.conv(x, weights, dilations=dilations))
+            excess = [whole - size for whole, size in zip(full, wanted, strict=True)]
+            cuts = [(ops.maximum(n, 0) if isinstance(n, Node) else max(n, 0)) // 2 for n in excess]
+        after = [size + cut - whole for size, cut, whole in zip(wanted, cuts, full, strict=True)]
+        return layout.theirs(pad(y, [*(-cut for cut in cuts), *after], axes=range(2, axes + 2)))
+
+    return convert
 
 
 def _pool(pool: Callable[..., Any], axes: int) -> Converter:
@@ -198,7 +201,8 @@ CONVERTERS: dict[str, Converter] = {
     "Conv2D": _conv(2),
     "Conv3D": _conv(3),
     "DepthwiseConv2dNative": _depthwise_conv,
-    "Conv2DBackpropInput": _conv_transposed,
+    "Conv2DBackpropInput": _conv_transposed(2),
+    "Conv3DBackpropInputV2": _conv_transposed(3),
     "MaxPool": _pool(_max_pool, 2),
     "MaxPoolV2": _pool(_max_pool, 2),
     "MaxPool3D": _pool(_max_pool, 3),

@@ -170,5 +170,16 @@ TEST_P(Conformance, EachResultIsRoundedOrWrappedBeforeTheNext) {
   }
 }
 
+TEST_P(Conformance, SmallPowersThatAreTheSameForEveryElement) {
+  Numbers values = SpecialValues(DType::kFloat32);
+  for (const Number value : RandomBits(DType::kFloat32, 3000, 1).Values()) values.push_back(value);
+  for (const Number power : {2, 3, 4}) {
+    MapCase map({std::ssize(values)});
+    const int32_t x = map.Dense({DType::kFloat32, values});
+    map.Apply(kPow, x, map.Scalar(DType::kFloat32, power));
+    EXPECT_TRUE(Matches(Run(map), map.Expected(), {.ulps = 4, .signed_zeros = true})) << power;
+  }
+}
+
 }  // namespace
 }  // namespace gpuyard::server

@@ -156,13 +156,15 @@ TEST_P(Conformance, Convolutions) {
 
 TEST_P(Conformance, ConvolutionsWithEpilogues) {
   const Window padded = WindowOf({{6, 0, 3, 1, 1, 1, 1}, {9, 0, 3, 1, 1, 1, 1}});
-  std::vector<ConvKernel> cases = {{{}, 2, 16, 24, 1, padded, true},
-                                   {{}, 1, 3, 7, 1, padded},
-                                   {{}, 2, 16, 8, 1, WindowOf({{5}, {6}}), true},
-                                   {{}, 2, 16, 16, 16, padded, true},
-                                   {{}, 1, 5, 10, 5, padded},
-                                   {{}, 2, 6, 4, 2, padded, true},
-                                   {{}, 1, 100, 36, 2, padded, true}};
+  std::vector<ConvKernel> cases = {
+      {{}, 2, 16, 24, 1, padded, true},
+      {{}, 1, 3, 7, 1, padded},
+      {{}, 2, 16, 8, 1, WindowOf({{5}, {6}}), true},
+      {{}, 2, 16, 16, 16, padded, true},
+      {{}, 1, 5, 10, 5, padded},
+      {{}, 2, 6, 4, 2, padded, true},
+      {{}, 1, 100, 36, 2, padded, true},
+      {{}, 1, 160, 8, 1, WindowOf({{4, 0, 3, 1, 3, 3, 3}, {7, 0, 3, 1, 9, 9, 9}}), true}};
   const std::array<Epilogue, 3> epilogues = {{{true, true}, {false, true}, {true, false}}};
   for (size_t d = 0; d < kFloats.size(); ++d) {
     for (size_t e = 0; e < epilogues.size(); ++e) {

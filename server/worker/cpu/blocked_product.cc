@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include <utility>
+
 #include "common/status_macros.h"
 #include "server/worker/cpu/block_loops.h"
 #include "server/worker/cpu/gemm.h"
@@ -170,9 +172,7 @@ class ProductTasks {
       const StoredBlock block = BlockOfB(at.b, terms, columns);
       int64_t leading = product_.b_leading;
       const T* b = Read(block.first, block.rows, block.columns, leading, buffers.widened);
-      if (!by_dots_)
-        loops_.pack(b, product_.b_transposed, leading, terms.size(), columns.size(),
-                    buffers.panels);
+      bool packed = by_dots_;
       if (!last || (goes_on && column_part + 1 < columns_.parts)) {
         const StoredBlock next = last ? BlockOfB(at.b, terms_[0], columns_[column_part + 1])
                                       : BlockOfB(at.b, terms_[part + 1], columns);
@@ -180,7 +180,6 @@ class ProductTasks {
                       panels * DivideUp(rows.size(), loops_.strip_rows)};
       }
       if (maker != nullptr) maker->Select(terms);
-      strip.terms = terms.size();
       strip.addend_leading = part == 0 ? 0 : strip.c_leading;
       strip.relu = last && !widens_ && product_.relu;
       for (int64_t row = rows.begin; row < rows.end; row += strip.rows) {
@@ -200,7 +199,15 @@ class ProductTasks {
                           panels};
           }
         }
-        strip.a = Read(a, strip.rows, terms.size(), strip.a_leading, buffers.strip);
+        // Even with no terms, the first part writes the bias and the last applies the epilogue.
+        if (a == nullptr && part > 0 && !last) continue;
+        strip.terms = a == nullptr ? 0 : terms.size();
+        strip.a = a == nullptr ? buffers.strip
+                               : Read(a, strip.rows, strip.terms, strip.a_leading, buffers.strip);
+        if (a != nullptr && !std::exchange(packed, true)) {
+          loops_.pack(b, product_.b_transposed, leading, strip.terms, columns.size(),
+                      buffers.panels);
+        }
         const int64_t offset = (row - rows.begin) * strip.c_leading;
         strip.c = c + offset;
         strip.addend = part == 0 ? bias : strip.c;

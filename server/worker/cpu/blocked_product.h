@@ -16,7 +16,7 @@ namespace gpuyard::server {
 class RowMaker {
  public:
   struct Rows {
-    const std::byte* first;
+    const std::byte* first;  // Null if they are all padding, and so add nothing.
     int64_t leading;
   };
 

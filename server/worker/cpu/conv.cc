@@ -55,6 +55,7 @@ class WindowUnfolder final : public RowMaker {
 
   Rows Make(const std::byte* x, IndexRange rows, std::byte* to) override {
     const Rows written{to, terms_};
+    bool all_padding = true;
     if (rows.begin != row_) MoveTo(rows.begin);
     while (row_ < rows.end) {
       Point corner;
@@ -72,11 +73,13 @@ class WindowUnfolder final : public RowMaker {
           return {x + first + runs_[0].offset, window_[2].stride * pixel_bytes_ / size_};
         }
         to = CopyWindows(x + first, count, to);
+        all_padding = false;
         continue;
       }
       for (const auto& [shift, run] : taps_) {
         if (IsInside(corner, shift)) {
           std::memcpy(to, x + (first + run.offset), run.bytes);
+          all_padding = false;
         } else {
           std::memset(to, 0, run.bytes);
         }
@@ -84,7 +87,8 @@ class WindowUnfolder final : public RowMaker {
       }
       Advance(1);
     }
-    return written;
+    // With a wide dilation, most taps are in the padding.
+    return all_padding ? Rows{} : written;
   }
 
  private:

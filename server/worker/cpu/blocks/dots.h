@@ -2,6 +2,34 @@
 
 namespace gpuyard::server::HWY_NAMESPACE {
 
+// Adds up a vector's pieces of 16 bytes.
+template <typename V>
+HWY_INLINE auto SumOfPieces(V v) {
+  if constexpr (HWY_MAX_LANES_V(V) * sizeof(hn::TFromV<V>) <= 16) {
+    return v;
+  } else {
+    const hn::Half<hn::DFromV<V>> half;
+    return SumOfPieces(hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+// The sum of each vector's lanes. Four vectors of floats share their shuffles.
+template <typename T, int kCount>
+HWY_INLINE std::array<T, kCount> SumsOfLanes(const Vector<T>* vectors) {
+  const Tag<T> tag;
+  std::array<T, kCount> sums;
+  if constexpr (kCount == 4 && sizeof(T) == 4) {
+    const auto pair = [&](Vector<T> a, Vector<T> b) HWY_ATTR {
+      return hn::Add(hn::InterleaveLower(tag, a, b), hn::InterleaveUpper(tag, a, b));
+    };
+    hn::StoreU(SumOfPieces(pair(pair(vectors[0], vectors[2]), pair(vectors[1], vectors[3]))),
+               hn::Full128<T>(), sums.data());
+  } else {
+    Unrolled<kCount>([&](int i) HWY_ATTR { sums[i] = hn::ReduceSum(tag, vectors[i]); });
+  }
+  return sums;
+}
+
 // The dot products of kRows rows of a with kColumns columns of b.
 template <typename T, int kRows, int kColumns>
 HWY_INLINE void DotBlock(const Strip<T>& strip, const T* b, int64_t b_leading, int64_t row,
@@ -22,14 +50,18 @@ HWY_INLINE void DotBlock(const Strip<T>& strip, const T* b, int64_t b_leading, i
   };
   int64_t t = 0;
   for (; t + kLanesOf<T> <= strip.terms; t += kLanesOf<T>) {
+    // The next columns, since each is too short for the processor to see coming.
+    Unrolled<kColumns>([&](int j)
+                           HWY_ATTR { __builtin_prefetch(b + (kColumns + j) * b_leading + t); });
     add([&](const T* from) HWY_ATTR { return hn::LoadU(tag, from + t); });
   }
   if (t < strip.terms) {
     add([&](const T* from) HWY_ATTR { return hn::LoadN(tag, from + t, strip.terms - t); });
   }
-  Unrolled<kRows * kColumns>([&](int i) HWY_ATTR {
-    FinishElement(strip, row + i / kColumns, column + i % kColumns,
-                  hn::ReduceSum(tag, sums[i / kColumns][i % kColumns]));
+  Unrolled<kRows>([&](int i) HWY_ATTR {
+    const std::array<T, kColumns> totals = SumsOfLanes<T, kColumns>(sums[i]);
+    Unrolled<kColumns>([&](int j)
+                           HWY_ATTR { FinishElement(strip, row + i, column + j, totals[j]); });
   });
 }
 

@@ -145,6 +145,15 @@ void RunWhere(const TileStep& step, const TileFrame& frame, size_t count) {
 }
 
 inline void RunSinglePow(const TileStep& step, const TileFrame& frame, size_t count) {
+  // Products are accurate enough for these powers. The tanh form of GELU has a cube.
+  const float power = *frame.At<float>(step.b.place);
+  if (step.b.uniform && !step.a.uniform && (power == 2 || power == 3)) {
+    return MapVectors<float, float>(frame.places[step.a.place], frame.places[step.result], count,
+                                    [power](auto x) HWY_ATTR {
+                                      const auto square = hn::Mul(x, x);
+                                      return power == 2 ? square : hn::Mul(square, x);
+                                    });
+  }
   using Half = TagBeside<float, double>;
   const Reader<Half> a(frame, step.a);
   const Reader<Half> b(frame, step.b);

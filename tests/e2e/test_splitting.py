@@ -118,9 +118,21 @@ def test_for_speed(roomy, name):
 # At 420 a matrix takes over half an emulated GPU, and at 603 more than all of one. The formulas
 # that are left out need a whole matrix in one place.
 @pytest.mark.parametrize("size", [420, 603])
-@pytest.mark.parametrize("name", sorted(FORMULAS.keys() - {"sub-matrices", "reversed"}))
+@pytest.mark.parametrize(
+    "name", sorted(FORMULAS.keys() - {"sub-matrices", "reversed", "attention"})
+)
 def test_to_fit(cramped, name, size):
     check(cramped, FORMULAS[name], operands(size), device="gpu")
+
+
+@pytest.mark.parametrize("batch", [(), (6,)])
+def test_attention_to_fit(cramped, batch):
+    random = np.random.default_rng(0)
+    shapes = {"q": (1000 if batch else 6000, 48), "k": (48, 50), "v": (50, 48)}
+    values = {
+        name: random.standard_normal(batch + shape, np.float32) for name, shape in shapes.items()
+    }
+    check(cramped, lambda q, k, v: call("softmax", q @ k / 7) @ v, values, device="gpu", timeout=30)
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,12 @@ void Fusion::VisitRoot(int32_t id) {
   const Expression& it = expressions_[id];
   const bool may_end_epilogue =
       it.As<Expression::Element>() != nullptr || it.As<Expression::View>() != nullptr;
-  if (auto epilogue = may_end_epilogue ? FindEpilogue(expressions_, reads_, id) : std::nullopt) {
+  auto epilogue = may_end_epilogue ? FindEpilogue(expressions_, reads_, id) : std::nullopt;
+  // A kernel that reads a stored view looks through it, so what the view shows may be needed too.
+  const auto is_read_already = [&](int32_t covered) {
+    return covered != id && RootOf(covered) != kNone;
+  };
+  if (epilogue.has_value() && std::ranges::none_of(epilogue->covered, is_read_already)) {
     for (const int32_t covered : epilogue->covered) {
       states_[covered].passed_over = true;
       states_[covered].root = id;

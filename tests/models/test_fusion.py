@@ -41,6 +41,13 @@ def test_random_networks_on_a_gpu(pool, standin, seed):
     check(standin, pool, *random_network(seed))
 
 
+def test_an_epilogue_behind_an_output_that_is_read_again(pool):
+    net = Network()
+    x = net.input(net.normal(5, 9))
+    y = net.op("Identity", net.op("Add", net.op("MatMul", x, net.normal(9, 9)), x))
+    check(pool, pool, net, [y, net.op("Softmax", y)])
+
+
 def seen(net, queries):
     """Which keys each query sees. The first sees none."""
     mask = net.random.random((2, 1, queries, 13)) < 0.7

@@ -35,7 +35,15 @@ absl::Status StageError(const Plan& plan, const Stage& stage, const StageDone& d
               {{"device", device},
                {"needed_bytes", absl::StrCat(plan.memory[machine.MemoryOf(stage.device)].bytes)}}));
     case StageDone::Outcome::kBadData:
-      return FaultError(*program.graph, done.fault);
+      // It was read from the device's memory, which a failing card may fill with anything.
+      if (done.fault.node >= 0 && done.fault.node < std::ssize(program.graph->nodes)) {
+        return FaultError(*program.graph, done.fault);
+      }
+      return MakeError(absl::StatusCode::kInternal, "KERNEL_FAILED",
+                       absl::StrCat(device,
+                                    " reported a fault in a node that the graph lacks, so "
+                                    "its memory cannot be trusted; see `gpuyard doctor`"),
+                       {{"device", device}});
     case StageDone::Outcome::kFatal:
       return MakeError(
           absl::StatusCode::kAborted, "WORKER_FAILED",

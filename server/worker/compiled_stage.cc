@@ -1,6 +1,7 @@
 #include "server/worker/compiled_stage.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/status_macros.h"
 
@@ -44,6 +45,14 @@ void CompiledStage::FindRecordableRuns() {
     if (end - first >= kFewestRecordedSteps) recordable_.push_back({first, end});
     first = end + 1;
   }
+  std::set<int32_t> slots;
+  for (const Range range : recordable_) {
+    for (const Step& step : std::span(steps()).subspan(range.first, range.end - range.first)) {
+      slots.insert(step.output.slot);
+      for (const Address& input : step.inputs) slots.insert(input.slot);
+    }
+  }
+  recorded_slots_.assign(slots.begin(), slots.end());
 }
 
 absl::Status CompiledStage::Prepare(const RunStage& run, std::span<std::byte* const> slots,
@@ -63,8 +72,9 @@ absl::Status CompiledStage::Prepare(const RunStage& run, std::span<std::byte* co
 
 absl::Status CompiledStage::FindRecording(const RunStage& run, std::span<std::byte* const> slots) {
   std::vector<int64_t> memory;
-  memory.reserve(2 * run.bindings.size());
-  for (const Binding& binding : run.bindings) {
+  memory.reserve(2 * recorded_slots_.size());
+  for (const int32_t slot : recorded_slots_) {
+    const Binding& binding = run.bindings[slot];
     memory.insert(memory.end(), {static_cast<int64_t>(binding.slab), binding.offset});
   }
   std::list<Recordings::Entry>& entries = recordings_->entries_;

@@ -20,7 +20,7 @@ class CompiledStage {
 
     struct Entry {
       const CompiledStage* stage;
-      std::vector<int64_t> memory;  // Each binding's slab and offset.
+      std::vector<int64_t> memory;  // The slab and offset of each recorded slot.
       bool recorded = false;
       std::vector<Replay> replays;  // For each of the stage's runs of steps. Null if it failed.
       size_t weight = 1;
@@ -64,6 +64,8 @@ class CompiledStage {
   std::unordered_map<const Kernel*, CompiledKernel> compiled_;
   std::vector<const CompiledKernel*> kernels_;  // For each step, unless compiling failed.
   std::vector<Range> recordable_;
+  // Those steps do not touch the host's memory, which differs from job to job.
+  std::vector<int32_t> recorded_slots_;
   bool has_run_ = false;
   std::span<const Replay> replays_;  // For the run that is prepared.
   std::vector<std::byte*> inputs_;   // A member only so that small stages allocate nothing.

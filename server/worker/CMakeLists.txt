@@ -23,7 +23,7 @@ target_link_libraries(gpuyard_cpu
   PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX ${GPUYARD_OPENBLAS_LIBRARY} rt)
 
 add_library(gpuyard_cuda STATIC
-  cuda/fused_product.cc cuda/planar_conv.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc
+  cuda/fused_product.cc cuda/blas.cc cuda/conv.cc cuda/cuda_backend.cc
   cuda/foreign_memory.cc cuda/gpu.cc cuda/peer_check.cc
   cuda/kernel_compiler.cc cuda/kernel_source.cc cuda/libraries.cc cuda/map.cc cuda/map_source.cc
   cuda/matmul.cc cuda/pool.cc cuda/probe.cc cuda/program_source.cc cuda/random.cc cuda/reduction.cc

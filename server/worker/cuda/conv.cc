@@ -135,7 +135,6 @@ absl::Status CheckCudnn(Gpu& gpu, Cudnn& cudnn, DType dtype) {
 
 absl::StatusOr<CompiledKernel> CompileConv(Gpu& gpu, Blas& blas, Cudnn& cudnn,
                                            const ConvKernel& kernel) {
-  if (!kernel.channels_last) return CompilePlanarConv(gpu, blas, kernel);
   const ConvCounts counts(kernel);
   if (counts.channels == 1 && kernel.groups > 1) return CompileDirectConv(gpu, kernel);
   const bool is_pointwise = std::ranges::all_of(kernel.window, [](const WindowAxis& axis) {

@@ -9,7 +9,6 @@ namespace gpuyard::server {
 
 absl::StatusOr<CompiledKernel> CompileMap(Gpu& gpu, const MapKernel& kernel);
 absl::StatusOr<CompiledKernel> CompileMatMul(Gpu& gpu, Blas& blas, const MatMulKernel& kernel);
-absl::StatusOr<CompiledKernel> CompilePlanarConv(Gpu& gpu, Blas& blas, const ConvKernel& kernel);
 absl::StatusOr<CompiledKernel> CompileConv(Gpu& gpu, Blas& blas, Cudnn& cudnn,
                                            const ConvKernel& kernel);
 absl::StatusOr<CompiledKernel> CompilePool(Gpu& gpu, const PoolKernel& kernel);

@@ -153,6 +153,10 @@ class Simulation {
       if (device.is_gpu) device.uuid = absl::StrCat("GPU-a", device.index);
       // A replica on a real card would take more than these have.
       device.emulated = device.is_gpu && mix == Mix::kModels;
+      // A named tensor is loaded from the disk by its device's name, so that must be a real one.
+      if (mix == Mix::kModels) {
+        device.name = absl::StrCat(device.is_gpu ? "/device:GPU:" : "/device:CPU:", device.index);
+      }
     }
     inventory.devices[1].cores.threads = 2;
     return inventory;

@@ -14,8 +14,6 @@ class EpilogueFinder {
   std::optional<FoldedEpilogue> Find() const {
     FoldedEpilogue found;
     int32_t id = root_;
-    // Kernels read through a view even if it is stored, so another reader needs what it shows.
-    if (KeepsOrder(expressions_, id) && reads_[id] > 1) return std::nullopt;
     if (!TakeViews(id, found)) return std::nullopt;
     if (IsOp(id, ElementOp::kMax)) {
       const auto& inputs = expressions_[id].inputs;

@@ -149,6 +149,7 @@ def test_leases_and_status_need_only_the_driver(rig):
         program = start_program(rig, CUDA_VISIBLE_DEVICES=lease.gpus[0].uuid)
         rig.await_gpus(lambda gpu: (gpu.state, kinds(gpu)) == ("leased", ["leased"]))
         program.kill()
+    rig.await_gpus(lambda gpu: gpu.state == "idle")
 
     # No self-test can run there.
     rig.set(XIDS="0:109")

@@ -3,7 +3,9 @@
 import json
 import re
 
-from harness import run_node
+import gpuyard as gy
+import numpy as np
+from harness import eventually, run_node
 
 # NVML's bits for the reasons of its clocks.
 POWER_CAP, HARDWARE, HARDWARE_THERMAL = 0x4, 0x8, 0x40
@@ -71,3 +73,16 @@ def test_clocks_throttling_energy_and_the_link_reach_every_listing(rig):
 
     rig.set(CLOCK_EVENTS=0)
     rig.await_gpus(lambda a, b, c: a.throttle_causes == ())
+
+
+def test_doctor_names_a_fast_path_that_failed_its_check(rig):
+    pool = rig.start(gpus=1, STANDIN_CUDNN="wrong")
+    with gy.device("/gpu:0"):
+        y = gy.conv(gy.input("x", "float16"), gy.input("w", "float16"))
+    inputs = {"x": np.ones((1, 16, 8, 8), np.float16), "w": np.ones((16, 16, 3, 3), np.float16)}
+    assert (pool.run({"y": y}, inputs)["y"] == 16 * 3 * 3).all()
+    eventually(pool.diagnose)
+    (finding,) = pool.diagnose()
+    assert (finding.code, finding.severity) == ("fast_path_off", "warning")
+    assert "float16 convolutions by cuDNN" in finding.message
+    assert f"delete {rig.folder}/state/kernels/verdicts" in finding.fix

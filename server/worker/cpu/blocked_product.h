@@ -1,7 +1,7 @@
 // Products in blocks that fit the caches, for convolutions and most MatMulKernels.
 //
-// oneDNN would first reorder all the weights on each call, and its Relu turns NaN into 0. Here a
-// block of weights is packed just before it is used, and the epilogue is applied in registers.
+// oneDNN would first reorder all the weights on each call. Here a block of weights is packed just
+// before it is used, and the epilogue is applied in registers.
 #pragma once
 
 #include <absl/status/status.h>

@@ -4,7 +4,11 @@
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/file.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
+
+#include <algorithm>
+#include <array>
 
 #include "common/status_macros.h"
 
@@ -35,6 +39,22 @@ absl::StatusOr<UniqueFd> LockStateFolder(const std::filesystem::path& folder) {
   }
   return absl::AlreadyExistsError(
       absl::StrCat("another gpuyard-server uses the state folder ", folder.string()));
+}
+
+// Any file system that is not known to be local may be shared between machines.
+bool IsOnLocalDisk(const std::string& path) {
+  constexpr auto kLocalTypes = std::to_array<uint32_t>({
+      0xEF53,      // ext2, ext3 and ext4
+      0x58465342,  // XFS
+      0x9123683E,  // Btrfs
+      0x2FC12FC1,  // ZFS
+      0xF2F52010,  // F2FS
+      0x01021994,  // tmpfs
+      0x794C7630,  // overlayfs
+  });
+  struct statfs disk{};
+  return statfs(path.c_str(), &disk) == 0 &&
+         std::ranges::count(kLocalTypes, static_cast<uint32_t>(disk.f_type)) > 0;
 }
 
 int Bind(sqlite3_stmt* statement, int place, const SqlValue& value) {
@@ -133,7 +153,13 @@ absl::Status Database::Connect() {
   }
   // An admin may be looking at it with the sqlite3 shell.
   sqlite3_busy_timeout(connection_, 2000);
-  return RunScript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+  if (IsOnLocalDisk(path_))
+    return RunScript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+  // A write-ahead log needs shared memory, which network file systems do not keep coherent. Under
+  // an exclusive lock, SQLite takes in a log that an earlier server left without using any.
+  return RunScript(
+      "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE; "
+      "PRAGMA locking_mode = NORMAL; PRAGMA synchronous = FULL");
 }
 
 absl::Status Database::CheckSound() {

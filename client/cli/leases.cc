@@ -29,6 +29,7 @@ constexpr size_t kListedPurposeBytes = 40;
 struct ReservationFlags {
   WishFlags wish;
   std::optional<Seconds> duration;
+  std::string owner;
   std::string id;
   std::string key;
 };
@@ -59,7 +60,8 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
   ASSIGN_OR_RETURN(const Granted granted,
                    WaitForLease(common, flags.wish,
                                 {.duration = flags.duration.value_or(kDefaultReservation),
-                                 .stop = StopOnInterrupt()}));
+                                 .stop = StopOnInterrupt(),
+                                 .owner = flags.owner}));
   const Lease& lease = granted.lease;
   RETURN_IF_ERROR(StartWatcher(lease, {}, granted.session.call));
   const LeaseInfo info = lease.info();
@@ -153,6 +155,8 @@ void AddLeaseCommands(Command program) {
                 [&flags](const CommonFlags& common) { return Reserve(common, flags); });
   AddWishFlags(acquire, flags.wish);
   acquire.Time("--for", flags.duration, "How long, such as 30m or 2h (default: 1h)");
+  acquire.Text("--owner", "USER", flags.owner, "For admins: the user whose reservation it is")
+      .NotEmpty();
 
   const Command renew =
       lease.Add("renew", "Extend a reservation",

@@ -19,7 +19,9 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 
 #include "common/input_file.h"
@@ -183,7 +185,7 @@ absl::StatusOr<ConnectionFile> ReadConnectionFile(const std::string& path) {
     read.addresses.push_back(address.string_value());
   }
   if (read.addresses.empty()) return refuse("it has no list of `addresses`");
-  Credentials tls;
+  Credentials tls{.file = path};
   for (const auto& [key, value] : {std::pair{"token", &tls.token},
                                    {"server_name", &tls.server_name},
                                    {"ca", &tls.authority},
@@ -208,6 +210,60 @@ absl::StatusOr<ConnectionFile> ReadConnectionFile(const std::string& path) {
 }
 
 }  // namespace
+
+// The nodes of one DNS name. Each keeps its place, and so its task, when its address changes.
+class DnsNodes {
+ public:
+  DnsNodes(std::string_view name_and_port, std::span<const Address> nodes) : name_(name_and_port) {
+    for (const Address& node : nodes) places_.push_back(Remember(node));
+  }
+
+  const Address& At(size_t place) {
+    const std::lock_guard lock(mutex_);
+    return *places_[place];
+  }
+
+  void Follow(size_t place, const Call& call) {
+    std::unique_lock lock(mutex_);
+    if (Clock::now() >= next_lookup_) {
+      next_lookup_ = After(kAnswerLifetime);
+      lock.unlock();
+      const auto answer = call.Await([name = name_] { return LookUp(name); }, name_);
+      lock.lock();
+      // While the name server fails, the old address is the best guess.
+      latest_ = answer.ok() && answer->ok() ? **answer : std::set<std::string>();
+    }
+    if (latest_.contains(places_[place]->text)) return;
+    for (const std::string& text : latest_) {
+      if (std::ranges::count(places_, text, &Address::text) > 0) continue;
+      absl::StatusOr<Address> moved = ParseOne(text, "the address");
+      if (!moved.ok()) continue;
+      moved->tls = places_[place]->tls;
+      places_[place] = Remember(*moved);
+      return;
+    }
+  }
+
+ private:
+  static constexpr Seconds kAnswerLifetime{0.5};
+
+  const Address* Remember(const Address& node) {
+    return &known_.try_emplace(node.text, node).first->second;
+  }
+
+  const std::string name_;
+  std::mutex mutex_;
+  std::map<std::string, Address> known_;  // Earlier ones stay, since callers may refer to them.
+  std::vector<const Address*> places_;
+  std::set<std::string> latest_;
+  Clock::time_point next_lookup_ = After(kAnswerLifetime);
+};
+
+const Address& Address::Current() const { return dns == nullptr ? *this : dns->At(place); }
+
+void Address::LookUpAgain(const Call& call) const {
+  if (dns != nullptr) dns->Follow(place, call);
+}
 
 std::string_view AddressOrDefault(std::string_view text) {
   if (!text.empty()) return text;
@@ -238,7 +294,8 @@ absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text, const
   for (std::string_view entry : file.addresses) {
     std::set<std::string> found = {std::string(entry)};
     std::shared_ptr<const Credentials> tls = file.tls;
-    if (ConsumeDns(entry)) {
+    const bool is_dns = ConsumeDns(entry);
+    if (is_dns) {
       RETURN_IF_ERROR(ParseOne(entry, origin).status());
       const auto look_up = [name = std::string(entry)] { return LookUp(name); };
       ASSIGN_OR_RETURN(const auto hosts,
@@ -253,6 +310,13 @@ absl::StatusOr<std::vector<Address>> ResolveAddress(std::string_view text, const
     for (const std::string& one : found) {
       ASSIGN_OR_RETURN(nodes.emplace_back(), ParseOne(one, origin));
       nodes.back().tls = tls;
+    }
+    if (!is_dns) continue;
+    const std::span<Address> named = std::span(nodes).last(found.size());
+    const auto dns = std::make_shared<DnsNodes>(entry, named);
+    for (size_t place = 0; place < named.size(); ++place) {
+      named[place].dns = dns;
+      named[place].place = place;
     }
   }
   return nodes;

@@ -40,7 +40,7 @@ struct Link {
 };
 
 std::shared_ptr<Link> Channel::NewLink() const {
-  auto link = std::make_shared<Link>(OpenChannel(address_, connect_timeout_));
+  auto link = std::make_shared<Link>(OpenChannel(address(), connect_timeout_));
   if (address_.tls != nullptr && !address_.tls->token.empty()) {
     link->headers.emplace_back("authorization", "Bearer " + address_.tls->token);
   }

@@ -32,6 +32,8 @@ struct Attempt {
   const GuestKey* guest = nullptr;
   // When the server is to end the job, and say what it waited for.
   std::optional<Seconds> job_timeout = {};
+  // The user for whom an admin asks for a lease.
+  std::string_view lease_owner = {};
 };
 
 class Channel {
@@ -40,7 +42,8 @@ class Channel {
   Channel(const Address& address, std::optional<int32_t> task, Seconds connect_timeout)
       : address_(address), task_(task), connect_timeout_(connect_timeout) {}
 
-  const Address& address() const { return address_; }
+  const Address& address() const { return address_.Current(); }
+  void LookUpAgain(const Call& call) const { address_.LookUpAgain(call); }
 
   // It connects with its first call.
   std::shared_ptr<Link> NewLink() const;

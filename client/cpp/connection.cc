@@ -100,9 +100,9 @@ absl::Status Connection::TooOld(const Call& call) {
   ASSIGN_OR_RETURN(const Greeting greeting, Greet(channel_, call));
   return MakeError(
       absl::StatusCode::kUnimplemented, "SERVER_TOO_OLD",
-      absl::StrCat("the server at ", address_.text, " is version ", greeting.server.version(),
+      absl::StrCat("the server at ", address(), " is version ", greeting.server.version(),
                    ", and lacks this call of version " GPUYARD_VERSION "; upgrade the server"),
-      {{"address", address_.text}});
+      {{"address", address()}});
 }
 
 absl::Status Connection::Unreachable(std::string_view cause) const {
@@ -113,13 +113,13 @@ absl::Status Connection::Unreachable(std::string_view cause) const {
   }
   return MakeError(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
                    server_ ? absl::StrCat("the private server has stopped (", cause, ")")
-                           : absl::StrCat("cannot reach a gpuyard server at ", address_.text, " (",
+                           : absl::StrCat("cannot reach a gpuyard server at ", address(), " (",
                                           Abbreviate(cause, 300),
                                           "); start gpuyard-server, or check the address",
                                           address_.local && address_.tls == nullptr
                                               ? ""
                                               : ". One with TLS needs its own connection file"),
-                   {{"address", address_.text}});
+                   {{"address", address()}});
 }
 
 std::string Connection::NewRequestId() {

@@ -33,7 +33,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Shakes hands if that is due, which a call otherwise does, with no retries.
   absl::Status Open(const Call& call);
 
-  const std::string& address() const { return address_.text; }
+  const std::string& address() const { return address_.Current().text; }
   std::optional<int32_t> task() const { return task_; }
   // Such as "/task:2/device:GPU:0" in a cluster.
   std::string FullName(std::string_view device) const;

@@ -64,6 +64,9 @@ class Binding {
       context->AddMetadata("authorization", attempt.session->authorization());
     }
     if (attempt.guest != nullptr) context->AddMetadata(attempt.guest->header, attempt.guest->value);
+    if (!attempt.lease_owner.empty()) {
+      context->AddMetadata("gpuyard-lease-owner", std::string(attempt.lease_owner));
+    }
     if (attempt.job_timeout) {
       const auto left = std::chrono::ceil<std::chrono::milliseconds>(*attempt.job_timeout);
       context->AddMetadata("gpuyard-timeout-ms",

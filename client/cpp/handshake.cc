@@ -75,6 +75,7 @@ std::shared_ptr<const ClientIdentity> Handshake::Current() {
 }
 
 absl::StatusOr<ClientIdentity> Handshake::Shake(const Call& call, const ClientIdentity* last) {
+  channel_.LookUpAgain(call);
   ASSIGN_OR_RETURN(const Greeting greeting, Greet(channel_, call));
   if (greeting.account && server_ == Server::kShared) {
     RETURN_IF_ERROR(CheckKnownServer(*greeting.account));

@@ -29,14 +29,19 @@ absl::Status LeaseEnded(const std::string& id, std::string_view cause) {
                    absl::StrCat("lease ", id, " has ended: ", cause), {{"lease", id}});
 }
 
+// Another process needs the connection file, if there is one, to reach the server.
+std::string AddressToPassOn(Connection& connection) {
+  const Address& address = connection.channel().address();
+  return address.tls == nullptr ? address.text : address.tls->file;
+}
+
 }  // namespace
 
-HeldLease::HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant)
+HeldLease::HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant, bool is_here)
     : connection_(std::move(connection)),
       grant_(ToLeaseInfo(WithFullNames(grant, *connection_))),
       key_(grant.key()),
-      local_address_(connection_->HasSession() ? std::optional(connection_->address())
-                                               : std::nullopt),
+      local_address_(is_here ? std::optional(AddressToPassOn(*connection_)) : std::nullopt),
       latest_(WithFullNames(grant, *connection_)) {}
 
 HeldLease::~HeldLease() {
@@ -62,9 +67,13 @@ absl::Status HeldLease::status() const {
   return status_;
 }
 
-void HeldLease::Keep(std::function<void(const LeaseNotice&)> on_notice) {
+void HeldLease::Keep(std::function<void(const LeaseNotice&)> on_notice,
+                     const std::optional<LeaseNotice>& first) {
   on_notice_ = std::move(on_notice);
-  thread_ = std::jthread([this] { Work(); });
+  thread_ = std::jthread([this, first] {
+    if (first.has_value()) Tell(*first);
+    Work();
+  });
 }
 
 absl::Status HeldLease::Renew(const Call& call, v1::RenewLeaseRequest request) {

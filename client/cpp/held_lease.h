@@ -16,7 +16,7 @@ class Connection;
 // What the handles of a granted lease share. Thread-safe.
 class HeldLease {
  public:
-  HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant);
+  HeldLease(std::shared_ptr<Connection> connection, const v1::Lease& grant, bool is_here);
   // Releases the lease, unless it is detached or has ended.
   ~HeldLease();
 
@@ -28,8 +28,9 @@ class HeldLease {
   v1::Lease latest() const;
   absl::Status status() const;
 
-  // Starts the thread that renews the lease and passes on its notices.
-  void Keep(std::function<void(const LeaseNotice&)> on_notice);
+  // Starts the thread that renews the lease and passes on its notices, after `first`.
+  void Keep(std::function<void(const LeaseNotice&)> on_notice,
+            const std::optional<LeaseNotice>& first);
   // Fills in the id and the key. Fails with LEASE_NOT_FOUND unless the lease is still held.
   absl::Status Renew(const Call& call, v1::RenewLeaseRequest request = {});
   absl::Status Release(const Call& call);

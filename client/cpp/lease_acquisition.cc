@@ -1,7 +1,10 @@
 #include "client/cpp/lease_acquisition.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "client/cpp/access.h"
 #include "client/cpp/held_lease.h"
@@ -33,10 +36,13 @@ class Acquisition {
       RETURN_IF_ERROR(OutlastRestarts([&] {
         return connection_.Retry(call_, [&](const Attempt& attempt) { return Ask(attempt); });
       }));
-      const auto lease = std::make_shared<HeldLease>(connection_.shared_from_this(), latest_);
+      const auto lease =
+          std::make_shared<HeldLease>(connection_.shared_from_this(), latest_, is_here_);
       absl::Status confirmed = OutlastRestarts([&] { return lease->Renew(call_); });
       if (confirmed.ok()) {
-        lease->Keep(options_.on_notice);
+        std::optional<LeaseNotice> first;
+        if (!is_here_ && !options_.same_machine.has_value()) first = {"elsewhere", Elsewhere()};
+        lease->Keep(options_.on_notice, first);
         return Access::Wrap<Lease>(lease);
       }
       if (lease->status().ok() || lapsed == kMaxLapsedGrants) return confirmed;
@@ -47,6 +53,10 @@ class Acquisition {
   absl::Status FillRequest() {
     if (options_.duration && options_.holder_pid) {
       return InvalidArgument("INVALID_REQUEST", "give a lease a duration or a holder, not both");
+    }
+    if (!std::ranges::all_of(options_.owner, absl::ascii_isgraph)) {
+      return InvalidArgument("INVALID_REQUEST",
+                             "a lease's owner must be a user's name, in ASCII with no spaces");
     }
     RETURN_IF_ERROR(RequireUtf8(options_.purpose, "a lease's purpose"));
     RETURN_IF_ERROR(SetWish(options_.wish, request_.mutable_wish()));
@@ -60,9 +70,19 @@ class Acquisition {
     return SetProcess(options_.holder_pid.value_or(getpid()), request_.mutable_holder());
   }
 
+  absl::StatusOr<bool> IsHere(const Attempt& attempt) const {
+    if (connection_.channel().address().tls == nullptr) return attempt.session != nullptr;
+    // The server may have restarted since the handshake, which gives it another socket.
+    v1::GetServerResponse server;
+    RETURN_IF_ERROR(connection_.channel().Send(attempt, v1::GetServerRequest(), &server));
+    return ServesOnThisMachine(server.instance_id());
+  }
+
   // The request id stays the same, so a server that granted it before it went gives the same lease.
-  absl::Status Ask(const Attempt& attempt) {
-    if (options_.same_machine && attempt.session == nullptr) return NotLocal();
+  absl::Status Ask(Attempt attempt) {
+    ASSIGN_OR_RETURN(is_here_, IsHere(attempt));
+    if (!is_here_ && options_.same_machine.value_or(!options_.duration)) return NotLocal();
+    attempt.lease_owner = options_.owner;
     if (wait_end_) {
       // To the server, a wait of zero is a request of another kind.
       const Seconds least = std::min(*options_.wait, Seconds(0.001));
@@ -94,12 +114,17 @@ class Acquisition {
     }
   }
 
+  std::string Elsewhere() const {
+    return absl::StrCat("the server at ", connection_.address(),
+                        " is on another machine, or in another network namespace, so its GPUs may "
+                        "not be here");
+  }
+
   absl::Status NotLocal() const {
     return MakeError(
         absl::StatusCode::kFailedPrecondition, "SERVER_NOT_LOCAL",
-        absl::StrCat("the server at ", connection_.address(),
-                     " is on another machine, or in another network namespace, so its GPUs may "
-                     "not be here; run this on the server's machine"),
+        absl::StrCat(Elsewhere(), "; run this on the server's machine",
+                     options_.same_machine.has_value() ? "" : ", or set same_machine to false"),
         {{"address", connection_.address()}});
   }
 
@@ -110,6 +135,7 @@ class Acquisition {
   Clock::time_point patient_until_;
   v1::AcquireLeaseRequest request_;
   v1::Lease latest_;
+  bool is_here_ = false;
 };
 
 }  // namespace

@@ -30,7 +30,9 @@ absl::StatusOr<Lease> LeaseClient::Acquire(const Call& whole, const LeaseOptions
   const bool wait_ends_first = wait + kLeaseWaitGrace < whole.remaining();
   const Call call = wait_ends_first ? whole.Within(wait).WithGrace(kLeaseWaitGrace) : whole;
   using Preference = Nodes::Preference;
-  const Preference preference = options.same_machine ? Preference::kThisMachine : Preference::kNone;
+  const Preference preference = options.same_machine.value_or(!options.duration)
+                                    ? Preference::kThisMachine
+                                    : Preference::kNone;
   ASSIGN_OR_RETURN(Connection* const node, nodes_.Choose(call, task, preference));
   return AcquireOn(*node, call, options);
 }

@@ -23,7 +23,9 @@ absl::Status LeaseReporter::SendOnce(const Call& call, Request& request, Respons
   }
   request.set_id(id_);
   request.set_key(key_);
-  return nodes_->at(0).SendOnce(call.Within(kReportTimeout), request, &response);
+  const Call report = call.Within(kReportTimeout);
+  ASSIGN_OR_RETURN(Connection* const node, nodes_->OwnerOf(report, id_));
+  return node->SendOnce(report, request, &response);
 }
 
 absl::StatusOr<ReportAnswer> LeaseReporter::Send(const ProcessReport& report, const Call& call) {

@@ -47,6 +47,11 @@ absl::Status Closed() { return absl::UnavailableError("the server closed its loc
 
 }  // namespace
 
+bool ServesOnThisMachine(std::string_view instance_id) {
+  const absl::Status status = ConnectUnix(LocalSocketName(instance_id), SOCK_NONBLOCK).status();
+  return status.ok() || absl::IsAborted(status);
+}
+
 Mapping::~Mapping() { munmap(bytes_.data(), bytes_.size()); }
 
 absl::StatusOr<std::unique_ptr<LocalSession>> LocalSession::Open(std::string_view instance_id,

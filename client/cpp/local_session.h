@@ -78,4 +78,8 @@ class LocalSession {
   std::list<std::shared_ptr<Mapping>> warm_;  // The most recently used first.
 };
 
+// Whether that server's local socket is within reach. Over TLS a client opens no session, so this
+// is how it finds that the server is on its own machine.
+bool ServesOnThisMachine(std::string_view instance_id);
+
 }  // namespace gpuyard::internal

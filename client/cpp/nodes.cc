@@ -239,7 +239,9 @@ std::vector<Nodes::Member*> Nodes::DrawTwo(Preference preference) {
   std::vector<Member*> fittest;
   for (Member& node : members_) {
     if (node.fitness < Fitness::kWithoutGpu) continue;
-    const bool preferred = preference == Preference::kThisMachine && node.connection->HasSession();
+    const bool preferred =
+        preference == Preference::kThisMachine &&
+        (node.connection->HasSession() || ServesOnThisMachine(node.server.instance_id()));
     const std::pair rank(preferred, node.fitness);
     if (rank > best) {
       best = rank;

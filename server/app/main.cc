@@ -259,9 +259,8 @@ absl::Status Serve(ServerOptions options) {
   }
   RETURN_IF_ERROR(core.authenticator.ReloadUsers());
   // With only TLS, no call could use a session, and so no local user gets one.
-  if (!std::ranges::all_of(addresses.api, &ListenAddress::tls)) {
-    RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id));
-  }
+  const bool gives_sessions = !std::ranges::all_of(addresses.api, &ListenAddress::tls);
+  RETURN_IF_ERROR(core.local_socket.Listen(core.instance_id, gives_sessions));
   // Nearly every job uses the CPU, and starting its worker takes nothing from anyone.
   core.loop->Post([] { core.pool.Warm(core.scheduler.machine().first_cpu()); });
   StartReadings(core);

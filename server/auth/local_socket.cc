@@ -40,7 +40,8 @@ bool IsAdmin(const ucred& peer, std::string_view user) {
 
 }  // namespace
 
-absl::Status LocalSocket::Listen(std::string_view instance_id) {
+absl::Status LocalSocket::Listen(std::string_view instance_id, bool gives_sessions) {
+  gives_sessions_ = gives_sessions;
   const std::string name = LocalSocketName(instance_id);
   // Node.js 20 pads an abstract name with zeros, which makes it another name.
   std::string padded = name;
@@ -70,6 +71,7 @@ void LocalSocket::AcceptAll(int listener) {
       }
       return;
     }
+    if (!gives_sessions_) continue;
     ucred peer{};
     socklen_t size = sizeof(peer);
     if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) continue;

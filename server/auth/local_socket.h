@@ -15,8 +15,9 @@ class LocalSocket {
  public:
   LocalSocket(EventLoop& loop, Ledger& host_memory) : loop_(loop), host_memory_(host_memory) {}
 
-  // Call it once, from any thread.
-  absl::Status Listen(std::string_view instance_id);
+  // Call it once, from any thread. Without `gives_sessions` it hangs up on everybody, which still
+  // shows a client that the server is on its machine.
+  absl::Status Listen(std::string_view instance_id, bool gives_sessions);
 
   // The open session with this token, or null. Thread-safe.
   std::shared_ptr<Session> FindSession(std::string_view token);
@@ -39,6 +40,7 @@ class LocalSocket {
   EventLoop& loop_;
   Ledger& host_memory_;
   std::vector<UniqueFd> listeners_;
+  bool gives_sessions_ = false;
   uint64_t last_session_ = kNoSession;
   std::unordered_map<uint64_t, Client> clients_;
 

@@ -7,6 +7,7 @@ import { isRecord, show } from "./arguments";
 import { invalid, makeError } from "./errors";
 
 const MAX_FILE_BYTES = 1024 * 1024;
+const DNS_ANSWER_MS = 500;
 const CREDENTIALS = ["token", "server_name", "ca", "client_certificate", "client_key"] as const;
 
 /** A connection file's keys. The last three are PEM. */
@@ -20,6 +21,42 @@ export interface Address {
   /** Whether a proxy could only be in its way. */
   readonly isLocal: boolean;
   readonly tls?: Credentials;
+  /** Set if it came from dns:NAME:PORT. */
+  readonly dns?: DnsNodes;
+}
+
+/** The nodes of one DNS name. Each keeps its task when its address changes. */
+class DnsNodes {
+  readonly #taken: Set<string>;
+  #latest: Promise<string[]>;
+  #nextLookup = performance.now() + DNS_ANSWER_MS;
+
+  constructor(
+    private readonly name: string,
+    private readonly port: string,
+    found: string[],
+  ) {
+    this.#taken = new Set(found);
+    this.#latest = Promise.resolve(found);
+  }
+
+  /** The name's addresses. None while the name server fails, so that every node stays put. */
+  lookUp(): Promise<string[]> {
+    if (performance.now() >= this.#nextLookup) {
+      this.#nextLookup = performance.now() + DNS_ANSWER_MS;
+      this.#latest = nodesNamed(this.name, this.port).catch(() => []);
+    }
+    return this.#latest;
+  }
+
+  /** Gives `node` a new one of the `latest` addresses, if its own is not among them. */
+  follow(node: Address, latest: string[]): Address {
+    const free = latest.find((text) => !this.#taken.has(text));
+    if (latest.includes(node.text) || free === undefined) return node;
+    this.#taken.delete(node.text);
+    this.#taken.add(free);
+    return { ...parseAddress(free, node.tls), dns: this };
+  }
 }
 
 export function defaultAddress(): string {
@@ -119,10 +156,7 @@ async function readConnectionFile(path: string): Promise<[unknown[], Credentials
 }
 
 /** Sorted, so that all clients number the nodes alike. A node may have both kinds of address. */
-async function expand(entry: unknown, tls?: Credentials): Promise<Address[]> {
-  const [, name, port] = (typeof entry === "string" && /^dns:([^:]*):([^:]*)$/.exec(entry)) || [];
-  if (name === undefined) return [parseAddress(entry, tls)];
-  parseAddress(`${name}:${port}`);
+async function nodesNamed(name: string, port: string): Promise<string[]> {
   const found = await lookup(name, { all: true }).catch(({ message }: Error) => {
     throw makeError(
       "UNAVAILABLE",
@@ -135,10 +169,17 @@ async function expand(entry: unknown, tls?: Credentials): Promise<Address[]> {
   });
   const v4 = found.filter(({ family }) => family === 4).map(({ address }) => address);
   const hosts = v4.length > 0 ? v4 : found.map(({ address }) => `[${address}]`);
+  return [...new Set(hosts.map((host) => `${host}:${port}`))].sort();
+}
+
+async function expand(entry: unknown, tls?: Credentials): Promise<Address[]> {
+  const [, name, port] = (typeof entry === "string" && /^dns:([^:]*):([^:]*)$/.exec(entry)) || [];
+  if (name === undefined || port === undefined) return [parseAddress(entry, tls)];
+  parseAddress(`${name}:${port}`);
+  const found = await nodesNamed(name, port);
+  const dns = new DnsNodes(name, port, found);
   const named = tls && { ...tls, server_name: tls.server_name ?? name };
-  return [...new Set(hosts.map((host) => `${host}:${port}`))]
-    .sort()
-    .map((one) => parseAddress(one, named));
+  return found.map((one) => ({ ...parseAddress(one, named), dns }));
 }
 
 /** The nodes, in the order of their tasks. */

@@ -1,7 +1,9 @@
 // The channel to one server: who we are to it, and what happens when it goes away.
 import type { Readable, Writable } from "node:stream";
+import { setTimeout as sleep } from "node:timers/promises";
 import { type CallOptions as GrpcOptions, type Client, Metadata } from "@grpc/grpc-js";
 import type { Address } from "./address";
+import { MAX_TIMER_MS } from "./arguments";
 import { CallLimits, type CallOptions, type Work } from "./call_limits";
 import { GpuyardError, hasReason, makeError } from "./errors";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
@@ -9,7 +11,7 @@ import { Guest } from "./guest";
 import { checkAccount } from "./known_servers";
 import { FIRST_RETRY_MS, Link, LONGEST_RETRY_MS } from "./link";
 import { localEndpoint } from "./listeners";
-import { type LocalSession, openLocalSession } from "./local_session";
+import { type LocalSession, openLocalSession, servesHere } from "./local_session";
 import { deviceService, fromServiceError, isServiceError } from "./wire";
 
 /** ConnectOptions explains the times. */
@@ -131,13 +133,9 @@ function wasSilent(error: unknown): boolean {
 }
 
 export class Connection {
-  readonly address: string;
   /** What goes before the name of one of its devices. */
   readonly prefix: string;
-  /** What messages call it. */
-  readonly title: string;
-  readonly itsAnswer: string;
-  readonly #target: Address;
+  #target: Address;
   readonly #closed = new AbortController();
   readonly #connectTimeoutMs: number;
   readonly #reconnectMs: number;
@@ -157,16 +155,26 @@ export class Connection {
     readonly task: number | undefined,
     settings: ConnectionSettings,
   ) {
-    this.address = target.text;
     this.prefix = task === undefined ? "" : `/task:${task}`;
-    this.title = `the server at ${this.address}`;
-    this.itsAnswer = `an answer from ${this.title}`;
     this.#target = target;
     this.#connectTimeoutMs = settings.connectTimeoutMs ?? 5000;
     this.#reconnectMs = settings.reconnectMs ?? 3000;
     this.#keepaliveMs = settings.keepaliveMs ?? 60_000;
     this.#checksAccount = process.platform === "linux" && !target.tls && !settings.isPrivate;
     this.#openLink(); // A damaged certificate is reported here.
+  }
+
+  get address(): string {
+    return this.#target.text;
+  }
+
+  /** What messages call it. */
+  get title(): string {
+    return `the server at ${this.address}`;
+  }
+
+  get itsAnswer(): string {
+    return `an answer from ${this.title}`;
   }
 
   /** As of the last handshake. */
@@ -177,6 +185,13 @@ export class Connection {
   /** True if the last handshake proved that the server is on this machine. */
   get hasLocalSession(): boolean {
     return this.#identity?.session !== undefined;
+  }
+
+  /** Whether the server's local socket is within reach, as it is only on its own machine. */
+  async isHere(limits: CallLimits): Promise<boolean> {
+    // The call shakes hands if that is due. Over TLS, that opens no session.
+    const { instanceId } = await this.call(deviceService.GetServer, {}, limits);
+    return this.#target.tls ? limits.join(servesHere(instanceId)) : this.hasLocalSession;
   }
 
   /** Fails at once, with no retry, if nothing answers. */
@@ -286,6 +301,7 @@ export class Connection {
     try {
       // While the link lasts, the same server is at its other end, and only its load is news.
       const known = this.#knownIdentity();
+      if (!known) await this.#followName();
       this.#identity =
         (known && (await this.#confirm(known, limits))) ??
         (await this.#introduce(await this.#meet(limits), limits));
@@ -299,6 +315,17 @@ export class Connection {
     }
     this.#identityInDoubt = false;
     return this.#identity;
+  }
+
+  /** A restarted pod comes back at another address of its DNS name. */
+  async #followName(): Promise<void> {
+    const { dns } = this.#target;
+    if (dns === undefined) return;
+    // The handshake needs the rest of its time, so it does not wait out a slow name server.
+    const tooSlow = sleep(Math.min(this.#connectTimeoutMs / 2, MAX_TIMER_MS), [], { ref: false });
+    const moved = dns.follow(this.#target, await Promise.race([dns.lookUp(), tooSlow]));
+    if (moved !== this.#target) this.#link?.close();
+    this.#target = moved;
   }
 
   /** Asks who the server is, and checks its account. Without TLS, this sends no secret. */

@@ -5,6 +5,7 @@ import { expect, isList } from "./arguments";
 import { CALL_OPTIONS, type CallLimits, type CallOptions } from "./call_limits";
 import type { Attempt, Connection } from "./connection";
 import { type Device, hintText } from "./devices";
+import { makeError } from "./errors";
 import type { AcquireLeaseRequest } from "./generated/gpuyard/v1/AcquireLeaseRequest";
 import type { GpuWish } from "./generated/gpuyard/v1/GpuWish";
 import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
@@ -33,6 +34,11 @@ export interface LeaseOptions extends CallOptions {
   durationMs?: number;
   /** What others see in listings. Without one, they see only this program's name. */
   purpose?: string;
+  /**
+   * Whether to refuse a server on another machine. By default a lease with no duration refuses it,
+   * and one with a duration gets the notice "elsewhere".
+   */
+  sameMachine?: boolean;
   /** Called when its place in the queue changes. If it throws, the wait ends with that error. */
   onProgress?: (progress: Progress) => void;
   /** Gets each new notice. By default its message goes to the pool's `onWarning`. */
@@ -49,6 +55,7 @@ export const LEASE_OPTIONS = {
   waitMs: "milliseconds",
   durationMs: "milliseconds",
   purpose: "text",
+  sameMachine: "flag",
   onProgress: "callback",
   onNotice: "callback",
 } as const;
@@ -114,6 +121,11 @@ export async function giveBack(connection: Connection, id: string, key: string):
   await connection.call(leaseService.ReleaseLease, { id, key }, limits, 0).catch(() => {});
 }
 
+/** The cause of a refusal or a notice, for a server that is not on this machine. */
+function elsewhere({ title }: Connection): string {
+  return `${title} is on another machine, or in another network namespace, so its GPUs may not be here`;
+}
+
 /** Gives the lease once it is held and confirmed. On failure it leaves nothing behind. @internal */
 export async function acquire(
   connection: Connection,
@@ -140,6 +152,14 @@ export async function acquire(
     holder: isLocal && durationMs === undefined ? processIdentity(process.pid) : undefined,
   });
 
+  const { sameMachine } = options;
+  const isElsewhere = sameMachine !== false && !(await connection.isHere(limits));
+  if (isElsewhere && (sameMachine ?? durationMs === undefined)) {
+    const message = `${elsewhere(connection)}; run this on the server's machine, or pass sameMachine: false`;
+    const fields = { address: connection.address };
+    throw makeError("FAILED_PRECONDITION", "SERVER_NOT_LOCAL", message, { fields });
+  }
+
   let lease: Lease__Output | null = null;
   try {
     const answers = followStream(connection, leaseService.AcquireLease, requestFor, limits);
@@ -152,6 +172,8 @@ export async function acquire(
     if (lease === null) throw badResponse("the stream ended without a lease");
     const { id, key } = lease;
     const confirmed = await connection.call(leaseService.RenewLease, { id, key }, limits);
+    if (isElsewhere)
+      confirmed.lease!.notices.push({ kind: "elsewhere", message: elsewhere(connection) });
     return { ...confirmed.lease!, key };
   } catch (error) {
     // The grant may have crossed the cancellation.

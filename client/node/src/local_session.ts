@@ -41,3 +41,17 @@ export function openLocalSession(instanceId: string): Promise<LocalSession | und
     });
   });
 }
+
+/** Whether that server's local socket is within reach. */
+export function servesHere(instanceId: string): Promise<boolean> {
+  if (process.platform !== "linux" || !/^[0-9a-f]{1,64}$/.test(instanceId))
+    return Promise.resolve(false);
+  return new Promise((resolve) => {
+    const socket = connect(`\0gpuyard/${instanceId}`, () => {
+      socket.destroy();
+      resolve(true);
+    });
+    // EAGAIN means that its queue is full.
+    socket.on("error", ({ code }: NodeJS.ErrnoException) => resolve(code === "EAGAIN"));
+  });
+}

@@ -80,7 +80,10 @@ export class MachineCalls {
     if (timed) checkDuration(durationMs);
     const limits = this.#nodes.first.limits(options);
     const hints = isList(options.devices) ? options.devices.map(hintText) : [];
-    const connection = await this.#nodes.choose(await this.#nodes.taskOf(limits, hints), limits);
+    const task = await this.#nodes.taskOf(limits, hints);
+    const connection = await ((options.sameMachine ?? !timed)
+      ? this.#nodes.chooseHere(task, limits)
+      : this.#nodes.choose(task, limits));
     const message = await acquire(connection, options, limits);
     return new Lease(message, { connection, open: this.#leases, timed, onNotice });
   }

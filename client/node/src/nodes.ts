@@ -5,6 +5,7 @@ import { show } from "./arguments";
 import type { CallLimits } from "./call_limits";
 import { Connection, isUnavailable, type ConnectionSettings } from "./connection";
 import { GpuyardError, hasReason, invalid, makeError, reword } from "./errors";
+import { servesHere } from "./local_session";
 import type { GetServerResponse__Output } from "./generated/gpuyard/v1/GetServerResponse";
 import type { ServerInfo } from "./status";
 import { allPages, healthCheck } from "./wire";
@@ -189,6 +190,16 @@ export class Nodes {
     const member = await this.#take(task, limits);
     member.running--;
     return member.connection;
+  }
+
+  /** `choose`, but a node on this machine comes before all others. */
+  async chooseHere(task: Task, limits: CallLimits): Promise<Connection> {
+    const chosen = await this.choose(task, limits);
+    if (!this.isCluster || task !== undefined) return chosen;
+    for (const node of [chosen, ...this.connections]) {
+      if (node.server && (await limits.join(servesHere(node.server.instanceId)))) return node;
+    }
+    return chosen;
   }
 
   /** Chooses again if the node goes away, so `action` must be safe to repeat. */

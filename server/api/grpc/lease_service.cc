@@ -1,11 +1,32 @@
+#include "common/status_macros.h"
+#include "common/users_file.h"
 #include "server/api/devices_to_proto.h"
 #include "server/api/grpc/services.h"
 #include "server/api/lease_messages.h"
+#include "server/base/log.h"
 #include "server/base/shutting_down.h"
 #include "server/service/to_proto.h"
 
 namespace gpuyard::server {
 namespace {
+
+// The caller, or the user for whom an admin asks. The admin's freedom from quotas still applies.
+absl::StatusOr<Caller> IdentifyLeaseOwner(const Parts& parts,
+                                          grpc::CallbackServerContext& context) {
+  const auto header = context.client_metadata().find("gpuyard-lease-owner");
+  if (header == context.client_metadata().end()) {
+    return IdentifyOwner(parts, context, Identity::kForOneProcess, "lease GPUs");
+  }
+  ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(parts, context, Role::kAdmin));
+  std::string owner(header->second.data(), header->second.size());
+  constexpr size_t kMaxOwnerBytes = 256;
+  if (owner.empty() || owner.size() > kMaxOwnerBytes || owner == kAnonymous) {
+    return InvalidArgument("INVALID_REQUEST", "a lease's owner must be the name of a user");
+  }
+  if (owner != caller.user) LogAdminAction(caller.user, "request lease for", owner);
+  caller.user = std::move(owner);
+  return caller;
+}
 
 // All its state is touched only by the loop's actions.
 class LeaseStream final : public grpc::ServerWriteReactor<v1::AcquireLeaseResponse>,
@@ -90,7 +111,7 @@ class LeaseService final : public v1::LeaseService::CallbackService {
       grpc::CallbackServerContext* context, const v1::AcquireLeaseRequest* request) override {
     const auto stream = std::make_shared<LeaseStream>(parts_);
     const absl::Status parsed = ParsingError(request->unknown_fields());
-    stream->Begin(IdentifyOwner(parts_, *context, Identity::kForOneProcess, "lease GPUs"),
+    stream->Begin(IdentifyLeaseOwner(parts_, *context),
                   parsed.ok() ? ReadLeaseRequest(*request) : parsed);
     return stream.get();
   }

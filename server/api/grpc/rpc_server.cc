@@ -1,5 +1,6 @@
 #include "server/api/grpc/rpc_server.h"
 
+#include <absl/strings/str_replace.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
@@ -7,6 +8,7 @@
 
 #include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/resource_quota.h>
+#include <sys/stat.h>
 
 #include "common/status_macros.h"
 #include "error_info.pb.h"
@@ -38,6 +40,20 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
 }
 
+// gRPC reads an address as a URI.
+std::string GrpcTarget(const ListenAddress& address) {
+  if (!address.host.empty()) return address.Text();
+  return absl::StrReplaceAll(address.Text(), {{"%", "%25"}, {"#", "%23"}, {"?", "%3F"}});
+}
+
+// Like a loopback port, a socket is for every local user. Its folder's mode can narrow that.
+absl::Status OpenSocketToAll(const ListenAddress& address) {
+  if (!address.host.empty() || chmod(address.port_or_path.c_str(), 0666) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::ErrnoToStatus(errno, "cannot let other users connect to " + address.Text());
+}
+
 // No code uses these files' descriptors, so the linker would drop them, and reflection needs them.
 void LinkDescriptors() {
   [[maybe_unused]] const void* volatile table = &descriptor_table_gpuyard_2fv1_2fservices_2eproto;
@@ -59,7 +75,7 @@ class GrpcServer final : public RpcServer {
     Configure(builder);
     std::vector<int> ports(addresses.size());
     for (size_t i = 0; i < addresses.size(); ++i) {
-      builder.AddListeningPort(addresses[i].Text(),
+      builder.AddListeningPort(GrpcTarget(addresses[i]),
                                addresses[i].tls ? tls : grpc::InsecureServerCredentials(),
                                &ports[i]);
     }
@@ -69,6 +85,7 @@ class GrpcServer final : public RpcServer {
       builder.RegisterService(services_.emplace_back(make(parts_)).get());
     }
     RETURN_IF_ERROR(Build(builder));
+    for (const ListenAddress& address : addresses) RETURN_IF_ERROR(OpenSocketToAll(address));
     for (size_t i = 0; i < addresses.size(); ++i) addresses_.push_back(addresses[i].Text(ports[i]));
     return absl::OkStatus();
   }
@@ -78,10 +95,11 @@ class GrpcServer final : public RpcServer {
     Configure(builder);
     builder.SetMaxReceiveMessageSize(kMaxHealthBytes);
     int port = 0;
-    builder.AddListeningPort(address.Text(), grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort(GrpcTarget(address), grpc::InsecureServerCredentials(), &port);
     // gRPC starts no server that has no service besides its own.
     builder.RegisterCallbackGenericService(&nothing_else_);
     RETURN_IF_ERROR(Build(builder));
+    RETURN_IF_ERROR(OpenSocketToAll(address));
     health_address_ = address.Text(port);
     return absl::OkStatus();
   }

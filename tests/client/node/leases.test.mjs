@@ -186,7 +186,13 @@ test("a holder elsewhere names no process, and sends heartbeats", async (t) => {
   const allowed = await run(prefix[0], [...prefix.slice(1), "true"]).catch(() => false);
   if (!allowed) return t.skip("this user cannot make a network namespace");
   const { pool } = await start(t, { prefix, listen: `unix:${join(newFolder(), "s")}` });
-  const lease = await pool.lease();
+  await assert.rejects(pool.lease(), { reason: "SERVER_NOT_LOCAL" });
+  const kinds = [];
+  await (
+    await pool.lease({ durationMs: HOUR_MS, onNotice: ({ kind }) => kinds.push(kind) })
+  ).release();
+  assert.deepEqual(kinds, ["elsewhere"]);
+  const lease = await pool.lease({ sameMachine: false });
   assert.deepEqual([lease.info.owner, lease.info.holderPid], [pool.user, 0]);
   for (let beat = 0; beat < 2; beat++) {
     const before = lease.info;
@@ -199,7 +205,7 @@ test("a holder elsewhere names no process, and sends heartbeats", async (t) => {
   assert.match(lease.info.purpose, /leases\.test\.mjs/);
   assert.equal((await stranger.leases())[0].purpose, "node");
   await pool.releaseLease(lease.id);
-  const { id, key } = await pool.lease();
+  const { id, key } = await pool.lease({ sameMachine: false });
   await stranger.releaseLease(id, { key });
 });
 

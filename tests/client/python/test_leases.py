@@ -249,7 +249,12 @@ def test_a_holder_elsewhere_names_no_process_and_sends_heartbeats(tmp_path):
     need_network_namespace()
     server = Server("--emulate-gpus", 1, listen=f"unix:{tmp_path}/s", prefix=NEW_NETWORK)
     with server, Forwarder(server.address) as forward, gy.connect(forward.address) as pool:
-        with pool.lease() as lease:
+        with pytest.raises(gy.FailedPreconditionError, match="same_machine=False"):
+            pool.lease()
+        assert not pool.leases()
+        with pytest.warns(gy.LeaseWarning, match="another machine"):
+            pool.lease(duration=60).release()
+        with pool.lease(same_machine=False) as lease:
             assert (lease.info.owner, lease.info.holder_pid) == (pool.user, 0)
             for _ in range(2):
                 eventually(lambda before=lease.info: lease.info is not before)

@@ -86,8 +86,9 @@ struct LeaseOptions {
   // First release the holder's earlier leases with this option whose jobs have ended.
   bool replace_finished = false;
   // Fail with SERVER_NOT_LOCAL unless the server proves to be on this machine. In a cluster,
-  // choose among the nodes that do.
-  bool same_machine = false;
+  // choose among the nodes that do. If unset, it is true for a lease with no `duration`, and one
+  // with a duration gets the notice "elsewhere" instead.
+  std::optional<bool> same_machine = {};
 
   // As in CallOptions.
   std::optional<Seconds> timeout = {};
@@ -97,6 +98,8 @@ struct LeaseOptions {
   // Called once for each notice, on the lease's thread, where it must not drop the last handle.
   // If unset, notices are warnings of the pool.
   std::function<void(const LeaseNotice&)> on_notice = {};
+  // For admins: the user whose lease it is, and to whom its time is counted.
+  std::string owner = {};
 
   // Shown if there is no purpose: whole to the lease's owner and admins, and to other users only
   // as the program's name. The default is this process's.

@@ -8,12 +8,15 @@ import json
 import re
 import socket
 import threading
+import time
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 from ._errors import InvalidArgumentError, UnavailableError
 
 _MOST_FILE_BYTES = 1 << 20
+_DNS_ANSWER_SECONDS = 0.5
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +36,41 @@ class Address:
     is_local: bool  # On this machine, and so never behind a proxy.
     tls: Credentials | None = field(default=None, repr=False)
     is_private: bool = False  # The server is one that this process started.
+    dns: DnsNodes | None = None  # Set if it came from dns:NAME:PORT.
+
+    @property
+    def target(self) -> str:
+        """As gRPC takes it, which is as a URI."""
+        if not self.text.startswith("unix:"):
+            return self.text
+        return "unix:" + quote(self.text.removeprefix("unix:"), errors="surrogateescape")
+
+
+class DnsNodes:
+    """The nodes of one DNS name. Each keeps its task when its address changes."""
+
+    def __init__(self, name: str, port: str, timeout: float) -> None:
+        self._name, self._port = name, port
+        self.latest = _nodes_named(name, port, timeout)
+        self._taken = set(self.latest)
+        self._next_lookup = time.monotonic() + _DNS_ANSWER_SECONDS
+        self._lock = threading.Lock()
+
+    def follow(self, node: Address, timeout: float) -> Address:
+        """Gives `node` a new address of the name, if the name no longer has its own."""
+        if time.monotonic() >= self._next_lookup:
+            self._next_lookup = time.monotonic() + _DNS_ANSWER_SECONDS
+            try:
+                self.latest = _nodes_named(self._name, self._port, timeout)
+            except UnavailableError:
+                self.latest = []  # While the name server fails, the old address is the best guess.
+        with self._lock:
+            latest = self.latest
+            free = [text for text in latest if text not in self._taken]
+            if node.text in latest or not free:
+                return node
+            self._taken = self._taken - {node.text} | {free[0]}
+        return replace(_parse(free[0], node.tls), dns=self)
 
 
 def resolve(text: str, timeout: float) -> list[Address]:
@@ -50,7 +88,8 @@ def resolve(text: str, timeout: float) -> list[Address]:
         _, name, port = entry.split(":")
         host = _host_of(f"{name}:{port}")
         named = tls and replace(tls, server_name=tls.server_name or host)
-        nodes += [_parse(one, named) for one in _nodes_named(host, port, timeout)]
+        dns = DnsNodes(host, port, timeout)
+        nodes += [replace(_parse(one, named), dns=dns) for one in dns.latest]
     return nodes
 
 

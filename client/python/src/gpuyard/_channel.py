@@ -100,4 +100,4 @@ def _settings(address: Address, patience: float) -> ChannelSettings:
         pems = [text.encode(errors="replace") or None for text in texts]
         if tls.server_name:
             options["grpc.ssl_target_name_override"] = tls.server_name
-    return ChannelSettings(address.text, list(options.items()), pems)
+    return ChannelSettings(address.target, list(options.items()), pems)

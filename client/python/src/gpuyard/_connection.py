@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import os
@@ -22,7 +21,7 @@ from ._api import Message, messages
 from ._channel import Channel
 from ._control import Control
 from ._errors import Error, FailedPreconditionError, UnavailableError
-from ._session import Headers, Session
+from ._session import Headers, Session, serves_here
 
 T = TypeVar("T")
 
@@ -51,9 +50,7 @@ class Connection:
         self, address: Address, task: int | None, patience: float, shared_memory: bool
     ) -> None:
         """`task` is the server's number, if it is one of a cluster."""
-        self.address = address.text
-        self.title = f"the server at {address.text}"
-        self.its_answer = f"an answer from {self.title}"
+        self._aim_at(address)
         self._was_silent = False
         # Whether it has sent enough at once to fill its socket. Until then no call can stall.
         self._may_stall = False
@@ -71,8 +68,9 @@ class Connection:
         self._lock = threading.Lock()
         self._has_tls = address.tls is not None
         # TLS proves who the server is, and nobody else can take a private server's socket.
-        self._guarded = not (self._has_tls or address.is_private)
-        self._new_channel = functools.partial(Channel, address, patience)
+        self._checks_account = not (self._has_tls or address.is_private)
+        # Whether a broken connection needs a new handshake, which also looks a DNS name up again.
+        self._guarded = self._checks_account or address.dns is not None
         # Each channel that is not closed yet, and its transport.
         self._opened: list[tuple[weakref.ref[Channel], Any]] = []
         self._channel = self._open_channel()
@@ -81,6 +79,12 @@ class Connection:
             self._headers += (("authorization", f"Bearer {address.tls.token}"),)
         self._session = Session(self._headers)
         _connections.add(self)
+
+    def _aim_at(self, address: Address) -> None:
+        self._target = address
+        self.address = address.text
+        self.title = f"the server at {address.text}"
+        self.its_answer = f"an answer from {self.title}"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -102,6 +106,17 @@ class Connection:
                 expired = session
         self._shake_hands(expired, control)
         return self.server
+
+    def is_here(self, control: Control) -> bool:
+        """Whether the server's local socket is within reach, as it is only on its own machine."""
+        if not self._has_tls:
+            return self.retry(lambda session: session.is_local, control)
+        # Over TLS there is no session, and the server may have restarted since the handshake.
+        return serves_here(self.call("GetServer", b"", control).instance_id)
+
+    def was_here(self) -> bool:
+        """The same, by its last answer."""
+        return self.server is not None and serves_here(self.server.instance_id)
 
     def is_serving(self, service: str, control: Control) -> bool:
         """Asks gRPC's standard health service."""
@@ -273,7 +288,7 @@ class Connection:
 
     def _open_channel(self) -> Channel:
         """It also closes the earlier ones whose calls have all ended."""
-        channel = self._new_channel()
+        channel = Channel(self._target, self._patience)
         still_open = [(weakref.ref(channel), channel.transport)]
         for user, transport in self._opened:
             if user() is None:
@@ -301,11 +316,14 @@ class Connection:
 
     def _greet(self, control: Control) -> tuple[Channel, Message]:
         """Asks who is there, and checks whose process that is. It gives no secret away."""
+        if (dns := self._target.dns) is not None:
+            timeout = min(self._patience, control.check() or self._patience)
+            self._aim_at(dns.follow(self._target, timeout))
         for is_last in (False, True):
             # A connection that is already open may lead to one who has since given up the port.
             channel = self._open_channel() if self._guarded else self._channel
             server = self._identify(channel, Session(self._headers), control)
-            listener = self._find_listener(control) if self._guarded else None
+            listener = self._find_listener(control) if self._checks_account else None
             if listener is None:
                 break
             # No listener may mean that the server stopped just after it answered.

@@ -33,6 +33,7 @@ class LeaseOptions(TypedDict, total=False):
     wait: float | timedelta | None
     duration: float | timedelta | None
     purpose: str | None
+    same_machine: bool | None
     progress: bool | Listener | None
     on_notice: NoticeListener | None
 
@@ -75,6 +76,8 @@ class MachineCalls:
             wait: The most seconds to wait. None waits for ever, and 0 not at all.
             duration: Hold them for this many seconds, whatever becomes of this process.
             purpose: What everybody sees in listings. Without one, others see the program's name.
+            same_machine: Whether to refuse a server on another machine. By default a lease with no
+                duration refuses it, and one with a duration gets the notice "elsewhere".
             progress: A function to call with each Progress, or whether to draw a bar.
             on_notice: Gets each LeaseNotice, on another thread. By default it is a LeaseWarning.
         """
@@ -199,6 +202,7 @@ class MachineCalls:
         wait: float | timedelta | None = None,
         duration: float | timedelta | None = None,
         purpose: str | None = None,
+        same_machine: bool | None = None,
         progress: bool | Listener | None = None,
         on_notice: NoticeListener | None = None,
     ) -> Callable[[], Lease]:
@@ -208,16 +212,38 @@ class MachineCalls:
         notify = on_notice or functools.partial(_warn_holder, _errors.user_location())
         bar_by_default = self._on_terminal and not control.cancellable
         listener = listener_for(progress, bar_by_default=bar_by_default)
+        must_be_here = duration is None if same_machine is None else same_machine
 
         def take() -> Lease:
             try:
-                node = self._nodes.choose(self._nodes.task_of(control, wish.devices), control)
+                choose = self._nodes.choose_here if must_be_here else self._nodes.choose
+                node = choose(self._nodes.task_of(control, wish.devices), control)
+                notice = None
+                if same_machine is not False and not node.is_here(control):
+                    notice = _elsewhere(node.address, refuse=must_be_here)
                 message = request.acquire(node, control, listener)
-                return Lease(self, node, message, notify, timed=duration is not None)
+                lease = Lease(self, node, message, notify, timed=duration is not None)
+                if notice is not None:
+                    lease._tell(notice)
+                return lease
             finally:
                 close_bar(listener)
 
         return take
+
+
+def _elsewhere(address: str, *, refuse: bool) -> LeaseNotice:
+    cause = (
+        f"the server at {address} is on another machine, or in another network namespace, so its "
+        "GPUs may not be here"
+    )
+    if refuse:
+        raise _errors.FailedPreconditionError(
+            f"{cause}; run this on the server's machine, or pass same_machine=False",
+            "SERVER_NOT_LOCAL",
+            {"address": address},
+        )
+    return LeaseNotice("elsewhere", cause)
 
 
 def _warn_holder(location: _errors.Location, notice: LeaseNotice) -> None:

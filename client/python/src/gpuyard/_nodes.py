@@ -175,6 +175,15 @@ class Nodes:
                 time.sleep(_CHOICE_PAUSE_SECONDS)
                 self._look_at(self._nodes, control, even_if_recent=True)
 
+    def choose_here(self, task: int | None, control: Control) -> Connection:
+        """`choose`, but a node on this machine comes before all others."""
+        chosen = self.choose(task, control)
+        if not self.is_cluster or task is not None or chosen.is_here(control):
+            return chosen
+        serving = [node.connection for node in self._nodes if node.fitness >= _WITHOUT_GPU]
+        self._random.shuffle(serving)
+        return next((node for node in serving if node.was_here()), chosen)
+
     def on_one(self, task: int | None, control: Control, action: Callable[[Connection], T]) -> T:
         """Chooses again if the node goes away, so `action` must be safe to repeat."""
         if not self.is_cluster:

@@ -174,3 +174,16 @@ def _no_shared_memory(cause: str) -> Error:
         f"cannot map shared memory: {cause}; connect with shared_memory=False to do without it",
         "NO_SHARED_MEMORY",
     )
+
+
+def serves_here(instance_id: str) -> bool:
+    """Whether that server's local socket is within reach. It opens no session."""
+    if sys.platform != "linux":
+        return False
+    with socket.socket(socket.AF_UNIX) as link:
+        link.setblocking(False)
+        try:
+            link.connect(f"\0gpuyard/{instance_id}")
+        except (OSError, ValueError) as failure:
+            return isinstance(failure, BlockingIOError)  # Its queue is full.
+    return True

@@ -54,8 +54,7 @@ class SharedMachine:
                 *("--state-dir", folder / "state"),
                 listen=f"unix:{folder}/socket",
                 standin_gpus=1,
-                # The mask lets every user connect to its socket.
-                prefix=[*as_user(SERVICE), "sh", "-c", 'umask 0; exec "$@"', "sh"],
+                prefix=as_user(SERVICE),
                 env={"STANDIN_STATE_DIR": folder / "gpus"},
             )
         )

@@ -173,12 +173,16 @@ def standing(tmp_path):
                 '[ "$SLURMD_NODENAME" = n1 ] || exit 0\n'
                 f"export PATH={BIN}:/usr/bin:/bin SLURM_CONF={os.environ['SLURM_CONF']}\n"
                 f"export GPUYARD_ADDRESS={server.address} GPUYARD_SLURM_DIR={tmp_path}/leases\n"
-                f"exec {ROOT}/deploy/slurm/{hook.name}",
+                f"[ ! -e {tmp_path}/no-{hook.name} ] || exit 0\n"
+                f"export GPUYARD_SLURM_WAIT=$(cat {tmp_path}/wait 2>/dev/null)\n"
+                f"exec flock --shared --close {tmp_path}/lock {ROOT}/deploy/slurm/{hook.name}",
             )
         with gy.connect(server.address) as pool:
             yield pool
         for hook in hooks:
             hook.unlink()
+        # A health check that is under way would drain the node once the server has gone.
+        subprocess.run(["flock", tmp_path / "lock", "true"], check=True)
 
 
 def test_a_slurm_jobs_gpus_are_leased_for_its_length(standing, tmp_path):
@@ -193,6 +197,76 @@ def test_a_slurm_jobs_gpus_are_leased_for_its_length(standing, tmp_path):
     ]
     slurm("scancel", id)
     eventually(lambda: not standing.leases() and not list(tmp_path.glob("leases/*")))
+
+
+def start_job(*options):
+    words = ("--parsable", "--gres=gpu:2", "--output=/dev/null", "--chdir=/", *options)
+    return slurm("sbatch", *words, "--wrap", "exec sleep 600")
+
+
+def job_field(id, letter):
+    return slurm("squeue", "--noheader", f"--jobs={id}", f"--format=%{letter}")
+
+
+def end_job(id):
+    slurm("scancel", id)
+    eventually(lambda: not slurm("squeue", "--noheader"))
+
+
+def test_a_slurm_jobs_processes_and_time_are_its_users(standing, tmp_path):
+    id = start_job("--nodelist=n1", "--uid=daemon")
+    search = ["pgrep", "--uid=daemon", "--exact", "sleep"]
+    eventually(lambda: subprocess.run(search, capture_output=True, check=False).stdout)
+    (tmp_path / "STANDIN_OUTSIDE_PID").write_text(slurm(*search))
+    (tmp_path / "STANDIN_OUTSIDE_MIB").write_text("300")
+    eventually(lambda: standing.devices()[0].processes)
+    assert [it.kind for it in standing.devices()[0].processes] == ["leased"]
+    (lease,) = standing.leases()
+    assert (lease.owner, lease.notices) == ("daemon", ())
+    (usage,) = standing.usage()
+    assert (usage.user, usage.unleased_gpu_hours) == ("daemon", 0)
+    assert usage.leased_gpu_hours > 0
+    (tmp_path / "STANDIN_OUTSIDE_MIB").unlink()
+    end_job(id)
+    eventually(lambda: not standing.leases())
+
+
+@pytest.mark.parametrize("mender", ["prolog", "health-check"])
+def test_a_lease_whose_epilog_never_ran_is_released(standing, tmp_path, mender):
+    (tmp_path / "no-epilog").touch()
+    (tmp_path / "no-health-check").touch()
+    first = start_job("--nodelist=n1")
+    eventually(lambda: [it.state for it in standing.leases()] == ["held"])
+    end_job(first)
+    (tmp_path / "no-epilog").unlink()
+    assert len(standing.leases()) == 1
+    if mender == "prolog":
+        second = start_job("--nodelist=n1")
+        held = [("held", f"Slurm job {second} of root")]
+        eventually(lambda: [(it.state, it.purpose) for it in standing.leases()] == held)
+        # The lease of a job that is running stays.
+        env = {"SLURMD_NODENAME": "n1", "GPUYARD_SLURM_DIR": str(tmp_path / "leases")}
+        env |= {"GPUYARD_ADDRESS": standing.address, "PATH": f"{BIN}:/usr/bin:/bin"}
+        subprocess.run(ROOT / "deploy/slurm/release-stale", env=os.environ | env, check=True)
+        assert [(it.state, it.purpose) for it in standing.leases()] == held
+        end_job(second)
+    (tmp_path / "no-health-check").unlink()
+    eventually(lambda: not standing.leases() and not list(tmp_path.glob("leases/*")))
+    eventually(lambda: slurm("sinfo", "--noheader", "--nodes=n1", "--format=%t") == "idle")
+
+
+def test_a_job_whose_prolog_fails_starts_elsewhere(standing, tmp_path):
+    (tmp_path / "wait").write_text("1s")
+    with standing.lease():
+        id = start_job("--exclude=n[2-4]")
+        eventually(lambda: "Restarts=1" in slurm("scontrol", "show", "job", id))
+        eventually(lambda: job_field(id, "T") == "PENDING")
+        # Slurm would wait two minutes before it starts a requeued job.
+        slurm("scontrol", "update", f"JobId={id}", "ExcNodeList=", "StartTime=now")
+        eventually(lambda: job_field(id, "T") == "RUNNING")
+        assert job_field(id, "N") != "n1"
+        end_job(id)
+    slurm("scontrol", "update", "NodeName=n1", "State=RESUME")
 
 
 def test_doctor_drains_a_node_while_it_is_unfit(standing, tmp_path):

@@ -169,3 +169,17 @@ def test_a_connection_file_leases_on_the_servers_own_machine(tmp_path):
             assert run_node(script, file) == uuid
             words = ("lease", "acquire", "--address", file, "--owner", "bob")
             assert "needs the role admin" in run_cli(*words, status=1)
+
+
+def test_a_lease_goes_to_the_node_on_this_machine(start):
+    if subprocess.run(["unshare", "--net", "true"], check=False).returncode:
+        pytest.skip("this user cannot make a network namespace")
+    far = start("--emulate-gpus", 1, listen="unix", prefix=["unshare", "--net"])
+    address = ",".join([*[far.address] * 7, start("--emulate-gpus", 1).address])
+    with gy.connect(address) as pool:
+        for _ in range(3):
+            with pool.lease() as lease:
+                assert lease.gpus[0].name == "/task:7/device:GPU:0"
+    script = """const pool = await gy.connect(args[0].split(","));
+        console.log((await pool.lease()).gpus[0].name); await pool.close();"""
+    assert run_node(script, address) == "/task:7/device:GPU:0"

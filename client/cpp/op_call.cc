@@ -114,7 +114,11 @@ void OpCall::AddAll(const Operands& operands) {
 void OpCall::AddLoose(std::string_view role, const Operand& operand) {
   const bool both_typed =
       arguments[0].node() != nullptr && std::holds_alternative<Node>(operand.value);
-  arguments.push_back(both_typed ? Argument(role, operand, takes) : Argument(operand));
+  if (both_typed) {
+    arguments.emplace_back(role, operand, takes);
+  } else {
+    arguments.emplace_back(operand);
+  }
 }
 
 void OpCall::AddSetting(std::string_view key, const std::optional<Operand>& setting, Takes dtypes) {

@@ -46,8 +46,6 @@ double CoreFactor(const DeviceInfo& device, const FactorKey& key) {
     // Half types are widened to be multiplied.
     return key.work <= WorkKind::kDepthwiseConv && key.precision == Precision::kHalf ? 1.2 : 1;
   }
-  // Images are copied into oneDNN's layout, and back.
-  if (key.work == WorkKind::kConv || key.work == WorkKind::kDepthwiseConv) return 3;
   // The calibration is too brief to leave the last cache.
   return std::ldexp(FactorKey::kLeastTrafficBytes, key.size) > kCacheBytes ? 1.5 : 1;
 }

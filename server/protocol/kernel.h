@@ -95,9 +95,9 @@ struct ConvKernel {
   Window window;
   bool has_bias = false;
   bool allow_tf32 = false;
-  // Then x, w and y each have their second axis last.
+  // Then x, w and y each have their second axis last. The planner sets it for every back end.
   bool channels_last = false;
-  Epilogue epilogue;  // Only with `channels_last`.
+  Epilogue epilogue;
 
   bool operator==(const ConvKernel&) const = default;
 };

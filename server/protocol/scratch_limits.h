@@ -10,7 +10,7 @@ inline constexpr int64_t kScratchBytes = int64_t{16} << 20;
 // For copies of a whole image and its weights. A larger one goes a slower way, in blocks.
 inline constexpr int64_t kMostCopyScratchBytes = 16 * kScratchBytes;
 
-// A half-precision convolution has two such copies: in float32, and in oneDNN's layout. Besides its
+// One such copy is for half types in float32, and the other is for oneDNN's buffers. Besides its
 // block, a thread has the buffers that the libraries pack matrices into.
 constexpr int64_t CpuScratchBytes(int threads) {
   return 2 * kMostCopyScratchBytes + threads * (3 * kScratchBytes);

@@ -73,7 +73,7 @@ def test_convolutions_that_outgrow_the_workspace(run, images, length, taps, part
     sums = np.einsum("bgcpt,gfct->bgfp", windows, weights.reshape(2, 4, 2, taps))
     found, counted = run(lambda *nodes: gy.conv(*nodes, group=2), x, weights, bias)
     np.testing.assert_array_equal(found, sums.reshape(images, 8, -1) + bias[:, None])
-    # Three maps change the layouts. Each part is unfolded and given its bias, or one kernel does all.
+    # Three maps change the layouts. Each part is unfolded and given a bias, or one kernel does all.
     assert counted == (3 + (2 * parts or 1), parts)
 
 

@@ -122,7 +122,8 @@ absl::StatusOr<CompiledKernel> CompileTransposingMap(Gpu& gpu, MapKernel kernel,
     // The padding puts a column's elements in different banks.
     absl::SubstituteAndAppend(&declarations, "  __shared__ $0 tile$1[kTile][kTile + $2];\n",
                               StoredType(input.dtype), i, DivideUp(4, bytes));
-    absl::SubstituteAndAppend(&fills, kTileFillSource, i, StoredType(input.dtype), source.ElementAt(i));
+    absl::SubstituteAndAppend(&fills, kTileFillSource, i, StoredType(input.dtype),
+                              source.ElementAt(i));
     absl::SubstituteAndAppend(&reads, "      in[u].in$0.at[j] = tile$0[fast + j][slow];\n", i);
   }
   Shape tiles = kernel.shape;

@@ -25,8 +25,10 @@ bool FindNvml(void* library, const char* name, nvmlReturn_t (*&function)(Argumen
 #define GPUYARD_NVML_SYMBOL(name) #name
 #define GPUYARD_FIND_NVML(name)                                                                 \
   nvml.name = reinterpret_cast<decltype(nvml.name)>(dlsym(library, GPUYARD_NVML_SYMBOL(name))); \
-  if (nvml.name == nullptr) return absl::FailedPreconditionError("NVML is too old to "          \
-                                                                 "have " #name);
+  if (nvml.name == nullptr)                                                                     \
+    return absl::FailedPreconditionError(                                                       \
+        "NVML is too old to "                                                                   \
+        "have " #name);
 #define GPUYARD_FIND_OPTIONAL_NVML(name) FindNvml(library, GPUYARD_NVML_SYMBOL(name), nvml.name);
 
 std::string Nvml::UuidOf(nvmlDevice_t device) const {

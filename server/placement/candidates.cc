@@ -68,7 +68,7 @@ UnpinnedWork MeasureUnpinnedWork(const Program& program, const Constraints& cons
 
 Candidates::Candidates(const Program& program, const Constraints& constraints,
                        const PlanOptions& options, const Machine& machine,
-                       const Situation& situation, Reach reach)
+                       const Situation& situation, Reach reach, Weights weights)
     : program_(program),
       constraints_(constraints),
       options_(options),
@@ -82,8 +82,6 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     least_available_ = std::min(least_available_, AvailableBytes(machine, situation, memory));
   }
   ChooseForUnpinned();
-  // If the job then does not fit, the planner goes back to its plan for an idle machine.
-  const bool under_load = !situation.backlog.empty() && situation.occupied.empty();
   for (size_t i = 0; i < options.calls.size(); ++i) {
     groups_[program.graph->nodes[program.graph->model_calls[i]].group].has_call = true;
   }
@@ -93,7 +91,7 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     Group& group = groups_[task.group];
     if (group.leader == kNone) Start(index, group);
     if (DevicesOf(group).size() > 1) DropTooFull(task, group);
-    if (under_load && DevicesOf(group).size() > 1) KeepWithWeights(task, group);
+    if (weights == Weights::kStay && DevicesOf(group).size() > 1) KeepWithWeights(task, group);
   }
 }
 
@@ -208,7 +206,7 @@ int64_t Candidates::NeededBytes(const Task& task, int32_t memory) const {
                   DistinctInputBytes(program_, task, is_elsewhere));
 }
 
-// To copy a replica's weights past a queue may end one job sooner, but it slows all those after it.
+// To copy a replica's weights may seem to end one job sooner, but every job would then copy them.
 void Candidates::KeepWithWeights(const Task& task, Group& group) {
   for (const int32_t input : task.inputs) {
     const Task& source = program_.tasks[input];

@@ -40,6 +40,9 @@ struct UnpinnedWork {
 };
 UnpinnedWork MeasureUnpinnedWork(const Program& program, const Constraints& constraints);
 
+// Whether a model's ops must go to the GPUs where its replica has their weights.
+enum class Weights : uint8_t { kStay, kMayMove };
+
 class Candidates {
  public:
   // The tasks of a colocation group that compute and have no device of their own.
@@ -51,12 +54,12 @@ class Candidates {
     // A device that was left out because it could not hold one of the tasks, and what that needs.
     int32_t too_full = kNone;
     int64_t needed_bytes = 0;
-    bool with_weights = false;  // It waits for the GPU where a model's replica has its weights.
+    bool with_weights = false;  // It goes to the GPU where a model's replica has its weights.
     bool has_call = false;      // A whole model's replica belongs on a GPU, however small the call.
   };
 
   Candidates(const Program& program, const Constraints& constraints, const PlanOptions& options,
-             const Machine& machine, const Situation& situation, Reach reach);
+             const Machine& machine, const Situation& situation, Reach reach, Weights weights);
 
   const Group& group(int32_t index) const { return groups_[index]; }
   const std::vector<int32_t>& DevicesOf(const Group& group) const { return sets_[group.devices]; }

@@ -45,9 +45,12 @@ class Fitter {
     for (const Reach reach : {Reach::kFree, Reach::kUsedOutside, Reach::kWithheld}) {
       const auto is_gained = [&](const DeviceModel& device) { return ReachOf(device) == reach; };
       if (reach != Reach::kFree && std::ranges::none_of(machine_.devices, is_gained)) continue;
-      Placer placer(*program_, constraints_, options_, machine_, situation_, reach);
-      if (std::optional<Attempt> fitting = FitWith(placer)) {
-        return Finish(WithRoomToSpare(*std::move(fitting), reach));
+      for (const Weights weights : {Weights::kStay, Weights::kMayMove}) {
+        if (weights == Weights::kMayMove && !HasResidentWeights()) break;
+        Placer placer(*program_, constraints_, options_, machine_, situation_, reach, weights);
+        if (std::optional<Attempt> fitting = FitWith(placer)) {
+          return Finish(WithRoomToSpare(*std::move(fitting), reach, weights));
+        }
       }
     }
     const int64_t available = Available(nearest_.memory);
@@ -85,7 +88,14 @@ class Fitter {
     return static_cast<int64_t>(share_ * static_cast<double>(bytes));
   }
 
-  Attempt WithRoomToSpare(Attempt tight, Reach reach) {
+  bool HasResidentWeights() const {
+    return std::ranges::any_of(program_->tasks, [&](const Task& task) {
+      return task.feed != kNone && options_.feed_devices[task.feed] != kNone &&
+             program_->graph->nodes[task.node].from_model;
+    });
+  }
+
+  Attempt WithRoomToSpare(Attempt tight, Reach reach, Weights weights) {
     const Round* round = program_->round.get();
     if (!tight.assignment.shortage.has_value() || round == nullptr ||
         (round->kept_feeds.empty() && round->prepared.empty())) {
@@ -93,7 +103,7 @@ class Fitter {
     }
     for (const double share : kSharesForReplicas) {
       share_ = share;
-      Placer placer(*program_, constraints_, options_, machine_, situation_, reach);
+      Placer placer(*program_, constraints_, options_, machine_, situation_, reach, weights);
       if (std::optional<Attempt> roomy = FitWith(placer)) {
         roomy->assignment.shortage = tight.assignment.shortage;
         return *std::move(roomy);

@@ -17,13 +17,13 @@ bool IsSource(const Task& task) { return task.kind == Task::Kind::kSource; }
 }  // namespace
 
 Placer::Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
-               const Machine& machine, const Situation& situation, Reach reach)
+               const Machine& machine, const Situation& situation, Reach reach, Weights weights)
     : program_(program),
       constraints_(constraints),
       options_(options),
       machine_(machine),
       reach_(reach),
-      candidates_(program, constraints, options, machine, situation, reach),
+      candidates_(program, constraints, options, machine, situation, reach, weights),
       problem_(static_cast<int32_t>(machine.devices.size())) {
   problem_.ready = situation.backlog;
   problem_.ready.resize(problem_.devices);

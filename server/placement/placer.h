@@ -64,7 +64,7 @@ struct Assignment {
 class Placer {
  public:
   Placer(const Program& program, const Constraints& constraints, const PlanOptions& options,
-         const Machine& machine, const Situation& situation, Reach reach);
+         const Machine& machine, const Situation& situation, Reach reach, Weights weights);
 
   // Its first tasks are the program's, and markers follow them. It has no caps until the caller
   // sets them. A task weighs its result and its share of the sources that it reads.

@@ -194,6 +194,7 @@ class ProgramBuilder {
       return absl::OkStatus();
     }
     RETURN_IF_ERROR(Call(node, rounded_inputs_, store_, folder_, false).CheckDTypes());
+    if (node.op->name == "IsInf") ShowOverflow(node.inputs[0].node);
     const auto lower = [&](std::span<const Value> inputs) { return LowerFrom(index, inputs); };
     ASSIGN_OR_RETURN(outputs_of_[index], node.from_model
                                              ? LowerKeepingFloat32(node.op->name, inputs_, lower)
@@ -202,6 +203,16 @@ class ProgramBuilder {
       output = {Distinct(output.rounded), Distinct(output.unrounded)};
     }
     return store_.status();
+  }
+
+  // Exporters widen a half type before IsInf, and that cast would pass on the unrounded value.
+  void ShowOverflow(int32_t maker) {
+    const Node& cast = graph_.nodes[maker];
+    if (!cast.from_model || cast.op->name != "Cast") return;
+    const absl::StatusOr<NodeValue> narrow = ValueAt(cast.inputs[0]);
+    if (!narrow.ok() || !narrow->unrounded.present()) return;
+    rounded_inputs_[0] = Cast(narrow->rounded, rounded_inputs_[0].dtype());
+    inputs_[0] = {rounded_inputs_[0]};
   }
 
   absl::StatusOr<NodeValues> LowerFrom(int32_t index, std::span<const Value> inputs) {

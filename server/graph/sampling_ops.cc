@@ -52,7 +52,8 @@ absl::Status ResizeByScales(std::span<const double> scales, std::vector<ResizedA
   for (size_t i = 0; i < axes.size(); ++i) {
     axes[i].scaled = scales[i];
     double length = axes[i].Length();
-    if (!(scales[i] > 0 && length < 0x1p56)) {
+    const bool is_sound = scales[i] > 0 && length < 0x1p56;
+    if (!is_sound) {
       return WrongShape("the scale ", scales[i], " must be positive, and give a size below 2^56");
     }
     // As in ONNX's shape inference, so that 10 times the float32 0.7 is 7.

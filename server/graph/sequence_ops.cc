@@ -77,7 +77,7 @@ absl::StatusOr<Value> SplitToSequence(Call& call) {
   ASSIGN_OR_RETURN(const std::optional<Integers> split, call.OptionalSetting(1));
   const int64_t size = x.shape()[axis];
   Integers sizes;
-  if (split.has_value() && !(call[1].present() && call[1].rank() == 0)) {
+  if (split.has_value() && (!call[1].present() || call[1].rank() != 0)) {
     ASSIGN_OR_RETURN(sizes, SplitSizes(size, split, std::nullopt));
   } else {
     const int64_t each = split.has_value() ? split->front() : 1;

@@ -71,8 +71,8 @@ void Worker::Run(Lane lane, StageOrder order) {
                .nonce = order.nonce,
                .iteration = order.iteration,
                .key = order.key,
-               .self_test = order.self_test,
-               .repetition = std::move(order.repetition)};
+               .self_test = order.self_test};
+  run.repetition.swap(order.repetition);
   run.bindings.reserve(order.blocks.size());
   for (const Block* block : order.blocks) run.bindings.push_back(Bind(lane, *block, sent));
   if (order.request != nullptr) {

@@ -36,9 +36,9 @@ constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of 
 
 [[noreturn]] void Probe() {
   ProbeReport report{.vector_instructions = VectorInstructions()};
-  absl::StatusOr<std::vector<ProbedGpu>> gpus = ProbeGpus();
+  const absl::StatusOr<std::vector<ProbedGpu>> gpus = ProbeGpus();
   if (gpus.ok()) {
-    report.gpus = *std::move(gpus);
+    report.gpus = *gpus;
   } else {
     report.cuda_error = gpus.status().message();
     report.cuda_error_reason = ErrorReason(gpus.status());

@@ -181,6 +181,18 @@ TEST_P(Conformance, ConvolutionsWithEpilogues) {
       }
     }
   }
+  for (size_t i = 0; i < cases.size(); ++i) {
+    ConvKernel& kernel = cases[i];
+    kernel.dtype = DType::kFloat32;
+    kernel.allow_tf32 = true;
+    kernel.epilogue = epilogues[i % epilogues.size()];
+    const auto [inputs, expected, strict] = Convolution(kernel, /*with_nan=*/true);
+    // TF32 rounds the operands as float16 would, and those errors mostly cancel.
+    const Number error = 4 * std::sqrt(9 * kernel.in_channels) * Epsilon(DType::kFloat16);
+    EXPECT_TRUE(Matches(Run(kernel, inputs, kernel.dtype, std::ssize(expected)), expected,
+                        {strict.ulps, error}))
+        << "case " << i << " in TF32";
+  }
 }
 
 Number PoolOne(const PoolKernel& kernel, const Numbers& x, int64_t index) {

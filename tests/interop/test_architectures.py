@@ -50,6 +50,9 @@ def test_on_four_gpus_that_are_each_too_small(name):
     memory = f"{len(file) * 9 // 10 >> 10}KiB"
     flags = ("--emulate-gpus", 4, "--emulated-gpu-memory", memory, "--fixed-costs")
     with Server(*flags) as running, gy.connect(running.address) as pool:
-        result = pool.run(gy.model(file), feeds, device="/gpu:*")
+        model = gy.model(file)
+        check(pool.run(model, feeds, device="/gpu:*"), wanted)
+        result = pool.run(model, feeds, device="/gpu:*")
     check(result, wanted)
+    assert sum(copy.size_bytes for copy in result.copies) < len(file) / 4, "weights moved again"
     assert len({entry.device for entry in result.placement if "GPU" in entry.device}) > 1

@@ -91,6 +91,11 @@ def test_a_changed_module_is_exported_again_and_a_dropped_one_is_freed(pool):
     assert_close(pool.predict(model, x), net(x))
     net.scale = 2
     assert_close(pool.predict(model, x), net(x))
+    steering = torch.zeros(64)
+    net.register_forward_hook(lambda _, __, y: y + steering)
+    pool.predict(model, x)
+    steering += 0.01  # The module holds no reference to it.
+    assert_close(pool.predict(model, x), net(x))
     with pytest.raises(gy.InvalidArgumentError, match="fails in PyTorch on these inputs"):
         pool.predict(model, x[:, :5])
     alive, key = weakref.ref(net), id(net)

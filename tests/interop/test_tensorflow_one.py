@@ -133,6 +133,7 @@ def test_checkpoints_and_old_saved_models(pool, tmp_path, use_resource):
         (folder, None),
         (folder / "model.ckpt-7", None),
         (folder / "model.ckpt-7.meta", None),
+        (folder / "model.ckpt-7.data-00000-of-00001", None),
         (graph, folder),
     ]:
         nodes = gy.tensorflow.import_graph_def(source, "y", checkpoint=checkpoint)
@@ -144,9 +145,12 @@ def test_checkpoints_and_old_saved_models(pool, tmp_path, use_resource):
     with pytest.raises(gy.InvalidArgumentError, match=r"checkpoint.*moved.*cannot read"):
         gy.tensorflow.import_graph_def(folder, "y")
 
-    tf.saved_model.simple_save(session, str(tmp_path / "saved"), {"rows": x}, {"state": y})
+    k = tf.placeholder_with_default(1.0, [])
+    tf.saved_model.simple_save(
+        session, str(tmp_path / "saved"), {"rows": x, "k": k}, {"state": y * k}
+    )
     nodes = gy.tensorflow.import_graph_def(tmp_path / "saved")
-    assert_close(pool.run(nodes, {"rows": X})["state"], expected, 1)
+    assert_close(pool.run(nodes, {"rows": X, "k": 2})["state"], 2 * expected, 1)
 
 
 def test_a_training_script_is_told_to_take_a_lease(pool):

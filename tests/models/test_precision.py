@@ -108,6 +108,17 @@ def test_half_types_keep_float32_on_a_gpu(standin, name):
     check(y, formula(x.astype(float)), "float16")
 
 
+def test_an_overflow_shows_through_a_widening_cast(pool, run):
+    text = """m (float16[N] x) => (bool[N] y) {
+        square = Mul(x, x)
+        wide = Cast <to = 1> (square)
+        y = IsInf(wide)
+    }"""
+    x = np.array([1, 255.9, 256, 300, np.inf, np.nan], "float16")
+    y = pool.run(gy.model(parsed(text), run=run), {"x": x})["y"]
+    assert y.tolist() == [False, False, True, True, True, False]
+
+
 def test_casts_comparisons_and_outputs_see_rounded_values(pool):
     text = """m (float16[N] x) => (float16[N] square, bool[N] equal, float[N] wide, float[N] cut) {
         square = Mul(x, x)

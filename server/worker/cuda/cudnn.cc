@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "common/status_macros.h"
+#include "server/base/log.h"
 #include "server/worker/cuda/conv.h"
 
 namespace gpuyard::server {
@@ -131,7 +132,11 @@ bool Cudnn::Start() {
     handle_ = made;
     return GPUYARD_CALL(library_, cudnnSetStream, handle_, gpu_.StreamOf(Lane::kCompute).handle());
   };
-  if (!started_.has_value()) started_ = start().ok();
+  if (!started_.has_value()) {
+    const absl::Status status = start();
+    if (!status.ok()) LogInfo("convolutions run without cuDNN", {{"cause", status.message()}});
+    started_ = status.ok();
+  }
   return *started_;
 }
 

@@ -158,7 +158,8 @@ absl::Status Nvrtc::Check(nvrtcResult result, std::string_view call) const {
 
 absl::Status CudnnLibrary::Check(cudnn::Status result, std::string_view call) const {
   if (result == cudnn::kSuccess) return absl::OkStatus();
-  const bool refused = result >= cudnn::kNotSupported && result < cudnn::kInternalError;
+  // A fused kernel that needs more workspace than cuDNN said beforehand gives a bad parameter.
+  const bool refused = result >= cudnn::kBadParameter && result < cudnn::kInternalError;
   return {refused ? absl::StatusCode::kUnimplemented : absl::StatusCode::kInternal,
           absl::StrCat(call, " failed: ", cudnnGetErrorString(result))};
 }

@@ -23,9 +23,26 @@ bool IsListed(std::string_view ops, std::string_view op) {
   return absl::c_linear_search(absl::StrSplit(ops, ' '), op);
 }
 
+// IsInf of a widened float16 may get the unrounded value. Scaled so, that overflows where it would
+// have.
+void ShowOverflow(NodeEditor& editor) {
+  const std::string& input = editor.node().inputs(0);
+  const onnx_file::Node* maker = editor.FactsOf(input).maker;
+  const bool is_widened = maker != nullptr && maker->op() == "Cast" &&
+                          editor.FactsOf(InputOf(*maker, 0)).dtype == DType::kFloat16;
+  if (!is_widened && editor.FactsOf(input).dtype != DType::kFloat16) return;
+  constexpr double kLeastOverflow = 65520;
+  onnx_file::Node node = editor.node();
+  SetInput(node, 0,
+           editor.Op("Mul", {editor.Cast(input, DType::kFloat32),
+                             editor.Scalar(DType::kFloat32, 0x1p128 / kLeastOverflow)}));
+  editor.Write(std::move(node));
+}
+
 }  // namespace
 
 absl::Status KeepFloat32(NodeEditor& editor) {
+  if (editor.node().op() == "IsInf" && editor.node().inputs_size() == 1) ShowOverflow(editor);
   const auto is_unrounded = [&](const std::string& input) {
     const ValueFacts& it = editor.FactsOf(input);
     return it.dtype == DType::kFloat16 &&

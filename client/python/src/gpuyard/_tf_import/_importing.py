@@ -70,7 +70,11 @@ def _saved_values(saved: Saved, needed: list[Message]) -> dict[Port, Value]:
     values: dict[Port, Value] = {}
     keys = {port_of(tensor)[0]: key for key, tensor in saved.inputs.items()}
     for node in needed:
-        if node.op == "Placeholder" and node.name in keys and has_dtype(node.attr["dtype"].type):
+        if (
+            node.op.startswith("Placeholder")
+            and node.name in keys
+            and has_dtype(node.attr["dtype"].type)
+        ):
             dtype, shape = attribute_of(node, "dtype"), attribute_of(node, "shape")
             values[node.name, 0] = Tensor(functions.input(keys[node.name], dtype, shape))
     variables = [node for node in needed if node.op in VARIABLES]

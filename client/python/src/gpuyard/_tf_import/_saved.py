@@ -16,6 +16,7 @@ from .._onnx_file import naming_file
 from ._graph_def import malformed, read_graph_def
 
 VARIABLES = ("VariableV2", "Variable", "VarHandleOp")
+_CHECKPOINT_FILES = (".meta", ".index", ".data-")
 _MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
@@ -36,7 +37,11 @@ def read_saved(source: Any, checkpoint: Any, signature: str | None) -> Saved:
         folder = path.parent if path.name in _MODEL_FILES else path
         if any((folder / name).is_file() for name in _MODEL_FILES):
             return _saved_model(folder, signature)
-        if path.is_dir() or path.suffix in (".meta", ".index") or Path(f"{path}.index").exists():
+        if (
+            path.is_dir()
+            or path.suffix.startswith(_CHECKPOINT_FILES)
+            or Path(f"{path}.index").exists()
+        ):
             return _meta_graph(path, checkpoint)
     graph = read_graph_def(source)
     if checkpoint is None:
@@ -71,7 +76,7 @@ def _reading(what: str, path: Path) -> Iterator[Any]:
 def _prefix(tf: Any, path: Path) -> str:
     """What the files of a checkpoint start with. A folder stands for its latest."""
     if not path.is_dir():
-        return str(path.with_suffix("") if path.suffix in (".meta", ".index") else path)
+        return str(path.with_suffix("") if path.suffix.startswith(_CHECKPOINT_FILES) else path)
     if (state := tf.train.get_checkpoint_state(str(path))) is None:
         raise malformed("the folder has neither a saved_model.pb nor a file named checkpoint")
     # That file may hold the path of the folder before it was moved or copied.

@@ -27,6 +27,9 @@ _CHECKED_SIZE = 2
 # Each holds a copy of the weights on the disk.
 _MOST_EXPORTS = 16
 _MOST_REMEMBERED_SHAPES = 4096
+# Each costs every `predict` one small call in PyTorch.
+_MOST_WITNESSES = 2
+_REPEAT_TOLERANCE = 1e-6
 
 # PyTorch's exporters keep their state in globals.
 _exporting = threading.Lock()
@@ -79,6 +82,8 @@ class _Cache:
     versions: list[object] = field(default_factory=list)
     checksum: bytes = b""
     exports: list[Export] = field(default_factory=list)
+    # For each kind of call, a few samples and what the module gave for them when it was exported.
+    witnesses: list[tuple[Call, dict[str, Any]]] = field(default_factory=list)
 
 
 _caches: dict[int, _Cache] = {}
@@ -102,9 +107,25 @@ class Exports:
             if quickly and versions == cache.versions and cache.exports:
                 return
             settings, checksum = module.settings(), module.checksum()
-            if (settings, checksum) != (cache.settings, cache.checksum):
-                cache.exports = []
+            if (settings, checksum) != (cache.settings, cache.checksum) or self._acts_otherwise():
+                cache.exports, cache.witnesses = [], []
             cache.settings, cache.versions, cache.checksum = settings, versions, checksum
+
+    def _acts_otherwise(self) -> bool:
+        """Its code may read globals, closures and classes, so only running it shows all changes."""
+        try:
+            return any(
+                _comparing.difference(self.module.run(call)[0], result, _REPEAT_TOLERANCE)
+                for call, result in self._cache.witnesses
+            )
+        except ModuleFailsError:
+            return True
+
+    def _keep_witness(self, call: Call) -> None:
+        cache = self._cache
+        if all(call.kind != known.kind for known, _ in cache.witnesses):
+            witness = call, self.module.run(call)[0]
+            cache.witnesses = [*cache.witnesses[1 - _MOST_WITNESSES :], witness]
 
     def find(
         self, call: Call, judge: Judge, suits: Callable[[Export], bool] = lambda _: True
@@ -160,6 +181,7 @@ class Exports:
                     problems[str(problem)] = problem
                     failed.add((exporter, free))
                 else:
+                    self._keep_witness(sample)
                     yield export
                     break
 

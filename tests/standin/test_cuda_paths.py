@@ -77,6 +77,16 @@ def test_convolutions_that_outgrow_the_workspace(run, images, length, taps, part
     assert counted == (3 + (2 * parts or 1), parts)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_depthwise_convolution_large_enough_for_long_strips(run, stride):
+    x, weights = whole_numbers(3, 72, 60, 61 * stride), whole_numbers(72, 1, 3, 5)
+    windows = sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 1), (2, 2)]), (3, 5), (2, 3))
+    options = {"group": 72, "pads": [1, 2, 1, 2], "strides": [1, stride]}
+    found, _ = run(lambda x, weights: gy.conv(x, weights, **options), x, weights)
+    expected = np.einsum("bchwij,cij->bchw", windows[:, :, :, ::stride], weights[:, 0])
+    np.testing.assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize(("columns", "launches"), [(40, (0, 1)), (39, (1, 1))])
 def test_a_bias_costs_a_kernel_only_if_rows_are_not_aligned(run, dtype, columns, launches):

@@ -150,9 +150,8 @@ Node CallOf(const std::shared_ptr<const ModelState>& model, const std::vector<Mo
   for (const Node& input : inputs)
     call.arguments.emplace_back("an input", input, internal::Takes::kAny);
   if (!fed.empty()) call.attributes.insert(call.attributes.end(), {"fed", fed});
-  return internal::MakeNode(std::move(call), [&](internal::NodeState& node) {
-    return InferModelCall(node, model, ports);
-  });
+  return internal::MakeNode(
+      call, [&](internal::NodeState& node) { return InferModelCall(node, model, ports); });
 }
 
 }  // namespace

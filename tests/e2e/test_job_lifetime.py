@@ -91,7 +91,8 @@ def test_compiled_kernels_are_kept_and_a_damaged_one_is_made_again(machine, tmp_
         assert pool.run({"y": gy.constant(1.0) + 2}, device="/gpu:0")["y"] == 3
         pool.server.kill()
         eventually(lambda: not machine.gpus()[0]["processes"])
-        (kernel,) = (tmp_path / "state/kernels").iterdir()
+        (source,) = (tmp_path / "state/kernels").glob("*.cu")
+        kernel = source.with_suffix("")
         return kernel, kernel.stat().st_ino, kernel.read_bytes()
 
     kernel, inode, contents = add()

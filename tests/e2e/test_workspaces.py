@@ -18,8 +18,10 @@ def test_a_huge_image_is_convolved_and_pooled_without_a_copy(start):
     x = np.tile(random.integers(-1, 2, (1, 2, 36_000)).astype(np.float16), 1000)
     weights = random.integers(-1, 2, (130, 2, TAPS)).astype(np.float16)
     bias = np.arange(130, dtype=np.float16)
-    inputs = {"x": x, "weights": weights, "bias": bias}
+    # An image with its channels first would get a copy with them last, which the job reserves.
+    inputs = {"x": x.transpose(0, 2, 1).copy(), "weights": weights, "bias": bias}
     nodes = [gy.input(name, "float16", array.shape) for name, array in inputs.items()]
+    nodes[0] = nodes[0].transpose(0, 2, 1)
     pool = start("--fixed-costs")
     found = pool.run(
         {

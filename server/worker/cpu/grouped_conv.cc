@@ -121,7 +121,7 @@ class GroupedConv {
 
 template <typename T>
 CompiledKernel GroupedIfItFits(const ConvKernel& kernel) {
-  const GroupedConv<T> conv(kernel);
+  GroupedConv<T> conv(kernel);
   if (conv.ScratchBytes() > kMostCopyScratchBytes) return nullptr;
   return conv;
 }

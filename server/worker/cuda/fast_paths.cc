@@ -38,7 +38,7 @@ absl::StatusOr<bool> FastPaths::Allows(const std::string& path,
   const std::string subject = absl::StrCat(path, " on ", model_);
   std::optional<Verdict> verdict = ReadVerdict(cache_folder_, subject);
   if (!verdict.has_value() || verdict->versions != versions_) {
-    const absl::Status checked = check();
+    absl::Status checked = check();
     // A full card says nothing about the path.
     if (absl::IsResourceExhausted(checked)) return false;
     verdict = {subject, versions_, std::string(checked.message())};

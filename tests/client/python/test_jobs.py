@@ -117,7 +117,7 @@ def test_bad_inputs(pool, inputs, reason, node):
     assert (caught.value.reason, caught.value.fields.get("node")) == (reason, node)
 
 
-@pytest.mark.parametrize("outputs", [{}, gy.constant(1), {"y": 1.0}, {"nodes": []}], ids=repr)
+@pytest.mark.parametrize("outputs", [{}, 1.0, {"y": 1.0}, {"nodes": []}], ids=repr)
 def test_bad_outputs(pool, outputs):
     with pytest.raises(gy.InvalidArgumentError, match="load_graph"):
         pool.run(outputs)

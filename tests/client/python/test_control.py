@@ -176,6 +176,7 @@ def test_ctrl_c_cancels_the_job_and_leaves_the_pool_usable(own_server, own_pool,
             client = stack.enter_context(client_process(own_server, size))
             eventually(lambda: cpu(own_pool).jobs)
             client.send_signal(signal.SIGINT)
+            assert select.select([client.stdout], [], [], 60)[0], "the client did not stop"
             assert client.stdout.readline() == "interrupted, with 3 devices\n"
         # The client is still connected, and a job that had gone on would have kept its output.
         assert_idle(own_pool)

@@ -17,6 +17,7 @@ find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+include(cmake/httplib.cmake)
 
 add_subdirectory(common)
 add_subdirectory(proto)

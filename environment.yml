@@ -25,6 +25,8 @@ dependencies:
   - openblas >=0.3.30,<0.4 openmp*  # Shares oneDNN's threads instead of competing with them.
   - libsqlite >=3.50,<4
   - prometheus-cpp =1.3
+  - cpp-httplib =0.43
+  - zlib =1.3
   - ftxui =6
   - onnx =1.21  # Its library, and its node tests, which docs/ops.md counts.
   - onnxruntime-cpp >=1.24,<1.27 *cpu*
@@ -47,6 +49,7 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
+  - pytest-xdist =3
   # Node.js client
   - nodejs >=22,<27
   # Checks

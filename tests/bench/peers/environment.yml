@@ -20,3 +20,5 @@ dependencies:
   - onnxscript >=0.2,<1
   - onnxruntime >=1.22,<1.27 *cpu*
   - magika =1.0
+  - tritonclient >=2.46,<3
+  - geventhttpclient >=2.3,<3  # For Triton's HTTP client.

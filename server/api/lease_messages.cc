@@ -65,6 +65,13 @@ absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& mes
   if (message.has_duration()) {
     ASSIGN_OR_RETURN(request.duration, ReadDuration("duration", message.duration()));
   }
+  if (message.has_time_limit()) {
+    if (message.has_duration()) {
+      return InvalidArgument("INVALID_REQUEST",
+                             "give a lease a duration or a time limit, not both");
+    }
+    ASSIGN_OR_RETURN(request.time_limit, ReadDuration("time_limit", message.time_limit()));
+  }
   if (message.has_holder()) {
     ASSIGN_OR_RETURN(request.holder, ReadProcess("holder", message.holder()));
   }
@@ -92,7 +99,7 @@ absl::StatusOr<LeaseRenewal> ReadRenewal(const v1::RenewLeaseRequest& message) {
 }
 
 v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases, const Viewer& viewer) {
-  constexpr std::array kStates = {"waiting", "held", "ending", "ended"};
+  constexpr std::array kStates = {"waiting", "held", "ending", "ended", "booked"};
   v1::Lease message;
   message.set_id(lease.id);
   message.set_state(kStates[static_cast<size_t>(lease.state)]);
@@ -124,6 +131,17 @@ v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases, const Vi
     written.set_kind(notice.kind);
     written.set_message(notice.message);
   }
+  if (lease.idle_for) *message.mutable_idle_duration() = ToDuration(*lease.idle_for);
+  if (lease.peak_memory_bytes) message.set_peak_memory_bytes(*lease.peak_memory_bytes);
+  if (lease.mean_utilization_percent) {
+    message.set_mean_utilization_percent(*lease.mean_utilization_percent);
+  }
+  if (lease.expected_start_time) {
+    *message.mutable_expected_start_time() = ToTimestamp(*lease.expected_start_time);
+  }
+  if (lease.time_limit) *message.mutable_time_limit() = ToDuration(*lease.time_limit);
+  if (lease.start_time) *message.mutable_start_time() = ToTimestamp(*lease.start_time);
+  message.set_group(lease.group);
   return message;
 }
 

@@ -29,6 +29,12 @@ struct LeaseNotice {
   static constexpr std::string_view kGpuDrained = "gpu_drained";
   static constexpr std::string_view kIntruder = "intruder";
   static constexpr std::string_view kIdleGpu = "idle_gpu";
+  static constexpr std::string_view kForgotten = "forgotten";
+  static constexpr std::string_view kShareOverrun = "share_overrun";
+  static constexpr std::string_view kBooked = "booked";
+  static constexpr std::string_view kIdleWhileWaiting = "idle_while_waiting";
+  static constexpr std::string_view kStopWarning = "stop_warning";
+  static constexpr std::string_view kStop = "stop";
   static constexpr std::string_view kReplaced = "replaced";
   static constexpr std::string_view kEnding = "ending";
 
@@ -38,7 +44,7 @@ struct LeaseNotice {
 };
 
 struct Lease {
-  enum class State : uint8_t { kWaiting, kHeld, kEnding, kEnded };
+  enum class State : uint8_t { kWaiting, kHeld, kEnding, kEnded, kBooked };
 
   std::string id;
   State state = State::kWaiting;
@@ -56,6 +62,14 @@ struct Lease {
   std::optional<WallTime> expire_time;
   bool by_heartbeat = false;
   std::vector<LeaseNotice> notices;
+  std::optional<Clock::duration> idle_for;
+  std::optional<int64_t> peak_memory_bytes;
+  std::optional<double> mean_utilization_percent;
+  std::optional<WallTime> expected_start_time;
+  std::optional<Clock::duration> time_limit;
+  // These two are for a booking.
+  std::optional<WallTime> start_time;
+  std::string group;
   // These two are for its watcher.
   uint64_t look = 0;
   std::optional<WallTime> superseded_time;
@@ -73,6 +87,9 @@ class LeaseView {
   virtual std::vector<const Lease*> LeasesOn(int32_t gpu) const = 0;
   // How many waiting leases could use it.
   virtual int32_t WaitingFor(int32_t gpu) const = 0;
+  // Why no lease has a GPU that is in service and that a waiting lease could use, such as "it is
+  // kept for ann's request for 4 GPUs". Empty if it has a lease, or if nothing waits for it.
+  virtual std::string WhyIdle(int32_t /*gpu*/) const { return ""; }
   // The lease under which a process of the latest readings uses the GPU. Null if it has none.
   virtual const Lease* LeaseOf(int32_t gpu, int32_t pid) const = 0;
   // Such as "drained by ann: new fan". Empty while it is in service.

@@ -116,6 +116,8 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
                            {{"limit", "leases"}});
   }
   ASSIGN_OR_RETURN(Demand demand, ResolveWish(env_.cards, request.wish, no_gpu_cause_));
+  const bool is_reservation = request.duration.has_value();
+  if (!is_reservation) request.duration = request.time_limit;
   if (request.duration.has_value())
     RETURN_IF_ERROR(CheckLeaseLength(env_.options, *request.duration));
   request.wish.count = demand.count;
@@ -126,7 +128,8 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
                                .wish = std::move(request.wish),
                                .holder = request.holder,
                                .create_time = env_.processes.WallNow(),
-                               .by_heartbeat = !request.duration.has_value()},
+                               .by_heartbeat = !is_reservation,
+                               .time_limit = request.duration},
                      .number = UINT64_MAX,  // It is the latest, until the table numbers it.
                      .key = RandomHex(16),
                      .request_id = std::move(request.request_id),
@@ -158,6 +161,14 @@ absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, Leas
   poller_.KeepTicking();
   poller_.Request();
   return &inserted;
+}
+
+absl::Status LeaseManager::Check(const LeaseCaller& /*caller*/, const LeaseRequest& request) const {
+  RETURN_IF_ERROR(CheckAvailable());
+  RETURN_IF_ERROR(ResolveWish(env_.cards, request.wish, no_gpu_cause_).status());
+  const std::optional<Clock::duration> length =
+      request.duration ? request.duration : request.time_limit;
+  return length ? CheckLeaseLength(env_.options, *length) : absl::OkStatus();
 }
 
 void LeaseManager::StopListening(uint64_t ticket) {

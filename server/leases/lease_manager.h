@@ -28,6 +28,11 @@ struct LeaseRequest {
   bool replace_finished = false;
   std::string command_line;
   std::vector<std::string> exported_uuids;
+  std::optional<Clock::duration> time_limit;
+  // For the server's own queue of commands. Among one user's requests that have a rank, the lower
+  // goes first. They are not stored while they wait, since their maker repeats them after a
+  // restart.
+  std::optional<std::pair<int64_t, int64_t>> rank;
 };
 
 struct LeaseRenewal {
@@ -62,6 +67,8 @@ class LeaseManager final : public LeaseView {
 
   // Returns a ticket for StopListening, which leaves the queue unless a repeat is listening too.
   uint64_t Acquire(const LeaseCaller& caller, LeaseRequest request, LeaseListener listener);
+  // Fails as Acquire would if no wait could help the request.
+  absl::Status Check(const LeaseCaller& caller, const LeaseRequest& request) const;
   void StopListening(uint64_t ticket);
   void Renew(const LeaseCaller& caller, const LeaseRenewal& renewal, Answer answer);
   void Release(const LeaseCaller& caller, const std::string& id, const std::string& key,

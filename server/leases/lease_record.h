@@ -45,6 +45,8 @@ struct LeaseRecord {
 
   bool queued() const { return phase == Phase::kQueued; }
   bool granted() const { return phase == Phase::kGranted; }
+  // False for a request that waits for its owner's quota.
+  bool WaitsForGpus() const { return !granted() && !over_quota; }
   // It does nothing if the lease is already ending in this way, or in a firmer one.
   void BeginEnding(Ending how, std::string cause);
 

@@ -3,7 +3,8 @@ set(graph_sources
   generated_ops.cc layout_rules.cc op_call.cc op_rules.cc placement_log.cc special_ops.cc
   json_scalars.cc model.cc print_devices.cc print_status.cc)
 set(call_sources
-  address.cc call.cc channel.cc connection.cc handshake.cc local_session.cc nodes.cc private_server.cc
+  address.cc call.cc channel.cc command_client.cc connection.cc handshake.cc local_session.cc
+  nodes.cc private_server.cc
   client_state.cc guest_key.cc known_servers.cc local_endpoint.cc trust.cc
   jobs.cc model_upload.cc request_routing.cc string_outputs.cc transfer.cc)
 set(pool_sources

@@ -14,6 +14,7 @@ namespace {
 using HealthQuestion = google::protobuf::StringValue;
 using HealthAnswer = google::protobuf::Int32Value;
 
+using Commands = v1::CommandService::Stub;
 using Detached = v1::DetachedJobService::Stub;
 using Devices = v1::DeviceService::Stub;
 using Jobs = v1::JobService::Stub;
@@ -29,6 +30,7 @@ struct Link {
 
   const std::shared_ptr<grpc::Channel> channel;
   Headers headers;
+  Service<Commands> commands{channel, headers};
   Service<Detached> detached{channel, headers};
   Service<Devices> devices{channel, headers};
   Service<Jobs> jobs{channel, headers};
@@ -171,6 +173,46 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::CancelJobRequest& r
 absl::Status Channel::Send(const Attempt& attempt, const v1::DeleteJobRequest& request,
                            v1::DeleteJobResponse* response) {
   return Unary(attempt.link.detached, &Detached::AsyncDeleteJob, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetQueueRequest& request,
+                           v1::GetQueueResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncGetQueue, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListCommandsRequest& request,
+                           v1::ListCommandsResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncListCommands, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetCommandRequest& request,
+                           v1::GetCommandResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncGetCommand, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::CancelCommandsRequest& request,
+                           v1::CancelCommandsResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncCancelCommands, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::AddCommandsRequest& request,
+                           v1::AddCommandsResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncAddCommands, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::PollCommandsRequest& request,
+                           v1::PollCommandsResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncPollCommands, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::StartCommandRequest& request,
+                           v1::StartCommandResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncStartCommand, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::FinishCommandRequest& request,
+                           v1::FinishCommandResponse* response) {
+  return Unary(attempt.link.commands, &Commands::AsyncFinishCommand, attempt, request, response);
 }
 
 absl::StatusOr<bool> Channel::IsServing(const Attempt& attempt, const char* service) {

@@ -9,6 +9,7 @@
 
 #include "client/cpp/address.h"
 #include "client/cpp/call.h"
+#include "gpuyard/v1/commands.pb.h"
 #include "gpuyard/v1/detached.pb.h"
 #include "gpuyard/v1/devices.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
@@ -73,6 +74,14 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::GetJobRequest&, v1::GetJobResponse*);
   absl::Status Send(const Attempt&, const v1::CancelJobRequest&, v1::CancelJobResponse*);
   absl::Status Send(const Attempt&, const v1::DeleteJobRequest&, v1::DeleteJobResponse*);
+  absl::Status Send(const Attempt&, const v1::GetQueueRequest&, v1::GetQueueResponse*);
+  absl::Status Send(const Attempt&, const v1::ListCommandsRequest&, v1::ListCommandsResponse*);
+  absl::Status Send(const Attempt&, const v1::GetCommandRequest&, v1::GetCommandResponse*);
+  absl::Status Send(const Attempt&, const v1::CancelCommandsRequest&, v1::CancelCommandsResponse*);
+  absl::Status Send(const Attempt&, const v1::AddCommandsRequest&, v1::AddCommandsResponse*);
+  absl::Status Send(const Attempt&, const v1::PollCommandsRequest&, v1::PollCommandsResponse*);
+  absl::Status Send(const Attempt&, const v1::StartCommandRequest&, v1::StartCommandResponse*);
+  absl::Status Send(const Attempt&, const v1::FinishCommandRequest&, v1::FinishCommandResponse*);
 
   // Asks gRPC's standard health service.
   absl::StatusOr<bool> IsServing(const Attempt& attempt, const char* service);

@@ -76,7 +76,7 @@ void Admission::Withdraw(const JobRef& job) {
   if (job->charged_seconds > 0) {
     double measured = 0;
     for (const double seconds : job->attempt.kernel_seconds) measured += seconds;
-    queue_.Charge(job->request.caller.user, measured - job->charged_seconds);
+    job->request.Charge(queue_, measured - job->charged_seconds);
   }
   if (!std::exchange(job->queued, false)) return;
   queue_.Remove(job->request.caller.user, job->request.priority, job, executor_.Now());
@@ -113,7 +113,7 @@ void Admission::Review(bool announce_all) {
         job->queued = false;
         job->attempt.overtook = overtakes;
         queue_.Remove(job->request.caller.user, job->request.priority, job, executor_.Now());
-        queue_.Charge(job->request.caller.user, ChargeFor(job));
+        job->request.Charge(queue_, ChargeFor(job));
         job->charged_seconds += ChargeFor(job);
         ++changes;
         events_.admit(job);

@@ -197,7 +197,7 @@ void Dispatcher::CountAsSent(const JobRef& job, const Stage& stage) {
   ++queue.sent;
   queue.sent_seconds += stage.seconds;
   queue.last_sent = job;
-  queue.ready.Charge(job->request.caller.user, stage.seconds);
+  job->request.Charge(queue.ready, stage.seconds);
   ++job->attempt.stages_sent;
   job->attempt.begun = true;
 }
@@ -210,7 +210,7 @@ void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done)
     queue.sent_seconds = 0;
     queue.last_sent = nullptr;
   }
-  queue.ready.Charge(job->request.caller.user, done.seconds - stage.seconds);
+  job->request.Charge(queue.ready, done.seconds - stage.seconds);
   --job->attempt.stages_sent;
   // A cancelled stage may have been answered without being run.
   if (!job->finished() && stage.call == kNone) costs_.Observe(job->plan(), stage, done);

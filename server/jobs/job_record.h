@@ -32,6 +32,18 @@ struct JobRecord {
   std::string fallback_cause;
 };
 
+// Keeps jobs that the scheduler does not have under their own ids, such as calls that wait for a
+// batch or run in one. Through this they are listed and cancelled like any other.
+class JobHolder {
+ public:
+  virtual ~JobHolder() = default;
+
+  // Does nothing for a job that it does not hold.
+  virtual void CancelHeld(uint64_t id, const absl::Status& cause) = 0;
+  // Adds its jobs to the scheduler's, and removes those that only run on their behalf.
+  virtual void ListHeld(std::vector<JobRecord>& jobs) const = 0;
+};
+
 struct Job;
 
 // All but its state, its status and what it waits for.

@@ -59,8 +59,15 @@ struct KeepRequest {
 
 inline constexpr int32_t kMaxPriority = 10;  // The least is its negative.
 
+// One user's part in a batch of calls.
+struct UserShare {
+  std::string user;
+  double fraction = 0;
+};
+
 struct JobRequest {
   Caller caller;
+  std::vector<UserShare> shares;  // For a batch, whose time these users pay for.
   // These two are set only for a job that keeps tensors, and whose request has an id.
   std::string request_id;
   std::shared_ptr<InputDigests> digests;
@@ -83,6 +90,13 @@ struct JobRequest {
   // A job past either of these is refused with USE_STREAM.
   int64_t max_returned_bytes = std::numeric_limits<int64_t>::max();
   double max_seconds = std::numeric_limits<double>::infinity();
+
+  // Charges the job's time in a FairQueue.
+  template <typename Queue>
+  void Charge(Queue& queue, double seconds) const {
+    if (shares.empty()) return queue.Charge(caller.user, seconds);
+    for (const auto& [user, fraction] : shares) queue.Charge(user, fraction * seconds);
+  }
 };
 
 // Host memory that stays reserved while this is held.
@@ -99,6 +113,7 @@ struct HostBytes {
 struct EncodedReport {
   std::string summary;
   std::string entries;
+  std::string batched_entries;  // For the calls in a batch that had this plan.
 };
 
 struct PlannedJob {
@@ -117,6 +132,8 @@ struct JobResult {
     int32_t index = 0;  // Among the graph's.
     HostBytes data;
     uint64_t segment = 0;  // If it now belongs to the caller's session.
+    // Set if it is only a part of what the plan made. Read it through OutputType.
+    std::optional<TensorType> type;
   };
 
   // One run of a stage.
@@ -137,7 +154,14 @@ struct JobResult {
   std::vector<double> kernel_seconds;  // As measured, on each device.
   std::vector<Span> spans;             // The first ones, if the job asked for a trace.
   std::vector<std::string> warnings;   // About this run, beyond those of its plan.
+  // If it ran in a batch, the rows of that batch. `planned` is then the whole batch's.
+  int64_t batch_rows = 0;
 };
+
+inline const TensorType& OutputType(const JobResult& result, const JobResult::Output& output) {
+  const Program& program = *result.planned.plan->program;
+  return output.type.has_value() ? *output.type : program.tasks[program.outputs[output.index]].type;
+}
 
 struct JobProgress {
   double fraction = 0;

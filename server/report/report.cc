@@ -4,13 +4,14 @@
 #include <absl/strings/strip.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace gpuyard::server {
 namespace {
 
 // Messages that are joined read as one, so each entry is written by itself, through the same
 // strings.
-std::string EncodeEntries(const Plan& plan, const Machine& machine) {
+std::string EncodeEntries(const Plan& plan, const Machine& machine, bool batched) {
   const Graph& graph = *plan.program->graph;
   const std::vector<Node>& nodes = graph.nodes;
   std::string bytes;
@@ -26,6 +27,11 @@ std::string EncodeEntries(const Plan& plan, const Machine& machine) {
       entry.set_op("Model");
       entry.set_model_run(run->second.whole ? "whole" : "split");
       entry.set_reason(absl::StrCat(run->second.reason, "; ", placement.reason));
+    }
+    // A published graph need call no model, and then its first output's node tells.
+    if (batched && (graph.model_runs.empty() ? std::cmp_equal(i, graph.outputs[0].port.node)
+                                             : graph.model_runs.contains(i))) {
+      entry.set_reason(absl::StrCat(entry.reason(), "; in a batch with other calls"));
     }
     if (placement.part_of != kNone) entry.set_part_of(nodes[placement.part_of].name);
     if (placement.device != kNone) {
@@ -136,10 +142,11 @@ v1::Report SummarizeRun(const JobResult& result, const Machine& machine) {
 }
 
 std::string_view ReportEntries(const PlannedJob& planned, const Machine& machine, bool detail,
-                               int64_t budget) {
+                               int64_t budget, bool batched) {
   if (!detail && std::ssize(planned.plan->report.placement) > kMaxListedNodes) return {};
-  std::string& encoded = planned.encoded_report->entries;
-  if (encoded.empty()) encoded = EncodeEntries(*planned.plan, machine);
+  EncodedReport& report = *planned.encoded_report;
+  std::string& encoded = batched ? report.batched_entries : report.entries;
+  if (encoded.empty()) encoded = EncodeEntries(*planned.plan, machine, batched);
   if (!detail && std::ssize(encoded) > budget) return {};
   return encoded;
 }

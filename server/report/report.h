@@ -21,7 +21,7 @@ v1::Report SummarizeRun(const JobResult& result, const Machine& machine);
 // The encoded `placement` and `copies`, to be joined to an encoded summary. It is empty if they are
 // left out: without `detail`, for too many nodes or more than `budget` bytes.
 std::string_view ReportEntries(const PlannedJob& planned, const Machine& machine, bool detail,
-                               int64_t budget);
+                               int64_t budget, bool batched);
 
 // Each device that runs all or part of a node, once.
 std::vector<int32_t> DevicesOf(const Report::Placement& placement);

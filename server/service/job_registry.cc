@@ -28,11 +28,14 @@ JobRegistry::JobRegistry(Executor& executor, Scheduler& scheduler, Setup setup)
 
 void JobRegistry::Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
                          std::shared_ptr<JobObserver> observer) {
-  if (closed_) return observer->OnFinished(ShuttingDown());
-  if (!request.detached) {
-    const absl::Status accepted = Accept(id, request, options.request_bytes);
-    if (!accepted.ok()) return observer->OnFinished(accepted);
-  }
+  const absl::Status entered = Enter(id, request, options);
+  if (!entered.ok()) return observer->OnFinished(entered);
+  scheduler_.Submit(id, std::move(request), std::move(observer));
+}
+
+absl::Status JobRegistry::Enter(uint64_t id, JobRequest& request, const SubmitOptions& options) {
+  if (closed_) return ShuttingDown();
+  if (!request.detached) RETURN_IF_ERROR(Accept(id, request, options.request_bytes));
   Entry& entry = entries_.at(id);
   entry.submitted = true;
   entry.detached = request.detached;
@@ -44,7 +47,7 @@ void JobRegistry::Submit(uint64_t id, JobRequest request, const SubmitOptions& o
     deadlines_.emplace(deadline, id);
     ArmTimer(deadline);
   }
-  scheduler_.Submit(id, std::move(request), std::move(observer));
+  return absl::OkStatus();
 }
 
 void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {

@@ -32,6 +32,10 @@ class JobRegistry final : public JobService {
   void Plan(JobRequest request, OnPlanned on_planned) override;
   std::vector<JobRecord> List() const override;
 
+  // All that Submit does before it hands the job to the scheduler. This is for a JobHolder, which
+  // later either submits the job to the scheduler or publishes its end there.
+  absl::Status Enter(uint64_t id, JobRequest& request, const SubmitOptions& options);
+
   // Submit does these three for an attached job. A detached job does them itself, since it arrives
   // before it is submitted, and may be submitted several times. Only a job from an earlier start of
   // the server brings a `name`.

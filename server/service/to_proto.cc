@@ -59,8 +59,9 @@ void WriteAccount(const JobResult& result, const Machine& machine, const ReplyOp
                   v1::RunResponse& message) {
   v1::Report summary = SummarizeRun(result, machine);
   const int64_t room = RoomIn(message, summary);
-  const std::string_view entries = ReportEntries(result.planned, machine, options.detail,
-                                                 room - (options.trace ? kLeastTraceBytes : 0));
+  const std::string_view entries =
+      ReportEntries(result.planned, machine, options.detail,
+                    room - (options.trace ? kLeastTraceBytes : 0), result.batch_rows > 0);
   if (options.trace) {
     JobTrace trace = TraceJob(result, machine, message.job_id(),
                               std::max(room - std::ssize(entries), kLeastTraceBytes));
@@ -88,7 +89,8 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
   int64_t inline_budget = options.inline_budget;
   for (const JobResult::Output& output : result.outputs) {
     v1::Tensor& tensor = *message.add_outputs();
-    WriteOutputType(*result.planned.plan->program, output.index, tensor);
+    tensor.set_name(result.planned.plan->program->graph->outputs[output.index].name);
+    WriteType(OutputType(result, output), tensor);
     MarkStrings(*result.planned.plan, output.index, tensor);
     const std::span<const std::byte> bytes = output.data.bytes;
     if (output.segment != 0) {
@@ -131,7 +133,8 @@ void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::Plan
   const bool detail = request.options().detail();
   if (request.dot()) message.set_dot(DrawPlan(planned, machine, detail));
   v1::Report summary = SummarizePlan(planned, machine);
-  WriteReport(ReportEntries(planned, machine, detail, RoomIn(message, summary)), summary, message);
+  WriteReport(ReportEntries(planned, machine, detail, RoomIn(message, summary), /*batched=*/false),
+              summary, message);
 }
 
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message) {

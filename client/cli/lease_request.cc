@@ -7,6 +7,7 @@
 #include "client/cli/session.h"
 #include "client/cpp/call.h"
 #include "client/cpp/terminal_text.h"
+#include "common/date_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -61,18 +62,32 @@ void AddWishFlags(Command command, WishFlags& flags) {
   command.Text("--purpose", "TEXT", flags.purpose, "What other users see that the lease is for");
 }
 
+GpuWish WishOf(const WishFlags& flags) {
+  return {.count = static_cast<int>(flags.count.value_or(0)),
+          .min_memory_bytes = flags.min_memory.value_or(0),
+          .model = flags.model,
+          .devices = flags.devices,
+          .memory_bytes = flags.memory.value_or(0)};
+}
+
+std::string PurposeOf(const WishFlags& flags) {
+  return Abbreviate(internal::Printable(flags.purpose), kMaxPurposeBytes);
+}
+
+std::string LocalTimeText(LeaseInfo::Time time) { return DateTimeText(absl::FromChrono(time)); }
+
 absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags& flags,
                                      LeaseOptions options) {
-  options.wish = {.count = static_cast<int>(flags.count.value_or(0)),
-                  .min_memory_bytes = flags.min_memory.value_or(0),
-                  .model = flags.model,
-                  .devices = flags.devices,
-                  .memory_bytes = flags.memory.value_or(0)};
-  options.purpose = Abbreviate(internal::Printable(flags.purpose), kMaxPurposeBytes);
+  options.wish = WishOf(flags);
+  options.purpose = PurposeOf(flags);
   options.wait = flags.no_wait ? Seconds(0) : common.timeout;
   options.on_wait = [shown = std::string()](const LeaseInfo& lease) mutable {
     std::string line = absl::StrCat("number ", lease.queue_position, " in the queue",
                                     lease.state_cause.empty() ? "" : ": ", lease.state_cause);
+    if (lease.expected_start_time) {
+      const auto minute = std::chrono::ceil<std::chrono::minutes>(*lease.expected_start_time);
+      absl::StrAppend(&line, "; expected to start by ", LocalTimeText(minute));
+    }
     if (line != shown) Say("waiting", line);
     shown = std::move(line);
   };
@@ -87,9 +102,13 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
   ASSIGN_OR_RETURN(Lease lease, session.leases().Acquire(session.call, options));
   Granted granted{std::move(session), std::move(lease)};
   WarnOfEmulation(granted);
-  if (const auto end = granted.lease.info().expire_time; end && !options.duration) {
-    Say("note", absl::StrCat("this server limits the length of leases, so this one ends in ",
-                             internal::SpanText(*end - std::chrono::system_clock::now())));
+  const LeaseInfo info = granted.lease.info();
+  // A booking that sets the end has a notice of its own.
+  if (info.expire_time && !info.time_limit &&
+      std::ranges::count(info.notices, "booked", &LeaseNotice::kind) == 0) {
+    Say("note",
+        absl::StrCat("this server limits the length of leases, so this one ends in ",
+                     internal::SpanText(*info.expire_time - std::chrono::system_clock::now())));
   }
   return granted;
 }

@@ -26,6 +26,11 @@ struct WishFlags {
 };
 
 void AddWishFlags(Command command, WishFlags& flags);
+GpuWish WishOf(const WishFlags& flags);
+std::string PurposeOf(const WishFlags& flags);
+
+// Such as "2027-03-05 14:00 CET", in local time.
+std::string LocalTimeText(LeaseInfo::Time time);
 
 struct Granted {
   Session session;

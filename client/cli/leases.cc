@@ -15,6 +15,7 @@
 #include "client/cpp/messages.h"
 #include "client/cpp/status_text.h"
 #include "client/cpp/terminal_text.h"
+#include "common/date_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
@@ -29,7 +30,9 @@ constexpr size_t kListedPurposeBytes = 40;
 struct ReservationFlags {
   WishFlags wish;
   std::optional<Seconds> duration;
+  std::optional<LeaseInfo::Time> start;
   std::string owner;
+  std::string group;
   std::string id;
   std::string key;
 };
@@ -47,15 +50,51 @@ std::string LeasedGpusText(const LeaseInfo& lease) {
   return text;
 }
 
+std::string BookingText(const LeaseInfo& booking) {
+  return absl::StrCat("booked for ",
+                      booking.group.empty() ? booking.owner : "the group " + booking.group,
+                      " from ", LocalTimeText(*booking.start_time), " to ",
+                      LocalTimeText(booking.expire_time.value_or(*booking.start_time)));
+}
+
 std::string TermText(const LeaseInfo& lease) {
+  if (lease.start_time) return absl::StrCat(LeasedGpusText(lease), " ", BookingText(lease));
   const std::string term =
       lease.expire_time ? "for " + SpanText(*lease.expire_time - std::chrono::system_clock::now())
                         : "while its holder lives";
   return absl::StrCat("lease ", lease.id, " holds ", LeasedGpusText(lease), " ", term);
 }
 
+absl::Status ReadStart(const std::string& text, ReservationFlags& flags) {
+  ASSIGN_OR_RETURN(const TypedTime typed, ParseDateTime(text, TimeDirection::kFuture));
+  flags.start = absl::ToChronoTime(typed.time);
+  return absl::OkStatus();
+}
+
+absl::Status Book(const CommonFlags& common, const ReservationFlags& flags) {
+  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(
+      const v1::Lease booking,
+      session.leases().Book(session.call, {.wish = WishOf(flags.wish),
+                                           .start = *flags.start,
+                                           .duration = flags.duration.value_or(kDefaultReservation),
+                                           .purpose = PurposeOf(flags.wish),
+                                           .group = flags.group,
+                                           .owner = flags.owner}));
+  if (common.json) {
+    std::cout << Dump(MessageJson(booking)) << '\n';
+    return absl::OkStatus();
+  }
+  Say("note", absl::StrCat(TermText(internal::ToLeaseInfo(booking)),
+                           "; in that time, use `lease run`, `queue add` or graph jobs as usual"));
+  for (const v1::LeaseNotice& notice : booking.notices()) Say("warning", notice.message());
+  std::cout << kLeaseIdVariable << '=' << internal::Printable(booking.id()) << '\n';
+  return absl::OkStatus();
+}
+
 absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
   RETURN_IF_ERROR(RefuseLocal(common, "lease acquire"));
+  if (flags.start) return Book(common, flags);
   signal(SIGPIPE, SIG_IGN);
   ASSIGN_OR_RETURN(const Granted granted,
                    WaitForLease(common, flags.wish,
@@ -96,7 +135,7 @@ absl::Status ReleaseById(const CommonFlags& common, const ReservationFlags& flag
   if (common.json) {
     std::cout << Dump(MessageJson(lease)) << '\n';
   } else {
-    std::cout << "Lease " << internal::Printable(flags.id)
+    std::cout << (lease.has_start_time() ? "Booking " : "Lease ") << internal::Printable(flags.id)
               << (lease.state() == "ending" ? " ends once its processes have left its GPUs.\n"
                                             : " has ended.\n");
   }
@@ -106,7 +145,8 @@ absl::Status ReleaseById(const CommonFlags& common, const ReservationFlags& flag
 void PrintLeases(const std::vector<LeaseInfo>& leases) {
   if (leases.empty()) std::cout << "There are no leases.\n";
   const auto now = std::chrono::system_clock::now();
-  internal::Table table({"ID", "STATE", "USER", "GPUS", "PID", "SINCE", "ENDS IN", "PURPOSE"});
+  internal::Table table(
+      {"ID", "STATE", "USER", "GPUS", "PID", "SINCE", "ENDS IN", "IDLE", "PURPOSE"});
   std::vector<std::string> remarks;
   for (const LeaseInfo& lease : leases) {
     table.AddRow({lease.id,
@@ -116,8 +156,14 @@ void PrintLeases(const std::vector<LeaseInfo>& leases) {
                   lease.holder_pid > 0 ? absl::StrCat(lease.holder_pid) : "",
                   SpanText(now - lease.grant_time.value_or(lease.create_time)),
                   lease.expire_time ? SpanText(*lease.expire_time - now) : "",
+                  lease.idle_duration >= Seconds(1) ? SpanText(*lease.idle_duration) : "",
                   Abbreviate(lease.purpose, kListedPurposeBytes)});
+    if (lease.start_time) remarks.push_back(lease.id + ": " + BookingText(lease));
     if (!lease.state_cause.empty()) remarks.push_back(lease.id + ": " + lease.state_cause);
+    if (lease.expected_start_time) {
+      remarks.push_back(lease.id + ": expected to start by " +
+                        LocalTimeText(*lease.expected_start_time));
+    }
     for (const LeaseNotice& notice : lease.notices)
       remarks.push_back(lease.id + ": " + notice.message);
   }
@@ -151,22 +197,29 @@ void AddLeaseCommands(Command program) {
   AddLeaseRunCommand(lease);
 
   const Command acquire =
-      lease.Add("acquire", "Reserve GPUs for a time",
+      lease.Add("acquire", "Reserve GPUs for a time, or book them ahead",
                 [&flags](const CommonFlags& common) { return Reserve(common, flags); });
   AddWishFlags(acquire, flags.wish);
   acquire.Time("--for", flags.duration, "How long, such as 30m or 2h (default: 1h)");
+  const Flag at = acquire.Parsed(
+      "--at", "TIME", [&flags](const std::string& text) { return ReadStart(text, flags); },
+      "Book them from this local time, such as \"friday 9:00\" or \"2027-03-05 14:00\"");
+  acquire.Text("--group", "NAME", flags.group, "Book them for this group's members")
+      .NotEmpty()
+      .Needs(at);
   acquire.Text("--owner", "USER", flags.owner, "For admins: the user whose reservation it is")
       .NotEmpty();
 
   const Command renew =
-      lease.Add("renew", "Extend a reservation",
+      lease.Add("renew", "Extend a reservation or a time limit",
                 [&flags](const CommonFlags& common) { return RenewReservation(common, flags); });
   AddLeaseIdFlags(renew, flags);
   renew.Time("--for", flags.duration, "Make it end this long from now").Required();
 
-  lease.Add("list", "List the leases and the queue, which is the default", ListLeases);
+  lease.Add("list", "List the leases, the queue and the bookings, which is the default",
+            ListLeases);
   AddLeaseIdFlags(
-      lease.Add("release", "End a lease now",
+      lease.Add("release", "End a lease now, or cancel a booking",
                 [&flags](const CommonFlags& common) { return ReleaseById(common, flags); }),
       flags);
   AddLeaseWatchCommand(lease);

@@ -135,6 +135,21 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::ListLeasesRequest& 
   return Unary(attempt.link.leases, &Leases::AsyncListLeases, attempt, request, response);
 }
 
+absl::Status Channel::Send(const Attempt& attempt, const v1::CreateBookingRequest& request,
+                           v1::CreateBookingResponse* response) {
+  return Unary(attempt.link.leases, &Leases::AsyncCreateBooking, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetLimitsRequest& request,
+                           v1::GetLimitsResponse* response) {
+  return Unary(attempt.link.leases, &Leases::AsyncGetLimits, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetHoldingsRequest& request,
+                           v1::GetHoldingsResponse* response) {
+  return Unary(attempt.link.leases, &Leases::AsyncGetHoldings, attempt, request, response);
+}
+
 absl::Status Channel::Send(const Attempt& attempt, const v1::DrainDeviceRequest& request,
                            v1::DrainDeviceResponse* response) {
   return Unary(attempt.link.leases, &Leases::AsyncDrainDevice, attempt, request, response);

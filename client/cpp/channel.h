@@ -66,6 +66,9 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::RenewLeaseRequest&, v1::RenewLeaseResponse*);
   absl::Status Send(const Attempt&, const v1::ReleaseLeaseRequest&, v1::ReleaseLeaseResponse*);
   absl::Status Send(const Attempt&, const v1::ListLeasesRequest&, v1::ListLeasesResponse*);
+  absl::Status Send(const Attempt&, const v1::CreateBookingRequest&, v1::CreateBookingResponse*);
+  absl::Status Send(const Attempt&, const v1::GetLimitsRequest&, v1::GetLimitsResponse*);
+  absl::Status Send(const Attempt&, const v1::GetHoldingsRequest&, v1::GetHoldingsResponse*);
   absl::Status Send(const Attempt&, const v1::DrainDeviceRequest&, v1::DrainDeviceResponse*);
   absl::Status Send(const Attempt&, const v1::UndrainDeviceRequest&, v1::UndrainDeviceResponse*);
   absl::Status Send(const Attempt&, const v1::ListModelsRequest&, v1::ListModelsResponse*);

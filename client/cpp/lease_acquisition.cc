@@ -1,6 +1,5 @@
 #include "client/cpp/lease_acquisition.h"
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <unistd.h>
 
@@ -54,15 +53,13 @@ class Acquisition {
     if (options_.duration && options_.holder_pid) {
       return InvalidArgument("INVALID_REQUEST", "give a lease a duration or a holder, not both");
     }
-    if (!std::ranges::all_of(options_.owner, absl::ascii_isgraph)) {
-      return InvalidArgument("INVALID_REQUEST",
-                             "a lease's owner must be a user's name, in ASCII with no spaces");
-    }
+    RETURN_IF_ERROR(CheckLeaseOwner(options_.owner));
     RETURN_IF_ERROR(RequireUtf8(options_.purpose, "a lease's purpose"));
     RETURN_IF_ERROR(SetWish(options_.wish, request_.mutable_wish()));
     request_.set_purpose(options_.purpose);
     request_.set_replace_finished(options_.replace_finished);
     DescribeCaller(options_, &request_);
+    if (options_.time_limit) SetDuration(*options_.time_limit, request_.mutable_time_limit());
     if (options_.duration) {
       SetDuration(*options_.duration, request_.mutable_duration());
       return absl::OkStatus();

@@ -37,6 +37,34 @@ absl::StatusOr<Lease> LeaseClient::Acquire(const Call& whole, const LeaseOptions
   return AcquireOn(*node, call, options);
 }
 
+absl::StatusOr<v1::Lease> LeaseClient::Book(const Call& call, const BookingOptions& options) const {
+  RETURN_IF_ERROR(CheckLeaseOwner(options.owner));
+  RETURN_IF_ERROR(RequireUtf8(options.purpose, "a booking's purpose"));
+  RETURN_IF_ERROR(RequireUtf8(options.group, "a group's name"));
+  v1::CreateBookingRequest request;
+  RETURN_IF_ERROR(SetWish(options.wish, request.mutable_wish()));
+  const auto since_1970 = options.start.time_since_epoch();
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(since_1970);
+  request.mutable_start_time()->set_seconds(seconds.count());
+  request.mutable_start_time()->set_nanos(
+      static_cast<int32_t>(std::chrono::nanoseconds(since_1970 - seconds).count()));
+  SetDuration(options.duration, request.mutable_duration());
+  request.set_purpose(options.purpose);
+  request.set_group(options.group);
+
+  Task task;
+  for (const std::string& hint : options.wish.devices)
+    RETURN_IF_ERROR(nodes_.FollowHint(hint, task));
+  ASSIGN_OR_RETURN(Connection* const node, nodes_.Choose(call, task));
+  request.set_request_id(node->NewRequestId());
+  v1::CreateBookingResponse response;
+  RETURN_IF_ERROR(node->Retry(call, [&](Attempt attempt) {
+    attempt.lease_owner = options.owner;
+    return node->channel().Send(attempt, request, &response);
+  }));
+  return WithFullNames(response.booking(), *node);
+}
+
 absl::StatusOr<std::vector<v1::Lease>> LeaseClient::List(const Call& call) const {
   std::vector<v1::Lease> leases;
   const auto read = [&](const Connection& node, const v1::ListLeasesResponse& page) {

@@ -14,6 +14,7 @@ class LeaseClient {
   explicit LeaseClient(Nodes& nodes) : nodes_(nodes) {}
 
   absl::StatusOr<Lease> Acquire(const Call& whole, const LeaseOptions& options) const;
+  absl::StatusOr<v1::Lease> Book(const Call& call, const BookingOptions& options) const;
   absl::StatusOr<std::vector<v1::Lease>> List(const Call& call) const;
   absl::StatusOr<v1::Lease> Renew(const Call& call, std::string_view id, std::string_view key,
                                   std::optional<Seconds> duration) const;

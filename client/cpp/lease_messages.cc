@@ -1,7 +1,10 @@
 #include "client/cpp/lease_messages.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "client/cpp/connection.h"
 #include "client/cpp/messages.h"
@@ -9,6 +12,7 @@
 #include "client/cpp/timestamps.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "gpuyard/errors.h"
 
 namespace gpuyard::internal {
 
@@ -35,6 +39,17 @@ LeaseInfo ToLeaseInfo(const v1::Lease& message) {
   if (message.has_grant_time()) info.grant_time = ToTime(message.grant_time());
   if (message.has_expire_time()) info.expire_time = ToTime(message.expire_time());
   if (message.has_heartbeat()) info.heartbeat = ToSeconds(message.heartbeat());
+  if (message.has_expected_start_time()) {
+    info.expected_start_time = ToTime(message.expected_start_time());
+  }
+  if (message.has_time_limit()) info.time_limit = ToSeconds(message.time_limit());
+  if (message.has_start_time()) info.start_time = ToTime(message.start_time());
+  info.group = message.group();
+  if (message.has_idle_duration()) info.idle_duration = ToSeconds(message.idle_duration());
+  if (message.has_peak_memory_bytes()) info.peak_memory_bytes = message.peak_memory_bytes();
+  if (message.has_mean_utilization_percent()) {
+    info.mean_utilization_percent = message.mean_utilization_percent();
+  }
   for (const v1::LeasedGpu& gpu : message.gpus()) {
     info.gpus.push_back({gpu.name(), gpu.uuid(), gpu.model()});
   }
@@ -42,6 +57,12 @@ LeaseInfo ToLeaseInfo(const v1::Lease& message) {
     info.notices.push_back({notice.kind(), notice.message()});
   }
   return info;
+}
+
+absl::Status CheckLeaseOwner(std::string_view owner) {
+  if (std::ranges::all_of(owner, absl::ascii_isgraph)) return absl::OkStatus();
+  return InvalidArgument("INVALID_REQUEST",
+                         "a lease's owner must be a user's name, in ASCII with no spaces");
 }
 
 absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message) {

@@ -14,6 +14,7 @@ class Connection;
 // In a cluster, a GPU's full name has its node.
 v1::Lease WithFullNames(v1::Lease lease, const Connection& node);
 LeaseInfo ToLeaseInfo(const v1::Lease& message);
+absl::Status CheckLeaseOwner(std::string_view owner);
 absl::Status SetWish(const GpuWish& wish, v1::GpuWish* message);
 // Adds the command line, which is this process's unless the options give one, and for
 // `replace_finished` the GPUs that this process's environment names.

@@ -153,6 +153,11 @@ absl::StatusOr<Lease> Pool::AcquireLease(const LeaseOptions& options) const {
   return LeaseClient(*nodes_).Acquire(Call(options), options);
 }
 
+absl::StatusOr<LeaseInfo> Pool::Book(const BookingOptions& options) const {
+  ASSIGN_OR_RETURN(const auto booking, LeaseClient(*nodes_).Book(Call(options), options));
+  return internal::ToLeaseInfo(booking);
+}
+
 absl::StatusOr<std::vector<LeaseInfo>> Pool::Leases(const CallOptions& options) const {
   ASSIGN_OR_RETURN(const auto leases, LeaseClient(*nodes_).List(Call(options)));
   return internal::ToEach(leases, internal::ToLeaseInfo);

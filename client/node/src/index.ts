@@ -50,7 +50,7 @@ export type {
 } from "./job_options";
 export { Lease } from "./lease";
 export type { GpuWish, LeasedGpu, LeaseInfo, LeaseNotice } from "./lease_info";
-export type { LeaseOptions } from "./lease_queue";
+export type { BookingOptions, LeaseOptions } from "./lease_queue";
 export type { LeaseKeyOptions, WatchOptions } from "./machine";
 export type { Axes, KeepDimsOptions, SpreadOptions, SumOptions } from "./methods";
 export { Model, model, type ModelOptions } from "./model";

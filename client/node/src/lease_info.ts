@@ -1,6 +1,6 @@
 // Leases as the server describes them.
 import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
-import { toDate } from "./wire";
+import { toDate, toMilliseconds } from "./wire";
 
 /** What a lease asks for. */
 export interface GpuWish {
@@ -26,10 +26,10 @@ export interface LeaseNotice {
   readonly message: string;
 }
 
-/** A lease, or a place in the queue for one, at one moment. */
+/** A lease, a place in the queue for one, or a booking, at one moment. */
 export interface LeaseInfo {
   readonly id: string;
-  /** "waiting", "held", "ending" (processes are still on its GPUs) or "ended". */
+  /** "waiting", "held", "ending" (processes are still on its GPUs), "ended" or "booked". */
   readonly state: string;
   /** What it waits for, or why it ends. */
   readonly stateCause: string;
@@ -47,6 +47,18 @@ export interface LeaseInfo {
   /** Null if it lasts as long as its holder. */
   readonly expireTime: Date | null;
   readonly notices: readonly LeaseNotice[];
+  /** While it waits, if that is known. */
+  readonly expectedStartTime: Date | null;
+  /** The time limit or duration that it asked for. */
+  readonly timeLimitMs: number | null;
+  /** When a booking begins. */
+  readonly startTime: Date | null;
+  /** Whose booking it is, if not its owner's alone. */
+  readonly group: string;
+  /** 0 while one of its GPUs is in use. This and the next two are null if they are unknown. */
+  readonly idleSeconds: number | null;
+  readonly peakMemoryBytes: number | null;
+  readonly meanUtilizationPercent: number | null;
 }
 
 /** The key is left out, so that the result can be logged. @internal */
@@ -65,5 +77,12 @@ export function readLease(message: Lease__Output, prefix: string): LeaseInfo {
     grantTime: message.grantTime && toDate(message.grantTime),
     expireTime: message.expireTime && toDate(message.expireTime),
     notices: message.notices,
+    expectedStartTime: message.expectedStartTime && toDate(message.expectedStartTime),
+    timeLimitMs: message.timeLimit && toMilliseconds(message.timeLimit),
+    startTime: message.startTime && toDate(message.startTime),
+    group: message.group,
+    idleSeconds: message.idleDuration && toMilliseconds(message.idleDuration) / 1000,
+    peakMemoryBytes: message.peakMemoryBytes ?? null,
+    meanUtilizationPercent: message.meanUtilizationPercent ?? null,
   };
 }

@@ -14,7 +14,7 @@ import type { LeaseNotice } from "./lease_info";
 import type { Progress } from "./results";
 import { followStream } from "./server_stream";
 import { badResponse } from "./tensor_bytes";
-import { leaseService, toDuration } from "./wire";
+import { leaseService, toDate, toDuration } from "./wire";
 
 /** `signal` and `timeoutMs` apply to the wait alone. */
 export interface LeaseOptions extends CallOptions {
@@ -32,6 +32,8 @@ export interface LeaseOptions extends CallOptions {
   waitMs?: number;
   /** Hold the GPUs for this long, whatever becomes of this process. */
   durationMs?: number;
+  /** Or hold them for no longer than this, which lets the lease use a gap before a larger one. */
+  timeLimitMs?: number;
   /** What others see in listings. Without one, they see only this program's name. */
   purpose?: string;
   /**
@@ -54,10 +56,26 @@ export const LEASE_OPTIONS = {
   memory: "size",
   waitMs: "milliseconds",
   durationMs: "milliseconds",
+  timeLimitMs: "milliseconds",
   purpose: "text",
   sameMachine: "flag",
   onProgress: "callback",
   onNotice: "callback",
+} as const;
+
+export interface BookingOptions
+  extends CallOptions, Pick<LeaseOptions, "count" | "devices" | "minMemory" | "model" | "purpose"> {
+  /** Its members may use the GPUs too. */
+  group?: string;
+}
+
+export const BOOKING_OPTIONS = {
+  count: "count",
+  devices: "checkedLater",
+  minMemory: "size",
+  model: "text",
+  purpose: "text",
+  group: "text",
 } as const;
 
 const FAREWELL_MS = 2000;
@@ -85,7 +103,14 @@ function sizeBytes(size: number | string | undefined, name: string): number | un
   return bytes;
 }
 
-function encodeWish({ count, devices = [], minMemory, model, memory }: LeaseOptions): GpuWish {
+/** @internal */
+export function encodeWish({
+  count,
+  devices = [],
+  minMemory,
+  model,
+  memory,
+}: LeaseOptions): GpuWish {
   expect(count === undefined || (count > 0 && count < 2 ** 31), "count", "1 or more", count);
   expect(isList(devices), "devices", "a list of device hints", devices);
   return {
@@ -132,7 +157,7 @@ export async function acquire(
   options: LeaseOptions,
   limits: CallLimits,
 ): Promise<Lease__Output> {
-  const { waitMs = Infinity, durationMs, onProgress } = options;
+  const { waitMs = Infinity, durationMs, timeLimitMs, onProgress } = options;
   const giveUp = performance.now() + waitMs;
   limits.limit(waitMs, waitMs > 0 ? VERDICT_MS : CLEARING_MS);
   // A wait that has run out must end as a timeout, and not as a refusal to wait.
@@ -142,6 +167,7 @@ export async function acquire(
     requestId: randomUUID(),
     wish: encodeWish(options),
     duration: durationMs === undefined ? undefined : toDuration(durationMs),
+    timeLimit: timeLimitMs === undefined ? undefined : toDuration(timeLimitMs),
     purpose: options.purpose,
     commandLine: [process.argv0, ...process.argv.slice(1)],
   };
@@ -167,7 +193,9 @@ export async function acquire(
       if (lease?.state !== "waiting") continue;
       const { state, stateCause: detail, queuePosition } = lease;
       limits.waitingFor = `a lease (${detail})`;
-      onProgress?.({ state, detail, fraction: 0, iterations: 0, scalars: {}, queuePosition });
+      const progress = { state, detail, fraction: 0, iterations: 0, scalars: {}, queuePosition };
+      const start = lease.expectedStartTime;
+      onProgress?.(start === null ? progress : { ...progress, expectedStartTime: toDate(start) });
     }
     if (lease === null) throw badResponse("the stream ended without a lease");
     const { id, key } = lease;

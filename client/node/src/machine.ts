@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import { CALL_OPTIONS, type CallLimits, type CallOptions } from "./call_limits";
 import {
@@ -12,7 +13,14 @@ import { invalid } from "./errors";
 import type { WatchDevicesRequest } from "./generated/gpuyard/v1/WatchDevicesRequest";
 import { checkDuration, Lease } from "./lease";
 import { type LeaseInfo, readLease } from "./lease_info";
-import { acquire, LEASE_OPTIONS, type LeaseOptions } from "./lease_queue";
+import {
+  acquire,
+  BOOKING_OPTIONS,
+  type BookingOptions,
+  encodeWish,
+  LEASE_OPTIONS,
+  type LeaseOptions,
+} from "./lease_queue";
 import type { Nodes } from "./nodes";
 import { followStream, REOPEN_PAUSE_MS } from "./server_stream";
 import { type Finding, type JobInfo, readJob, type ServerInfo, type Usage } from "./status";
@@ -88,7 +96,26 @@ export class MachineCalls {
     return new Lease(message, { connection, open: this.#leases, timed, onNotice });
   }
 
-  /** Everybody's leases that are held or ending, and then the queue. */
+  /** Books whole GPUs for your leases and jobs, or for a group's. `releaseLease` cancels it. */
+  async book(start: Date, durationMs: number, options: BookingOptions = {}): Promise<LeaseInfo> {
+    expect(start instanceof Date && start.getTime() > 0, "a booking's start", "a Date", start);
+    checkDuration(durationMs);
+    const limits = this.limits(options, BOOKING_OPTIONS);
+    const request = {
+      requestId: randomUUID(),
+      wish: encodeWish(options),
+      startTime: { seconds: Math.floor(+start / 1000), nanos: start.getUTCMilliseconds() * 1e6 },
+      duration: toDuration(durationMs),
+      purpose: options.purpose,
+      group: options.group,
+    };
+    const task = await this.#nodes.taskOf(limits, request.wish.devices ?? []);
+    const node = await this.#nodes.choose(task, limits);
+    const { booking } = await node.call(leaseService.CreateBooking, request, limits);
+    return readLease(booking!, node.prefix);
+  }
+
+  /** Everybody's leases that are held or ending, then the queue, and then the bookings. */
   async leases(options: CallOptions = {}): Promise<LeaseInfo[]> {
     const limits = this.limits(options);
     return this.#nodes.list(

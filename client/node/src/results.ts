@@ -105,4 +105,6 @@ export interface Progress {
   readonly scalars: Record<string, Scalar>;
   /** The place of a waiting job or lease, from 1. Otherwise 0. */
   readonly queuePosition: number;
+  /** When a waiting lease should start, if that is known. */
+  readonly expectedStartTime?: Date;
 }

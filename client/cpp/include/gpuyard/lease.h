@@ -46,20 +46,21 @@ struct LeasedGpu {
 
 // Something about a lease that its holder should know.
 struct LeaseNotice {
-  // "gpu_faulty", "gpu_drained", "intruder", "idle_gpu", "replaced" or "ending"; and from the
-  // client, "unreachable" or "lost". Expect more.
+  // Such as "gpu_faulty", "intruder", "idle_gpu", "booked", "stop" or "ending"; and from the
+  // client, "unreachable" or "lost". docs/leases.md lists them. Expect more.
   std::string kind;
   std::string message;
 
   bool operator==(const LeaseNotice&) const = default;
 };
 
-// A lease, or a place in the queue, at one moment.
+// A lease, a place in the queue, or a booking, at one moment.
 struct LeaseInfo {
   using Time = std::chrono::system_clock::time_point;
 
   std::string id;
-  std::string state;        // "waiting", "held", "ending" (its GPUs are still in use) or "ended".
+  // "waiting", "held", "ending" (its GPUs are still in use), "ended" or "booked".
+  std::string state;
   std::string state_cause;  // What it waits for, or why it ends.
   std::string owner;
   std::string purpose;
@@ -72,6 +73,14 @@ struct LeaseInfo {
   std::optional<Time> expire_time;
   std::optional<Seconds> heartbeat;  // How often to renew it, if the server cannot see its holder.
   std::vector<LeaseNotice> notices;
+  std::optional<Time> expected_start_time;  // While it waits, if that is known.
+  std::optional<Seconds> time_limit;        // The time limit or duration that it asked for.
+  std::optional<Time> start_time;           // Of a booking.
+  std::string group;                        // Whose booking it is, if not its owner's alone.
+  // These three are unset if the driver does not say.
+  std::optional<Seconds> idle_duration;  // Zero while one of its GPUs is in use.
+  std::optional<int64_t> peak_memory_bytes;
+  std::optional<double> mean_utilization_percent;
 };
 
 struct LeaseOptions {
@@ -104,6 +113,22 @@ struct LeaseOptions {
   // Shown if there is no purpose: whole to the lease's owner and admins, and to other users only
   // as the program's name. The default is this process's.
   std::vector<std::string> command_line = {};
+  // For a lease with no `duration`: it ends this long after its grant, if it has not ended before.
+  // That lets it use a gap before a larger request or a booking.
+  std::optional<Seconds> time_limit = {};
+};
+
+// Whole GPUs, kept for a user's or a group's leases and jobs from `start` on.
+struct BookingOptions {
+  GpuWish wish = {};
+  LeaseInfo::Time start = {};
+  Seconds duration = std::chrono::hours(1);
+  std::string purpose = {};  // Shown to other users.
+  std::string group = {};    // Its members may use the GPUs too.
+  std::string owner = {};    // For admins: the user whose booking it is.
+  // As in CallOptions.
+  std::optional<Seconds> timeout = {};
+  std::stop_token stop = {};
 };
 
 // For a lease that is known by its id.

@@ -148,7 +148,9 @@ class Pool {
 
   // Waits for GPUs. It keeps asking through a restart of the server.
   absl::StatusOr<Lease> AcquireLease(const LeaseOptions& options = {}) const;
-  // Every user's leases that are held or ending, and then the queue.
+  // Books GPUs ahead. ReleaseLease cancels the booking.
+  absl::StatusOr<LeaseInfo> Book(const BookingOptions& options) const;
+  // Every user's leases that are held or ending, then the queue, and then the bookings.
   absl::StatusOr<std::vector<LeaseInfo>> Leases(const CallOptions& options = {}) const;
   // Makes a timed lease end `duration` from now. With none it is only a heartbeat.
   absl::StatusOr<LeaseInfo> RenewLease(std::string_view id, std::optional<Seconds> duration,

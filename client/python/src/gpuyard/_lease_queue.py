@@ -10,7 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,7 +20,7 @@ from ._control import Control
 from ._devices import Device, hint_text
 from ._errors import Error, UnavailableError, bad_stream, invalid_request
 from ._progress import Listener, Progress
-from ._records import set_duration, to_seconds
+from ._records import read_time, set_duration, to_seconds
 from ._session import Session
 from ._watch import follow_stream
 
@@ -99,6 +99,35 @@ def give_back(connection: Connection, lease: Message) -> None:
         )
 
 
+def booking_request(
+    wish: Message, start: datetime, duration: float | timedelta, purpose: str, group: str
+) -> Message:
+    if not isinstance(start, datetime):
+        raise invalid_request(f"start must be a datetime, not {start!r}")
+    # A time with no zone is local, and the hour in which the clocks change has two readings.
+    first, second = (start.replace(fold=fold).timestamp() for fold in (0, 1))
+    if start.tzinfo is None and first != second:
+        raise invalid_request(f"the clocks change at {start}, so give it a time zone")
+    request = messages.CreateBookingRequest(
+        request_id=os.urandom(16).hex(), wish=wish, purpose=_valid_text(purpose), group=group
+    )
+    request.start_time.seconds = math.floor(start.timestamp())
+    request.start_time.nanos = start.microsecond * 1000
+    set_duration(request.duration, duration, "duration")
+    return request
+
+
+def _waiting(lease: Message) -> Progress:
+    known = lease.HasField("expected_start_time")
+    return Progress(
+        "waiting",
+        lease.state_cause,
+        0,
+        queue_position=lease.queue_position,
+        expected_start_time=read_time(lease.expected_start_time) if known else None,
+    )
+
+
 class LeaseRequest:
     """Making one checks the arguments. All its tries share one id, and so get one lease."""
 
@@ -107,6 +136,7 @@ class LeaseRequest:
         wish: Message,
         wait: float | timedelta | None,
         duration: float | timedelta | None,
+        time_limit: float | timedelta | None,
         purpose: str | None,
     ) -> None:
         self._message = messages.AcquireLeaseRequest(
@@ -117,6 +147,8 @@ class LeaseRequest:
         )
         if duration is not None:
             set_duration(self._message.duration, duration, "duration")
+        if time_limit is not None:
+            set_duration(self._message.time_limit, time_limit, "time_limit")
         seconds = math.inf if wait is None else to_seconds(wait, "wait")
         if not seconds >= 0:
             raise invalid_request(f"wait must be 0 or more seconds, or None, not {wait}")
@@ -138,8 +170,7 @@ class LeaseRequest:
             for answer in follow_stream(connection, "AcquireLease", self._encode, control):
                 lease = answer.lease
                 if lease.state == "waiting" and listener is not None:
-                    place = lease.queue_position
-                    listener(Progress("waiting", lease.state_cause, 0, queue_position=place))
+                    listener(_waiting(lease))
             if lease is None:
                 raise bad_stream("ended without a lease")
             renewal = messages.RenewLeaseRequest(id=lease.id, key=lease.key)

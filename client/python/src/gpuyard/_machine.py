@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, TypedDict
 
 from . import _errors, _watch
@@ -14,7 +14,7 @@ from ._control import Control, start_future
 from ._devices import Device, DeviceList, hint_text, read_device
 from ._lease import Lease, NoticeListener, renewal
 from ._lease_info import LeaseInfo, LeaseNotice, lease_info
-from ._lease_queue import Hints, LeaseRequest, gpu_wish
+from ._lease_queue import Hints, LeaseRequest, booking_request, gpu_wish
 from ._nodes import Nodes
 from ._progress import Listener, close_bar, listener_for, stderr_is_terminal
 from ._records import record, set_duration
@@ -32,6 +32,7 @@ class LeaseOptions(TypedDict, total=False):
     memory: int | str | None
     wait: float | timedelta | None
     duration: float | timedelta | None
+    time_limit: float | timedelta | None
     purpose: str | None
     same_machine: bool | None
     progress: bool | Listener | None
@@ -75,6 +76,8 @@ class MachineCalls:
             memory: Share each GPU with others, and use this much of it.
             wait: The most seconds to wait. None waits for ever, and 0 not at all.
             duration: Hold them for this many seconds, whatever becomes of this process.
+            time_limit: Or hold them for no longer than this, which lets the lease use a gap before
+                a larger request or a booking.
             purpose: What everybody sees in listings. Without one, others see the program's name.
             same_machine: Whether to refuse a server on another machine. By default a lease with no
                 duration refuses it, and one with a duration gets the notice "elsewhere".
@@ -98,8 +101,31 @@ class MachineCalls:
             raise
         return granted.result()
 
+    def book(
+        self,
+        start: datetime,
+        duration: float | timedelta,
+        *,
+        count: int | None = None,
+        devices: Hints = (),
+        min_memory: int | str | None = None,
+        model: str | None = None,
+        group: str = "",
+        purpose: str = "",
+        timeout: float | None = None,
+    ) -> LeaseInfo:
+        """Books whole GPUs for your leases and jobs, or for a group's. `release_lease` cancels it.
+
+        A `start` with no time zone is in local time. The other arguments are those of `lease`.
+        """
+        wish = gpu_wish(count, devices, min_memory, model, None)
+        request = booking_request(wish, start, duration, purpose, group).SerializeToString()
+        control = Control(timeout)
+        node = self._nodes.choose(self._nodes.task_of(control, wish.devices), control)
+        return lease_info(node.call("CreateBooking", request, control).booking, node.prefix)
+
     def leases(self, *, timeout: float | None = None) -> list[LeaseInfo]:
-        """Everybody's leases that are held or ending, and then the queue."""
+        """Everybody's leases that are held or ending, then the queue, and then the bookings."""
         request = messages.ListLeasesRequest()
         leases = self._nodes.entries("ListLeases", request, "leases", Control(timeout))
         return Table(lease_info(lease, node.prefix) for node, lease in leases)
@@ -201,13 +227,14 @@ class MachineCalls:
         memory: int | str | None = None,
         wait: float | timedelta | None = None,
         duration: float | timedelta | None = None,
+        time_limit: float | timedelta | None = None,
         purpose: str | None = None,
         same_machine: bool | None = None,
         progress: bool | Listener | None = None,
         on_notice: NoticeListener | None = None,
     ) -> Callable[[], Lease]:
         wish = gpu_wish(count, devices, min_memory, model, memory)
-        request = LeaseRequest(wish, wait, duration, purpose)
+        request = LeaseRequest(wish, wait, duration, time_limit, purpose)
         request.limit(control)
         notify = on_notice or functools.partial(_warn_holder, _errors.user_location())
         bar_by_default = self._on_terminal and not control.cancellable

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TypeAlias
 
 from ._tables import printable, size_text
@@ -25,6 +26,7 @@ class Progress:
         iterations: How many have ended, in a job that repeats.
         scalars: The last iteration's outputs of rank 0, as Python numbers by name.
         queue_position: The place of a waiting job or lease, from 1.
+        expected_start_time: When a waiting lease should start, if that is known.
     """
 
     state: str
@@ -33,6 +35,7 @@ class Progress:
     iterations: int = 0
     scalars: Mapping[str, float] = field(default_factory=dict, hash=False)
     queue_position: int = 0
+    expected_start_time: datetime | None = None
 
 
 Listener: TypeAlias = Callable[[Progress], object]
@@ -51,7 +54,9 @@ def stderr_is_terminal() -> bool:
 
 def _caption(progress: Progress) -> str:
     if progress.queue_position:
-        return f"number {progress.queue_position} in the queue; {progress.detail}"
+        start = progress.expected_start_time
+        expected = "" if start is None else f", expected by {start.astimezone():%a %H:%M}"
+        return f"number {progress.queue_position} in the queue{expected}; {progress.detail}"
     if not progress.iterations:
         return progress.detail
     scalars = [

@@ -49,7 +49,7 @@ void WarnOfEmulation(const Granted& granted) {
 
 }  // namespace
 
-void AddWishFlags(Command command, WishFlags& flags) {
+void AddGpuFlags(Command command, WishFlags& flags) {
   command.Count("--count", flags.count,
                 "How many GPUs, all or none (default: 1, or one for each --device)");
   command.Size("--min-memory", flags.min_memory, "Only GPUs with at least this much memory in all");
@@ -58,6 +58,16 @@ void AddWishFlags(Command command, WishFlags& flags) {
   command.List("--device", "HINT", flags.devices, "Only this GPU; give it once for each")
       .NotEmpty();
   command.Size("--memory", flags.memory, "A share of this much of each GPU, instead of all of it");
+}
+
+void AddNumbersFlag(Command command, bool& numbers) {
+  command.Switch("--numbers", numbers,
+                 "Name the GPUs by number instead of UUID, as vLLM and DeepSpeed need");
+}
+
+void AddWishFlags(Command command, WishFlags& flags) {
+  AddGpuFlags(command, flags);
+  AddNumbersFlag(command, flags.numbers);
   command.Switch("--no-wait", flags.no_wait, "Fail if the GPUs are not free, instead of queueing");
   command.Text("--purpose", "TEXT", flags.purpose, "What other users see that the lease is for");
 }
@@ -80,6 +90,7 @@ absl::StatusOr<Granted> WaitForLease(const CommonFlags& common, const WishFlags&
                                      LeaseOptions options) {
   options.wish = WishOf(flags);
   options.purpose = PurposeOf(flags);
+  options.numbers = flags.numbers;
   options.wait = flags.no_wait ? Seconds(0) : common.timeout;
   options.on_wait = [shown = std::string()](const LeaseInfo& lease) mutable {
     std::string line = absl::StrCat("number ", lease.queue_position, " in the queue",

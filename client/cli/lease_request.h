@@ -23,8 +23,13 @@ struct WishFlags {
   std::optional<int64_t> memory;
   bool no_wait = false;
   std::string purpose;
+  bool numbers = false;
 };
 
+// The flags that say which GPUs to lease.
+void AddGpuFlags(Command command, WishFlags& flags);
+void AddNumbersFlag(Command command, bool& numbers);
+// All of the above, and those for a caller that waits.
 void AddWishFlags(Command command, WishFlags& flags);
 GpuWish WishOf(const WishFlags& flags);
 std::string PurposeOf(const WishFlags& flags);

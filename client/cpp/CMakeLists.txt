@@ -11,7 +11,7 @@ set(pool_sources
   pool.cc device_client.cc job_client.cc lease_client.cc model_client.cc run_client.cc
   status_client.cc tensor_client.cc
   held_lease.cc lease_acquisition.cc lease_messages.cc lease_reporter.cc prepared_graph.cc
-  residents.cc tensor_keeper.cc tensor_names.cc)
+  gpu_numbers.cc residents.cc tensor_keeper.cc tensor_names.cc)
 add_library(gpuyard_client STATIC ${graph_sources} ${call_sources} ${pool_sources})
 # Three batches, which compile side by side.
 set_target_properties(gpuyard_client PROPERTIES UNITY_BUILD_MODE GROUP)

@@ -120,6 +120,11 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::DiagnoseRequest& re
   return Unary(attempt.link.status, &Statuses::AsyncDiagnose, attempt, request, response);
 }
 
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetGpuNumbersRequest& request,
+                           v1::GetGpuNumbersResponse* response) {
+  return Unary(attempt.link.status, &Statuses::AsyncGetGpuNumbers, attempt, request, response);
+}
+
 absl::Status Channel::Send(const Attempt& attempt, const v1::RenewLeaseRequest& request,
                            v1::RenewLeaseResponse* response) {
   return Unary(attempt.link.leases, &Leases::AsyncRenewLease, attempt, request, response);

@@ -63,6 +63,7 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListJobsRequest&, v1::ListJobsResponse*);
   absl::Status Send(const Attempt&, const v1::ListUsageRequest&, v1::ListUsageResponse*);
   absl::Status Send(const Attempt&, const v1::DiagnoseRequest&, v1::DiagnoseResponse*);
+  absl::Status Send(const Attempt&, const v1::GetGpuNumbersRequest&, v1::GetGpuNumbersResponse*);
   absl::Status Send(const Attempt&, const v1::RenewLeaseRequest&, v1::RenewLeaseResponse*);
   absl::Status Send(const Attempt&, const v1::ReleaseLeaseRequest&, v1::ReleaseLeaseResponse*);
   absl::Status Send(const Attempt&, const v1::ListLeasesRequest&, v1::ListLeasesResponse*);

@@ -67,6 +67,19 @@ absl::Status HeldLease::status() const {
   return status_;
 }
 
+std::vector<std::string> HeldLease::uuids() const {
+  std::vector<std::string> uuids;
+  uuids.reserve(grant_.gpus.size());
+  for (const LeasedGpu& gpu : grant_.gpus) uuids.push_back(gpu.uuid);
+  return uuids;
+}
+
+absl::Status HeldLease::UseNumbers(GpuNumbers numbers) {
+  ASSIGN_OR_RETURN(numbered_variables_, numbers.Environment(uuids()));
+  numbers_ = std::move(numbers);
+  return absl::OkStatus();
+}
+
 void HeldLease::Keep(std::function<void(const LeaseNotice&)> on_notice,
                      const std::optional<LeaseNotice>& first) {
   on_notice_ = std::move(on_notice);
@@ -165,9 +178,13 @@ LeaseInfo Lease::info() const { return internal::ToLeaseInfo(state_->latest()); 
 absl::Status Lease::status() const { return state_->status(); }
 void Lease::Detach() const { state_->Detach(); }
 
-std::string Lease::visible_devices() const {
-  return absl::StrJoin(gpus(), ",",
-                       [](std::string* out, const LeasedGpu& gpu) { *out += gpu.uuid; });
+std::string Lease::visible_devices() const { return absl::StrJoin(state_->uuids(), ","); }
+
+std::vector<std::string> Lease::environment() const {
+  std::vector<std::string> variables = state_->numbered_variables();
+  if (variables.empty()) variables.push_back("CUDA_VISIBLE_DEVICES=" + visible_devices());
+  variables.push_back("GPUYARD_LEASE_ID=" + id());
+  return variables;
 }
 
 absl::Status Lease::Follow(int pid, const CallOptions& options) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cpp/call.h"
+#include "client/cpp/gpu_numbers.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/v1/leases.pb.h"
 
@@ -28,6 +29,12 @@ class HeldLease {
   v1::Lease latest() const;
   absl::Status status() const;
 
+  // Has `environment` name the GPUs by number. Call it before the lease is shared.
+  absl::Status UseNumbers(GpuNumbers numbers);
+  const std::optional<GpuNumbers>& numbers() const { return numbers_; }
+  const std::vector<std::string>& numbered_variables() const { return numbered_variables_; }
+  std::vector<std::string> uuids() const;
+
   // Starts the thread that renews the lease and passes on its notices, after `first`.
   void Keep(std::function<void(const LeaseNotice&)> on_notice,
             const std::optional<LeaseNotice>& first);
@@ -44,6 +51,8 @@ class HeldLease {
   const LeaseInfo grant_;
   const std::string key_;
   const std::optional<std::string> local_address_;
+  std::optional<GpuNumbers> numbers_;
+  std::vector<std::string> numbered_variables_;
   std::stop_source done_;  // Ends the thread.
 
   mutable std::mutex mutex_;  // Guards the next three.

@@ -30,6 +30,13 @@ class Acquisition {
 
   absl::StatusOr<Lease> Run() {
     RETURN_IF_ERROR(FillRequest());
+    if (options_.numbers) {
+      // A refusal should not cost a turn in the queue.
+      ASSIGN_OR_RETURN(const GpuNumbers numbers, FetchNumbers());
+      if (options_.replace_finished) {
+        for (const std::string& uuid : numbers.Exported()) request_.add_exported_uuids(uuid);
+      }
+    }
     for (int lapsed = 0;; ++lapsed) {
       request_.set_request_id(connection_.NewRequestId());
       RETURN_IF_ERROR(OutlastRestarts([&] {
@@ -39,6 +46,11 @@ class Acquisition {
           std::make_shared<HeldLease>(connection_.shared_from_this(), latest_, is_here_);
       absl::Status confirmed = OutlastRestarts([&] { return lease->Renew(call_); });
       if (confirmed.ok()) {
+        if (options_.numbers) {
+          // The server may have restarted with other GPUs during the wait.
+          ASSIGN_OR_RETURN(GpuNumbers numbers, FetchNumbers());
+          RETURN_IF_ERROR(lease->UseNumbers(std::move(numbers)));
+        }
         std::optional<LeaseNotice> first;
         if (!is_here_ && !options_.same_machine.has_value()) first = {"elsewhere", Elsewhere()};
         lease->Keep(options_.on_notice, first);
@@ -65,6 +77,10 @@ class Acquisition {
       return absl::OkStatus();
     }
     return SetProcess(options_.holder_pid.value_or(getpid()), request_.mutable_holder());
+  }
+
+  absl::StatusOr<GpuNumbers> FetchNumbers() const {
+    return GpuNumbers::Fetch(connection_, call_, /*for_here=*/options_.same_machine != false);
   }
 
   absl::StatusOr<bool> IsHere(const Attempt& attempt) const {

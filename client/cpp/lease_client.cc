@@ -65,6 +65,12 @@ absl::StatusOr<v1::Lease> LeaseClient::Book(const Call& call, const BookingOptio
   return WithFullNames(response.booking(), *node);
 }
 
+absl::StatusOr<GpuNumbers> LeaseClient::Numbers(const Call& call) const {
+  ASSIGN_OR_RETURN(Connection* const node,
+                   nodes_.Choose(call, Task(), Nodes::Preference::kThisMachine));
+  return GpuNumbers::Fetch(*node, call, /*for_here=*/true);
+}
+
 absl::StatusOr<std::vector<v1::Lease>> LeaseClient::List(const Call& call) const {
   std::vector<v1::Lease> leases;
   const auto read = [&](const Connection& node, const v1::ListLeasesResponse& page) {

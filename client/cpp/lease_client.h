@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/cpp/gpu_numbers.h"
 #include "client/cpp/nodes.h"
 #include "gpuyard/lease.h"
 
@@ -15,6 +16,8 @@ class LeaseClient {
 
   absl::StatusOr<Lease> Acquire(const Call& whole, const LeaseOptions& options) const;
   absl::StatusOr<v1::Lease> Book(const Call& call, const BookingOptions& options) const;
+  // Those of this machine's server.
+  absl::StatusOr<GpuNumbers> Numbers(const Call& call) const;
   absl::StatusOr<std::vector<v1::Lease>> List(const Call& call) const;
   absl::StatusOr<v1::Lease> Renew(const Call& call, std::string_view id, std::string_view key,
                                   std::optional<Seconds> duration) const;

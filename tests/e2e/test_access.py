@@ -20,7 +20,7 @@ SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
-    "viewer": "ListDevices WatchDevices ListJobs ListUsage Diagnose ListLeases",
+    "viewer": "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
     "user": "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
     "GetJobResult CancelJob DeleteJob GetTensor ListTensors RenewTensors FreeTensors UploadModel "
     "GetModel ListModels UpdateModel UnloadModels",

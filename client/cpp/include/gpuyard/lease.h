@@ -116,6 +116,9 @@ struct LeaseOptions {
   // For a lease with no `duration`: it ends this long after its grant, if it has not ended before.
   // That lets it use a gap before a larger request or a booking.
   std::optional<Seconds> time_limit = {};
+  // Have Lease::environment name the GPUs by number, for launchers that cannot read UUIDs. It fails
+  // with NO_GPU_NUMBERS where no number can be right, as on a machine with MIG.
+  bool numbers = false;
 };
 
 // Whole GPUs, kept for a user's or a group's leases and jobs from `start` on.
@@ -146,6 +149,10 @@ class Lease {
   const std::vector<LeasedGpu>& gpus() const;
   // Their UUIDs, joined by commas, for CUDA_VISIBLE_DEVICES.
   std::string visible_devices() const;
+  // What a program needs to see only these GPUs, each as "NAME=value": CUDA_VISIBLE_DEVICES and
+  // GPUYARD_LEASE_ID. With the option `numbers` the first has numbers, and CUDA_DEVICE_ORDER is
+  // set.
+  std::vector<std::string> environment() const;
   // As of the last renewal, which is seconds ago at most while the server answers.
   LeaseInfo info() const;
   // OK until it is released, or is lost (LEASE_NOT_FOUND) by an admin's act or by expiry.

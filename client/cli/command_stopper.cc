@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 
 #include "client/cli/lease_request.h"
@@ -20,6 +21,7 @@ constexpr Seconds kTimeToExit(10);
 // A process that is stuck in the driver, or that belongs to root, may outlast SIGKILL.
 constexpr Seconds kTimeToDie(5);
 constexpr Seconds kStopPollGap(0.05);
+constexpr Seconds kRenewalPollGap(0.5);
 
 bool HasLeaseVariable(pid_t pid) {
   return std::ranges::any_of(ProcessWords(pid, "environ"), [](const std::string& variable) {
@@ -43,8 +45,9 @@ CommandStopper::CommandStopper(Options options) : options_(std::move(options)) {
   if (!options_.say) options_.say = [](std::string_view /*warning*/) {};
 }
 
-void CommandStopper::Start() {
-  thread_ = std::jthread([this](const std::stop_token& finished) { Work(finished); });
+void CommandStopper::Start(std::optional<Lease> lease) {
+  thread_ = std::jthread(
+      [this, lease = std::move(lease)](const std::stop_token& finished) { Work(finished, lease); });
 }
 
 void CommandStopper::Spare(pid_t child) {
@@ -58,6 +61,11 @@ void CommandStopper::Hear(const LeaseNotice& notice) {
 
 void CommandStopper::Stop(std::string cause) { Request({kExitAsked, std::move(cause)}); }
 
+bool CommandStopper::IsStopping() const {
+  const std::lock_guard lock(mutex_);
+  return stop_.has_value();
+}
+
 void CommandStopper::Request(Stopped stop) {
   const std::lock_guard lock(mutex_);
   if (!stop_.has_value()) stop_ = std::move(stop);
@@ -69,27 +77,41 @@ std::optional<CommandStopper::Stopped> CommandStopper::Finish() {
   return carried_out_;
 }
 
-void CommandStopper::Work(const std::stop_token& finished) {
-  const auto is_requested = [this] { return stop_.has_value(); };
-  std::unique_lock lock(mutex_);
-  if (const std::optional<Seconds> limit = options_.time_limit) {
-    const Seconds warning = std::min(kLongestWarning, std::max(*limit / 10, Seconds(1)));
-    const auto end = internal::After(*limit);
-    const auto warn_at = internal::After(std::max(*limit - warning, Seconds(0)));
-    if (!requested_.wait_until(lock, finished, warn_at, is_requested) &&
-        !finished.stop_requested()) {
-      lock.unlock();
+void CommandStopper::AwaitTimeLimit(const std::stop_token& finished,
+                                    const std::optional<Lease>& lease) {
+  const auto began = std::chrono::steady_clock::now();
+  const auto lease_end = [&] { return lease ? lease->info().expire_time : std::nullopt; };
+  const std::optional<LeaseInfo::Time> first_end = lease_end();
+  std::optional<Seconds> warned_of;
+  for (;;) {
+    Seconds limit = *options_.time_limit;
+    if (const auto end = lease_end(); end && first_end) limit += *end - *first_end;
+    const Seconds left = limit - (std::chrono::steady_clock::now() - began);
+    const Seconds warning = std::clamp(limit / 10, Seconds(1), kLongestWarning);
+    const std::string limit_text = DurationText(std::max(0.0, limit.count()));
+    if (left <= warning && warned_of != limit) {
+      warned_of = limit;
       options_.say(absl::StrCat("the command will be stopped in ",
-                                DurationText(std::min(warning, *limit).count()),
-                                ", at its time limit of ", DurationText(limit->count())));
-      lock.lock();
+                                DurationText(std::max(0.0, std::ceil(left.count()))),
+                                ", at its time limit of ", limit_text));
     }
-    if (!requested_.wait_until(lock, finished, end, is_requested) && !finished.stop_requested()) {
-      stop_ = {kExitTimeLimit,
-               absl::StrCat("it reached its time limit of ", DurationText(limit->count()))};
+    if (left <= Seconds(0)) {
+      return Request({kExitTimeLimit, absl::StrCat("it reached its time limit of ", limit_text)});
+    }
+    const Seconds pause = std::min(kRenewalPollGap, left > warning ? left - warning : left);
+    std::unique_lock lock(mutex_);
+    if (requested_.wait_until(lock, finished, internal::After(pause),
+                              [this] { return stop_.has_value(); }) ||
+        finished.stop_requested()) {
+      return;
     }
   }
-  if (!requested_.wait(lock, finished, is_requested)) return;
+}
+
+void CommandStopper::Work(const std::stop_token& finished, const std::optional<Lease>& lease) {
+  if (options_.time_limit.has_value()) AwaitTimeLimit(finished, lease);
+  std::unique_lock lock(mutex_);
+  if (!requested_.wait(lock, finished, [this] { return stop_.has_value(); })) return;
   const Stopped stop = *stop_;
   lock.unlock();
   if (!CommandLives()) return;

@@ -45,12 +45,14 @@ class CommandStopper {
   explicit CommandStopper(Options options);
 
   // Call it when the command starts, which is when its time begins to count.
-  void Start();
+  // With a lease, the limit moves as far as a renewal moves the lease's end.
+  void Start(std::optional<Lease> lease = {});
   // Leaves one more child of `root` alone.
   void Spare(pid_t child);
   // Stops the command if the notice asks for that.
   void Hear(const LeaseNotice& notice);
   void Stop(std::string cause);
+  bool IsStopping() const;
   // Whether any of the command's processes lives.
   bool CommandLives() const { return !Processes().empty(); }
   // Call it when the command has exited. If it was being stopped, this waits for its descendants.
@@ -58,7 +60,8 @@ class CommandStopper {
 
  private:
   void Request(Stopped stop);
-  void Work(const std::stop_token& finished);
+  void Work(const std::stop_token& finished, const std::optional<Lease>& lease);
+  void AwaitTimeLimit(const std::stop_token& finished, const std::optional<Lease>& lease);
   void EndProcesses() const;
   std::vector<ProcessStatus> Processes() const;
 

@@ -1,6 +1,7 @@
 // gpuyard free-gpu
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <csignal>
@@ -16,6 +17,8 @@
 #include "client/cli/processes.h"
 #include "client/cli/session.h"
 #include "client/cli/shells.h"
+#include "client/cpp/access.h"
+#include "client/cpp/held_lease.h"
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
 
@@ -68,6 +71,22 @@ absl::StatusOr<pid_t> FindHolder(const FreeGpuFlags& flags) {
   return readers.back().pid;
 }
 
+// This command cannot set the shell's CUDA_DEVICE_ORDER, so it counts in the order that the shell
+// has exported.
+absl::StatusOr<std::string> NumbersForShell(const Lease& lease) {
+  using internal::GpuNumbers;
+  const auto held = internal::Access::State(lease);
+  const GpuNumbers& numbers = *held->numbers();
+  ASSIGN_OR_RETURN(std::string mask, numbers.Mask(held->uuids(), GpuNumbers::OwnOrder()));
+  if (mask != numbers.Mask(held->uuids()).value_or(mask)) {
+    Say("warning",
+        absl::StrCat("the numbers are in CUDA's default order, which differs from nvidia-smi's on "
+                     "this machine; for a program that sets its own order, run `export ",
+                     internal::kPciOrderVariable, "` before `free-gpu`"));
+  }
+  return mask;
+}
+
 absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags) {
   const std::stop_token stop = StopOnEndingSignals();
   signal(SIGPIPE, SIG_IGN);
@@ -86,9 +105,17 @@ absl::Status PrintFreeGpus(const CommonFlags& common, const FreeGpuFlags& flags)
   const Lease& lease = granted->lease;
   const LeaseInfo info = lease.info();
   for (const LeaseNotice& notice : info.notices) Say("warning", notice.message);
-  RETURN_IF_ERROR(
-      StartWatcher(lease, {.holders = {holder}, .of_shell = true}, granted->session.call));
-  std::cout << (common.json ? Dump(GrantJson(lease)) : lease.visible_devices()) << '\n';
+  std::string mask = lease.visible_devices();
+  WatchOptions watch{.holders = {holder}, .of_shell = true};
+  if (flags.wish.numbers) {
+    // JSON has room for CUDA_DEVICE_ORDER beside the numbers.
+    const auto held = internal::Access::State(lease);
+    ASSIGN_OR_RETURN(mask,
+                     common.json ? held->numbers()->Mask(held->uuids()) : NumbersForShell(lease));
+    watch.numbers = absl::StrSplit(mask, ',');
+  }
+  RETURN_IF_ERROR(StartWatcher(lease, watch, granted->session.call));
+  std::cout << (common.json ? Dump(GrantJson(lease)) : mask) << '\n';
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();
   return absl::OkStatus();

@@ -8,6 +8,7 @@
 
 #include "client/cli/lease_request.h"
 #include "client/cli/processes.h"
+#include "client/cpp/gpu_numbers.h"
 #include "common/lease_processes.h"
 
 namespace gpuyard::cli {
@@ -80,6 +81,7 @@ std::vector<ProcessStatus> HeirFinder::Find(const Grant& grant) {
     process->inherited |=
         of_heir && (parent->second.inherited || parent->second.mark >= Mark::kMention);
     if (!IsHeir(*process, grant)) continue;
+    process->was_heir = true;
     heirs.insert(status.pid);
     if (!of_heir) roots.push_back(status);
   }
@@ -96,8 +98,9 @@ bool HeirFinder::HolderBecameJob(const Grant& grant) const {
     return entry.second.asks_for_shell && entry.second.of_holder;
   });
   return !asks_again &&
-         std::ranges::any_of(ProcessWords(holder, "environ"),
-                             [&](const std::string& text) { return NamesGpu(text, grant); });
+         std::ranges::any_of(ProcessWords(holder, "environ"), [&](const std::string& text) {
+           return NamesGpu(text, grant) || HasNumber(text);
+         });
 }
 
 bool HeirFinder::multiplexer_runs() const {
@@ -138,7 +141,9 @@ bool HeirFinder::Refresh(const Grant& grant) {
     processes_[pid] = std::move(process);
   }
   for (const auto& [pid, ended] : before) {
-    if (ended.mark != Mark::kVisible || ended.helped_to_ask || ended.is_gpuyard) continue;
+    const bool had_gpu =
+        ended.mark == Mark::kVisible || (ended.mark == Mark::kNumber && ended.was_heir);
+    if (!had_gpu || ended.helped_to_ask || ended.is_gpuyard) continue;
     used_ = used_ || !IsBackgroundService(ended.status.name);
   }
   return complete;
@@ -193,6 +198,26 @@ HeirFinder::Mark HeirFinder::MarkOf(const Process& process, const std::vector<st
   if (std::ranges::any_of(variables, names_gpu) || std::ranges::any_of(words, names_gpu)) {
     return Mark::kMention;
   }
+  if (!origin_.numbers.empty()) {
+    const auto shows_number = [&](std::string_view text) {
+      for (size_t at = 0; (at = text.find(kVisibleDevices, at)) != std::string_view::npos; ++at) {
+        const size_t end = text.find_first_not_of("0123456789,", at + kVisibleDevices.size());
+        if (HasNumber(text.substr(at, end - at))) return true;
+      }
+      return false;
+    };
+    if (std::ranges::any_of(variables, shows_number) || std::ranges::any_of(words, shows_number)) {
+      return Mark::kNumber;
+    }
+    const auto has_number = [&](const std::string& text) { return HasNumber(text); };
+    const auto is_flag_with_number = [&](const std::string& flag, const std::string& value) {
+      return flag.starts_with('-') && HasNumber(absl::StrCat(flag, " ", value));
+    };
+    if (std::ranges::any_of(variables, has_number) || std::ranges::any_of(words, has_number) ||
+        std::ranges::adjacent_find(words, is_flag_with_number) != words.end()) {
+      return Mark::kMention;
+    }
+  }
   // A program that sets its own title overwrites its environment with it.
   const bool unreadable = access(absl::StrCat("/proc/", pid, "/environ").c_str(), R_OK) != 0 ||
                           std::ranges::any_of(variables, [](const std::string& text) {
@@ -200,6 +225,11 @@ HeirFinder::Mark HeirFinder::MarkOf(const Process& process, const std::vector<st
                           });
   if (unreadable && getsid(pid) == origin_.session) return Mark::kUnreadable;
   return Mark::kNone;
+}
+
+bool HeirFinder::HasNumber(std::string_view setting) const {
+  const std::vector<std::string_view> numbers = internal::GpuNumbersIn(setting);
+  return std::ranges::find_first_of(numbers, origin_.numbers) != numbers.end();
 }
 
 std::vector<pid_t> HeirFinder::Lineage(pid_t pid) const {

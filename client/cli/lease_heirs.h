@@ -24,6 +24,7 @@ class HeirFinder {
     pid_t session = 0;
     std::vector<ProcessStatus> holders;
     bool of_shell = false;  // The first holder is a shell that got the lease from `free-gpu`.
+    std::vector<std::string> numbers;  // Those by which its GPUs were handed out, if any.
   };
 
   // What the server has said of the lease.
@@ -52,7 +53,8 @@ class HeirFinder {
     kNone,
     kFork,        // It is a copy of the shell, whose variables /proc does not show.
     kUnreadable,  // It is in the holder's session, and its environment cannot be read.
-    kMention,     // A UUID is among its arguments or variables.
+    kMention,     // A GPU is named among its arguments or variables.
+    kNumber,      // A GPU's number is in its CUDA_VISIBLE_DEVICES, which anybody may have typed.
     kVisible,     // A UUID is in its CUDA_VISIBLE_DEVICES.
     kLeaseId,
   };
@@ -70,6 +72,7 @@ class HeirFinder {
     bool asks_for_shell = false;  // It is `gpuyard free-gpu`.
     bool asks = false;            // It is that, or another command that waits for a lease.
     bool helped_to_ask = false;   // It has been seen as a part of such a command.
+    bool was_heir = false;
     bool is_python_helper = false;
   };
 
@@ -78,6 +81,7 @@ class HeirFinder {
   void Read(Process& process, const Grant& grant) const;
   Mark MarkOf(const Process& process, const std::vector<std::string>& words,
               const Grant& grant) const;
+  bool HasNumber(std::string_view setting) const;
   // The process and its ancestors, as far as they are candidates.
   std::vector<pid_t> Lineage(pid_t pid) const;
   bool IsRelated(pid_t pid) const;

@@ -36,6 +36,7 @@ struct WatchFlags {
   std::string id;
   std::vector<std::string> pids;
   bool of_shell = false;
+  std::vector<std::string> numbers;
 };
 
 // In the unit of a process's start time.
@@ -128,7 +129,8 @@ absl::StatusOr<HeirFinder::Origin> ReadOrigin(const WatchFlags& flags) {
                             .starter = *self,
                             .session = getsid(0),
                             .holders = {},
-                            .of_shell = flags.of_shell};
+                            .of_shell = flags.of_shell,
+                            .numbers = flags.numbers};
   for (const std::string& word : flags.pids) {
     pid_t pid = 0;
     if (!absl::SimpleAtoi(word, &pid)) {
@@ -170,6 +172,7 @@ absl::Status StartWatcher(const Lease& lease, const WatchOptions& options,
   std::vector<std::string> words = {"gpuyard", "lease", "watch", lease.id(), "--address", *address};
   for (const pid_t holder : options.holders) words.push_back(absl::StrCat("--pid=", holder));
   if (options.of_shell) words.emplace_back("--shell");
+  for (const std::string& number : options.numbers) words.push_back("--number=" + number);
   if (call.deadline().has_value()) {
     const Seconds left = std::max(call.remaining(), internal::kPartingTime);
     words.push_back(absl::StrFormat("--timeout=%.3f", left.count()));
@@ -215,6 +218,7 @@ void AddLeaseWatchCommand(Command lease) {
   watch.Text("ID", "", flags.id, "The lease").Required();
   watch.List("--pid", "PID", flags.pids, "A process that holds it; give it once for each");
   watch.Switch("--shell", flags.of_shell, "The holder is a shell, whose subshells count too");
+  watch.List("--number", "N", flags.numbers, "A GPU was handed out by this number; once for each");
 }
 
 }  // namespace gpuyard::cli

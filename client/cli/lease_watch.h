@@ -6,6 +6,7 @@
 #include <absl/status/status.h>
 #include <sys/types.h>
 
+#include <string>
 #include <vector>
 
 #include "client/cli/command_line.h"
@@ -16,6 +17,7 @@ namespace gpuyard::cli {
 struct WatchOptions {
   std::vector<pid_t> holders = {};  // Empty for a reservation.
   bool of_shell = false;
+  std::vector<std::string> numbers = {};  // If its GPUs were handed out by number.
 };
 
 // Returns once the watcher has reported to the server, or else at the call's deadline, after which

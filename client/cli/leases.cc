@@ -108,8 +108,9 @@ absl::Status Reserve(const CommonFlags& common, const ReservationFlags& flags) {
     std::cout << Dump(GrantJson(lease)) << '\n';
   } else {
     Say("note", TermText(info));
-    std::cout << "CUDA_VISIBLE_DEVICES=" << internal::Printable(lease.visible_devices()) << '\n'
-              << kLeaseIdVariable << '=' << internal::Printable(lease.id()) << '\n';
+    for (const std::string& variable : lease.environment()) {
+      std::cout << internal::Printable(variable) << '\n';
+    }
   }
   // A grant that reached nobody is released.
   if (std::cout.flush()) lease.Detach();

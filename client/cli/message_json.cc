@@ -96,6 +96,10 @@ Json MessageJson(const pb::Message& message) {
 Json GrantJson(const Lease& lease) {
   Json json = MessageJson(internal::Access::State(lease)->latest());
   json["key"] = lease.key();
+  for (const std::string& variable : lease.environment()) {
+    const size_t split = variable.find('=');
+    json["environment"][variable.substr(0, split)] = variable.substr(split + 1);
+  }
   return json;
 }
 

@@ -1,10 +1,11 @@
-// gpuyard jobs, and gpuyard usage
+// gpuyard jobs
 
 #include <iostream>
 
 #include "client/cli/commands.h"
 #include "client/cli/message_json.h"
 #include "client/cli/session.h"
+#include "client/cli/usage.h"
 #include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "gpuyard/print.h"
@@ -35,23 +36,6 @@ absl::Status ShowJobs(const CommonFlags& common, const JobListFlags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status ShowUsage(const CommonFlags& common, std::optional<Seconds> period) {
-  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const std::vector<v1::Usage> usage,
-                   session.status().Usage(session.call, period));
-  if (common.json) {
-    Json users = MessagesJson(usage);
-    for (size_t i = 0; i < usage.size(); ++i) {
-      users[i]["gpu_hours"] = internal::ToUserUsage(usage[i]).total_gpu_hours();
-    }
-    std::cout << Dump({{"usage", users}}) << '\n';
-  } else {
-    std::cout << (usage.empty() ? "No use of a GPU is on record.\n" : "")
-              << internal::ToEach(usage, internal::ToUserUsage);
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 void AddStatusCommands(Command program) {
@@ -62,11 +46,7 @@ void AddStatusCommands(Command program) {
   const Flag active = jobs.Switch("--active", flags.active, "Leave out those that have ended");
   jobs.Switch("--all", flags.all, "List all that the server remembers").Excludes(active);
 
-  auto& period = program.Keep<std::optional<Seconds>>();
-  program
-      .Add("usage", "Give GPU-hours by user",
-           [&period](const CommonFlags& common) { return ShowUsage(common, period); })
-      .Time("--since", period, "Count only this far back, such as 12h or 30d");
+  AddUsageCommand(program);
 }
 
 }  // namespace gpuyard::cli

@@ -140,11 +140,18 @@ int IdWidth(const std::vector<Item>& items) {
   return static_cast<int>(width);
 }
 
+std::string IdleText(const LeaseInfo& lease) {
+  if (!lease.grant_time.has_value()) return "";
+  if (!lease.idle_duration.has_value()) return "?";
+  return *lease.idle_duration < Seconds(1) ? "" : internal::SpanText(*lease.idle_duration);
+}
+
 ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
   if (leases.empty()) return {{"No leases", Style::kQuiet}};
-  const std::vector<int> widths = {IdWidth(leases), 9, 11, 11, 7};
+  const std::vector<int> widths = {IdWidth(leases), 9, 11, 11, 7, 7};
   ScreenLines lines = {
-      {JoinCells(widths, {"LEASE", "OWNER", "STATE", "GPUS", "FOR", "PURPOSE"}), Style::kHeading}};
+      {JoinCells(widths, {"LEASE", "OWNER", "STATE", "GPUS", "FOR", "IDLE", "PURPOSE"}),
+       Style::kHeading}};
   for (const LeaseInfo& lease : leases) {
     std::vector<std::string> gpus;
     gpus.reserve(lease.gpus.size());
@@ -152,11 +159,12 @@ ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
     const std::string place =
         lease.queue_position > 0 ? absl::StrCat(" #", lease.queue_position) : "";
     lines.push_back(
-        {JoinCells(widths, {lease.id, lease.owner, lease.state + place,
-                            gpus.empty() ? absl::StrCat("wants ", lease.wish.count)
-                                         : internal::ShortNames(gpus),
-                            SpanSince(lease.grant_time.value_or(lease.create_time)),
-                            lease.notices.empty() ? lease.purpose : lease.notices[0].message}),
+        {JoinCells(
+             widths,
+             {lease.id, lease.owner, lease.state + place,
+              gpus.empty() ? absl::StrCat("wants ", lease.wish.count) : internal::ShortNames(gpus),
+              SpanSince(lease.grant_time.value_or(lease.create_time)), IdleText(lease),
+              lease.notices.empty() ? lease.purpose : lease.notices[0].message}),
          lease.notices.empty() ? Style::kPlain : Style::kNotice});
   }
   return lines;

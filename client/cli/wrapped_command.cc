@@ -159,6 +159,19 @@ int WrappedCommand::Wait() {
   }
 }
 
+void WrappedCommand::WaitForOrphans(const std::function<bool()>& go_on) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGCHLD, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&signals, number);
+  const timespec gap{.tv_sec = 0, .tv_nsec = 200'000'000};
+  while (go_on()) {
+    const int number = sigtimedwait(&signals, nullptr, &gap);
+    if (number > 0 && number != SIGCHLD) return;
+    while (waitpid(-1, nullptr, WNOHANG) > 0) {
+    }
+  }
+}
+
 void WrappedCommand::Forward(siginfo_t signal) {
   const int number = signal.si_signo;
   if (number == SIGCONT || IsJobControlStop(number)) asked_to_stop_ = number != SIGCONT;

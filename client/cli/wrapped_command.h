@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,6 +38,10 @@ class WrappedCommand {
   // Forwards signals until the command ends, and gives its status as a shell would. Its orphans
   // become children of this process.
   int Wait();
+
+  // Call it after Wait. It reaps orphans while `go_on` says so, or until a signal asks this process
+  // to end.
+  static void WaitForOrphans(const std::function<bool()>& go_on);
 
   // If Ctrl-C killed the command, dies the same way: only then does a shell stop its script or
   // loop.

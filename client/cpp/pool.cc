@@ -68,6 +68,12 @@ absl::StatusOr<std::vector<UserUsage>> Pool::Usage(std::optional<Seconds> period
   return internal::ToEach(usage, internal::ToUserUsage);
 }
 
+absl::StatusOr<std::vector<UserUsage>> Pool::UsageBetween(const UsageRange& range,
+                                                          const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto usage, StatusClient(*nodes_).Usage(Call(options), {}, range));
+  return internal::ToEach(usage, internal::ToUserUsage);
+}
+
 absl::StatusOr<std::vector<Finding>> Pool::Diagnose(const CallOptions& options) const {
   ASSIGN_OR_RETURN(const auto findings, StatusClient(*nodes_).Diagnose(Call(options)));
   return internal::ToEach(findings, internal::ToFinding);

@@ -81,10 +81,18 @@ std::ostream& operator<<(std::ostream& out, const std::vector<UserUsage>& usage)
   const auto hours = [](double value) {
     return value == 0 ? "0" : value < 0.001 ? "<0.001" : absl::StrFormat("%.3f", value);
   };
-  internal::Table table({"USER", "GPU-HOURS", "IN JOBS", "LEASED", "UNLEASED"});
+  // `left_out` are the hours for which the figure was unknown.
+  const auto at_least = [&](std::optional<double> value, double left_out) -> std::string {
+    if (!value.has_value()) return "unknown";
+    return absl::StrCat(hours(*value), left_out >= 0.001 ? "+" : "");
+  };
+  internal::Table table(
+      {"USER", "GPU-HOURS", "IN JOBS", "LEASED", "USED", "IDLE", "UNLEASED", "KWH"});
   for (const UserUsage& it : usage) {
     table.AddRow({it.user, hours(it.total_gpu_hours()), hours(it.job_gpu_hours),
-                  hours(it.leased_gpu_hours), hours(it.unleased_gpu_hours)});
+                  hours(it.leased_gpu_hours), at_least(it.used_gpu_hours, it.unmeasured_gpu_hours),
+                  at_least(it.idle_gpu_hours, it.unmeasured_gpu_hours),
+                  hours(it.unleased_gpu_hours), at_least(it.energy_kwh, it.unmetered_gpu_hours)});
   }
   return out << table;
 }

@@ -10,9 +10,41 @@
 
 namespace gpuyard::internal {
 
+namespace {
+
+// Adds another node's figures for the same user.
+void AddUsage(const v1::Usage& more, v1::Usage& sum) {
+  sum.set_job_gpu_hours(sum.job_gpu_hours() + more.job_gpu_hours());
+  sum.set_leased_gpu_hours(sum.leased_gpu_hours() + more.leased_gpu_hours());
+  sum.set_unleased_gpu_hours(sum.unleased_gpu_hours() + more.unleased_gpu_hours());
+  sum.set_unmeasured_gpu_hours(sum.unmeasured_gpu_hours() + more.unmeasured_gpu_hours());
+  sum.set_unmetered_gpu_hours(sum.unmetered_gpu_hours() + more.unmetered_gpu_hours());
+  sum.set_used_gpu_hours(sum.used_gpu_hours() + more.used_gpu_hours());
+  sum.set_idle_gpu_hours(sum.idle_gpu_hours() + more.idle_gpu_hours());
+  if (sum.used_gpu_hours() + sum.idle_gpu_hours() == 0 && sum.leased_gpu_hours() > 0) {
+    sum.clear_used_gpu_hours();
+    sum.clear_idle_gpu_hours();
+  }
+  if (more.has_energy_kwh()) sum.set_energy_kwh(sum.energy_kwh() + more.energy_kwh());
+}
+
+int64_t WholeSeconds(std::chrono::system_clock::time_point time) {
+  return std::chrono::floor<std::chrono::seconds>(time.time_since_epoch()).count();
+}
+
+}  // namespace
+
 UserUsage ToUserUsage(const v1::Usage& message) {
-  return {message.user(), message.job_gpu_hours(), message.leased_gpu_hours(),
-          message.unleased_gpu_hours()};
+  UserUsage usage{.user = message.user(),
+                  .job_gpu_hours = message.job_gpu_hours(),
+                  .leased_gpu_hours = message.leased_gpu_hours(),
+                  .unleased_gpu_hours = message.unleased_gpu_hours(),
+                  .unmeasured_gpu_hours = message.unmeasured_gpu_hours(),
+                  .unmetered_gpu_hours = message.unmetered_gpu_hours()};
+  if (message.has_used_gpu_hours()) usage.used_gpu_hours = message.used_gpu_hours();
+  if (message.has_idle_gpu_hours()) usage.idle_gpu_hours = message.idle_gpu_hours();
+  if (message.has_energy_kwh()) usage.energy_kwh = message.energy_kwh();
+  return usage;
 }
 
 Finding ToFinding(const v1::Finding& message) {
@@ -30,9 +62,12 @@ v1::Finding ToMessage(const Finding& finding) {
 }
 
 absl::StatusOr<std::vector<v1::Usage>> StatusClient::Usage(const Call& call,
-                                                           std::optional<Seconds> period) const {
+                                                           std::optional<Seconds> period,
+                                                           const UsageRange& range) const {
   v1::ListUsageRequest request;
   if (period) SetDuration(*period, request.mutable_period());
+  if (range.start) request.mutable_start_time()->set_seconds(WholeSeconds(*range.start));
+  if (range.end) request.mutable_end_time()->set_seconds(WholeSeconds(*range.end));
   std::vector<v1::Usage> usage;
   RETURN_IF_ERROR(nodes_.ReadPages<v1::ListUsageResponse>(
       call, request, [&](const Connection& /*node*/, const v1::ListUsageResponse& page) {
@@ -40,11 +75,9 @@ absl::StatusOr<std::vector<v1::Usage>> StatusClient::Usage(const Call& call,
           const auto sum = std::ranges::find(usage, it.user(), &v1::Usage::user);
           if (sum == usage.end()) {
             usage.push_back(it);
-            continue;
+          } else {
+            AddUsage(it, *sum);
           }
-          sum->set_job_gpu_hours(sum->job_gpu_hours() + it.job_gpu_hours());
-          sum->set_leased_gpu_hours(sum->leased_gpu_hours() + it.leased_gpu_hours());
-          sum->set_unleased_gpu_hours(sum->unleased_gpu_hours() + it.unleased_gpu_hours());
         }
         return absl::OkStatus();
       }));

@@ -15,8 +15,8 @@ class StatusClient {
  public:
   explicit StatusClient(Nodes& nodes) : nodes_(nodes) {}
 
-  absl::StatusOr<std::vector<v1::Usage>> Usage(const Call& call,
-                                               std::optional<Seconds> period) const;
+  absl::StatusOr<std::vector<v1::Usage>> Usage(const Call& call, std::optional<Seconds> period,
+                                               const UsageRange& range = {}) const;
   absl::StatusOr<std::vector<v1::Finding>> Diagnose(const Call& call) const;
   // It needs no running server.
   static absl::StatusOr<std::vector<v1::Finding>> DiagnoseMachine(const Call& call,

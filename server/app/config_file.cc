@@ -1,8 +1,10 @@
 #include "server/app/config_file.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/strip.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -36,7 +38,7 @@ absl::StatusOr<std::string> ReadConfigText(const std::string& path) {
   std::string text(kMaxBytes + 1, '\0');
   ASSIGN_OR_RETURN(const size_t size, file.Read(std::as_writable_bytes(std::span(text))));
   if (size > kMaxBytes) return absl::InvalidArgumentError("a config file may have at most 1 MiB");
-  return text.substr(0, size);
+  return std::string(absl::StripPrefix(std::string_view(text).substr(0, size), "\xef\xbb\xbf"));
 }
 
 absl::Status MistakeAt(const toml::source_location& place, std::string_view cause) {
@@ -78,6 +80,7 @@ absl::StatusOr<Settings> ReadToml(const std::string& text, SettingsCheck check) 
     by_line.emplace(entry.second.location().first_line_number(), &entry);
   }
   Settings settings;
+  std::map<std::string, std::pair<size_t, std::string>> first_spellings;
   for (const auto& [line, entry] : by_line) {
     const auto& [name, value] = *entry;
     if (value.is_table() || value.is_array_of_tables()) {
@@ -85,15 +88,18 @@ absl::StatusOr<Settings> ReadToml(const std::string& text, SettingsCheck check) 
                        absl::StrCat(Quote(name), " is a table, but flags have none"));
     }
     CLI::ConfigItem& setting = settings.emplace_back();
-    setting.name = name;
+    setting.name = UsualSpelling(name);
+    const auto [first, is_new] = first_spellings.try_emplace(setting.name, line, name);
+    if (!is_new) {
+      return MistakeAt(value.location(), absl::StrCat(Quote(name), " sets the same flag as ",
+                                                      Quote(first->second.second), " on line ",
+                                                      first->second.first, "; keep one of them"));
+    }
     AddWords(value, setting.inputs);
     try {
       check({setting});
     } catch (const CLI::ConfigError&) {
-      const bool has_underscore = name.find('_') != std::string::npos;
-      return MistakeAt(value.location(),
-                       absl::StrCat(Quote(name), " sets no flag; ",
-                                    has_underscore ? "write - for _ in its name" : "see --help"));
+      return MistakeAt(value.location(), absl::StrCat(Quote(name), " sets no flag; see --help"));
     } catch (const CLI::ParseError& error) {
       return MistakeAt(value.location(), error.what());
     }
@@ -110,6 +116,12 @@ std::optional<Settings> ReadLooseForm(const std::string& text, SettingsCheck che
   try {
     std::istringstream stream(text);
     Settings settings = CLI::ConfigTOML().from_config(stream);
+    std::map<std::string, std::string> spellings;
+    for (CLI::ConfigItem& setting : settings) {
+      const std::string name = UsualSpelling(setting.name);
+      if (spellings.emplace(name, setting.name).first->second != setting.name) return std::nullopt;
+      setting.name = name;
+    }
     check(settings);
     return settings;
   } catch (const CLI::ParseError&) {
@@ -118,6 +130,11 @@ std::optional<Settings> ReadLooseForm(const std::string& text, SettingsCheck che
 }
 
 }  // namespace
+
+std::string UsualSpelling(std::string word) {
+  std::ranges::replace(word, '_', '-');
+  return absl::AsciiStrToLower(std::move(word));
+}
 
 absl::StatusOr<Settings> ReadConfigFile(const std::string& path, SettingsCheck check) {
   const absl::StatusOr<std::string> text = ReadConfigText(path);

@@ -12,6 +12,9 @@ namespace gpuyard::server {
 
 using Settings = std::vector<CLI::ConfigItem>;
 
+// A key or a choice in lower case, and with - for _.
+std::string UsualSpelling(std::string word);
+
 // `check` throws as ApplySettings does. An error names the file and the line.
 absl::StatusOr<Settings> ReadConfigFile(const std::string& path,
                                         absl::FunctionRef<void(const Settings&)> check);

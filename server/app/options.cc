@@ -49,8 +49,15 @@ void AddLeaseFlags(CLI::App& app, LeaseOptions& leases) {
   AddTime(app, "--max-lease", leases.max_length, "The longest that a lease lasts [no limit]");
   AddTime(app, "--reclaim-idle", leases.reclaim_idle_after,
           "End a lease whose GPUs have all been idle this long [never]");
-  AddTime(app, "--idle-warning", leases.idle_warning_after,
-          "Warn a holder whose GPU is idle this long while it keeps the CPU busy [1m]");
+  AddTime(app, "--idle-warning", leases.waste.idle_warning_after,
+          "Warn a holder whose GPU is idle this long [1m, or 15m for a forgotten program]");
+  AddTime(app, "--stop-forgotten", leases.waste.stop_forgotten,
+          "Have a forgotten command stopped this long after its warning [never]");
+  AddTime(app, "--stop-overrun", leases.waste.stop_overrun,
+          "Have a command that overruns its share stopped this long after its warning [never]");
+  AddTime(
+      app, "--stop-idle-while-waiting", leases.waste.stop_idle_while_waiting,
+      "Have a command that idles while others wait stopped this long after its warning [never]");
 }
 
 template <typename Value, typename Target>
@@ -58,6 +65,7 @@ void AddChoice(CLI::App& app, const std::string& flag, Target& target,
                const std::map<std::string, Value>& choices, const std::string& help) {
   app.add_option_function<std::string>(
          flag, [&target, choices](const std::string& word) { target = choices.at(word); }, help)
+      ->transform(UsualSpelling)
       ->check(CLI::IsMember(choices));
 }
 

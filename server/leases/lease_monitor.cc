@@ -12,11 +12,11 @@ constexpr std::chrono::seconds kConfirmWithin{15};
 constexpr std::chrono::seconds kLongestSilence{10};
 // A build that starts many processes would otherwise write to the disk in every round.
 constexpr std::chrono::seconds kFamilySaveGap{5};
-constexpr double kBusyCores = 0.5;
 
 void LeaseMonitor::Review(const PollRound& round) {
   if (round.scanned) FollowProcesses(round);
 
+  use_.BeginRound();
   std::vector<LeaseRecord*> over;
   for (const auto& [number, record] : leases_.records()) {
     if (!record->granted() || record->first_round > round.number) continue;
@@ -138,7 +138,13 @@ void LeaseMonitor::Watch(LeaseRecord& record, Clock::duration elapsed) {
   }
   std::erase_if(lease.notices,
                 [](const LeaseNotice& it) { return it.kind != LeaseNotice::kReplaced; });
-  WatchUse(record);
+  NoteProcessesOnGpus(record);
+  use_.Watch(record, elapsed);
+  const std::optional<Clock::duration> reclaim_after = env_.options.reclaim_idle_after;
+  if (reclaim_after.has_value() && lease.idle_for >= reclaim_after) {
+    record.BeginEnding(Ending::kRevoked,
+                       absl::StrCat("it was idle for ", LengthText(*reclaim_after)));
+  }
   if (record.ending != Ending::kNone) {
     lease.notices.push_back(
         {.kind = LeaseNotice::kEnding,
@@ -147,63 +153,19 @@ void LeaseMonitor::Watch(LeaseRecord& record, Clock::duration elapsed) {
   }
 }
 
-void LeaseMonitor::WatchUse(LeaseRecord& record) {
-  const Clock::time_point now = env_.executor.Now();
-  const double cpu_seconds = record.family.CpuSeconds(table_);
-  std::optional<Clock::duration> all_idle_for;
+void LeaseMonitor::NoteProcessesOnGpus(LeaseRecord& record) {
   std::erase_if(record.seen_on_gpus, [&](ProcessKey key) {
     return !table_.Has(key) ||
            std::ranges::all_of(record.cards, [&](int card) { return cards_.UsersKnown(card); });
   });
   for (const int card : record.cards) {
-    const auto notify = [&](std::string_view kind, std::string message) {
-      record.lease.notices.push_back({kind, env_.cards[card].devices[0], std::move(message)});
-    };
-    if (const std::string fault = cards_.FaultFor(record, card); !fault.empty()) {
-      notify(LeaseNotice::kGpuFaulty,
-             absl::StrCat(env_.cards[card].name, " is faulty: ", fault,
-                          "; check the results that it gave, and move to another GPU"));
-    }
-    if (const std::string& drain = cards_[card].drain_cause; !drain.empty()) {
-      notify(LeaseNotice::kGpuDrained,
-             absl::StrCat(env_.cards[card].name, " was ", drain,
-                          "; the lease goes on, but release it when you can"));
-    }
     for (const CardUser& user : cards_.UsersOf(card)) {
+      if (user.lease != &record) continue;
+      record.replacement.used = true;
       const SeenProcess* seen =
           user.process->untraceable ? nullptr : table_.Find(user.process->pid);
-      if (user.lease == &record && seen != nullptr) record.seen_on_gpus.insert(seen->key);
-      if (user.lease == &record) record.replacement.used = true;
-      if (user.lease != nullptr) continue;
-      notify(LeaseNotice::kIntruder, absl::StrCat(ProcessText(*user.process), " is using ",
-                                                  env_.cards[card].name, " without a lease"));
+      if (seen != nullptr) record.seen_on_gpus.insert(seen->key);
     }
-
-    LeaseRecord::IdleWatch& watch = record.idle[card];
-    if (!cards_.IsIdle(record, card)) {
-      watch = {};
-    } else if (!watch.idle_since.has_value()) {
-      watch = {now, now, cpu_seconds};
-    } else if (now - watch.window_start >= env_.options.idle_warning_after) {
-      const double cores =
-          (cpu_seconds - watch.cpu_seconds_at_start) / ToSeconds(now - watch.window_start);
-      watch = {watch.idle_since, now, cpu_seconds, cores >= kBusyCores};
-    }
-    if (watch.cpu_was_busy) {
-      notify(
-          LeaseNotice::kIdleGpu,
-          absl::StrCat(env_.cards[card].name, " has been idle for over ",
-                       LengthText(env_.options.idle_warning_after),
-                       " while the lease's processes keep the CPU busy; check that they use it"));
-    }
-    const Clock::duration idle_for = now - watch.idle_since.value_or(now);
-    all_idle_for = std::min(idle_for, all_idle_for.value_or(idle_for));
-  }
-  if (env_.options.reclaim_idle_after.has_value() &&
-      all_idle_for >= env_.options.reclaim_idle_after) {
-    record.BeginEnding(
-        Ending::kRevoked,
-        absl::StrCat("it was idle for ", LengthText(*env_.options.reclaim_idle_after)));
   }
 }
 

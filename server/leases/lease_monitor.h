@@ -3,6 +3,7 @@
 
 #include "server/leases/card_table.h"
 #include "server/leases/shell_leases.h"
+#include "server/leases/use_monitor.h"
 
 namespace gpuyard::server {
 
@@ -18,7 +19,7 @@ class LeaseMonitor {
   void FollowProcesses(const PollRound& round);
   void FollowFamily(LeaseRecord& record);
   void Watch(LeaseRecord& record, Clock::duration elapsed);
-  void WatchUse(LeaseRecord& record);
+  void NoteProcessesOnGpus(LeaseRecord& record);
 
   const LeaseEnv& env_;
   LeaseTable& leases_;
@@ -26,6 +27,7 @@ class LeaseMonitor {
   const CardTable& cards_;
   const ShellLeases& shells_;
   const ProcessTable& table_ = poller_.processes();
+  UseMonitor use_{env_, leases_, cards_, table_};
 };
 
 }  // namespace gpuyard::server

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/base/executor.h"
+#include "server/leases/waste_options.h"
 
 namespace gpuyard::server {
 
@@ -13,7 +14,7 @@ struct LeaseOptions {
   std::vector<std::string> jobs_only_gpus;
   std::optional<Clock::duration> max_length;
   std::optional<Clock::duration> reclaim_idle_after;
-  Clock::duration idle_warning_after = std::chrono::minutes(1);
+  WasteOptions waste;
   std::optional<int> quota_gpus;  // That one user holds or waits for. Admins have no quota.
 };
 

@@ -52,6 +52,7 @@ void Poller::ScanProcesses() {
     for (const ProcessKey member : family.members) scope.watched.insert(member.pid);
     for (const ProcessKey heir : family.heirs) scope.watched.insert(heir.pid);
     for (const ProcessKey asker : family.askers) scope.watched.insert(asker.pid);
+    for (const ProcessKey user : record->seen_on_gpus) scope.watched.insert(user.pid);
     if (!family.holder.has_value()) continue;
     scope.watched.insert(family.holder->pid);
     if (record->granted() && !record->watcher.present()) {

@@ -10,6 +10,7 @@
 #include "server/leases/wording.h"
 #include "server/monitor/disk_findings.h"
 #include "server/monitor/speed_findings.h"
+#include "server/monitor/waste_findings.h"
 
 namespace gpuyard::server {
 namespace {
@@ -145,19 +146,7 @@ void FindFallbacks(const JobHistory& history, Clock::time_point now, Findings& f
        "waits or fails instead."});
 }
 
-void FindWaste(const StatusSources& sources, Findings& findings) {
-  for (const Lease* lease : sources.leases.List()) {
-    for (const LeaseNotice& notice : lease->notices) {
-      if (notice.kind != LeaseNotice::kIdleGpu) continue;
-      findings.push_back(
-          {"leased_but_idle", Finding::kWarning,
-           notice.gpu < 0 ? "" : sources.device(notice.gpu).name,
-           absl::StrCat("lease ", lease->id, " of ", lease->owner, ": ", notice.message),
-           absl::StrCat("Check that the program is a CUDA build and puts its work on the GPU, or "
-                        "run `gpuyard lease release ",
-                        lease->id, "`.")});
-    }
-  }
+void FindUnavailableGpus(const StatusSources& sources, Findings& findings) {
   for (const int32_t gpu : sources.Cards()) {
     for (const GpuProcess& process : UnleasedProcesses(sources, gpu)) {
       const std::string memory =
@@ -184,7 +173,8 @@ std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
   FindMissingGpus(monitor.sources.pool.inventory(), findings);
   FindFaults(monitor.sources, findings);
   FindFallbacks(monitor.history, now, findings);
-  FindWaste(monitor.sources, findings);
+  FindWastedGpus(monitor.sources, findings);
+  FindUnavailableGpus(monitor.sources, findings);
   FindSlowGpus(monitor, findings);
   FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, findings);
   std::ranges::stable_sort(findings, {}, &Finding::severity);

@@ -8,9 +8,17 @@
 namespace gpuyard::server {
 
 struct GpuSeconds {
+  double total() const { return jobs + leased + unleased; }
+
   double jobs = 0;
   double leased = 0;
   double unleased = 0;
+  // Parts of `leased`. For the rest of it, the load was unknown.
+  double used = 0;
+  double idle = 0;
+  // The part of the total for which the power was known, and the energy of that part.
+  double metered = 0;
+  double joules = 0;
 };
 
 // Counts each user's GPU time, and stores it by the hour. Use it only from the executor's actions.
@@ -19,6 +27,12 @@ class UsageMeter {
   // The heaviest user comes first.
   using Totals = std::vector<std::pair<std::string, GpuSeconds>>;
 
+  // Both times are rounded down to an hour, but an end within the present hour stands for now.
+  struct Range {
+    std::optional<WallTime> start;
+    std::optional<WallTime> end;
+  };
+
   UsageMeter(const StatusSources& sources, Store& store);
 
   // Begins to follow the leases and the readings.
@@ -26,13 +40,15 @@ class UsageMeter {
   void AddJob(const JobRecord& job);
   // Counts up to now, and stores what has been counted.
   void Flush();
-  // Without a period, all that is stored.
-  void Read(std::optional<Clock::duration> period,
-            absl::AnyInvocable<void(absl::StatusOr<Totals>)> on_read);
+  void Read(const Range& range, absl::AnyInvocable<void(absl::StatusOr<Totals>)> on_read);
 
  private:
   void CountToNow();
   void CountLease(const Lease& lease, WallTime now);
+  void CountUnleased(int32_t gpu, double seconds);
+  double PartOf(const Lease& lease, int32_t gpu) const;
+  std::optional<bool> IsUsed(const Lease& lease, int32_t gpu) const;
+  std::optional<double> WattsOf(int32_t gpu) const;
 
   const StatusSources& sources_;
   Store& store_;

@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <future>
 
+#include "common/gpu_device_files.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -85,12 +87,23 @@ absl::StatusOr<std::vector<ProbedGpu>> FindVisibleGpus(const DeviceOptions& opti
                                                        const std::filesystem::path& worker_program,
                                                        Inventory& inventory) {
   const char* mask = std::getenv("CUDA_VISIBLE_DEVICES");
+  // Waking the GPUs takes seconds, so where there are several, both processes do it at once.
+  std::future<std::vector<std::string>> default_order =
+      std::async(GpuDeviceFiles().size() > 1 ? std::launch::async : std::launch::deferred,
+                 ProbeDefaultOrder, worker_program);
   // The probe sees all the GPUs and the mask is applied here, so that we can say what it hides.
   ASSIGN_OR_RETURN(ProbeReport report, Probe(worker_program, std::nullopt));
   inventory.vector_instructions = report.vector_instructions;
   const bool has_mig = std::ranges::any_of(report.cards, &ListedCard::mig_enabled);
   // Without NVML's list, only the driver can tell which instances a mask names.
   const bool driver_masks = !has_mig && mask != nullptr && absl::StrContains(mask, "MIG-");
+  if (has_mig || driver_masks) {
+    inventory.numbering.obstacle =
+        "this machine has MIG on, and only a UUID is sure to name the right GPU or instance";
+  } else {
+    inventory.numbering = NumberGpus(
+        report.gpus, report.gpus.size() > 1 ? default_order.get() : std::vector<std::string>());
+  }
   if (driver_masks) {
     ASSIGN_OR_RETURN(report, Probe(worker_program, mask));
     for (ProbedGpu& gpu : report.gpus) gpu.uuid.replace(0, 3, "MIG");
@@ -202,6 +215,7 @@ absl::Status AddHostDevices(const DeviceOptions& options, Inventory& inventory) 
                .usable_bytes = budget.emulated_gpu_bytes,
                .cores = ShareOf(host.cores, i, options.emulated_gpus)},
               inventory);
+    NumberEmulatedGpu(inventory.devices.back().uuid, inventory.numbering);
   }
   for (int i = 0; i < options.cpu_devices; ++i) {
     AddDevice({.model = host.processor,

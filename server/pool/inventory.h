@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/unique_fd.h"
+#include "server/pool/gpu_numbering.h"
 #include "server/pool/host.h"
 #include "server/protocol/messages.h"
 
@@ -51,6 +52,7 @@ struct Inventory {
   std::vector<std::string> notes;
   // Completes "no GPU is usable, as ..."; empty if one is.
   std::string no_gpu_cause;
+  GpuNumbering numbering;
   std::vector<UniqueFd> gpu_locks;
   // Their speeds are to be estimated, and never measured.
   bool fixed_costs = false;

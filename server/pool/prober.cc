@@ -79,6 +79,15 @@ absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
                          absl::StrCat("the process that looks for GPUs ", printed.ending->text)};
 }
 
+std::vector<std::string> ProbeDefaultOrder(const std::filesystem::path& worker_program) {
+  ProcessSpec spec{.arguments = {worker_program, "--list-gpus"}};
+  spec.environment["CUDA_VISIBLE_DEVICES"] = std::nullopt;
+  spec.environment["CUDA_DEVICE_ORDER"] = std::nullopt;
+  const absl::StatusOr<Printed> printed = RunToEnd(std::move(spec));
+  if (!printed.ok() || !printed->ending || printed->ending->exit_status != 0) return {};
+  return absl::StrSplit(printed->text, '\n', absl::SkipEmpty());
+}
+
 std::vector<std::string> ProbeOnnxRuntime(const std::filesystem::path& worker_program,
                                           const Inventory& inventory) {
   ProcessSpec spec{.arguments = {worker_program, "--probe"}};

@@ -15,6 +15,9 @@ namespace gpuyard::server {
 absl::StatusOr<ProbeReport> Probe(const std::filesystem::path& worker_program,
                                   const std::optional<std::string>& mask);
 
+// The UUIDs of all the GPUs, as CUDA orders them with no CUDA_DEVICE_ORDER. Empty on any failure.
+std::vector<std::string> ProbeDefaultOrder(const std::filesystem::path& worker_program);
+
 // Runs `gpuyard-onnx-worker --probe`. Gives, for each device, why ONNX Runtime cannot run a model
 // there, or "" if it can.
 std::vector<std::string> ProbeOnnxRuntime(const std::filesystem::path& worker_program,

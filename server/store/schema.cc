@@ -107,6 +107,13 @@ std::span<const char* const> Migrations() {
           UNIQUE (owner, name)
         ) STRICT
       )sql",
+      // In earlier rows these stay 0, which means that neither the load nor the power is known.
+      R"sql(
+        ALTER TABLE usage ADD used_seconds REAL NOT NULL DEFAULT 0;
+        ALTER TABLE usage ADD idle_seconds REAL NOT NULL DEFAULT 0;
+        ALTER TABLE usage ADD metered_seconds REAL NOT NULL DEFAULT 0;
+        ALTER TABLE usage ADD joules REAL NOT NULL DEFAULT 0
+      )sql",
   });
   return kMigrations;
 }

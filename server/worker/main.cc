@@ -29,6 +29,7 @@ namespace {
 
 constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of these forms:
   gpuyard-worker --probe              Print the GPUs and vector instructions as JSON
+  gpuyard-worker --list-gpus          Print the GPUs' UUIDs, in CUDA's order
   gpuyard-worker --monitor UUID...    Read these GPUs through NVML
   gpuyard-worker --cpu LANES          Serve a CPU device or an emulated GPU
   gpuyard-worker --cuda CACHE_FOLDER  Serve the one visible GPU
@@ -46,6 +47,14 @@ constexpr const char* kUsage = R"(gpuyard-server starts this program, in one of 
   // CUDA finds no device where every card has MIG on and no instance.
   if (gpus.ok() || report.cuda_error_reason == "NO_GPU") report.cards = ListCardsByNvml();
   std::puts(EncodeProbeReport(report).c_str());
+  std::fflush(stdout);
+  std::_Exit(0);
+}
+
+[[noreturn]] void PrintGpuUuids() {
+  const absl::StatusOr<std::vector<std::string>> uuids = ListGpuUuids();
+  if (!uuids.ok()) std::_Exit(1);
+  for (const std::string& uuid : *uuids) std::puts(uuid.c_str());
   std::fflush(stdout);
   std::_Exit(0);
 }
@@ -71,6 +80,7 @@ int Main(const std::vector<std::string_view>& arguments) {
 
   int lanes = 0;
   if (arguments.size() == 1 && arguments[0] == "--probe") Probe();
+  if (arguments.size() == 1 && arguments[0] == "--list-gpus") PrintGpuUuids();
   if (arguments.size() > 1 && arguments[0] == "--monitor") {
     ServeMonitor(std::span(arguments).subspan(1));
   }

@@ -87,6 +87,21 @@ absl::StatusOr<std::vector<ProbedGpu>> ProbeGpus() {
   return gpus;
 }
 
+absl::StatusOr<std::vector<std::string>> ListGpuUuids() {
+  ASSIGN_OR_RETURN(const Driver driver, LoadDriver());
+  int count = 0;
+  RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetCount, &count));
+  std::vector<std::string> uuids;
+  for (int i = 0; i < count; ++i) {
+    CUdevice device = 0;
+    CUuuid uuid{};
+    RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGet, &device, i));
+    RETURN_IF_ERROR(GPUYARD_CALL(driver, cuDeviceGetUuid_v2, &uuid, device));
+    uuids.push_back(UuidText(uuid));
+  }
+  return uuids;
+}
+
 absl::Status ExplainFailedStart(const absl::Status& failure) {
   const absl::StatusOr<Driver> driver = LoadDriver();
   CUdevice device = 0;

@@ -105,6 +105,8 @@ class Pool {
   // GPU-hours by user over the last `period`, or all that is stored. The heaviest user is first.
   absl::StatusOr<std::vector<UserUsage>> Usage(std::optional<Seconds> period = {},
                                                const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<UserUsage>> UsageBetween(const UsageRange& range,
+                                                      const CallOptions& options = {}) const;
   // Why GPUs are idle or unfit, worst first.
   absl::StatusOr<std::vector<Finding>> Diagnose(const CallOptions& options = {}) const;
   // What a server would find if it started here now. It runs the program that Local does, which

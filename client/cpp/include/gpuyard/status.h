@@ -68,8 +68,20 @@ struct UserUsage {
   double job_gpu_hours = 0;
   double leased_gpu_hours = 0;  // A share counts as its part of the GPU's memory.
   double unleased_gpu_hours = 0;
+  // The leased hours with load and without. Both are empty if the load was never known.
+  std::optional<double> used_gpu_hours = {};
+  std::optional<double> idle_gpu_hours = {};
+  double unmeasured_gpu_hours = 0;        // The other leased hours.
+  std::optional<double> energy_kwh = {};  // Empty if the power was never known.
+  double unmetered_gpu_hours = 0;         // The hours that `energy_kwh` leaves out.
 
   double total_gpu_hours() const { return job_gpu_hours + leased_gpu_hours + unleased_gpu_hours; }
+};
+
+// Usage is stored by the hour, so both times are rounded down to one.
+struct UsageRange {
+  std::optional<std::chrono::system_clock::time_point> start = {};
+  std::optional<std::chrono::system_clock::time_point> end = {};
 };
 
 // A cause of idle GPUs, or of ill health.

@@ -1,0 +1,56 @@
+#include "server/monitor/waste_findings.h"
+
+#include <absl/strings/str_cat.h>
+
+#include <algorithm>
+
+namespace gpuyard::server {
+namespace {
+
+// A lease's notice that the admin should hear of too.
+struct WasteKind {
+  std::string_view notice;
+  const char* code;
+  const char* fix;
+};
+
+constexpr auto kWasteKinds = std::to_array<WasteKind>({
+    {LeaseNotice::kIdleGpu, "leased_but_idle",
+     "Check that the program is a CUDA build and puts its work on the GPU."},
+    {LeaseNotice::kForgotten, "forgotten_lease",
+     "Ask its owner to shut the program down. The server's --stop-forgotten has `lease run` do "
+     "so."},
+    {LeaseNotice::kShareOverrun, "share_overrun",
+     "Ask its owner for a larger --memory, or to cap the program's memory. The server's "
+     "--stop-overrun has `lease run` stop such programs."},
+    {LeaseNotice::kIdleWhileWaiting, "idle_while_waiting",
+     "Ask its owner to end it. The server's --stop-idle-while-waiting has `lease run` do so."},
+});
+
+}  // namespace
+
+void FindWastedGpus(const StatusSources& sources, std::vector<Finding>& findings) {
+  for (const Lease* lease : sources.leases.List()) {
+    for (const LeaseNotice& notice : lease->notices) {
+      const auto kind = std::ranges::find(kWasteKinds, notice.kind, &WasteKind::notice);
+      if (kind == kWasteKinds.end()) continue;
+      findings.push_back(
+          {kind->code, Finding::kWarning, notice.gpu < 0 ? "" : sources.device(notice.gpu).name,
+           absl::StrCat("lease ", lease->id, " of ", lease->owner, ": ", notice.message),
+           absl::StrCat(kind->fix, " `gpuyard lease release ", lease->id,
+                        "` ends the lease, but not its processes.")});
+    }
+  }
+  for (int32_t gpu = 0; gpu < sources.gpu_count(); ++gpu) {
+    if (sources.device(gpu).part != 0) continue;
+    const std::string cause = sources.leases.WhyIdle(gpu);
+    if (cause.empty() || StateOf(sources, gpu).kind != DeviceState::kIdle) continue;
+    findings.push_back(
+        {"idle_while_waiting", Finding::kWarning, sources.device(gpu).name,
+         absl::StrCat("it is idle while leases wait: ", cause),
+         "`gpuyard lease list` says what each request waits for. One with a short --for can use a "
+         "GPU that is kept for a later start, and an admin can raise a limit."});
+  }
+}
+
+}  // namespace gpuyard::server

@@ -105,7 +105,9 @@ void Scheduler::FeedArrived(uint64_t id, int32_t feed) {
 }
 
 void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
-  if (const auto found = jobs_.find(id); found != jobs_.end()) Finish(JobRef(found->second), cause);
+  const auto found = jobs_.find(id);
+  if (found != jobs_.end()) return Finish(JobRef(found->second), cause);
+  if (holder_ != nullptr) holder_->CancelHeld(id, cause);
 }
 
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
@@ -141,7 +143,19 @@ std::vector<JobRecord> Scheduler::ActiveJobs() const {
       record.state = JobRecord::State::kRunning;
     }
   }
+  if (holder_ != nullptr) holder_->ListHeld(records);
   return records;
+}
+
+bool Scheduler::Publish(const JobRecord& ended, JobObserver& observer) {
+  // A job that is sent again to RunStream counts there.
+  const bool counts = !observer.TakeRecord(ended) &&
+                      (ended.status.ok() || ErrorReason(ended.status) != "USE_STREAM");
+  if (counts) {
+    for (const auto& on_ended : on_job_ended_) on_ended(ended);
+  }
+  on_job_finished_(ended.id);
+  return counts;
 }
 
 void Scheduler::RefuseWaiting() {
@@ -413,12 +427,9 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
       if (block != nullptr) block->slab->worth_caching = false;
     }
   }
-  // A job that is sent again to RunStream counts there.
-  if (!observer->TakeRecord(record) &&
-      (result.ok() || ErrorReason(record.status) != "USE_STREAM")) {
-    for (const auto& on_ended : on_job_ended_) on_ended(record);
+  if (Publish(record, *observer) && reporter_ != nullptr) {
+    reporter_(*job, record, result.ok() ? &*result : nullptr);
   }
-  on_job_finished_(job->id);
   observer->OnFinished(std::move(result));
 }
 

@@ -40,6 +40,7 @@ class Scheduler {
   void SetOnGpusChanged(std::function<void()> callback) { on_gpus_changed_ = std::move(callback); }
   // Before any job that calls a model.
   void SetModels(ModelStore& models);
+  void SetHolder(JobHolder& holder) { holder_ = &holder; }
 
   // `id` is the caller's to choose, and must be new.
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
@@ -57,6 +58,19 @@ class Scheduler {
   void Subscribe(std::function<void(const JobRecord&)> on_ended) {
     on_job_ended_.push_back(std::move(on_ended));
   }
+
+  // Tells the subscribers of a job's end. The holder calls it for its own jobs. Returns
+  // false for an end that does not count.
+  bool Publish(const JobRecord& ended, JobObserver& observer);
+
+  // Null unless the job has yet to end.
+  const Job* FindActive(uint64_t id) const {
+    const auto found = jobs_.find(id);
+    return found == jobs_.end() ? nullptr : found->second.get();
+  }
+  // Like a subscriber, but it sees inside the job. The result is null unless the job succeeded.
+  using Reporter = std::function<void(const Job&, const JobRecord&, const JobResult*)>;
+  void SetReporter(Reporter reporter) { reporter_ = std::move(reporter); }
 
   // Called with each job's id just before its observer hears of its end.
   void SetOnJobFinished(std::function<void(uint64_t)> callback) {
@@ -100,6 +114,7 @@ class Scheduler {
   CostModel costs_;
   const Machine machine_;
   ModelStore* models_ = nullptr;
+  JobHolder* holder_ = nullptr;
   JobTable jobs_;
   Workload workload_;
   Mover mover_;
@@ -110,6 +125,7 @@ class Scheduler {
   Dispatcher dispatcher_;
   HandedSegments handed_;
   std::vector<std::function<void(const JobRecord&)>> on_job_ended_;
+  Reporter reporter_;
   std::function<void(uint64_t)> on_job_finished_ = [](uint64_t /*id*/) {};
   std::function<void()> on_gpus_changed_ = [] {};
   bool review_posted_ = false;

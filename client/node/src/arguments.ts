@@ -54,6 +54,10 @@ const KINDS = {
   integers: ["a list of whole numbers", isIntegerList],
   size: ['bytes, or a size such as "2GiB"', (value) => ["number", "string"].includes(typeof value)],
   milliseconds: ["milliseconds, 0 or more", (value) => typeof value === "number" && value >= 0],
+  time: [
+    'milliseconds, 0 or more, or a time such as "90min"',
+    (value) => typeof value === "string" || (typeof value === "number" && value >= 0),
+  ],
   callback: ["a function", (value) => typeof value === "function"],
   record: ["an object of names and values", isRecord],
   signal: [

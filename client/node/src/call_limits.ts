@@ -1,15 +1,16 @@
 // Cancellation and deadlines, which cover the whole of a call: its waits and retries too.
 import { MAX_TIMER_MS } from "./arguments";
 import { type GpuyardError, makeError } from "./errors";
+import { readTimeSpan, type TimeSpan } from "./time_text";
 
 export interface CallOptions {
   /** Aborting it stops the work on the server, and rejects with a CancelledError. */
   signal?: AbortSignal;
   /** After this long the work stops, and the call rejects with a DeadlineExceededError. */
-  timeoutMs?: number;
+  timeoutMs?: TimeSpan;
 }
 
-export const CALL_OPTIONS = { signal: "signal", timeoutMs: "milliseconds" } as const;
+export const CALL_OPTIONS = { signal: "signal", timeoutMs: "time" } as const;
 
 // One listener for each signal, since Node warns of a leak at the eleventh.
 const abortHandlers = new WeakMap<AbortSignal, Set<() => void>>();
@@ -43,7 +44,7 @@ export class CallLimits {
 
   /** `closed` aborts when the pool closes. */
   constructor(closed: AbortSignal, options: CallOptions) {
-    const { timeoutMs = Infinity } = options;
+    const timeoutMs = readTimeSpan(options.timeoutMs ?? Infinity, "timeoutMs");
     this.deadline = timeoutMs > MAX_TIMER_MS ? Infinity : Date.now() + Math.ceil(timeoutMs);
     this.#timeoutMs = timeoutMs;
     this.#closed = closed;

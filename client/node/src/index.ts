@@ -82,6 +82,8 @@ export type {
 } from "./results";
 export { colocateWith, device } from "./scopes";
 export type { NodeShape } from "./shape";
-export type { Finding, JobInfo, ServerInfo, Usage } from "./status";
+export type { Finding, JobInfo, ServerInfo } from "./status";
+export type { TimeSpan } from "./time_text";
+export type { Usage, UsageOptions } from "./usage";
 export type { NestedArray, NestedStrings, NumericTensor, Tensor, TensorType } from "./tensor";
 export { tensor, type TensorLike } from "./values";

@@ -26,6 +26,7 @@ import { ResidentTensor } from "./resident";
 import type { Plan, Progress, Report, Result } from "./results";
 import type { NumericTensor, Tensor } from "./tensor";
 import { badResponse, Download, inlineTensor, isSmall } from "./tensor_bytes";
+import { readTimeSpan } from "./time_text";
 import { toDuration } from "./wire";
 
 /** How the server gets a graph and its large constants: sent with the job, or prepared before. */
@@ -96,7 +97,8 @@ function encodeKeep(graph: GraphParts, keep: JobOptions<string>["keep"] = []): K
     return {
       output,
       name,
-      lifetime: lifetimeMs === undefined ? undefined : toDuration(lifetimeMs),
+      lifetime:
+        lifetimeMs === undefined ? undefined : toDuration(readTimeSpan(lifetimeMs, "lifetimeMs")),
     };
   });
 }

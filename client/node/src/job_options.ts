@@ -3,6 +3,7 @@ import { CALL_OPTIONS, type CallOptions } from "./call_limits";
 import type { ResidentTensor } from "./resident";
 import type { Progress } from "./results";
 import type { TensorType } from "./tensor";
+import type { TimeSpan } from "./time_text";
 import type { TensorLike } from "./values";
 
 /** A value for each input node, by name. Scalars and lists take the node's dtype. */
@@ -47,7 +48,7 @@ export interface TransferOptions extends CallOptions {
 /** With a name and a lifetime (both or neither), a resident tensor outlives its client. */
 export interface KeepOptions {
   name?: string;
-  lifetimeMs?: number;
+  lifetimeMs?: TimeSpan;
 }
 
 export interface JobOptions<Kept extends string = never>
@@ -88,7 +89,7 @@ export const COMPUTE_OPTIONS = {
 } as const;
 export const PLANNING_OPTIONS = { ...COMPUTE_OPTIONS, ...CALL_OPTIONS, dot: "flag" } as const;
 export const TRANSFER_OPTIONS = { ...CALL_OPTIONS, onProgress: "callback" } as const;
-export const KEEP_OPTIONS = { name: "text", lifetimeMs: "milliseconds" } as const;
+export const KEEP_OPTIONS = { name: "text", lifetimeMs: "time" } as const;
 const RUNNING_OPTIONS = {
   ...COMPUTE_OPTIONS,
   ...TRANSFER_OPTIONS,

@@ -5,8 +5,9 @@ import { type GpuyardError, hasReason, makeError } from "./errors";
 import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
 import type { RenewLeaseRequest } from "./generated/gpuyard/v1/RenewLeaseRequest";
 import { type LeasedGpu, type LeaseInfo, type LeaseNotice, readLease } from "./lease_info";
-import { giveBack, processIdentity } from "./lease_queue";
+import { giveBack, type Grant, processIdentity } from "./lease_queue";
 import { startWatcher } from "./lease_watcher";
+import { readTimeSpan, type TimeSpan } from "./time_text";
 import { leaseService, toDuration, toMilliseconds } from "./wire";
 
 // How often to ask for notices, unless the server wants heartbeats sooner.
@@ -24,9 +25,12 @@ export interface LeaseTerms {
   readonly onNotice: (notice: LeaseNotice) => void;
 }
 
-export function checkDuration(durationMs: unknown): void {
+/** Gives it in milliseconds. */
+export function checkDuration(duration: TimeSpan): number {
+  const durationMs: unknown = readTimeSpan(duration, "a lease's duration");
   const valid = typeof durationMs === "number" && durationMs > 0;
-  expect(valid, "a lease's duration", "milliseconds, above 0", durationMs);
+  expect(valid, "a lease's duration", 'milliseconds above 0, or such as "2h"', duration);
+  return durationMs;
 }
 
 /**
@@ -38,6 +42,8 @@ export class Lease {
   /** In granted order. */
   readonly gpus: readonly LeasedGpu[];
   readonly uuids: readonly string[];
+  /** Their numbers in PCI order, if the lease was asked for with `numbers: true`. */
+  readonly numbers: readonly number[] | null;
   readonly #key: string;
   readonly #terms: LeaseTerms;
   readonly #over = new AbortController();
@@ -48,9 +54,10 @@ export class Lease {
   #timer: NodeJS.Timeout | undefined;
 
   /** @internal */
-  constructor(message: Lease__Output, terms: LeaseTerms) {
+  constructor(message: Grant, terms: LeaseTerms) {
     this.id = message.id;
     this.uuids = message.gpus.map(({ uuid }) => uuid);
+    this.numbers = message.numbers;
     this.#key = message.key;
     this.#terms = terms;
     this.#outlivesPool = terms.timed;
@@ -83,15 +90,19 @@ export class Lease {
    */
   env(base: Environment = process.env): Environment {
     this.#watch();
-    return { ...base, CUDA_VISIBLE_DEVICES: this.uuids.join(","), GPUYARD_LEASE_ID: this.id };
+    return {
+      ...base,
+      CUDA_VISIBLE_DEVICES: (this.numbers ?? this.uuids).join(","),
+      ...(this.numbers && { CUDA_DEVICE_ORDER: "PCI_BUS_ID" }),
+      GPUYARD_LEASE_ID: this.id,
+    };
   }
 
   /** Makes a timed lease end `durationMs` from now. Without one, it only updates `info`. */
-  async renew(durationMs?: number, options: CallOptions = {}): Promise<LeaseInfo> {
+  async renew(durationMs?: TimeSpan, options: CallOptions = {}): Promise<LeaseInfo> {
     checkOptions(options, CALL_OPTIONS);
     if (durationMs === undefined) return this.#renew({}, options);
-    checkDuration(durationMs);
-    return this.#renew({ duration: toDuration(durationMs) }, options);
+    return this.#renew({ duration: toDuration(checkDuration(durationMs)) }, options);
   }
 
   /** Makes it last while that process or its descendants live, even if this one dies. */

@@ -10,10 +10,12 @@ import type { AcquireLeaseRequest } from "./generated/gpuyard/v1/AcquireLeaseReq
 import type { GpuWish } from "./generated/gpuyard/v1/GpuWish";
 import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
 import type { ProcessIdentity } from "./generated/gpuyard/v1/ProcessIdentity";
+import { fetchNumbers } from "./gpu_numbers";
 import type { LeaseNotice } from "./lease_info";
 import type { Progress } from "./results";
 import { followStream } from "./server_stream";
 import { badResponse } from "./tensor_bytes";
+import { readTimeSpan, type TimeSpan } from "./time_text";
 import { leaseService, toDate, toDuration } from "./wire";
 
 /** `signal` and `timeoutMs` apply to the wait alone. */
@@ -29,13 +31,15 @@ export interface LeaseOptions extends CallOptions {
   /** Share each GPU with others, and use this much of it. */
   memory?: number | string;
   /** The longest to wait in the queue. The default is for ever, and 0 is not at all. */
-  waitMs?: number;
+  waitMs?: TimeSpan;
   /** Hold the GPUs for this long, whatever becomes of this process. */
-  durationMs?: number;
+  durationMs?: TimeSpan;
   /** Or hold them for no longer than this, which lets the lease use a gap before a larger one. */
-  timeLimitMs?: number;
+  timeLimitMs?: TimeSpan;
   /** What others see in listings. Without one, they see only this program's name. */
   purpose?: string;
+  /** Have `env()` name the GPUs by number, for launchers that cannot read UUIDs. */
+  numbers?: boolean;
   /**
    * Whether to refuse a server on another machine. By default a lease with no duration refuses it,
    * and one with a duration gets the notice "elsewhere".
@@ -54,10 +58,11 @@ export const LEASE_OPTIONS = {
   minMemory: "size",
   model: "text",
   memory: "size",
-  waitMs: "milliseconds",
-  durationMs: "milliseconds",
-  timeLimitMs: "milliseconds",
+  waitMs: "time",
+  durationMs: "time",
+  timeLimitMs: "time",
   purpose: "text",
+  numbers: "flag",
   sameMachine: "flag",
   onProgress: "callback",
   onNotice: "callback",
@@ -151,13 +156,17 @@ function elsewhere({ title }: Connection): string {
   return `${title} is on another machine, or in another network namespace, so its GPUs may not be here`;
 }
 
+/** @internal */
+export type Grant = Lease__Output & { numbers: number[] | null };
+
 /** Gives the lease once it is held and confirmed. On failure it leaves nothing behind. @internal */
 export async function acquire(
   connection: Connection,
   options: LeaseOptions,
   limits: CallLimits,
-): Promise<Lease__Output> {
-  const { waitMs = Infinity, durationMs, timeLimitMs, onProgress } = options;
+): Promise<Grant> {
+  const { durationMs, timeLimitMs, onProgress } = options;
+  const waitMs = readTimeSpan(options.waitMs ?? Infinity, "waitMs");
   const giveUp = performance.now() + waitMs;
   limits.limit(waitMs, waitMs > 0 ? VERDICT_MS : CLEARING_MS);
   // A wait that has run out must end as a timeout, and not as a refusal to wait.
@@ -166,8 +175,10 @@ export async function acquire(
   const request = {
     requestId: randomUUID(),
     wish: encodeWish(options),
-    duration: durationMs === undefined ? undefined : toDuration(durationMs),
-    timeLimit: timeLimitMs === undefined ? undefined : toDuration(timeLimitMs),
+    duration:
+      durationMs === undefined ? undefined : toDuration(readTimeSpan(durationMs, "durationMs")),
+    timeLimit:
+      timeLimitMs === undefined ? undefined : toDuration(readTimeSpan(timeLimitMs, "timeLimitMs")),
     purpose: options.purpose,
     commandLine: [process.argv0, ...process.argv.slice(1)],
   };
@@ -186,6 +197,10 @@ export async function acquire(
     throw makeError("FAILED_PRECONDITION", "SERVER_NOT_LOCAL", message, { fields });
   }
 
+  const numbering = () => fetchNumbers(connection, limits, sameMachine !== false && !isElsewhere);
+  // A refusal should not cost a turn in the queue.
+  if (options.numbers) await numbering();
+
   let lease: Lease__Output | null = null;
   try {
     const answers = followStream(connection, leaseService.AcquireLease, requestFor, limits);
@@ -202,7 +217,10 @@ export async function acquire(
     const confirmed = await connection.call(leaseService.RenewLease, { id, key }, limits);
     if (isElsewhere)
       confirmed.lease!.notices.push({ kind: "elsewhere", message: elsewhere(connection) });
-    return { ...confirmed.lease!, key };
+    // The server may have restarted with other GPUs during the wait.
+    const byUuid = options.numbers ? await numbering() : null;
+    const numbers = byUuid && lease.gpus.map(({ uuid }) => byUuid.get(uuid)!);
+    return { ...confirmed.lease!, key, numbers };
   } catch (error) {
     // The grant may have crossed the cancellation.
     if (lease !== null) await giveBack(connection, lease.id, lease.key);

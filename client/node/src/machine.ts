@@ -23,8 +23,10 @@ import {
 } from "./lease_queue";
 import type { Nodes } from "./nodes";
 import { followStream, REOPEN_PAUSE_MS } from "./server_stream";
-import { type Finding, type JobInfo, readJob, type ServerInfo, type Usage } from "./status";
+import { type Finding, type JobInfo, readJob, type ServerInfo } from "./status";
 import { printable } from "./text";
+import { readTimeSpan, type TimeSpan } from "./time_text";
+import { addUp, type Usage, type UsageOptions, usageRequest } from "./usage";
 import { deviceService, leaseService, statusService, toDuration } from "./wire";
 
 const SHORTEST_POLL_MS = 100;
@@ -32,7 +34,7 @@ const SEVERITIES = ["error", "warning", "note"];
 
 export interface WatchOptions extends CallOptions {
   /** How often the server looks for a change. The default is a second. */
-  intervalMs?: number;
+  intervalMs?: TimeSpan;
 }
 
 export interface LeaseKeyOptions extends CallOptions {
@@ -73,9 +75,10 @@ export class MachineCalls {
   /** Yields the list at once, and again whenever it has changed. Leave the loop to stop. */
   watchDevices(type?: DeviceType, options: WatchOptions = {}): AsyncGenerator<DeviceList, void> {
     checkDeviceType(type);
-    const limits = this.limits(options, { intervalMs: "milliseconds" });
-    if (this.#nodes.isCluster) return this.#poll(type, options.intervalMs ?? 1000, limits);
-    const interval = options.intervalMs === undefined ? undefined : toDuration(options.intervalMs);
+    const limits = this.limits(options, { intervalMs: "time" });
+    const intervalMs = readTimeSpan(options.intervalMs ?? 1000, "intervalMs");
+    if (this.#nodes.isCluster) return this.#poll(type, intervalMs, limits);
+    const interval = toDuration(intervalMs);
     return this.#watch({ type, interval }, limits);
   }
 
@@ -97,15 +100,15 @@ export class MachineCalls {
   }
 
   /** Books whole GPUs for your leases and jobs, or for a group's. `releaseLease` cancels it. */
-  async book(start: Date, durationMs: number, options: BookingOptions = {}): Promise<LeaseInfo> {
+  async book(start: Date, durationMs: TimeSpan, options: BookingOptions = {}): Promise<LeaseInfo> {
     expect(start instanceof Date && start.getTime() > 0, "a booking's start", "a Date", start);
-    checkDuration(durationMs);
+    const duration = toDuration(checkDuration(durationMs));
     const limits = this.limits(options, BOOKING_OPTIONS);
     const request = {
       requestId: randomUUID(),
       wish: encodeWish(options),
       startTime: { seconds: Math.floor(+start / 1000), nanos: start.getUTCMilliseconds() * 1e6 },
-      duration: toDuration(durationMs),
+      duration,
       purpose: options.purpose,
       group: options.group,
     };
@@ -128,13 +131,13 @@ export class MachineCalls {
   /** Makes a timed lease end `durationMs` from now. */
   async renewLease(
     id: string,
-    durationMs: number,
+    durationMs: TimeSpan,
     options: LeaseKeyOptions = {},
   ): Promise<LeaseInfo> {
     checkLeaseId(id);
-    checkDuration(durationMs);
+    const duration = toDuration(checkDuration(durationMs));
     const limits = this.limits(options, { key: "text" });
-    const request = { id, key: options.key, duration: toDuration(durationMs) };
+    const request = { id, key: options.key, duration };
     const node = await this.#nodes.ownerOf(id, limits);
     const { lease } = await node.call(leaseService.RenewLease, request, limits);
     return readLease(lease!, node.prefix);
@@ -180,25 +183,17 @@ export class MachineCalls {
     return this.#nodes.isCluster ? jobs.sort((a, b) => +b.createTime - +a.createTime) : jobs;
   }
 
-  /** GPU-hours by user, over the last `periodMs` or all that is stored. */
-  async usage(options: CallOptions & { periodMs?: number } = {}): Promise<Usage[]> {
-    const limits = this.limits(options, { periodMs: "milliseconds" });
-    const period = options.periodMs === undefined ? undefined : toDuration(options.periodMs);
-    const parts = await this.#nodes.list(
+  /** GPU-hours and energy by user. By default it counts all that is stored. */
+  async usage(options: UsageOptions = {}): Promise<Usage[]> {
+    const kinds = { periodMs: "time", start: "checkedLater", end: "checkedLater" } as const;
+    const limits = this.limits(options, kinds);
+    const request = usageRequest(options);
+    const entries = await this.#nodes.list(
       limits,
-      (node, pageToken) => node.call(statusService.ListUsage, { period, pageToken }, limits),
+      (node, pageToken) => node.call(statusService.ListUsage, { ...request, pageToken }, limits),
       (page) => page.usage,
     );
-    const sums = new Map<string, (typeof parts)[number]>();
-    for (const part of parts) {
-      const earlier = sums.get(part.user);
-      part.jobGpuHours += earlier?.jobGpuHours ?? 0;
-      part.leasedGpuHours += earlier?.leasedGpuHours ?? 0;
-      part.unleasedGpuHours += earlier?.unleasedGpuHours ?? 0;
-      sums.set(part.user, part);
-    }
-    const hours = (it: Usage) => it.jobGpuHours + it.leasedGpuHours + it.unleasedGpuHours;
-    return [...sums.values()].sort((a, b) => hours(b) - hours(a));
+    return addUp(entries);
   }
 
   /** Why GPUs are idle or unfit, each with its fix. */

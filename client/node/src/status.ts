@@ -56,17 +56,6 @@ export function readJob(job: Job__Output, prefix: string): JobInfo {
   };
 }
 
-/** One user's GPU time. */
-export interface Usage {
-  readonly user: string;
-  /** What graph jobs' kernels took. */
-  readonly jobGpuHours: number;
-  /** The length of leases. A share counts as its part of the GPU's memory. */
-  readonly leasedGpuHours: number;
-  /** How long their programs were on a GPU with no lease. */
-  readonly unleasedGpuHours: number;
-}
-
 /** A cause of idle GPUs, or of ill health. */
 export interface Finding {
   /** Stable, such as "gpus_hidden". */

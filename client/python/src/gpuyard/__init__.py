@@ -54,7 +54,8 @@ from ._progress import Progress
 from ._residents import Keep, ResidentTensor
 from ._results import Copy, DeviceSummary, MemoryUse, Placement, Plan, Result, TensorType
 from ._scopes import colocate_with, device
-from ._status import Finding, JobInfo, ServerInfo, Usage
+from ._status import Finding, JobInfo, ServerInfo
+from ._usage import Usage
 
 __version__ = "0.1.0"
 

@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from typing import Any, NoReturn, TypeVar
 
 from ._errors import CancelledError, DeadlineExceededError, Error, invalid_request
+from ._records import TimeSpan, to_seconds
 
 T = TypeVar("T")
 
@@ -37,9 +38,11 @@ class Control:
         "waiting_for",
     )
 
-    def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
-        if timeout != timeout:
-            raise invalid_request("timeout is NaN; give seconds, or None")
+    def __init__(self, timeout: TimeSpan | None, *, cancellable: bool = False) -> None:
+        if timeout is not None:
+            timeout = to_seconds(timeout, "timeout")
+            if timeout != timeout:
+                raise invalid_request("timeout is NaN; give seconds, or None")
         self._timeout = None if timeout is None or timeout > _LONGEST_SECONDS else timeout
         self._deadline = None if self._timeout is None else time.monotonic() + self._timeout
         self.cancellable = cancellable

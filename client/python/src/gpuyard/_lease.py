@@ -9,7 +9,6 @@ import os
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from typing import Protocol, TypeAlias
 
 from ._api import Message, messages
@@ -19,7 +18,7 @@ from ._errors import DeadlineExceededError, Error, NotFoundError, UnavailableErr
 from ._lease_info import LeasedGpu, LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import give_back, process_identity
 from ._lease_watcher import start_watcher
-from ._records import read_seconds, set_duration
+from ._records import TimeSpan, read_seconds, set_duration
 
 NoticeListener: TypeAlias = Callable[[LeaseNotice], object]
 
@@ -28,7 +27,7 @@ _NOTICE_SECONDS = 2.0
 _RENEWAL_TIMEOUT_SECONDS = 10.0
 
 
-def renewal(id: str, key: str | None, duration: float | timedelta | None) -> Message:
+def renewal(id: str, key: str | None, duration: TimeSpan | None) -> Message:
     request = messages.RenewLeaseRequest(id=id, key=key)
     if duration is not None:
         set_duration(request.duration, duration, "duration")
@@ -51,6 +50,7 @@ class Lease:
     Attributes:
         key: A secret, with which another process can renew or release the lease.
         gpus: In granted order.
+        numbers: Their numbers in PCI order, if the lease was asked for with `numbers=True`.
         info: The server's latest description of it.
     """
 
@@ -71,6 +71,7 @@ class Lease:
         self.key: str = message.key
         self.info: LeaseInfo = lease_info(message, connection.prefix)
         self.gpus: tuple[LeasedGpu, ...] = self.info.gpus
+        self.numbers: list[int] | None = None
         self._timed = self._outlives_pool = timed
         self._needs_watcher = connection._session.is_local
         self._heartbeat = read_seconds(message.heartbeat)
@@ -99,11 +100,12 @@ class Lease:
         """
         self._watch()
         ours = {"CUDA_VISIBLE_DEVICES": ",".join(self.uuids), "GPUYARD_LEASE_ID": self.id}
+        if self.numbers is not None:
+            ours["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self.numbers))
+            ours["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         return {**(os.environ if base is None else base), **ours}
 
-    def renew(
-        self, duration: float | timedelta | None = None, *, timeout: float | None = None
-    ) -> LeaseInfo:
+    def renew(self, duration: TimeSpan | None = None, *, timeout: float | None = None) -> LeaseInfo:
         """Makes a timed lease end `duration` from now. Without one, it only updates `info`."""
         return self._renew(renewal(self.id, self.key, duration), timeout)
 
@@ -149,6 +151,15 @@ class Lease:
 
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {', '.join(gpu.name for gpu in self.gpus)}, {self.info.state}>"
+
+    def _number(self, fetch_numbers: Callable[[], dict[str, int]]) -> None:
+        """Asks after the grant, since the server may have restarted with other GPUs meanwhile."""
+        try:
+            numbers = fetch_numbers()
+            self.numbers = [numbers[uuid] for uuid in self.uuids]
+        except BaseException:
+            self._abandon()
+            raise
 
     def _watch(self) -> None:
         with self._starting_watcher:

@@ -10,7 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import TypeAlias
 
@@ -20,7 +20,7 @@ from ._control import Control
 from ._devices import Device, hint_text
 from ._errors import Error, UnavailableError, bad_stream, invalid_request
 from ._progress import Listener, Progress
-from ._records import read_time, set_duration, to_seconds
+from ._records import TimeSpan, read_time, set_duration, to_seconds
 from ._session import Session
 from ._watch import follow_stream
 
@@ -100,7 +100,7 @@ def give_back(connection: Connection, lease: Message) -> None:
 
 
 def booking_request(
-    wish: Message, start: datetime, duration: float | timedelta, purpose: str, group: str
+    wish: Message, start: datetime, duration: TimeSpan, purpose: str, group: str
 ) -> Message:
     if not isinstance(start, datetime):
         raise invalid_request(f"start must be a datetime, not {start!r}")
@@ -134,9 +134,9 @@ class LeaseRequest:
     def __init__(
         self,
         wish: Message,
-        wait: float | timedelta | None,
-        duration: float | timedelta | None,
-        time_limit: float | timedelta | None,
+        wait: TimeSpan | None,
+        duration: TimeSpan | None,
+        time_limit: TimeSpan | None,
         purpose: str | None,
     ) -> None:
         self._message = messages.AcquireLeaseRequest(

@@ -5,21 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
-from datetime import datetime, timedelta
+from datetime import date, datetime
 from typing import TYPE_CHECKING, TypedDict
 
 from . import _errors, _watch
 from ._api import Message, messages
 from ._control import Control, start_future
 from ._devices import Device, DeviceList, hint_text, read_device
+from ._gpu_numbers import fetch_numbers
 from ._lease import Lease, NoticeListener, renewal
 from ._lease_info import LeaseInfo, LeaseNotice, lease_info
 from ._lease_queue import Hints, LeaseRequest, booking_request, gpu_wish
 from ._nodes import Nodes
 from ._progress import Listener, close_bar, listener_for, stderr_is_terminal
-from ._records import record, set_duration
-from ._status import Finding, JobInfo, ServerInfo, Usage, job_info
+from ._records import TimeSpan, record, set_duration
+from ._status import Finding, JobInfo, ServerInfo, job_info
 from ._tables import Table, printable
+from ._usage import Usage, add_up, usage_request
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,10 +32,11 @@ class LeaseOptions(TypedDict, total=False):
     min_memory: int | str | None
     model: str | None
     memory: int | str | None
-    wait: float | timedelta | None
-    duration: float | timedelta | None
-    time_limit: float | timedelta | None
+    wait: TimeSpan | None
+    duration: TimeSpan | None
+    time_limit: TimeSpan | None
     purpose: str | None
+    numbers: bool
     same_machine: bool | None
     progress: bool | Listener | None
     on_notice: NoticeListener | None
@@ -54,13 +57,13 @@ class MachineCalls:
         return _watch.list_devices(self._nodes, type, Control(timeout))
 
     def watch_devices(
-        self, type: str | None = None, *, interval: float | timedelta = 1.0
+        self, type: str | None = None, *, interval: TimeSpan = 1.0
     ) -> Generator[DeviceList, None, None]:
         """Yields the list at once, and again after each change, until the pool is closed."""
         return _watch.watch(self._nodes, _watch_request(type, interval), Control(None))
 
     def watch_devices_async(
-        self, type: str | None = None, *, interval: float | timedelta = 1.0
+        self, type: str | None = None, *, interval: TimeSpan = 1.0
     ) -> AsyncGenerator[DeviceList, None]:
         """`watch_devices`, for `async for`."""
         return _watch.watch_async(self._nodes, _watch_request(type, interval))
@@ -79,6 +82,8 @@ class MachineCalls:
             time_limit: Or hold them for no longer than this, which lets the lease use a gap before
                 a larger request or a booking.
             purpose: What everybody sees in listings. Without one, others see the program's name.
+            numbers: Have `environ()` name the GPUs by number and set CUDA_DEVICE_ORDER, for
+                launchers that cannot read UUIDs.
             same_machine: Whether to refuse a server on another machine. By default a lease with no
                 duration refuses it, and one with a duration gets the notice "elsewhere".
             progress: A function to call with each Progress, or whether to draw a bar.
@@ -104,7 +109,7 @@ class MachineCalls:
     def book(
         self,
         start: datetime,
-        duration: float | timedelta,
+        duration: TimeSpan,
         *,
         count: int | None = None,
         devices: Hints = (),
@@ -133,7 +138,7 @@ class MachineCalls:
     def renew_lease(
         self,
         id: str,
-        duration: float | timedelta,
+        duration: TimeSpan,
         *,
         key: str | None = None,
         timeout: float | None = None,
@@ -174,21 +179,21 @@ class MachineCalls:
         return Table(jobs)
 
     def usage(
-        self, period: float | timedelta | None = None, *, timeout: float | None = None
+        self,
+        period: TimeSpan | None = None,
+        *,
+        start: date | None = None,
+        end: date | None = None,
+        timeout: float | None = None,
     ) -> list[Usage]:
-        """GPU-hours by user, over the last `period` seconds or all that is stored."""
-        request = messages.ListUsageRequest()
-        if period is not None:
-            set_duration(request.period, period, "period")
-        hours: dict[str, list[float]] = {}
-        for _, it in self._nodes.entries("ListUsage", request, "usage", Control(timeout)):
-            more = (it.job_gpu_hours, it.leased_gpu_hours, it.unleased_gpu_hours)
-            hours[it.user] = [
-                a + b for a, b in zip(hours.get(it.user, (0, 0, 0)), more, strict=True)
-            ]
-        return Table(
-            Usage(user, *hours[user]) for user in sorted(hours, key=lambda u: -sum(hours[u]))
-        )
+        """GPU-hours and energy by user, over the last `period`, or all that is stored.
+
+        `start` and `end` are dates or datetimes, in local time unless they have a zone. A date as
+        `end` is included.
+        """
+        request = usage_request(period, start, end)
+        entries = self._nodes.entries("ListUsage", request, "usage", Control(timeout))
+        return Table(add_up(entry for _, entry in entries))
 
     def diagnose(self, *, timeout: float | None = None) -> list[Finding]:
         """Why GPUs are idle or unfit, each with its fix."""
@@ -225,10 +230,11 @@ class MachineCalls:
         min_memory: int | str | None = None,
         model: str | None = None,
         memory: int | str | None = None,
-        wait: float | timedelta | None = None,
-        duration: float | timedelta | None = None,
-        time_limit: float | timedelta | None = None,
+        wait: TimeSpan | None = None,
+        duration: TimeSpan | None = None,
+        time_limit: TimeSpan | None = None,
         purpose: str | None = None,
+        numbers: bool = False,
         same_machine: bool | None = None,
         progress: bool | Listener | None = None,
         on_notice: NoticeListener | None = None,
@@ -248,8 +254,14 @@ class MachineCalls:
                 notice = None
                 if same_machine is not False and not node.is_here(control):
                     notice = _elsewhere(node.address, refuse=must_be_here)
+                for_here = same_machine is not False and notice is None
+                fetch = functools.partial(fetch_numbers, node, control, for_here=for_here)
+                if numbers:
+                    fetch()  # A refusal should not cost a turn in the queue.
                 message = request.acquire(node, control, listener)
                 lease = Lease(self, node, message, notify, timed=duration is not None)
+                if numbers:
+                    lease._number(fetch)
                 if notice is not None:
                     lease._tell(notice)
                 return lease
@@ -277,7 +289,7 @@ def _warn_holder(location: _errors.Location, notice: LeaseNotice) -> None:
     _errors.warn_user(printable(notice.message), location, _errors.LeaseWarning)
 
 
-def _watch_request(type: str | None, interval: float | timedelta) -> Message:
+def _watch_request(type: str | None, interval: TimeSpan) -> Message:
     request = messages.WatchDevicesRequest(type=type)
     set_duration(request.interval, interval, "interval")
     return request

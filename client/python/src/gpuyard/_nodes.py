@@ -18,7 +18,7 @@ from ._api import Message, messages
 from ._connection import Connection
 from ._control import Control
 from ._errors import Error, UnavailableError
-from ._records import record
+from ._records import record, to_seconds
 from ._status import ServerInfo
 
 T = TypeVar("T")
@@ -60,6 +60,7 @@ class Nodes:
     def __init__(
         self, address: str, patience: float, shared_memory: bool, *, private: bool = False
     ) -> None:
+        patience = to_seconds(patience, "connect_timeout")
         if not 0 < patience < 1e6:
             raise _errors.invalid_request(f"connect_timeout must be some seconds, not {patience}")
         found = [replace(one, is_private=private) for one in _address.resolve(address, patience)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, overload
 
 from . import _arrays, _job, _planning, _predict, _sending, _tensor_names, torch
@@ -29,6 +28,7 @@ from ._predicting.batches import Choice
 from ._prepared import PreparedGraph
 from ._private_server import PrivateServer
 from ._progress import Listener
+from ._records import TimeSpan
 from ._residents import Keep, ResidentTensor
 from ._results import Plan, Result
 from ._runner import Runner
@@ -281,7 +281,7 @@ class Pool(MachineCalls):
         device: str | Device | None = None,
         soft_placement: bool = False,
         name: str | None = None,
-        lifetime: float | timedelta | None = None,
+        lifetime: TimeSpan | None = None,
         timeout: float | None = None,
         progress: bool | Listener | None = None,
     ) -> ResidentTensor:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from datetime import datetime, timedelta, timezone
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ._api import Message
 from ._errors import invalid_request
+from ._time_text import parse_seconds
 
 T = TypeVar("T")
+# Seconds, or a text such as "90min", "1h 30m" or "1:30:00".
+TimeSpan: TypeAlias = float | timedelta | str
 
 
 def record(kind: type[T], message: Message, **given: Any) -> T:
@@ -42,15 +45,17 @@ def read_seconds(duration: Message) -> float:
     return float(duration.seconds + duration.nanos / 1e9)
 
 
-def to_seconds(value: float | timedelta, what: str) -> float:
+def to_seconds(value: TimeSpan, what: str) -> float:
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if isinstance(value, str | bool):
-        raise invalid_request(f"{what} must be seconds or a timedelta, not {value!r}")
+    if isinstance(value, str):
+        return parse_seconds(value, what)
+    if isinstance(value, bool):
+        raise invalid_request(f'{what} must be seconds, a timedelta or such as "2h", not {value!r}')
     return value
 
 
-def set_duration(duration: Message, value: float | timedelta, what: str) -> None:
+def set_duration(duration: Message, value: TimeSpan, what: str) -> None:
     seconds = to_seconds(value, what)
     if not 0 < seconds < 1e11:
         raise invalid_request(f"{what} must be a positive, finite number of seconds, not {value}")

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from ._connection import Connection
 from ._control import Control
 from ._errors import Error
 from ._progress import Listener
-from ._records import read_seconds, read_time, time_text
+from ._records import TimeSpan, read_seconds, read_time, time_text
 from ._tables import size_text
 
 _UPKEEP_TIMEOUT_SECONDS = 30.0
@@ -35,7 +35,7 @@ class Keep:
 
     output: str
     name: str | None = None
-    lifetime: float | timedelta | None = None
+    lifetime: TimeSpan | None = None
 
 
 class ResidentTensor:

@@ -75,24 +75,6 @@ def job_info(message: Message, prefix: str) -> JobInfo:
 
 
 @dataclass(frozen=True)
-class Usage:
-    """One user's GPU time: in graph jobs, under leases, and in programs with no lease."""
-
-    user: str
-    job_gpu_hours: float
-    leased_gpu_hours: float
-    unleased_gpu_hours: float
-
-    def _cells(self) -> dict[str, str]:
-        return {
-            "USER": self.user,
-            "JOBS": f"{self.job_gpu_hours:.2f} h",
-            "LEASED": f"{self.leased_gpu_hours:.2f} h",
-            "UNLEASED": f"{self.unleased_gpu_hours:.2f} h",
-        }
-
-
-@dataclass(frozen=True)
 class Finding:
     """A cause of idle GPUs or ill health. `severity` is "error", "warning" or "note"."""
 

@@ -1,5 +1,5 @@
 add_library(gpuyard_common STATIC
-  date_text.cc device_hint.cc dtype.cc einsum.cc errors.cc input_file.cc npy.cc npy_header.cc
+  date_text.cc device_hint.cc dtype.cc einsum.cc errors.cc huge_pages.cc input_file.cc npy.cc npy_header.cc
   process_identity.cc replace_file.cc shape.cc shape_rules.cc tensor.cc text.cc time_text.cc
   unix_socket.cc users_file.cc window_rules.cc)
 target_include_directories(gpuyard_common PUBLIC

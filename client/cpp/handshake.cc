@@ -108,9 +108,10 @@ absl::StatusOr<std::shared_ptr<LocalSession>> Handshake::OpenSession(const Call&
     return nullptr;
   }
   // Anyone can listen on an abstract socket, so the server must know the token.
-  const absl::Status known = AskServerAs(channel_, {call, *greeting.link, opened->get()}).status();
-  if (absl::IsUnauthenticated(known)) return nullptr;
-  RETURN_IF_ERROR(known);
+  const auto known = AskServerAs(channel_, {call, *greeting.link, opened->get()});
+  if (absl::IsUnauthenticated(known.status())) return nullptr;
+  RETURN_IF_ERROR(known.status());
+  (*opened)->overlaps_copies = known->overlaps_copies();
   return std::shared_ptr<LocalSession>(*std::move(opened));
 }
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "client/cpp/messages.h"
+#include "common/huge_pages.h"
 #include "common/status_macros.h"
 #include "common/unix_socket.h"
 
@@ -167,6 +168,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> LocalSession::Map(uint64_t id, size_t s
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
   warm_.push_front(std::make_shared<Mapping>(id, std::span(static_cast<std::byte*>(data), size)));
+  PopulateInHugePages(warm_.front()->bytes());
   if (warm_.size() > kWarmMappings) warm_.pop_back();
   return warm_.front();
 }

@@ -43,6 +43,10 @@ class LocalSession {
   // The value of the header that gRPC calls send.
   const std::string& authorization() const { return authorization_; }
 
+  // Whether the server has a card that can take the start of an input while the rest is written.
+  // The handshake sets it, before any other thread sees the session.
+  bool overlaps_copies = false;
+
   // False once the server has closed its end. It does not wait.
   bool IsOpen() const;
 

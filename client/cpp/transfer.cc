@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "client/cpp/messages.h"
 #include "client/cpp/small_input.h"
@@ -20,6 +21,8 @@ constexpr size_t kInlineBudgetBytes = 1 << 20;
 constexpr size_t kChunkBytes = 1 << 20;
 // Long copies pause this often to report progress and notice cancellation.
 constexpr size_t kCopyStepBytes = 32 << 20;
+// An input of at least two such pieces goes to a card piece by piece, as it is written.
+constexpr size_t kPieceBytes = 16 << 20;
 // The server ends a job at its deadline and says what it waited for, which takes a moment.
 constexpr Seconds kVerdictGrace(0.5);
 
@@ -50,6 +53,22 @@ class Meter {
   size_t total_ = 0;
 };
 
+// An output that is copied from its segment while the rest of it is on its way there.
+struct BegunOutput {
+  Tensor tensor;
+  std::shared_ptr<Mapping> segment;
+  size_t copied = 0;
+
+  absl::Status CopyUpTo(size_t end) {
+    if (end < copied || end > tensor.bytes().size())
+      return BadResponse("a part runs past its tensor");
+    std::memcpy(tensor.mutable_bytes().data() + copied, segment->bytes().data() + copied,
+                end - copied);
+    copied = end;
+    return absl::OkStatus();
+  }
+};
+
 class Transfer {
  public:
   Transfer(Connection& connection, const Attempt& attempt,
@@ -67,6 +86,7 @@ class Transfer {
   absl::Status Run(v1::RunStreamRequest& request, const std::vector<Upload>& uploads) {
     v1::RunRequest& start = *request.mutable_start();
     start.set_accept_shared_memory(session_ != nullptr);
+    start.set_accept_partial_outputs(session_ != nullptr && session_->overlaps_copies);
     RETURN_IF_ERROR(StageInputs(uploads));
     // Copying may take seconds, in which another program may take the server's place.
     if (staged_large_ && !session_->IsOpen()) return absl::UnavailableError("it has just stopped");
@@ -136,17 +156,21 @@ class Transfer {
     for (const Upload& upload : uploads) {
       upload.message->clear_content();
       RETURN_IF_ERROR(TryToShare(upload));
-      if (!upload.message->has_segment_id()) unshared_bytes += upload.tensor->bytes().size();
+      if (upload.message->content_case() == v1::Tensor::CONTENT_NOT_SET) {
+        unshared_bytes += upload.tensor->bytes().size();
+      }
     }
     size_t inline_bytes = 0;
     for (const auto& [message, tensor] : uploads) {
       if (message->has_segment_id()) continue;
-      if (unshared_bytes <= kInlineBudgetBytes || IsSmall(tensor->type())) {
+      if (message->has_filling_segment_id()) {
+        to_send_.push_back({tensor, filling_.at(message->filling_segment_id())});
+      } else if (unshared_bytes <= kInlineBudgetBytes || IsSmall(tensor->type())) {
         inline_bytes += tensor->bytes().size();
         message->set_data(AsText(tensor->bytes()));
       } else {
         message->set_streamed(true);
-        to_send_.push_back(tensor);
+        to_send_.push_back({tensor});
       }
     }
     if (inline_bytes > 0) upload_meter_.Count(inline_bytes);
@@ -164,6 +188,11 @@ class Transfer {
       return WaitingFor(attempt_.call.Check(),
                         "shared memory from the server at " + channel_.address().text);
     segments_.push_back((*segment)->id());
+    if (session_->overlaps_copies && bytes.size() >= 2 * kPieceBytes) {
+      upload.message->set_filling_segment_id((*segment)->id());
+      filling_[(*segment)->id()] = *segment;
+      return absl::OkStatus();
+    }
     upload.message->set_segment_id((*segment)->id());
     return CopyBytes(bytes, (*segment)->bytes().data(), upload_meter_);
   }
@@ -182,13 +211,22 @@ class Transfer {
   bool NextChunk(Request* request) {
     if (on_its_way_ > 0) upload_meter_.Count(std::exchange(on_its_way_, 0));
     if (sent_ == to_send_.size()) return false;
-    const Tensor& tensor = *to_send_[sent_];
-    const std::string_view piece = AsText(tensor.bytes()).substr(send_offset_, kChunkBytes);
+    const Tensor& tensor = *to_send_[sent_].tensor;
+    const Mapping* const segment = to_send_[sent_].segment.get();
+    const std::string_view piece =
+        AsText(tensor.bytes()).substr(send_offset_, segment != nullptr ? kPieceBytes : kChunkBytes);
+    if (segment != nullptr)
+      std::memcpy(&segment->bytes()[send_offset_], piece.data(), piece.size());
     on_its_way_ = piece.size();
     send_offset_ += piece.size();
     if (send_offset_ == tensor.bytes().size()) {
       ++sent_;
       send_offset_ = 0;
+    }
+    request->Clear();
+    if (segment != nullptr) {
+      request->mutable_chunk()->set_filled_bytes(static_cast<int64_t>(piece.size()));
+      return true;
     }
     // gRPC sends straight from the tensor, and may go on with a chunk after a call has timed out
     // and its caller has written to the tensor. The last chunk could still complete the job, so
@@ -206,6 +244,9 @@ class Transfer {
       if (std::exchange(has_result_, true)) return BadResponse("it has two results");
       reply_.message = std::move(*response.mutable_result());
       return ReadOutputs();
+    }
+    if constexpr (std::is_same_v<Response, v1::RunStreamResponse>) {
+      if (response.has_partial_output()) return ReadPart(response.partial_output());
     }
     if (!response.has_progress()) return absl::OkStatus();
     const v1::Progress& progress = response.progress();
@@ -231,24 +272,47 @@ class Transfer {
     return absl::OkStatus();
   }
 
+  absl::Status NoteSegment(const v1::Tensor& message) {
+    if (session_ == nullptr) return BadResponse("it uses shared memory unasked");
+    // It may be an input's, or have come with a partial output.
+    if (std::ranges::count(segments_, message.segment_id()) == 0) {
+      segments_.push_back(message.segment_id());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadPart(const v1::PartialOutput& part) {
+    const v1::Tensor& message = part.tensor();
+    RETURN_IF_ERROR(NoteSegment(message));
+    if (!begun_.contains(message.name())) {
+      ASSIGN_OR_RETURN(TensorType type, CarriedType(message));
+      ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(std::move(type)));
+      ASSIGN_OR_RETURN(auto segment, session_->OpenSegment(message.segment_id(),
+                                                           tensor.bytes().size(), attempt_.call));
+      begun_.emplace(message.name(), BegunOutput{std::move(tensor), std::move(segment)});
+    }
+    return begun_.at(message.name()).CopyUpTo(static_cast<size_t>(part.ready_bytes()));
+  }
+
   // Takes the outputs that are inline or in shared memory, and lists the rest in `to_fill_`.
   absl::Status ReadOutputs() {
     const auto& messages = reply_.message.outputs();
     for (const v1::Tensor& message : messages) {
-      if (!message.has_segment_id()) continue;
-      if (session_ == nullptr) return BadResponse("it uses shared memory unasked");
-      // It may be an input's.
-      if (std::ranges::count(segments_, message.segment_id()) == 0) {
-        segments_.push_back(message.segment_id());
-      }
+      if (message.has_segment_id()) RETURN_IF_ERROR(NoteSegment(message));
     }
     reply_.outputs.reserve(messages.size());
     for (const v1::Tensor& message : messages) {
+      if (const auto begun = begun_.find(message.name()); begun != begun_.end()) {
+        RETURN_IF_ERROR(begun->second.CopyUpTo(begun->second.tensor.bytes().size()));
+        reply_.outputs.push_back(std::move(begun->second.tensor));
+        continue;
+      }
       ASSIGN_OR_RETURN(TensorType type, CarriedType(message));
       ASSIGN_OR_RETURN(reply_.outputs.emplace_back(), Tensor::Allocate(std::move(type)));
       if (!message.has_data()) download_meter_.Expect(reply_.outputs.back().bytes().size());
     }
     for (int i = 0; i < messages.size(); ++i) {
+      if (begun_.contains(messages[i].name()) && messages[i].has_segment_id()) continue;
       RETURN_IF_ERROR(ReadOutput(messages[i], reply_.outputs[i].mutable_bytes()));
     }
     return absl::OkStatus();
@@ -293,12 +357,18 @@ class Transfer {
   std::string standing_;            // How the job last stood, as the end of a sentence.
 
   Meter upload_meter_{"uploading", on_progress_};
-  std::vector<const Tensor*> to_send_;
+  struct Outgoing {
+    const Tensor* tensor;
+    std::shared_ptr<Mapping> segment;  // Null if its bytes travel in chunks.
+  };
+  std::map<uint64_t, std::shared_ptr<Mapping>> filling_;  // The segments of those inputs, by id.
+  std::vector<Outgoing> to_send_;
   size_t sent_ = 0;
   size_t send_offset_ = 0;
   size_t on_its_way_ = 0;
 
   Meter download_meter_{"downloading", on_progress_};
+  std::map<std::string, BegunOutput> begun_;  // By name.
   bool has_result_ = false;
   std::vector<std::span<std::byte>> to_fill_;  // What is still missing of each streamed output.
   size_t filled_ = 0;

@@ -46,7 +46,8 @@ class Submission {
 
   absl::Status ReadStart() {
     if (!start().has_graph() || !start().keep().empty() ||
-        std::ranges::any_of(start().inputs(), &v1::Tensor::has_segment_id)) {
+        std::ranges::any_of(start().inputs(), &v1::Tensor::has_segment_id) ||
+        std::ranges::any_of(start().inputs(), &v1::Tensor::has_filling_segment_id)) {
       return InvalidArgument("INVALID_REQUEST",
                              "a SubmitJob call must begin with a `start` that has a `graph`, and "
                              "uses neither `keep` nor shared memory");

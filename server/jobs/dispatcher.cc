@@ -15,6 +15,8 @@ using Part = Job::Attempt::Part;
 // Beside this much work, the pause between two stages does not show.
 constexpr double kLongStageSeconds = 10e-3;
 
+constexpr int64_t kWholeFeed = std::numeric_limits<int64_t>::max();
+
 // After a long stage a job goes to the back of the line, behind those that came meanwhile.
 // A whole model runs in another process, which cannot keep the lane's order by itself.
 bool YieldsAfter(const Plan& plan, const Stage& stage) {
@@ -79,9 +81,23 @@ void Dispatcher::StartPart(const JobRef& job, Part part) {
   }
 }
 
+void Dispatcher::UnblockReaders(const JobRef& job, int32_t feed, int64_t first_bytes) {
+  const int64_t before = std::exchange(job->arrived_bytes[feed], first_bytes);
+  for (const int32_t reader : *job->feed_readers[feed]) {
+    const int64_t piece_end = job->plan().stages[reader].piece_end;
+    const int64_t needed = piece_end > 0 ? piece_end : kWholeFeed;
+    if (before < needed && needed <= first_bytes) Unblock(job, reader);
+  }
+}
+
+void Dispatcher::FeedPartArrived(const JobRef& job, int32_t feed, int64_t first_bytes) {
+  UnblockReaders(job, feed, first_bytes);
+  SendReady();
+}
+
 void Dispatcher::FeedArrived(const JobRef& job, int32_t feed) {
-  for (const int32_t reader : *std::exchange(job->feed_readers[feed], nullptr))
-    Unblock(job, reader);
+  UnblockReaders(job, feed, kWholeFeed);
+  job->feed_readers[feed] = nullptr;
   --job->feeds_left;
   Advance(job);
   SendReady();
@@ -217,6 +233,9 @@ void Dispatcher::OnDone(const JobRef& job, int32_t index, const StageDone& done)
   if (!job->finished() && !job->attempt.abandoned) {
     if (done.outcome == StageDone::Outcome::kOk) {
       Account(*job, index, done);
+      if (stage.piece_end > 0 && stage.lane == Lane::kDownload) {
+        events_.on_piece_downloaded(job, stage);
+      }
       for (const int32_t dependent : stage.dependents) Unblock(job, dependent);
       if (stage.next_in_lane != kNone && YieldsAfter(job->plan(), stage))
         Unblock(job, stage.next_in_lane);
@@ -240,7 +259,7 @@ void Dispatcher::Account(Job& job, int32_t index, const StageDone& done) {
     job.attempt.kernel_seconds[stage.device] += done.seconds;
     if (pool_.inventory().devices[stage.device].is_gpu) job.gpu_seconds += done.seconds;
   }
-  if (!job.request.trace || job.attempt.spans.size() == JobResult::kMaxSpans) return;
+  if (job.attempt.spans.size() == JobResult::kMaxSpans) return;
   const Clock::time_point start{std::chrono::nanoseconds(done.start_nanoseconds)};
   job.attempt.spans.push_back(
       {index, job.attempt.iterations, ToSeconds(start - job.arrival), done.seconds});

@@ -18,6 +18,8 @@ class Dispatcher {
     std::function<void(const JobRef&)> on_done;
     // It must be halted or withdrawn.
     std::function<void(const JobRef&, const Stage&, const StageDone&)> on_failed;
+    // The stage has brought a piece of a large output to the host.
+    std::function<void(const JobRef&, const Stage&)> on_piece_downloaded;
   };
 
   // A job whose first stage has yet to get its turn.
@@ -32,6 +34,7 @@ class Dispatcher {
 
   // For a job whose memory is reserved.
   void Start(const JobRef& job);
+  void FeedPartArrived(const JobRef& job, int32_t feed, int64_t first_bytes);
   void FeedArrived(const JobRef& job, int32_t feed);
 
   // Sends no more of its stages. `on_still` runs once those that were sent have ended and the job's
@@ -61,6 +64,8 @@ class Dispatcher {
   LaneQueue& QueueOf(const Stage& stage);
   // Ends one of a stage's waits.
   void Unblock(const JobRef& job, int32_t stage);
+  // Ends the waits of the stages that need no more than these first bytes of the feed.
+  void UnblockReaders(const JobRef& job, int32_t feed, int64_t first_bytes);
   void Enqueue(const JobRef& job, int32_t stage);
   // Moves its ready stages from the lanes' queues to its own list.
   void Hold(Job& job);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -54,9 +55,10 @@ struct Job {
     double seconds_done = 0;          // As predicted.
     std::vector<double> kernel_seconds;
     std::vector<JobResult::Span> spans;
-    bool begun = false;      // A stage has been sent.
-    bool abandoned = false;  // What its stages still answer means nothing.
-    bool overtook = false;   // It took memory that a job ahead of it waits for.
+    std::set<int32_t> partial_outputs;  // Those whose segments its client has been given.
+    bool begun = false;                 // A stage has been sent.
+    bool abandoned = false;             // What its stages still answer means nothing.
+    bool overtook = false;              // It took memory that a job ahead of it waits for.
   };
 
   // What it has left to do on one device.
@@ -91,6 +93,7 @@ struct Job {
   std::optional<Clock::time_point> admission;  // The first.
   // For each streamed feed that has yet to arrive, the stages that wait for it.
   std::vector<const std::vector<int32_t>*> feed_readers;
+  std::vector<int64_t> arrived_bytes;  // Of each of those feeds.
   int32_t feeds_left = 0;
   // The stages that overwrite a feed. Once one is sent, the job cannot start again.
   std::vector<int32_t> overwriters;

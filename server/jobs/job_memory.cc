@@ -109,8 +109,9 @@ absl::Status BindInputs(Job& job, Residents& residents, const Machine& machine) 
     absl::Status bound;
     if (const auto* resident = std::get_if<JobInput::InResident>(&input->content)) {
       bound = BindResident(job, feed, resident->id, residents, machine);
-    } else if (const auto* segment = std::get_if<JobInput::InSegment>(&input->content)) {
-      bound = BindSegment(job, feed, segment->id, machine);
+    } else if (std::holds_alternative<JobInput::InSegment>(input->content) ||
+               SegmentOf(*input) != 0) {
+      bound = BindSegment(job, feed, SegmentOf(*input), machine);
     } else if (auto* held = std::get_if<JobInput::Held>(&input->content)) {
       job.feeds[feed] = std::move(*held);
     }
@@ -195,8 +196,15 @@ absl::StatusOr<std::vector<HostBytes>> ReserveAndLoad(Job& job, Pool& pool) {
   if (job.models != nullptr || (!job.admission && std::ranges::any_of(inputs, IsStreamed))) {
     streamed.resize(inputs.size());
     job.feed_readers.clear();
-    for (const auto& input : inputs)
-      job.feed_readers.push_back(!job.admission && IsStreamed(input) ? &kNoReaders : nullptr);
+    job.arrived_bytes.assign(inputs.size(), 0);
+    for (size_t feed = 0; feed < inputs.size(); ++feed) {
+      const bool arrives = !job.admission && IsStreamed(inputs[feed]);
+      job.feed_readers.push_back(arrives ? &kNoReaders : nullptr);
+      if (const BlockRef& segment = job.feeds[feed].block; arrives && segment != nullptr) {
+        const auto size = static_cast<size_t>(ByteSize(inputs[feed]->type));
+        streamed[feed] = {segment, {segment->data(), size}};
+      }
+    }
   }
   const Program& program = *plan.program;
   for (const Plan::Load& load : plan.loads) {
@@ -227,6 +235,24 @@ void KeepUploads(Job& job, const Machine& machine) {
                             whole};
   }
   job.overwriters.clear();
+}
+
+BlockRef HandOverPart(Job& job, const Stage& stage) {
+  const Plan& plan = job.plan();
+  const int32_t slot = stage.slots[stage.steps[0].output.slot];
+  const auto address = std::ranges::find(plan.outputs, slot, &Address::slot);
+  const BlockRef& block = job.attempt.slots[slot];
+  if (address == plan.outputs.end() || plan.slots[slot].kind != Slot::Kind::kShared ||
+      block->slab->session == kNoSession || !job.request.caller.session->open) {
+    return nullptr;
+  }
+  const auto index = static_cast<int32_t>(address - plan.outputs.begin());
+  // A second run might give other values, and the client has begun to read these.
+  job.restartable = false;
+  const bool is_first = job.attempt.partial_outputs.insert(index).second;
+  if (is_first) job.request.caller.session->segments.emplace(block->slab->id, block);
+  job.observer->OnPartialOutput({plan.program.get(), index, block->slab->id, stage.piece_end});
+  return is_first ? block : nullptr;
 }
 
 absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
@@ -266,7 +292,8 @@ absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents) {
     Session& session = *request.caller.session;
     const uint64_t id = output.data.block->slab->id;
     // Otherwise its bytes travel, like those of a second output that is the same tensor.
-    if (session.open && (session.segments.emplace(id, output.data.block).second || took_segment)) {
+    if (session.open && (session.segments.emplace(id, output.data.block).second || took_segment ||
+                         job.attempt.partial_outputs.contains(i))) {
       output.segment = id;
     }
   }

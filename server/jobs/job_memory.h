@@ -30,4 +30,8 @@ void KeepUploads(Job& job, const Machine& machine);
 // Hands the outputs of a job that has run to its caller, its session and the residents.
 absl::StatusOr<JobResult> CollectOutputs(Job& job, Residents& residents);
 
+// For a stage that has downloaded a piece of an output: lets the client read it, if it is in a
+// segment. Returns that segment the first time, and otherwise null.
+BlockRef HandOverPart(Job& job, const Stage& stage);
+
 }  // namespace gpuyard::server

@@ -26,7 +26,7 @@ StageOrder OrderFor(const Job& job, const Stage& stage) {
   for (const int32_t slot : stage.slots) order.blocks.push_back(job.attempt.slots[slot].get());
   const auto place = [&](Address address, const Task& task) {
     const Block& block = *order.blocks[address.slot];
-    return HostPlace{block.slab->id, block.offset + address.offset, task.bytes};
+    return SlabPlace{block.slab->id, block.offset + address.offset, task.bytes};
   };
   CallModel call;
   const std::vector<std::string> names =
@@ -178,6 +178,10 @@ void RunCall(const JobRef& job, const Stage& stage, const Machine& machine,
     } else if (done.outcome == StageDone::Outcome::kOutOfMemory) {
       // The device is fuller than the server knew, which says nothing of what the model needs.
       replica->Stop();
+    } else if (done.outcome == StageDone::Outcome::kNoPeerAccess) {
+      // The next plan passes its tensors through the host.
+      call.failure = absl::OkStatus();
+      done.outcome = StageDone::Outcome::kFailed;
     } else if (!job->finished() && !JudgeCall(*job, stage, done, machine)) {
       done.outcome = StageDone::Outcome::kFailed;
     }
@@ -185,10 +189,7 @@ void RunCall(const JobRef& job, const Stage& stage, const Machine& machine,
     if (call.replica != nullptr) std::exchange(call.replica, nullptr)->Release();
     on_done(done);
   };
-  if (replica->takes_orders()) return replica->Run(std::move(order));
-  job->models->store.executor().Post([on_done = std::move(order.on_done)]() mutable {
-    on_done({StageDone::Outcome::kFatal, "the model's worker went before the call"});
-  });
+  replica->Run(std::move(order));
 }
 
 absl::Status CallFailure(const Job& job, const Stage& stage) {

@@ -38,6 +38,11 @@ absl::Status CheckFitsOneCall(const JobRequest& request, const PlannedJob& plann
   if (returned_bytes > request.max_returned_bytes) {
     return UseStream(absl::StrCat("the outputs take ", BytesText(returned_bytes)));
   }
+  const auto is_piece = [](const Stage& stage) { return stage.piece_end > 0; };
+  if (request.max_returned_bytes != std::numeric_limits<int64_t>::max() &&
+      std::ranges::any_of(plan.stages, is_piece)) {
+    return UseStream("a large output leaves its card in pieces");
+  }
   if (planned.predicted_seconds > request.max_seconds) return UseStream("the job is not quick");
   return absl::OkStatus();
 }

@@ -23,8 +23,7 @@ std::optional<Tensor> ValueOf(const JobInput& input) {
 
 // A client has no more use for an input's segment, unless another input is in it too.
 bool IsExpendable(const Job& job, size_t feed) {
-  return job.request.may_overwrite_segments &&
-         std::holds_alternative<JobInput::InSegment>(job.request.inputs[feed]->content) &&
+  return job.request.may_overwrite_segments && SegmentOf(*job.request.inputs[feed]) != 0 &&
          std::ranges::count(job.feeds, job.feeds[feed].block, &Job::Feed::block) == 1;
 }
 
@@ -41,6 +40,7 @@ Planner::Question QuestionOf(const Job& job) {
   question.options.deliveries.assign(graph.outputs.size(), shared
                                                                ? PlanOptions::Delivery::kShared
                                                                : PlanOptions::Delivery::kReturned);
+  question.options.partial_outputs = false && request.accept_partial_outputs;
   for (const KeepRequest& keep : request.keep) {
     question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
   }
@@ -53,6 +53,10 @@ Planner::Question QuestionOf(const Job& job) {
     question.program.feeds[feed].type = input->type;
     if (shared && IsExpendable(job, feed)) {
       question.options.expendable_feeds.push_back(static_cast<int32_t>(feed));
+    }
+    if (IsStreamed(input) && !job.admission.has_value() &&
+        (SegmentOf(*input) != 0 || ByteSize(input->type) >= 2 * kCopyPieceBytes)) {
+      question.options.arriving_feeds.push_back(static_cast<int32_t>(feed));
     }
     if (graph.feeds[feed].decides_shape) question.program.feeds[feed].value = ValueOf(*input);
   }

@@ -48,7 +48,8 @@ void AppendModels(std::string& key, const RoundOptions& round, const PlanOptions
   }
   for (const PlanOptions::Call& call : options.calls) {
     append(call.seconds, call.load_seconds, call.wanted_bytes, call.ran_out);
-    for (const auto& it : call.devices) append(it.can_run, it.has_replica, it.least_bytes);
+    for (const auto& it : call.devices)
+      append(it.can_run, it.has_replica, it.least_bytes, it.in_place);
   }
 }
 
@@ -73,6 +74,9 @@ std::string KeyOf(const Planner::Question& question) {
   for (const int32_t device : options.feed_devices) AppendBytes(key, device);
   AppendBytes(key, options.expendable_feeds.size());
   for (const int32_t feed : options.expendable_feeds) AppendBytes(key, feed);
+  AppendBytes(key, options.arriving_feeds.size());
+  for (const int32_t feed : options.arriving_feeds) AppendBytes(key, feed);
+  AppendBytes(key, options.partial_outputs);
   for (const PlanOptions::Delivery delivery : options.deliveries) AppendBytes(key, delivery);
   AppendBytes(key, options.loop.has_value() ? std::ssize(options.loop->carries) : -1);
   if (options.loop.has_value()) {

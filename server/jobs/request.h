@@ -28,7 +28,10 @@ struct JobInput {
     // could then not make a default `content`.
     bool is_weight;
   };
-  struct Streamed {};
+  // It arrives once the job has been admitted.
+  struct Streamed {
+    uint64_t segment = 0;  // If the client itself writes it there.
+  };
   struct InResident {
     std::string id;
   };
@@ -48,6 +51,13 @@ struct JobInput {
 
 inline bool IsStreamed(const std::optional<JobInput>& input) {
   return input.has_value() && std::holds_alternative<JobInput::Streamed>(input->content);
+}
+
+// The segment of its client's session that an input is in, or 0.
+inline uint64_t SegmentOf(const JobInput& input) {
+  if (const auto* whole = std::get_if<JobInput::InSegment>(&input.content)) return whole->id;
+  const auto* streamed = std::get_if<JobInput::Streamed>(&input.content);
+  return streamed == nullptr ? 0 : streamed->segment;
 }
 
 struct KeepRequest {
@@ -81,6 +91,7 @@ struct JobRequest {
   int64_t repeat = 1;
   std::vector<KeepRequest> keep;
   bool accept_shared_memory = false;
+  bool accept_partial_outputs = false;
   bool may_overwrite_segments = true;
   int32_t priority = 0;
   bool trace = false;
@@ -152,7 +163,7 @@ struct JobResult {
   double run_seconds = 0;
   int64_t iterations = 1;
   std::vector<double> kernel_seconds;  // As measured, on each device.
-  std::vector<Span> spans;             // The first ones, if the job asked for a trace.
+  std::vector<Span> spans;             // The first ones.
   std::vector<std::string> warnings;   // About this run, beyond those of its plan.
   // If it ran in a batch, the rows of that batch. `planned` is then the whole batch's.
   int64_t batch_rows = 0;
@@ -171,6 +182,14 @@ struct JobProgress {
   std::vector<JobResult::Output> scalars;
 };
 
+// The start of an output, in a segment that now belongs to the caller's session.
+struct PartialOutput {
+  const Program* program = nullptr;
+  int32_t index = 0;  // Among the graph's.
+  uint64_t segment = 0;
+  int64_t ready_bytes = 0;
+};
+
 // Follows one job. It is called from the executor's actions, and must not block.
 class JobObserver {
  public:
@@ -181,6 +200,7 @@ class JobObserver {
   // block. Tell the scheduler as each arrives.
   virtual void OnAdmitted(const std::vector<HostBytes>& /*feeds*/) {}
   virtual void OnProgress(const JobProgress& /*progress*/) {}
+  virtual void OnPartialOutput(const PartialOutput& /*output*/) {}
   // Comes just before OnFinished. True keeps the record from the scheduler's subscribers.
   virtual bool TakeRecord(const JobRecord& /*record*/) { return false; }
   // Exactly once, and last.

@@ -63,6 +63,15 @@ void FindSlowGpus(const Monitor& monitor, std::vector<Finding>& findings) {
     if (!sources.IsFirstOnItsCard(gpu)) continue;
     FindSlowCard(sources.device(gpu).name, sources.readings.Of(gpu), findings);
   }
+  for (const int32_t gpu : sources.Cards()) {
+    const std::string& cause = sources.pool.SharingFault(gpu);
+    if (cause.empty()) continue;
+    findings.push_back(
+        {"no_direct_copies", Finding::kWarning, sources.device(gpu).name,
+         absl::StrCat("the tensors of its whole models go through the host: ", cause),
+         "Results are right, but slower. This system may not let processes share a card's memory. "
+         "Run such models op by op, or restart gpuyard-server to try again."});
+  }
   for (const auto& [pair, cause] : sources.scheduler.costs().refused_pairs()) {
     findings.push_back(
         {"no_direct_copies", Finding::kWarning, sources.device(pair.first).name,

@@ -159,8 +159,8 @@ void WarnOfHeavyCpuWork(const Program& program, const Assignment& assignment,
       assignment.no_gpu_cause));
 }
 
-void ListShortcuts(const Program& program, const Assignment& assignment, const Machine& machine,
-                   Report& report) {
+void ListShortcuts(const Program& program, const Assignment& assignment, const PlanOptions& options,
+                   const Machine& machine, Report& report) {
   const Graph& graph = *program.graph;
   if (!program.reordered.empty()) {
     report.shortcuts.push_back(
@@ -169,11 +169,12 @@ void ListShortcuts(const Program& program, const Assignment& assignment, const M
   }
   std::set<int32_t> nodes;
   for (const int32_t task : assignment.order) {
-    const Kernel* kernel = program.tasks[task].kernel.get();
-    if (machine.devices[assignment.decisions[task].device].has_tf32 && kernel != nullptr &&
-        WorkOf(*kernel).allow_tf32) {
-      nodes.insert(program.tasks[task].node);
-    }
+    const Task& it = program.tasks[task];
+    if (!machine.devices[assignment.decisions[task].device].has_tf32) continue;
+    const bool allowed = it.kind == Task::Kind::kCall
+                             ? options.calls[it.index].allow_tf32
+                             : it.kernel.get() != nullptr && WorkOf(*it.kernel).allow_tf32;
+    if (allowed) nodes.insert(it.node);
   }
   if (nodes.empty()) return;
   report.shortcuts.push_back(
@@ -183,7 +184,8 @@ void ListShortcuts(const Program& program, const Assignment& assignment, const M
 }  // namespace
 
 void Explain(const Program& program, const Constraints& constraints, const Assignment& assignment,
-             const Machine& machine, const Situation& situation, Report& report) {
+             const PlanOptions& options, const Machine& machine, const Situation& situation,
+             Report& report) {
   struct MovedNodes {
     int32_t first_node;
     int64_t count = 0;
@@ -224,7 +226,7 @@ void Explain(const Program& program, const Constraints& constraints, const Assig
                      machine.devices[report.placement[moved.first_node].device], cause));
   }
   WarnOfHeavyCpuWork(program, assignment, constraints, report);
-  ListShortcuts(program, assignment, machine, report);
+  ListShortcuts(program, assignment, options, machine, report);
 }
 
 }  // namespace gpuyard::server

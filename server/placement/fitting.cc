@@ -241,7 +241,8 @@ class Fitter {
     for (const int32_t output : program_->outputs) {
       plan.output_devices.push_back(attempt.assignment.decisions[output].device);
     }
-    Explain(*program_, constraints_, attempt.assignment, machine_, situation_, plan.report);
+    Explain(*program_, constraints_, attempt.assignment, options_, machine_, situation_,
+            plan.report);
     if (!options_.calls.empty()) {
       ExplainCalls(*program_, constraints_, attempt.assignment.no_gpu_cause, plan.report);
     }

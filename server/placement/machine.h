@@ -40,6 +40,7 @@ struct DeviceModel {
   // Measured over nominal time, for each factor of cost_terms.h. If empty, all are 1.
   std::vector<double> factors;
 
+  bool is_card() const { return is_gpu && !emulated; }
   bool takes_jobs() const { return fault.empty() && withheld.empty(); }
 };
 

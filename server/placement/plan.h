@@ -21,6 +21,10 @@ namespace gpuyard::server {
 inline constexpr int64_t kLeastSharedBytes = int64_t{256} << 10;
 inline constexpr int kMaxSharedOutputs = 64;
 
+// A copy between a client and a card goes in pieces of a multiple of this size, if it has at least
+// two. The card then moves one piece while the client writes or reads another.
+inline constexpr int64_t kCopyPieceBytes = int64_t{16} << 20;
+
 // Sizes stop growing here, far past any capacity, so that even the sum of two cannot overflow.
 constexpr int64_t AddBytes(int64_t a, int64_t b) { return std::min(a + b, int64_t{1} << 61); }
 
@@ -50,6 +54,7 @@ struct PlanOptions {
       bool can_run = true;
       bool has_replica = false;
       int64_t least_bytes = 0;  // For a new replica.
+      bool in_place = false;    // A replica can read and write the card's own memory.
     };
 
     int32_t model = 0;  // Equal for calls that can share a replica.
@@ -57,6 +62,7 @@ struct PlanOptions {
     double load_seconds = 0;
     int64_t wanted_bytes = 0;  // What a new replica should have, if earlier ones ran out.
     bool ran_out = false;      // In this job.
+    bool allow_tf32 = false;
     std::vector<Device> devices;
     std::string obstacle;  // Why some cannot run it.
 
@@ -74,8 +80,11 @@ struct PlanOptions {
   std::vector<int32_t> feed_devices;
   // The feeds that nobody needs afterwards, each in a segment that a shared output may take.
   std::vector<int32_t> expendable_feeds;
+  // The feeds that arrive while the job runs, if they are large or come in a segment.
+  std::vector<int32_t> arriving_feeds;
   // For each output.
   std::vector<Delivery> deliveries;
+  bool partial_outputs = false;  // The client reads the start of a shared output before its end.
   std::optional<Loop> loop;
   std::vector<Call> calls;  // For each of the graph's.
   // The devices that earlier rounds gave to colocation groups.
@@ -120,6 +129,9 @@ struct Stage {
   int32_t waits = 0;
   int32_t next_in_lane = kNone;
   std::vector<int32_t> dependents;
+
+  // For a piece of a large copy: how many of the tensor's bytes come up to its end.
+  int64_t piece_end = 0;
 
   // For a whole model: its task, and the slot that stands for a new replica's memory. Its steps
   // have no kernels. Each names one of the outputs, and the last one names the inputs too.

@@ -34,11 +34,12 @@ class StageFormer {
       if (tasks_[task].kind == Task::Kind::kResult)
         results_[tasks_[task].inputs[0]].push_back(task);
     }
+    if (!options_.calls.empty()) FindResultsOnCards();
     if (options_.loop.has_value()) {
       AddLoop(*options_.loop);
     } else {
       AddTasks();
-      // A whole model reads its inputs on the host.
+      // A whole model reads its inputs where they are.
       if (options_.calls.empty()) PlaceSources();
     }
     for (size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -105,12 +106,51 @@ class StageFormer {
     return from != kHostMemory && to != kHostMemory && machine_.CopiesDirectly(from, to);
   }
 
+  bool WorksInPlace(int32_t call) const {
+    return options_.calls[tasks_[call].index].devices[DeviceOf(call)].in_place;
+  }
+
+  // A whole model reads an input on its card only if the input is there anyway.
+  int32_t MemoryToRead(int32_t task, int32_t input) const {
+    const int32_t memory = MemoryOf(task);
+    if (tasks_[task].kind != Task::Kind::kCall) return memory;
+    const Task& it = tasks_[input];
+    int32_t home = MemoryOf(input);
+    if (it.kind == Task::Kind::kSource) home = machine_.MemoryOf(HomeOf(it, options_, machine_));
+    if (it.kind == Task::Kind::kResult && !CanStayOnCard(input)) home = kHostMemory;
+    return WorksInPlace(task) && home == memory && it.bytes > 0 ? memory : kHostMemory;
+  }
+
+  bool CanStayOnCard(int32_t result) const {
+    const int32_t call = tasks_[result].inputs[0];
+    return WorksInPlace(call) && tasks_[result].bytes > 0 &&
+           !program_.round->calls.at(tasks_[call].node).open;
+  }
+
+  // A whole model leaves a result on its card only if the result is read or kept there.
+  void FindResultsOnCards() {
+    const auto want = [&](int32_t task, int32_t memory) {
+      if (tasks_[task].kind == Task::Kind::kResult && MemoryOf(task) == memory &&
+          CanStayOnCard(task)) {
+        first_memory_[task] = memory;
+      }
+    };
+    for (const int32_t task : assignment_.order) {
+      if (tasks_[task].kind == Task::Kind::kResult) continue;
+      for (const int32_t input : tasks_[task].inputs) want(input, MemoryToRead(task, input));
+    }
+    for (size_t i = 0; i < program_.outputs.size(); ++i) {
+      if (options_.deliveries[i] != PlanOptions::Delivery::kKept) continue;
+      want(program_.outputs[i], MemoryOf(program_.outputs[i]));
+    }
+  }
+
   std::vector<Departure> FindDepartures() const {
     std::vector<Departure> departures(tasks_.size());
     for (const int32_t task : assignment_.order) {
       if (tasks_[task].kind == Task::Kind::kResult) continue;
-      const int32_t memory = tasks_[task].kind == Task::Kind::kCall ? kHostMemory : MemoryOf(task);
       for (const int32_t input : tasks_[task].inputs) {
+        const int32_t memory = MemoryToRead(task, input);
         if (MemoryOf(input) == memory) continue;
         Departure& departure = departures[input];
         (IsDirect(MemoryOf(input), memory) ? departure.to_peer : departure.to_host) = true;
@@ -220,13 +260,19 @@ class StageFormer {
                      .output = destination});
   }
 
+  bool IsArriving(int32_t task) const {
+    return tasks_[task].kind == Task::Kind::kSource &&
+           std::ranges::binary_search(options_.arriving_feeds, tasks_[task].feed);
+  }
+
   void AddSource(int32_t task) {
     const int32_t feed = tasks_[task].feed;
     const int32_t memory = first_memory_[task] =
         machine_.MemoryOf(HomeOf(tasks_[task], options_, machine_));
     Draft::Buffer& buffer = draft_.buffers[ProvideBuffer(task, memory)];
-    buffer.loaded = feed == kNone || options_.feed_devices[feed] == kNone;
-    if (!buffer.loaded) {
+    const bool is_held = feed != kNone && options_.feed_devices[feed] != kNone;
+    buffer.loaded = !is_held || IsArriving(task);
+    if (is_held) {
       buffer.slot.kind = Slot::Kind::kFeed;
       buffer.slot.feed = feed;
     } else if (tasks_[task].streamed && !options_.calls.empty()) {
@@ -235,24 +281,26 @@ class StageFormer {
     }
   }
 
-  // The model's runtime makes its own copies to and from a GPU.
+  // The model's runtime makes its own copies between the host and a GPU.
   void AddCall(int32_t index) {
     const Task& task = tasks_[index];
     const int32_t memory = MemoryOf(index);
     std::vector<Draft::Step> steps;
     for (const int32_t result : results_[index]) {
-      steps.push_back({.task = result, .output = ProvideBuffer(result, kHostMemory)});
+      steps.push_back({.task = result, .output = ProvideBuffer(result, first_memory_[result])});
     }
     for (const int32_t input : task.inputs)
-      steps.back().inputs.push_back(Bring(input, kHostMemory));
+      steps.back().inputs.push_back(Bring(input, MemoryToRead(index, input)));
     writer_.AddCall(DeviceOf(index), options_.calls[task.index].SecondsOn(DeviceOf(index)), index,
                     std::move(steps));
     if (memory == kHostMemory) return;
     for (const int32_t input : task.inputs) {
+      if (MemoryToRead(index, input) == memory) continue;
       copies_.push_back({tasks_[input].node, kHostMemory, memory, tasks_[input].bytes});
     }
     if (program_.round->calls.at(task.node).open) return;
     for (const int32_t result : results_[index]) {
+      if (first_memory_[result] == memory) continue;
       copies_.push_back({task.node, memory, kHostMemory, tasks_[result].bytes});
     }
   }
@@ -302,16 +350,53 @@ class StageFormer {
     const bool ahead = bytes >= kLargeBytes && assignment_.copy_order == CopyOrder::kAhead;
     using enum CopyKernel::Direction;
     const CopyKernel::Direction inward = direct ? kPeer : kUpload;
-    // A peer's slab exists by then: the step waits for the stage that filled it, if this job's did.
-    writer_.AddStep(Machine::GpuOf(upload ? memory : from), ahead ? copy_lane : Lane::kCompute,
-                    CopySeconds(machine_, from, memory, bytes) - (ahead ? 0 : kHandOverSeconds),
-                    {.task = task,
-                     .kernel = CopyKernel{upload ? inward : kDownload, bytes},
-                     .inputs = {source},
-                     .output = destination});
+    const int32_t gpu = Machine::GpuOf(upload ? memory : from);
+    if (ahead && !direct && OverlapsClient(task, gpu, upload)) {
+      CopyInPieces(task, gpu, upload, source, destination);
+    } else {
+      // A peer's slab exists by then: the step waits for the stage that filled it, if this job's
+      // did.
+      writer_.AddStep(gpu, ahead ? copy_lane : Lane::kCompute,
+                      CopySeconds(machine_, from, memory, bytes) - (ahead ? 0 : kHandOverSeconds),
+                      {.task = task,
+                       .kernel = CopyKernel{upload ? inward : kDownload, bytes},
+                       .inputs = {source},
+                       .output = destination});
+    }
     draft_.copies_directly = draft_.copies_directly || (direct && bytes > 0);
     if (bytes > 0) copies_.push_back({tasks_[task].node, from, memory, bytes});
     return destination;
+  }
+
+  // Whether the client is still writing the tensor as it goes to the card, or can read it as it
+  // comes back.
+  bool OverlapsClient(int32_t task, int32_t gpu, bool upload) const {
+    if (tasks_[task].bytes < 2 * kCopyPieceBytes || !machine_.devices[gpu].is_card()) return false;
+    if (upload) return IsArriving(task);
+    // A call that fails runs again, which it could not once the client had read anything.
+    if (!options_.partial_outputs || !options_.calls.empty()) return false;
+    const auto output = std::ranges::find(program_.outputs, task) - program_.outputs.begin();
+    return output < std::ssize(program_.outputs) &&
+           options_.deliveries[output] == PlanOptions::Delivery::kShared;
+  }
+
+  void CopyInPieces(int32_t task, int32_t gpu, bool upload, int32_t source, int32_t destination) {
+    constexpr int64_t kMostPieces = 64;
+    const int64_t bytes = tasks_[task].bytes;
+    const int64_t piece = RoundUp(DivideUp(bytes, kMostPieces), kCopyPieceBytes);
+    const int32_t from = draft_.buffers[source].slot.memory;
+    const int32_t to = draft_.buffers[destination].slot.memory;
+    using enum CopyKernel::Direction;
+    for (int64_t offset = 0; offset < bytes; offset += piece) {
+      const int64_t size = std::min(piece, bytes - offset);
+      writer_.AddStep(gpu, upload ? Lane::kUpload : Lane::kDownload,
+                      CopySeconds(machine_, from, to, size),
+                      {.task = task,
+                       .kernel = CopyKernel{upload ? kUpload : kDownload, size},
+                       .inputs = {writer_.AddWindow(task, source, offset, size)},
+                       .output = writer_.AddWindow(task, destination, offset, size)});
+      draft_.stages.back().piece_end = offset + size;
+    }
   }
 
   void AddOutput(int32_t task, PlanOptions::Delivery delivery) {

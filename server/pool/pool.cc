@@ -95,6 +95,39 @@ void Pool::Run(int32_t device, Lane lane, StageOrder order) {
   Send(device, lane, std::move(order));
 }
 
+void Pool::ShareWithReplica(int32_t device, StageOrder order,
+                            absl::AnyInvocable<void(StageOrder)> run) {
+  std::vector<const Block*> on_card = order.blocks;
+  std::erase_if(on_card, [](const Block* block) { return block->slab->fd.valid(); });
+  if (on_card.empty()) return run(std::move(order));
+  order.on_done = [this, device,
+                   on_done = std::move(order.on_done)](const StageDone& done) mutable {
+    std::string& fault = devices_[device].sharing_fault;
+    if (done.outcome == StageDone::Outcome::kNoPeerAccess && fault.empty()) {
+      fault = done.message;
+      LogWarning(absl::StrCat("the tensors of whole models on ", inventory_.devices[device].name,
+                              " now go through the host: ", fault));
+    }
+    on_done(done);
+  };
+  auto proceed = [this, order = std::move(order),
+                  run = std::move(run)](const StageDone& exported) mutable {
+    if (exported.outcome != StageDone::Outcome::kOk) return Answer(std::move(order), exported);
+    DistrustDyingPeers(std::nullopt, order);
+    run(std::move(order));
+  };
+  const auto is_ready = [](const Block* block) {
+    return block->slab->handle.has_value() && !block->slab->lost;
+  };
+  if (std::ranges::all_of(on_card, is_ready)) return proceed(StageDone());
+  // It belongs to no job, since a stage that is cancelled exports nothing.
+  Run(device, Lane::kCompute,
+      {.steps = std::make_shared<std::vector<Step>>(),
+       .blocks = std::move(on_card),
+       .on_done = std::move(proceed),
+       .exports = true});
+}
+
 void Pool::Send(int32_t device, Lane lane, StageOrder order) {
   if (std::ranges::any_of(order.blocks, [](const Block* block) { return block->slab->lost; })) {
     return Answer(std::move(order), {StageDone::Outcome::kFatal, kLostDataCause});
@@ -110,10 +143,10 @@ void Pool::Send(int32_t device, Lane lane, StageOrder order) {
 
 // A worker's memory goes as it dies, and a stage that read it may answer before we hear of the
 // death.
-void Pool::DistrustDyingPeers(int32_t device, StageOrder& order) {
+void Pool::DistrustDyingPeers(std::optional<int32_t> own, StageOrder& order) {
   std::set<int32_t> peers;
   for (const Block* block : order.blocks) {
-    if (const int32_t gpu = block->slab->gpu.value_or(device); gpu != device) peers.insert(gpu);
+    if (block->slab->gpu.has_value() && block->slab->gpu != own) peers.insert(*block->slab->gpu);
   }
   if (peers.empty()) return;
   order.on_done = [this, peers, on_done = std::move(order.on_done)](const StageDone& done) mutable {

@@ -53,7 +53,14 @@ class Pool {
   absl::StatusOr<Worker*> StartReplica(const WorkerLauncher& launcher, int32_t device,
                                        std::function<void(const StageDone&)> on_exit);
   void Run(int32_t device, Lane lane, StageOrder order);
+  // Prepares an order for a replica, which cannot allocate or export its card's slabs. `run` gets
+  // it once the card's worker has done so. If that fails, the order is answered instead.
+  void ShareWithReplica(int32_t device, StageOrder order, absl::AnyInvocable<void(StageOrder)> run);
+  // Why replicas get their tensors through the host; empty while they can open the card's memory.
+  const std::string& SharingFault(int32_t device) const { return devices_[device].sharing_fault; }
   void Cancel(int32_t device, Lane lane, uint64_t job);
+  // Answers an order that no worker will get.
+  void Answer(StageOrder order, StageDone done);
   bool RunsCancelledStage(int32_t device) const;
   // A GPU's worker, if it is long at such a stage; otherwise null.
   const Worker* OverdueWorker(int32_t gpu) const;
@@ -77,6 +84,7 @@ class Pool {
     Worker* worker = nullptr;
     Clock::time_point last_used;
     int64_t faults = 0;
+    std::string sharing_fault;
 
     // Memory that a GPU's ledger counts as free lingers while other workers close it, and while
     // retired workers exit.
@@ -92,8 +100,8 @@ class Pool {
 
   absl::StatusOr<Worker*> WorkerFor(int32_t device);
   void Send(int32_t device, Lane lane, StageOrder order);
-  void DistrustDyingPeers(int32_t device, StageOrder& order);
-  void Answer(StageOrder order, StageDone done);
+  // `own` is the GPU whose memory the order's own worker holds, if any.
+  void DistrustDyingPeers(std::optional<int32_t> own, StageOrder& order);
   void ReleaseHostSlab(const Slab& slab);
   void ReleaseGpuSlab(int32_t gpu, const Slab& slab);
   void CloseImport(int32_t gpu, Worker& importer, uint64_t slab);

@@ -4,10 +4,29 @@
 #include "server/base/log.h"
 
 namespace gpuyard::server {
+namespace {
+
+// Gives the call the handles of its slabs on the card.
+std::shared_ptr<const WorkerRequest> WithHandles(const CallModel& call, const StageOrder& order) {
+  std::map<uint64_t, std::string> handles;
+  for (const Block* block : order.blocks) {
+    if (!block->slab->fd.valid()) handles[block->slab->id] = block->slab->handle.value_or("");
+  }
+  if (handles.empty()) return order.request;
+  CallModel opened = call;
+  const auto open = [&](SlabPlace& place) {
+    if (handles.contains(place.slab)) place.handle = handles[place.slab];
+  };
+  for (CallModel::Input& input : opened.inputs) open(input.place);
+  for (CallModel::Output& output : opened.outputs) open(output.place);
+  return std::make_shared<WorkerRequest>(std::move(opened));
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<Replica>> Replica::Start(Pool& pool, const WorkerLauncher& launcher,
                                                         int32_t device, BlockRef reservation) {
-  auto replica = std::make_shared<Replica>(device, std::move(reservation));
+  auto replica = std::make_shared<Replica>(pool, device, std::move(reservation));
   const auto on_exit = [replica](const StageDone& failure) {
     if (replica->takes_orders()) LogWarning("a model's replica: " + failure.message);
     replica->state_ = State::kDismissed;
@@ -24,6 +43,18 @@ void Replica::Release() {
 }
 
 void Replica::Run(StageOrder order) {
+  pool_.ShareWithReplica(device_, std::move(order),
+                         std::bind_front(&Replica::Send, shared_from_this()));
+}
+
+void Replica::Send(StageOrder order) {
+  if (!takes_orders()) {
+    return pool_.Answer(std::move(order),
+                        {StageDone::Outcome::kFatal, "the model's worker went before the call"});
+  }
+  if (const auto* call = std::get_if<CallModel>(order.request.get())) {
+    order.request = WithHandles(*call, order);
+  }
   ++unanswered_;
   order.on_done = [self = shared_from_this(),
                    on_done = std::move(order.on_done)](const StageDone& done) mutable {

@@ -12,8 +12,11 @@ class Replica : public std::enable_shared_from_this<Replica> {
   static absl::StatusOr<std::shared_ptr<Replica>> Start(Pool& pool, const WorkerLauncher& launcher,
                                                         int32_t device, BlockRef reservation);
 
-  Replica(int32_t device, BlockRef reservation)
-      : device_(device), bytes_(reservation->bytes), reservation_(std::move(reservation)) {}
+  Replica(Pool& pool, int32_t device, BlockRef reservation)
+      : pool_(pool),
+        device_(device),
+        bytes_(reservation->bytes),
+        reservation_(std::move(reservation)) {}
 
   int32_t device() const { return device_; }
   int64_t bytes() const { return bytes_; }
@@ -27,6 +30,7 @@ class Replica : public std::enable_shared_from_this<Replica> {
   void Hold() { ++holds_; }
   void Release();
 
+  // A call that it no longer takes is answered with a failure.
   void Run(StageOrder order);
   void Cancel(uint64_t job);
 
@@ -36,14 +40,17 @@ class Replica : public std::enable_shared_from_this<Replica> {
   void Dismiss();
 
   std::optional<StageDone> loaded;  // The answer to its LoadModel.
+  bool uses_tf32 = false;
   int64_t calls_ended = 0;
   Clock::time_point last_used;
 
  private:
   enum class State : uint8_t { kUsable, kStopping, kDismissed };
 
+  void Send(StageOrder order);
   void ExitIfDue();
 
+  Pool& pool_;
   const int32_t device_;
   const int64_t bytes_;
   BlockRef reservation_;

@@ -10,8 +10,9 @@
 namespace gpuyard::server {
 namespace {
 
-// The lane that is least often busy for long.
-constexpr Lane kFenceLane = Lane::kDownload;
+// Smaller slabs are shared by tiny jobs, and a larger arena would hold up its lane for too long.
+constexpr int64_t kLeastPopulatedBytes = int64_t{10} << 20;
+constexpr int64_t kMostPopulatedArenaBytes = int64_t{128} << 20;
 // A stage hangs once it has taken this many times its prediction, and the hang timeout too.
 constexpr double kMostLateness = 50;
 constexpr int64_t kCancelledSeconds = 2;
@@ -74,7 +75,8 @@ void Worker::Run(Lane lane, StageOrder order) {
                .self_test = order.self_test};
   run.repetition.swap(order.repetition);
   run.bindings.reserve(order.blocks.size());
-  for (const Block* block : order.blocks) run.bindings.push_back(Bind(lane, *block, sent));
+  for (const Block* block : order.blocks)
+    run.bindings.push_back(Bind(lane, *block, order.exports, sent));
   if (order.request != nullptr) {
     state.unanswered.push_back(std::move(sent));
     return link_->Send(lane, *order.request, -1);
@@ -147,23 +149,25 @@ std::vector<uint64_t> Worker::MappedSlabs() const {
   return slabs;
 }
 
-Binding Worker::Bind(Lane lane, const Block& block, SentStage& stage) {
+Binding Worker::Bind(Lane lane, const Block& block, bool exports, SentStage& stage) {
   Slab& slab = *block.slab;
   Binding binding{slab.id, slab.bytes, block.offset};
-  slab.used = true;
+  const bool is_new = !std::exchange(slab.used, true);
   if (slab.fd.valid()) {
     if (lanes_[static_cast<size_t>(lane)].slabs.insert(slab.id).second) {
-      link_->Send(lane, MapSlab{slab.id, slab.bytes}, slab.fd.get());
+      const bool populate = is_new && slab.bytes >= kLeastPopulatedBytes &&
+                            (slab.session != kNoSession || slab.bytes <= kMostPopulatedArenaBytes);
+      link_->Send(lane, MapSlab{slab.id, slab.bytes, populate}, slab.fd.get());
     }
     return binding;
   }
   if (!slab.gpu.has_value()) slab.gpu = device_;
-  if (*slab.gpu != device_) {
+  if (*slab.gpu != device_ || is_replica) {
     binding.sharing = Binding::Sharing::kImport;
     binding.handle = slab.handle.value_or("");
     imports_.emplace(slab.id, *slab.gpu);
     stage.imports.push_back(&slab);
-  } else if (has_peers_ && !slab.handle.has_value()) {
+  } else if ((has_peers_ || exports) && !slab.handle.has_value()) {
     // Each stage asks until one has answered, since any of them may be the first to end.
     binding.sharing = Binding::Sharing::kExport;
     stage.exports.push_back(&slab);
@@ -197,7 +201,7 @@ void Worker::Free(uint64_t own_slab) {
 
 void Worker::AwaitFrees(Action on_freed) {
   fences_.push_back(std::move(on_freed));
-  SendFreeing(kFenceLane, Fence{});
+  SendFreeing(FenceLane(), Fence{});
 }
 
 std::vector<uint64_t> Worker::ImportsFrom(int32_t gpu) const {
@@ -226,7 +230,7 @@ void Worker::CloseUnused() {
   for (auto next = closing_.begin(); next != closing_.end();) {
     const auto entry = next++;
     if (InUse(entry->first)) continue;
-    SendFreeing(kFenceLane, ReleaseSlab{entry->first});
+    SendFreeing(FenceLane(), ReleaseSlab{entry->first});
     AwaitFrees(std::move(closing_.extract(entry).mapped()));
   }
 }

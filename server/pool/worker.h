@@ -30,6 +30,7 @@ struct StageOrder {
   absl::AnyInvocable<void(const StageDone&)> on_done;
   double predicted_seconds = 0;
   bool self_test = false;
+  bool exports = false;  // Its device memory is about to be opened by a replica.
   std::optional<Repetition> repetition;
   // For a model's replica, in place of steps.
   std::shared_ptr<const WorkerRequest> request;
@@ -76,7 +77,7 @@ class Worker {
   // Runs `on_freed` once all that it has been told to free is really gone.
   void AwaitFrees(Action on_freed);
 
-  // The slabs of another GPU that it has open, and has yet to be told to close.
+  // The slabs of another worker that it has open, and has yet to be told to close.
   std::vector<uint64_t> ImportsFrom(int32_t gpu) const;
   bool Imports(uint64_t slab) const { return imports_.contains(slab); }
   // Closes one of them, after the stages that use it.
@@ -105,7 +106,9 @@ class Worker {
     bool overdue = false;
   };
 
-  Binding Bind(Lane lane, const Block& block, SentStage& stage);
+  Binding Bind(Lane lane, const Block& block, bool exports, SentStage& stage);
+  // The lane that is least often busy for long.
+  Lane FenceLane() const { return is_replica ? Lane::kCompute : Lane::kDownload; }
   // Freeing waits for the whole device, so it would stop the copies that save an overdue worker's
   // tensors. It is put off until the worker has caught up.
   void SendFreeing(Lane lane, WorkerRequest request);

@@ -60,6 +60,10 @@ struct Epilogue {
   bool operator==(const Epilogue&) const = default;
 };
 
+// Float32 weights that are packed for a CPU lie as [columns / kPackedColumns, terms,
+// kPackedColumns], with any values after the last column. No other device is given them.
+inline constexpr int64_t kPackedColumns = 16;
+
 // For each index of `batch`: C(m, n) = alpha A(m, k) B(k, n) + bias(n), with C dense. The dtype is
 // floating, and half types accumulate in float32. `k` is at least 1.
 struct MatMulKernel {
@@ -74,6 +78,7 @@ struct MatMulKernel {
   bool has_bias = false;  // The third input.
   bool allow_tf32 = false;
   Epilogue epilogue;
+  bool packed = false;  // B is packed, so only its offset and batch strides count.
 };
 
 // Depth, height and width. With fewer dimensions the first ones keep their defaults.
@@ -98,6 +103,7 @@ struct ConvKernel {
   // Then x, w and y each have their second axis last. The planner sets it for every back end.
   bool channels_last = false;
   Epilogue epilogue;
+  bool packed = false;  // There is one group, and w is packed with a filter in each column.
 
   bool operator==(const ConvKernel&) const = default;
 };

@@ -79,6 +79,7 @@ struct RunStage {
 struct MapSlab {
   uint64_t slab = 0;
   int64_t bytes = 0;
+  bool populate = false;  // Take all its pages now, which is quicker than one at a time.
 };
 
 // A GPU's own slab is released on every lane, so that each sees it go before it allocates more.
@@ -125,7 +126,7 @@ struct StageDone {
     kOutOfMemory,  // The driver or the system refused memory that the server had counted on.
     kOverBudget,   // A model needs more than its replica was given.
     kBadData,
-    kNoPeerAccess,  // The driver would not open another GPU's memory.
+    kNoPeerAccess,  // The driver would not open another process's device memory.
     kFailed,
     kFatal,  // Only a new process can use the device again.
   };

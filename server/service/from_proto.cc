@@ -101,14 +101,18 @@ absl::StatusOr<int32_t> FindFeed(const Graph& graph, const std::string& name) {
 
 enum class Content : uint8_t { kRequired, kOptional };
 
+bool IsStreamedTensor(const v1::Tensor& message) {
+  return message.streamed() || message.has_filling_segment_id();
+}
+
 absl::StatusOr<JobInput> ReadInput(const v1::Tensor& message, Content content) {
   if (message.has_resident_id())
     return JobInput{.content = JobInput::InResident{message.resident_id()}};
   JobInput input;
   ASSIGN_OR_RETURN(input.type, ReadType(message));
   if (content == Content::kOptional && !message.has_data()) return input;
-  if (message.streamed()) {
-    input.content = JobInput::Streamed{};
+  if (IsStreamedTensor(message)) {
+    input.content = JobInput::Streamed{message.filling_segment_id()};
   } else if (message.has_segment_id()) {
     input.content = JobInput::InSegment{message.segment_id()};
   } else {
@@ -249,6 +253,7 @@ absl::StatusOr<JobRequest> ReadRunRequest(const v1::RunRequest& message, Caller 
   ASSIGN_OR_RETURN(JobRequest request,
                    ReadJob(message, std::move(caller), graphs, Content::kRequired));
   request.accept_shared_memory = message.accept_shared_memory();
+  request.accept_partial_outputs = message.accept_partial_outputs();
   request.trace = message.trace();
   if (message.has_iteration()) RETURN_IF_ERROR(ReadIteration(message.iteration(), request));
   if (!message.keep().empty()) {
@@ -269,9 +274,10 @@ std::vector<StreamedFeed> StreamedFeeds(const v1::RunRequest& message, const Job
   const Graph& graph = *request.graph;
   std::vector<StreamedFeed> feeds;
   for (const v1::Tensor& tensor : message.inputs()) {
-    if (!tensor.streamed()) continue;
+    if (!IsStreamedTensor(tensor)) continue;
     const int32_t feed = graph.nodes[graph.node_by_name.at(tensor.name())].feed;
-    feeds.push_back({feed, ByteSize(request.inputs[feed]->type)});
+    const JobInput& input = *request.inputs[feed];
+    feeds.push_back({feed, ByteSize(input.type), SegmentOf(input) != 0});
   }
   return feeds;
 }

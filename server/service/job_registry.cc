@@ -50,6 +50,10 @@ absl::Status JobRegistry::Enter(uint64_t id, JobRequest& request, const SubmitOp
   return absl::OkStatus();
 }
 
+void JobRegistry::FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) {
+  std::ignore = std::tie(id, feed, first_bytes);
+}
+
 void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {
   if (const auto found = entries_.find(id); found != entries_.end()) --found->second.feeds_left;
   scheduler_.FeedArrived(id, feed);

@@ -27,6 +27,7 @@ class JobRegistry final : public JobService {
   uint64_t NewId() override { return next_id_++; }
   void Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
               std::shared_ptr<JobObserver> observer) override;
+  void FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) override;
   void FeedArrived(uint64_t id, int32_t feed) override;
   void Cancel(uint64_t id, const absl::Status& cause) override;
   void Plan(JobRequest request, OnPlanned on_planned) override;

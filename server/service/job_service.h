@@ -23,6 +23,7 @@ class ForwardingObserver : public JobObserver {
   }
   void OnAdmitted(const std::vector<HostBytes>& feeds) override { next_->OnAdmitted(feeds); }
   void OnProgress(const JobProgress& progress) override { next_->OnProgress(progress); }
+  void OnPartialOutput(const PartialOutput& output) override { next_->OnPartialOutput(output); }
   bool TakeRecord(const JobRecord& record) override { return next_->TakeRecord(record); }
 
  protected:
@@ -44,7 +45,9 @@ class JobService {
   // A refusal also goes to the observer.
   virtual void Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
                       std::shared_ptr<JobObserver> observer) = 0;
-  // These two do nothing for a job that has finished.
+  // These three do nothing for a job that has finished. Telling of a feed's first bytes is
+  // optional, and lets a card take them early.
+  virtual void FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) = 0;
   virtual void FeedArrived(uint64_t id, int32_t feed) = 0;
   virtual void Cancel(uint64_t id, const absl::Status& cause) = 0;
   // Plans a job as Submit would now, without running it.

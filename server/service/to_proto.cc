@@ -122,6 +122,12 @@ void WriteProgress(const JobProgress& progress, v1::Progress& message) {
   }
 }
 
+void WritePartialOutput(const PartialOutput& output, v1::PartialOutput& message) {
+  WriteOutputType(*output.program, output.index, *message.mutable_tensor());
+  message.mutable_tensor()->set_segment_id(output.segment);
+  message.set_ready_bytes(output.ready_bytes);
+}
+
 void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::PlanRequest& request,
                v1::PlanResponse& message) {
   const Program& program = *planned.plan->program;

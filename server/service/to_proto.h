@@ -24,6 +24,7 @@ std::vector<HostBytes> WriteResult(const JobResult& result, const Machine& machi
                                    const ReplyOptions& options, v1::RunResponse& message);
 
 void WriteProgress(const JobProgress& progress, v1::Progress& message);
+void WritePartialOutput(const PartialOutput& output, v1::PartialOutput& message);
 void WritePlan(const PlannedJob& planned, const Machine& machine, const v1::PlanRequest& request,
                v1::PlanResponse& message);
 void WriteResident(const Resident& resident, const Machine& machine, v1::ResidentTensor& message);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/huge_pages.h"
 #include "server/jobs/fingerprint.h"
 
 namespace gpuyard::server {
@@ -20,16 +21,31 @@ Upload UploadIntoJob(Executor& executor, JobService& jobs, const StreamedInputs&
                      std::vector<HostBytes> places) {
   Upload upload = UploadOfFeeds(inputs.graph, inputs.feeds);
   const auto unfilled = std::make_shared<std::vector<HostBytes>>(std::move(places));
-  upload.write = [inputs, unfilled](size_t part, int64_t offset, const absl::Cord& data,
-                                    const Done& then) {
+  const auto tell = [&executor, &jobs, id = inputs.job](int32_t feed, int64_t from, int64_t to) {
+    if (from / kCopyPieceBytes == to / kCopyPieceBytes) return;
+    executor.Post([&jobs, id, feed, to] { jobs.FeedPartArrived(id, feed, to); });
+  };
+  upload.on_filled = [inputs, unfilled, tell](size_t part, int64_t offset, int64_t bytes) {
+    if (!inputs.feeds[part].in_segment) return false;
+    const int32_t feed = inputs.feeds[part].feed;
+    if (inputs.digests != nullptr) {
+      inputs.digests->Append(feed, (*unfilled)[feed].text().substr(offset, bytes));
+    }
+    tell(feed, offset, offset + bytes);
+    return true;
+  };
+  upload.write = [inputs, unfilled, tell](size_t part, int64_t offset, const absl::Cord& data,
+                                          const Done& then) {
     const int32_t feed = inputs.feeds[part].feed;
     // An input that no output needs has no place.
     if (const HostBytes& place = (*unfilled)[feed]; place.block != nullptr) {
+      if (offset == 0) PopulateInHugePages(place.bytes);
       CopyChunk(data, place.bytes.data() + offset);
     }
     if (inputs.digests != nullptr) {
       for (const std::string_view piece : data.Chunks()) inputs.digests->Append(feed, piece);
     }
+    tell(feed, offset, offset + static_cast<int64_t>(data.size()));
     then(absl::OkStatus());
   };
   upload.on_part_complete = [&executor, &jobs, inputs, unfilled](size_t part) {

@@ -15,6 +15,9 @@ struct Upload {
   std::vector<int64_t> sizes;
   // `data` lasts until `then` is called, and no more is read before that.
   std::function<void(size_t part, int64_t offset, const absl::Cord& data, const Done& then)> write;
+  // For bytes that the client has written to the part's segment. False if the part has none.
+  std::function<bool(size_t part, int64_t offset, int64_t bytes)> on_filled =
+      [](size_t /*part*/, int64_t /*offset*/, int64_t /*bytes*/) { return false; };
   std::function<void(size_t part)> on_part_complete = [](size_t /*part*/) {};
   // The error for a client that has sent the wrong thing.
   std::function<absl::Status(size_t part, std::string_view problem)> blame;
@@ -28,6 +31,7 @@ using UploadReader = std::function<void(Upload)>;
 struct StreamedFeed {
   int32_t feed = 0;
   int64_t bytes = 0;
+  bool in_segment = false;
 };
 
 // An upload of a job's inputs, which has yet to be given its `write` and its `on_end`.

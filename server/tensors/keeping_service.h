@@ -14,6 +14,9 @@ class KeepingService final : public JobService {
   uint64_t NewId() override { return next_.NewId(); }
   void Submit(uint64_t id, JobRequest request, const SubmitOptions& options,
               std::shared_ptr<JobObserver> observer) override;
+  void FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) override {
+    next_.FeedPartArrived(id, feed, first_bytes);
+  }
   void FeedArrived(uint64_t id, int32_t feed) override { next_.FeedArrived(id, feed); }
   void Cancel(uint64_t id, const absl::Status& cause) override { next_.Cancel(id, cause); }
   void Plan(JobRequest request, OnPlanned on_planned) override {

@@ -49,10 +49,10 @@ target_link_libraries(gpuyard_onnx_corrections
 set_target_properties(gpuyard_onnx_corrections PROPERTIES GPUYARD_CASTS_BYTES ON)
 
 add_executable(gpuyard-onnx-worker lane_socket.cc
-  onnx/main.cc onnx/provider_code.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
+  onnx/card_memory.cc onnx/main.cc onnx/provider_code.cc onnx/rewriting.cc onnx/session.cc onnx/strings.cc)
 target_include_directories(gpuyard-onnx-worker SYSTEM PRIVATE ${GPUYARD_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(gpuyard-onnx-worker
-  PRIVATE gpuyard_base gpuyard_onnx_corrections gpuyard_protocol utf8_range::utf8_validity
+  PRIVATE gpuyard_base gpuyard_cuda gpuyard_onnx_corrections gpuyard_protocol utf8_range::utf8_validity
     ${GPUYARD_ONNXRUNTIME_LIBRARY} ${CMAKE_DL_LIBS})
 
 set_target_properties(gpuyard_cpu gpuyard-worker gpuyard-onnx-worker PROPERTIES GPUYARD_CASTS_BYTES ON)

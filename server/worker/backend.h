@@ -38,7 +38,7 @@ class ForeignMemory {
 
   // A handle for memory from Allocate. Other processes must close it before it is freed.
   virtual absl::StatusOr<std::string> Export(std::byte* memory) = 0;
-  // The result may only be the source of copies.
+  // Another GPU's memory may only be the source of copies.
   virtual absl::StatusOr<std::byte*> Open(const std::string& handle) = 0;
   // No queued work may still use it.
   virtual void Close(std::byte* opened) = 0;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "common/huge_pages.h"
 #include "common/status_macros.h"
 
 namespace gpuyard::server {
@@ -11,11 +12,14 @@ SlabTable::~SlabTable() {
 }
 
 absl::Status SlabTable::Map(const MapSlab& slab, int fd) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (slabs_.contains(slab.slab)) return absl::OkStatus();
   void* data = mmap(nullptr, slab.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map the server's memory");
   slabs_.emplace(slab.slab, Slab{static_cast<std::byte*>(data), slab.bytes, Slab::Kind::kHost});
+  lock.unlock();
+  if (slab.populate)
+    PopulateInHugePages({static_cast<std::byte*>(data), static_cast<size_t>(slab.bytes)});
   return absl::OkStatus();
 }
 

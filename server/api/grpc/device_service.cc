@@ -118,6 +118,8 @@ class DeviceService final : public v1::DeviceService::CallbackService {
       response->set_role(RoleName(caller.role));
       response->set_node_id(parts_.node_id);
       if (caller.role == Role::kNone) return absl::OkStatus();
+      response->set_overlaps_copies(
+          std::ranges::any_of(parts_.machine.devices, &DeviceModel::is_card));
       response->set_jobs(static_cast<int32_t>(parts_.monitor.sources.scheduler.job_count()));
       response->set_queued_seconds(LeastBacklog(parts_.monitor.sources.scheduler));
       return absl::OkStatus();

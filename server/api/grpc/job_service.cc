@@ -144,7 +144,8 @@ class GrpcJobService final : public v1::JobService::CallbackService {
                                           const v1::RunRequest& message) {
     ASSIGN_OR_RETURN(Caller caller, IdentifyCaller(parts_, context, Role::kUser));
     RETURN_IF_ERROR(ParsingError(message.unknown_fields()));
-    if (std::ranges::any_of(message.inputs(), &v1::Tensor::streamed)) {
+    if (std::ranges::any_of(message.inputs(), &v1::Tensor::streamed) ||
+        std::ranges::any_of(message.inputs(), &v1::Tensor::has_filling_segment_id)) {
       return InvalidArgument("INVALID_REQUEST", "only RunStream takes streamed inputs");
     }
     ASSIGN_OR_RETURN(JobRequest request, ReadRunRequest(message, std::move(caller), parts_.graphs));

@@ -58,6 +58,12 @@ class RunStream final : public UploadCall<RunReactor, v1::RunStreamRequest>, pub
     Report(std::move(message));
   }
 
+  void OnPartialOutput(const PartialOutput& output) override {
+    std::unique_lock lock(mutex_);
+    WritePartialOutput(output, *queued_.emplace().mutable_partial_output());
+    WriteNext(std::move(lock));
+  }
+
   void OnFinished(absl::StatusOr<JobResult> result) override {
     std::unique_lock lock(mutex_);
     status_ = result.status();

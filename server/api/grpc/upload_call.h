@@ -26,7 +26,7 @@ class UploadCall : public Reactor,
   }
 
   void OnReadDone(bool ok) final {
-    if (!ticket_.Moved(next_.chunk().data().size())) return;
+    if (!ticket_.Moved(ChunkBytes())) return;
     if (upload_.has_value()) return OnChunk(ok);
     const absl::Status parsed = ParsingError(first_.unknown_fields());
     parsed.ok() ? OnStart(first_) : End(parsed);
@@ -64,6 +64,12 @@ class UploadCall : public Reactor,
   OpenStreams::Ticket& ticket() { return ticket_; }
 
  private:
+  int64_t ChunkBytes() const {
+    const v1::Chunk& chunk = next_.chunk();
+    return chunk.filled_bytes() > 0 ? chunk.filled_bytes()
+                                    : static_cast<int64_t>(chunk.data().size());
+  }
+
   // gRPC forbids a read after Finish, and the lock keeps the two apart.
   void Read(Request& message) {
     const std::lock_guard lock(ending_);
@@ -85,9 +91,16 @@ class UploadCall : public Reactor,
     if (!ok) return Refuse("the stream ended");
     if (!next_.has_chunk()) return Refuse("a message other than a chunk came");
     const absl::Cord& data = next_.chunk().data();
-    const auto size = static_cast<int64_t>(data.size());
+    const auto size = ChunkBytes();
     if (size > upload_->sizes[part_] - received_)
       return Refuse(absl::StrCat("a chunk of ", size, " bytes came"));
+    if (next_.chunk().filled_bytes() > 0) {
+      if (!upload_->on_filled(part_, received_, size)) {
+        return Refuse("it has no segment, but a chunk with `filled_bytes` came");
+      }
+      received_ += size;
+      return ReadOn();
+    }
     upload_->write(part_, std::exchange(received_, received_ + size), data,
                    [self = this->shared_from_this()](const absl::Status& status) {
                      status.ok() ? self->ReadOn() : self->upload_->on_end(status);

@@ -13,8 +13,10 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "common/huge_pages.h"
 #include "common/status_macros.h"
 #include "server/worker/lane_socket.h"
+#include "server/worker/onnx/card_memory.h"
 #include "server/worker/onnx/provider_code.h"
 #include "server/worker/onnx/session.h"
 
@@ -43,9 +45,11 @@ class ModelServer {
             mmap(nullptr, map->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, next->fd.get(), 0);
         if (data == MAP_FAILED) return;
         slabs_[map->slab] = {static_cast<char*>(data), static_cast<size_t>(map->bytes)};
+        if (map->populate) PopulateInHugePages(std::as_writable_bytes(slabs_[map->slab]));
       } else if (const auto* release = std::get_if<ReleaseSlab>(&next->request)) {
-        const std::span<char> slab = slabs_.extract(release->slab).mapped();
-        munmap(slab.data(), slab.size());
+        Release(release->slab);
+      } else if (std::holds_alternative<Fence>(next->request)) {
+        socket_.Answer(Fence{});
       } else {
         Answer(next->request);
       }
@@ -53,25 +57,50 @@ class ModelServer {
   }
 
  private:
+  void Release(uint64_t id) {
+    if (const auto slab = slabs_.extract(id)) munmap(slab.mapped().data(), slab.mapped().size());
+    if (card_ != nullptr) card_->Close(id);
+  }
+
   void Answer(const WorkerRequest& request) {
     StageDone done;
     const auto start = std::chrono::steady_clock::now();
     absl::Status status;
+    bool opened = true;
     if (const auto* load = std::get_if<LoadModel>(&request)) {
       status = loaded_ = Load(*load, done);
     } else {
       // Calls are sent right behind the load.
-      status = loaded_.ok() ? Call(std::get<CallModel>(request), done) : loaded_;
+      const auto& call = std::get<CallModel>(request);
+      status = loaded_.ok() ? OpenCardSlabs(call) : loaded_;
+      opened = !loaded_.ok() || status.ok() || absl::IsAborted(status);
+      if (status.ok()) status = Call(call, done);
     }
-    done.outcome = OutcomeOf(status);
+    done.outcome = opened ? OutcomeOf(status) : StageDone::Outcome::kNoPeerAccess;
     done.message = status.message();
     done.start_nanoseconds = std::chrono::nanoseconds(start.time_since_epoch()).count();
     done.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     socket_.Answer(done);
   }
 
-  char* DataAt(const HostPlace& place) const { return slabs_.at(place.slab).data() + place.offset; }
-  std::string_view BytesAt(const HostPlace& place) const {
+  absl::Status OpenCardSlabs(const CallModel& call) {
+    const auto open = [this](const SlabPlace& place) -> absl::Status {
+      if (!place.handle.has_value()) return absl::OkStatus();
+      if (card_ == nullptr) {
+        ASSIGN_OR_RETURN(card_, CardMemory::Create());
+      }
+      return card_->Open(place.slab, *place.handle);
+    };
+    for (const CallModel::Input& input : call.inputs) RETURN_IF_ERROR(open(input.place));
+    for (const CallModel::Output& output : call.outputs) RETURN_IF_ERROR(open(output.place));
+    return absl::OkStatus();
+  }
+
+  char* DataAt(const SlabPlace& place) const {
+    return (place.handle.has_value() ? card_->DataOf(place.slab) : slabs_.at(place.slab).data()) +
+           place.offset;
+  }
+  std::string_view BytesAt(const SlabPlace& place) const {
     return {DataAt(place), static_cast<size_t>(place.bytes)};
   }
 
@@ -90,9 +119,14 @@ class ModelServer {
     ASSIGN_OR_RETURN(const std::vector<OnnxSession::Output> outputs, session_->Run(call, inputs));
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto& [type, bytes] = outputs[i];
-      const HostPlace& place = call.outputs[i].place;
-      if (std::ssize(bytes) <= place.bytes) bytes.copy(DataAt(place), bytes.size());
+      const SlabPlace& place = call.outputs[i].place;
       done.outputs.push_back({type});
+      if (bytes.empty() || std::ssize(bytes) > place.bytes) continue;
+      if (place.handle.has_value()) {
+        RETURN_IF_ERROR(card_->Copy(bytes, DataAt(place)));
+      } else {
+        bytes.copy(DataAt(place), bytes.size());
+      }
     }
     session_->DropOutputs();
     return absl::OkStatus();
@@ -100,6 +134,7 @@ class ModelServer {
 
   LaneSocket socket_{kFirstLaneFd};
   std::unordered_map<uint64_t, std::span<char>> slabs_;
+  std::unique_ptr<CardMemory> card_;  // Null until a call has a tensor there.
   std::unique_ptr<OnnxSession> session_;
   absl::Status loaded_;
 };

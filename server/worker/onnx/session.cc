@@ -74,11 +74,11 @@ absl::Status ToStatus(const std::exception& error, bool on_card) {
   return of_device ? absl::AbortedError(message) : absl::InvalidArgumentError(message);
 }
 
-void AddCudaProvider(Ort::SessionOptions& options, int64_t most_bytes) {
+void AddCudaProvider(Ort::SessionOptions& options, const LoadModel& settings) {
   Ort::CUDAProviderOptions cuda;
   cuda.Update({{"device_id", "0"},
-               {"use_tf32", "0"},
-               {"gpu_mem_limit", absl::StrCat(most_bytes)},
+               {"use_tf32", settings.allow_tf32 ? "1" : "0"},
+               {"gpu_mem_limit", absl::StrCat(settings.most_bytes)},
                {"arena_extend_strategy", "kSameAsRequested"},
                // The default tries every algorithm, with as much workspace as any may want.
                {"cudnn_conv_algo_search", "HEURISTIC"},
@@ -124,7 +124,8 @@ class RuntimeSession final : public OnnxSession {
     }
     if (on_card_) {
       options.AddConfigEntry("session.record_ep_graph_assignment_info", "1");
-      AddCudaProvider(options, settings.most_bytes);
+      AddCudaProvider(options, settings);
+      card_ = Ort::MemoryInfo("Cuda", OrtArenaAllocator, 0, OrtMemTypeDefault);
     } else {
       environment_.CreateAndRegisterAllocator(
           host_, Ort::ArenaCfg(settings.most_bytes, kGrowAsRequested, -1, -1));
@@ -164,12 +165,15 @@ class RuntimeSession final : public OnnxSession {
       const auto& [dtype, shape] = call.inputs[i].type;
       names.push_back(call.inputs[i].name.c_str());
       values.push_back(Ort::Value::CreateTensor(
-          host_, const_cast<char*>(inputs[i].data()), inputs[i].size(), shape.data(), shape.size(),
-          static_cast<ONNXTensorElementDataType>(OnnxNumberOf(dtype))));
+          MemoryOf(call.inputs[i].place), const_cast<char*>(inputs[i].data()), inputs[i].size(),
+          shape.data(), shape.size(), static_cast<ONNXTensorElementDataType>(OnnxNumberOf(dtype))));
     }
     for (const CallModel::Output& output : call.outputs) names.push_back(output.name.c_str());
-    outputs_ = session_.Run(run_options_, names.data(), values.data(), values.size(),
-                            names.data() + values.size(), call.outputs.size());
+    const auto is_on_card = [](const CallModel::Output& it) { return it.place.handle.has_value(); };
+    outputs_ = std::ranges::any_of(call.outputs, is_on_card)
+                   ? RunBound(call, values)
+                   : session_.Run(run_options_, names.data(), values.data(), values.size(),
+                                  names.data() + values.size(), call.outputs.size());
     std::vector<Output> outputs;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       absl::StatusOr<Output> output = ReadOutput(call.outputs[i].name, outputs_[i]);
@@ -189,6 +193,23 @@ class RuntimeSession final : public OnnxSession {
   }
 
  private:
+  const OrtMemoryInfo* MemoryOf(const SlabPlace& place) const {
+    return place.handle.has_value() ? card_ : host_;
+  }
+
+  // A plain run returns every output on the host.
+  std::vector<Ort::Value> RunBound(const CallModel& call, std::span<const Ort::Value> inputs) {
+    Ort::IoBinding binding(session_);
+    for (size_t i = 0; i < inputs.size(); ++i)
+      binding.BindInput(call.inputs[i].name.c_str(), inputs[i]);
+    for (const auto& [name, place] : call.outputs)
+      binding.BindOutput(name.c_str(), MemoryOf(place));
+    binding.SynchronizeInputs();
+    session_.Run(run_options_, binding);
+    binding.SynchronizeOutputs();
+    return binding.GetOutputValues();
+  }
+
   absl::StatusOr<Output> ReadOutput(const std::string& name, const Ort::Value& value) {
     if (!value.IsTensor()) return absl::InvalidArgumentError("it is not a tensor");
     const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
@@ -225,6 +246,7 @@ class RuntimeSession final : public OnnxSession {
   // Errors reach the job that caused them, and need not fill the server's log too.
   Ort::Env environment_{ORT_LOGGING_LEVEL_FATAL, "gpuyard"};
   Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
+  Ort::MemoryInfo card_{nullptr};
   Ort::Session session_{nullptr};
   Ort::RunOptions run_options_;
   std::vector<Ort::Value> outputs_;
@@ -239,7 +261,7 @@ std::string OnnxSession::CudaObstacle() try {
     return "this build of ONNX Runtime has no CUDA provider";
   }
   Ort::SessionOptions options;
-  AddCudaProvider(options, 1);
+  AddCudaProvider(options, {.most_bytes = 1});
   return "";
 } catch (const std::exception& error) {
   return absl::StrCat("ONNX Runtime's CUDA provider did not load: ",

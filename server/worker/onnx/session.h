@@ -37,7 +37,8 @@ class OnnxSession {
   // On a card: the ops, other than shape arithmetic, that ONNX Runtime has left to the CPU.
   virtual std::vector<std::string> CpuOps() const = 0;
 
-  // The outputs last until the next call, or DropOutputs.
+  // A tensor is on the card if its place in `call` is. The outputs last until the next call, or
+  // DropOutputs.
   virtual absl::StatusOr<std::vector<Output>> Run(const CallModel& call,
                                                   std::span<const std::string_view> inputs) = 0;
   virtual void DropOutputs() = 0;

@@ -98,9 +98,10 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr device, const void* host, size_t size, CU
 
     // The driver takes pageable memory into a buffer of its own before it returns.
     const auto taken = std::make_shared<std::string>(static_cast<const char*>(host), size);
-    EnqueueCopy(stream, {.name = kName, .accesses = {to}, .run = [to, taken] {
-                           std::memcpy(to.Bytes(), taken->data(), to.size);
-                         }});
+    EnqueueCopy(stream, {.name = kName,
+                         .accesses = {to},
+                         .run = [to, taken] { std::memcpy(to.Bytes(), taken->data(), to.size); },
+                         .copies_pageable_memory = true});
   });
 }
 
@@ -114,9 +115,10 @@ CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr device, size_t size, CUstream
     if (to.block) return EnqueueCopy(stream, Copy(kName, to, from));
 
     // A copy to pageable memory returns only when it is done.
-    EnqueueCopy(stream, {.name = kName, .accesses = {from}, .run = [host, from] {
-                           std::memcpy(host, from.Bytes(), from.size);
-                         }});
+    EnqueueCopy(stream, {.name = kName,
+                         .accesses = {from},
+                         .run = [host, from] { std::memcpy(host, from.Bytes(), from.size); },
+                         .copies_pageable_memory = true});
     Await(EndOf(stream));
   });
 }
@@ -125,6 +127,12 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr target, CUdeviceptr source, size_t size, 
   return Call(__func__, [&] {
     const auto stream = FindStream(handle);
     if (size == 0) return;
+    if (const std::optional<Access> opened = OpenedOnThisGpu(target, size)) {
+      const Access from = OwnDeviceAccess("the source", source, size, kRead);
+      return EnqueueCopy(stream, {.name = "a copy to another process",
+                                  .accesses = {*opened, from},
+                                  .run = [to = *opened, from] { WriteOpened(from.Bytes(), to); }});
+    }
     const Access to = DeviceAccess("the destination", target, size, kWrite);
     const Access from = SourceAccess(source, size);
     if (from.block->kind == Block::Kind::kOpened) {

@@ -157,10 +157,14 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     for (int i = 0; i < entry.parameter_count; ++i) {
       parameters->push_back(TakeParameter(values[i], entry.parameter_sizes[i], work.accesses));
     }
-    work.run = [launch, parameters] {
+    work.run = [launch, parameters, gpu = stream->context->gpu] {
       std::vector<void*> pointers;
       for (Parameter& parameter : *parameters) pointers.push_back(parameter.data());
-      RunKernel(launch, pointers.data());
+      const Traffic traffic = RunKernel(launch, pointers.data());
+      if (!CountsBytes()) return;
+      Count(gpu, &Totals::bytes_read, traffic.bytes_read);
+      Count(gpu, &Totals::bytes_written, traffic.bytes_written);
+      Count(gpu, &Totals::loads, traffic.loads);
     };
     Launch(stream, &Totals::kernels, std::move(work));
   });

@@ -13,6 +13,7 @@
 #include "model/driver.h"
 #include "model/files.h"
 #include "model/kernel_cache.h"
+#include "model/usage.h"
 
 namespace standin {
 namespace {
@@ -80,6 +81,10 @@ std::vector<std::string> CompilerCommand(const Cubin& cubin, Effort effort) {
       // A GPU faults on a misaligned access. The prelude has the handler.
       "-fsanitize=alignment", "-fno-sanitize-recover=alignment", "-D__CUDACC_RTC__",
       cubin.fuses_multiply_add ? "-ffp-contract=fast" : "-ffp-contract=off"};
+  if (CountsBytes()) {
+    command.insert(command.end(),
+                   {"-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"});
+  }
   // Other sources are built once for all architectures.
   if (cubin.source.find("__CUDA_ARCH__") != std::string::npos) {
     command.push_back(Format("-D__CUDA_ARCH__=%d", cubin.architecture * 10));

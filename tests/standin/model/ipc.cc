@@ -30,6 +30,7 @@ constexpr socklen_t kSocketNameBytes = sizeof(sa_family_t) + 6;
 struct Range {
   size_t offset;
   size_t size;
+  Access::Mode mode;
 };
 
 struct OpenedBlock : Block {
@@ -39,7 +40,7 @@ struct OpenedBlock : Block {
   IpcHandle handle;
   int socket = -1;
   int references = 1;
-  std::mutex reading;
+  std::mutex transferring;
 };
 
 template <typename Byte, typename Transfer>
@@ -77,11 +78,15 @@ void ServeImporter(int socket) {
   const bool is_live = block != nullptr;
   SendAll(socket, &is_live, sizeof is_live);
   for (Range range{}; is_live && ReceiveAll(socket, &range, sizeof range);) {
-    const Access read{block, block->address + range.offset, range.size, Access::Mode::kRead};
+    const Access access{block, block->address + range.offset, range.size, range.mode};
     lock.lock();
-    CheckForRaces({.name = "a copy by another process", .accesses = {read}}, nullptr);
+    CheckForRaces({.name = "a copy by another process", .accesses = {access}}, nullptr);
     lock.unlock();
-    SendAll(socket, read.Bytes(), read.size);
+    if (range.mode == Access::Mode::kRead) {
+      SendAll(socket, access.Bytes(), access.size);
+    } else if (ReceiveAll(socket, access.Bytes(), access.size)) {
+      SendAll(socket, &is_live, sizeof is_live);
+    }
   }
   lock.lock();
   if (block) std::erase(block->importers, socket);
@@ -202,10 +207,28 @@ void RequireUnshared(const Block& block) {
   }
 }
 
+std::optional<Access> OpenedOnThisGpu(uintptr_t address, size_t size) {
+  const auto block = std::dynamic_pointer_cast<OpenedBlock>(BlockAround(address));
+  if (!block || block->handle.gpu != CurrentContext().gpu) return std::nullopt;
+  Access access = SourceAccess(address, size);
+  access.mode = Access::Mode::kWrite;
+  return access;
+}
+
+void WriteOpened(const std::byte* from, const Access& to) {
+  auto& block = dynamic_cast<OpenedBlock&>(*to.block);
+  const Range range{to.address - block.address, to.size, Access::Mode::kWrite};
+  const std::lock_guard lock(block.transferring);
+  bool written = false;
+  if (SendAll(block.socket, &range, sizeof range) && SendAll(block.socket, from, to.size)) {
+    ReceiveAll(block.socket, &written, sizeof written);
+  }
+}
+
 void ReadOpened(const Access& from, std::byte* to) {
   auto& block = dynamic_cast<OpenedBlock&>(*from.block);
-  const Range range{from.address - block.address, from.size};
-  const std::lock_guard lock(block.reading);
+  const Range range{from.address - block.address, from.size, Access::Mode::kRead};
+  const std::lock_guard lock(block.transferring);
   if (!SendAll(block.socket, &range, sizeof range) || !ReceiveAll(block.socket, to, from.size)) {
     std::fill_n(to, from.size, kFresh);
   }

@@ -2,6 +2,8 @@
 // copy runs. So it lapses however the importer ends, and the exporter sees every read.
 #pragma once
 
+#include <optional>
+
 #include "model/memory.h"
 
 namespace standin {
@@ -15,5 +17,9 @@ void RequireUnshared(const Block& block);
 
 // From an opened block. Bytes whose process has ended are NaN. Call it without the driver's lock.
 void ReadOpened(const Access& from, std::byte* to);
+
+// For the destination of a copy, if it is in a block that another process has on the current GPU.
+std::optional<Access> OpenedOnThisGpu(uintptr_t address, size_t size);
+void WriteOpened(const std::byte* from, const Access& to);
 
 }  // namespace standin

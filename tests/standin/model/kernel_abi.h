@@ -16,12 +16,19 @@ struct WarpValues {
 
 enum class KernelFault { kMisaligned, kTrap };
 
+// What a kernel has moved to and from the addresses between `begin` and `end`.
+struct Traffic {
+  unsigned long begin, end;
+  long bytes_read, bytes_written, loads;
+};
+
 struct KernelState {
   Index3 grid_size, block_size, block, thread;
   void* dynamic_shared;
   void (*meet_block)();
   const WarpValues* (*meet_warp)(unsigned mask, unsigned long long value);
   void (*fail)(KernelFault);
+  Traffic* traffic;
 };
 
 // Exported as standin_kernel_NAME.

@@ -111,6 +111,29 @@ extern "C" void __ubsan_handle_type_mismatch_v1_abort(void*, void*) {
   standin::state.fail(standin::KernelFault::kMisaligned);
 }
 
+// What -fsanitize=thread calls before each access, where the stand-in counts bytes.
+#ifdef __SANITIZE_THREAD__
+#define STANDIN_HOOK extern "C" __attribute__((no_sanitize("thread"), visibility("hidden"))) void
+STANDIN_HOOK standin_count(void* pointer, unsigned long size, bool is_load) {
+  standin::Traffic& traffic = *standin::state.traffic;
+  const auto address = reinterpret_cast<unsigned long>(pointer);
+  if (address < traffic.begin || address >= traffic.end) return;
+  (is_load ? traffic.bytes_read : traffic.bytes_written) += size;
+  traffic.loads += is_load;
+}
+#define STANDIN_HOOKS(size)                                                             \
+  STANDIN_HOOK __tsan_read##size(void* pointer) { standin_count(pointer, size, true); } \
+  STANDIN_HOOK __tsan_write##size(void* pointer) { standin_count(pointer, size, false); }
+STANDIN_HOOKS(1)
+STANDIN_HOOKS(2)
+STANDIN_HOOKS(4)
+STANDIN_HOOKS(8)
+STANDIN_HOOKS(16)
+STANDIN_HOOK __tsan_read_range(void* pointer, long size) { standin_count(pointer, size, true); }
+STANDIN_HOOK __tsan_write_range(void* pointer, long size) { standin_count(pointer, size, false); }
+STANDIN_HOOK __tsan_init() {}
+#endif
+
 static const uint3& threadIdx = standin::state.thread;
 static const uint3& blockIdx = standin::state.block;
 static const dim3& blockDim = standin::state.block_size;

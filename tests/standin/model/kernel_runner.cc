@@ -57,6 +57,7 @@ struct {
   JumpBuffer scheduler, escape;
   CUresult result;
   const char* fault;
+  Traffic traffic;
   size_t current;
   std::array<Fibre, kMaxThreads> fibres;
   std::array<WarpValues, kMaxThreads / kWarpSize> warps;
@@ -234,7 +235,8 @@ void RunUntil(std::chrono::steady_clock::time_point deadline, const KernelEntry*
                    .dynamic_shared = run.dynamic_shared.data(),
                    .meet_block = MeetBlock,
                    .meet_warp = MeetWarp,
-                   .fail = Fail};
+                   .fail = Fail,
+                   .traffic = &run.traffic};
   run.entry = entry;
   run.deadline = deadline;
   run.host_thread = pthread_self();
@@ -244,17 +246,19 @@ void RunUntil(std::chrono::steady_clock::time_point deadline, const KernelEntry*
 
 }  // namespace
 
-void RunKernel(const KernelLaunch& launch, void** parameters) {
+Traffic RunKernel(const KernelLaunch& launch, void** parameters) {
   const std::lock_guard lock(run.mutex);
   run.launch = &launch;
   run.parameters = parameters;
   run.next_block = 0;
+  const uintptr_t device_bytes = device_addresses + device_address_bytes;
+  run.traffic = {.begin = device_bytes, .end = device_bytes + device_address_bytes};
   run.result = CUDA_SUCCESS;
   RunUntil(std::chrono::steady_clock::now() + kPatience, launch.entry);
   if (run.result == CUDA_SUCCESS && run.next_block < BlockCount()) {
     RunUntil(std::chrono::steady_clock::time_point::max(), launch.optimize());
   }
-  if (run.result == CUDA_SUCCESS) return;
+  if (run.result == CUDA_SUCCESS) return run.traffic;
 
   for (Fibre& fibre : run.fibres) fibre.started = false;
   const KernelState& state = *run.entry->state;

@@ -19,7 +19,7 @@ struct KernelLaunch {
 };
 
 // Throws Failure if the kernel faults. Kernels run one at a time, as do their blocks.
-void RunKernel(const KernelLaunch& launch, void** parameters);
+Traffic RunKernel(const KernelLaunch& launch, void** parameters);
 
 // Installs the signal handler that RunKernel needs. It also names the cause when host code
 // touches the given addresses, and then leaves the crash to whatever handled it before.

@@ -14,6 +14,23 @@ enum class Patience { kWaitForever, kStopIfStuck };
 
 bool Reach(const Milestone& milestone, Patience patience);
 
+// A kernel's accesses have no sizes here. It counts its own bytes as it runs.
+void CountBytes(int gpu, const Work& work) {
+  const auto is_on_host = [](const Access& access) {
+    return access.block != nullptr && (access.block->kind == Block::Kind::kPinned ||
+                                       access.block->kind == Block::Kind::kRegistered);
+  };
+  const bool crosses =
+      work.copies_pageable_memory || std::ranges::any_of(work.accesses, is_on_host);
+  for (const Access& access : work.accesses) {
+    if (access.block == nullptr || access.size == 0 || is_on_host(access)) continue;
+    const auto counter = access.mode == Access::Mode::kRead
+                             ? (crosses ? &Totals::bytes_downloaded : &Totals::bytes_read)
+                             : (crosses ? &Totals::bytes_uploaded : &Totals::bytes_written);
+    Count(gpu, counter, static_cast<int64_t>(access.size));
+  }
+}
+
 void RunNext(Stream& stream, const Work& work) {
   Driver& driver = Driver::Get();
   Failure failure{CUDA_SUCCESS};
@@ -25,6 +42,7 @@ void RunNext(Stream& stream, const Work& work) {
     failure = thrown;
   }
   driver.mutex.lock();
+  if (CountsBytes()) CountBytes(stream.context->gpu, work);
   stream.running = false;
   ++stream.finished;
   if (!failure.violation.empty()) ReportViolation(work.name, failure.violation);

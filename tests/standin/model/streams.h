@@ -27,6 +27,7 @@ struct Work {
   std::shared_ptr<Resource> code;  // A kernel's module.
   // Called without the driver's lock. A Failure that it throws is fatal to the process.
   std::function<void()> run;
+  bool copies_pageable_memory = false;
   bool hangs = false;
   Milestone after;
 };

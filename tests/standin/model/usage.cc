@@ -42,10 +42,15 @@ Usage ReadUsage(int gpu, const LockedFile& gpu_file) {
 
 Usage ReadUsage(int gpu) { return ReadUsage(gpu, LockedFile(GpuPath(gpu))); }
 
-Totals Count(int gpu, int64_t Totals::* counter) {
+bool CountsBytes() {
+  static const bool counts = Number("STANDIN_COUNT_BYTES", 0) != 0;
+  return counts;
+}
+
+Totals Count(int gpu, int64_t Totals::* counter, int64_t amount) {
   const LockedFile gpu_file(GpuPath(gpu));
   auto totals = gpu_file.Read<Totals>();
-  ++(totals.*counter);
+  totals.*counter += amount;
   gpu_file.Write(totals);
   return totals;
 }

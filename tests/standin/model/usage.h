@@ -18,6 +18,12 @@ struct Totals {
   int64_t registrations = 0;  // Of host memory.
   int64_t replays = 0;        // Of graphs, whose kernels and GEMMs count too.
   int64_t waits = 0;          // For events.
+  // These are counted only with STANDIN_COUNT_BYTES.
+  int64_t bytes_uploaded = 0;
+  int64_t bytes_downloaded = 0;
+  int64_t bytes_read = 0;  // Of device memory, by all but those two kinds of copy.
+  int64_t bytes_written = 0;
+  int64_t loads = 0;  // From device memory, by the threads of generated kernels.
 };
 
 struct Holder {
@@ -35,8 +41,9 @@ struct Usage {
 
 Usage ReadUsage(int gpu);
 
-// Adds one to a count, and returns the new totals.
-Totals Count(int gpu, int64_t Totals::* counter);
+// Adds to a count, and returns the new totals.
+Totals Count(int gpu, int64_t Totals::* counter, int64_t amount = 1);
+bool CountsBytes();
 
 // One context's place on a GPU. It is a locked file, so it lapses however the process ends.
 class Tenancy {

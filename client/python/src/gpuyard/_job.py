@@ -6,7 +6,6 @@ pieces: encodings that follow one another merge into one message.
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
@@ -28,6 +27,7 @@ from ._progress import Listener, close_bar, listener_for, moved
 from ._records import set_duration
 from ._residents import Keep, ResidentTensor
 from ._results import Result, TensorType
+from ._segments import PIECE_BYTES, Segments, Upload
 from ._session import Session
 from ._stream import Stream
 
@@ -70,7 +70,9 @@ _UNWATCHED_COPY_STEP_BYTES = 512 << 20
 _MOST_RESENDS = 2
 
 _INPUTS = _api.tag("RunRequest", "inputs")
-_ACCEPT_SHARED_MEMORY = messages.RunRequest(accept_shared_memory=True).SerializeToString()
+_ACCEPT_SHARED_MEMORY = messages.RunRequest(
+    accept_shared_memory=True, accept_partial_outputs=True
+).SerializeToString()
 _QUICK_ONLY = messages.RunRequest(quick_only=True).SerializeToString()
 
 
@@ -311,7 +313,7 @@ class Job:
 
     def _attempt_submission(self, session: Session) -> Message:
         parts = [*self._parts, self._program]  # So that a request id in the program wins.
-        uploads = self._route_bulk(parts, session, sharing=False, segments=[])
+        uploads = self._route_bulk(parts, segments=None)
         request = b"".join(parts)
         stream = Stream(self._connection, self.control, request, uploads, self._listener, {})
         return stream.submit(session)
@@ -321,30 +323,30 @@ class Job:
         sharing = session.is_local and self._connection.shared_memory
         if sharing:
             parts.append(_ACCEPT_SHARED_MEMORY)
-        segments: list[int] = []
+        segments = Segments(session, self.control)
         try:
-            uploads = self._route_bulk(parts, session, sharing, segments) if self._bulk else []
-            response, values = self._send(parts, uploads, session)
-            self._receive(response, values, session, segments)
+            uploads = self._route_bulk(parts, segments if sharing else None) if self._bulk else []
+            response, values = self._send(parts, uploads, session, segments)
+            self._receive(response, values, segments)
             return response, values
         finally:
-            if segments:
-                session.release(segments)
+            segments.release()
 
-    def _route_bulk(
-        self, parts: list[bytes], session: Session, sharing: bool, segments: list[int]
-    ) -> list[Array]:
-        """Puts what it can in shared memory or in the request. Gives what must be streamed."""
-        rest = []
+    def _route_bulk(self, parts: list[bytes], segments: Segments | None) -> list[Upload]:
+        """Puts what it can in shared memory or in the request. Gives what must follow that."""
+        rest, filling = [], []
         done, total = 0, sum(array.nbytes for _, array in self._bulk)
         for name, array in self._bulk:
             self.control.waiting_for = f"shared memory from {self._connection.title}"
             large = array.nbytes >= _SHARED_FROM_BYTES
-            segment = session.allocate(array.nbytes, self.control) if sharing and large else None
+            segment = segments.allocate(array.nbytes) if segments and large else None
             if segment is None:
                 rest.append((name, array))
                 continue
-            segments.append(segment[0])
+            if array.nbytes >= 2 * PIECE_BYTES and self._connection.server.overlaps_copies:
+                parts.append(_described(name, array, filling_segment_id=segment[0]))
+                filling.append(Upload(array, segment[1]))
+                continue
             parts.append(_described(name, array, segment_id=segment[0]))
             self.control.waiting_for = "the inputs to be copied"
             unfilled = np.frombuffer(segment[1], np.uint8)
@@ -361,12 +363,12 @@ class Job:
         self.control.waiting_for = self._connection.its_answer
         if self._inline_bytes + sum(array.nbytes for _, array in rest) <= _MOST_INLINE_BYTES:
             parts += [_arrays.inline_tensor(_INPUTS, name, array) for name, array in rest]
-            return []
+            return filling
         parts += [_described(name, array, streamed=True) for name, array in rest]
-        return [array for _, array in rest]
+        return [*filling, *(Upload(array) for _, array in rest)]
 
     def _send(
-        self, parts: list[bytes], uploads: list[Array], session: Session
+        self, parts: list[bytes], uploads: list[Upload], session: Session, segments: Segments
     ) -> tuple[Message, dict[str, Any]]:
         connection, request = self._connection, b"".join(parts)
         # A loop's length is too uncertain for the server to tell whether it will be quick.
@@ -382,24 +384,16 @@ class Job:
         stream = Stream(
             connection, self.control, request, uploads, self._listener, self.graph._outputs
         )
-        return stream.run(session)
+        return stream.run(session, segments)
 
-    def _receive(
-        self, response: Message, values: dict[str, Any], session: Session, segments: list[int]
-    ) -> None:
+    def _receive(self, response: Message, values: dict[str, Any], segments: Segments) -> None:
         shared = []
         for tensor in response.outputs:
             if tensor.HasField("data"):
                 values[tensor.name] = _arrays.from_inline(tensor)
             elif not tensor.streamed:
-                if tensor.segment_id not in segments:  # It may be an input's.
-                    segments.append(tensor.segment_id)
+                segments.hold(tensor)
                 shared.append(tensor)
         for tensor in shared:
-            shape, dtype = _arrays.wire_form(tensor)
             self.control.waiting_for = f"the outputs from {self._connection.title}"
-            size = max(1, math.prod(shape) * dtype.itemsize)
-            mapping = session.read(tensor.segment_id, size, self.control)
-            array = _result_memory.empty(shape, dtype)
-            array[...] = np.ndarray(shape, dtype, mapping)
-            values[tensor.name] = _arrays.decoded(array)
+            values[tensor.name] = _arrays.decoded(segments.read(tensor))

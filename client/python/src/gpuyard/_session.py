@@ -17,6 +17,8 @@ from ._errors import DeadlineExceededError, Error, ResourceExhaustedError, Unaut
 Headers = tuple[tuple[str, str], ...]
 
 _WARM_MAPPINGS = 8
+_HUGE_PAGE_BYTES = 2 << 20
+_MADV_COLLAPSE = 25  # Linux's number, which Python lacks.
 _ANSWER_SECONDS = 30.0
 # No step on the socket blocks for longer, so a deadline or a cancellation is soon seen.
 _STEP_SECONDS = 0.1
@@ -135,6 +137,8 @@ class Session:
         try:
             if not descriptors:
                 raise OSError("too many open files")
+            if os.fstat(descriptors[0]).st_blocks == 0:
+                _take_huge_pages(descriptors[0], size)
             # Mapping every page in one call costs far less than a fault for each.
             return mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         except OSError as cause:
@@ -150,6 +154,19 @@ class Session:
             if isinstance(cause, OSError):
                 raise UnauthenticatedError("the local session ended", "SESSION_EXPIRED") from None
             raise
+
+
+def _take_huge_pages(descriptor: int, size: int) -> None:
+    """They cost a sixth as much to allocate as small ones, and next to nothing to map again.
+
+    Systems seldom give them to shared memory unasked. From Linux 6.1 on, a range can be collapsed
+    into them all the same, wherever it has a page already.
+    """
+    if size < 4 * _HUGE_PAGE_BYTES:
+        return
+    with mmap.mmap(descriptor, size) as mapping, contextlib.suppress(OSError):
+        _ = mapping[::_HUGE_PAGE_BYTES]
+        mapping.madvise(_MADV_COLLAPSE)
 
 
 def _read_line(link: socket.socket, descriptors: list[int], control: Control) -> str:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import mmap
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
+
+import numpy as np
 
 from . import _api, _arrays, _result_memory
 from ._api import Message, messages
@@ -15,6 +18,7 @@ from ._control import Control
 from ._errors import bad_stream
 from ._progress import Listener, Progress, moved
 from ._records import record
+from ._segments import PIECE_BYTES, Segments, Upload
 from ._session import Session
 
 T = TypeVar("T")
@@ -33,7 +37,7 @@ class Stream:
         connection: Connection,
         control: Control,
         request: bytes,
-        uploads: list[Array],
+        uploads: list[Upload],
         listener: Listener | None,
         outputs: Mapping[str, str],
     ) -> None:
@@ -45,16 +49,18 @@ class Stream:
         self._uploads = uploads
         self._listener = listener
         self._lock = threading.RLock()
-        self._uploading = any(array.size for array in uploads)
+        self._uploading = any(upload.array.size for upload in uploads)
         if self._uploading:
             control.waiting_for = f"{connection.title} to take the inputs"
         self._job_progress: Progress | None = None
         self._rpc: Any = None
+        self._segments: Segments | None = None  # While the call may use them.
         # gRPC's own thread sends the uploads, and would only log what goes wrong there.
         self._upload_failure: BaseException | None = None
 
-    def run(self, session: Session) -> tuple[Message, dict[str, Array]]:
+    def run(self, session: Session, segments: Segments) -> tuple[Message, dict[str, Array]]:
         """Gives the RunResponse, and its streamed outputs by name."""
+        self._segments = segments
         rpc = self._connection.stream("RunStream", self._send(), session, self._control)
         return self._finish(rpc, self._receive, is_job=True)
 
@@ -91,25 +97,38 @@ class Stream:
         finally:
             rpc.cancel()
             with self._lock:
-                self._listener = None
+                self._listener = self._segments = None
 
     def _send(self) -> Iterator[bytes]:
         yield _api.field(_START, self._request)
-        done, total = 0, sum(array.nbytes for array in self._uploads)
+        done, total = 0, sum(upload.array.nbytes for upload in self._uploads)
         try:
-            for array in self._uploads:
-                for piece in _arrays.pieces(array, _CHUNK_BYTES):
-                    done += len(piece)
+            for upload in self._uploads:
+                array, segment = upload.array, upload.segment
+                for size, chunk in (
+                    _chunks(array) if segment is None else self._fill(array, segment)
+                ):
+                    done += size
                     if self._listener is not None:
                         self._report_upload(done, total)
-                    inner = _api.field_header(_DATA, len(piece))
-                    outer = _api.field_header(_SENT_CHUNK, len(inner) + len(piece))
-                    yield b"".join((outer, inner, piece))
+                    yield chunk
             self._control.waiting_for = self._connection.its_answer
         except Exception as failure:
             self._upload_failure = failure
             if self._rpc is not None:
                 self._rpc.cancel()
+
+    def _fill(self, array: Array, segment: mmap.mmap) -> Iterator[tuple[int, bytes]]:
+        unfilled = np.frombuffer(segment, np.uint8)
+        for piece in _arrays.pieces(array, PIECE_BYTES):
+            # Once the call has ended, the segment may hold another job's input.
+            with self._lock:
+                if self._segments is None:
+                    return
+                unfilled[: len(piece)] = np.frombuffer(piece, np.uint8)
+            unfilled = unfilled[len(piece) :]
+            notice = messages.RunStreamRequest(chunk={"filled_bytes": len(piece)})
+            yield len(piece), notice.SerializeToString()
 
     def _report(self, progress: Progress) -> None:
         with self._lock:
@@ -139,7 +158,9 @@ class Stream:
             part = messages.RunStreamResponse.FromString(encoded)
             if part.HasField("result"):
                 return part.result
-            if part.HasField("progress") and self._listener is not None:
+            if part.HasField("partial_output") and self._segments is not None:
+                self._segments.read(part.partial_output.tensor, part.partial_output.ready_bytes)
+            elif part.HasField("progress") and self._listener is not None:
                 self._report_job(self._decode(part.progress))
         raise bad_stream("ended without a result")
 
@@ -176,6 +197,13 @@ def keep_freed_buffers() -> None:
     freed, up to 32 MiB. So free a large one. Its pages are never touched.
     """
     bytes(24 << 20)
+
+
+def _chunks(array: Array) -> Iterator[tuple[int, bytes]]:
+    for piece in _arrays.pieces(array, _CHUNK_BYTES):
+        inner = _api.field_header(_DATA, len(piece))
+        outer = _api.field_header(_SENT_CHUNK, len(inner) + len(piece))
+        yield len(piece), b"".join((outer, inner, piece))
 
 
 def _chunk_data(encoded: bytes) -> memoryview:

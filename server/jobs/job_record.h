@@ -42,6 +42,8 @@ class JobHolder {
   virtual void CancelHeld(uint64_t id, const absl::Status& cause) = 0;
   // Adds its jobs to the scheduler's, and removes those that only run on their behalf.
   virtual void ListHeld(std::vector<JobRecord>& jobs) const = 0;
+  // If a job that has just ended ran on behalf of its jobs, the records of those that end with it.
+  virtual std::vector<JobRecord> EndingWith(const JobRecord& ended) const = 0;
 };
 
 struct Job;

@@ -167,7 +167,7 @@ class Stream:
     def _decode(self, update: Message) -> Progress:
         sent = {tensor.name: _arrays.from_inline(tensor).item() for tensor in update.scalars}
         scalars = {label: sent[name] for label, name in self._outputs.items() if name in sent}
-        return record(Progress, update, scalars=scalars)
+        return record(Progress, update, scalars=scalars, expected_start_time=None)
 
     def _download(self, rpc: Any, tensors: list[Message]) -> dict[str, Array]:
         outputs = {t.name: _result_memory.empty(*_arrays.wire_form(t)) for t in tensors}

@@ -17,13 +17,27 @@ constexpr double kWorkBytesPerElement = 16;
 constexpr double kMostWorkBytes = 1e15;
 constexpr int64_t kUsualStringBytes = 16;
 
+// Strings come as they leave: as uint8, with a further axis for their padded bytes.
+absl::Status CheckStrings(const OnnxPort& port, const TensorType& given) {
+  if (given.dtype != DType::kUInt8 || given.shape.empty() || given.shape.back() == 0) {
+    return InvalidArgument(
+        "DTYPE_MISMATCH",
+        absl::StrCat("it takes strings, as uint8 with a last axis for their UTF-8 padded with zero "
+                     "bytes, not ",
+                     TypeText(given)));
+  }
+  return CheckFeed({.dtype = given.dtype, .shape = port.shape},
+                   {given.dtype, Shape(given.shape.begin(), given.shape.end() - 1)});
+}
+
 absl::Status CheckInput(const OnnxPort& port, const TensorType& given) {
   const absl::StatusOr<DType> dtype = ParseDType(port.dtype);
   const absl::Status status =
-      dtype.ok() ? CheckFeed({.dtype = *dtype, .shape = port.shape}, given)
-                 : InvalidArgument("DTYPE_MISMATCH",
-                                   absl::StrCat("gpuyard has no dtype for its type, ", port.dtype,
-                                                "; export the model with tensors of numbers"));
+      port.dtype == "string" ? CheckStrings(port, given)
+      : dtype.ok() ? CheckFeed({.dtype = *dtype, .shape = port.shape}, given)
+                   : InvalidArgument("DTYPE_MISMATCH",
+                                     absl::StrCat("gpuyard has no dtype for its type, ", port.dtype,
+                                                  "; export the model with tensors of numbers"));
   return status.ok() ? status : WithContext(status, absl::StrCat("input ", Quote(port.name)));
 }
 
@@ -32,8 +46,11 @@ work::Estimate EstimateWork(const ModelContent& content, std::span<const CallInp
   const auto estimate = [&](bool with_elements) {
     std::vector<work::Value> values;
     values.reserve(inputs.size());
-    for (const auto& [type, bytes] : inputs) {
-      const bool read = with_elements && MayDecideWork(type);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      auto [type, bytes] = inputs[i];
+      const bool holds_strings = content.inputs[i].dtype == "string";
+      if (holds_strings) type.shape.pop_back();
+      const bool read = with_elements && !holds_strings && MayDecideWork(type);
       values.push_back(work::ValueOf({.type = type, .bytes = read ? bytes : std::string_view()}));
     }
     return work::EstimateCall(content.outline, values);

@@ -15,6 +15,7 @@
 #include "gpuyard/errors.h"
 #include "server/worker/onnx/conforming.h"
 #include "server/worker/onnx/rewriting.h"
+#include "server/worker/onnx/string_inputs.h"
 #include "server/worker/onnx/strings.h"
 
 namespace gpuyard::server {
@@ -141,6 +142,7 @@ class RuntimeSession final : public OnnxSession {
     }
     if (!files.empty()) options.AddExternalInitializersFromFilesInMemory(names, contents, sizes);
     session_ = Ort::Session(environment_, model.data(), model.size(), options);
+    string_inputs_ = StringInputsOf(session_);
   }
 
   std::vector<std::string> CpuOps() const override {
@@ -164,6 +166,10 @@ class RuntimeSession final : public OnnxSession {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const auto& [dtype, shape] = call.inputs[i].type;
       names.push_back(call.inputs[i].name.c_str());
+      if (string_inputs_.contains(call.inputs[i].name)) {
+        values.push_back(StringTensor(shape, inputs[i], most_bytes_));
+        continue;
+      }
       values.push_back(Ort::Value::CreateTensor(
           MemoryOf(call.inputs[i].place), const_cast<char*>(inputs[i].data()), inputs[i].size(),
           shape.data(), shape.size(), static_cast<ONNXTensorElementDataType>(OnnxNumberOf(dtype))));
@@ -248,6 +254,7 @@ class RuntimeSession final : public OnnxSession {
   Ort::MemoryInfo host_ = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
   Ort::MemoryInfo card_{nullptr};
   Ort::Session session_{nullptr};
+  std::set<std::string> string_inputs_;
   Ort::RunOptions run_options_;
   std::vector<Ort::Value> outputs_;
   std::deque<std::string> padded_;  // The bytes of those outputs that are strings.

@@ -6,6 +6,7 @@
 #include "server/leases/lease_manager.h"
 #include "server/monitor/monitor.h"
 #include "server/service/open_streams.h"
+#include "server/serving/model_loader.h"
 #include "server/tensors/tensor_store.h"
 
 namespace gpuyard::server {
@@ -28,6 +29,8 @@ struct Parts {
   DetachedJobs& detached;
   JobStore& stored_jobs;
   ModelStore& models;
+  Catalog& catalog;
+  ModelLoader& loader;
   TensorStore& tensors;
   Residents& residents;
   LeaseManager& leases;

@@ -45,6 +45,8 @@ struct Core {
   OpenStreams streams;
   JobStore stored_jobs;
   JobRegistry registry;
+  Catalog catalog;
+  ModelLoader loader;
   TensorCopier copier;
   TensorStore tensors;
   KeepingService keeping;

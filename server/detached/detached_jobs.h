@@ -3,9 +3,9 @@
 #include <deque>
 
 #include "server/detached/job_store.h"
-#include "server/detached/stored_models.h"
 #include "server/service/graph_store.h"
 #include "server/service/job_registry.h"
+#include "server/service/stored_models.h"
 #include "server/tensors/tensor_copier.h"
 
 namespace gpuyard::server {

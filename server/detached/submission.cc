@@ -5,6 +5,7 @@
 #include "common/status_macros.h"
 #include "server/detached/job_listing.h"
 #include "server/detached/stored_request.h"
+#include "server/models/model_names.h"
 
 namespace gpuyard::server {
 namespace {
@@ -128,6 +129,8 @@ class Submission {
       }
     }
     for (const int32_t call : graph.model_calls) {
+      // A named model is on the disk already, and its name is looked up when the job runs.
+      if (CallsByName(graph.nodes[call])) continue;
       const Attributes attributes(graph.nodes[call].attributes, graph.nodes[call].op->attributes);
       ASSIGN_OR_RETURN(const ModelRef model,
                        parts_.models.Find(caller_.user, attributes.Text("model")));

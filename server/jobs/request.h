@@ -19,6 +19,7 @@ namespace gpuyard::server {
 
 class InputDigests;
 struct JobRecord;
+struct ServedModel;
 
 struct JobInput {
   // The bytes must stay valid until the job has finished.
@@ -83,6 +84,8 @@ struct JobRequest {
   std::shared_ptr<InputDigests> digests;
   std::shared_ptr<const Graph> graph;
   std::vector<std::optional<JobInput>> inputs;  // For each of the graph's feeds.
+  // If this is set, the graph's calls by name run this version, and its caller is not checked.
+  std::shared_ptr<const ServedModel> served;
   std::string default_device;
   bool soft_placement = false;
   bool fast = false;

@@ -1,4 +1,4 @@
-#include "server/detached/stored_models.h"
+#include "server/service/stored_models.h"
 
 #include "common/status_macros.h"
 #include "server/store/bundle.h"

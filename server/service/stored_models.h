@@ -1,4 +1,4 @@
-// The copies of models that detached jobs keep on the disk.
+// The copies of models that detached jobs and named models keep on the disk.
 #pragma once
 
 #include "server/service/model_upload.h"

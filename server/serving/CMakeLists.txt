@@ -1,0 +1,5 @@
+add_subdirectory(rows)
+
+add_library(gpuyard_serving STATIC
+  catalog.cc expansion.cc model_loader.cc served_graphs.cc warm_up.cc)
+target_link_libraries(gpuyard_serving PUBLIC gpuyard_auth gpuyard_service)

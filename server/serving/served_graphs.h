@@ -1,0 +1,30 @@
+// Makes the graphs of a version of a named model. Any thread may do it.
+#pragma once
+
+#include "server/serving/served_model.h"
+
+namespace gpuyard::server {
+
+// Whether a job can give or return a tensor of that port's type.
+bool CanServe(const OnnxPort& port);
+
+NodeDefinition InputNodeFor(const OnnxPort& port);
+
+// An Input node for each of `inputs`, and a Model node, last, whose outputs at `places` are
+// returned. `model` and `run` are that node's attributes.
+GraphDefinition OneCallOf(std::span<const OnnxPort> inputs, std::span<const int32_t> places,
+                          std::string model, std::string run = "auto");
+
+// The body that calls a whole ONNX model. It gives `version` the model's ports, without the outputs
+// that no job can return.
+absl::StatusOr<GraphDefinition> BodyOfModel(std::vector<OnnxPort> inputs,
+                                            std::span<const OnnxPort> outputs, std::string run,
+                                            ServedModel& version);
+
+// Gives a version that has its id, its name and its ports, its `graph` and its `signature`.
+absl::Status AddCallGraph(ServedModel& version);
+
+// Whether an op takes its scale from a whole tensor, and so from all of a batch's rows.
+bool IsDynamicallyQuantized(onnx_file::Model& model);
+
+}  // namespace gpuyard::server

@@ -75,6 +75,27 @@ groups:
         annotations:
           summary: "{{ $labels.device }} on {{ $labels.instance }} is leased, but has long been idle."
 
+      - alert: GpuyardForgottenLease
+        expr: gpuyard_findings{code="forgotten_lease"} > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "A program on {{ $labels.instance }} holds GPU memory and does nothing. `gpuyard doctor` names it."
+
+      - alert: GpuyardShareOverrun
+        expr: gpuyard_findings{code="share_overrun"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A lease on {{ $labels.instance }} takes more memory than its share. `gpuyard doctor` names it."
+
+      - alert: GpuyardGpuIdleWhileWaiting
+        expr: gpuyard_findings{code="idle_while_waiting"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A GPU on {{ $labels.instance }} is idle while leases wait. `gpuyard doctor` says why."
+
       - alert: GpuyardUnleasedUse
         expr: gpuyard_gpu_unleased_processes > 0
         for: 10m

@@ -19,6 +19,7 @@ def gpu_sizes(server):
     "content",
     [
         b'\xef\xbb\xbfemulate-gpus = 2\r\nemulated-gpu-memory = "64MiB" # Each\r\n',
+        b'Emulate_GPUs = 2\nEMULATED_GPU_MEMORY = "64mib"\nLog-Level = "INFO"\nmax_lease = "1w"',
         b"\"emulate-gpus\" = 0x2\nemulated-gpu-memory = 67_108_864\ngpus = [\n  'none', # [\n]",
     ],
 )
@@ -30,10 +31,10 @@ def test_any_form_of_toml_is_read(tmp_path, content):
 
 @pytest.mark.parametrize(
     "line",
-    [b"max-lease = 3d", b"fixed-costs", b"; Ours", b"[default]", b"# Caf\xe9"],
+    [b"max-lease = 3d", b"Log_Level = INFO", b"fixed-costs", b"; Ours", b"[default]", b"# Caf\xe9"],
 )
 def test_a_looser_file_of_an_earlier_release_opens_with_a_warning(tmp_path, line):
-    content = b'emulate-gpus = 2\n%s\nemulated-gpu-memory = "64MiB"\n' % line
+    content = b'\xef\xbb\xbfemulate-gpus = 2\n%s\nemulated-gpu-memory = "64MiB"\n' % line
     with start_with(tmp_path, content) as server:
         assert gpu_sizes(server) == [64, 64]
         assert "server.toml, line 2: " in server.log()
@@ -52,6 +53,8 @@ def test_a_flag_beats_the_file_but_hides_no_mistake(tmp_path):
     [
         (b"max-jobs = 1\n\nmax-jobs = 2\n", 3),
         (b'gpus = [\n"none",\n]\nzzz = 1\naaa = 1\n', 4),
+        (b"max-jobs = 1\nMax_Jobs = 2\n", 2),
+        (b'max-lease = "1:30"\n', 1),
         (b'config = "other.toml"\n', 1),
         ("max-jobs = 1\n".encode("utf-16"), 1),
     ],

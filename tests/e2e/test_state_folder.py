@@ -30,7 +30,9 @@ def test_a_folder_that_a_release_wrote_opens_whole(start, tmp_path, release):
     flags = ("--state-dir", state, "--listen", "tls:127.0.0.1:0")
     admin = start("--emulate-gpus", 2, *flags)
     assert [it.state for it in admin.devices("GPU")] == ["leased", "draining"]
-    assert admin.usage()[0].user == "fixture"
+    usage = admin.usage()[0]
+    assert (usage.user, usage.used_gpu_hours, usage.energy_kwh) == ("fixture", None, None)
+    assert usage.unmeasured_gpu_hours == usage.leased_gpu_hours > 0
     (lease,) = admin.leases()
     admin.release_lease(lease.id)
     address, token = admin.server.announced("listening on "), (state / "token").read_text()

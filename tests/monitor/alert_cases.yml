@@ -23,3 +23,20 @@ tests:
         eval_time: 35m
         exp_samples:
           - {labels: '{alertname="GpuyardLeasedGpuIdle", device="idle"}', value: 1}
+  # A finding has no series while it does not hold.
+  - interval: 1m
+    input_series:
+      - {series: 'gpuyard_findings{instance="long", code="forgotten_lease"}', values: 1+0x40}
+      - {series: 'gpuyard_findings{instance="long", code="share_overrun"}', values: 1+0x40}
+      - {series: 'gpuyard_findings{instance="long", code="idle_while_waiting"}', values: 3+0x40}
+      - {series: 'gpuyard_findings{instance="brief", code="idle_while_waiting"}', values: 1+0x10 stale 1+0x10 stale}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="GpuyardShareOverrun", instance="long"}', value: 1}
+          - {labels: '{alertname="GpuyardGpuIdleWhileWaiting", instance="long"}', value: 1}
+      - expr: count by (instance) (ALERTS{alertname="GpuyardForgottenLease", alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{instance="long"}', value: 1}

@@ -125,10 +125,12 @@ def test_the_manual_lists_every_code():
     source = (ROOT / "server/monitor/findings.cc").read_text()
     source += (ROOT / "server/monitor/disk_findings.cc").read_text()
     source += (ROOT / "server/monitor/speed_findings.cc").read_text()
+    source += (ROOT / "server/monitor/waste_findings.cc").read_text()
     source += (ROOT / "client/cli/doctor.cc").read_text()
     codes = {
         code.lower() for code in re.findall(r'\{"(\w+_\w+|drained)",\s+(?=F|"|flags|it)', source)
     }
+    codes |= set(re.findall(r'\{LeaseNotice::\w+,\s+"(\w+)"', source))
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert len(codes) > 20
     assert [code for code in codes if f"`{code}`" not in manual] == []

@@ -124,12 +124,12 @@ def test_usage_goes_back_as_far_as_asked(rig):
     ]
     database = sqlite3.connect(path)
     with database:
-        database.executemany("INSERT INTO usage VALUES (?, ?, ?, ?, ?)", rows)
+        database.executemany("INSERT INTO usage VALUES (?, ?, ?, ?, ?, 0, 0, 0, 0)", rows)
     database.close()
     rig.start(gpus=0)
     assert [line.split() for line in rig.cli("usage").splitlines()[1:]] == [
-        ["bo", "2.500", "0", "0", "2.500"],
-        ["ann", "2.000", "1.000", "1.000", "0"],
+        ["bo", "2.500", "0", "0", "0", "0", "2.500", "unknown"],
+        ["ann", "2.000", "1.000", "1.000", "unknown", "unknown", "0", "unknown"],
     ]
     (ann,) = rig.json("usage", "--since", "2d")["usage"]
     assert (ann["user"], ann["gpu_hours"], ann["job_gpu_hours"]) == ("ann", 1, 1)

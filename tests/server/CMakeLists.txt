@@ -3,6 +3,7 @@ add_executable(server_tests
   fusion_test.cc
   lease_life_test.cc
   lease_queue_test.cc
+  lease_waste_test.cc
   making_room_test.cc
   peer_memory_test.cc
   placer_test.cc

@@ -4,7 +4,7 @@ file(MAKE_DIRECTORY ${generated})
 # Messages are apart from services, so that code can use them without compiling gRPC's headers.
 add_library(gpuyard_proto STATIC
   gpuyard/v1/detached.proto gpuyard/v1/devices.proto gpuyard/v1/errors.proto gpuyard/v1/graph.proto
-  gpuyard/v1/commands.proto gpuyard/v1/jobs.proto
+  gpuyard/v1/commands.proto gpuyard/v1/history.proto gpuyard/v1/jobs.proto
   gpuyard/v1/leases.proto gpuyard/v1/models.proto gpuyard/v1/services.proto
   gpuyard/v1/status.proto gpuyard/v1/tensors.proto)
 protobuf_generate(TARGET gpuyard_proto

@@ -9,7 +9,7 @@ set(call_sources
   jobs.cc model_upload.cc request_routing.cc string_outputs.cc transfer.cc)
 set(pool_sources
   pool.cc device_client.cc job_client.cc lease_client.cc model_client.cc run_client.cc
-  status_client.cc tensor_client.cc
+  history_client.cc status_client.cc tensor_client.cc
   held_lease.cc lease_acquisition.cc lease_messages.cc lease_reporter.cc prepared_graph.cc
   gpu_numbers.cc residents.cc tensor_keeper.cc tensor_names.cc)
 add_library(gpuyard_client STATIC ${graph_sources} ${call_sources} ${pool_sources})

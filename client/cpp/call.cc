@@ -44,6 +44,12 @@ Call Call::WithoutRetries() const {
   return call;
 }
 
+Call Call::AsViewer() const {
+  Call call = *this;
+  call.as_viewer_ = true;
+  return call;
+}
+
 Call Call::Within(Seconds limit) const {
   Call call = *this;
   if (const Clock::time_point end = After(limit); !deadline_ || end < *deadline_) {

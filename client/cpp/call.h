@@ -49,7 +49,10 @@ class Call {
   Call Within(Seconds limit) const;
   // The same call, with `grace` more for a server that ends it at the deadline to say why.
   Call WithGrace(Seconds grace) const;
+  // The same call, for which the server is to give its caller only a viewer's rights.
+  Call AsViewer() const;
   bool retries() const { return retries_; }
+  bool as_viewer() const { return as_viewer_; }
 
   // CANCELLED or DEADLINE_EXCEEDED once the call must end.
   absl::Status Check() const;
@@ -84,6 +87,7 @@ class Call {
   std::optional<Clock::time_point> deadline_;
   std::stop_token stop_;
   bool retries_ = true;
+  bool as_viewer_ = false;
 };
 
 }  // namespace gpuyard::internal

@@ -17,6 +17,7 @@ using HealthAnswer = google::protobuf::Int32Value;
 using Commands = v1::CommandService::Stub;
 using Detached = v1::DetachedJobService::Stub;
 using Devices = v1::DeviceService::Stub;
+using History = v1::HistoryService::Stub;
 using Jobs = v1::JobService::Stub;
 using Leases = v1::LeaseService::Stub;
 using Models = v1::ModelService::Stub;
@@ -33,6 +34,7 @@ struct Link {
   Service<Commands> commands{channel, headers};
   Service<Detached> detached{channel, headers};
   Service<Devices> devices{channel, headers};
+  Service<History> history{channel, headers};
   Service<Jobs> jobs{channel, headers};
   Service<Leases> leases{channel, headers};
   Service<Models> models{channel, headers};
@@ -118,6 +120,16 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::ListUsageRequest& r
 absl::Status Channel::Send(const Attempt& attempt, const v1::DiagnoseRequest& request,
                            v1::DiagnoseResponse* response) {
   return Unary(attempt.link.status, &Statuses::AsyncDiagnose, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListDeviceHistoryRequest& request,
+                           v1::ListDeviceHistoryResponse* response) {
+  return Unary(attempt.link.history, &History::AsyncListDeviceHistory, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetJobReportRequest& request,
+                           v1::GetJobReportResponse* response) {
+  return Unary(attempt.link.history, &History::AsyncGetJobReport, attempt, request, response);
 }
 
 absl::Status Channel::Send(const Attempt& attempt, const v1::GetGpuNumbersRequest& request,

@@ -12,6 +12,7 @@
 #include "gpuyard/v1/commands.pb.h"
 #include "gpuyard/v1/detached.pb.h"
 #include "gpuyard/v1/devices.pb.h"
+#include "gpuyard/v1/history.pb.h"
 #include "gpuyard/v1/jobs.pb.h"
 #include "gpuyard/v1/leases.pb.h"
 #include "gpuyard/v1/models.pb.h"
@@ -63,6 +64,9 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListJobsRequest&, v1::ListJobsResponse*);
   absl::Status Send(const Attempt&, const v1::ListUsageRequest&, v1::ListUsageResponse*);
   absl::Status Send(const Attempt&, const v1::DiagnoseRequest&, v1::DiagnoseResponse*);
+  absl::Status Send(const Attempt&, const v1::ListDeviceHistoryRequest&,
+                    v1::ListDeviceHistoryResponse*);
+  absl::Status Send(const Attempt&, const v1::GetJobReportRequest&, v1::GetJobReportResponse*);
   absl::Status Send(const Attempt&, const v1::GetGpuNumbersRequest&, v1::GetGpuNumbersResponse*);
   absl::Status Send(const Attempt&, const v1::RenewLeaseRequest&, v1::RenewLeaseResponse*);
   absl::Status Send(const Attempt&, const v1::ReleaseLeaseRequest&, v1::ReleaseLeaseResponse*);

@@ -64,6 +64,7 @@ class Binding {
       context->AddMetadata("authorization", attempt.session->authorization());
     }
     if (attempt.guest != nullptr) context->AddMetadata(attempt.guest->header, attempt.guest->value);
+    if (call_.as_viewer()) context->AddMetadata("gpuyard-role", "viewer");
     if (!attempt.lease_owner.empty()) {
       context->AddMetadata("gpuyard-lease-owner", std::string(attempt.lease_owner));
     }

@@ -9,20 +9,15 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <utility>
 
-#include "common/text.h"
 #include "server/report/report.h"
+#include "server/report/stage_summary.h"
 
 namespace gpuyard::server {
 namespace {
-
-constexpr size_t kMaxNamedNodes = 8;
-constexpr size_t kMaxTracedNameBytes = 80;
-constexpr std::array<std::string_view, kLaneCount> kLaneNames = {"compute", "upload", "download"};
 
 // Viewers sort tracks by these numbers, and a thread's must be unique in the whole trace.
 struct Track {
@@ -53,38 +48,8 @@ struct StageFacts {
   std::string arguments;
 };
 
-// It is named after the node that does the most work in it.
 StageFacts DescribeStage(const Program& program, const Stage& stage) {
-  std::vector<int32_t> nodes;
-  int64_t copied_bytes = 0;
-  int64_t written_bytes = 0;
-  const Task* heaviest = nullptr;
-  double most_work = -1;
-  for (size_t i = 0; i < stage.steps.size(); ++i) {
-    const Task& task = program.tasks[stage.step_tasks[i]];
-    const SharedKernel& kernel = stage.steps[i].kernel;
-    double work = 0;
-    if (const auto* copy = kernel.As<CopyKernel>()) {
-      copied_bytes += copy->bytes;
-    } else if (kernel.As<DiscardKernel>() == nullptr) {
-      written_bytes += task.bytes;
-      work = task.flops + task.traffic_bytes;
-    }
-    if (work > most_work) {
-      most_work = work;
-      heaviest = &task;
-    }
-    if (nodes.size() <= kMaxNamedNodes && std::ranges::count(nodes, task.node) == 0)
-      nodes.push_back(task.node);
-  }
-  const auto name_of = [&](int32_t node) {
-    return Abbreviate(program.graph->nodes[node].name, kMaxTracedNameBytes);
-  };
-  std::string name = heaviest == nullptr ? "" : name_of(heaviest->node);
-  if (written_bytes == 0 && copied_bytes > 0) name = "copy " + name;
-  if (nodes.size() > 1) absl::StrAppend(&name, " +", stage.steps.size() - 1);
-  std::vector<std::string> names(nodes.size(), "...");
-  for (size_t i = 0; i < std::min(nodes.size(), kMaxNamedNodes); ++i) names[i] = name_of(nodes[i]);
+  const auto [name, names, copied_bytes, written_bytes] = SummarizeStage(program, stage);
   return {JsonName(name),
           absl::StrFormat(
               R"("nodes":%s,"steps":%d,"written_bytes":%d,"copied_bytes":%d,"predicted_ms":%.6g)",

@@ -17,9 +17,13 @@ std::string_view JobStateName(const JobRecord& job) {
   return absl::IsCancelled(job.status) ? "cancelled" : "failed";
 }
 
+bool IsNotable(const JobRecord& job) {
+  return !job.status.ok() || !job.fallback_cause.empty() ||
+         job.wait_seconds + job.run_seconds >= kLongJobSeconds;
+}
+
 void JobHistory::Add(const JobRecord& job) {
-  const bool notable = !job.status.ok() || !job.fallback_cause.empty() ||
-                       job.wait_seconds + job.run_seconds >= kLongJobSeconds;
+  const bool notable = IsNotable(job);
   LogEnd(job, notable);
   if (notable) {
     if (notable_.size() == kNotable) notable_.pop_front();

@@ -10,6 +10,9 @@ namespace gpuyard::server {
 // "waiting", "running", "done", "failed" or "cancelled".
 std::string_view JobStateName(const JobRecord& job);
 
+// Whether a job that has ended was long, failed or fell to the CPU.
+bool IsNotable(const JobRecord& job);
+
 // Remembers and logs the jobs that have ended. Use it only from the executor's actions.
 class JobHistory {
  public:

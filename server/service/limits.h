@@ -15,6 +15,7 @@ struct LimitOptions {
   int max_jobs = 10'000;
   int max_streams = 10'000;
   int64_t request_memory = int64_t{2} << 30;
+  int64_t report_memory = int64_t{64} << 20;
   Clock::duration stall_timeout = std::chrono::minutes(2);
   int quota_jobs = 5'000;
   std::optional<int64_t> quota_resident;

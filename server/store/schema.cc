@@ -114,6 +114,23 @@ std::span<const char* const> Migrations() {
         ALTER TABLE usage ADD metered_seconds REAL NOT NULL DEFAULT 0;
         ALTER TABLE usage ADD joules REAL NOT NULL DEFAULT 0
       )sql",
+      // A row has the sum and the count of each reading, and how often the device was in each
+      // state.
+      R"sql(
+        CREATE TABLE device_history (
+          step INTEGER NOT NULL,  -- In seconds, as is the start.
+          start INTEGER NOT NULL,
+          device TEXT NOT NULL,
+          busy_sum REAL NOT NULL, busy_count INTEGER NOT NULL,
+          utilization_sum REAL NOT NULL, utilization_count INTEGER NOT NULL,
+          memory_sum REAL NOT NULL, memory_count INTEGER NOT NULL,
+          temperature_sum REAL NOT NULL, temperature_count INTEGER NOT NULL,
+          power_sum REAL NOT NULL, power_count INTEGER NOT NULL,
+          faulty INTEGER NOT NULL, draining INTEGER NOT NULL, leased INTEGER NOT NULL,
+          occupied INTEGER NOT NULL, busy INTEGER NOT NULL, idle INTEGER NOT NULL,
+          PRIMARY KEY (step, start, device)
+        ) STRICT, WITHOUT ROWID
+      )sql",
   });
   return kMigrations;
 }

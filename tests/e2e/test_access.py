@@ -20,8 +20,10 @@ SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
-    "viewer": "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
-    "user": "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
+    "viewer": "ListDeviceHistory "
+    "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
+    "user": "GetJobReport "
+    "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
     "GetJobResult CancelJob DeleteJob GetTensor ListTensors RenewTensors FreeTensors UploadModel "
     "GetModel ListModels UpdateModel UnloadModels",
     "admin": "DrainDevice UndrainDevice",

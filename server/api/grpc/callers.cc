@@ -25,6 +25,23 @@ Credentials CredentialsOf(const grpc::CallbackServerContext& context, bool has_t
       .certificate_name = PropertyOf(peer.get(), GRPC_X509_CN_PROPERTY_NAME)};
 }
 
+// A caller may give up all its rights but a viewer's, as a page that others look at does.
+absl::StatusOr<Caller> AsViewer(const Caller& caller, std::string_view role, Role needed) {
+  if (role != "viewer") {
+    return InvalidArgument("INVALID_REQUEST", "the header gpuyard-role can only be \"viewer\"");
+  }
+  if (needed > Role::kViewer) {
+    return MakeError(absl::StatusCode::kPermissionDenied, "NOT_PERMITTED",
+                     "this call needs more than a viewer's rights, which are all that it asked "
+                     "for with the header gpuyard-role",
+                     {{"role", std::string(RoleName(needed))}});
+  }
+  return Caller{.user = std::string(kAnonymous),
+                .role = std::min(caller.role, Role::kViewer),
+                .task = caller.task,
+                .identity = Identity::kNone};
+}
+
 }  // namespace
 
 std::string_view HeaderOf(const grpc::CallbackServerContext& context, const char* name) {
@@ -41,6 +58,9 @@ absl::StatusOr<Caller> IdentifyCaller(const Parts& parts,
   if (!caller.ok()) return caller;
   if (int32_t task = 0; absl::SimpleAtoi(HeaderOf(context, "gpuyard-task"), &task) && task >= 0) {
     caller->task = task;
+  }
+  if (const std::string_view role = HeaderOf(context, "gpuyard-role"); !role.empty()) {
+    return AsViewer(*caller, role, needed);
   }
   return caller;
 }

@@ -5,9 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/status_macros.h"
-#include "server/graph/attributes.h"
 #include "server/graph/folding.h"
+#include "server/jobs/job_ways.h"
 #include "server/jobs/model_calls.h"
 #include "server/models/forecast.h"
 #include "server/models/ways.h"
@@ -24,34 +23,6 @@ double RoundedSeconds(double seconds) {
   return std::exp2(std::round(2 * std::log2(std::max(seconds, 1e-4))) / 2);
 }
 
-absl::StatusOr<InliningOptions> ChooseWays(const JobRequest& request, const Machine& machine,
-                                           JobModels& models) {
-  const Graph& graph = *request.graph;
-  ASSIGN_OR_RETURN(const Constraints constraints,
-                   ResolveConstraints(graph,
-                                      {.default_device = request.default_device,
-                                       .soft_placement = request.soft_placement},
-                                      machine));
-  InliningOptions options;
-  for (const int32_t index : graph.model_calls) {
-    const Node& node = graph.nodes[index];
-    const Attributes attributes(node.attributes, node.op->attributes);
-    const absl::StatusOr<ModelRef> model =
-        models.store.Find(request.caller.user, attributes.Text("model"));
-    RETURN_IF_ERROR(graph.Blame(index, model.status()));
-    const Constraint& constraint = constraints.Of(node.group);
-    const absl::StatusOr<ModelRun> run =
-        ChooseWay(*(*model)->content, attributes.Text("run"), request.loop.has_value(), constraint,
-                  machine, models.store);
-    RETURN_IF_ERROR(graph.Blame(index, run.status()));
-    models.store.BeginJob(**model);
-    models.uses.push_back({*model, constraint});
-    options.calls.push_back({(*model)->content, *run});
-  }
-  for (const KeepRequest& keep : request.keep) options.kept_outputs.push_back(keep.output);
-  return options;
-}
-
 size_t FirstWeightFeed(const JobModels& models) {
   return models.inlined->graph->feeds.size() - models.inlined->weights.size();
 }
@@ -64,8 +35,9 @@ std::map<int32_t, WeightSet*> SupplyWeights(Job& job, const Machine& machine,
   std::map<int32_t, WeightSet*> sets;
   for (const auto [call, index] : models.inlined->weights) {
     if (models.frugal || sets.contains(call)) continue;
-    const auto& [model, constraint] = models.uses[call];
-    sets[call] = ChooseWeightSet(*model, constraint, machine, backlog, job.id != kPlanOnlyId);
+    const JobModels::Use& use = models.uses[call];
+    sets[call] =
+        ChooseWeightSet(*use.model, use.constraint, machine, backlog, job.id != kPlanOnlyId);
   }
   for (const auto [call, index] : models.inlined->weights) {
     const Weight& weight = models.uses[call].model->content->imported.weights[index];
@@ -145,6 +117,27 @@ std::optional<Tensor> SmallValue(const TensorType& type, const void* data) {
   return *std::move(value);
 }
 
+void InlineCalls(const JobRef& job, std::span<const ModelRef> bound, const Machine& machine,
+                 absl::AnyInvocable<void(const absl::Status&)> on_ready) {
+  job->models->own_graph = job->request.graph;
+  absl::StatusOr<InliningOptions> options = ChooseWays(*job, bound, machine);
+  if (!options.ok()) return on_ready(options.status());
+  job->models->store.Inline(
+      job->request.graph, *std::move(options),
+      [job, on_ready = std::move(on_ready)](const auto& inlined) mutable {
+        if (job->finished()) return;
+        if (!inlined.ok()) return on_ready(inlined.status());
+        JobModels& models = *job->models;
+        models.inlined = *inlined;
+        const auto own = std::exchange(job->request.graph, models.inlined->graph);
+        for (const int32_t node : job->request.graph->model_calls) {
+          const auto use = std::ranges::find(own->model_calls, node);
+          models.calls.push_back({models.uses[use - own->model_calls.begin()]});
+        }
+        on_ready(absl::OkStatus());
+      });
+}
+
 }  // namespace
 
 int64_t JobModels::LeastBytes(const Model& model, const DeviceModel& device) const {
@@ -163,29 +156,44 @@ std::shared_ptr<Replica> JobModels::ReplicaOn(const Model& model, int32_t device
 
 void BeginModels(const JobRef& job, ModelStore& store, const Machine& machine,
                  absl::AnyInvocable<void(const absl::Status&)> on_ready) {
-  job->models = std::make_shared<JobModels>(store);
-  job->request.may_overwrite_segments = false;  // A call may have to run again.
-  absl::StatusOr<InliningOptions> options = ChooseWays(job->request, machine, *job->models);
-  if (!options.ok()) return on_ready(options.status());
-  store.Inline(job->request.graph, *std::move(options),
-               [job, on_ready = std::move(on_ready)](const auto& inlined) mutable {
-                 if (job->finished()) return;
-                 if (!inlined.ok()) return on_ready(inlined.status());
-                 JobModels& models = *job->models;
-                 models.inlined = *inlined;
-                 const auto own = std::exchange(job->request.graph, models.inlined->graph);
-                 for (const int32_t node : job->request.graph->model_calls) {
-                   const auto use = std::ranges::find(own->model_calls, node);
-                   models.calls.push_back({models.uses[use - own->model_calls.begin()]});
-                 }
-                 on_ready(absl::OkStatus());
-               });
+  const std::shared_ptr<JobModels> failed =
+      std::exchange(job->models, std::make_shared<JobModels>(store));
+  JobRequest& request = job->request;
+  request.may_overwrite_segments = false;  // A call may have to run again.
+  if (failed != nullptr) {
+    request.graph = failed->own_graph;
+    request.inputs.resize(FirstWeightFeed(*failed));
+    job->feeds.resize(request.inputs.size());
+    job->models->failed = failed;
+    job->models->versions = failed->versions;
+    // It keeps its models, even if they have been unloaded or replaced meanwhile.
+    std::vector<ModelRef> same;
+    same.reserve(failed->uses.size());
+    for (const JobModels::Use& use : failed->uses) same.push_back(use.model);
+    return InlineCalls(job, same, machine, std::move(on_ready));
+  }
+  const Graph& graph = *request.graph;
+  const auto by_name = [&](int32_t call) { return CallsByName(graph.nodes[call]); };
+  if (std::ranges::none_of(graph.model_calls, by_name)) {
+    return InlineCalls(job, {}, machine, std::move(on_ready));
+  }
+  store.names().Bind(
+      {request.caller.user, request.graph, !request.default_device.empty(), request.served},
+      [job, on_ready = std::move(on_ready)](absl::StatusOr<ModelNames::Bound> bound) mutable {
+        if (job->finished()) return;
+        if (!bound.ok()) return on_ready(bound.status());
+        job->request.graph = std::move(bound->graph);
+        job->models->versions = std::move(bound->versions);
+        InlineCalls(job, bound->models, *bound->machine, std::move(on_ready));
+      });
 }
 
 void EndModels(Job& job) {
   CancelCalls(job);
   ReleaseReplicas(job);
-  for (const JobModels::Use& use : job.models->uses) job.models->store.EndJob(*use.model);
+  for (const JobModels* it = job.models.get(); it != nullptr; it = it->failed.get()) {
+    for (const JobModels::Use& use : it->uses) it->store.EndJob(*use.model);
+  }
 }
 
 void SupplyModels(Job& job, const Machine& machine, std::span<const double> backlog) {

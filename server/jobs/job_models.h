@@ -14,6 +14,10 @@ struct JobModels {
   struct Use {
     ModelRef model;
     Constraint constraint;
+    Model::Ways* ways = nullptr;  // The model's, for this kind of device.
+    bool whole = false;
+    bool may_change = false;               // If the job fails, it tries the other way.
+    std::optional<WayChoice::Call> timed;  // Set if `auto` learns from this job's time.
   };
 
   // One that runs whole.
@@ -38,7 +42,14 @@ struct JobModels {
   };
 
   ModelStore& store;
+  std::shared_ptr<const Graph> own_graph;
+  std::vector<std::shared_ptr<const ServedModel>> versions;  // Of the named models that it calls.
   std::vector<Use> uses;  // For each call of the job's own graph.
+  // Why the ways that `auto` chose have failed, and what the job had then if this is its second
+  // try.
+  absl::Status way_failure;
+  std::shared_ptr<const JobModels> failed;
+  double planning_seconds = 0;
   std::shared_ptr<const InlinedGraph> inlined;
   std::vector<Call> calls;  // For each of the inlined graph's.
   // For each model, the most memory to work in that has proved too little.
@@ -65,8 +76,8 @@ struct JobModels {
                                      const Machine& machine) const;
 };
 
-// Checks every pin, picks each model's way, and gives the job its inlined graph. `on_ready` may run
-// before this returns.
+// Binds names, checks every pin, picks each model's way, and gives the job its inlined graph.
+// `on_ready` may run before this returns. A job that must change its ways begins a second time.
 void BeginModels(const JobRef& job, ModelStore& store, const Machine& machine,
                  absl::AnyInvocable<void(const absl::Status&)> on_ready);
 // For a job that has finished, however far it came.

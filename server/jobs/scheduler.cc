@@ -9,6 +9,7 @@
 #include "server/base/shutting_down.h"
 #include "server/jobs/job_memory.h"
 #include "server/jobs/job_models.h"
+#include "server/jobs/job_ways.h"
 #include "server/jobs/model_calls.h"
 #include "server/jobs/one_call.h"
 #include "server/jobs/rounds.h"
@@ -90,7 +91,10 @@ void Scheduler::Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObser
   jobs_.emplace(id, job);
   const absl::Status bound = BindInputs(*job, residents_, machine_);
   if (!bound.ok()) return Finish(job, bound);
-  if (job->request.graph->model_calls.empty()) return PlanJob(job);
+  job->request.graph->model_calls.empty() ? PlanJob(job) : PlanWithModels(job);
+}
+
+void Scheduler::PlanWithModels(const JobRef& job) {
   BeginModels(job, *models_, CurrentMachine(), [this, job](const absl::Status& status) {
     status.ok() ? PlanJob(job) : Finish(job, status);
   });
@@ -115,6 +119,10 @@ void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const absl::Status bound = BindInputs(*job, residents_, CurrentMachine());
   if (!bound.ok()) return answer(bound);
   if (job->request.graph->model_calls.empty()) return plan_finder_.Find(job, std::move(answer));
+  PlanOnlyWithModels(job, std::move(answer));
+}
+
+void Scheduler::PlanOnlyWithModels(const JobRef& job, Planner::Answer answer) {
   BeginModels(job, *models_, CurrentMachine(),
               [this, job, answer = std::move(answer)](const absl::Status& status) mutable {
                 if (status.ok()) return PlanRounds(job, std::move(answer));
@@ -173,6 +181,8 @@ void Scheduler::PlanRounds(const JobRef& job, Planner::Answer answer) {
   SupplyModels(*job, CurrentMachine(), workload_.backlog());
   plan_finder_.Find(job, [this, job, answer = std::move(answer)](auto planned) mutable {
     absl::Status status = planned.status();
+    if (!status.ok() && TryOtherWay(*job, status))
+      return PlanOnlyWithModels(job, std::move(answer));
     if (status.ok()) job->planned = *std::move(planned);
     const bool goes_on = status.ok() ? !IsInLastRound(*job) && (status = ForeseeRound(*job)).ok()
                                      : BecomeFrugal(*job, status);
@@ -194,6 +204,7 @@ void Scheduler::PlanJob(const JobRef& job) {
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
   workload_.Remove(*job);
+  if (MustChangeWay(*job)) return PlanWithModels(job);
   if (job->models != nullptr) SupplyModels(*job, CurrentMachine(), workload_.backlog());
   if (LoadInputs(job)) return;
   if (const absl::Status kept = CheckInputsKept(*job, machine_); !kept.ok()) {
@@ -221,6 +232,9 @@ void Scheduler::OnPlanned(const JobRef& job, absl::StatusOr<PlannedJob> planned)
   if (job->finished()) return;
   // Its inputs have moved meanwhile, perhaps, and the plan says where they are.
   if (job->stale) return PlanJob(job);
+  if (job->models != nullptr) {
+    job->models->planning_seconds += ToSeconds(executor_.Now() - job->planned_at);
+  }
   absl::Status status = planned.status();
   if (status.ok()) status = CheckFitsOneCall(job->request, *planned);
   if (!status.ok()) return Refuse(job, status);
@@ -244,7 +258,9 @@ void Scheduler::Refuse(const JobRef& job, const absl::Status& cause) {
       if (!job->finished()) PlanJob(job);
     });
   }
-  BecomeFrugal(*job, cause) ? PlanJob(job) : Finish(job, cause);
+  const bool tries_again =
+      ErrorReason(cause) != "USE_STREAM" && (TryOtherWay(*job, cause) || BecomeFrugal(*job, cause));
+  tries_again ? PlanJob(job) : Finish(job, cause);
 }
 
 void Scheduler::Admit(const JobRef& job) {
@@ -280,7 +296,10 @@ void Scheduler::Admit(const JobRef& job) {
 
 void Scheduler::OnRan(const JobRef& job) {
   if (job->models != nullptr) KeepWeights(*job);
-  if (IsInLastRound(*job)) return Finish(job, absl::OkStatus());
+  if (IsInLastRound(*job)) {
+    if (job->models != nullptr) LearnFromJob(*job);
+    return Finish(job, absl::OkStatus());
+  }
   EndRound(*job, machine_);
   // A job that made way for a lease has let go of its inputs.
   if (!std::exchange(job->restartable, true)) {
@@ -294,7 +313,7 @@ void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const Stage
   if (done.outcome == StageDone::Outcome::kFatal) return OnWorkerLost(job, stage, done);
   if (stage.call != kNone && done.outcome == StageDone::Outcome::kFailed) {
     const absl::Status failure = CallFailure(*job, stage);
-    return failure.ok() ? Restart(job, "") : Finish(job, failure);
+    return failure.ok() ? Restart(job, "") : Fail(job, failure);
   }
   const absl::Status error = StageError(job->plan(), stage, done, *gate_.CurrentMachine());
   const std::string& device = machine_.devices[stage.device].name;
@@ -305,7 +324,7 @@ void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const Stage
   }
   if (!job->restartable || done.outcome != StageDone::Outcome::kOutOfMemory ||
       !machine_.devices[stage.device].is_gpu || ++job->failures > kMaxMemoryFailures) {
-    return Finish(job, error);
+    return Fail(job, error);
   }
   // Our own cache may be all that stands in the way.
   Ledger& ledger = pool_.LedgerOf(stage.device);
@@ -324,7 +343,7 @@ void Scheduler::OnWorkerLost(const JobRef& job, const Stage& stage, const StageD
   job->workers_lost_running += done.suspect ? 1 : 0;
   if (++job->workers_lost >= kMaxWorkersLost ||
       job->workers_lost_running >= kMaxWorkersLostRunning) {
-    return Finish(job, StageError(job->plan(), stage, done, machine_));
+    return Fail(job, StageError(job->plan(), stage, done, machine_));
   }
   if (!job->restartable) return Finish(job, InputsLost(device, done.message));
   // Replicas come and go, which is no news to a call that had yet to start.
@@ -332,6 +351,12 @@ void Scheduler::OnWorkerLost(const JobRef& job, const Stage& stage, const StageD
   LogInfo("job placed again",
           {{"user", job->request.caller.user}, {"device", device}, {"cause", done.message}});
   Restart(job, absl::StrCat("the job was placed again, as ", device, " failed: ", done.message));
+}
+
+void Scheduler::Fail(const JobRef& job, const absl::Status& cause) {
+  if (!TryOtherWay(*job, cause)) return Finish(job, cause);
+  job->failures = job->workers_lost = job->workers_lost_running = 0;
+  Restart(job, "");
 }
 
 int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
@@ -427,8 +452,11 @@ void Scheduler::Finish(const JobRef& job, const absl::Status& status) {
       if (block != nullptr) block->slab->worth_caching = false;
     }
   }
-  if (Publish(record, *observer) && reporter_ != nullptr) {
-    reporter_(*job, record, result.ok() ? &*result : nullptr);
+  const JobResult* const made = result.ok() ? &*result : nullptr;
+  if (Publish(record, *observer)) {
+    if (reporter_ != nullptr) reporter_(*job, record, made);
+  } else if (reporter_ != nullptr && holder_ != nullptr) {
+    for (const JobRecord& call : holder_->EndingWith(record)) reporter_(*job, call, made);
   }
   observer->OnFinished(std::move(result));
 }

@@ -83,6 +83,8 @@ class Scheduler {
   void Shutdown();
 
  private:
+  void PlanWithModels(const JobRef& job);
+  void PlanOnlyWithModels(const JobRef& job, Planner::Answer answer);
   void PlanRounds(const JobRef& job, Planner::Answer answer);
   void PlanJob(const JobRef& job);
   // Returns whether the job must wait for inputs from the disk. It is planned once they have come.
@@ -94,6 +96,8 @@ class Scheduler {
 
   void OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done);
   void OnWorkerLost(const JobRef& job, const Stage& stage, const StageDone& done);
+  // Ends a running job, unless its model can go the other way.
+  void Fail(const JobRef& job, const absl::Status& cause);
   int64_t Evict(const JobRef& job, int32_t gpu);
   void Park(const JobRef& job, std::string_view aim);
   // Gives up the job's attempt. It is planned again once its uploads are complete.

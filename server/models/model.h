@@ -1,11 +1,14 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <set>
 
 #include "server/base/lru_cache.h"
 #include "server/models/import.h"
+#include "server/models/way_choice.h"
 #include "server/models/work/estimate.h"
+#include "server/placement/machine.h"
 #include "server/pool/replica.h"
 
 namespace gpuyard::server {
@@ -61,6 +64,12 @@ struct Model {
     std::map<int32_t, int64_t> output_bytes;  // For the outputs that outgrew their room.
   };
 
+  // How it runs on one kind of device.
+  struct Ways {
+    std::optional<WayChoice> choice;  // From the first job that was free to go either way.
+    std::array<bool, 2> required{};   // Whether a job has had to run op by op, and whole.
+  };
+
   std::shared_ptr<const ModelContent> content;
   std::string owner;
   std::string name;
@@ -73,12 +82,19 @@ struct Model {
   std::vector<std::shared_ptr<Replica>> replicas;
   std::vector<WeightSet> weight_sets;
 
+  Ways ways_on_cards;
+  Ways ways_elsewhere;
+
   LruCache<size_t, Experience> experience{256};
   bool shapes_vary = false;  // A call's outputs have been unlike their forecast.
   double last_call_seconds = 0;
   double load_seconds = 0;
   // What calls have waited for busy replicas while other devices were free.
   double lost_seconds = 0;
+
+  Ways& WaysOn(const DeviceModel& device) {
+    return device.is_gpu && !device.emulated ? ways_on_cards : ways_elsewhere;
+  }
 
   // Null if the device has none that takes calls.
   std::shared_ptr<Replica> ReplicaOn(int32_t device) const {

@@ -293,6 +293,7 @@ void ModelStore::Maintain() {
              executor_.Now() - last_used >= Pool::kIdleGpuWorkerLifetime;
     };
     std::erase_if(model->replicas, has_gone);
+    DropUnusedWays(*model, machine_, executor_.Now());
     for (const std::shared_ptr<Replica>& replica : model->replicas) {
       if (is_stale(replica->last_used)) replica->Stop();
     }

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "server/models/inlining.h"
+#include "server/models/model_names.h"
 #include "server/placement/machine.h"
 #include "server/pool/caches.h"
 #include "server/pool/pool.h"
@@ -55,7 +56,12 @@ class ModelStore final : public Caches {
                     absl::FunctionRef<void(const BlockRef&, bool kept)> visit) const override;
   bool Evict(int32_t memory, int64_t bytes, Urgency urgency) override;
 
+  // With fixed costs, `auto` goes by its prediction alone.
+  bool measures_ways() const { return !pool_.inventory().fixed_costs; }
   Executor& executor() const { return executor_; }
+  // Set it before any job comes.
+  void SetNames(ModelNames& names) { names_ = &names; }
+  ModelNames& names() const { return *names_; }
 
  private:
   struct Evictable {
@@ -77,6 +83,7 @@ class ModelStore final : public Caches {
   const WorkerLauncher launcher_;
   const std::filesystem::path worker_program_;
   LruCache<std::string, std::shared_ptr<const InlinedGraph>> inlined_{int64_t{128} << 20};
+  ModelNames* names_ = nullptr;
   std::once_flag probed_;
   std::vector<std::string> obstacles_;                              // By device.
   std::map<std::pair<std::string, std::string>, ModelRef> models_;  // By owner and id.

@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "gpuyard/errors.h"
+#include "server/models/forecast.h"
 
 namespace gpuyard::server {
 namespace {
@@ -17,6 +18,24 @@ absl::Status Unsupported(const ModelContent& content, std::string_view cause,
   return MakeError(absl::StatusCode::kFailedPrecondition, "UNSUPPORTED_OPS",
                    absl::StrCat(cause, "it cannot run op by op because of ", ops, "; ", advice),
                    {{"model", content.id}, {"ops", ops}});
+}
+
+// ONNX Runtime has integer kernels for these, or runs them without writing their graphs out.
+bool IsFasterInOnnxRuntime(const NodeDefinition& node) {
+  return node.subgraphs != nullptr || node.op.ends_with("Integer") ||
+         node.op.starts_with("QLinear") || node.op.ends_with("uantizeLinear");
+}
+
+absl::StatusOr<Forecast> RoughForecast(const ModelContent& content,
+                                       std::span<const std::optional<TensorType>> given) {
+  std::vector<CallInput> inputs;
+  for (const OnnxPort& port : content.inputs) {
+    TensorType stated{ParseDType(port.dtype).value_or(DType::kUInt8), port.shape.value_or(Shape())};
+    std::ranges::replace(stated.shape, kUnknownSize, 1);
+    inputs.push_back(
+        {inputs.size() < given.size() ? given[inputs.size()].value_or(stated) : stated});
+  }
+  return ForecastCall(content, inputs);
 }
 
 }  // namespace
@@ -34,9 +53,11 @@ int64_t LeastBudget(const ModelContent& content, const DeviceModel& device) {
   return ModelWorkerOverhead(device) + RoundUp(weights, kBufferAlignment) + kLeastWorkBytes;
 }
 
-absl::StatusOr<ModelRun> ChooseWay(const ModelContent& content, std::string_view asked,
-                                   bool repeats, const Constraint& constraint,
-                                   const Machine& machine, const ModelStore& store) {
+absl::StatusOr<std::optional<ModelRun>> RequiredWay(const ModelContent& content,
+                                                    std::string_view asked, bool repeats,
+                                                    const Constraint& constraint,
+                                                    const Machine& machine,
+                                                    const ModelStore& store) {
   const bool can_split = content.imported.obstacles.empty();
   if (asked == "split") {
     if (can_split) return ModelRun{false, "op by op, as asked"};
@@ -74,12 +95,63 @@ absl::StatusOr<ModelRun> ChooseWay(const ModelContent& content, std::string_view
   const auto capacity = [&](int32_t device) { return machine.capacity[machine.MemoryOf(device)]; };
   const int32_t largest = std::ranges::max(targets, {}, capacity);
   const int64_t budget = LeastBudget(content, machine.devices[largest]);
-  if (budget <= capacity(largest)) {
-    return ModelRun{true, "whole, in ONNX Runtime, as it fits on one device"};
-  }
+  if (budget <= capacity(largest)) return std::nullopt;
   return ModelRun{false,
                   absl::StrCat("op by op, as whole it needs ", BytesText(budget),
                                " and the largest device has ", BytesText(capacity(largest)))};
+}
+
+ModelRun PredictWay(const ModelContent& content, std::span<const std::optional<TensorType>> inputs,
+                    const DeviceModel& device) {
+  // Fused kernels save about a tenth of the work on a CPU, and most launches on a card.
+  constexpr double kShareSaved = 0.1;
+  constexpr double kLaunchSecondsSaved = 3e-6;
+  // But the server spends longer on each job, and on each weight that it binds to the job.
+  constexpr double kJobSeconds = 200e-6;
+  constexpr double kWeightSeconds = 1e-6;
+  const ImportedModel& model = content.imported;
+  const absl::StatusOr<Forecast> forecast = RoughForecast(content, inputs);
+  if (forecast.ok() && !forecast->guessed &&
+      std::ranges::none_of(model.nodes, IsFasterInOnnxRuntime)) {
+    const double saved =
+        IsCard(device)
+            ? kLaunchSecondsSaved * static_cast<double>(model.nodes.size() - model.weights.size())
+            : kShareSaved * forecast->operations / device.float32_flops;
+    if (saved > kJobSeconds + kWeightSeconds * static_cast<double>(model.weights.size())) {
+      return {false, "op by op, as that is predicted to be faster"};
+    }
+  }
+  return {true, "whole, in ONNX Runtime, as it fits on one device and is predicted to be faster"};
+}
+
+ModelRun WayAfterFailure(bool failed_whole) {
+  return {!failed_whole, failed_whole ? "op by op, as the job failed whole"
+                                      : "whole, in ONNX Runtime, as the job failed op by op"};
+}
+
+void DropUnusedWays(Model& model, const Machine& machine, Clock::time_point now) {
+  const auto is_unused = [&](int32_t device, bool whole) {
+    auto& [choice, required] = model.WaysOn(machine.devices[device]);
+    if (!choice.has_value() || required[whole]) return false;
+    choice->Expire(now);
+    return !choice->in_trial() && choice->run().whole != whole;
+  };
+  // A job on a card may leave some of its work, or all of it, to the CPU.
+  const auto may_serve_cards = [&](int32_t device, bool whole) {
+    const auto& [choice, required] = model.ways_on_cards;
+    return !IsCard(machine.devices[device]) &&
+           (required[whole] ||
+            (choice.has_value() && (choice->in_trial() || choice->run().whole == whole)));
+  };
+  const auto can_go = [&](int32_t device, bool whole) {
+    return is_unused(device, whole) && !may_serve_cards(device, whole);
+  };
+  for (const std::shared_ptr<Replica>& replica : model.replicas) {
+    if (replica->usable() && can_go(replica->device(), true)) replica->Stop();
+  }
+  std::erase_if(model.weight_sets, [&](const WeightSet& set) {
+    return std::ranges::all_of(set.devices, [&](int32_t device) { return can_go(device, false); });
+  });
 }
 
 }  // namespace gpuyard::server

@@ -16,6 +16,9 @@ namespace gpuyard {
 // The name of a `gpuyard lease watch` process. The kernel keeps 15 bytes of a name.
 inline constexpr const char* kWatcherName = "gpuyard-watch";
 
+// The name of a `gpuyard queue runner`. What it starts has leases of its own.
+inline constexpr const char* kRunnerName = "gpuyard-runner";
+
 // True for a server that starts commands on behalf of other processes.
 inline bool IsJobLauncher(std::string_view name) {
   return name == "tmux: server" || name == "screen" || name == "atd";
@@ -26,7 +29,7 @@ inline bool IsJobLauncher(std::string_view name) {
 inline bool IsBackgroundService(std::string_view name) {
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"tmux: client", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd", "dbus-daemon", "dbus-launch",
-       "sccache", "gpuyard-worker", "gpuyard-onnx-wo", kWatcherName});
+       "sccache", "gpuyard-worker", "gpuyard-onnx-wo", kWatcherName, kRunnerName});
   return IsJobLauncher(name) || std::ranges::count(kNames, name) > 0;
 }
 

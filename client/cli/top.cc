@@ -16,6 +16,7 @@
 #include "client/cli/message_json.h"
 #include "client/cli/session.h"
 #include "client/cli/top_view.h"
+#include "client/cpp/command_client.h"
 #include "client/cpp/lease_messages.h"
 #include "client/cpp/messages.h"
 #include "common/status_macros.h"
@@ -30,7 +31,23 @@ struct MachineMessages {
   internal::AllDevices devices;
   std::vector<v1::Lease> leases;
   std::vector<v1::Job> jobs;  // The active ones first.
+  v1::GetQueueResponse queue;
+  std::vector<v1::QueuedCommand> commands;
 };
+
+absl::Status FetchQueue(const Session& session, const internal::Call& call, MachineMessages& all) {
+  constexpr size_t kWaitingShown = 10;
+  const internal::CommandClient client(*session.nodes);
+  ASSIGN_OR_RETURN(all.queue, client.GetQueue(call));
+  if (all.queue.users().empty()) return absl::OkStatus();
+  v1::ListCommandsRequest request;
+  request.add_states("running");
+  ASSIGN_OR_RETURN(all.commands, client.List(call, request));
+  request.set_states(0, "waiting");
+  ASSIGN_OR_RETURN(const auto waiting, client.List(call, request, kWaitingShown));
+  all.commands.insert(all.commands.end(), waiting.begin(), waiting.end());
+  return absl::OkStatus();
+}
 
 absl::StatusOr<MachineMessages> FetchMessages(const Session& session, const internal::Call& call) {
   constexpr size_t kEndedShown = 10;
@@ -41,14 +58,23 @@ absl::StatusOr<MachineMessages> FetchMessages(const Session& session, const inte
   ASSIGN_OR_RETURN(all.jobs, session.jobs().List(call, {.active_only = true}));
   std::ranges::stable_sort(all.jobs, {}, &v1::Job::queue_position);
   std::ranges::remove_copy_if(newest, std::back_inserter(all.jobs), internal::IsActive);
+  // Neither a cluster nor a server of an earlier release has a queue of commands.
+  if (session.nodes->is_cluster()) return all;
+  const absl::Status queue = FetchQueue(session, call, all);
+  if (!absl::IsUnimplemented(queue)) RETURN_IF_ERROR(queue);
   return all;
 }
 
 absl::StatusOr<MachineState> FetchState(const Session& session, const internal::Call& call) {
   ASSIGN_OR_RETURN(const MachineMessages all, FetchMessages(session, call));
-  return MachineState{internal::ToDeviceList(all.devices),
-                      internal::ToEach(all.leases, internal::ToLeaseInfo),
-                      internal::ToEach(all.jobs, internal::ToJobInfo)};
+  MachineState state{internal::ToDeviceList(all.devices),
+                     internal::ToEach(all.leases, internal::ToLeaseInfo),
+                     internal::ToEach(all.jobs, internal::ToJobInfo),
+                     internal::ToEach(all.commands, internal::ToCommandInfo)};
+  for (const v1::UserQueue& queue : all.queue.users()) {
+    state.queues.push_back({queue.user(), queue.waiting(), queue.stalled()});
+  }
+  return state;
 }
 
 ftxui::Element Styled(const ScreenLine& line) {
@@ -116,6 +142,8 @@ absl::Status RunTop(const CommonFlags& common, Seconds interval) {
     Json json = DevicesJson(all.devices.message);
     json["leases"] = MessagesJson(all.leases);
     json["jobs"] = MessagesJson(all.jobs);
+    json["commands"] = MessagesJson(all.commands);
+    json["queues"] = MessagesJson(all.queue.users());
     std::cout << Dump(json) << '\n';
     return absl::OkStatus();
   }
@@ -137,7 +165,7 @@ absl::Status RunTop(const CommonFlags& common, Seconds interval) {
 void AddTopCommand(Command program) {
   auto& interval = program.Keep<std::optional<Seconds>>();
   program
-      .Add("top", "Watch devices, leases and jobs, until q",
+      .Add("top", "Watch devices, leases, queued commands and jobs, until q",
            [&interval](const CommonFlags& common) {
              return RunTop(common, interval.value_or(Seconds(1)));
            })

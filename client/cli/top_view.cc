@@ -170,6 +170,35 @@ ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
   return lines;
 }
 
+// Empty if nothing is queued. Each user's count comes first, since the rest may be cut off.
+ScreenLines CommandLines(const MachineState& state) {
+  if (state.queues.empty()) return {};
+  const std::vector<int> widths = {7, 9, 8, 11, 8};
+  ScreenLines lines = {
+      {JoinCells(widths, {"COMMAND", "OWNER", "STATE", "GPUS", "TIME", "NAME"}), Style::kHeading}};
+  for (const QueuedByUser& queue : state.queues) {
+    if (queue.waiting == 0 && queue.stalled == 0) continue;
+    lines.push_back(
+        {JoinCells({widths[0], widths[1]},
+                   {"", queue.user,
+                    absl::StrCat(queue.waiting, " waiting",
+                                 queue.stalled > 0
+                                     ? "; no runner until this user runs `gpuyard queue list`"
+                                     : "")}),
+         queue.stalled > 0 ? Style::kNotice : Style::kPlain});
+  }
+  for (const CommandInfo& command : state.commands) {
+    lines.push_back(
+        {JoinCells(widths,
+                   {absl::StrCat(command.id), command.owner, command.state,
+                    command.gpus.empty() ? absl::StrCat("wants ", command.wish.count)
+                                         : internal::ShortNames(command.gpus),
+                    SpanSince(command.start_time.value_or(command.create_time)), command.name}),
+         command.start_time.has_value() ? Style::kPlain : Style::kQuiet});
+  }
+  return lines;
+}
+
 ScreenLines JobLines(const std::vector<JobInfo>& jobs) {
   if (jobs.empty()) return {{"No jobs", Style::kQuiet}};
   const std::vector<int> widths = {IdWidth(jobs), 9, 12, 11, 8};
@@ -272,7 +301,13 @@ std::vector<ScreenLine> TopView::Lines(int width, int height) const {
     AppendTable(std::move(devices), height, screen);
     const ScreenLines jobs = JobLines(state_->jobs);
     const int64_t half = (height - std::ssize(screen)) / 2;
-    AppendTable(LeaseLines(state_->leases), height - std::min(half, std::ssize(jobs) + 1), screen);
+    const int64_t above_jobs = height - std::min(half, std::ssize(jobs) + 1);
+    const ScreenLines commands = CommandLines(*state_);
+    const int64_t for_commands = commands.empty() ? 0
+                                                  : std::min((above_jobs - std::ssize(screen)) / 2,
+                                                             std::ssize(commands) + 1);
+    AppendTable(LeaseLines(state_->leases), above_jobs - for_commands, screen);
+    if (!commands.empty()) AppendTable(commands, above_jobs, screen);
     AppendTable(jobs, height, screen);
   } else {
     AppendTable({{"The server does not answer. Trying again…", Style::kAlarm},

@@ -4,16 +4,25 @@
 #include <deque>
 #include <map>
 
+#include "gpuyard/command.h"
 #include "gpuyard/device.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/status.h"
 
 namespace gpuyard::cli {
 
+struct QueuedByUser {
+  std::string user;
+  int waiting = 0;
+  int stalled = 0;
+};
+
 struct MachineState {
   DeviceList devices;
   std::vector<LeaseInfo> leases;
-  std::vector<JobInfo> jobs;  // The active ones first.
+  std::vector<JobInfo> jobs;          // The active ones first.
+  std::vector<CommandInfo> commands;  // The running ones, and the first few that wait.
+  std::vector<QueuedByUser> queues;
 };
 
 struct ScreenLine {

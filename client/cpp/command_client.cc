@@ -61,4 +61,37 @@ absl::StatusOr<std::vector<v1::QueuedCommand>> CommandClient::Cancel(
   return std::vector(response.commands().begin(), response.commands().end());
 }
 
+CommandInfo ToCommandInfo(const v1::QueuedCommand& message) {
+  const v1::GpuWish& wish = message.wish();
+  CommandInfo info{.id = message.id(),
+                   .state = message.state(),
+                   .state_cause = message.state_cause(),
+                   .owner = message.owner(),
+                   .name = message.name(),
+                   .wish = {wish.count(),
+                            wish.min_memory_bytes(),
+                            wish.model(),
+                            {wish.devices().begin(), wish.devices().end()},
+                            wish.memory_bytes()},
+                   .priority = message.priority(),
+                   .after = {message.after().begin(), message.after().end()},
+                   .create_time = ToTime(message.create_time()),
+                   .gpus = {message.gpus().begin(), message.gpus().end()},
+                   .lease_id = message.lease_id(),
+                   .retry_of = message.retry_of(),
+                   .retried_as = message.retried_as()};
+  if (message.has_time_limit()) info.time_limit = ToSeconds(message.time_limit());
+  if (message.has_start_time()) info.start_time = ToTime(message.start_time());
+  if (message.has_end_time()) info.end_time = ToTime(message.end_time());
+  if (message.has_expected_start_time()) {
+    info.expected_start_time = ToTime(message.expected_start_time());
+  }
+  if (message.has_exit_status()) info.exit_status = message.exit_status();
+  if (message.has_peak_memory_bytes()) info.peak_memory_bytes = message.peak_memory_bytes();
+  if (message.has_mean_utilization_percent()) {
+    info.mean_utilization_percent = message.mean_utilization_percent();
+  }
+  return info;
+}
+
 }  // namespace gpuyard::internal

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "client/cpp/nodes.h"
+#include "gpuyard/command.h"
 
 namespace gpuyard::internal {
 
@@ -25,6 +26,8 @@ class CommandClient {
  private:
   Nodes& nodes_;
 };
+
+CommandInfo ToCommandInfo(const v1::QueuedCommand& message);
 
 inline bool HasEnded(const v1::QueuedCommand& command) {
   return command.state() != "waiting" && command.state() != "running";

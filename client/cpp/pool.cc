@@ -3,6 +3,7 @@
 
 #include "gpuyard/pool.h"
 
+#include "client/cpp/command_client.h"
 #include "client/cpp/device_client.h"
 #include "client/cpp/job_client.h"
 #include "client/cpp/lease_client.h"
@@ -167,6 +168,15 @@ absl::StatusOr<LeaseInfo> Pool::Book(const BookingOptions& options) const {
 absl::StatusOr<std::vector<LeaseInfo>> Pool::Leases(const CallOptions& options) const {
   ASSIGN_OR_RETURN(const auto leases, LeaseClient(*nodes_).List(Call(options)));
   return internal::ToEach(leases, internal::ToLeaseInfo);
+}
+
+absl::StatusOr<std::vector<CommandInfo>> Pool::Commands(const CommandsOptions& options) const {
+  v1::ListCommandsRequest request;
+  request.set_owner(options.owner);
+  request.mutable_states()->Assign(options.states.begin(), options.states.end());
+  ASSIGN_OR_RETURN(const auto commands,
+                   internal::CommandClient(*nodes_).List(Call(options), request));
+  return internal::ToEach(commands, internal::ToCommandInfo);
 }
 
 absl::StatusOr<LeaseInfo> Pool::RenewLease(std::string_view id, std::optional<Seconds> duration,

@@ -28,6 +28,7 @@ std::set<ProcessKey> WithDescendants(std::vector<ProcessKey> roots, const Proces
     const ProcessKey process = roots.back();
     roots.pop_back();
     if (!table.Has(process) || !all.insert(process).second) continue;
+    if (table.Find(process.pid)->name == kRunnerName) continue;
     const std::vector<ProcessKey> children = table.Children(process);
     roots.insert(roots.end(), children.begin(), children.end());
   }

@@ -48,6 +48,7 @@ export type {
   SubmitOptions,
   TransferOptions,
 } from "./job_options";
+export type { CommandInfo, CommandsOptions } from "./command_info";
 export { Lease } from "./lease";
 export type { GpuWish, LeasedGpu, LeaseInfo, LeaseNotice } from "./lease_info";
 export type { BookingOptions, LeaseOptions } from "./lease_queue";

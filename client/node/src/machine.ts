@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { checkOptions, expect, isList, type OptionKinds } from "./arguments";
 import { CALL_OPTIONS, type CallLimits, type CallOptions } from "./call_limits";
+import { type CommandInfo, type CommandsOptions, readCommand } from "./command_info";
 import {
   type Device,
   type DeviceList,
@@ -27,7 +28,7 @@ import { type Finding, type JobInfo, readJob, type ServerInfo } from "./status";
 import { printable } from "./text";
 import { readTimeSpan, type TimeSpan } from "./time_text";
 import { addUp, type Usage, type UsageOptions, usageRequest } from "./usage";
-import { deviceService, leaseService, statusService, toDuration } from "./wire";
+import { commandService, deviceService, leaseService, statusService, toDuration } from "./wire";
 
 const SHORTEST_POLL_MS = 100;
 const SEVERITIES = ["error", "warning", "note"];
@@ -125,6 +126,28 @@ export class MachineCalls {
       limits,
       (node, pageToken) => node.call(leaseService.ListLeases, { pageToken }, limits),
       ({ leases }, { prefix }) => leases.map((lease) => readLease(lease, prefix)),
+    );
+  }
+
+  /** The commands from `gpuyard queue add` that wait, run or have ended, by id. */
+  async commands(options: CommandsOptions = {}): Promise<CommandInfo[]> {
+    const limits = this.limits(options, { owner: "text", states: "checkedLater" });
+    const { owner, states = [] } = options;
+    const isText = (state: unknown) => typeof state === "string";
+    expect(isList(states) && states.every(isText), "states", "a list of strings", states);
+    if (this.#nodes.isCluster) {
+      throw invalid(
+        "INVALID_REQUEST",
+        "each machine has its own queue of commands, and this pool is a cluster; " +
+          "connect to one server",
+      );
+    }
+    const request = { owner, states: [...states] };
+    return this.#nodes.list(
+      limits,
+      (node, pageToken) =>
+        node.call(commandService.ListCommands, { ...request, pageToken }, limits),
+      ({ commands }) => commands.map(readCommand),
     );
   }
 

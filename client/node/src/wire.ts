@@ -4,6 +4,7 @@ import { fromJSON, type MessageTypeDefinition } from "@grpc/proto-loader";
 import { codeName, type GpuyardError, makeError } from "./errors";
 import type { Duration, Duration__Output } from "./generated/google/protobuf/Duration";
 import type { Model__Output } from "./generated/gpuyard/onnx/v1/Model";
+import type { CommandServiceDefinition } from "./generated/gpuyard/v1/CommandService";
 import type { DetachedJobServiceDefinition } from "./generated/gpuyard/v1/DetachedJobService";
 import type { DeviceServiceDefinition } from "./generated/gpuyard/v1/DeviceService";
 import type { ErrorInfo__Output } from "./generated/gpuyard/v1/ErrorInfo";
@@ -24,6 +25,7 @@ export const healthCheck = {
   requestSerialize: (name: string) => Buffer.from([0x0a, name.length, ...Buffer.from(name)]),
   responseDeserialize: (bytes: Buffer) => ({ serving: bytes.equals(Buffer.from([0x08, 0x01])) }),
 };
+export const commandService = definition("CommandService") as CommandServiceDefinition;
 export const detachedService = definition("DetachedJobService") as DetachedJobServiceDefinition;
 export const deviceService = definition("DeviceService") as DeviceServiceDefinition;
 export const jobService = definition("JobService") as JobServiceDefinition;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpuyard/call_options.h"
+#include "gpuyard/command.h"
 #include "gpuyard/connect_options.h"
 #include "gpuyard/device.h"
 #include "gpuyard/errors.h"

@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "gpuyard/call_options.h"
+#include "gpuyard/command.h"
 #include "gpuyard/connect_options.h"
 #include "gpuyard/device.h"
 #include "gpuyard/graph.h"
@@ -159,6 +160,8 @@ class Pool {
                                        const LeaseCallOptions& options = {}) const;
   absl::StatusOr<LeaseInfo> ReleaseLease(std::string_view id,
                                          const LeaseCallOptions& options = {}) const;
+  // The commands from `gpuyard queue add` that wait, run or have ended, by id. Not for a cluster.
+  absl::StatusOr<std::vector<CommandInfo>> Commands(const CommandsOptions& options = {}) const;
   // For admins. Stops new jobs and leases on a GPU until Undrain, also after a restart.
   absl::StatusOr<Device> Drain(std::string_view device, std::string_view reason = "",
                                const CallOptions& options = {}) const;

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from . import _numpy
 from . import torch as torch
+from ._command_info import CommandInfo
 from ._connect import connect, local
 from ._detached import DetachedJob
 from ._devices import Device, DeviceList, GpuHolder, GpuProcess
@@ -63,6 +64,7 @@ __all__ = [
     "AbortedError",
     "AlreadyExistsError",
     "CancelledError",
+    "CommandInfo",
     "Copy",
     "DataLossError",
     "DeadlineExceededError",

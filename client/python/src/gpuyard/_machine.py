@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from concurrent.futures import Future
 from datetime import date, datetime
 from typing import TYPE_CHECKING, TypedDict
 
 from . import _errors, _watch
 from ._api import Message, messages
+from ._command_info import CommandInfo, command_info
 from ._control import Control, start_future
 from ._devices import Device, DeviceList, hint_text, read_device
 from ._gpu_numbers import fetch_numbers
@@ -134,6 +135,20 @@ class MachineCalls:
         request = messages.ListLeasesRequest()
         leases = self._nodes.entries("ListLeases", request, "leases", Control(timeout))
         return Table(lease_info(lease, node.prefix) for node, lease in leases)
+
+    def commands(
+        self, *, owner: str = "", states: str | Iterable[str] = (), timeout: float | None = None
+    ) -> list[CommandInfo]:
+        """The commands from `gpuyard queue add` that wait, run or have ended, by id."""
+        if self._nodes.is_cluster:
+            raise _errors.invalid_request(
+                "each machine has its own queue of commands, and this pool is a cluster; "
+                "connect to one server"
+            )
+        states = [states] if isinstance(states, str) else list(states)
+        request = messages.ListCommandsRequest(owner=owner, states=states)
+        commands = self._nodes.entries("ListCommands", request, "commands", Control(timeout))
+        return Table(command_info(command) for _, command in commands)
 
     def renew_lease(
         self,

@@ -11,6 +11,7 @@
 #include "client/cli/message_json.h"
 #include "client/cli/session.h"
 #include "client/cli/version.h"
+#include "client/cpp/command_client.h"
 #include "client/cpp/messages.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -49,12 +50,27 @@ std::optional<v1::Finding> CheckOwnMask() {
        "Start them with `gpuyard lease run -- COMMAND`, or unset the variable."});
 }
 
+void AddStalledQueues(const v1::GetQueueResponse& queue, std::vector<v1::Finding>& findings) {
+  for (const v1::UserQueue& user : queue.users()) {
+    if (user.stalled() == 0) continue;
+    findings.push_back(internal::ToMessage(
+        {"no_runner", "warning", "",
+         absl::StrCat("the runner of ", user.user(), " is gone, and ", user.stalled(),
+                      " of that user's queued commands cannot go on without it"),
+         absl::StrCat("Ask ", user.user(), " to run `gpuyard queue list` on this machine.")}));
+  }
+}
+
 absl::StatusOr<std::vector<v1::Finding>> AskServer(const CommonFlags& common) {
   // The other half of the time is for looking at the machine, should the server be silent.
   const internal::Call call(common.timeout.has_value() ? *common.timeout / 2 : kDoctorPatience, {});
   ASSIGN_OR_RETURN(const Session session, Session::Open(common, call));
   ASSIGN_OR_RETURN(std::vector<v1::Finding> findings, session.status().Diagnose(call));
   std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
+  // Neither a cluster nor a server of an earlier release has a queue of commands.
+  if (const auto queue = internal::CommandClient(*session.nodes).GetQueue(call); queue.ok()) {
+    AddStalledQueues(*queue, findings);
+  }
   return findings;
 }
 

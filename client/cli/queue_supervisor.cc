@@ -139,12 +139,18 @@ class Supervisor {
 
     // If this fails the child is dead, and its status says of what.
     send(child.socket.get(), variables->data(), variables->size(), MSG_NOSIGNAL);
-    stopper.Start();
+    stopper.Start(lease);
     const std::jthread listener =
         OnCancel([&stopper](const std::string& cause) { stopper.Stop(cause); });
     int status = 0;
     // The command's orphans become children of this process too.
     while (waitpid(-1, &status, 0) != child.child) {
+    }
+    // Nothing else would hold what the command has left behind to the limit.
+    while (time_limit_.has_value() && stopper.CommandLives() && !stopper.IsStopping()) {
+      std::this_thread::sleep_for(kSupervisorPause);
+      while (waitpid(-1, nullptr, WNOHANG) > 0) {
+      }
     }
     v1::FinishCommandRequest end = Remember(Judge(status, stopper.Finish()));
     PartWith(lease);

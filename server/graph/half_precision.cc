@@ -73,14 +73,24 @@ bool AddsBias(std::span<const NodeValue> inputs) {
          });
 }
 
+// Such a normalization is folded into its convolution later.
+bool NormalizesConvolution(const std::vector<Node>& nodes, Port port) {
+  const Node& node = nodes[port.node];
+  return node.op->name == "BatchNormalization" && nodes[node.inputs[0].node].op->name == "Conv";
+}
+
 // A residual sum is rounded, since a network stores it for the next layer. Scores and a mask may
 // look like one, and their sum may not fit.
 bool AddsResidual(std::span<const NodeValue> inputs) {
   const Expressions& store = inputs[0].rounded.store();
   const std::vector<Node>& nodes = store.graph().nodes;
   const int32_t reader = nodes[store.node()].sole_reader;
+  const auto ends_layer = [&](size_t i) {
+    return ProducerOf(inputs[i]) != nullptr ||
+           NormalizesConvolution(nodes, nodes[store.node()].inputs[i]);
+  };
   return inputs[0].rounded.shape() == inputs[1].rounded.shape() &&
-         (ProducerOf(inputs[0]) != nullptr || ProducerOf(inputs[1]) != nullptr) &&
+         (ends_layer(0) || ends_layer(1)) &&
          (reader == kNone || nodes[reader].op->name != "Softmax");
 }
 

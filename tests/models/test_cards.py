@@ -2,12 +2,14 @@
 
 import contextlib
 import shutil
+import signal
 import struct
 import subprocess
 
 import gpuyard as gy
+import numpy as np
 import pytest
-from harness import BIN, Server
+from harness import BIN, Server, run_cli, send_signal
 from models.samples import parsed
 
 # The sanitizers' runtimes must be the first library to load.
@@ -94,3 +96,78 @@ def test_errors_of_the_device_are_not_blamed_on_the_model(connect, tmp_path):
             run_on(pool, "/gpu:0")
     (tmp_path / "STANDIN_ONNX_ERROR").unlink()
     assert "whole" in way_on(pool, 0)
+
+
+SQUARES = parsed(
+    "m (float[N] x) => (float[N] y, float z) { y = Mul(x, x) z = ReduceSum<keepdims=0>(x) }"
+)
+
+
+def crossings(result):
+    return sorted((it.source[-5:], it.destination[-5:], it.size_bytes) for it in result.copies)
+
+
+def test_resident_tensors_stay_on_the_card_through_whole_models(connect):
+    pool = connect([(CUBIN, 90)], 1)
+    x = np.arange(300_000, dtype=np.float32) % 7
+    model = gy.model(SQUARES, run="whole")
+    resident = pool.put(x, device="/gpu:0")
+    for _ in range(2):
+        result = pool.run(model, {"x": resident}, device="/gpu:0", keep="y")
+        assert result["z"] == x.sum()
+        assert crossings(result) == [("GPU:0", "host", 4)]
+        np.testing.assert_array_equal(result["y"].numpy(), x * x)
+
+    # Nor do they leave it between an op, a model and another model.
+    first, _ = model(gy.input("x", "float32", x.shape) + 1)
+    second, _ = model(first)
+    result = pool.run({"y": second - 1}, {"x": resident}, device="/gpu:0")
+    np.testing.assert_array_equal(result["y"], (x + 1) ** 4 - 1)
+    assert [it for it in crossings(result) if it[2] > 4] == [("GPU:0", "host", x.nbytes)]
+
+
+def test_a_lease_takes_a_card_whose_memory_a_model_has_open(connect):
+    pool = connect([(CUBIN, 90)], 1)
+    model, x = gy.model(SQUARES, run="whole"), np.arange(5, dtype=np.float32)
+    y = pool.run(model, {"x": pool.put(x, device="/gpu:0")}, device="/gpu:0", keep="y")["y"]
+    with pool.lease():
+        np.testing.assert_array_equal(y.numpy(), x**2)
+    np.testing.assert_array_equal(pool.run(model, {"x": y}, device="/gpu:0")["y"], x**4)
+
+
+def test_a_model_does_not_read_the_memory_of_a_worker_that_died(connect):
+    pool = connect([(CUBIN, 90)], 1)
+    model, x = gy.model(SQUARES, run="whole"), np.arange(5, dtype=np.float32)
+    resident = pool.put(x, device="/gpu:0")
+    pool.run(model, {"x": resident}, device="/gpu:0")
+    send_signal(pool.devices()[0].worker_pid, signal.SIGKILL)
+    with pytest.raises(gy.DataLossError):
+        pool.run(model, {"x": resident}, device="/gpu:0")
+    resident = pool.put(x, device="/gpu:0")
+    np.testing.assert_array_equal(pool.run(model, {"x": resident}, device="/gpu:0")["y"], x**2)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"STANDIN_IPC_EXPORT_RESULT": "801"},
+        {"STANDIN_IPC_OPEN_RESULT": "801"},
+        {"STANDIN_SPOIL_PEER_COPIES": "1"},
+    ],
+)
+def test_a_card_that_cannot_share_memory_passes_tensors_through_the_host(connect, setting):
+    pool = connect([(CUBIN, 90)], 1, **setting)
+    model, x = gy.model(SQUARES, run="whole"), np.arange(5, dtype=np.float32)
+    result = pool.run(model, {"x": pool.put(x, device="/gpu:0")}, device="/gpu:0")
+    np.testing.assert_array_equal(result["y"], x**2)
+    assert ("host", "GPU:0", x.nbytes) in crossings(result)
+    assert "whole models go through the host" in run_cli("doctor", "--address", pool.address)
+
+
+def test_only_a_fast_job_gets_a_replica_with_tf32(connect):
+    pool = connect([(CUBIN, 90)], 1)
+    model, x = gy.model(SQUARES, run="whole"), np.float32([1 + 2**-15])
+    for precision in ("strict", "fast", "strict"):
+        result = pool.run(model, {"x": x}, device="/gpu:0", precision=precision)
+        assert result["z"] == (1 if precision == "fast" else x[0])
+        assert any("TF32" in it for it in result.shortcuts) == (precision == "fast")

@@ -10,6 +10,7 @@ import gpuyard as gy
 import numpy as np
 import pytest
 from harness import WITH_GPUS, Server
+from models.samples import parsed
 from numpy.lib.stride_tricks import sliding_window_view
 
 
@@ -132,6 +133,50 @@ def test_softmax_and_layer_normalization_are_one_launch_each(run, length):
     assert counted == (1, 0)
 
 
+@pytest.fixture(scope="module")
+def traffic(tmp_path_factory):
+    """Gives what a function of arrays reads and writes, and how many bytes each load has."""
+    with started_card(tmp_path_factory.mktemp("machine"), STANDIN_COUNT_BYTES="1") as card:
+
+        def measure(function, *arrays):
+            counting = ("bytes_read", "bytes_written", "loads")
+            _, (read, written, loads) = card.run(
+                function, *arrays, counting=counting, earlier_calls=1
+            )
+            return read, written, read / loads
+
+        yield measure
+
+
+def test_softmax_and_layer_normalization_read_and_write_once(traffic):
+    x, scale = noise(64, 1024), noise(1024)
+    assert traffic(gy.softmax, x) == (x.nbytes, x.nbytes, 16)
+    # Each row reads the scale again, which a card has in its cache.
+    assert traffic(gy.layer_normalization, x, scale) == (2 * x.nbytes, x.nbytes, 16)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        pytest.param(gy.transpose, (128, 192), id="a transpose"),
+        pytest.param(gy.softmax, (64, 1001), id="softmax of odd rows"),
+        pytest.param(lambda x: gy.reduce_sum(x, [1]), (64, 1001), id="sums of odd rows"),
+        pytest.param(gy.tanh, (64, 1001), id="a map of odd rows"),
+    ],
+)
+def test_float16_is_read_in_wide_loads(traffic, function, shape):
+    x = noise(*shape)
+    read, _, bytes_per_load = traffic(function, x)
+    assert bytes_per_load > 12
+    assert read < 1.1 * x.nbytes
+
+
+def test_attention_does_not_write_its_scores(traffic):
+    q, k, v = noise(3, 1, 2, 128, 32)
+    _, written, _ = traffic(lambda q, k, v: gy.softmax(q @ k.transpose(0, 1, 3, 2)) @ v, q, k, v)
+    assert written == q.nbytes
+
+
 def test_a_bert_layer_is_ten_launches_and_one_replay(run):
     def layer(softmax, normalize, activate, x, mask, bias, *weights):
         q, k, v = ((x @ w + bias).reshape(2, 24, 4, 16).transpose(0, 2, 1, 3) for w in weights[:3])
@@ -185,6 +230,54 @@ def test_a_residual_block_is_one_launch_for_each_convolution(tmp_path, settings,
     y = np.maximum(conv(np.maximum(conv(x, weights[0]), 0), weights[1]), 0)
     np.testing.assert_allclose(found, np.maximum(conv(y, weights[2]) + x, 0), atol=0.01)
     assert counted == launches
+
+
+def narrow_resnet50():
+    """ResNet-50's layers in float16, with an eighth of its channels."""
+    random, lines, weights = np.random.default_rng(0), [], {}
+
+    def op(text):
+        lines.append(f"t{len(lines)} = {text}")
+        return f"t{len(lines) - 1}"
+
+    def weight(*shape, low=-1.0, high=1.0):
+        weights[f"w{len(weights)}"] = random.uniform(low, high, shape).astype(np.float16)
+        return f"w{len(weights) - 1}"
+
+    def conv(x, wide, narrow, size, stride=1):
+        bound = (wide * size * size) ** -0.5
+        window = f"strides=[{stride},{stride}], pads={[size // 2] * 4}"
+        y = op(f"Conv<{window}>({x}, {weight(narrow, wide, size, size, low=-bound, high=bound)})")
+        statistics = ", ".join(weight(narrow, low=0.5) for _ in range(4))
+        return op(f"BatchNormalization({y}, {statistics})")
+
+    x, channels = op(f"Relu({conv('x', 3, 8, 7, 2)})"), 8
+    x = op(f"MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>({x})")
+    for width, blocks in ((8, 3), (16, 4), (32, 6), (64, 3)):
+        for block in range(blocks):
+            stride = 2 if block == 0 and width > 8 else 1
+            y = op(f"Relu({conv(x, channels, width, 1)})")
+            y = conv(op(f"Relu({conv(y, width, width, 3, stride)})"), width, 4 * width, 1)
+            shortcut = x if block else conv(x, channels, 4 * width, 1, stride)
+            x, channels = op(f"Relu({op(f'Add({y}, {shortcut})')})"), 4 * width
+    x = op(f"Flatten({op(f'GlobalAveragePool({x})')})")
+    lines.append(f"y = Gemm<transB=1>({x}, {weight(1000, channels)}, {weight(1000)})")
+    return parsed(
+        f"m (float16[N,3,32,32] x) => (float16[N,1000] y) {{ {' '.join(lines)} }}", **weights
+    )
+
+
+def test_resnet50_is_under_75_launches(tmp_path):
+    model, inputs = gy.model(narrow_resnet50(), run="split"), {"x": noise(64, 3, 32, 32)}
+    with started_card(tmp_path) as card:
+        for _ in range(2):  # These prepare the weights, and try each of the libraries' kernels.
+            card.pool.run(model, inputs, device="/gpu:0")
+        before = card.counts("kernels", "gemms")
+        found = card.pool.run(model, inputs, device="/gpu:0")["y"]
+        launches = card.counts("kernels", "gemms") - before
+        expected = card.pool.run(model, inputs, device="/cpu:0")["y"]
+    np.testing.assert_allclose(found, expected, atol=0.02 * np.abs(expected).max())
+    assert tuple(launches) == (3, 54)
 
 
 def test_small_iterations_are_replayed_with_few_waits(run):

@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import programs
 import psutil
 import systems
@@ -18,6 +19,8 @@ from bench.memory import memory_bytes
 
 # A turn ends after the call that passes this.
 TURN_SECONDS = 0.3
+# Beside a call this long, the cost of having paused does not show.
+LONG_CALL_SECONDS = 3
 
 
 def timed(call, case):
@@ -30,6 +33,14 @@ def timed(call, case):
 
 
 def median_of_a_turn(sample):
+    """The first call after a pause does not count.
+
+    A virtual machine gives memory that has been free for a moment back to its host, and takes
+    several times as long to touch it again. That would fall on the systems that allocate for each
+    call, and only because they take turns.
+    """
+    if (first := sample()) > LONG_CALL_SECONDS:
+        return first
     figures, end = [], time.monotonic() + TURN_SECONDS
     while not figures or time.monotonic() < end:
         figures.append(sample())
@@ -78,9 +89,22 @@ class Client:
         case = getattr(programs, name)(*size)
         return median_of_a_turn(lambda: timed(lambda: self._once(case), case))
 
-    def first(self, name, *size):
+    def first(self, name, *size, **options):
         """Seconds for the first run of a graph that has been built."""
         case = getattr(programs, name)(*size)
+        with self.system.bind(case, **options) as run:
+            return timed(run, case)
+
+    def first_transfer(self, backed):
+        """Seconds for a new server's first round trip.
+
+        With `backed`, as much memory has just been used, so a virtual machine still has it.
+        """
+        case = programs.round_trip()
+        self.restart()
+        time.sleep(3)  # It measures its speeds first.
+        if backed:
+            np.ones(4 * case.inputs[0].nbytes, np.uint8)
         with self.system.bind(case) as run:
             return timed(run, case)
 

@@ -17,28 +17,31 @@ class Case:
     size: int = 0
 
 
+def sum_of_products(math, *matrices):
+    first, *others = (a @ b for a, b in zip(matrices[::2], matrices[1::2], strict=True))
+    return sum(others, first)
+
+
 def tiny(towers=2):
     """Products of 2x3 by 3x2, and their sum."""
-
-    def program(math, *matrices):
-        first, *others = (a @ b for a, b in zip(matrices[::2], matrices[1::2], strict=True))
-        return sum(others, first)
-
     values = np.arange(1, 7, dtype=np.float32)
     inputs = [values.reshape(shape).copy() for shape in [(2, 3), (3, 2)] * towers]
     expected = (towers * inputs[0] @ inputs[1]).tolist()
-    return Case("tiny", program, inputs, lambda answer: answer.tolist() == expected)
+    return Case("tiny", sum_of_products, inputs, lambda answer: answer.tolist() == expected)
+
+
+def eleventh_power(matrix):
+    power = matrix
+    for _ in range(10):
+        power = matrix @ power
+    return power
 
 
 def matpow(size=2048):
     """Reference program B, on matrices whose powers neither grow nor shrink."""
 
-    def program(math, *matrices):
-        powers = list(matrices)
-        for place, matrix in enumerate(matrices):
-            for _ in range(10):
-                powers[place] = matrix @ powers[place]
-        return powers[0] + powers[1]
+    def program(math, a, b):
+        return eleventh_power(a) + eleventh_power(b)
 
     random = np.random.default_rng(0)
     inputs = [random.standard_normal((size, size), "f4") / np.float32(size**0.5) for _ in "AB"]
@@ -66,14 +69,21 @@ def round_trip(megabytes=400):
     return Case("round trip", lambda math, x: x + 1, [x], is_right)
 
 
+def lattice(rows):
+    for _ in range(LATTICE_DEPTH):
+        rows = [left + right for left, right in zip(rows, rows[1:] + rows[:1], strict=True)]
+    return rows
+
+
+def lattice_sum(x):
+    return sum(lattice(list(x)))
+
+
 def nodes(width=100):
     """Layers of adds on four floats, each of which reads two nodes of the layer before."""
 
     def program(math, x):
-        rows = list(math.unstack(x, width))
-        for _ in range(LATTICE_DEPTH):
-            rows = [left + right for left, right in zip(rows, rows[1:] + rows[:1], strict=True)]
-        return math.add_n(rows)
+        return math.add_n(lattice(list(math.unstack(x, width))))
 
     # Small enough that doubling in each layer stays finite.
     x = (np.random.default_rng(0).uniform(1, 2, (width, 4)) * 2.0**-LATTICE_DEPTH).astype("f4")

@@ -17,7 +17,7 @@ import tempfile
 from types import SimpleNamespace
 
 import numpy as np
-from programs import chain_sum
+from programs import chain_sum, eleventh_power, lattice_sum
 
 CORES = len(os.sched_getaffinity(0))
 SERIAL = itertools.count()
@@ -205,34 +205,34 @@ class Pending:
     def __add__(self, other):
         return self.system.task(operator.add, self, other)
 
-    def __matmul__(self, other):
-        return self.system.task(operator.matmul, self, other)
-
 
 def add_all(*terms):
     return sum(terms)
 
 
 class TaskSystem(System):
-    """A tiny job is one task and the fused chain is one for each core. Otherwise each op is one."""
+    """Each case is as few tasks as keep the cores busy, as a careful user would write it.
+
+    Only with `task_per_op` is the lattice a graph of tasks. The functions are made once, since Ray
+    would send a new one to its workers again.
+    """
 
     def task(self, function, *arguments):
         plain = [it.reference if isinstance(it, Pending) else it for it in arguments]
         return Pending(self, self.submit(function, *plain))
 
     @contextlib.contextmanager
-    def bind(self, case, **_):
+    def bind(self, case, task_per_op=False, **_):
         math = SimpleNamespace(
             unstack=lambda x, count: [Pending(self, row) for row in x.reference],
             add_n=lambda terms: self.task(add_all, *terms),
         )
 
-        def whole(*inputs, program=case.program):
-            return program(None, *inputs)
-
         def run():
             if case.name == "tiny":
-                return self.fetch([self.submit(whole, *case.inputs)])[0]
+                return self.fetch([self.submit(case.program, None, *case.inputs)])[0]
+            if case.name == "nodes" and not task_per_op:
+                return self.fetch([self.submit(lattice_sum, *case.inputs)])[0]
             if case.name == "fused":
                 ends = [case.size * core // CORES for core in range(CORES + 1)]
                 parts = [
@@ -240,7 +240,10 @@ class TaskSystem(System):
                 ]
                 return sum(self.fetch(parts))
             sent = [self.put(it) if it.nbytes > INLINE_BYTES else it for it in case.inputs]
-            last = case.program(math, *(Pending(self, it) for it in sent))
+            if case.name == "matpow":
+                last = self.task(eleventh_power, sent[0]) + self.task(eleventh_power, sent[1])
+            else:
+                last = case.program(math, *(Pending(self, it) for it in sent))
             return self.fetch([last.reference])[0]
 
         yield run

@@ -85,9 +85,11 @@ bool AddsResidual(std::span<const NodeValue> inputs) {
   const Expressions& store = inputs[0].rounded.store();
   const std::vector<Node>& nodes = store.graph().nodes;
   const int32_t reader = nodes[store.node()].sole_reader;
+  // Inside an If or a Loop, the node is that one.
+  const Node& sum = nodes[store.node()];
   const auto ends_layer = [&](size_t i) {
     return ProducerOf(inputs[i]) != nullptr ||
-           NormalizesConvolution(nodes, nodes[store.node()].inputs[i]);
+           (sum.op->name == "Add" && NormalizesConvolution(nodes, sum.inputs[i]));
   };
   return inputs[0].rounded.shape() == inputs[1].rounded.shape() &&
          (ends_layer(0) || ends_layer(1)) &&

@@ -12,5 +12,5 @@ set_source_files_properties(
   ${PROJECT_BINARY_DIR}/generated/error_info.pb.cc ${PROJECT_BINARY_DIR}/generated/health.pb.cc
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpuyard_api
-  PUBLIC gpuyard_monitor gpuyard_serving
+  PUBLIC gpuyard_batching gpuyard_monitor gpuyard_serving
   PRIVATE gpuyard_grpc gRPC::grpc++_reflection)

@@ -6,6 +6,7 @@
 #include "server/leases/lease_manager.h"
 #include "server/monitor/monitor.h"
 #include "server/service/open_streams.h"
+#include "server/serving/batching/batcher.h"
 #include "server/serving/model_loader.h"
 #include "server/tensors/tensor_store.h"
 
@@ -31,6 +32,7 @@ struct Parts {
   ModelStore& models;
   Catalog& catalog;
   ModelLoader& loader;
+  Batcher& batcher;
   TensorStore& tensors;
   Residents& residents;
   LeaseManager& leases;

@@ -44,9 +44,10 @@ Core::Core(CoreSetup setup)
                 .first_id = stored_jobs.jobs().size() + 1,
                 .limits = setup.limits}),
       loader(catalog, models, registry, std::bind_front(&Scheduler::CurrentMachine, &scheduler)),
+      batcher({*loop, scheduler, registry, models, loader}, catalog, setup.batching),
       copier(*loop, scheduler, registry),
       tensors(*loop, store, scheduler, copier, std::move(setup.tensors)),
-      keeping(*loop, registry, scheduler.residents(), tensors),
+      keeping(*loop, batcher, scheduler.residents(), tensors),
       detached({*loop, stored_jobs, registry, graphs, models, scheduler.residents(), copier,
                 scheduler.machine()}),
       monitor(*loop, {pool, scheduler, readings, leases}, store, stored_jobs, tensors.budget(),
@@ -66,11 +67,13 @@ Core::Core(CoreSetup setup)
             models,
             catalog,
             loader,
+            batcher,
             tensors,
             scheduler.residents(),
             leases,
             monitor} {
   scheduler.SetModels(models);
+  models.SetNames(loader);
 }
 
 }  // namespace gpuyard::server

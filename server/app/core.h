@@ -19,6 +19,7 @@ struct CoreSetup {
   JobStore::Setup detached;
   TensorStore::Setup tensors;
   LimitOptions limits;
+  bool batching = true;
   AccessOptions access;
 };
 
@@ -47,6 +48,7 @@ struct Core {
   JobRegistry registry;
   Catalog catalog;
   ModelLoader loader;
+  Batcher batcher;
   TensorCopier copier;
   TensorStore tensors;
   KeepingService keeping;

@@ -210,6 +210,7 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
                   .node_id = node_id,
                   .why_off = state.why_not_kept},
       .limits = options.limits,
+      .batching = !options.no_batching,
       .access = options.access};
   ASSIGN_OR_RETURN(setup.inventory, TakeInventory(options.devices, setup.worker.path));
   LogInventory(setup.inventory);

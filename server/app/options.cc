@@ -173,6 +173,7 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
           "Each emulated GPU's memory [an equal share of half the host's budget]");
   AddSize(app, "--host-memory", devices.host_memory,
           "The most that tensors may take on the host [three quarters of it, less emulated GPUs']");
+  app.add_flag("--no-batching", options.no_batching, "Run each call of a model by itself");
   app.add_flag("--fixed-costs", devices.fixed_costs,
                "Plan by estimated speeds, and neither measure nor store any");
   AddTime(app, "--tensor-grace", options.tensor_grace,

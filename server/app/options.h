@@ -19,6 +19,7 @@ struct ServerOptions {
   std::string http;    // Empty for no metrics.
   std::string health;  // Empty for no address of its own.
   bool diagnose = false;
+  bool no_batching = false;
   bool insecure = false;
   bool insecure_metrics = false;
   bool is_private = false;

@@ -1,4 +1,5 @@
 add_subdirectory(rows)
+add_subdirectory(batching)
 
 add_library(gpuyard_serving STATIC
   catalog.cc expansion.cc model_loader.cc served_graphs.cc warm_up.cc)

@@ -5,6 +5,7 @@
 #include "server/models/model_names.h"
 #include "server/service/model_upload.h"
 #include "server/serving/model_stats.h"
+#include "server/serving/rows/analysis.h"
 
 namespace gpuyard::server {
 
@@ -53,6 +54,9 @@ struct ServedModel {
   // A digest of its ports, by which a client can tell that a later version takes the same calls.
   std::string signature;
   bool dynamically_quantized = false;
+  // What the analysis of its rows finds for a typical call. It serves only for descriptions.
+  RowProof row_proof = RowProof::kUnproven;
+  std::string row_reason;
 
   // Only these two change. Use `stats` only from the executor's actions.
   std::shared_ptr<ModelStats> stats = std::make_shared<ModelStats>();

@@ -18,7 +18,7 @@ void WritePorts(const std::vector<OnnxPort>& ports,
   }
 }
 
-v1::Model DescribeModel(const Model& model, const Machine& machine) {
+v1::Model DescribeModel(const Model& model, const Parts& parts) {
   const ModelContent& content = *model.content;
   v1::Model message;
   message.set_id(content.id);
@@ -34,9 +34,12 @@ v1::Model DescribeModel(const Model& model, const Machine& machine) {
   for (const std::shared_ptr<Replica>& replica : model.replicas) {
     if (replica->usable()) devices.insert(replica->device());
   }
-  for (const int32_t device : devices) message.add_replicas(machine.devices[device].name);
+  for (const int32_t device : devices) message.add_replicas(parts.machine.devices[device].name);
   message.set_keep_loaded(model.keep_loaded);
   *message.mutable_last_use_time() = ToTimestamp(model.last_used);
+  BatchingVerdict verdict = parts.batcher.Describe(model.content);
+  message.mutable_batching_verdict()->set_batched(verdict.batched);
+  message.mutable_batching_verdict()->set_reason(std::move(verdict.reason));
   return message;
 }
 
@@ -52,7 +55,7 @@ class UploadModelCall final
     ReceiveModel(
         parts().models, caller().user, first.start(), reader(),
         [this, name](const absl::StatusOr<ModelRef>& model) {
-          if (model.ok()) *response_.mutable_model() = DescribeModel(**model, parts().machine);
+          if (model.ok()) *response_.mutable_model() = DescribeModel(**model, parts());
           End(WithContext(model.status(), name.empty() ? "the model" : "model " + Quote(name)));
         });
   }
@@ -62,7 +65,7 @@ class UploadModelCall final
 
 class ModelService final : public v1::ModelService::CallbackService {
  public:
-  explicit ModelService(const Parts& parts) : parts_(parts), machine_(parts.machine) {}
+  explicit ModelService(const Parts& parts) : parts_(parts) {}
 
   grpc::ServerReadReactor<v1::UploadModelRequest>* UploadModel(
       grpc::CallbackServerContext* context, v1::UploadModelResponse* response) override {
@@ -77,7 +80,7 @@ class ModelService final : public v1::ModelService::CallbackService {
     return AnswerOnLoop(
         parts_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
           ASSIGN_OR_RETURN(const ModelRef model, parts_.models.Find(caller.user, request->id()));
-          *response->mutable_model() = DescribeModel(*model, machine_);
+          *response->mutable_model() = DescribeModel(*model, parts_);
           return absl::OkStatus();
         });
   }
@@ -88,7 +91,7 @@ class ModelService final : public v1::ModelService::CallbackService {
     return AnswerOnLoop(parts_, context, Role::kUser, [=, this](const Caller& caller) {
       std::vector<v1::Model> list;
       for (const ModelRef& model : parts_.models.List(caller.user)) {
-        list.push_back(DescribeModel(*model, machine_));
+        list.push_back(DescribeModel(*model, parts_));
       }
       return WritePage(*request, std::move(list), *response->mutable_models(), *response);
     });
@@ -101,7 +104,7 @@ class ModelService final : public v1::ModelService::CallbackService {
         parts_, context, Role::kUser, [=, this](const Caller& caller) -> absl::Status {
           ASSIGN_OR_RETURN(const ModelRef model, parts_.models.Find(caller.user, request->id()));
           if (request->has_keep_loaded()) model->keep_loaded = request->keep_loaded();
-          *response->mutable_model() = DescribeModel(*model, machine_);
+          *response->mutable_model() = DescribeModel(*model, parts_);
           return absl::OkStatus();
         });
   }
@@ -118,7 +121,6 @@ class ModelService final : public v1::ModelService::CallbackService {
 
  private:
   const Parts& parts_;
-  const Machine& machine_;
 };
 
 }  // namespace

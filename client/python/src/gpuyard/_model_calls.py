@@ -31,6 +31,7 @@ class ModelInfo:
     Attributes:
         unsupported_ops: What keeps it from running op by op.
         replicas: The devices on which it is ready to run.
+        batched: Whether its waiting calls run as one batch. `batching_reason` says why.
     """
 
     id: str
@@ -43,6 +44,8 @@ class ModelInfo:
     replicas: tuple[str, ...]
     keep_loaded: bool
     last_use_time: datetime
+    batched: bool
+    batching_reason: str
 
     def _cells(self) -> dict[str, str]:
         return {
@@ -62,7 +65,15 @@ def _port(port: Message) -> ModelPort:
 
 def model_info(message: Message) -> ModelInfo:
     inputs, outputs = (tuple(map(_port, ports)) for ports in (message.inputs, message.outputs))
-    return record(ModelInfo, message, inputs=inputs, outputs=outputs)
+    verdict = message.batching_verdict
+    return record(
+        ModelInfo,
+        message,
+        inputs=inputs,
+        outputs=outputs,
+        batched=verdict.batched,
+        batching_reason=verdict.reason,
+    )
 
 
 class Uploader:

@@ -40,7 +40,7 @@ Planner::Question QuestionOf(const Job& job) {
   question.options.deliveries.assign(graph.outputs.size(), shared
                                                                ? PlanOptions::Delivery::kShared
                                                                : PlanOptions::Delivery::kReturned);
-  question.options.partial_outputs = false && request.accept_partial_outputs;
+  question.options.partial_outputs = shared && request.accept_partial_outputs;
   for (const KeepRequest& keep : request.keep) {
     question.options.deliveries[keep.output] = PlanOptions::Delivery::kKept;
   }

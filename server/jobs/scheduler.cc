@@ -71,7 +71,8 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
                   .refuse = std::bind_front(&Scheduler::Refuse, this)}),
       dispatcher_(executor, pool, costs_, workload_, machine_, options.nonce_seed,
                   {.on_done = std::bind_front(&Scheduler::OnRan, this),
-                   .on_failed = std::bind_front(&Scheduler::OnStageFailed, this)}) {
+                   .on_failed = std::bind_front(&Scheduler::OnStageFailed, this),
+                   .on_piece_downloaded = std::bind_front(&Scheduler::OnPieceDownloaded, this)}) {
   pool_.SetOnMemoryFreed([this] { ReviewSoon(); });
   executor_.PostAfter(kMaintenancePeriod, [this] { Maintain(); });
 }
@@ -98,6 +99,11 @@ void Scheduler::PlanWithModels(const JobRef& job) {
   BeginModels(job, *models_, CurrentMachine(), [this, job](const absl::Status& status) {
     status.ok() ? PlanJob(job) : Finish(job, status);
   });
+}
+
+void Scheduler::FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) {
+  const auto found = jobs_.find(id);
+  if (found != jobs_.end()) dispatcher_.FeedPartArrived(JobRef(found->second), feed, first_bytes);
 }
 
 void Scheduler::FeedArrived(uint64_t id, int32_t feed) {
@@ -307,6 +313,12 @@ void Scheduler::OnRan(const JobRef& job) {
     if (!bound.ok()) return Finish(job, bound);
   }
   PlanJob(job);
+}
+
+void Scheduler::OnPieceDownloaded(const JobRef& job, const Stage& stage) {
+  if (const BlockRef segment = HandOverPart(*job, stage)) {
+    handed_.Add(job->request.caller.session, segment, executor_.Now());
+  }
 }
 
 void Scheduler::OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done) {

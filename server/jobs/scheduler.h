@@ -45,6 +45,7 @@ class Scheduler {
   // `id` is the caller's to choose, and must be new.
   void Submit(uint64_t id, JobRequest request, std::shared_ptr<JobObserver> observer);
   // These two do nothing for a job that has finished.
+  void FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes);
   void FeedArrived(uint64_t id, int32_t feed);
   void Cancel(uint64_t id, const absl::Status& cause);
 
@@ -94,6 +95,7 @@ class Scheduler {
   void Admit(const JobRef& job);
   void OnRan(const JobRef& job);
 
+  void OnPieceDownloaded(const JobRef& job, const Stage& stage);
   void OnStageFailed(const JobRef& job, const Stage& stage, const StageDone& done);
   void OnWorkerLost(const JobRef& job, const Stage& stage, const StageDone& done);
   // Ends a running job, unless its model can go the other way.

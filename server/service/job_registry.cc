@@ -51,7 +51,7 @@ absl::Status JobRegistry::Enter(uint64_t id, JobRequest& request, const SubmitOp
 }
 
 void JobRegistry::FeedPartArrived(uint64_t id, int32_t feed, int64_t first_bytes) {
-  std::ignore = std::tie(id, feed, first_bytes);
+  scheduler_.FeedPartArrived(id, feed, first_bytes);
 }
 
 void JobRegistry::FeedArrived(uint64_t id, int32_t feed) {

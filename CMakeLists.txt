@@ -3,6 +3,7 @@ project(gpuyard VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GPUYARD_BUILD_SERVER "Build the server and its worker, not only the client" ON)
 option(GPUYARD_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(GPUYARD_WEB_PAGE "Build the page of `gpuyard web`, which needs Node.js and npm" ON)
 option(GPUYARD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(GPUYARD_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(GPUYARD_FUZZ "Build for libFuzzer, which needs Clang" OFF)

@@ -31,4 +31,13 @@ get_target_property(cli_sources gpuyard_cli SOURCES)
 set_source_files_properties(${cli_sources} PROPERTIES UNITY_GROUP commands)
 set_source_files_properties(command_line.cc PROPERTIES UNITY_GROUP parser)
 
+# cpp-httplib has one too.
+set(web_sources
+  web/browser.cc web/parameters.cc web/web_access.cc web/web_api.cc web/web_command.cc
+  web/web_site.cc)
+target_sources(gpuyard_cli PRIVATE ${web_sources} web/http_server.cc)
+set_source_files_properties(${web_sources} PROPERTIES UNITY_GROUP web)
+set_source_files_properties(web/http_server.cc PROPERTIES UNITY_GROUP http)
+target_link_libraries(gpuyard_cli PRIVATE gpuyard_httplib gpuyard_web_page)
+
 install(TARGETS gpuyard_cli COMPONENT cli)

@@ -16,6 +16,7 @@ void AddStatusCommands(Command program);
 void AddTensorCommands(Command program);
 void AddTopCommand(Command program);
 void AddTrustCommand(Command program);
+void AddWebCommand(Command program);
 void AddLeaseCommands(Command program);
 void AddLeaseRunCommand(Command lease);
 void AddFreeGpuCommand(Command program);

@@ -7,6 +7,7 @@ namespace {
 void AddAllCommands(Command program) {
   AddDeviceCommands(program);
   AddTopCommand(program);
+  AddWebCommand(program);
   AddDoctorCommand(program);
   AddStatusCommands(program);
   AddJobCommands(program);

@@ -1,0 +1,58 @@
+import { hasSensors, loadHistory, memoryParts, memoryUsed, type Standing } from "../devices";
+import { bytesOf, celsius, clock, percent, plural, shortName } from "../format";
+import { link } from "../route";
+import type { Device, DeviceHistory } from "../types";
+import { Sparkline } from "./history";
+import { Bar, Value } from "./layout";
+import { State, toneOf } from "./state";
+
+/** One device on the overview. */
+export function Tile(props: { device: Device; standing: Standing; history?: DeviceHistory }) {
+  const { device, standing, history } = props;
+  const { state, users, note, until } = standing;
+  const model = device.emulated ? "emulated, on the CPU" : device.model;
+  const Tag = device.name ? "a" : "div";
+  return (
+    <li>
+      <Tag
+        class={`tile ${toneOf(state)}`}
+        href={device.name ? link("device", { name: device.name }) : undefined}
+      >
+        <span class="tile-top">
+          <strong>{shortName(device.name) || "GPU"}</strong>
+          <span class="model muted">{model}</span>
+          <State state={state} />
+        </span>
+        <span class="holder" title={device.state_cause}>
+          {users.length > 0 && <strong>{users.join(", ")}</strong>}
+          {until && <span> until {clock(until)}</span>}
+          <span class="muted">
+            {users.length > 0 && note && " · "}
+            {note || (users.length === 0 && "nobody has it")}
+          </span>
+        </span>
+        <Sparkline values={history ? loadHistory(device, history) : []} />
+        <Bar parts={memoryParts(device)} whole={device.memory_total_bytes} />
+        <span class="readings">
+          {hasSensors(device) ? (
+            <span>
+              <span class="word muted">load </span>
+              <Value text={percent(device.utilization_percent)} />
+            </span>
+          ) : (
+            <span>{plural(device.cores, "core")}</span>
+          )}
+          <span>
+            <span class="word muted">memory </span>
+            {bytesOf(memoryUsed(device), device.memory_total_bytes)}
+          </span>
+          {hasSensors(device) && (
+            <span>
+              <Value text={celsius(device.temperature_celsius)} />
+            </span>
+          )}
+        </span>
+      </Tag>
+    </li>
+  );
+}

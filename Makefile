@@ -12,10 +12,11 @@ PYTHON_CLIENT := $(ENVIRONMENT)/conda-meta/gpuyard-python-client
 PEERS := $(CURDIR)/.conda-peers
 PRESETS := release sanitize threads fuzz
 NODE_PACKAGES := node_modules/.package-lock.json
+WEB_PACKAGES := client/web/node_modules/.package-lock.json
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-versions test-interop test-cluster \
-	test-chaos fuzz lint format generate peers bench bench-peers bench-full-size bench-endurance \
+	test-web test-chaos fuzz lint format generate peers bench bench-peers bench-full-size bench-endurance \
 	package gpu-check-bundle environment server programs sanitized node-client clean
 
 build: programs $(PYTHON_CLIENT) node-client
@@ -45,6 +46,9 @@ test-versions: server
 test-cluster: build
 	tests/cluster/with-slurm $(PYTHON) -m pytest tests/cluster
 
+test-web: programs $(WEB_PACKAGES)
+	$(ENVIRONMENT)/bin/node --test --test-concurrency=2 --test-reporter=spec tests/web/*.test.mjs
+
 test-chaos: build
 	GPUYARD_CHAOS=10000,200,$${SEED:-1} $(PYTHON) -m pytest -rP tests/e2e/test_chaos.py
 
@@ -56,7 +60,7 @@ fuzz: server $(PYTHON_CLIENT)
 	$(CMAKE) --build --preset fuzz
 	PYTHONPATH=tests $(PYTHON) tests/fuzz/run.py
 
-lint: build
+lint: build $(WEB_PACKAGES)
 	scripts/lint
 
 format: $(NODE_PACKAGES)
@@ -74,13 +78,14 @@ peers:
 # Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
-bench: programs $(PYTHON_CLIENT) peers
+bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
 	$(CMAKE) --build --preset release --target latency_bench planning_bench scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
 	@$(BENCH) $(PYTHON) tests/bench/predictions.py
 	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
 	@$(BENCH) $(PYTHON) tests/bench/status.py
+	@$(BENCH) $(PYTHON) tests/bench/open_page.py
 	@$(BENCH) $(PYTHON) tests/bench/hostile.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
 
@@ -131,6 +136,11 @@ node-client: $(NODE_PACKAGES)
 $(PYTHON_CLIENT): client/python/pyproject.toml environment.yml | environment
 	$(PYTHON) -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation \
 		--editable client/python
+	@touch $@
+
+# For the page's tests and its type check. CMake installs what the page is built from by itself.
+$(WEB_PACKAGES): client/web/package.json | environment
+	cd client/web && $(NPM) install --silent --no-audit --no-fund --ignore-scripts
 	@touch $@
 
 $(NODE_PACKAGES): package.json | environment

@@ -24,8 +24,10 @@ add_custom_command(OUTPUT packages.stamp
   VERBATIM)
 
 file(GLOB_RECURSE page_sources CONFIGURE_DEPENDS src/*)
-add_custom_command(OUTPUT page_files.cc licences.txt
+set(licences ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/web-page-licences.txt)
+add_custom_command(OUTPUT page_files.cc ${licences}
   COMMAND ${GPUYARD_NODE} ${CMAKE_CURRENT_SOURCE_DIR}/build.mjs ${CMAKE_CURRENT_BINARY_DIR}
+  COMMAND ${CMAKE_COMMAND} -E copy licences.txt ${licences}
   DEPENDS build.mjs tsconfig.json ${page_sources} ${CMAKE_CURRENT_BINARY_DIR}/packages.stamp
   COMMENT "Bundling the web page"
   VERBATIM)
@@ -33,5 +35,4 @@ add_custom_command(OUTPUT page_files.cc licences.txt
 add_library(gpuyard_web_page STATIC ${CMAKE_CURRENT_BINARY_DIR}/page_files.cc)
 set_target_properties(gpuyard_web_page PROPERTIES UNITY_BUILD OFF)
 target_include_directories(gpuyard_web_page PRIVATE ${PROJECT_SOURCE_DIR})
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/licences.txt
-  TYPE DOC RENAME web-page-licences.txt COMPONENT cli)
+install(FILES ${licences} TYPE DOC COMPONENT cli)

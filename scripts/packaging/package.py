@@ -29,6 +29,7 @@ def fill_tree(tree: Path, built: Path, version: str) -> None:
     libraries = programs.collect(tree, [built / name for name in COMMANDS + WORKERS])
     share, today = tree / "share", datetime.date.today().isoformat()
     programs.write_licences(share / "doc/gpuyard/third-party", libraries)
+    shutil.copy(built / "web-page-licences.txt", share / "doc/gpuyard/third-party")
     shutil.copy(ROOT / "LICENSE", share / "doc/gpuyard/copyright")
     for name in ("README.md", "CHANGELOG.md"):
         shutil.copy(ROOT / name, share / "doc/gpuyard")

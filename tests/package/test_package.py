@@ -53,6 +53,7 @@ def test_the_archive_runs_from_anywhere_and_names_nothing_in_the_checkout(tree):
     result = json.loads(output_of(tree / "bin/gpuyard", *words, env={"CUDA_VISIBLE_DEVICES": ""}))
     assert result["outputs"][0]["value"] == TWO_TOWERS_SUM
     assert "libgrpc" in (tree / "share/doc/gpuyard/third-party/README").read_text()
+    assert "preact" in (tree / "share/doc/gpuyard/third-party/web-page-licences.txt").read_text()
 
 
 def test_each_command_has_a_man_page_with_all_its_flags(tree):

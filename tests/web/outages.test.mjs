@@ -58,7 +58,10 @@ describe("two machines", () => {
     await one.web(...tokenFile, "--listen", new URL(page.url()).host);
     await gone("[role=alert]");
     // The browser itself logs each connection that fails.
-    assert.deepEqual(page.problems.filter((it) => !/net::ERR_(CONNECTION|EMPTY)/.test(it)), []);
+    assert.deepEqual(
+      page.problems.filter((it) => !/net::ERR_(CONNECTION|EMPTY)/.test(it)),
+      [],
+    );
     await page.close();
   });
 

@@ -49,8 +49,15 @@ describe("a busy machine", () => {
     await shows(".facts", /Direct copies toGPU:5/);
     machine.set({ XIDS: "4:31" });
     await shows(".facts", /Xid errors1Last Xid31/);
-    for (const [period, since] of [["Day", "1d"], ["Month", "30d"], ["Hour", "1h"]]) {
-      await Promise.all([page.waitForResponse((it) => it.url().endsWith(`since=${since}`)), press(period)]);
+    for (const [period, since] of [
+      ["Day", "1d"],
+      ["Month", "30d"],
+      ["Hour", "1h"],
+    ]) {
+      await Promise.all([
+        page.waitForResponse((it) => it.url().endsWith(`since=${since}`)),
+        press(period),
+      ]);
       await shows("figcaption", /Temperature mean \d+ °C/);
     }
     await check(page);
@@ -110,7 +117,10 @@ describe("a busy machine", () => {
   });
 
   test("others see only its figures, and what their role allows", async () => {
-    const danas = await open(browser, `${await machine.web(...scene.asDana)}#/job?id=${scene.ownJob}`);
+    const danas = await open(
+      browser,
+      `${await machine.web(...scene.asDana)}#/job?id=${scene.ownJob}`,
+    );
     await shows(".empty", "Only a job’s owner sees", danas);
     await visit(danas, `job?id=${scene.waitingJob}`);
     await shows(".graph-node", "left/dense", danas);
@@ -122,7 +132,15 @@ describe("a busy machine", () => {
 
     const viewers = await open(browser, await machine.web("--read-only"));
     await shows(".who", "read-only", viewers);
-    for (const route of ["", "device?name=/device:GPU:0", "jobs", "leases", "queue", "calendar", "models"]) {
+    for (const route of [
+      "",
+      "device?name=/device:GPU:0",
+      "jobs",
+      "leases",
+      "queue",
+      "calendar",
+      "models",
+    ]) {
       await visit(viewers, route);
       const actions = viewers.getByRole("button", { name: /^(Cancel |Release|Drain|Book)/ });
       assert.equal(await actions.count(), 0, route);

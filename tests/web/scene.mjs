@@ -42,11 +42,22 @@ export async function busyMachine(machine = new Machine(8), text = "") {
   const asDana = await machine.startWithUser("dana");
   const graph = machine.write("towers.json", towers("/gpu:6", "/gpu:7", text));
   const ownJob = (await machine.json("run", graph)).job_id;
-  const lease = (owner, purpose, ...flags) =>
-    ["lease", "acquire", "--owner", owner, "--purpose", purpose + text, ...flags];
-  await machine.cli(...lease("ann", "fine-tuning", "--device", "gpu:0", "--device", "gpu:1", "--for", "5h"));
+  const lease = (owner, purpose, ...flags) => [
+    "lease",
+    "acquire",
+    "--owner",
+    owner,
+    "--purpose",
+    purpose + text,
+    ...flags,
+  ];
+  await machine.cli(
+    ...lease("ann", "fine-tuning", "--device", "gpu:0", "--device", "gpu:1", "--for", "5h"),
+  );
   await machine.cli(...lease("bo", "notebook", "--device", "gpu:2", "--for", "90m"));
-  await machine.cli(...lease("bo", "paper deadline", "--device", "gpu:6", "--at", "+30h", "--for", "20h"));
+  await machine.cli(
+    ...lease("bo", "paper deadline", "--device", "gpu:6", "--at", "+30h", "--for", "20h"),
+  );
   machine.background(...lease("cy", "sweep", "--device", "gpu:0", "--for", "2h"));
   const pinned = machine.write("pinned.json", towers("/gpu:2", "/gpu:2"));
   const waitingJob = (await machine.json("submit", pinned, ...asDana)).id;
@@ -56,7 +67,10 @@ export async function busyMachine(machine = new Machine(8), text = "") {
   await machine.cli(...model, "--device", "cpu:0");
   const x = { name: "x", op: "Constant", attributes: { ...float32, value: [[1, 2]] } };
   const call = { name: "y", op: "Model", inputs: ["x"], attributes: { model: "@ranker" } };
-  const modelCall = machine.write("call.json", JSON.stringify({ nodes: [x, call], outputs: ["y"] }));
+  const modelCall = machine.write(
+    "call.json",
+    JSON.stringify({ nodes: [x, call], outputs: ["y"] }),
+  );
   await machine.cli("run", modelCall, "--device", "cpu:0");
 
   const commands = [];
@@ -78,7 +92,9 @@ export async function busyMachine(machine = new Machine(8), text = "") {
   const close = async () => {
     // Their runner is no child of this process, and ends with them.
     await machine.cli("queue", "cancel", ...commands);
-    await until(async () => (await machine.json("queue", "list")).commands.every((it) => it.end_time));
+    await until(async () =>
+      (await machine.json("queue", "list")).commands.every((it) => it.end_time),
+    );
     await machine.close();
   };
   return { machine, asDana, ownJob, waitingJob, commands, modelCall, close };

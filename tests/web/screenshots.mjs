@@ -26,11 +26,17 @@ function makeUpPast(machine) {
     (part) => (part > 0.3 && part < 0.55 ? 50 + 40 * noise() : 0),
     () => 0,
   ];
-  const cards = database.prepare("SELECT DISTINCT device FROM device_history WHERE device LIKE 'GPU-%' ORDER BY 1").all();
+  const cards = database
+    .prepare("SELECT DISTINCT device FROM device_history WHERE device LIKE 'GPU-%' ORDER BY 1")
+    .all();
   const insert = database.prepare(`REPLACE INTO device_history VALUES (?${", ?".repeat(18)})`);
   database.exec("BEGIN");
   cards.forEach(({ device }, gpu) => {
-    for (const [step, period] of [[10, 3600], [300, 86400], [7200, 30 * 86400]]) {
+    for (const [step, period] of [
+      [10, 3600],
+      [300, 86400],
+      [7200, 30 * 86400],
+    ]) {
       for (let age = step; age <= period; age += step) {
         const load = loads[gpu % loads.length](1 - age / period);
         const readings = [0, load, load ? 6e9 : 0, 38 + 0.4 * load, 70 + 5 * load];
@@ -57,7 +63,10 @@ async function shoot(page, name, route) {
     for (const theme of ["light", "dark"]) {
       await setLook(page, viewport, theme);
       await page.waitForTimeout(500);
-      await page.screenshot({ path: join(folder, `${name}-${width}-${theme}.png`), fullPage: true });
+      await page.screenshot({
+        path: join(folder, `${name}-${width}-${theme}.png`),
+        fullPage: true,
+      });
     }
   }
 }
@@ -67,7 +76,8 @@ async function shootAll(page, scene, browser) {
   await shoot(page, "device", "device?name=/device:GPU:0");
   await shoot(page, "faulty", "device?name=/device:GPU:5&period=1d");
   await shoot(page, "job", `job?id=${scene.ownJob}`);
-  for (const it of ["jobs", "leases", "queue", "calendar", "models", "usage"]) await shoot(page, it, it);
+  for (const it of ["jobs", "leases", "queue", "calendar", "models", "usage"])
+    await shoot(page, it, it);
 
   const [one, many] = [new Machine(1), new Machine(16, "--emulate-gpus", "39")];
   try {
@@ -79,7 +89,16 @@ async function shootAll(page, scene, browser) {
     await small.close();
     const graph = many.write("long.json", longChain(10_000, ["/gpu:16", "/gpu:17", "/cpu:0"]));
     const { job_id } = await many.json("run", graph);
-    await many.cli("lease", "acquire", "--count", "12", "--owner", "cy", "--purpose", "pretraining");
+    await many.cli(
+      "lease",
+      "acquire",
+      "--count",
+      "12",
+      "--owner",
+      "cy",
+      "--purpose",
+      "pretraining",
+    );
     const nodes = [scene.machine, one, many].map((it) => it.address).join();
     const cluster = await open(browser, await one.web("--address", nodes));
     await shoot(cluster, "cluster", "");

@@ -188,6 +188,10 @@ class DateReader {
     if (Take(R"(^(\d{4})[-/.](\d\d?)[-/.](\d\d?)$)") || Take(R"(^(\d{4})(\d\d)(\d\d)$)")) {
       return Date(today, number(1), number(2), number(3));
     }
+    if (!seconds_ && Take(R"(^([01]?\d|2[0-3])\.([0-5]\d)$)")) {
+      return Ambiguous(absl::StrCat("the time ", parts_[1], ":", parts_[2]),
+                       "a date such as 2027-03-05");
+    }
     if (Take(R"(^(\d\d?)[-/.](\d\d?)(?:[-/.](\d{4})?)?$)")) {
       const absl::StatusOr<absl::CivilDay> day_first = Date(today, number(3), number(2), number(1));
       const absl::StatusOr<absl::CivilDay> month_first =

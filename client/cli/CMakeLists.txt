@@ -16,6 +16,7 @@ target_sources(gpuyard_cli PRIVATE
   drain.cc free_gpu.cc lease_heirs.cc lease_request.cc lease_run.cc lease_watch.cc
   leases.cc output_readers.cc processes.cc shells.cc signal_witness.cc wrapped_command.cc)
 target_sources(gpuyard_cli PRIVATE command_stopper.cc usage.cc)
+target_sources(gpuyard_cli PRIVATE holdings.cc limits.cc)
 target_sources(gpuyard_cli PRIVATE doctor.cc status.cc status_json.cc top.cc top_view.cc)
 target_sources(gpuyard_cli PRIVATE
   access.cc access_folder.cc cluster.cc slurm.cc text_files.cc trust.cc version.cc)

@@ -8,6 +8,7 @@
 
 #include "client/cli/access_folder.h"
 #include "client/cli/commands.h"
+#include "client/cli/holdings.h"
 #include "client/cli/session.h"
 #include "client/cli/text_files.h"
 #include "client/cpp/address.h"
@@ -121,9 +122,26 @@ absl::Status RemoveUser(const CommonFlags& common, const AccessFlags& flags) {
     return absl::NotFoundError(
         absl::StrCat("there is no user ", Quote(flags.user), "; see `gpuyard access list`"));
   }
-  std::cout << (common.json ? Dump({{"user", flags.user}, {"removed", removed}})
-                            : absl::StrCat("Removed ", flags.user, "."))
-            << '\n';
+  const absl::StatusOr<Holdings> holdings = AskForHoldings(common, flags.user);
+  if (common.json) {
+    std::cout << Dump({{"user", flags.user},
+                       {"removed", removed},
+                       {"holdings", holdings.ok() ? holdings->json : Json()}})
+              << '\n';
+  } else {
+    std::cout << "Removed " << flags.user << ".\n";
+    if (holdings.ok()) {
+      std::cout << flags.user
+                << (holdings->text.empty() ? " holds nothing on the server" : " still holds ")
+                << internal::Printable(holdings->text) << ".\n"
+                << (holdings->has_leases ? "`gpuyard lease release ID` ends a lease or a booking.\n"
+                                         : "");
+    }
+  }
+  if (!holdings.ok()) {
+    Say("note", absl::StrCat("the server did not say what ", flags.user,
+                             " still holds: ", holdings.status().message()));
+  }
   return absl::OkStatus();
 }
 

@@ -19,6 +19,7 @@ void AddTrustCommand(Command program);
 void AddWebCommand(Command program);
 void AddLeaseCommands(Command program);
 void AddLeaseRunCommand(Command lease);
+void AddLimitsCommand(Command program);
 void AddFreeGpuCommand(Command program);
 void AddDrainCommands(Command program);
 

@@ -15,6 +15,7 @@ void AddAllCommands(Command program) {
   AddModelCommands(program);
   AddLeaseCommands(program);
   AddFreeGpuCommand(program);
+  AddLimitsCommand(program);
   AddDrainCommands(program);
   AddAccessCommands(program);
   AddTrustCommand(program);

@@ -39,21 +39,34 @@ absl::StatusOr<ProcessIdentity> ReadProcess(std::string_view field,
                          message.start_time()};
 }
 
+absl::StatusOr<GpuWish> ReadWish(const v1::GpuWish& wish) {
+  RETURN_IF_ERROR(CheckLeaseText("model", wish.model()));
+  for (const std::string& hint : wish.devices()) RETURN_IF_ERROR(CheckLeaseText("a device", hint));
+  return GpuWish{.count = wish.count(),
+                 .min_memory_bytes = wish.min_memory_bytes(),
+                 .model = wish.model(),
+                 .devices = {wish.devices().begin(), wish.devices().end()},
+                 .memory_bytes = wish.memory_bytes()};
+}
+
+void WriteLimits(const LimitsReport::Entry& entry, v1::LeaseLimits& message) {
+  message.set_name(entry.name);
+  if (entry.max_gpus) message.set_max_gpus(*entry.max_gpus);
+  if (entry.max_length) *message.mutable_max_lease() = ToDuration(*entry.max_length);
+  message.set_held_gpus(entry.held_gpus);
+  message.set_recent_gpu_hours(entry.recent_gpu_hours);
+  message.mutable_members()->Assign(entry.members.begin(), entry.members.end());
+}
+
 }  // namespace
 
 absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& message) {
-  const v1::GpuWish& wish = message.wish();
   RETURN_IF_ERROR(CheckLeaseText("request_id", message.request_id()));
-  RETURN_IF_ERROR(CheckLeaseText("model", wish.model()));
-  for (const std::string& hint : wish.devices()) RETURN_IF_ERROR(CheckLeaseText("a device", hint));
+  ASSIGN_OR_RETURN(GpuWish wish, ReadWish(message.wish()));
   const auto& exported = message.exported_uuids();
   RETURN_IF_ERROR(CheckLeaseList("exported_uuids", exported.size()));
   LeaseRequest request{.request_id = message.request_id(),
-                       .wish = {.count = wish.count(),
-                                .min_memory_bytes = wish.min_memory_bytes(),
-                                .model = wish.model(),
-                                .devices = {wish.devices().begin(), wish.devices().end()},
-                                .memory_bytes = wish.memory_bytes()},
+                       .wish = std::move(wish),
                        .purpose = message.purpose(),
                        .replace_finished = message.replace_finished(),
                        .command_line = absl::StrJoin(message.command_line(), " "),
@@ -96,6 +109,35 @@ absl::StatusOr<LeaseRenewal> ReadRenewal(const v1::RenewLeaseRequest& message) {
     }
   }
   return renewal;
+}
+
+absl::StatusOr<BookingRequest> ReadBookingRequest(const v1::CreateBookingRequest& message) {
+  // The server's clock ends in 2262.
+  constexpr int64_t kLatestSeconds = 9'000'000'000;
+  RETURN_IF_ERROR(CheckLeaseText("request_id", message.request_id()));
+  RETURN_IF_ERROR(CheckLeaseText("group", message.group()));
+  const google::protobuf::Timestamp& start = message.start_time();
+  if (start.seconds() <= 0 || start.seconds() > kLatestSeconds) {
+    return InvalidArgument("INVALID_REQUEST",
+                           "a booking needs a start_time within the next five years");
+  }
+  BookingRequest request{.request_id = message.request_id(),
+                         .start = WallTime(std::chrono::seconds(start.seconds())) +
+                                  std::chrono::nanoseconds(start.nanos()),
+                         .purpose = message.purpose(),
+                         .group = message.group()};
+  ASSIGN_OR_RETURN(request.wish, ReadWish(message.wish()));
+  ASSIGN_OR_RETURN(request.duration, ReadDuration("duration", message.duration()));
+  return request;
+}
+
+v1::GetLimitsResponse DescribeLimits(const LeaseManager& leases, const Caller& caller) {
+  const LimitsReport report = leases.DescribeLimits(ForLeases(caller));
+  v1::GetLimitsResponse message;
+  for (const LimitsReport::Entry& user : report.users) WriteLimits(user, *message.add_users());
+  for (const LimitsReport::Entry& group : report.groups) WriteLimits(group, *message.add_groups());
+  message.set_file_error(leases.LimitsError());
+  return message;
 }
 
 v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases, const Viewer& viewer) {

@@ -10,6 +10,8 @@ namespace gpuyard::server {
 
 absl::StatusOr<LeaseRequest> ReadLeaseRequest(const v1::AcquireLeaseRequest& message);
 absl::StatusOr<LeaseRenewal> ReadRenewal(const v1::RenewLeaseRequest& message);
+absl::StatusOr<BookingRequest> ReadBookingRequest(const v1::CreateBookingRequest& message);
+v1::GetLimitsResponse DescribeLimits(const LeaseManager& leases, const Caller& caller);
 v1::Lease DescribeLease(const Lease& lease, const LeaseManager& leases, const Viewer& viewer);
 LeaseCaller ForLeases(const Caller& caller);
 

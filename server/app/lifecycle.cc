@@ -10,6 +10,7 @@
 #include <future>
 
 #include "server/base/log.h"
+#include "server/leases/limits_file.h"
 
 namespace gpuyard::server {
 namespace {
@@ -84,8 +85,12 @@ bool StopRequests::Await(milliseconds time) {
 void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
                        Clock::duration drain_timeout) {
   const auto unanswered = std::make_shared<std::atomic<int>>(0);
+  LimitsFile limits_file(core.authenticator.options().folder);
   while (!requests.Await(seconds(1))) {
     core.authenticator.ReloadUsers().IgnoreError();
+    if (std::optional<absl::StatusOr<Limits>> limits = limits_file.Poll()) {
+      core.loop->Post([&core, limits = *std::move(limits)] { core.leases.SetLimits(limits); });
+    }
     core.streams.EndStalled();
     if (++*unanswered == kStuckSeconds) server.ReportStuck();
     core.loop->Post([&core, &server, unanswered] {

@@ -16,6 +16,7 @@
 #include "server/base/await_action.h"
 #include "server/base/log.h"
 #include "server/detached/stored_request.h"
+#include "server/leases/limits_file.h"
 #include "server/monitor/metrics.h"
 #include "server/store/schema.h"
 
@@ -217,6 +218,7 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
   setup.leases.no_gpu_cause = setup.inventory.no_gpu_cause;
   ASSIGN_OR_RETURN(setup.leases.cards, ListCards(setup.inventory, options.leases.jobs_only_gpus));
   ASSIGN_OR_RETURN(setup.leases.stored, LoadLeases(*state.database, SystemProcesses().Self()));
+  ASSIGN_OR_RETURN(setup.leases.limits, LimitsFile(options.access.folder).Read());
   ASSIGN_OR_RETURN(setup.detached.jobs, LoadJobs(*state.database));
   AddMissingFingerprints(setup.detached.jobs, setup.detached.folder);
   ASSIGN_OR_RETURN(setup.tensors.tensors, LoadTensors(*state.database));

@@ -47,6 +47,10 @@ void AddLeaseFlags(CLI::App& app, LeaseOptions& leases) {
       ->delimiter(',')
       ->type_name("LIST");
   AddTime(app, "--max-lease", leases.max_length, "The longest that a lease lasts [no limit]");
+  AddTime(app, "--booking-notice", leases.booking_notice,
+          "The least notice that a lease with no time limit gets of another's booking [1d]");
+  AddTime(app, "--use-half-life", leases.use_half_life,
+          "Past use counts half as much in the queue's order after this long [1d]");
   AddTime(app, "--reclaim-idle", leases.reclaim_idle_after,
           "End a lease whose GPUs have all been idle this long [never]");
   AddTime(app, "--idle-warning", leases.waste.idle_warning_after,
@@ -85,7 +89,7 @@ void AddLimitFlags(CLI::App& app, ServerOptions& options) {
   AddCount(app, "--quota-jobs", limits.quota_jobs, 1, kMost, "One user's jobs that wait or run");
   AddSize(app, "--quota-resident", limits.quota_resident, "One user's resident tensors [no limit]");
   AddCount(app, "--quota-leased-gpus", options.leases.quota_gpus, 0, kMost,
-           "The GPUs that one user holds or waits for [no limit]");
+           "The GPUs that one user holds at once; further leases wait [no limit]");
   AddSize(app, "--job-disk", options.detached.disk_bytes,
           "The most that detached jobs and their results take on the disk [20GiB]");
   AddTime(app, "--job-retention", options.detached.retention,
@@ -137,8 +141,9 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
                  "Also answer health checks, and nothing else, on this host:port with no TLS")
       ->type_name("ADDR")
       ->check(AddressMistake);
-  app.add_option("--access-dir", options.access.folder,
-                 "Where the users file and the certificates are [access in the state folder]")
+  app.add_option(
+         "--access-dir", options.access.folder,
+         "Where the users, their limits and the certificates are [access in the state folder]")
       ->type_name("DIR")
       ->check(FolderMistake);
   AddChoice<Role>(app, "--anonymous-role", options.access.anonymous_role,

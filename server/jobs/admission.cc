@@ -147,7 +147,7 @@ bool Admission::NeedsNewPlan(const Job& job) {
 Admission::Verdict Admission::Judge(const Job& job) {
   for (const Slot& slot : job.plan().slots) {
     if (slot.memory == kHostMemory || (job.is_parked() && job.needs[slot.memory] == 0)) continue;
-    if (!gate_.WithheldCause(Machine::GpuOf(slot.memory)).empty()) {
+    if (!gate_.WithheldCause(Machine::GpuOf(slot.memory), job.request).empty()) {
       return {{Wait::Kind::kWithheldGpu, slot.memory}};
     }
   }
@@ -286,7 +286,7 @@ std::string Admission::Describe(const Job& job) const {
   if (kind == Wait::Kind::kNothing) return "waiting for its plan";
   const std::string_view name = machine_.MemoryName(memory);
   if (kind == Wait::Kind::kWithheldGpu) {
-    const std::string& cause = gate_.WithheldCause(Machine::GpuOf(memory));
+    const std::string& cause = gate_.WithheldCause(Machine::GpuOf(memory), job.request);
     return absl::StrCat("waiting for ", name, cause.empty() ? "" : ", which is ", cause);
   }
   std::string text =

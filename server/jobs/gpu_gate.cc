@@ -50,6 +50,41 @@ void GpuGate::Restore(int32_t gpu) {
   if (!std::exchange(gpus_[gpu].withheld, "").empty()) OnChanged();
 }
 
+void GpuGate::SetBooked(int32_t gpu, Booked booked) {
+  gpus_[gpu].booked = std::move(booked);
+  OnChanged();
+  executor_.PostAfter(kGrace, [this, gpu] { EvictBarredJobs(gpu); });
+}
+
+// A batch may use a GPU that is booked for any of its users.
+bool GpuGate::IsBarred(int32_t gpu, const JobRequest& request) const {
+  const Booked& booked = gpus_[gpu].booked;
+  const auto may_use = [&](const UserShare& share) { return booked.users.contains(share.user); };
+  return !booked.cause.empty() && !booked.users.contains(request.caller.user) &&
+         std::ranges::none_of(request.shares, may_use);
+}
+
+std::vector<int32_t> GpuGate::BarredGpus(const JobRequest& request) const {
+  std::vector<int32_t> barred;
+  for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {
+    if (IsBarred(gpu, request)) barred.push_back(gpu);
+  }
+  return barred;
+}
+
+// It looks again while any is left, since a job may lack the room on the host to be paused.
+void GpuGate::EvictBarredJobs(int32_t gpu) {
+  const int32_t memory = costs_.machine()->MemoryOf(gpu);
+  std::vector<JobRef> barred;
+  for (const auto& [id, job] : jobs_) {
+    if (IsBarred(gpu, job->request) && BytesHeldBy(*job, memory) > 0) barred.push_back(job);
+  }
+  for (const JobRef& job : barred) {
+    if (job->state == Job::State::kRunning && !job->finished()) events_.evict(job, gpu);
+  }
+  if (!barred.empty()) executor_.PostAfter(kGrace, [this, gpu] { EvictBarredJobs(gpu); });
+}
+
 void GpuGate::Claim(int32_t gpu, int64_t bytes, Action on_room) {
   Gpu& state = gpus_[gpu];
   state.claimed = bytes;
@@ -71,9 +106,27 @@ const std::string& GpuGate::WithheldCause(int32_t gpu) const {
   return IsStopping(gpu) || mover_.HasTensorsAway(gpu) ? kStopping : health_.FaultOf(gpu);
 }
 
+const std::string& GpuGate::WithheldCause(int32_t gpu, const JobRequest& request) const {
+  return IsBarred(gpu, request) ? gpus_[gpu].booked.cause : WithheldCause(gpu);
+}
+
+const std::shared_ptr<const Machine>& GpuGate::CurrentMachine(
+    const std::vector<int32_t>& barred_gpus) {
+  const std::shared_ptr<const Machine>& current = CurrentMachine();
+  if (barred_gpus.empty()) return current;
+  std::shared_ptr<const Machine>& known = with_bookings_[barred_gpus];
+  if (known != nullptr) return known;
+  Machine machine = *current;
+  for (const int32_t gpu : barred_gpus) {
+    if (!gpus_[gpu].booked.cause.empty()) machine.devices[gpu].withheld = gpus_[gpu].booked.cause;
+  }
+  return known = std::make_shared<Machine>(std::move(machine));
+}
+
 const std::shared_ptr<const Machine>& GpuGate::CurrentMachine() {
   if (current_ != nullptr && costed_ == costs_.machine()) return current_;
   costed_ = costs_.machine();
+  with_bookings_.clear();
   Machine machine = *costed_;
   bool any_works = false;
   for (int32_t gpu = 0; gpu < std::ssize(gpus_); ++gpu) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "server/costs/cost_model.h"
 #include "server/jobs/gpu_health.h"
 #include "server/jobs/gpu_sharing.h"
@@ -27,6 +29,7 @@ class GpuGate final : public GpuSharing {
 
   void Withhold(int32_t gpu, std::string cause, Action on_empty) override;
   void Restore(int32_t gpu) override;
+  void SetBooked(int32_t gpu, Booked booked) override;
   void Claim(int32_t gpu, int64_t bytes, Action on_room) override;
   void SetOutsideUse(int32_t gpu, OutsideUse use) override;
   void SetDriverFault(int32_t gpu, const std::string& cause) override {
@@ -42,6 +45,11 @@ class GpuGate final : public GpuSharing {
   // The costs, with what is known here. A new object only after a change.
   const std::shared_ptr<const Machine>& CurrentMachine();
   const std::string& WithheldCause(int32_t gpu) const;
+  // The GPUs that are booked for users other than the request's.
+  std::vector<int32_t> BarredGpus(const JobRequest& request) const;
+  // These two also count those bookings.
+  const std::shared_ptr<const Machine>& CurrentMachine(const std::vector<int32_t>& barred_gpus);
+  const std::string& WithheldCause(int32_t gpu, const JobRequest& request) const;
   // Whether a GPU is being cleared so that its worker can be replaced, to stop a cancelled job.
   bool IsStopping(int32_t gpu) const { return gpus_[gpu].stopping.open; }
   const std::string& OutsideUsers(int32_t gpu) const { return gpus_[gpu].outside.users; }
@@ -62,6 +70,7 @@ class GpuGate final : public GpuSharing {
 
   struct Gpu {
     std::string withheld;
+    Booked booked;
     OutsideUse outside;
     int64_t claimed = 0;
     Request emptying;
@@ -69,6 +78,8 @@ class GpuGate final : public GpuSharing {
     Request stopping;
   };
 
+  bool IsBarred(int32_t gpu, const JobRequest& request) const;
+  void EvictBarredJobs(int32_t gpu);
   void OnChanged();
   void Open(Request& request, Action on_done);
   Action Closer(Request& request);
@@ -87,6 +98,8 @@ class GpuGate final : public GpuSharing {
   GpuHealth health_;
   std::shared_ptr<const Machine> costed_;   // What `current_` was made from.
   std::shared_ptr<const Machine> current_;  // Null after a change.
+  // Made from `current_`, by the GPUs that are barred.
+  std::map<std::vector<int32_t>, std::shared_ptr<const Machine>> with_bookings_;
   int64_t lacking_host_bytes_ = 0;
 };
 

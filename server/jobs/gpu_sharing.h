@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 
 #include "server/base/executor.h"
@@ -16,6 +17,13 @@ class GpuSharing {
     std::string users;
   };
 
+  struct Booked {
+    bool operator==(const Booked&) const = default;
+
+    std::string cause;  // Completes "it is". Empty if the GPU is not booked.
+    std::set<std::string> users;
+  };
+
   virtual ~GpuSharing() = default;
 
   // Keeps jobs off a GPU. `cause` completes "it is", as in "leased to ann"; a second call changes
@@ -23,6 +31,8 @@ class GpuSharing {
   // worker has exited, unless Restore comes first. If it is null, running jobs go on to their end.
   virtual void Withhold(int32_t gpu, std::string cause, Action on_empty) = 0;
   virtual void Restore(int32_t gpu) = 0;
+  // Keeps the jobs of all other users off a GPU, and moves off those that are running.
+  virtual void SetBooked(int32_t gpu, Booked booked) = 0;
 
   // Sets the memory that is promised to outside programs and that they have yet to allocate.
   // `on_room`, which may be null, runs once that much is really free, unless a later call comes

@@ -76,6 +76,7 @@ struct Job {
   int32_t inputs_loading = 0;  // Named tensors that it waits for, on their way from the disk.
 
   std::shared_ptr<JobModels> models;  // Null unless it calls any.
+  std::vector<int32_t> barred_gpus;   // Those that were booked for others when it was planned.
   PlannedJob planned;
   bool stale = false;     // Its inputs have moved since it was planned.
   bool outdated = false;  // There may be a better plan by now.

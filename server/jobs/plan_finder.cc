@@ -36,7 +36,8 @@ Planner::Question QuestionOf(const Job& job) {
                              .options = {.default_device = request.default_device,
                                          .soft_placement = request.soft_placement,
                                          .loop = request.loop},
-                             .repeat = request.repeat};
+                             .repeat = request.repeat,
+                             .barred_gpus = job.barred_gpus};
   question.options.deliveries.assign(graph.outputs.size(), shared
                                                                ? PlanOptions::Delivery::kShared
                                                                : PlanOptions::Delivery::kReturned);

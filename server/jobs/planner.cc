@@ -84,6 +84,8 @@ std::string KeyOf(const Planner::Question& question) {
     AppendBytes(key, options.loop->until);
   }
   AppendBytes(key, options.soft_placement);
+  AppendBytes(key, static_cast<int16_t>(question.barred_gpus.size()));
+  for (const int32_t gpu : question.barred_gpus) AppendBytes(key, gpu);
   return key += options.default_device;
 }
 
@@ -139,16 +141,16 @@ Planner::Planner(Executor& executor, CurrentMachine machine, const Workload& wor
 
 void Planner::Ask(Question question, Answer answer) {
   std::string key = KeyOf(question);
-  std::shared_ptr<const Machine> machine = machine_();
+  std::shared_ptr<const Machine> machine = machine_(question.barred_gpus);
   const std::shared_ptr<Entry>* cached = cache_.Find(key);
   Pending pending{cached == nullptr ? nullptr : *cached, question.repeat,
                   std::move(question.occupied), std::move(answer)};
   if (cached != nullptr && pending.entry->machine == machine) return Adapt(std::move(pending));
 
   // Until it is remembered, only `make` and then `use` touch the new entry.
-  const auto entry = std::make_shared<Entry>(std::move(key), std::move(machine),
-                                             cached == nullptr ? nullptr : pending.entry->program,
-                                             std::move(question.options));
+  const auto entry = std::make_shared<Entry>(
+      std::move(key), std::move(machine), cached == nullptr ? nullptr : pending.entry->program,
+      std::move(question.options), std::move(question.barred_gpus));
   pending.entry = entry;
   auto make = [entry, graph = question.graph,
                options = std::move(question.program)](bool quick) -> MaybePlanned {
@@ -248,7 +250,7 @@ void Planner::PlaceUnderLoad(Pending pending, Action then) {
                 entry->under_load.clear();
               }
               entry->under_load.emplace(std::move(key), *planned);
-              if (entry->machine == machine_()) Remember(entry);
+              if (entry->machine == machine_(entry->barred_gpus)) Remember(entry);
               Reply(pending, *std::move(planned));
             } else {
               pending.answer(planned.status());

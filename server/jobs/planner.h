@@ -24,10 +24,12 @@ class Planner {
     int64_t repeat = 1;
     // For each memory, the bytes to leave to others. Usually empty.
     std::vector<int64_t> occupied;
+    std::vector<int32_t> barred_gpus;  // Booked for other users. Usually empty.
   };
   using Answer = absl::AnyInvocable<void(absl::StatusOr<PlannedJob>)>;
   // A new object means that plans are out of date.
-  using CurrentMachine = std::function<std::shared_ptr<const Machine>()>;
+  using CurrentMachine =
+      std::function<std::shared_ptr<const Machine>(const std::vector<int32_t>& barred_gpus)>;
 
   Planner(Executor& executor, CurrentMachine machine, const Workload& workload);
 
@@ -41,6 +43,7 @@ class Planner {
     std::shared_ptr<const Machine> machine;
     std::shared_ptr<const Program> program;
     PlanOptions options;
+    std::vector<int32_t> barred_gpus;
     PlannedJob idle;
     // By backlog, and occupied memory.
     std::map<std::pair<std::vector<double>, std::vector<int64_t>>, PlannedJob> under_load;

@@ -63,7 +63,7 @@ Scheduler::Scheduler(Executor& executor, Pool& pool, const Options& options)
                  },
              .evict = std::bind_front(&Scheduler::Evict, this)}),
       planner_(
-          executor, [this] { return gate_.CurrentMachine(); }, workload_),
+          executor, [this](const auto& barred) { return gate_.CurrentMachine(barred); }, workload_),
       plan_finder_(planner_, pool, mover_, machine_),
       admission_(executor, pool, gate_, mover_, jobs_, machine_,
                  {.admit = std::bind_front(&Scheduler::Admit, this),
@@ -122,6 +122,7 @@ void Scheduler::Cancel(uint64_t id, const absl::Status& cause) {
 
 void Scheduler::PlanOnly(JobRequest request, Planner::Answer answer) {
   const auto job = std::make_shared<Job>(0, std::move(request), std::make_shared<Unobserved>());
+  job->barred_gpus = gate_.BarredGpus(job->request);
   const absl::Status bound = BindInputs(*job, residents_, CurrentMachine());
   if (!bound.ok()) return answer(bound);
   if (job->request.graph->model_calls.empty()) return plan_finder_.Find(job, std::move(answer));
@@ -184,7 +185,7 @@ void Scheduler::Shutdown() {
 }
 
 void Scheduler::PlanRounds(const JobRef& job, Planner::Answer answer) {
-  SupplyModels(*job, CurrentMachine(), workload_.backlog());
+  SupplyModels(*job, *gate_.CurrentMachine(job->barred_gpus), workload_.backlog());
   plan_finder_.Find(job, [this, job, answer = std::move(answer)](auto planned) mutable {
     absl::Status status = planned.status();
     if (!status.ok() && TryOtherWay(*job, status))
@@ -209,9 +210,11 @@ void Scheduler::PlanJob(const JobRef& job) {
   job->state = Job::State::kPlanning;
   job->stale = job->outdated = false;
   job->planned_at = executor_.Now();
+  job->barred_gpus = gate_.BarredGpus(job->request);
   workload_.Remove(*job);
   if (MustChangeWay(*job)) return PlanWithModels(job);
-  if (job->models != nullptr) SupplyModels(*job, CurrentMachine(), workload_.backlog());
+  if (job->models != nullptr)
+    SupplyModels(*job, *gate_.CurrentMachine(job->barred_gpus), workload_.backlog());
   if (LoadInputs(job)) return;
   if (const absl::Status kept = CheckInputsKept(*job, machine_); !kept.ok()) {
     return Finish(job, kept);
@@ -381,7 +384,7 @@ int64_t Scheduler::Evict(const JobRef& job, int32_t gpu) {
   const bool may_fit_elsewhere =
       job->plan().has_choices && job->attempt.seconds_done < kMostSecondsLost &&
       std::ranges::any_of(
-          gate_.CurrentMachine()->devices,
+          gate_.CurrentMachine(gate_.BarredGpus(job->request))->devices,
           [&](const DeviceModel& it) { return it.is_gpu && it.index != gpu && it.takes_jobs(); });
   if (job->restartable && (has_calls || may_fit_elsewhere || !job->attempt.begun)) {
     Restart(job, absl::StrCat("the job was placed again, ", aim, machine_.devices[gpu].name));

@@ -30,11 +30,14 @@ class CardTable {
   // As they would be without the `ended` leases.
   std::vector<CardState> States(std::span<LeaseRecord* const> ended = {}) const;
   bool AnyInService() const;
+  // Empty unless it is drained or faulty.
+  std::string WhyOutOfService(int card) const;
   std::string WhyUnfit(int card) const;
   // What the holder of a lease on it should be told has gone wrong. Empty if nothing has.
   std::string FaultFor(const LeaseRecord& record, int card) const;
   bool UsersKnown(int card) const;
   std::vector<CardUser> UsersOf(int card) const;
+  int64_t UsedBy(const LeaseRecord& record, int card) const;
   // False if the readings do not say.
   bool IsIdle(const LeaseRecord& record, int card) const;
   // Completes "until". Empty if nothing keeps the lease from ending.
@@ -51,11 +54,9 @@ class CardTable {
     return env_.readings.Of(env_.cards[card].devices[0]);
   }
   CardState StateOf(int card, std::span<LeaseRecord* const> ended) const;
-  std::string WhyOutOfService(int card) const;
   std::string WhyNoContext(int card) const;
   std::string WorkerFaultOf(int card) const;
   std::string WhoHas(int card) const;
-  int64_t UsedBy(const LeaseRecord& record, int card) const;
   const LeaseRecord* OwnerOf(int card, const GpuProcess& process) const;
 
   const LeaseEnv& env_;

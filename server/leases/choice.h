@@ -1,46 +1,35 @@
-// Which waiting leases get which cards: a pure function.
+// Which waiting leases get which cards, and which cards a booking gets: pure functions.
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
-#include <span>
-#include <string>
-#include <vector>
-
-#include "server/leases/cards.h"
+#include "server/leases/card_sets.h"
+#include "server/leases/snapshot.h"
 
 namespace gpuyard::server {
 
-struct CardState {
-  // From the first choice to the last.
-  enum Burden : int { kIdle, kBusy, kDoubtful, kSlowToClear };
-
-  std::string name;
-  // These two complete "it is". `unfit` is a cause that no lease's end will remove.
-  std::string unfit;
-  std::string taken;
-  bool exclusive = false;
-  int64_t shareable_bytes = 0;  // With no lease on it.
-  int64_t shared_bytes = 0;
-  Burden burden = kIdle;
-};
-
-struct Waiter {
-  const Demand* demand;
-  bool leaves_unless_served = false;
-};
-
 struct CardChoice {
   std::vector<int> cards;  // In granted order, or empty if it must wait.
-  std::string cause;       // Why it must.
+  // If it goes ahead of a waiter, the time from which that one needs the cards.
+  std::optional<WallTime> gap_end;
+
+  std::string cause;  // Why it must wait.
+  bool over_quota = false;
+  std::optional<WallTime> expected_start;
 };
 
-// Greater for two cards that are better connected.
-using Closeness = absl::FunctionRef<int(int card, int other)>;
+struct Decision {
+  std::vector<CardChoice> choices;    // For each of the queue.
+  std::vector<std::string> why_idle;  // For each card. Empty unless it is free and is waited for.
+};
 
-// A choice for each of the queue, in order. A waiter keeps the cards that it could use from those
-// behind it, so that it cannot starve, unless too many are unfit for that to help it.
-std::vector<CardChoice> ChooseCards(std::vector<CardState> cards, std::span<const Waiter> queue,
-                                    Closeness closeness);
+// Serves the queue in order, with conservative backfill. Each request that must wait reserves the
+// earliest time at which it could start, and one behind it starts only if it leaves those times
+// free. So nothing starves. Those whose booking has begun go first, on its cards.
+Decision ChooseCards(const Snapshot& snapshot, Closeness closeness);
+
+// The cards to book for an account. It fails with BOOKING_CLASH, and names what is in the way.
+absl::StatusOr<std::vector<int>> ChooseBookedCards(const Snapshot& snapshot, const Demand& demand,
+                                                   const BookedTime& time,
+                                                   absl::FunctionRef<bool(const Account&)> may_use,
+                                                   Closeness closeness);
 
 }  // namespace gpuyard::server

@@ -89,7 +89,13 @@ class LeaseView {
   virtual int32_t WaitingFor(int32_t gpu) const = 0;
   // Why no lease has a GPU that is in service and that a waiting lease could use, such as "it is
   // kept for ann's request for 4 GPUs". Empty if it has a lease, or if nothing waits for it.
-  virtual std::string WhyIdle(int32_t /*gpu*/) const { return ""; }
+  virtual std::string WhyIdle(int32_t gpu) const = 0;
+  // The earliest first.
+  virtual std::vector<const Lease*> ListBookings() const = 0;
+  // Such as "booked for ann from ...". Empty unless a booking of the GPU is in force.
+  virtual std::string BookedCause(int32_t gpu) const = 0;
+  // Why the limits file was not taken up. Empty if it was.
+  virtual std::string LimitsError() const = 0;
   // The lease under which a process of the latest readings uses the GPU. Null if it has none.
   virtual const Lease* LeaseOf(int32_t gpu, int32_t pid) const = 0;
   // Such as "drained by ann: new fan". Empty while it is in service.

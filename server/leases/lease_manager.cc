@@ -11,35 +11,17 @@
 #include "server/base/digest.h"
 #include "server/base/log.h"
 #include "server/base/shutting_down.h"
-#include "server/leases/lease_limits.h"
+#include "server/leases/lease_ends.h"
+#include "server/leases/turns.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
 namespace {
 
-constexpr size_t kMaxPurposeBytes = 1024;
 // The pause between a watcher's reports. It is shorter until a shell's lease has had a job, since
 // a job that starts and ends between two reports is missed.
 constexpr std::chrono::milliseconds kWatcherPause{1000};
 constexpr std::chrono::milliseconds kFirstJobPause{150};
-
-absl::Status CheckRepeat(const LeaseRecord& first, const LeaseRequest& request) {
-  GpuWish wish = request.wish;
-  if (wish.count == 0) wish.count = std::max<int>(1, std::ssize(wish.devices));
-  // A restart keeps only when a timed lease ends, and a client without a session names no holder.
-  const bool same_term = first.duration.has_value()
-                             ? first.duration == request.duration
-                             : first.term_ends.has_value() == request.duration.has_value();
-  const bool same_holder =
-      !first.lease.holder || !request.holder || first.lease.holder == request.holder;
-  if (wish == first.lease.wish && same_term && same_holder) return absl::OkStatus();
-  return MakeError(
-      absl::StatusCode::kAlreadyExists, "REQUEST_ID_REUSED",
-      absl::StrCat("request id ", Quote(request.request_id), " belongs to lease ", first.lease.id,
-                   ", which asked for other GPUs, another duration or another holder; "
-                   "give each request an id of its own"),
-      {{"request_id", request.request_id}, {"lease", first.lease.id}});
-}
 
 }  // namespace
 
@@ -51,40 +33,34 @@ LeaseManager::LeaseManager(Executor& executor, GpuSharing& sharing, Readings& re
            processes,
            store,
            std::move(setup.options),
-           std::move(setup.cards)},
-      no_gpu_cause_(std::move(setup.no_gpu_cause)),
+           std::move(setup.cards),
+           std::move(setup.no_gpu_cause),
+           std::move(setup.limits)},
       why_not_stored_(std::move(setup.why_not_stored)),
-      id_prefix_(std::move(setup.id_prefix)) {
+      id_prefix_(std::move(setup.id_prefix)),
+      leases_(env_, std::move(setup.stored.recent_use)),
+      booked_(env_, std::move(setup.stored.bookings)) {
   for (int card = 0; card < std::ssize(env_.cards); ++card) {
     card_of_gpu_.insert(card_of_gpu_.end(), env_.cards[card].devices.size(), card);
     cards_[card].drain_cause = setup.stored.drains[env_.cards[card].uuid];
   }
-  for (LeaseRecord& stored : setup.stored.leases) {
-    LeaseRecord& record = leases_.Insert(std::move(stored));
-    for (const std::string& uuid : record.uuids) {
-      const auto card = std::ranges::find(env_.cards, uuid, &Card::uuid);
-      if (card == env_.cards.end()) continue;
-      leases_.Assign(record, static_cast<int>(card - env_.cards.begin()));
-      record.lease.gpus.push_back(card->devices[0]);
-    }
-    Family& family = record.family;
-    if (family.holder_uid < 0 && family.holder.has_value() &&
-        env_.processes.Look(*family.holder) == Processes::Sight::kAlive) {
-      family.holder_uid = env_.processes.UidOf(family.holder->pid);
-    }
-    record.silence = -kRestartGrace;
-    UpdateExpiry(env_.options, record);
+  for (LeaseRecord& stored : setup.stored.leases) intake_.Restore(std::move(stored));
+  for (const auto& [number, record] : leases_.records()) {
+    if (record->granted()) UpdateExpiry(env_, booked_, *record);
   }
   env_.executor.Post([this] {
     env_.readings.Subscribe([this] { cards_.SyncGates(); });
-    cards_.SyncGates();
+    bookings_.Maintain();
+    queue_.Serve();
     poller_.KeepTicking();
   });
 }
 
 uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
                                LeaseListener listener) {
-  const absl::StatusOr<LeaseRecord*> admitted = Admit(caller, std::move(request));
+  const absl::Status available = CheckAvailable();
+  const absl::StatusOr<LeaseRecord*> admitted =
+      available.ok() ? intake_.Admit(caller, std::move(request), NewId()) : available;
   if (!admitted.ok()) {
     env_.executor.Post(
         [listener = std::move(listener), status = admitted.status()] { listener(status, ""); });
@@ -94,81 +70,18 @@ uint64_t LeaseManager::Acquire(const LeaseCaller& caller, LeaseRequest request,
   record.listeners.emplace(++last_ticket_, std::move(listener));
   record.last_told = {};
   record.silence = std::min(record.silence, Clock::duration());
-  if (record.granted() || record.in_contention) queue_.Tell(record);
+  if (record.granted() || record.in_contention) {
+    queue_.Tell(record);
+  } else {
+    poller_.KeepTicking();
+    poller_.Request();
+  }
   return last_ticket_;
 }
 
-absl::StatusOr<LeaseRecord*> LeaseManager::Admit(const LeaseCaller& caller, LeaseRequest request) {
+absl::Status LeaseManager::Check(const LeaseCaller& caller, const LeaseRequest& request) const {
   RETURN_IF_ERROR(CheckAvailable());
-  size_t of_user = 0;
-  for (const auto& [number, record] : leases_.records()) {
-    if (record->lease.owner != caller.user) continue;
-    ++of_user;
-    if (request.request_id.empty() || record->request_id != request.request_id) continue;
-    if (record->ending != Ending::kNone) continue;
-    RETURN_IF_ERROR(CheckRepeat(*record, request));
-    return record.get();
-  }
-  if (of_user >= kMaxLeasesPerUser) {
-    return InvalidArgument("LIMIT_EXCEEDED",
-                           absl::StrCat(caller.user, " holds or waits for ", of_user,
-                                        " leases, which is the limit; release some"),
-                           {{"limit", "leases"}});
-  }
-  ASSIGN_OR_RETURN(Demand demand, ResolveWish(env_.cards, request.wish, no_gpu_cause_));
-  const bool is_reservation = request.duration.has_value();
-  if (!is_reservation) request.duration = request.time_limit;
-  if (request.duration.has_value())
-    RETURN_IF_ERROR(CheckLeaseLength(env_.options, *request.duration));
-  request.wish.count = demand.count;
-
-  LeaseRecord record{.lease = {.owner = caller.user,
-                               .purpose = Abbreviate(request.purpose, kMaxPurposeBytes),
-                               .command_line = Abbreviate(request.command_line, kMaxPurposeBytes),
-                               .wish = std::move(request.wish),
-                               .holder = request.holder,
-                               .create_time = env_.processes.WallNow(),
-                               .by_heartbeat = !is_reservation,
-                               .time_limit = request.duration},
-                     .number = UINT64_MAX,  // It is the latest, until the table numbers it.
-                     .key = RandomHex(16),
-                     .request_id = std::move(request.request_id),
-                     .first_round = poller_.next_round(),
-                     .demand = std::move(demand),
-                     .turn = queue_.NextTurn(caller.user),
-                     .asker_pid = caller.pid,
-                     .duration = request.duration,
-                     .wait = request.wait,
-                     .arrival = env_.executor.Now()};
-  if (const std::optional<ProcessIdentity>& holder = request.holder; holder.has_value()) {
-    const Processes::Sight sight = Look(*holder);
-    if (sight == Processes::Sight::kGone) return HolderGone(holder->pid);
-    record.lease.by_heartbeat = sight == Processes::Sight::kHidden;
-    if (sight == Processes::Sight::kAlive) {
-      record.family.holder = ProcessKey{holder->start_time, holder->pid};
-      record.family.holder_uid = env_.processes.UidOf(holder->pid);
-    }
-    record.replacement.allowed = request.replace_finished;
-  }
-  if (!caller.is_admin) {
-    RETURN_IF_ERROR(CheckLeaseQuota(env_.options, leases_, record, shells_.Earlier(record)));
-    record.over_quota = !CheckLeaseQuota(env_.options, leases_, record).ok();
-  }
-  while (record.lease.id.empty() || leases_.Find(record.lease.id) != nullptr)
-    record.lease.id = id_prefix_ + RandomHex(3);
-  LeaseRecord& inserted = leases_.Insert(std::move(record));
-  shells_.NoteRequest(inserted, request.exported_uuids);
-  poller_.KeepTicking();
-  poller_.Request();
-  return &inserted;
-}
-
-absl::Status LeaseManager::Check(const LeaseCaller& /*caller*/, const LeaseRequest& request) const {
-  RETURN_IF_ERROR(CheckAvailable());
-  RETURN_IF_ERROR(ResolveWish(env_.cards, request.wish, no_gpu_cause_).status());
-  const std::optional<Clock::duration> length =
-      request.duration ? request.duration : request.time_limit;
-  return length ? CheckLeaseLength(env_.options, *length) : absl::OkStatus();
+  return intake_.Check(caller, request).status();
 }
 
 void LeaseManager::StopListening(uint64_t ticket) {
@@ -181,6 +94,13 @@ void LeaseManager::StopListening(uint64_t ticket) {
 }
 
 void LeaseManager::Renew(const LeaseCaller& caller, const LeaseRenewal& renewal, Answer answer) {
+  if (booked_.Find(renewal.id) != nullptr) {
+    return Reply(
+        std::move(answer),
+        InvalidArgument("INVALID_REQUEST", absl::StrCat(renewal.id,
+                                                        " is a booking, which cannot be renewed; "
+                                                        "book the time after it too")));
+  }
   const absl::StatusOr<LeaseRecord*> found = FindFor(caller, renewal.id, renewal.key);
   if (!found.ok()) return Reply(std::move(answer), found.status());
   LeaseRecord& record = **found;
@@ -216,9 +136,9 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
                        {{"lease", lease.id}});
     }
     const WallTime ends = env_.processes.WallNow() + *renewal.duration;
-    RETURN_IF_ERROR(CheckLeaseLength(env_.options, ends - *lease.grant_time));
-    record.term_ends = ends;
-    UpdateExpiry(env_.options, record);
+    RETURN_IF_ERROR(CheckExtension(env_, leases_, booked_, record, ends));
+    record.term_ends = ends + record.stop_grace;
+    UpdateExpiry(env_, booked_, record);
     ++record.version;
   }
   record.silence = {};
@@ -231,7 +151,7 @@ absl::Status LeaseManager::ApplyRenewal(LeaseRecord& record, const LeaseRenewal&
     ++record.version;
   }
   if (!renewal.command.has_value()) return absl::OkStatus();
-  const Processes::Sight sight = Look(*renewal.command);
+  const Processes::Sight sight = LookFor(env_, *renewal.command);
   if (sight != Processes::Sight::kHidden &&
       record.family.AddCommand({renewal.command->start_time, renewal.command->pid},
                                sight == Processes::Sight::kAlive)) {
@@ -276,6 +196,9 @@ void LeaseManager::HearWatcher(LeaseRecord& record, const ProcessReport& report,
 void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, const std::string& key,
                            Answer answer) {
   if (const Lease* ended = leases_.FindEnded(id)) return Reply(std::move(answer), *ended);
+  if (const Booking* booking = booked_.Find(id); booking != nullptr && !stopping_) {
+    return bookings_.Cancel(caller, *booking, std::move(answer));
+  }
   const absl::StatusOr<LeaseRecord*> found = FindFor(caller, id, key);
   if (!found.ok()) return Reply(std::move(answer), found.status());
   LeaseRecord& record = **found;
@@ -309,6 +232,27 @@ void LeaseManager::Release(const LeaseCaller& caller, const std::string& id, con
       [this, reply] { env_.executor.Post([this, reply] { poller_.Request(reply); }); });
 }
 
+void LeaseManager::Book(const LeaseCaller& caller, const BookingRequest& request, Answer answer) {
+  const absl::Status available = CheckAvailable();
+  available.ok() ? bookings_.Book(caller, request, NewId(), std::move(answer))
+                 : Reply(std::move(answer), available);
+}
+
+void LeaseManager::SetLimits(absl::StatusOr<Limits> limits) {
+  const bool error_changed =
+      std::exchange(limits_error_, limits.status().message()) != limits_error_;
+  if (!limits.ok()) {
+    if (error_changed) LogWarning("the earlier limits stay in force", {{"error", limits_error_}});
+    return;
+  }
+  if (*limits == env_.limits && !error_changed) return;
+  // A warning, like every admin action.
+  LogWarning("limits changed");
+  env_.limits = *std::move(limits);
+  bookings_.Maintain();
+  queue_.Serve();
+}
+
 void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
                             std::optional<std::string> reason,
                             std::function<void(absl::StatusOr<int32_t>)> answer) {
@@ -340,7 +284,11 @@ void LeaseManager::SetDrain(const LeaseCaller& caller, std::string_view hint,
 
 void LeaseManager::Shutdown() {
   stopping_ = true;
-  for (LeaseRecord* record : leases_.Waiting()) leases_.Refuse(*record, ShuttingDown());
+  for (LeaseRecord* record : leases_.Waiting()) {
+    record->place = LeaseRecord::Place::kUnstored;  // Its row stays, for the next server.
+    leases_.Refuse(*record, ShuttingDown());
+  }
+  leases_.SaveRecentUse();
   for (const auto& [number, record] : leases_.records()) {
     if (record->family_changed) leases_.Save(*record);
     record->watcher.Wake();
@@ -355,6 +303,17 @@ std::vector<const Lease*> LeaseManager::List() const {
   }
   for (const LeaseRecord* record : leases_.Waiting()) leases.push_back(&record->lease);
   return leases;
+}
+
+std::vector<const Lease*> LeaseManager::ListBookings() const {
+  std::vector<const Lease*> bookings;
+  for (const Booking& booking : booked_.all()) bookings.push_back(&booking.lease);
+  return bookings;
+}
+
+std::string LeaseManager::BookedCause(int32_t gpu) const {
+  const Booking* booking = booked_.InForceOn(card_of_gpu_[gpu]);
+  return booking == nullptr ? "" : booking->text;
 }
 
 std::vector<const Lease*> LeaseManager::LeasesOn(int32_t gpu) const {
@@ -414,12 +373,11 @@ absl::Status LeaseManager::CheckAvailable() const {
                                 why_not_stored_, "; start it with a --state-dir of its own"));
 }
 
-Processes::Sight LeaseManager::Look(const ProcessIdentity& process) const {
-  if (env_.self.boot_id.empty() || process.boot_id != env_.self.boot_id ||
-      process.pid_namespace != env_.self.pid_namespace) {
-    return Processes::Sight::kHidden;
+std::string LeaseManager::NewId() const {
+  for (;;) {
+    std::string id = id_prefix_ + RandomHex(3);
+    if (leases_.Find(id) == nullptr && booked_.Find(id) == nullptr) return id;
   }
-  return env_.processes.Look({process.start_time, process.pid});
 }
 
 void LeaseManager::Reply(Answer answer, absl::StatusOr<Lease> lease) {
@@ -427,6 +385,7 @@ void LeaseManager::Reply(Answer answer, absl::StatusOr<Lease> lease) {
 }
 
 void LeaseManager::OnRound(const PollRound& round) {
+  CountUse(env_, leases_, round.elapsed);
   monitor_.Review(round);
   queue_.Enter(round);
   queue_.Serve();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "server/leases/lease_ends.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
@@ -130,14 +131,9 @@ void LeaseMonitor::Watch(LeaseRecord& record, Clock::duration elapsed) {
     record.watcher.AskForLastLook();
     record.BeginEnding(Ending::kFinished, "its time ran out");
   }
-  if (env_.options.max_length.has_value() && now >= *lease.grant_time + *env_.options.max_length) {
-    record.BeginEnding(Ending::kRevoked, lease.expire_time == record.term_ends
-                                             ? "its time ran out"
-                                             : absl::StrCat("it reached the server's limit of ",
-                                                            LengthText(*env_.options.max_length)));
-  }
   std::erase_if(lease.notices,
                 [](const LeaseNotice& it) { return it.kind != LeaseNotice::kReplaced; });
+  EnforceEnd(env_, bookings_, record);
   NoteProcessesOnGpus(record);
   use_.Watch(record, elapsed);
   const std::optional<Clock::duration> reclaim_after = env_.options.reclaim_idle_after;

@@ -15,7 +15,9 @@ struct LeaseOptions {
   std::optional<Clock::duration> max_length;
   std::optional<Clock::duration> reclaim_idle_after;
   WasteOptions waste;
-  std::optional<int> quota_gpus;  // That one user holds or waits for. Admins have no quota.
+  std::optional<int> quota_gpus;  // That one user holds at once. Admins have no quota.
+  Clock::duration booking_notice = std::chrono::days(1);
+  Clock::duration use_half_life = std::chrono::days(1);
 };
 
 }  // namespace gpuyard::server

@@ -7,7 +7,9 @@
 
 #include "gpuyard/errors.h"
 #include "server/base/log.h"
+#include "server/leases/lease_ends.h"
 #include "server/leases/lease_limits.h"
+#include "server/leases/turns.h"
 #include "server/leases/wording.h"
 
 namespace gpuyard::server {
@@ -18,6 +20,8 @@ constexpr std::chrono::milliseconds kReadingsStayFresh{50};
 // Each grant moves the whole queue, so only those at its front hear of every move.
 constexpr int32_t kPromptPlaces = 3;
 constexpr std::chrono::seconds kNewsGap{1};
+// An expected start that moves by less is no news.
+constexpr std::chrono::seconds kStartNews{30};
 // A lease whose cards take this long to clear chooses again.
 constexpr std::chrono::seconds kClearingPatience{30};
 // Even a free GPU takes a moment to grant: it is read, its worker exits or is killed, and the lease
@@ -26,31 +30,25 @@ constexpr std::chrono::seconds kNoWaitLimit{6};
 constexpr std::chrono::seconds kShortestLimit{1};
 
 absl::Status NotServed(const LeaseRecord& record) {
+  const std::optional<WallTime> start = record.lease.expected_start_time;
+  const std::string cause = absl::StrCat(
+      record.lease.cause, start.has_value() ? "; it would start by " + WallTimeText(*start) : "");
   if (*record.wait == Clock::duration()) {
-    return MakeError(absl::StatusCode::kResourceExhausted, "GPUS_TAKEN",
-                     absl::StrCat("the lease would have to wait: ", record.lease.cause));
+    const std::string message = absl::StrCat("the lease would have to wait: ", cause);
+    if (record.over_quota) return QuotaExceeded(message);
+    return MakeError(absl::StatusCode::kResourceExhausted, "GPUS_TAKEN", message);
   }
-  return MakeError(absl::StatusCode::kDeadlineExceeded, "LEASE_TIMEOUT",
-                   absl::StrCat("the lease was not granted within ", LengthText(*record.wait), ": ",
-                                record.lease.cause));
+  return MakeError(
+      absl::StatusCode::kDeadlineExceeded, "LEASE_TIMEOUT",
+      absl::StrCat("the lease was not granted within ", LengthText(*record.wait), ": ", cause));
 }
 
 }  // namespace
 
-uint64_t LeaseQueue::NextTurn(const std::string& user) const {
-  const auto served = next_turn_of_user_.find(user);
-  uint64_t turn = std::max(current_turn_, served == next_turn_of_user_.end() ? 0 : served->second);
-  for (const auto& [number, record] : leases_.records()) {
-    if (record->granted() || record->lease.owner != user) continue;
-    turn = std::max(turn, record->turn + record->demand.count);
-  }
-  return turn;
-}
-
 void LeaseQueue::Enter(const PollRound& round) {
   for (LeaseRecord* record : leases_.Waiting()) {
     if (record->in_contention || record->first_round > round.number) continue;
-    if (shells_.AwaitsWatchers(*record)) continue;
+    if (record->absent_until.has_value() || shells_.AwaitsWatchers(*record)) continue;
     record->in_contention = true;
     TakeBackOwnCards(*record);
   }
@@ -60,39 +58,8 @@ void LeaseQueue::Serve() {
   // Cards that have come free go back to the graph jobs first, which may take their turn.
   cards_.SyncGates();
   ReconsiderClearing();
-
-  std::vector<LeaseRecord*> contenders;
-  for (LeaseRecord* record : leases_.Waiting()) {
-    if (!record->queued() || !record->in_contention) continue;
-    const absl::Status quota =
-        record->over_quota ? CheckLeaseQuota(env_.options, leases_, *record) : absl::OkStatus();
-    if (quota.ok()) {
-      record->over_quota = false;
-      contenders.push_back(record);
-    } else if (!MakeWayFor(*record)) {
-      leases_.Refuse(*record, quota);
-    }
-  }
-  std::vector<Waiter> waiters;
-  waiters.reserve(contenders.size());
-  for (const LeaseRecord* record : contenders) {
-    const bool is_late = record->wait && env_.executor.Now() - record->arrival >= *record->wait;
-    waiters.push_back({&record->demand, is_late && !MaySoonBeServed(*record)});
-  }
-  std::vector<CardState> states = waiters.empty() ? std::vector<CardState>() : cards_.States();
-  const std::vector<CardChoice> choices =
-      ChooseCards(std::move(states), waiters, [this](int a, int b) {
-        return env_.readings.Closeness(env_.cards[a].devices[0], env_.cards[b].devices[0]);
-      });
-  for (size_t i = 0; i < contenders.size(); ++i) {
-    LeaseRecord& record = *contenders[i];
-    record.lease.cause = choices[i].cause + OwnJobInTheWay(record);
-    if (!choices[i].cards.empty()) {
-      Assign(record, choices[i].cards);
-    } else if (!MakeWayFor(record) && waiters[i].leaves_unless_served) {
-      leases_.Refuse(record, NotServed(record));
-    }
-  }
+  AssignTurns(env_, leases_);
+  ChooseAndAssign();
   cards_.SyncGates();
 
   int32_t position = 0;
@@ -107,11 +74,56 @@ void LeaseQueue::Serve() {
   }
 }
 
+void LeaseQueue::ChooseAndAssign() {
+  // A request from before a restart keeps its cards from others until it can take them itself.
+  std::vector<LeaseRecord*> requests = leases_.Waiting();
+  std::erase_if(requests, [](const LeaseRecord* record) {
+    return !record->queued() || (!record->in_contention && record->place == Place::kUnstored);
+  });
+  why_idle_.clear();
+  if (requests.empty()) return;
+  SnapshotBuilder builder(env_, leases_, cards_, bookings_);
+  for (const LeaseRecord* record : requests) {
+    const bool is_late = record->in_contention && record->wait.has_value() &&
+                         env_.executor.Now() - record->arrival >= *record->wait;
+    builder.AddWaiter(*record, is_late && !MaySoonBeServed(*record));
+  }
+  Decision decision = ChooseCards(builder.snapshot(), ClosenessIn(env_));
+  why_idle_ = std::move(decision.why_idle);
+  std::vector<LeaseRecord*> waiting;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    LeaseRecord& record = *requests[i];
+    const CardChoice& choice = decision.choices[i];
+    record.over_quota = choice.over_quota;
+    record.lease.expected_start_time = choice.expected_start;
+    if (!record.in_contention) continue;
+    record.lease.cause = choice.cause + OwnJobInTheWay(record);
+    if (!choice.cards.empty()) {
+      record.gap_end = choice.gap_end;
+      Assign(record, choice.cards);
+    } else if (!MakeWayFor(record) && builder.snapshot().queue[i].leaves_unless_served) {
+      leases_.Refuse(record, NotServed(record));
+    } else {
+      waiting.push_back(&record);
+    }
+  }
+  leases_.SavePlaces(waiting, [this] {
+    for (LeaseRecord* record : leases_.Waiting()) {
+      if (record->queued() && record->in_contention) Tell(*record);
+    }
+  });
+}
+
 void LeaseQueue::ReconsiderClearing() {
   const Clock::time_point now = env_.executor.Now();
   for (LeaseRecord* record : leases_.Waiting()) {
     if (record->phase != Phase::kClearing) continue;
-    if (std::ranges::any_of(record->cards,
+    // Clearing takes time, after which the lease may no longer end before a booking.
+    const Booking* booking = record->took_own_cards ? nullptr : bookings_.NextAgainst(*record);
+    const WallTime wall_now = env_.processes.WallNow();
+    if ((booking != nullptr &&
+         booking->start() < PlannedEnd(*record, wall_now).value_or(wall_now)) ||
+        std::ranges::any_of(record->cards,
                             [&](int card) { return !cards_.WhyUnfit(card).empty(); })) {
       leases_.Unassign(*record);
     } else if (now - record->clearing_since >= kClearingPatience) {
@@ -125,6 +137,11 @@ void LeaseQueue::ReconsiderClearing() {
 void LeaseQueue::RefuseOverdue() {
   bool refused = false;
   for (LeaseRecord* record : leases_.Waiting()) {
+    if (record->absent_until.has_value() && env_.executor.Now() >= *record->absent_until) {
+      leases_.Refuse(*record, absl::CancelledError("its caller did not come back after a restart"));
+      refused = true;
+      continue;
+    }
     if (!record->wait.has_value()) continue;
     const Clock::duration limit = *record->wait == Clock::duration()
                                       ? kNoWaitLimit
@@ -156,8 +173,9 @@ bool LeaseQueue::MakeWayFor(LeaseRecord& request) {
 // What the request would get if it were alone in the queue, and these leases had ended.
 CardChoice LeaseQueue::Probe(const LeaseRecord& request,
                              std::span<LeaseRecord* const> ended) const {
-  const Waiter waiter{&request.demand};
-  return ChooseCards(cards_.States(ended), {&waiter, 1}, [](int, int) { return 0; })[0];
+  SnapshotBuilder builder(env_, leases_, cards_, bookings_, ended);
+  builder.AddWaiter(request, /*leaves_unless_served=*/true);
+  return ChooseCards(builder.snapshot(), [](int, int) { return 0; }).choices[0];
 }
 
 // True while it is still open whether a lease that is in the request's way has ended.
@@ -169,6 +187,8 @@ bool LeaseQueue::MaySoonBeServed(const LeaseRecord& request) const {
     const Family& family = record->family;
     return family.holder.has_value() && record->watcher.objects() && family.heirs.empty();
   };
+  // Its shell's earlier leases may be on other cards, and still fill its quota.
+  if (std::ranges::any_of(shells_.Earlier(request), may_end)) return true;
   return std::ranges::any_of(request.demand.cards, [&](int card) {
     return std::ranges::any_of(leases_.On(card), may_end);
   });
@@ -183,9 +203,9 @@ std::string LeaseQueue::WhatHoldsUp(const LeaseRecord& request) const {
                         " still making way on ", env_.cards[card].name);
   }
   if (request.queued()) {
-    if (request.in_contention && !request.over_quota) return request.lease.cause;
+    if (request.in_contention) return request.lease.cause;
     if (std::string cause = Probe(request).cause; !cause.empty()) return cause;
-    if (request.over_quota || shells_.AwaitsWatchers(request)) {
+    if (shells_.AwaitsWatchers(request)) {
       return "the server is still checking whether this shell's earlier lease has a job";
     }
   }
@@ -223,6 +243,7 @@ void LeaseQueue::TakeBackOwnCards(LeaseRecord& record) {
     if (std::ssize(cards) < record.demand.count) continue;
     cards.resize(record.demand.count);
     leases_.Remove(*old);
+    record.took_own_cards = true;
     return Assign(record, cards);
   }
 }
@@ -250,7 +271,8 @@ void LeaseQueue::StoreIfReady(LeaseRecord& record) {
   }
   const WallTime now = env_.processes.WallNow();
   record.lease.grant_time = now;
-  if (record.duration.has_value()) record.term_ends = now + *record.duration;
+  if (record.lease.time_limit.has_value())
+    record.term_ends = now + *record.lease.time_limit + record.stop_grace;
   leases_.Save(record, [this, id = record.lease.id](const absl::Status& status) {
     LeaseRecord* stored = leases_.Find(id);
     if (stored == nullptr) return;
@@ -266,7 +288,7 @@ void LeaseQueue::Grant(LeaseRecord& record) {
   lease.cause.clear();
   lease.queue_position = 0;
   for (const int card : record.cards) lease.gpus.push_back(env_.cards[card].devices[0]);
-  UpdateExpiry(env_.options, record);
+  EnforceEnd(env_, bookings_, record);
   if (!record.replacement.replaced.empty()) {
     lease.notices.push_back(
         {.kind = LeaseNotice::kReplaced,
@@ -277,9 +299,7 @@ void LeaseQueue::Grant(LeaseRecord& record) {
                                  "for GPUs to use side by side")});
   }
 
-  current_turn_ = std::max(current_turn_, record.turn);
-  uint64_t& next_turn = next_turn_of_user_[lease.owner];
-  next_turn = std::max(next_turn, record.turn + record.demand.count);
+  leases_.AddUse(lease.owner, GrantCharge(env_, record));
 
   LogInfo("lease granted",
           {{"lease", lease.id}, {"user", lease.owner}, {"gpus", absl::StrJoin(record.uuids, ",")}});
@@ -289,11 +309,18 @@ void LeaseQueue::Grant(LeaseRecord& record) {
 
 void LeaseQueue::Tell(LeaseRecord& record) {
   std::pair news(record.lease.queue_position, record.lease.cause);
-  if (!record.granted() && news == record.last_told) return;
+  const std::optional<WallTime> start = record.lease.expected_start_time;
+  const bool start_moved = start.has_value() && record.told_start.has_value()
+                               ? std::chrono::abs(*start - *record.told_start) >= kStartNews
+                               : start != record.told_start;
+  if (!record.granted() && news == record.last_told && !start_moved) return;
+  // A caller hears of its place only once a restart would keep it.
+  if (record.queued() && record.place == Place::kStoring) return;
   const bool heard_lately =
       record.last_told.first != 0 && env_.executor.Now() - record.told_at < kNewsGap;
   if (record.lease.queue_position > kPromptPlaces && heard_lately) return;
   record.last_told = std::move(news);
+  record.told_start = start;
   record.told_at = env_.executor.Now();
   for (const auto& [ticket, listener] : record.listeners) {
     env_.executor.Post(

@@ -18,6 +18,10 @@ std::string KeysText(const std::set<ProcessKey>& keys) {
   return absl::StrJoin(keys, ",", [](std::string* out, ProcessKey key) { *out += KeyText(key); });
 }
 
+SqlValue LengthValue(std::optional<Clock::duration> length) {
+  return length.has_value() ? SqlValue(std::chrono::nanoseconds(*length).count()) : SqlValue();
+}
+
 // Reads a row's columns in order.
 class Columns {
  public:
@@ -32,6 +36,18 @@ class Columns {
     return value == nullptr ? std::nullopt : std::optional(*value);
   }
   std::optional<WallTime> Time() { return row_.Time(next_++); }
+  std::optional<Clock::duration> Length() {
+    const std::optional<int64_t> nanoseconds = OptionalInteger();
+    if (!nanoseconds.has_value()) return std::nullopt;
+    return std::chrono::nanoseconds(*nanoseconds);
+  }
+  // Its pid is 0 if there is none.
+  ProcessIdentity Process() {
+    return {.boot_id = Text(),
+            .pid_namespace = static_cast<uint64_t>(Integer()),
+            .pid = static_cast<int32_t>(Integer()),
+            .start_time = static_cast<uint64_t>(Integer())};
+  }
 
   std::set<ProcessKey> Keys() {
     std::set<ProcessKey> keys;
@@ -77,10 +93,7 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
   record.confirmed = row.Flag();
   record.ending = static_cast<Ending>(std::clamp<int64_t>(row.Integer(), 0, 3));
   lease.cause = row.Text();
-  const ProcessIdentity holder{.boot_id = row.Text(),
-                               .pid_namespace = static_cast<uint64_t>(row.Integer()),
-                               .pid = static_cast<int32_t>(row.Integer()),
-                               .start_time = static_cast<uint64_t>(row.Integer())};
+  const ProcessIdentity holder = row.Process();
   if (holder.pid != 0) lease.holder = holder;
   lease.by_heartbeat = row.Flag();
   const bool same_boot = row.Text() == server.boot_id;
@@ -97,6 +110,9 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
   const std::optional<int64_t> watcher = row.OptionalInteger();
   family.heirs = row.Keys();
   family.holder_uid = row.Integer();
+  lease.time_limit = row.Length();
+  record.stop_grace = row.Length().value_or(Clock::duration());
+  record.gap_end = row.Time();
   if (watcher.has_value() && same_boot) {
     record.watcher.Expect(same_namespace ? static_cast<int32_t>(*watcher) : 0, kRestartGrace);
   }
@@ -115,6 +131,28 @@ LeaseRecord ReadLeaseRow(Columns row, const ProcessIdentity& server) {
   return record;
 }
 
+// In the order of the table's columns, as is SavePlace.
+LeaseRecord ReadPlaceRow(Columns row) {
+  LeaseRecord record{.place = LeaseRecord::Place::kStored};
+  Lease& lease = record.lease;
+  lease.id = row.Text();
+  record.request_id = row.Text();
+  lease.owner = row.Text();
+  lease.purpose = row.Text();
+  lease.command_line = row.Text();
+  lease.wish = {.count = static_cast<int32_t>(row.Integer()),
+                .min_memory_bytes = row.Integer(),
+                .model = row.Text(),
+                .devices = row.List(),
+                .memory_bytes = row.Integer()};
+  lease.time_limit = row.Length();
+  lease.create_time = row.Time().value_or(WallTime());
+  if (const ProcessIdentity holder = row.Process(); holder.pid != 0) lease.holder = holder;
+  lease.by_heartbeat = row.Flag();
+  record.has_quota = row.Flag();
+  return record;
+}
+
 }  // namespace
 
 void LeaseRecord::BeginEnding(Ending how, std::string cause) {
@@ -130,9 +168,14 @@ absl::StatusOr<StoredLeases> LoadLeases(Database& database, const ProcessIdentit
                    database.Query({"SELECT * FROM leases ORDER BY create_time"}));
   ASSIGN_OR_RETURN(const std::vector<Row> drains,
                    database.Query({"SELECT uuid, cause FROM drains"}));
+  ASSIGN_OR_RETURN(const std::vector<Row> places,
+                   database.Query({"SELECT * FROM waiting_leases ORDER BY create_time, rowid"}));
   StoredLeases stored;
-  stored.leases.reserve(leases.size());
+  ASSIGN_OR_RETURN(stored.bookings, LoadBookings(database));
+  ASSIGN_OR_RETURN(stored.recent_use, RecentUse::Load(database));
+  stored.leases.reserve(leases.size() + places.size());
   for (const Row& row : leases) stored.leases.push_back(ReadLeaseRow(Columns(row), server));
+  for (const Row& row : places) stored.leases.push_back(ReadPlaceRow(Columns(row)));
   for (const Row& row : drains) stored.drains[row.Text(0)] = row.Text(1);
   return stored;
 }
@@ -145,7 +188,7 @@ Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server) {
   const auto integer = [](auto value) { return static_cast<int64_t>(value); };
   return {
       "REPLACE INTO leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,"
-      "?,?,?,?,?)",
+      "?,?,?,?,?,?,?,?)",
       {lease.id,
        record.key,
        record.request_id,
@@ -179,10 +222,30 @@ Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server) {
        integer(record.replacement.allowed),
        watcher.has_value() ? SqlValue(integer(*watcher)) : SqlValue(),
        KeysText(family.heirs),
-       family.holder_uid}};
+       family.holder_uid,
+       LengthValue(lease.time_limit),
+       LengthValue(record.stop_grace),
+       TimeValue(record.gap_end)}};
 }
 
 Statement ForgetLease(const std::string& id) { return {"DELETE FROM leases WHERE id = ?", {id}}; }
+
+Statement SavePlace(const LeaseRecord& request) {
+  const Lease& lease = request.lease;
+  const ProcessIdentity holder = lease.holder.value_or(ProcessIdentity());
+  const auto integer = [](auto value) { return static_cast<int64_t>(value); };
+  return {"REPLACE INTO waiting_leases VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)",
+          {lease.id, request.request_id, lease.owner, lease.purpose, lease.command_line,
+           integer(lease.wish.count), lease.wish.min_memory_bytes, lease.wish.model,
+           absl::StrJoin(lease.wish.devices, ","), lease.wish.memory_bytes,
+           LengthValue(lease.time_limit), TimeValue(lease.create_time), holder.boot_id,
+           integer(holder.pid_namespace), integer(holder.pid), integer(holder.start_time),
+           integer(lease.by_heartbeat), integer(request.has_quota)}};
+}
+
+Statement ForgetPlace(const std::string& id) {
+  return {"DELETE FROM waiting_leases WHERE id = ?", {id}};
+}
 
 Statement SaveDrain(const std::string& uuid, const std::string& cause) {
   if (cause.empty()) return {"DELETE FROM drains WHERE uuid = ?", {uuid}};

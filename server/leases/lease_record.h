@@ -1,11 +1,14 @@
 // All that the server knows of a lease, and the part of that which is stored.
 #pragma once
 
+#include <limits>
 #include <map>
 
 #include "server/base/executor.h"
+#include "server/leases/booking.h"
 #include "server/leases/cards.h"
 #include "server/leases/family.h"
+#include "server/leases/recent_use.h"
 #include "server/leases/watcher.h"
 #include "server/store/database.h"
 
@@ -27,12 +30,8 @@ struct LeaseRecord {
     kRevoked = 3,
   };
 
-  struct IdleWatch {
-    std::optional<Clock::time_point> idle_since;
-    Clock::time_point window_start;
-    double cpu_seconds_at_start = 0;
-    bool cpu_was_busy = false;
-  };
+  // Of a request's place in the queue, which a restart keeps.
+  enum class Place : uint8_t { kUnstored, kStoring, kStored };
 
   // For a lease that its holder's next request may replace. shell_leases.h has the rules.
   struct Replacement {
@@ -66,24 +65,33 @@ struct LeaseRecord {
 
   // Until it is granted.
   Demand demand;
-  uint64_t turn = 0;           // The queue is in the order of these.
+  // The queue is in the order of these. turns.h sets them.
+  std::pair<double, uint64_t> turn = {std::numeric_limits<double>::infinity(), 0};
+  std::optional<std::pair<int64_t, int64_t>> rank;
+  std::optional<WallTime> first_since;  // When it became the first of its owner's requests.
+  Place place = Place::kUnstored;
+  // After a restart, it keeps its place this long for its caller to ask again.
+  std::optional<Clock::time_point> absent_until;
   bool in_contention = false;  // Its first round has ended.
-  bool over_quota = false;     // It needs an earlier lease of its holder to end.
+  bool has_quota = true;
+  bool over_quota = false;
+  bool took_own_cards = false;  // Its holder is still on them, so it can have no others.
   int32_t asker_pid = 0;
-  std::optional<Clock::duration> duration;
   std::optional<Clock::duration> wait;
   Clock::time_point arrival;
   Clock::time_point clearing_since;
   std::map<uint64_t, LeaseListener> listeners;
   std::pair<int32_t, std::string> last_told;  // Its place and cause.
+  std::optional<WallTime> told_start;
   Clock::time_point told_at;
 
   // From then on.
   std::optional<WallTime> term_ends;  // Of a timed lease, whatever the server's cap.
+  Clock::duration stop_grace{};       // The last part of the term, in which its command is stopped.
+  std::optional<WallTime> gap_end;  // If it went ahead of a waiter, when that one needs its cards.
   bool confirmed = false;
   Clock::duration silence{};
   std::set<ProcessKey> seen_on_gpus;
-  std::map<int, IdleWatch> idle;  // By card.
 
   uint64_t version = 0;  // Of what is to be stored.
   uint64_t stored_version = 0;
@@ -92,12 +100,15 @@ struct LeaseRecord {
 };
 
 using Phase = LeaseRecord::Phase;
+using Place = LeaseRecord::Place;
 using Ending = LeaseRecord::Ending;
 using LeaseRecords = std::map<uint64_t, std::unique_ptr<LeaseRecord>>;  // By number.
 
 struct StoredLeases {
-  std::vector<LeaseRecord> leases;            // Without their cards, oldest first.
+  std::vector<LeaseRecord> leases;  // Without their cards, oldest first, and then those that wait.
   std::map<std::string, std::string> drains;  // Their causes, by UUID.
+  std::vector<Booking> bookings;
+  RecentUse::Entries recent_use;
 };
 
 // `server` is the server's own process: what it knew of processes means nothing in another boot or
@@ -105,6 +116,8 @@ struct StoredLeases {
 absl::StatusOr<StoredLeases> LoadLeases(Database& database, const ProcessIdentity& server);
 Statement SaveLease(const LeaseRecord& record, const ProcessIdentity& server);
 Statement ForgetLease(const std::string& id);
+Statement SavePlace(const LeaseRecord& request);
+Statement ForgetPlace(const std::string& id);
 // An empty cause forgets it.
 Statement SaveDrain(const std::string& uuid, const std::string& cause);
 

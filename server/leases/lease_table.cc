@@ -7,6 +7,7 @@
 namespace gpuyard::server {
 
 constexpr size_t kEndedLeasesKept = 1000;
+constexpr std::chrono::minutes kUseSaveGap{1};
 
 std::vector<LeaseRecord*> LeaseTable::Waiting() const {
   std::vector<LeaseRecord*> queue;
@@ -53,7 +54,11 @@ void LeaseTable::Save(LeaseRecord& record, Store::OnWritten on_written) {
   record.last_saved = env_.executor.Now();
   // Or a restart would find two leases on one card.
   for (const std::string& id : std::exchange(unforgotten_, {})) Forget(id);
-  env_.store.Write({SaveLease(record, env_.self)},
+  std::vector<Statement> statements = {SaveLease(record, env_.self)};
+  if (record.place != Place::kUnstored && !record.granted())
+    statements.push_back(ForgetPlace(record.lease.id));
+  recent_use_.AppendChanges(statements);
+  env_.store.Write(std::move(statements),
                    [this, id = record.lease.id, version = record.version,
                     on_written = std::move(on_written)](const absl::Status& status) mutable {
                      if (!status.ok()) LogWarning(status.message(), {{"lease", id}});
@@ -64,8 +69,48 @@ void LeaseTable::Save(LeaseRecord& record, Store::OnWritten on_written) {
                    });
 }
 
+void LeaseTable::SavePlaces(std::span<LeaseRecord* const> requests, Action on_written) {
+  std::vector<Statement> statements;
+  std::vector<std::string> ids;
+  for (LeaseRecord* record : requests) {
+    if (record->place != Place::kUnstored || record->request_id.empty() ||
+        record->rank.has_value() || record->wait == Clock::duration()) {
+      continue;
+    }
+    record->place = Place::kStoring;
+    statements.push_back(SavePlace(*record));
+    ids.push_back(record->lease.id);
+  }
+  if (ids.empty()) return;
+  // If the write fails, the requests still wait, and only a restart would lose their places.
+  env_.store.Write(std::move(statements),
+                   [this, ids = std::move(ids),
+                    on_written = std::move(on_written)](const absl::Status& status) mutable {
+                     if (!status.ok()) LogWarning(status.message());
+                     for (const std::string& id : ids) {
+                       if (LeaseRecord* record = Find(id)) record->place = Place::kStored;
+                     }
+                     on_written();
+                   });
+}
+
+void LeaseTable::AddUse(const std::string& user, double gpu_seconds) {
+  recent_use_.Add(user, gpu_seconds, env_.processes.WallNow());
+  if (env_.executor.Now() - use_saved_at_ >= kUseSaveGap) SaveRecentUse();
+}
+
+void LeaseTable::SaveRecentUse() {
+  use_saved_at_ = env_.executor.Now();
+  recent_use_.Prune(env_.processes.WallNow());
+  std::vector<Statement> statements;
+  recent_use_.AppendChanges(statements);
+  if (!statements.empty()) env_.store.Write(std::move(statements));
+}
+
 void LeaseTable::Forget(const std::string& id) {
-  env_.store.Write({ForgetLease(id)}, [this, id](const absl::Status& status) {
+  std::vector<Statement> statements = {ForgetLease(id), ForgetPlace(id)};
+  recent_use_.AppendChanges(statements);
+  env_.store.Write(std::move(statements), [this, id](const absl::Status& status) {
     if (status.ok()) return;
     LogWarning(status.message(), {{"lease", id}});
     unforgotten_.insert(id);
@@ -82,7 +127,7 @@ void LeaseTable::Refuse(LeaseRecord& record, const absl::Status& status) {
 }
 
 void LeaseTable::Remove(LeaseRecord& record) {
-  if (record.phase >= Phase::kStoring) Forget(record.lease.id);
+  if (record.phase >= Phase::kStoring || record.place != Place::kUnstored) Forget(record.lease.id);
   if (record.granted()) {
     LogInfo(
         "lease ended",
@@ -90,14 +135,19 @@ void LeaseTable::Remove(LeaseRecord& record) {
   }
   Unassign(record);
   record.watcher.GiveUp();
-  if (ended_.size() == kEndedLeasesKept) ended_.pop_front();
-  Lease& lease = ended_.emplace_back(std::move(record.lease));
-  lease.state = Lease::State::kEnded;
-  lease.queue_position = 0;
-  lease.notices.clear();
+  const Lease& lease = RememberEnded(std::move(record.lease));
   by_id_.erase(lease.id);
   records_.erase(records_.find(record.number));
   Publish(lease);
+}
+
+const Lease& LeaseTable::RememberEnded(Lease lease) {
+  lease.state = Lease::State::kEnded;
+  lease.queue_position = 0;
+  lease.expected_start_time.reset();
+  lease.notices.clear();
+  if (ended_.size() == kEndedLeasesKept) ended_.pop_front();
+  return ended_.emplace_back(std::move(lease));
 }
 
 void LeaseTable::Publish(const Lease& lease) const {

@@ -4,8 +4,10 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/time.h>
 
+#include "common/date_text.h"
 #include "gpuyard/errors.h"
 #include "server/leases/privacy.h"
+#include "server/leases/snapshot.h"
 
 namespace gpuyard::server {
 
@@ -13,6 +15,12 @@ std::string LengthText(Clock::duration length) {
   const absl::Duration unit =
       length < std::chrono::minutes(1) ? absl::Milliseconds(1) : absl::Seconds(1);
   return absl::FormatDuration(absl::Ceil(absl::FromChrono(length), unit));
+}
+
+std::string WallTimeText(WallTime time) { return DateTimeText(absl::FromChrono(time)); }
+
+std::string GpuCountText(int64_t gpus) {
+  return absl::StrCat(static_cast<double>(gpus) / kWholeGpu, gpus == kWholeGpu ? " GPU" : " GPUs");
 }
 
 std::string SeenProcessText(const SeenProcess& process) {

@@ -14,6 +14,12 @@ namespace gpuyard::server {
 // Such as "1h30m".
 std::string LengthText(Clock::duration length);
 
+// Such as "2027-03-05 14:00 CET", in the server's time zone.
+std::string WallTimeText(WallTime time);
+
+// Such as "1 GPU" or "0.5 GPUs", from millionths.
+std::string GpuCountText(int64_t gpus);
+
 // Such as "python (pid 71)".
 std::string SeenProcessText(const SeenProcess& process);
 

@@ -65,7 +65,7 @@ DeviceState StateOf(const StatusSources& sources, int32_t device) {
     if (!occupants.empty()) return {DeviceState::kOccupied, occupants};
   }
   const int32_t jobs = sources.scheduler.sharing().JobsOn(device);
-  if (jobs == 0) return {};
+  if (jobs == 0) return {DeviceState::kIdle, info.is_gpu ? sources.leases.BookedCause(device) : ""};
   return {DeviceState::kBusy, absl::StrCat("running ", jobs, jobs == 1 ? " job" : " jobs")};
 }
 

@@ -166,6 +166,14 @@ void FindUnavailableGpus(const StatusSources& sources, Findings& findings) {
   }
 }
 
+void FindBrokenLimits(const StatusSources& sources, Findings& findings) {
+  const std::string error = sources.leases.LimitsError();
+  if (error.empty()) return;
+  findings.push_back({"limits_not_read", Finding::kWarning, "",
+                      absl::StrCat("the earlier limits stay in force: ", error),
+                      "Mend the limits file, since the server would not start with it."});
+}
+
 }  // namespace
 
 std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
@@ -175,6 +183,7 @@ std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
   FindFallbacks(monitor.history, now, findings);
   FindWastedGpus(monitor.sources, findings);
   FindUnavailableGpus(monitor.sources, findings);
+  FindBrokenLimits(monitor.sources, findings);
   FindSlowGpus(monitor, findings);
   FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, findings);
   std::ranges::stable_sort(findings, {}, &Finding::severity);

@@ -131,6 +131,52 @@ std::span<const char* const> Migrations() {
           PRIMARY KEY (step, start, device)
         ) STRICT, WITHOUT ROWID
       )sql",
+      // Lengths of time are in nanoseconds.
+      R"sql(
+        ALTER TABLE leases ADD time_limit INTEGER;
+        ALTER TABLE leases ADD stop_grace INTEGER;
+        ALTER TABLE leases ADD gap_end INTEGER;
+        CREATE TABLE waiting_leases (
+          id TEXT PRIMARY KEY,
+          request_id TEXT NOT NULL,
+          owner TEXT NOT NULL,
+          purpose TEXT NOT NULL,
+          command_line TEXT NOT NULL,
+          count INTEGER NOT NULL,
+          min_memory_bytes INTEGER NOT NULL,
+          model TEXT NOT NULL,
+          devices TEXT NOT NULL,
+          share_bytes INTEGER NOT NULL,
+          time_limit INTEGER,
+          create_time INTEGER NOT NULL,
+          holder_boot_id TEXT NOT NULL,
+          holder_pid_namespace INTEGER NOT NULL,
+          holder_pid INTEGER NOT NULL,
+          holder_start_time INTEGER NOT NULL,
+          by_heartbeat INTEGER NOT NULL,
+          has_quota INTEGER NOT NULL
+        ) STRICT;
+        CREATE TABLE bookings (
+          id TEXT PRIMARY KEY,
+          request_id TEXT NOT NULL,
+          owner TEXT NOT NULL,
+          group_name TEXT NOT NULL,
+          purpose TEXT NOT NULL,
+          uuids TEXT NOT NULL,
+          count INTEGER NOT NULL,
+          min_memory_bytes INTEGER NOT NULL,
+          model TEXT NOT NULL,
+          devices TEXT NOT NULL,
+          create_time INTEGER NOT NULL,
+          start_time INTEGER NOT NULL,
+          end_time INTEGER NOT NULL
+        ) STRICT;
+        CREATE TABLE recent_use (
+          user TEXT PRIMARY KEY,
+          gpu_seconds REAL NOT NULL,
+          time INTEGER NOT NULL  -- At which it was that much.
+        ) STRICT
+      )sql",
   });
   return kMigrations;
 }

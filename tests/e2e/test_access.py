@@ -20,13 +20,13 @@ SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
-    "viewer": "ListDeviceHistory "
+    "viewer": "ListDeviceHistory GetLimits "
     "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
-    "user": "GetJobReport "
+    "user": "GetJobReport CreateBooking "
     "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
     "GetJobResult CancelJob DeleteJob GetTensor ListTensors RenewTensors FreeTensors UploadModel "
     "GetModel ListModels UpdateModel UnloadModels",
-    "admin": "DrainDevice UndrainDevice",
+    "admin": "DrainDevice UndrainDevice GetHoldings",
 }
 
 
@@ -118,7 +118,7 @@ def test_a_token_is_stored_hashed_and_revoked_without_a_restart(site):
     assert not any(
         file.stat().st_mode & 0o077 for file in (*site.access.iterdir(), site.folder / "first.json")
     )
-    run_cli("access", "remove", "ann", "--access-dir", site.access)
+    run_cli("access", "remove", "ann", "--access-dir", site.access, "--address", site.plain)
     eventually(lambda: "entries=1" in site.server.log())
     with pytest.raises(gy.UnauthenticatedError, match="removed"):
         eventually(lambda: not pool.devices())
@@ -239,7 +239,7 @@ def test_quotas_are_for_each_user(tmp_path):
             with pytest.raises(gy.ResourceExhaustedError, match="--quota-resident"):
                 pool.put(block, device="cpu")
             with pytest.raises(gy.ResourceExhaustedError, match="--quota-leased-gpus"):
-                pool.lease(1)
+                pool.lease(1, wait=0)
             jobs = [pool.submit(plus_one(), SMALL, device=lease.gpus[0].name) for _ in range(2)]
             for send in (pool.submit, pool.run):
                 with pytest.raises(gy.ResourceExhaustedError, match="--quota-jobs"):

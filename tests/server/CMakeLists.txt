@@ -1,7 +1,11 @@
 add_executable(server_tests
+  booking_test.cc
   costs_test.cc
+  date_text_test.cc
   fusion_test.cc
+  lease_day_test.cc
   lease_life_test.cc
+  lease_limits_test.cc
   lease_queue_test.cc
   lease_waste_test.cc
   making_room_test.cc
@@ -17,6 +21,6 @@ add_executable(server_tests
   simulation_test.cc
   split_test.cc
   store_test.cc)
-target_link_libraries(server_tests PRIVATE gpuyard_leases gpuyard_tensors GTest::gtest_main)
+target_link_libraries(server_tests PRIVATE gpuyard_leases gpuyard_tensors GTest::gmock GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(server_tests PRIVATE -O0)

@@ -108,6 +108,7 @@ class FakeSharing final : public GpuSharing {
  public:
   struct Gpu {
     std::string withheld;
+    Booked booked;
     int64_t claimed = 0;
     int32_t jobs = 0;
     bool stuck = false;
@@ -126,6 +127,7 @@ class FakeSharing final : public GpuSharing {
     gpus[gpu].withheld.clear();
     gpus[gpu].on_empty = nullptr;
   }
+  void SetBooked(int32_t gpu, Booked booked) override { gpus[gpu].booked = std::move(booked); }
   void Claim(int32_t gpu, int64_t bytes, Action on_room) override {
     gpus[gpu].claimed = bytes;
     gpus[gpu].on_room = std::move(on_room);

@@ -60,7 +60,7 @@ class LeaseTest : public testing::Test {
     server_->leases.emplace(
         server_->executor, server_->sharing, *server_->readings, processes_, *server_->store,
         LeaseSetup{options_, Must(ListCards(inventory_, options_.jobs_only_gpus)),
-                   Must(LoadLeases(*database_, processes_.Self()))});
+                   Must(LoadLeases(*database_, processes_.Self())), "", "", "", limits_});
     Pass(0);
   }
 
@@ -107,6 +107,22 @@ class LeaseTest : public testing::Test {
     return answer;
   }
   State Release(const Call& call) { return Must(Release(call.lease.id, call.key, {"ann"})).state; }
+  // `start` is in seconds from now.
+  absl::StatusOr<Lease> Book(double start, double seconds, BookingRequest request = {},
+                             const LeaseCaller& caller = {"ann"}) {
+    request.start = In(start);
+    request.duration = FromSeconds(seconds);
+    absl::StatusOr<Lease> answer;
+    leases().Book(caller, request, [&](const absl::StatusOr<Lease>& booking) { answer = booking; });
+    Pass(0);
+    return answer;
+  }
+  void SetLimits(std::string_view text) {
+    limits_ = Must(ParseLimits(text));
+    leases().SetLimits(limits_);
+    Pass(0);
+  }
+  WallTime In(double seconds) const { return processes_.WallNow() + FromSeconds(seconds); }
   absl::Status Drain(const std::string& hint, std::optional<std::string> reason,
                      const LeaseCaller& caller = {"root", true}) {
     absl::Status answer = absl::UnknownError("no answer");
@@ -138,6 +154,7 @@ class LeaseTest : public testing::Test {
   }
 
   LeaseOptions options_;
+  Limits limits_;
   Inventory inventory_;
   std::vector<GpuReading> truth_{4, {.processes = std::vector<GpuProcess>()}};
   std::unique_ptr<Database> database_ = Must(Database::Open({}, Migrations()));

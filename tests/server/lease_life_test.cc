@@ -249,8 +249,12 @@ TEST_F(LeaseLifeTest, AShellsLoopStaysWithinItsQuota) {
   const int32_t shell = processes_.Start();
   for (int i = 0; i < 3; ++i) EXPECT_TRUE(FreeGpu(shell).held());
   EXPECT_EQ(leases().List().size(), 1);
-  processes_.Start(shell);
-  EXPECT_EQ(ErrorReason(FreeGpu(shell).status), "QUOTA_EXCEEDED");
+  const int32_t job = processes_.Start(shell);
+  const Call& next = FreeGpu(shell);
+  EXPECT_TRUE(next.lease.cause.starts_with("the quota of ann, 1 GPU")) << next.lease.cause;
+  Kill(job);
+  Pass(2);
+  EXPECT_TRUE(next.held());
 }
 
 TEST_F(LeaseLifeTest, AnotherUsersProcessCannotKeepALeaseByNamingIt) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "common/status_macros.h"
 #include "common/users_file.h"
 #include "server/api/devices_to_proto.h"
@@ -26,6 +28,37 @@ absl::StatusOr<Caller> IdentifyLeaseOwner(const Parts& parts,
   if (owner != caller.user) LogAdminAction(caller.user, "request lease for", owner);
   caller.user = std::move(owner);
   return caller;
+}
+
+std::vector<const Lease*> LeasesAndBookings(const LeaseManager& leases) {
+  std::vector<const Lease*> all = leases.List();
+  for (const Lease* booking : leases.ListBookings()) all.push_back(booking);
+  return all;
+}
+
+v1::GetHoldingsResponse HoldingsOf(const Parts& parts, const std::string& user,
+                                   const Viewer& viewer) {
+  v1::GetHoldingsResponse holdings;
+  for (const Lease* lease : LeasesAndBookings(parts.leases)) {
+    if (lease->owner == user) *holdings.add_leases() = DescribeLease(*lease, parts.leases, viewer);
+  }
+  int32_t jobs = 0;
+  for (const JobRecord& job : parts.registry.List())
+    jobs += job.owner == user && !job.detached ? 1 : 0;
+  for (const auto& [number, job] : parts.stored_jobs.jobs()) {
+    jobs += job.owner == user && !job.end_stored ? 1 : 0;
+  }
+  holdings.set_jobs(jobs);
+  for (const Resident* tensor : parts.residents.List(user, "", SIZE_MAX)) {
+    holdings.set_tensors(holdings.tensors() + 1);
+    holdings.set_tensor_bytes(holdings.tensor_bytes() + ByteSize(tensor->type));
+  }
+  const auto is_published = [&](const NamedModel* model) {
+    return model->owner == user && !model->versions.empty();
+  };
+  holdings.set_published_models(
+      static_cast<int32_t>(std::ranges::count_if(parts.catalog.ListAll(), is_published)));
+  return holdings;
 }
 
 // All its state is touched only by the loop's actions.
@@ -141,13 +174,49 @@ class LeaseService final : public v1::LeaseService::CallbackService {
                                        const v1::ListLeasesRequest* request,
                                        v1::ListLeasesResponse* response) override {
     return AnswerOnLoop(parts_, context, Role::kViewer, [=, this](const Caller& caller) {
-      const std::vector<const Lease*> leases = parts_.leases.List();
+      const std::vector<const Lease*> leases = LeasesAndBookings(parts_.leases);
       std::vector<v1::Lease> messages;
       messages.reserve(leases.size());
       for (const Lease* lease : leases) {
         messages.push_back(DescribeLease(*lease, parts_.leases, ViewerOf(caller)));
       }
       return WritePage(*request, std::move(messages), *response->mutable_leases(), *response);
+    });
+  }
+
+  grpc::ServerUnaryReactor* CreateBooking(grpc::CallbackServerContext* context,
+                                          const v1::CreateBookingRequest* request,
+                                          v1::CreateBookingResponse* response) override {
+    const absl::StatusOr<Caller> owner = IdentifyLeaseOwner(parts_, *context);
+    return BeginOnLoop(parts_, context, Role::kUser,
+                       [=, this](const Caller& caller, const Done& done) {
+                         if (!owner.ok()) return done(owner.status());
+                         const absl::Status parsed = ParsingError(request->unknown_fields());
+                         absl::StatusOr<BookingRequest> booking =
+                             parsed.ok() ? ReadBookingRequest(*request) : parsed;
+                         if (!booking.ok()) return done(booking.status());
+                         for (std::string& hint : booking->wish.devices)
+                           hint = HintForTask(hint, caller.task);
+                         parts_.leases.Book(ForLeases(*owner), *booking,
+                                            AnswerInto(*response->mutable_booking(), caller, done));
+                       });
+  }
+
+  grpc::ServerUnaryReactor* GetLimits(grpc::CallbackServerContext* context,
+                                      const v1::GetLimitsRequest* /*request*/,
+                                      v1::GetLimitsResponse* response) override {
+    return AnswerOnLoop(parts_, context, Role::kViewer, [=, this](const Caller& caller) {
+      *response = DescribeLimits(parts_.leases, caller);
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* GetHoldings(grpc::CallbackServerContext* context,
+                                        const v1::GetHoldingsRequest* request,
+                                        v1::GetHoldingsResponse* response) override {
+    return AnswerOnLoop(parts_, context, Role::kAdmin, [=, this](const Caller& caller) {
+      *response = HoldingsOf(parts_, request->user(), ViewerOf(caller));
+      return absl::OkStatus();
     });
   }
 

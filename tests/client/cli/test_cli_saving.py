@@ -179,7 +179,7 @@ def test_access_files_start_private_and_then_keep_what_the_admin_set(cli):
     assert mode_of(folder) == 0o700
     assert [mode_of(it) for it in (cli.folder / "ann.json", *folder.iterdir())] == [0o600] * 4
     (folder / "users").chmod(0o660)
-    cli("access", "remove", "ann", "--access-dir", folder)
+    cli("access", "remove", "ann", "--access-dir", folder, "--address", "unix:no-server")
     assert mode_of(folder / "users") == 0o660
     (cli.folder / "bo.json").symlink_to("elsewhere")
     assert "exists" in cli.error("access", "add", "bo", "--access-dir", folder)

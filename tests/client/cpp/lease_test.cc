@@ -66,6 +66,19 @@ TEST(LeaseTest, ADetachedReservationSurvivesARestart) {
   EXPECT_EQ(ErrorReason(pool.RenewLease(id, 1h).status()), "LEASE_NOT_FOUND");
 }
 
+TEST(LeaseTest, ABookingIsListedAndCancelled) {
+  const Server server;
+  const Pool pool = Must(Pool::Connect(server.address()));
+  const LeaseInfo::Time start =
+      std::chrono::ceil<std::chrono::seconds>(std::chrono::system_clock::now() + 1h);
+  const BookingOptions first_gpu = {.wish = {.devices = {"gpu:0"}}, .start = start, .duration = 2h};
+  const LeaseInfo booking = Must(pool.Book(first_gpu));
+  EXPECT_EQ(Must(pool.Leases()).at(0).start_time, start);
+  EXPECT_EQ(booking.expire_time, start + 2h);
+  EXPECT_EQ(ErrorReason(pool.Book(first_gpu).status()), "BOOKING_CLASH");
+  EXPECT_EQ(Must(pool.ReleaseLease(booking.id)).state, "ended");
+}
+
 TEST(LeaseTest, InAClusterItsGpusNameTheirNode) {
   Server first;
   const Server second;

@@ -79,7 +79,7 @@ peers:
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
 bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
-	$(CMAKE) --build --preset release --target latency_bench planning_bench scaling_model
+	$(CMAKE) --build --preset release --target batching_bench latency_bench planning_bench scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
 	@$(BENCH) $(PYTHON) tests/bench/predictions.py
@@ -88,6 +88,7 @@ bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
 	@$(BENCH) $(PYTHON) tests/bench/open_page.py
 	@$(BENCH) $(PYTHON) tests/bench/hostile.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
+	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/batching.py
 
 bench-peers: server peers
 	$(CMAKE) --build --preset release --target latency_bench

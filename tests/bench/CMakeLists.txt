@@ -5,6 +5,9 @@ target_compile_options(scaling_model PRIVATE -O0)
 add_executable(latency_bench latency_bench.cc)
 target_link_libraries(latency_bench PRIVATE gpuyard_client gpuyard_grpc)
 
+add_executable(batching_bench batching_bench.cc)
+target_link_libraries(batching_bench PRIVATE gpuyard_client gpuyard_httplib)
+
 find_package(nlohmann_json CONFIG REQUIRED)
 add_library(placement_case STATIC placement_case.cc)
 target_link_libraries(placement_case PUBLIC gpuyard_search PRIVATE nlohmann_json::nlohmann_json)

@@ -14,7 +14,7 @@ ROWS = 5  # A prime that no other size is a multiple of.
 W = {"w": np.arange(16, dtype="float32").reshape(4, 4) / 16}
 
 
-def model_of(body, output="float[N, 4] y", inputs="float[N, 4] x", opset=18):
+def model_of(body, output="float[N, 4] y", inputs="float[N, 4] x", opset=19):
     return parsed(f"m ({inputs}) => ({output}) {{ {body} }}", opset, **W)
 
 
@@ -59,6 +59,14 @@ NEVER = {
         "LayerNormalization",
     ),
     "a sum over rows in Einsum": ('y = Einsum <equation = "ij,kj->ij"> (x, x)', "Einsum"),
+    "a weight that is cut by the row count": (
+        "n = Shape <end = 1> (x) "
+        + ints("rest", -1)
+        + "s = Concat <axis = 0> (n, rest) r = Reshape(w, s) "
+        + ints("a", 1)
+        + "m = ReduceMax(r, a) y = Add(x, m)",
+        "Reshape",
+    ),
     "noise": ("r = RandomNormalLike(x) y = Add(x, r)", "random"),
     "an unknown op": ("d = EyeLike(x) y = Add(x, d)", "EyeLike"),
     "a branch on the row count": (
@@ -66,7 +74,7 @@ NEVER = {
         + """most = Constant <value_int = 3> () few = Less(n, most)
         y = If(few) <then_branch = a () => (float[N, 4] p) { p = Neg(x) },
                      else_branch = b () => (float[N, 4] q) { q = Abs(x) }>""",
-        "Less",
+        "If",
     ),
 }
 

@@ -1,5 +1,6 @@
 add_executable(server_tests
   booking_test.cc
+  batching_test.cc
   costs_test.cc
   date_text_test.cc
   fusion_test.cc
@@ -21,6 +22,6 @@ add_executable(server_tests
   simulation_test.cc
   split_test.cc
   store_test.cc)
-target_link_libraries(server_tests PRIVATE gpuyard_leases gpuyard_tensors GTest::gmock GTest::gtest_main)
+target_link_libraries(server_tests PRIVATE gpuyard_batching gpuyard_leases gpuyard_tensors GTest::gmock GTest::gtest_main)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(server_tests PRIVATE -O0)

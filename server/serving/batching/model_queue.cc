@@ -380,7 +380,8 @@ void ModelQueue::Learn(const Run& run, const JobResult& result) {
 void ModelQueue::Gather(const Run& ended) {
   const ShapeGroup& group = ended.group();
   const int64_t crowd = std::ssize(ended.calls) + waiting_count_;
-  if (crowd == 1 || !group.batchable) return;
+  // Calls of other shapes can use the device meanwhile.
+  if (crowd == 1 || !group.batchable || group.waiting_count < waiting_count_) return;
   int64_t present = crowd;
   for (const RunRef& run : runs_) present += std::ssize(run->calls);
   const ModelCall& first = *ended.calls[0];

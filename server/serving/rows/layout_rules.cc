@@ -11,8 +11,9 @@ using work::Numbers;
 // The elements keep their order, so a row's entries must stay a whole number of the new axis's.
 Flaw KeepOrder(const RowStep& node, const Flow& input) {
   Flow& output = node.outputs[0];
-  if (!input.has_rows()) return {};
-  if (!output.has_rows() || Count(output.value.shape) != Count(input.value.shape)) {
+  if (!input.has_rows() && !output.has_rows()) return {};
+  if (!input.has_rows() || !output.has_rows() ||
+      Count(output.value.shape) != Count(input.value.shape)) {
     return node.Mixes("has a shape that does not follow the number of rows");
   }
   const double entries = output.value.shape[output.axis] / kRows;

@@ -79,6 +79,10 @@ std::vector<Flow> Tracer::RunOp(const work::Outline::Node& node,
     common.shape_doubted = common.shape_doubted || inputs[i]->shape_doubted;
     common.lost = common.lost || inputs[i]->lost;
   }
+  if (common.lost && node.op.starts_with("DynamicQuantize")) {
+    // Only weights are quantized beforehand, so this input has the rows, whatever its shape is.
+    Worsen(common.flaw, RowStep{step}.Mixes("takes one scale from the whole batch"));
+  }
   std::vector<Flow> outputs(std::max<size_t>(node.outputs.size(), 1), common);
   if (common.lost) return outputs;
   node.rule(step);

@@ -49,7 +49,12 @@ class Census {
     if (!input_.ReadVarintSizeAsInt(&size)) return Verdict::kMalformed;
     const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
     if (field == nullptr || field->message_type() == nullptr) {
-      if (field != nullptr && field->is_packable()) fields_ += size;
+      // Packed floats take no more room in memory than on the wire.
+      if (field != nullptr && field->is_packable() &&
+          field->type() != FieldDescriptor::TYPE_FLOAT &&
+          field->type() != FieldDescriptor::TYPE_DOUBLE) {
+        fields_ += size;
+      }
       return input_.Skip(size) ? Verdict::kFine : Verdict::kMalformed;
     }
     const auto outer = input_.PushLimit(size);

@@ -12,6 +12,8 @@
 
 namespace gpuyard::server {
 
+class InferenceService;
+
 // What a protocol's calls reach.
 struct Parts {
   // Any thread may use these.
@@ -23,6 +25,7 @@ struct Parts {
   OpenStreams& streams;
   const Machine& machine;
   const Database& database;
+  InferenceService& inference;  // Some of its methods need the loop.
 
   // Calls post to the loop to use these.
   JobService& jobs;

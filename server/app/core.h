@@ -4,6 +4,7 @@
 #include "server/leases/system_processes.h"
 #include "server/monitor/driver_readings.h"
 #include "server/pool/worker_process.h"
+#include "server/serving/inference/inference_service.h"
 #include "server/tensors/keeping_service.h"
 
 namespace gpuyard::server {
@@ -52,6 +53,7 @@ struct Core {
   TensorCopier copier;
   TensorStore tensors;
   KeepingService keeping;
+  InferenceService inference;
   DetachedJobs detached;
   Monitor monitor;
   const Parts parts;

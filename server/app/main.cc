@@ -11,13 +11,13 @@
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "server/api/http/http_server.h"
 #include "server/app/lifecycle.h"
 #include "server/app/options.h"
 #include "server/base/await_action.h"
 #include "server/base/log.h"
 #include "server/detached/stored_request.h"
 #include "server/leases/limits_file.h"
-#include "server/monitor/metrics.h"
 #include "server/store/schema.h"
 
 namespace gpuyard::server {
@@ -48,6 +48,14 @@ bool HasCertificate(const ServerOptions& options) {
   return std::filesystem::exists(options.access.folder / kCertificateFile, ignored);
 }
 
+// The start of a refusal, which goes on to give other ways out.
+std::string NoCertificate(const ServerOptions& options, std::string_view address) {
+  return absl::StrCat(address, " needs TLS and authentication, and there is no ",
+                      (options.access.folder / kCertificateFile).string(),
+                      ". Run `gpuyard access add USER --access-dir ",
+                      options.access.folder.string(), "`");
+}
+
 absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& options) {
   std::vector<ListenAddress> addresses;
   for (const std::string& text : options.listen) {
@@ -56,36 +64,41 @@ absl::StatusOr<std::vector<ListenAddress>> CheckAddresses(const ServerOptions& o
     address.tls = address.tls || (!address.is_local && !options.insecure);
     if (!address.tls || HasCertificate(options)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
-        text, " needs TLS and authentication, and there is no ",
-        (options.access.folder / kCertificateFile).string(),
-        ". Run `gpuyard access add USER --access-dir ", options.access.folder.string(),
-        "`, or pass --insecure to let anyone who can reach it use this machine's devices"));
+        NoCertificate(options, text),
+        ", or pass --insecure to let anyone who can reach it use this machine's devices"));
   }
   return addresses;
 }
 
-absl::StatusOr<std::optional<ListenAddress>> CheckHttpAddress(const ServerOptions& options,
-                                                              std::span<const ListenAddress> api) {
-  if (options.http.empty()) return std::nullopt;
-  if (options.http.starts_with("unix:")) {
+// Inference is never easier to reach over HTTP than the API is over gRPC.
+absl::StatusOr<HttpAddress> CheckHttpAddress(const std::string& text, const ServerOptions& options,
+                                             std::span<const ListenAddress> api) {
+  if (text.starts_with("unix:")) {
     return absl::InvalidArgumentError("--http takes host:port, since Prometheus scrapes over TCP");
   }
-  ASSIGN_OR_RETURN(ListenAddress address, CheckListenAddress(options.http));
-  if (address.tls) return absl::InvalidArgumentError("--http has no TLS");
-  if (address.is_local || options.insecure_metrics) return address;
-  if (!options.insecure) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "anyone who can reach ", options.http, " could read this machine's metrics, and there is ",
-        "no TLS. Give --http a loopback address, or pass --insecure-metrics"));
+  ASSIGN_OR_RETURN(ListenAddress address, CheckListenAddress(text));
+  address.tls =
+      address.tls || (!address.is_local && !options.insecure && !options.insecure_metrics);
+  if (address.tls && !HasCertificate(options)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(NoCertificate(options, text),
+                     ", give --http a loopback address, or pass --insecure-metrics to serve only "
+                     "the metrics, to "
+                     "anyone who can reach it"));
+  }
+  if (address.tls || address.is_local) {
+    return HttpAddress{address, true, !address.tls || options.insecure_metrics};
   }
   // A stored config may have `insecure` only for the metrics. It must not cost the API its TLS.
   const auto plain = std::ranges::find_if(
       api, [](const ListenAddress& listen) { return !listen.is_local && !listen.tls; });
-  if (plain == api.end() || !HasCertificate(options)) return address;
-  return absl::InvalidArgumentError(absl::StrCat(
-      "--insecure would turn off TLS and authentication on ", plain->Text(),
-      ", although the server has a certificate. To open only the metrics on ", options.http,
-      ", pass --insecure-metrics in its place. To open both, pass both flags"));
+  if (plain == api.end() || options.insecure_metrics || !HasCertificate(options)) {
+    return HttpAddress{address, /*serves_inference=*/plain != api.end(), /*open_metrics=*/true};
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("--insecure would turn off TLS and authentication on ", plain->Text(),
+                   ", although the server has a certificate. To open only the metrics on ", text,
+                   ", pass --insecure-metrics in its place. To open both, pass both flags"));
 }
 
 struct State {
@@ -144,24 +157,25 @@ absl::Status PrintFindings(Core& core) {
 }
 
 struct Listeners {
-  std::unique_ptr<MetricsServer> metrics;
+  std::unique_ptr<HttpServer> http;  // Null without --http.
   std::unique_ptr<RpcServer> rpc;
 };
 
 struct Addresses {
   std::vector<ListenAddress> api;
-  std::optional<ListenAddress> http;
+  std::vector<HttpAddress> http;
   std::optional<ListenAddress> health;
 };
 
 absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
   Listeners listeners;
-  const std::optional<ListenAddress>& http = addresses.http;
-  if (http.has_value()) {
-    ASSIGN_OR_RETURN(listeners.metrics,
-                     MetricsServer::Start(*core.loop, core.monitor, http->Text()));
+  if (!addresses.http.empty()) {
+    ASSIGN_OR_RETURN(listeners.http, HttpServer::Start(core.parts, addresses.http));
   }
-  ASSIGN_OR_RETURN(listeners.rpc, RpcServer::Start(core.parts, addresses.api, addresses.health));
+  absl::StatusOr<std::unique_ptr<RpcServer>> started =
+      RpcServer::Start(core.parts, addresses.api, addresses.health);
+  if (!started.ok() && listeners.http != nullptr) listeners.http.release()->Stop();
+  ASSIGN_OR_RETURN(listeners.rpc, std::move(started));
   AwaitAction(*core.loop, [&, rpc = listeners.rpc.get()] {
     rpc->UpdateHealth();
     core.scheduler.SetOnGpusChanged(
@@ -171,8 +185,8 @@ absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
   for (const std::string& address : listeners.rpc->addresses()) {
     std::printf("listening on %s\n", address.c_str());
   }
-  if (http.has_value()) {
-    std::printf("metrics on http://%s/metrics\n", http->Text(listeners.metrics->port()).c_str());
+  for (size_t i = 0; i < addresses.http.size(); ++i) {
+    std::printf("metrics on %s/metrics\n", listeners.http->urls()[i].c_str());
   }
   if (addresses.health.has_value())
     std::printf("health on %s\n", listeners.rpc->health_address().c_str());
@@ -246,7 +260,9 @@ absl::Status Serve(ServerOptions options) {
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
   Addresses addresses;
   ASSIGN_OR_RETURN(addresses.api, CheckAddresses(options));
-  ASSIGN_OR_RETURN(addresses.http, CheckHttpAddress(options, addresses.api));
+  for (const std::string& text : options.http) {
+    ASSIGN_OR_RETURN(addresses.http.emplace_back(), CheckHttpAddress(text, options, addresses.api));
+  }
   if (!options.health.empty()) {
     ASSIGN_OR_RETURN(addresses.health, CheckListenAddress(options.health));
     if (addresses.health->tls) return absl::InvalidArgumentError("--health has no TLS");
@@ -272,6 +288,7 @@ absl::Status Serve(ServerOptions options) {
   static const auto& listeners = *new absl::StatusOr<Listeners>(Listen(core, addresses));
   if (listeners.ok())
     ServeUntilStopped(core, *listeners->rpc, stop_requests, options.drain_timeout);
+  if (listeners.ok() && listeners->http != nullptr) listeners->http->Stop();
   WindUp(core);
   return listeners.status();
 }

@@ -134,7 +134,8 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
                  "host:port, tls:host:port or unix:PATH; repeatable [127.0.0.1:7460]")
       ->type_name("ADDR")
       ->check(AddressMistake);
-  app.add_option("--http", options.http, "Serve Prometheus metrics on this host:port")
+  app.add_option("--http", options.http,
+                 "Serve inference and Prometheus metrics on host:port or tls:host:port; repeatable")
       ->type_name("ADDR")
       ->check(AddressMistake);
   app.add_option("--health", options.health,
@@ -154,7 +155,7 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
   app.add_flag("--insecure", options.insecure,
                "Serve --listen addresses to other machines with no TLS or authentication");
   app.add_flag("--insecure-metrics", options.insecure_metrics,
-               "Let other machines read the metrics on --http, which has no TLS or authentication");
+               "Let other machines read the metrics on --http with no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
   app.add_option(

@@ -16,7 +16,7 @@ namespace gpuyard::server {
 
 struct ServerOptions {
   std::vector<std::string> listen;
-  std::string http;    // Empty for no metrics.
+  std::vector<std::string> http;
   std::string health;  // Empty for no address of its own.
   bool diagnose = false;
   bool no_batching = false;

@@ -7,4 +7,4 @@ add_library(gpuyard_monitor STATIC
   waste_findings.cc worker_census.cc xids.cc)
 target_link_libraries(gpuyard_monitor
   PUBLIC gpuyard_detached gpuyard_leases
-  PRIVATE prometheus-cpp::pull)
+  PRIVATE prometheus-cpp::core)

@@ -1,9 +1,12 @@
 #include "server/monitor/metrics.h"
 
 #include <absl/strings/str_cat.h>
-#include <prometheus/exposer.h>
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
+#include <prometheus/summary.h>
+#include <prometheus/text_serializer.h>
 
 #include "gpuyard/errors.h"
 #include "server/base/await_action.h"
@@ -164,7 +167,7 @@ void AddLeases(const StatusSources& sources, Snapshot& out) {
 }
 
 // Counts events as they happen, and looks at all else when scraped.
-class Collector final : public prometheus::Collectable {
+class Collector final : public Metrics {
  public:
   Collector(Executor& executor, const Monitor& monitor) : executor_(executor), monitor_(monitor) {
     // A series that is born at 1 shows no increase.
@@ -190,10 +193,15 @@ class Collector final : public prometheus::Collectable {
     }
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  std::string Scrape() override {
+    const Clock::time_point start = Clock::now();
     auto families = AwaitAction(executor_, [this] { return TakeSnapshot(); });
     std::ranges::move(events_.Collect(), std::back_inserter(families));
-    return families;
+    std::string text = prometheus::TextSerializer().Serialize(families);
+    scrapes_.Increment();
+    scraped_bytes_.Increment(static_cast<double>(text.size()));
+    scrape_time_.Observe(1e6 * ToSeconds(Clock::now() - start));
+    return text;
   }
 
  private:
@@ -244,34 +252,27 @@ class Collector final : public prometheus::Collectable {
       Counters("gpuyard_leases_abandoned_total", "Leases that left the queue with no GPU.").Add({});
   prometheus::Histogram& lease_wait_ =
       Times("gpuyard_lease_wait_seconds", "From a request to its grant.");
-};
-
-class PrometheusServer final : public MetricsServer {
- public:
-  PrometheusServer(const std::string& address, const std::shared_ptr<Collector>& collector)
-      : exposer_(address, /*num_threads=*/4) {
-    exposer_.RegisterCollectable(collector);
-  }
-
-  int port() const override { return exposer_.GetListeningPorts().at(0); }
-
- private:
-  prometheus::Exposer exposer_;
+  // These have the names that prometheus-cpp's own server gives them.
+  prometheus::Counter& scrapes_ = Counters("exposer_scrapes_total", "Scrapes.").Add({});
+  prometheus::Counter& scraped_bytes_ =
+      Counters("exposer_transferred_bytes_total", "Bytes scraped, before compression.").Add({});
+  prometheus::Summary& scrape_time_ =
+      prometheus::BuildSummary()
+          .Name("exposer_request_latencies")
+          .Help("The time that scrapes take, in microseconds.")
+          .Register(events_)
+          .Add({}, prometheus::Summary::Quantiles{{0.5, 0.05}, {0.9, 0.01}, {0.99, 0.001}});
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
-    Executor& executor, const Monitor& monitor, const std::string& address) try {
-  const auto collector = std::make_shared<Collector>(executor, monitor);
+std::shared_ptr<Metrics> Metrics::Start(Executor& executor, const Monitor& monitor) {
+  auto collector = std::make_shared<Collector>(executor, monitor);
   executor.Post([collector, &sources = monitor.sources] {
     sources.scheduler.Subscribe([collector](const JobRecord& it) { collector->OnJobEnded(it); });
     sources.leases.Subscribe([collector](const Lease& it) { collector->OnLeaseChanged(it); });
   });
-  return std::make_unique<PrometheusServer>(address, collector);
-} catch (const std::exception& error) {
-  return absl::UnavailableError(
-      absl::StrCat("cannot serve metrics on ", address, ": ", error.what()));
+  return collector;
 }
 
 }  // namespace gpuyard::server

@@ -4,16 +4,15 @@
 
 namespace gpuyard::server {
 
-// Serves Prometheus metrics at /metrics. No label holds text that a user chose.
-class MetricsServer {
+// The server's Prometheus metrics. No label holds text that a user chose.
+class Metrics {
  public:
-  // `address` is host:port. The executor and the monitor must last as long as the server.
-  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(Executor& executor,
-                                                              const Monitor& monitor,
-                                                              const std::string& address);
-  virtual ~MetricsServer() = default;
+  // Counts events from now on. The executor and the monitor must last as long as the result.
+  static std::shared_ptr<Metrics> Start(Executor& executor, const Monitor& monitor);
+  virtual ~Metrics() = default;
 
-  virtual int port() const = 0;
+  // In Prometheus's text format. Never call it from an action.
+  virtual std::string Scrape() = 0;
 };
 
 }  // namespace gpuyard::server

@@ -22,15 +22,29 @@ def serve(tmp_path):
     )
 
 
-def user_at(server, address):
-    enter = [
+def beside(server):
+    """What starts a command on the server's network."""
+    return [
         "nsenter",
         f"--target={server.process.pid}",
         "--user",
         "--net",
         "--preserve-credentials",
     ]
-    command = [*enter, BIN / "gpuyard", "version", "--address", address]
+
+
+def http_status(server, url, *flags):
+    curl = ["curl", "--silent", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", *flags]
+    return int(subprocess.run([*beside(server), *curl, url], capture_output=True).stdout)
+
+
+def open_routes(server):
+    """The statuses of the metrics, and of a route of the inference protocol."""
+    return [http_status(server, f"http://127.0.0.1:7462/{it}") for it in ("metrics", "v2/models/stats")]
+
+
+def user_at(server, address):
+    command = [*beside(server), BIN / "gpuyard", "version", "--address", address]
     found = re.search(
         r"you are (\S+)", subprocess.run(command, capture_output=True).stdout.decode()
     )
@@ -42,6 +56,14 @@ def test_open_metrics_leave_tls_on(serve, tmp_path):
         assert server.announced("metrics on ") == "http://0.0.0.0:7462/metrics"
         assert user_at(server, tmp_path / "ann.json") == "ann"
         assert user_at(server, "127.0.0.1:7461") is None
+        assert open_routes(server) == [200, 403]
+
+
+def test_http_for_other_machines_has_tls_by_default(serve):
+    with serve(*METRICS) as server:
+        assert server.announced("metrics on ") == "https://0.0.0.0:7462/metrics"
+        assert open_routes(server) == [0, 0]
+        assert http_status(server, "https://127.0.0.1:7462/v2/models/stats", "--insecure") == 401
 
 
 def test_insecure_that_may_be_meant_only_for_the_metrics_is_refused(serve, tmp_path):
@@ -49,9 +71,11 @@ def test_insecure_that_may_be_meant_only_for_the_metrics_is_refused(serve, tmp_p
         serve(*METRICS, "--insecure")
     with serve(*METRICS, "--insecure", "--insecure-metrics") as server:
         assert user_at(server, "127.0.0.1:7461") is not None
+        assert open_routes(server) == [200, 200]
 
 
 def test_a_stored_config_in_which_insecure_costs_no_tls_still_starts(serve, tmp_path):
     (config := tmp_path / "server.toml").write_text('http = "0.0.0.0:7462"\ninsecure = true\n')
     with serve("--config", config, listen=f"tls:{API}") as server:
         assert user_at(server, tmp_path / "ann.json") == "ann"
+        assert open_routes(server) == [200, 403]

@@ -9,10 +9,12 @@ if(GPUYARD_FUZZ)
     server/service/graph_store.cc server/models/work/element_rules.cc server/models/work/estimate.cc
     server/models/work/layout_rules.cc server/models/work/outline.cc
     server/models/work/product_rules.cc server/models/work/step.cc server/jobs/fingerprint.cc)
+  list(APPEND borrowed server/api/http/infer_body.cc server/api/http/json_reader.cc
+    server/api/http/json_tensors.cc server/api/infer_messages.cc server/serving/inference/tensors.cc)
   list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
   target_sources(fuzz PRIVATE ${borrowed})
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()
 target_link_libraries(fuzz PRIVATE
-  gpuyard_base gpuyard_graph gpuyard_onnx_file gpuyard_proto gRPC::grpc++
+  gpuyard_base gpuyard_graph gpuyard_inference_proto gpuyard_onnx_file gpuyard_proto gRPC::grpc++
   ONNX::onnx ONNX::onnx_proto)

@@ -2,13 +2,15 @@
 
 import argparse
 import io
+import json
 import os
 import subprocess
 import sys
 
 import numpy as np
-from gpuyard._api import messages
+from gpuyard._api import field, messages
 from harness import ROOT
+from inference_api import DATATYPES, edge_values
 from models import samples
 from ops.onnx_cases import cases, op_names
 
@@ -52,6 +54,29 @@ def model_seeds():
         yield model.SerializeToString()
 
 
+def infer_body_seeds():
+    for name in DATATYPES:
+        tensor = {"name": "x", "shape": [2, 3], "datatype": name}
+        call = {"id": "a", "outputs": [{"name": "y", "parameters": {"binary_data": True}}]}
+        call["inputs"] = [tensor | {"data": edge_values(name).tolist()}]
+        yield b"\n" + json.dumps(call, default=bytes.decode).encode()
+        data = b"\1\0\0\0a" * 6 if name == "BYTES" else edge_values(name).tobytes()
+        call["inputs"] = [tensor | {"parameters": {"binary_data_size": len(data)}}]
+        text = json.dumps(call).encode()
+        yield b"%d\n" % len(text) + text + data
+
+
+def infer_message_seeds():
+    """A tensor of shape [2], with raw contents and then with each field of typed ones."""
+    for name in (*DATATYPES, "BF16"):
+        tensor = field(b"\x12", name.encode()) + b"\x18\x02"
+        for raw in (bytes(2), bytes(4), bytes(8), bytes(16)):
+            yield field(b"\x2a", tensor) + field(b"\x3a", raw)
+        for number, size in enumerate((2, 2, 2, 2, 2, 8, 16, 1), start=1):
+            contents = field(bytes([number << 3 | 2]), b"\1" * size) * (1 + (size == 1))
+            yield field(b"\x2a", tensor + field(b"\x2a", contents))
+
+
 SEEDS = {
     "npy": npy_seeds,
     "device_names": lambda: [
@@ -63,6 +88,9 @@ SEEDS = {
     "visibility": lambda: [b"0,2,-1,1", b"GPU-a05, GPU-a15e71d4-12", b"NoDevFiles"],
     "users": lambda: [b"a user certificate # b\r\nc admin sha256:" + b"0f" * 32],
     "graph": graph_seeds,
+    "json": lambda: [rb'{"a": [1.5, -0, "\u00a7\n", null, [[]], {}]}'],
+    "infer_body": infer_body_seeds,
+    "infer_message": infer_message_seeds,
     "model": model_seeds,
 }
 

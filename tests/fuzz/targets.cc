@@ -5,17 +5,23 @@
 #include <sys/mman.h>
 
 #include <cstdio>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/device_hint.h"
 #include "common/npy.h"
 #include "common/unique_fd.h"
 #include "common/users_file.h"
+#include "server/api/http/infer_body.h"
+#include "server/api/http/json_reader.h"
+#include "server/api/http/json_tensors.h"
+#include "server/api/infer_messages.h"
 #include "server/graph/program.h"
 #include "server/models/import.h"
 #include "server/models/work/estimate.h"
 #include "server/pool/visibility.h"
 #include "server/service/from_proto.h"
+#include "server/serving/inference/tensors.h"
 
 namespace gpuyard::server {
 namespace {
@@ -122,6 +128,54 @@ void FuzzModel(std::string_view bytes) {
   CheckAndSpecialize(std::move(definition), false);
 }
 
+// Ours differs from the library only by design: in depth, in NaN and Infinity, in numbers too large
+// for a double, and in not taking a zero byte for the end.
+void FuzzJson(std::string_view text) {
+  JsonReader json(text);
+  json.Skip();
+  const absl::Status status = json.Finish();
+  if (ErrorReason(status) == "LIMIT_EXCEEDED" || text.size() > 300 ||
+      text.find_first_of(std::string_view("NIeE\0", 5)) != std::string_view::npos) {
+    return;
+  }
+  Require(status.ok() == nlohmann::json::accept(text), "we and the library agree on what is JSON");
+}
+
+// Each input that a job could take must survive being written as JSON and read again.
+void CheckInferInputs(InferRequest& request) {
+  for (const InferTensor& input : request.inputs) {
+    const absl::StatusOr<JobTensor> tensor = ToJobTensor(input, *request.decoded);
+    if (!tensor.ok()) continue;
+    Require(std::ssize(tensor->bytes) == ByteSize(tensor->type), "a tensor's bytes fit its type");
+    if (input.datatype.is_string()) {
+      Require(UnpadStrings(tensor->bytes, tensor->type.shape.back()) == input.bytes,
+              "padding loses nothing");
+    }
+    std::string text;
+    WriteJsonElements(input, text);
+    JsonReader json(text);
+    std::string again;
+    const int64_t count = ReadJsonElements(json, input.datatype, again);
+    Require(json.Finish().ok() && count == ElementCount(input.shape), "we read our own JSON");
+    Require(again == input.bytes || text.find("NaN") != std::string::npos, "JSON loses nothing");
+  }
+}
+
+// The first line is the value of the header that measures the JSON.
+void FuzzInferBody(std::string_view bytes) {
+  const size_t end = bytes.find('\n');
+  if (end == std::string_view::npos) return;
+  absl::StatusOr<InferBody> body = ReadInferBody(bytes.substr(end + 1), bytes.substr(0, end));
+  if (body.ok()) CheckInferInputs(body->request);
+}
+
+void FuzzInferMessage(std::string_view bytes) {
+  inference::ModelInferRequest message;
+  if (!message.ParseFromString(bytes)) return;
+  absl::StatusOr<InferRequest> request = ReadInferRequest(message);
+  if (request.ok()) CheckInferInputs(*request);
+}
+
 auto* ChosenTarget() {
   const std::map<std::string, void (*)(std::string_view)> targets = {
       {"npy", FuzzNpy},
@@ -129,6 +183,9 @@ auto* ChosenTarget() {
       {"visibility", FuzzVisibility},
       {"users", FuzzUsers},
       {"graph", FuzzGraph},
+      {"json", FuzzJson},
+      {"infer_body", FuzzInferBody},
+      {"infer_message", FuzzInferMessage},
       {"model", FuzzModel}};
   const char* name = std::getenv("GPUYARD_FUZZ_TARGET");
   Require(name != nullptr && targets.contains(name), "GPUYARD_FUZZ_TARGET names a target");

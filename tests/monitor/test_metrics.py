@@ -12,6 +12,7 @@ import gpuyard as gy
 import psutil
 import pytest
 from harness import ROOT, Server, eventually
+from inference_api import TINY
 
 DEPLOY = ROOT / "deploy/prometheus"
 PROMTOOL = shutil.which("promtool") or shutil.which("promtool", path=ROOT / ".tools")
@@ -40,6 +41,12 @@ def used(rig):
         pool.run({"out": gy.random_uniform([2], name="private")})
     rig.stack.enter_context(pool.lease(purpose="private"))
     return rig
+
+
+@pytest.fixture
+def sharing(used):
+    """Adds a shared model to that machine."""
+    used.cli("models", "publish", TINY, "--name", "tiny", "--shared", "--device", "cpu")
 
 
 def test_metrics_count_what_happened_and_leave_out_what_is_unknown(used):
@@ -93,15 +100,17 @@ def test_an_address_for_metrics_is_checked_like_any_other():
                 Server("--http", address)
 
 
+@pytest.mark.usefixtures("sharing")
 def test_the_rules_dashboard_and_manual_agree_with_the_server(used):
     served = set(re.findall(r"^# TYPE (gpuyard_\w+)", used.scrape(), re.M))
     for path in (DEPLOY / "alerts.yml", DEPLOY / "dashboard.json"):
-        assert set(re.findall(r"(gpuyard_\w+?)(?:_bucket)?\b", path.read_text())) <= served
+        assert set(re.findall(r"(gpuyard_\w+?)(?:_bucket|_sum|_count)?\b", path.read_text())) <= served
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert [name for name in served if f"`{name.removeprefix('gpuyard_')}`" not in manual] == []
 
 
 @needs_promtool
+@pytest.mark.usefixtures("sharing")
 def test_promtool_accepts_the_metrics(used):
     promtool("check", "metrics", input=used.scrape())
 
@@ -115,6 +124,7 @@ def test_promtool_accepts_the_rules_and_they_fire():
 
 
 @pytest.mark.release_only
+@pytest.mark.usefixtures("sharing")
 def test_prometheus_scrapes_the_server_and_answers_the_dashboard(used):
     config = (DEPLOY / "prometheus.yml").read_text().replace("15s", "200ms")
     target = urllib.parse.urlsplit(used.metrics_url).netloc

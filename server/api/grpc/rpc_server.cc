@@ -80,8 +80,8 @@ class GrpcServer final : public RpcServer {
                                &ports[i]);
     }
     for (const auto make :
-         {MakeDetachedJobService, MakeDeviceService, MakeJobService, MakeLeaseService,
-          MakeModelService, MakeStatusService, MakeTensorService}) {
+         {MakeDetachedJobService, MakeDeviceService, MakeInferenceService, MakeJobService,
+          MakeLeaseService, MakeModelService, MakeStatusService, MakeTensorService}) {
       builder.RegisterService(services_.emplace_back(make(parts_)).get());
     }
     RETURN_IF_ERROR(Build(builder));

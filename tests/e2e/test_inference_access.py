@@ -107,7 +107,9 @@ def test_every_rpc_and_route_with_every_role_and_with_none(tmp_path, anonymous):
             assert let_in(*plain, token) == let_in(*remote, token) == allowed(role)
             assert route_lets_in(server.https, "GET /metrics", token)
         wrong = {"authorization": "Bearer wrong"}
-        assert let_in(*remote, {}) == let_in(*remote, wrong) == let_in(*plain, wrong) == allowed(None)
+        assert (
+            let_in(*remote, {}) == let_in(*remote, wrong) == let_in(*plain, wrong) == allowed(None)
+        )
         assert let_in(*plain, {}) == allowed(anonymous)
         assert route_lets_in(server.http, "GET /metrics", {})
         assert not route_lets_in(server.https, "GET /metrics", {})
@@ -118,7 +120,9 @@ def test_a_private_model_and_a_quota_are_their_users(tmp_path):
     with serve(tmp_path, "--emulate-gpus", 1, "--quota-jobs", 1) as server:
         file, https = tmp_path / "ann.json", server.https
         file.write_text(file.read_text().replace("127.0.0.1:1", server.tls_address))
-        run_cli("models", "publish", TINY, "--name", "hers", "--device", "/gpu:0", "--address", file)
+        run_cli(
+            "models", "publish", TINY, "--name", "hers", "--device", "/gpu:0", "--address", file
+        )
         assert https.infer("hers", headers=ann).outputs()["y"] == [5, 0]
         assert https.infer("hers", headers=bo).status == 404
         for route in ("", "/ready", "/config", "/stats"):
@@ -129,7 +133,9 @@ def test_a_private_model_and_a_quota_are_their_users(tmp_path):
         body = json.dumps(TINY_CALL)
         with gy.connect(server.address) as pool, pool.lease(1), https.connect() as first:
             lines = (f"authorization: {ann['authorization']}", f"content-length: {len(body)}", "")
-            first.sendall("\r\n".join(("POST /v2/models/hers/infer HTTP/1.1", *lines, body)).encode())
+            first.sendall(
+                "\r\n".join(("POST /v2/models/hers/infer HTTP/1.1", *lines, body)).encode()
+            )
             eventually(lambda: any(job.state == "waiting" for job in pool.jobs()))
             second = https.infer("hers", headers=ann | {"gpuyard-timeout-ms": 5000})
             assert (second.status, second.headers["Retry-After"]) == (429, "1")

@@ -170,7 +170,9 @@ def test_bad_binary_data_is_refused(http):
 
     def strings(data, count=1):
         parameters = {"binary_data_size": len(data)}
-        return refusal("parse", {"inputs": [STRINGS | {"shape": [count], "parameters": parameters}]}, data)
+        return refusal(
+            "parse", {"inputs": [STRINGS | {"shape": [count], "parameters": parameters}]}, data
+        )
 
     assert "1 more bytes" in refusal("tiny", BINARY, bytes(9))
     assert "must be the length" in refusal("tiny", BINARY, bytes(8), 10**6)
@@ -201,7 +203,10 @@ def test_wrong_routes_and_unsupported_extensions_are_named(http):
     assert "whole number" in http.infer("tiny/versions/latest").json()["error"]
     top = TINY_CALL | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}
     assert http.infer("tiny", top).status == 501
-    assert "multipart" in http.infer("tiny", "a", {"Content-Type": "multipart/form-data"}).json()["error"]
+    assert (
+        "multipart"
+        in http.infer("tiny", "a", {"Content-Type": "multipart/form-data"}).json()["error"]
+    )
     for request in (b"\x16\x03\x01\r\n", b"GET /v2 HTTP/1.1\r\n" + b"a: b\r\n" * 10_000):
         with http.connect() as connection:
             connection.sendall(request)
@@ -222,7 +227,9 @@ def test_a_refused_body_is_never_read_as_a_request(http):
     hidden = b"GET /v2 HTTP/1.1\r\n\r\n"
     for method in (b"POST /nothing", b"GET /v2/health/live"):
         with http.connect() as connection, connection.makefile("rb") as stream:
-            connection.sendall(b"%s HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (method, len(hidden)) + hidden)
+            connection.sendall(
+                b"%s HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (method, len(hidden)) + hidden
+            )
             assert stream.read().count(b"HTTP/1.1 ") == 1
 
 

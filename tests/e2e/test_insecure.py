@@ -40,7 +40,9 @@ def http_status(server, url, *flags):
 
 def open_routes(server):
     """The statuses of the metrics, and of a route of the inference protocol."""
-    return [http_status(server, f"http://127.0.0.1:7462/{it}") for it in ("metrics", "v2/models/stats")]
+    return [
+        http_status(server, f"http://127.0.0.1:7462/{it}") for it in ("metrics", "v2/models/stats")
+    ]
 
 
 def user_at(server, address):

@@ -26,7 +26,9 @@ NO_PROXY = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("triton")
     access = ("--access-dir", folder / "access")
-    run_cli("access", "add", "boss", "--role", "admin", *access, "--server", "127.0.0.1:1", cwd=folder)
+    run_cli(
+        "access", "add", "boss", "--role", "admin", *access, "--server", "127.0.0.1:1", cwd=folder
+    )
     token = json.loads((folder / "boss.json").read_text())["token"]
     with serving("--emulate-gpus", 1, *access) as server:
         server.as_admin = {"authorization": f"Bearer {token}"}
@@ -159,7 +161,10 @@ def test_health_metadata_and_config(triton):
     assert [int(size) for size in metadata["outputs"][0]["shape"]] == [-1]
     config = client.get_model_config("parse", **as_json)
     config = config.get("config", config)
-    assert [it["data_type"] for it in config["input"] + config["output"]] == ["TYPE_STRING", "TYPE_FP32"]
+    assert [it["data_type"] for it in config["input"] + config["output"]] == [
+        "TYPE_STRING",
+        "TYPE_FP32",
+    ]
     with pytest.raises(InferenceServerException) as caught:
         client.get_model_metadata("absent")
     assert caught.value.status() in ("404", "StatusCode.NOT_FOUND")

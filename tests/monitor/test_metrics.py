@@ -104,7 +104,9 @@ def test_an_address_for_metrics_is_checked_like_any_other():
 def test_the_rules_dashboard_and_manual_agree_with_the_server(used):
     served = set(re.findall(r"^# TYPE (gpuyard_\w+)", used.scrape(), re.M))
     for path in (DEPLOY / "alerts.yml", DEPLOY / "dashboard.json"):
-        assert set(re.findall(r"(gpuyard_\w+?)(?:_bucket|_sum|_count)?\b", path.read_text())) <= served
+        assert (
+            set(re.findall(r"(gpuyard_\w+?)(?:_bucket|_sum|_count)?\b", path.read_text())) <= served
+        )
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert [name for name in served if f"`{name.removeprefix('gpuyard_')}`" not in manual] == []
 

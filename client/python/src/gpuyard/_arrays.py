@@ -93,6 +93,8 @@ def to_array(value: Any, plain_dtype: str | None, *, cast: bool = False) -> Arra
     Arrays keep their dtype. Numbers and lists take `plain_dtype`, but a list of arrays does so only
     if that changes no value, or if the user asked for a `cast`.
     """
+    if plain_dtype == "string":
+        return _padded_strings(value)
     try:
         types = _item_types(value)
         items = _unwrapped(value) if _any_array(types) else value
@@ -107,6 +109,18 @@ def to_array(value: Any, plain_dtype: str | None, *, cast: bool = False) -> Arra
         raise _not_an_array(value, "it is not made of numbers")
     dtype_of(array)
     return array
+
+
+def _padded_strings(value: Any) -> Array:
+    """Strings as a model takes them: uint8, with a further axis for UTF-8 and its padding."""
+    items = np.asarray(value, dtype=object)
+    if not all(isinstance(item, str) and not item.endswith("\0") for item in items.flat):
+        raise _mismatch("the model takes an array of str, none of which ends with a zero byte")
+    try:
+        encoded = np.array([item.encode() for item in items.flat], dtype=bytes)
+    except UnicodeEncodeError as cause:
+        raise _mismatch(f"a string is not valid Unicode: {cause}") from None
+    return encoded.view(np.uint8).reshape(*items.shape, encoded.itemsize)
 
 
 def _unwrapped(value: Any) -> Any:

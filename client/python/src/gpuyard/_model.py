@@ -98,12 +98,21 @@ class Model:
         if fed not in self._outputs_by_fed:
             ports = self._ports(fed)
             with _scopes.device(None):
-                inputs = [ops.input(port.name, _dtype_of(port), port.shape) for port in ports]
+                inputs = [_input_for(port) for port in ports]
                 taken = any(port.name == "model" for port in ports)
                 nodes = self._nodes(inputs, fed, None if taken else "model")
             names = (port.name for port in self.outputs)
             self._outputs_by_fed[fed] = dict(zip(names, nodes, strict=True))
         return self._outputs_by_fed[fed]
+
+
+def _input_for(port: ModelPort) -> Node:
+    if port.dtype != "string":
+        return ops.input(port.name, _dtype_of(port), port.shape)
+    # The server takes strings as uint8, with a further axis for their padded bytes.
+    node = ops.input(port.name, "uint8", None if port.shape is None else (*port.shape, None))
+    node._dtype = "string"
+    return node
 
 
 def _dtype_of(port: ModelPort) -> str:
@@ -117,6 +126,14 @@ def _dtype_of(port: ModelPort) -> str:
 
 
 def _input_node(port: ModelPort, value: Operand) -> Node:
+    if port.dtype == "string":
+        if isinstance(value, Node) and value._dtype == "string" and value._op == "Input":
+            return value
+        raise InvalidArgumentError(
+            f"its input {port.name!r} takes strings, which no node can give it; run the model by "
+            "itself, with pool.run(model, inputs)",
+            "DTYPE_MISMATCH",
+        )
     node = building.operand(ANY, value, _dtype_of(port))
     if node._dtype != port.dtype:
         raise InvalidArgumentError(

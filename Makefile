@@ -51,6 +51,7 @@ test-web: programs $(WEB_PACKAGES)
 
 test-chaos: build
 	GPUYARD_CHAOS=10000,200,$${SEED:-1} $(PYTHON) -m pytest -rP tests/e2e/test_chaos.py
+	GPUYARD_QUEUE_CHAOS=300,$${SEED:-1} $(PYTHON) -m pytest -rP tests/client/cli/queue -k three_accounts
 
 test-interop: programs peers
 	$(PEERS)/bin/python -m pytest tests/interop
@@ -84,6 +85,7 @@ bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
 	@$(BENCH) $(PYTHON) tests/bench/predictions.py
 	@$(BENCH) $(PYTHON) tests/bench/lease_grant.py
+	@$(BENCH) $(PYTHON) tests/bench/command_queue.py
 	@$(BENCH) $(PYTHON) tests/bench/status.py
 	@$(BENCH) $(PYTHON) tests/bench/open_page.py
 	@$(BENCH) $(PYTHON) tests/bench/hostile.py

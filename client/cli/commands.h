@@ -20,6 +20,7 @@ void AddWebCommand(Command program);
 void AddLeaseCommands(Command program);
 void AddLeaseRunCommand(Command lease);
 void AddLimitsCommand(Command program);
+void AddQueueCommands(Command program);
 void AddFreeGpuCommand(Command program);
 void AddDrainCommands(Command program);
 

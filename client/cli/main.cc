@@ -14,6 +14,7 @@ void AddAllCommands(Command program) {
   AddTensorCommands(program);
   AddModelCommands(program);
   AddLeaseCommands(program);
+  AddQueueCommands(program);
   AddFreeGpuCommand(program);
   AddLimitsCommand(program);
   AddDrainCommands(program);

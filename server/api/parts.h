@@ -2,6 +2,7 @@
 
 #include "server/auth/authenticator.h"
 #include "server/base/event_loop.h"
+#include "server/commands/command_queue.h"
 #include "server/detached/detached_jobs.h"
 #include "server/leases/lease_manager.h"
 #include "server/monitor/monitor.h"
@@ -39,6 +40,7 @@ struct Parts {
   TensorStore& tensors;
   Residents& residents;
   LeaseManager& leases;
+  CommandQueue& commands;
   Monitor& monitor;
 };
 

@@ -17,6 +17,7 @@ struct CoreSetup {
   WorkerProgram worker;
   Scheduler::Options scheduler;  // But for its prefix and its seed.
   LeaseSetup leases;
+  CommandSetup commands;
   JobStore::Setup detached;
   TensorStore::Setup tensors;
   LimitOptions limits;
@@ -41,6 +42,7 @@ struct Core {
   ModelStore models;
   SystemProcesses processes;
   LeaseManager leases;
+  CommandQueue commands;
   LocalSocket local_socket;
   Authenticator authenticator;
   GraphStore graphs;

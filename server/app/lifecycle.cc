@@ -109,6 +109,7 @@ void ServeUntilStopped(Core& core, RpcServer& server, StopRequests& requests,
   });
   AwaitIdle(core, requests, drain_timeout, /*transfers_too=*/true);
   core.loop->Post([&core] {
+    core.commands.Shutdown();
     core.leases.Shutdown();
     core.scheduler.Shutdown();
   });

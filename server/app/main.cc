@@ -233,6 +233,8 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
   ASSIGN_OR_RETURN(setup.leases.cards, ListCards(setup.inventory, options.leases.jobs_only_gpus));
   ASSIGN_OR_RETURN(setup.leases.stored, LoadLeases(*state.database, SystemProcesses().Self()));
   ASSIGN_OR_RETURN(setup.leases.limits, LimitsFile(options.access.folder).Read());
+  setup.commands.gpu_count = setup.leases.cards.size();
+  ASSIGN_OR_RETURN(setup.commands.stored, LoadCommands(*state.database));
   ASSIGN_OR_RETURN(setup.detached.jobs, LoadJobs(*state.database));
   AddMissingFingerprints(setup.detached.jobs, setup.detached.folder);
   ASSIGN_OR_RETURN(setup.tensors.tensors, LoadTensors(*state.database));

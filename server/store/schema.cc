@@ -177,6 +177,41 @@ std::span<const char* const> Migrations() {
           time INTEGER NOT NULL  -- At which it was that much.
         ) STRICT
       )sql",
+      R"sql(
+        CREATE TABLE commands (
+          id INTEGER PRIMARY KEY AUTOINCREMENT,  -- So SQLite remembers the highest that there was.
+          owner TEXT NOT NULL,
+          by_admin INTEGER NOT NULL,
+          spool TEXT NOT NULL,
+          spool_entry TEXT NOT NULL,
+          name TEXT NOT NULL,
+          gpu_count INTEGER NOT NULL,
+          min_memory_bytes INTEGER NOT NULL,
+          model TEXT NOT NULL,
+          devices TEXT NOT NULL,
+          share_bytes INTEGER NOT NULL,
+          priority INTEGER NOT NULL,
+          time_limit_nanoseconds INTEGER,
+          after_ids TEXT NOT NULL,
+          retry_of INTEGER NOT NULL,
+          state TEXT NOT NULL,
+          cause TEXT NOT NULL,
+          cancelling INTEGER NOT NULL,
+          retried_as INTEGER NOT NULL,
+          create_time INTEGER NOT NULL,
+          start_time INTEGER,
+          end_time INTEGER,
+          exit_status INTEGER,
+          gpus TEXT NOT NULL,
+          lease_id TEXT NOT NULL,
+          peak_memory_bytes INTEGER,
+          mean_utilization_percent REAL,
+          supervisor_boot_id TEXT NOT NULL,
+          supervisor_pid_namespace INTEGER NOT NULL,
+          supervisor_pid INTEGER NOT NULL,
+          supervisor_start_time INTEGER NOT NULL
+        ) STRICT
+      )sql",
   });
   return kMigrations;
 }

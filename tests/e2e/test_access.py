@@ -20,14 +20,18 @@ SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
-    "viewer": "ListDeviceHistory GetLimits "
+    "viewer": "GetQueue ListCommands GetCommand "
+    "ListDeviceHistory GetLimits "
     "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
-    "user": "GetJobReport CreateBooking "
+    "user": "CancelCommands "
+    "GetJobReport CreateBooking "
     "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
     "GetJobResult CancelJob DeleteJob GetTensor ListTensors RenewTensors FreeTensors UploadModel "
     "GetModel ListModels UpdateModel UnloadModels",
     "admin": "DrainDevice UndrainDevice GetHoldings",
 }
+# These are for accounts on the server's machine. No token or key will do, whatever its role.
+LOCAL_ONLY = {"AddCommands", "PollCommands", "StartCommand", "FinishCommand"}
 
 
 class Site(contextlib.ExitStack):
@@ -75,7 +79,7 @@ def is_let_in(rpc, method, metadata=()):
 def test_every_rpc_with_every_role_and_with_none(tmp_path, anonymous):
     methods = [method for file in _FILES for service in file.service for method in service.method]
     least = {name: role for role, names in LEAST_ROLE.items() for name in names.split()}
-    assert set(least) == {method.name for method in methods}
+    assert set(least) | LOCAL_ONLY == {method.name for method in methods}
 
     def allowed(role):
         return {name for name in least if ROLES.index(least[name]) <= ROLES.index(role)}

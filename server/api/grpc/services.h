@@ -15,6 +15,7 @@
 
 namespace gpuyard::server {
 
+std::unique_ptr<grpc::Service> MakeCommandService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeDetachedJobService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeDeviceService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeInferenceService(const Parts& parts);

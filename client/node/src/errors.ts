@@ -29,6 +29,8 @@ interface ErrorFacts {
 
 /** Every failure that this package reports. Branch on the class or `reason`, never the message. */
 export class GpuyardError extends Error {
+  // Each class spells its name out, since a minifier renames the classes.
+  override name = "GpuyardError";
   readonly code: ErrorCode;
   /** Stable, such as "OUT_OF_MEMORY". Empty if gRPC itself failed the call. */
   readonly reason: string;
@@ -40,7 +42,6 @@ export class GpuyardError extends Error {
   /** @internal */
   constructor(code: ErrorCode, reason: string, message: string, facts: ErrorFacts) {
     super(message, facts.cause === undefined ? undefined : { cause: facts.cause });
-    this.name = new.target.name;
     this.code = code;
     this.reason = reason;
     this.fields = facts.fields ?? {};
@@ -49,29 +50,53 @@ export class GpuyardError extends Error {
 }
 
 /** The graph, a tensor or an option is wrong. */
-export class InvalidArgumentError extends GpuyardError {}
+export class InvalidArgumentError extends GpuyardError {
+  override name = "InvalidArgumentError";
+}
 /** Something must be fixed first, such as a pin to a device that the server lacks. */
-export class FailedPreconditionError extends GpuyardError {}
+export class FailedPreconditionError extends GpuyardError {
+  override name = "FailedPreconditionError";
+}
 /** The job does not fit, or the server or a quota is full. */
-export class ResourceExhaustedError extends GpuyardError {}
+export class ResourceExhaustedError extends GpuyardError {
+  override name = "ResourceExhaustedError";
+}
 /** A resident tensor or a file is not there. */
-export class NotFoundError extends GpuyardError {}
+export class NotFoundError extends GpuyardError {
+  override name = "NotFoundError";
+}
 /** A resident tensor's name is taken. */
-export class AlreadyExistsError extends GpuyardError {}
+export class AlreadyExistsError extends GpuyardError {
+  override name = "AlreadyExistsError";
+}
 /** A resident tensor was lost with its device. */
-export class DataLossError extends GpuyardError {}
+export class DataLossError extends GpuyardError {
+  override name = "DataLossError";
+}
 /** The server does not know the caller. */
-export class UnauthenticatedError extends GpuyardError {}
+export class UnauthenticatedError extends GpuyardError {
+  override name = "UnauthenticatedError";
+}
 /** The caller may not do this. */
-export class PermissionDeniedError extends GpuyardError {}
+export class PermissionDeniedError extends GpuyardError {
+  override name = "PermissionDeniedError";
+}
 /** The job lost too many workers to be placed again. */
-export class AbortedError extends GpuyardError {}
+export class AbortedError extends GpuyardError {
+  override name = "AbortedError";
+}
 /** The server, or a library that it uses, failed. */
-export class InternalError extends GpuyardError {}
+export class InternalError extends GpuyardError {
+  override name = "InternalError";
+}
 /** The server cannot be reached, or is stopping. */
-export class UnavailableError extends GpuyardError {}
+export class UnavailableError extends GpuyardError {
+  override name = "UnavailableError";
+}
 /** The call outlasted its `timeoutMs`. */
-export class DeadlineExceededError extends GpuyardError {}
+export class DeadlineExceededError extends GpuyardError {
+  override name = "DeadlineExceededError";
+}
 /** The call's signal aborted, or its pool closed under it. Like Node's own, its name is "AbortError". */
 export class CancelledError extends GpuyardError {
   override name = "AbortError";

@@ -13,6 +13,8 @@ import { checkShape } from "./shape";
 const MAX_NESTING = 100;
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|[-+.\deE]+|[[\]{}]/g;
 
+const STRING_OR_COMMENT = /"[^"\\]*(?:\\.[^"\\]*)*"|(?:\/\/|#)[^\r\n]*|\/\*[^]*?(?:\*\/|$)/g;
+
 const malformed = (message: string) => invalid("INVALID_GRAPH", message);
 
 /** Looks at the text, because after JSON.parse a rounded integer looks like any other. */
@@ -30,6 +32,11 @@ function checkTokens(json: string): void {
       );
     }
   }
+}
+
+/** Blanks stand in for them, so that errors name the right line and column. */
+function withoutComments(text: string): string {
+  return text.replace(STRING_OR_COMMENT, (it) => (it[0] === '"' ? it : it.replace(/[^\n]/g, " ")));
 }
 
 function parseJson(text: string): unknown {
@@ -127,8 +134,8 @@ function readGraph(json: unknown): Graph {
   const outputs = [...new Set(readNames(graph.outputs, "outputs"))];
   const inputDTypes = new Map<string, DType>();
   for (const { name = "", op, attributes } of nodes) {
-    const dtype = attributes?.fields?.dtype?.stringValue;
-    if ((op === "Input" || op === "Constant") && isDType(dtype)) inputDTypes.set(name, dtype);
+    const dtype = attributes?.fields?.dtype?.stringValue?.toLowerCase();
+    if (/^(input|constant)$/i.test(op ?? "") && isDType(dtype)) inputDTypes.set(name, dtype);
   }
   return new Graph({
     message: { nodes, outputs },
@@ -158,7 +165,7 @@ export async function loadGraph(file: string | URL): Promise<Graph> {
     });
   });
   try {
-    return readGraph(parseJson(decodeText(bytes)));
+    return readGraph(parseJson(withoutComments(decodeText(bytes))));
   } catch (error) {
     throw reword(error, (message) => `${fields.file}: ${message}`, { fields });
   }

@@ -6,6 +6,8 @@
 //   const product = device("/gpu:1", () => matMul([[1, 2]], [[3], [4]]));
 //   const { outputs, placement } = await pool.run({ product });
 
+// This comes first, before anything loads one of Node's modules.
+import { removeGlobalRequire } from "./bundled_require";
 import "./methods";
 
 export type { CallOptions } from "./call_limits";
@@ -88,3 +90,5 @@ export type { TimeSpan } from "./time_text";
 export type { Usage, UsageOptions } from "./usage";
 export type { NestedArray, NestedStrings, NumericTensor, Tensor, TensorType } from "./tensor";
 export { tensor, type TensorLike } from "./values";
+
+removeGlobalRequire();

@@ -1,3 +1,4 @@
+import { isMainThread } from "node:worker_threads";
 import { checkOptions, expect } from "./arguments";
 import { CALL_OPTIONS, type CallOptions } from "./call_limits";
 import { type Connection, isUnavailable } from "./connection";
@@ -6,7 +7,7 @@ import type { Lease__Output } from "./generated/gpuyard/v1/Lease";
 import type { RenewLeaseRequest } from "./generated/gpuyard/v1/RenewLeaseRequest";
 import { type LeasedGpu, type LeaseInfo, type LeaseNotice, readLease } from "./lease_info";
 import { giveBack, type Grant, processIdentity } from "./lease_queue";
-import { startWatcher } from "./lease_watcher";
+import { releaseWithThread, startWatcher } from "./lease_watcher";
 import { readTimeSpan, type TimeSpan } from "./time_text";
 import { leaseService, toDuration, toMilliseconds } from "./wire";
 
@@ -35,7 +36,7 @@ export function checkDuration(duration: TimeSpan): number {
 
 /**
  * GPUs from `Pool.lease`, held until `release()` or the end of `await using`. A lease with no
- * duration also ends with its pool or this process. It does not keep the process alive.
+ * duration also ends with its pool, its worker thread or this process. It does not keep the process alive.
  */
 export class Lease {
   readonly id: string;
@@ -51,6 +52,7 @@ export class Lease {
   #intervalMs = NOTICE_MS;
   #outlivesPool: boolean;
   #needsWatcher: boolean;
+  #untieFromThread: (() => void) | undefined;
   #timer: NodeJS.Timeout | undefined;
 
   /** @internal */
@@ -64,6 +66,9 @@ export class Lease {
     this.#needsWatcher = terms.connection.hasLocalSession;
     this.#info = { ...readLease(message, terms.connection.prefix), notices: [] };
     this.gpus = this.#info.gpus;
+    // A lease with a heartbeat lapses by itself when its thread ends.
+    if (!isMainThread && !terms.timed && message.heartbeat === null)
+      this.#untieFromThread = releaseWithThread(terms.connection.address, this.id, this.#key);
     terms.open.add(this);
     this.#update(message);
     this.#scheduleRenewal();
@@ -114,6 +119,7 @@ export class Lease {
       throw makeError("NOT_FOUND", "PROCESS_NOT_FOUND", `/proc shows no process ${pid}`);
     await this.#renew({ command }, options);
     this.#outlivesPool = true;
+    this.#untieFromThread?.();
   }
 
   /** Others get the GPUs once its processes have left them. Safe to repeat. */
@@ -204,6 +210,7 @@ export class Lease {
 
   #end(stateCause: string): void {
     this.#info = { ...this.#info, state: "ended", stateCause, notices: [] };
+    this.#untieFromThread?.();
     this.#abort(stateCause);
   }
 

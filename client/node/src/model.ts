@@ -1,12 +1,13 @@
 // ONNX models as nodes. A job uploads its models if the server lacks them.
 import { fileURLToPath } from "node:url";
+import { isArrayBuffer, isUint8Array } from "node:util/types";
 import { checkOptions, expect, isList } from "./arguments";
 import { Apart, defineOp, type NodeOptions, nodeOptions, type Operand } from "./define_op";
 import { isDType, isOutputDType } from "./dtype";
 import { invalid } from "./errors";
 import { compile, Graph, type GraphParts } from "./graph";
 import type { Node, OutputType } from "./node";
-import { type ModelPort, type ModelSource, readModel } from "./onnx_file";
+import { modelOfBytes, type ModelPort, type ModelSource, readModel } from "./onnx_file";
 import { input } from "./ops/special";
 import { device } from "./scopes";
 
@@ -101,11 +102,25 @@ export class Model extends Graph {
   }
 }
 
-/** Reads an ONNX file, whose external data must be in its folder. Leave the files as they are. */
-export async function model(path: string | URL, options: ModelOptions = {}): Promise<Model> {
-  expect(typeof path === "string" || path instanceof URL, "a model's path", "a string", path);
+/**
+ * Reads an ONNX model from its bytes, or from a file. A file's external data must be in its folder;
+ * leave the files as they are.
+ */
+export async function model(
+  from: string | URL | Uint8Array | ArrayBuffer,
+  options: ModelOptions = {},
+): Promise<Model> {
+  const isPath = typeof from === "string" || from instanceof URL;
+  expect(
+    isPath || isUint8Array(from) || isArrayBuffer(from),
+    "a model",
+    "a path or a Buffer",
+    from,
+  );
   checkOptions(options, { run: "text" });
   const { run = "auto" } = options;
   expect(RUNS.includes(run), "run", '"auto", "whole" or "split"', run);
-  return new Model(await readModel(path instanceof URL ? fileURLToPath(path) : path), run);
+  // It copies the bytes, so that the caller may reuse them.
+  if (!isPath) return new Model(await modelOfBytes(Buffer.from(isArrayBuffer(from) ? new Uint8Array(from) : from)), run);
+  return new Model(await readModel(from instanceof URL ? fileURLToPath(from) : from), run);
 }

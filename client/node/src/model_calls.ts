@@ -52,9 +52,15 @@ async function* uploadParts(
 ): AsyncGenerator<UploadModelRequest> {
   yield { start: { name, files: [...files], keepLoaded } };
   try {
-    for (const { path } of files) {
-      for await (const data of createReadStream(path, { highWaterMark: CHUNK_BYTES })) {
-        yield { chunk: { data: data as Buffer } };
+    for (const { content } of files) {
+      if (typeof content === "string") {
+        for await (const data of createReadStream(content, { highWaterMark: CHUNK_BYTES })) {
+          yield { chunk: { data: data as Buffer } };
+        }
+      } else {
+        for (let start = 0; start < content.length; start += CHUNK_BYTES) {
+          yield { chunk: { data: content.subarray(start, start + CHUNK_BYTES) } };
+        }
       }
     }
   } catch (error) {

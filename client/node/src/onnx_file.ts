@@ -24,7 +24,8 @@ export interface ModelPort {
 export interface ModelFile {
   /** Empty for the model's own. */
   readonly name: string;
-  readonly path: string;
+  /** Its path, or the bytes of a model that came from no file. */
+  readonly content: string | Uint8Array;
   readonly sizeBytes: number;
   readonly sha256: string;
 }
@@ -39,6 +40,7 @@ export interface ModelSource {
   readonly outputs: readonly ModelPort[];
 }
 
+const TENSORFLOW_JS_KEY = /"(modelTopology|weightsManifest|(graph|layers)-model)"/;
 const EXTERNAL = 1;
 const DTYPE_NAMES: Readonly<Record<number, string>> = {
   1: "float32",
@@ -127,6 +129,13 @@ function externalLocations(model: Model__Output): string[] {
   return [...new Set(locations)].sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
 }
 
+function tensorFlowJsModel(): GpuyardError {
+  return invalid(
+    "INVALID_MODEL",
+    "it is a TensorFlow.js model, and gpuyard runs ONNX; convert it with `pip install tf2onnx` and `python -m tf2onnx.convert --tfjs model.json --output model.onnx`. That takes a graph model, so first convert a layers model with `tensorflowjs_converter --input_format tfjs_layers_model --output_format tfjs_graph_model`",
+  );
+}
+
 function parse(bytes: Buffer): Model__Output {
   try {
     const model = onnxModel.deserialize(bytes);
@@ -134,6 +143,7 @@ function parse(bytes: Buffer): Model__Output {
   } catch {
     // It is reported below, since the decoder's own words would not help.
   }
+  if (TENSORFLOW_JS_KEY.test(bytes.toString("latin1", 0, 4096))) throw tensorFlowJsModel();
   throw invalid("INVALID_MODEL", "it is damaged, or is not an ONNX model; export it again");
 }
 
@@ -170,19 +180,34 @@ async function dataFile(modelPath: string, name: string): Promise<ModelFile> {
   const sizeBytes = await sizeOfFile(path);
   const hash = createHash("sha256");
   for await (const chunk of createReadStream(path)) hash.update(chunk as Buffer);
-  return { name, path, sizeBytes, sha256: hash.digest("hex") };
+  return { name, content: path, sizeBytes, sha256: hash.digest("hex") };
+}
+
+function describe(model: Model__Output, name: string, files: ModelFile[]): ModelSource {
+  const { inputs, outputs, initializers } = model.graph!;
+  const defaults = new Set(initializers.map(({ name }) => name));
+  return {
+    id: sha256(files.map((file) => `${file.sha256} ${file.name}\n`).join("")),
+    name,
+    files,
+    inputs: inputs.filter(({ name }) => !defaults.has(name)).map(readPort),
+    defaulted: inputs.filter(({ name }) => defaults.has(name)).map(readPort),
+    outputs: outputs.map((port) => readOutputPort(model.graph!, port)),
+  };
 }
 
 /** @internal */
 export function readModel(path: string): Promise<ModelSource> {
   return reading(printable(path), path, async () => {
+    const inFolder = await stat(join(path, "model.json")).catch(() => undefined);
+    if (inFolder !== undefined) throw tensorFlowJsModel();
     const sizeBytes = await sizeOfFile(path);
     const bytes = await readFile(path);
     const model = parse(bytes);
-    const files = [
+    const files: ModelFile[] = [
       {
         name: "",
-        path: await realpath(path),
+        content: await realpath(path),
         sizeBytes,
         sha256: sha256(bytes),
       },
@@ -191,15 +216,17 @@ export function readModel(path: string): Promise<ModelSource> {
       const label = `its external data file "${printable(name)}"`;
       files.push(await reading(label, name, () => dataFile(path, name)));
     }
-    const { inputs, outputs, initializers } = model.graph!;
-    const defaults = new Set(initializers.map(({ name }) => name));
-    return {
-      id: sha256(files.map((file) => `${file.sha256} ${file.name}\n`).join("")),
-      name: printable(basename(path)),
-      files,
-      inputs: inputs.filter(({ name }) => !defaults.has(name)).map(readPort),
-      defaulted: inputs.filter(({ name }) => defaults.has(name)).map(readPort),
-      outputs: outputs.map((port) => readOutputPort(model.graph!, port)),
-    };
+    return describe(model, printable(basename(path)), files);
+  });
+}
+
+/** @internal */
+export function modelOfBytes(bytes: Buffer): Promise<ModelSource> {
+  return reading("the model's bytes", "", () => {
+    const model = parse(bytes);
+    if (externalLocations(model).length > 0)
+      throw invalid("INVALID_MODEL", "it keeps weights in other files, so give its path instead");
+    const file = { name: "", content: bytes, sizeBytes: bytes.length, sha256: sha256(bytes) };
+    return Promise.resolve(describe(model, "model.onnx", [file]));
   });
 }

@@ -1,5 +1,13 @@
 // Arrays in this process.
-import { type DType, FORMATS, type OutputDType, type Scalar, type TensorData } from "./dtype";
+import {
+  checkDType,
+  type DType,
+  FORMATS,
+  type OutputDType,
+  type Scalar,
+  type TensorData,
+} from "./dtype";
+import { invalid } from "./errors";
 import { elementCount } from "./shape";
 
 export type NestedArray = Scalar | NestedArray[];
@@ -22,6 +30,10 @@ export type Tensor<D extends OutputDType = OutputDType> = {
     readonly data: K extends DType ? TensorData[K] : string[];
     /** The elements as nested lists: bigints for 64-bit integers, booleans for bool, else as in `data`. */
     toArray(): K extends DType ? NestedArray : NestedStrings;
+    /** A copy in another dtype, such as int32 for TensorFlow.js. An integer that does not fit throws. */
+    astype<To extends DType>(dtype: To): Tensor<To>;
+    /** For JSON.stringify. Values that JSON would change, such as 2n ** 60n and NaN, are strings. */
+    toJSON(): { dtype: K; shape: number[]; data: (number | string | boolean)[] };
   };
 }[D];
 
@@ -43,6 +55,26 @@ class HostTensor {
         ? load(this.data[next++] as number | bigint)
         : Array.from({ length: this.shape[axis]! }, () => nest(axis + 1));
     return nest(0);
+  }
+
+  astype(dtype: DType): NumericTensor {
+    if (this.dtype === "string") throw invalid("INVALID_TENSOR", "strings cannot become numbers");
+    const { load } = FORMATS[this.dtype];
+    const { array, store } = FORMATS[checkDType(dtype)];
+    const data = new array(this.data.length);
+    for (let i = 0; i < data.length; i++) data[i] = store(load(this.data[i] as number | bigint));
+    return wrapTensor(dtype, [...this.shape], data);
+  }
+
+  toJSON(): object {
+    const load = this.dtype === "string" ? String : FORMATS[this.dtype].load;
+    const data = Array.from(this.data as ArrayLike<number | bigint>, (stored) => {
+      const value = load(stored);
+      if (typeof value === "bigint")
+        return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
+      return typeof value === "number" && !Number.isFinite(value) ? String(value) : value;
+    });
+    return { dtype: this.dtype, shape: this.shape, data };
   }
 }
 

@@ -128,7 +128,7 @@ def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
     what = "the graph" if isinstance(source, Mapping) else f"graph file {os.fspath(source)!r}"
     fields = {} if isinstance(source, Mapping) else {"file": os.fspath(source)}
     try:
-        content = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+        content = source if isinstance(source, Mapping) else _read_json(Path(source))
         if not isinstance(content, Mapping):
             raise ValueError('it must be a JSON object with "nodes" and "outputs"')
         # Through JSON again, so that tuples and NumPy values pass.
@@ -146,11 +146,22 @@ def load_graph(source: str | os.PathLike[str] | Mapping[str, Any]) -> Graph:
     graph = Graph()
     graph._outputs = {name: name for name in message.outputs}
     graph._input_dtypes = {
-        node.name: node.attributes.fields["dtype"].string_value
+        node.name: node.attributes.fields["dtype"].string_value.lower()
         for node in message.nodes
         if "dtype" in node.attributes.fields
     }
     return graph._seal(message.SerializeToString(deterministic=True))
+
+
+def _read_json(path: Path) -> Any:
+    data = path.read_bytes()
+    # Blanks stand in for comments, so that errors name the right line and column.
+    text = re.sub(
+        r'"[^"\\]*(?:\\.[^"\\]*)*"|(?://|#)[^\r\n]*|/\*(?s:.*?)(?:\*/|\Z)',
+        lambda found: found[0] if found[0][0] == '"' else re.sub(".", " ", found[0]),
+        data.decode(json.detect_encoding(data)),
+    )
+    return json.loads(text)
 
 
 def _as_list(value: Any) -> Any:

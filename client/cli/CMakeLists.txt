@@ -8,6 +8,7 @@ add_executable(gpuyard_cli
   main.cc
   message_json.cc
   models.cc
+  named_models.cc
   output_files.cc
   progress_bar.cc
   session.cc

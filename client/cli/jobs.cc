@@ -1,5 +1,6 @@
 // gpuyard run, plan, submit, result and cancel
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -15,6 +16,7 @@
 #include "client/cli/session.h"
 #include "client/cpp/elements.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/named_model_client.h"
 #include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
 #include "common/npy.h"
@@ -53,11 +55,23 @@ struct JobFlags {
   bool deletes = false;
 };
 
-absl::StatusOr<Graph> ReadGraph(const JobFlags& flags) {
+// A file wins over a model of the same name.
+bool NamesModel(const std::string& word) {
+  const auto fits = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-:", c); };
+  std::error_code ignored;
+  const std::filesystem::file_status file = std::filesystem::status(word, ignored);
+  return !word.empty() && absl::ascii_isalnum(word[0]) && std::ranges::all_of(word, fits) &&
+         !absl::EndsWithIgnoreCase(word, ".onnx") && !absl::EndsWithIgnoreCase(word, ".json") &&
+         (!std::filesystem::exists(file) || std::filesystem::is_directory(file));
+}
+
+// Empty for a named model, which needs the server.
+absl::StatusOr<std::optional<Graph>> ReadGraph(const JobFlags& flags) {
+  if (NamesModel(flags.file) && !flags.split && !flags.whole) return std::nullopt;
   if (!absl::EndsWithIgnoreCase(flags.file, ".onnx")) {
     if (!flags.split && !flags.whole) return Graph::FromFile(flags.file);
     return InvalidArgument("INVALID_REQUEST",
-                           "--split and --whole are for a model, whose name ends in .onnx");
+                           "--split and --whole are for a model's file, whose name ends in .onnx");
   }
   const ModelRun run = flags.split ? ModelRun::kSplit : ModelRun::kAuto;
   ASSIGN_OR_RETURN(const Model model,
@@ -66,6 +80,16 @@ absl::StatusOr<Graph> ReadGraph(const JobFlags& flags) {
   fed.reserve(flags.inputs.size());
   for (const auto& [name, file] : flags.inputs) fed.push_back(name);
   return model.AsGraph(fed);
+}
+
+absl::StatusOr<Graph> GraphOf(const std::optional<Graph>& file, const Session& session,
+                              const JobFlags& flags) {
+  if (file.has_value()) return *file;
+  const absl::StatusOr<Model> model =
+      internal::NamedModelClient(*session.nodes).Get(session.call, flags.file);
+  if (model.ok()) return model->AsGraph();
+  if (!absl::IsNotFound(model.status())) return model.status();
+  return WithContext(model.status(), Quote(flags.file) + " is not a file");
 }
 
 // `read` gives a Tensor, or for a plan it may give a TensorType.
@@ -211,9 +235,10 @@ void Show(const Result& result, const v1::Report& report, const CommonFlags& com
 }
 
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
+  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
   RETURN_IF_ERROR(CheckDestinations(flags));
   v1::Report report;
   const absl::StatusOr<Result> result =
@@ -228,9 +253,10 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
 }
 
 absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
+  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
   const absl::StatusOr<v1::Job> job = WithProgress(
       Options(common, flags),
       [&](const RunOptions& it) { return session.jobs().Submit(session.call, graph, inputs, it); });
@@ -295,9 +321,10 @@ absl::Status CancelJob(const CommonFlags& common, const JobFlags& flags) {
 }
 
 absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const Graph graph, ReadGraph(flags));
+  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
   ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
   v1::Report report;
   const absl::StatusOr<Plan> plan =
       session.runs().Plan(session.call, graph, inputs, Options(common, flags), &report);
@@ -314,7 +341,9 @@ absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
 }
 
 void AddJobFlags(Command command, JobFlags& flags) {
-  command.Text("FILE", "", flags.file, "A graph in JSON, or a model whose name ends in .onnx")
+  command
+      .Text("FILE", "", flags.file,
+            "A graph in JSON, a model whose name ends in .onnx, or a named model as NAME[:VERSION]")
       .Required();
   command.Pairs("--input", "NAME=FILE.npy", flags.inputs,
                 "Feed an Input node; give it once for each");
@@ -374,7 +403,7 @@ void AddJobCommands(Command program) {
       return action(common, flags);
     });
   };
-  const Command run = add("run", "Run a graph file or an ONNX model", RunGraph);
+  const Command run = add("run", "Run a graph file, an ONNX file or a named model", RunGraph);
   AddRunFlags(run, flags);
   AddResultFlags(run, flags);
 

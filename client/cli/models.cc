@@ -1,5 +1,7 @@
 // gpuyard models, gpuyard models load, and gpuyard models unload
 
+#include "client/cli/models.h"
+
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
@@ -9,6 +11,7 @@
 #include "client/cli/message_json.h"
 #include "client/cli/session.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/named_model_client.h"
 #include "client/cpp/terminal_text.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -25,7 +28,24 @@ struct ModelFlags {
   bool keep_loaded = false;
   bool no_keep_loaded = false;
   std::vector<std::string> names_or_ids;
+  bool all_users = false;
 };
+
+struct Listing {
+  std::vector<v1::Model> uploads;
+  std::vector<v1::NamedModel> named;
+};
+
+absl::StatusOr<Listing> ReadListing(const Session& session, bool all_users) {
+  Listing listing;
+  ASSIGN_OR_RETURN(listing.named,
+                   internal::NamedModelClient(*session.nodes).List(session.call, all_users));
+  absl::StatusOr<std::vector<v1::Model>> uploads = session.models().List(session.call);
+  // A viewer may see the shared models, and can have no uploads.
+  if (absl::IsPermissionDenied(uploads.status())) return listing;
+  ASSIGN_OR_RETURN(listing.uploads, std::move(uploads));
+  return listing;
+}
 
 void PrintModels(const std::vector<ModelInfo>& models) {
   internal::Table table({"ID", "NAME", "SIZE", "READY ON", "KEPT", "IDLE FOR", "ONLY WHOLE, FOR"});
@@ -35,17 +55,22 @@ void PrintModels(const std::vector<ModelInfo>& models) {
                   internal::SpanText(std::chrono::system_clock::now() - model.last_use_time),
                   Abbreviate(absl::StrJoin(model.unsupported_ops, ", "), 60)});
   }
-  std::cout << (models.empty() ? "You have no models on the server.\n" : "") << table;
+  std::cout << table;
 }
 
-absl::Status ListModels(const CommonFlags& common) {
+absl::Status ListModels(const CommonFlags& common, const ModelFlags& flags) {
   ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const std::vector<v1::Model> models, session.models().List(session.call));
   if (common.json) {
-    std::cout << Dump({{"models", MessagesJson(models)}}) << '\n';
-  } else {
-    PrintModels(internal::ToEach(models, internal::ToModelInfo));
+    ASSIGN_OR_RETURN(const Json models, ModelsJson(session, flags.all_users));
+    std::cout << Dump(models) << '\n';
+    return absl::OkStatus();
   }
+  ASSIGN_OR_RETURN(const Listing listing, ReadListing(session, flags.all_users));
+  const auto& [uploads, named] = listing;
+  if (uploads.empty() && named.empty()) std::cout << "You have no models on the server.\n";
+  if (!named.empty()) PrintNamedModels(named);
+  if (!named.empty() && !uploads.empty()) std::cout << "\nUploads:\n";
+  if (!uploads.empty()) PrintModels(internal::ToEach(uploads, internal::ToModelInfo));
   return absl::OkStatus();
 }
 
@@ -93,10 +118,19 @@ absl::Status UnloadModels(const CommonFlags& common, const ModelFlags& flags) {
 
 }  // namespace
 
+absl::StatusOr<Json> ModelsJson(const Session& session, bool all_users) {
+  ASSIGN_OR_RETURN(const Listing listing, ReadListing(session, all_users));
+  return Json{{"models", MessagesJson(listing.uploads)},
+              {"named_models", MessagesJson(listing.named)}};
+}
+
 void AddModelCommands(Command program) {
   auto& flags = program.Keep<ModelFlags>();
-  const Command models = program.Add("models", "List, load or unload your ONNX models", ListModels);
-  models.Add("list", "List them, which is the default", ListModels);
+  const auto list = [&flags](const CommonFlags& common) { return ListModels(common, flags); };
+  const Command models = program.Add("models", "List, publish or upload models", list);
+  models.Add("list", "List named models and your uploads, which is the default", list)
+      .Switch("--all-users", flags.all_users, "For admins: also list others' private named models");
+  AddNamedModelCommands(models);
   const Command load =
       models.Add("load", "Upload one ahead of its first job, and print its id",
                  [&flags](const CommonFlags& common) { return LoadModel(common, flags); });
@@ -106,7 +140,7 @@ void AddModelCommands(Command program) {
   load.Switch("--no-keep-loaded", flags.no_keep_loaded, "Undo an earlier --keep-loaded")
       .Excludes(keep);
   models
-      .Add("unload", "Free their memory, once their jobs have ended",
+      .Add("unload", "Free the memory of uploads, once their jobs have ended",
            [&flags](const CommonFlags& common) { return UnloadModels(common, flags); })
       .List("MODEL", "", flags.names_or_ids, "A name, or the start of an id")
       .Required();

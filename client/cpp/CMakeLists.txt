@@ -8,7 +8,7 @@ set(call_sources
   client_state.cc guest_key.cc known_servers.cc local_endpoint.cc trust.cc
   jobs.cc model_upload.cc request_routing.cc string_outputs.cc transfer.cc)
 set(pool_sources
-  pool.cc device_client.cc job_client.cc lease_client.cc model_client.cc run_client.cc
+  pool.cc device_client.cc job_client.cc lease_client.cc model_client.cc named_model_client.cc run_client.cc
   history_client.cc status_client.cc tensor_client.cc
   held_lease.cc lease_acquisition.cc lease_messages.cc lease_reporter.cc prepared_graph.cc
   gpu_numbers.cc residents.cc tensor_keeper.cc tensor_names.cc)

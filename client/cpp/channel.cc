@@ -187,6 +187,31 @@ absl::Status Channel::Send(const Attempt& attempt, const v1::UpdateModelRequest&
   return Unary(attempt.link.models, &Models::AsyncUpdateModel, attempt, request, response);
 }
 
+absl::Status Channel::Send(const Attempt& attempt, const v1::PublishModelRequest& request,
+                           v1::PublishModelResponse* response) {
+  return Unary(attempt.link.models, &Models::AsyncPublishModel, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::GetNamedModelRequest& request,
+                           v1::GetNamedModelResponse* response) {
+  return Unary(attempt.link.models, &Models::AsyncGetNamedModel, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::ListNamedModelsRequest& request,
+                           v1::ListNamedModelsResponse* response) {
+  return Unary(attempt.link.models, &Models::AsyncListNamedModels, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::UpdateNamedModelRequest& request,
+                           v1::UpdateNamedModelResponse* response) {
+  return Unary(attempt.link.models, &Models::AsyncUpdateNamedModel, attempt, request, response);
+}
+
+absl::Status Channel::Send(const Attempt& attempt, const v1::RemoveNamedModelRequest& request,
+                           v1::RemoveNamedModelResponse* response) {
+  return Unary(attempt.link.models, &Models::AsyncRemoveNamedModel, attempt, request, response);
+}
+
 absl::Status Channel::Send(const Attempt& attempt, const v1::UnloadModelsRequest& request,
                            v1::UnloadModelsResponse* response) {
   return Unary(attempt.link.models, &Models::AsyncUnloadModels, attempt, request, response);

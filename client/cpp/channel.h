@@ -79,6 +79,14 @@ class Channel {
   absl::Status Send(const Attempt&, const v1::ListModelsRequest&, v1::ListModelsResponse*);
   absl::Status Send(const Attempt&, const v1::UpdateModelRequest&, v1::UpdateModelResponse*);
   absl::Status Send(const Attempt&, const v1::UnloadModelsRequest&, v1::UnloadModelsResponse*);
+  absl::Status Send(const Attempt&, const v1::PublishModelRequest&, v1::PublishModelResponse*);
+  absl::Status Send(const Attempt&, const v1::GetNamedModelRequest&, v1::GetNamedModelResponse*);
+  absl::Status Send(const Attempt&, const v1::ListNamedModelsRequest&,
+                    v1::ListNamedModelsResponse*);
+  absl::Status Send(const Attempt&, const v1::UpdateNamedModelRequest&,
+                    v1::UpdateNamedModelResponse*);
+  absl::Status Send(const Attempt&, const v1::RemoveNamedModelRequest&,
+                    v1::RemoveNamedModelResponse*);
   absl::Status Send(const Attempt&, const v1::GetJobRequest&, v1::GetJobResponse*);
   absl::Status Send(const Attempt&, const v1::CancelJobRequest&, v1::CancelJobResponse*);
   absl::Status Send(const Attempt&, const v1::DeleteJobRequest&, v1::DeleteJobResponse*);

@@ -12,9 +12,9 @@
 #include "gpuyard/errors.h"
 
 namespace gpuyard::internal {
-namespace {
 
-std::vector<ModelPort> ReadPorts(const google::protobuf::RepeatedPtrField<v1::ModelPort>& ports) {
+std::vector<ModelPort> ToModelPorts(
+    const google::protobuf::RepeatedPtrField<v1::ModelPort>& ports) {
   std::vector<ModelPort> read;
   for (const v1::ModelPort& port : ports) {
     read.push_back({port.name(), port.dtype()});
@@ -22,8 +22,6 @@ std::vector<ModelPort> ReadPorts(const google::protobuf::RepeatedPtrField<v1::Mo
   }
   return read;
 }
-
-}  // namespace
 
 absl::Status BadResponse(std::string_view cause) {
   return MakeError(absl::StatusCode::kInternal, "BAD_RESPONSE",
@@ -154,8 +152,8 @@ ModelInfo ToModelInfo(const v1::Model& message) {
           message.name(),
           message.owner(),
           message.size_bytes(),
-          ReadPorts(message.inputs()),
-          ReadPorts(message.outputs()),
+          ToModelPorts(message.inputs()),
+          ToModelPorts(message.outputs()),
           {message.unsupported_ops().begin(), message.unsupported_ops().end()},
           {message.replicas().begin(), message.replicas().end()},
           message.keep_loaded(),

@@ -52,6 +52,7 @@ std::vector<Plain> ToEach(const std::vector<Message>& messages, Plain (*convert)
 Device ToDevice(const v1::Device& message);
 JobInfo ToJobInfo(const v1::Job& job);
 inline bool IsActive(const v1::Job& job) { return JobInfo{.state = job.state()}.active(); }
+std::vector<ModelPort> ToModelPorts(const google::protobuf::RepeatedPtrField<v1::ModelPort>& ports);
 ModelInfo ToModelInfo(const v1::Model& message);
 // Takes the message's strings.
 void MoveReport(v1::Report* message, Report* report);

@@ -28,6 +28,7 @@ absl::StatusOr<v1::Model> UpdateOrUpload(Connection& connection, const Model& mo
 
 absl::StatusOr<v1::Model> ModelClient::Load(const Call& call, const Model& model,
                                             std::optional<bool> keep_loaded) const {
+  RETURN_IF_ERROR(RequireFiles(*Access::State(model)));
   v1::Model loaded;
   RETURN_IF_ERROR(nodes_.OnEach(call, [&](Connection& node, const Call& part) -> absl::Status {
     ASSIGN_OR_RETURN(loaded, UpdateOrUpload(node, model, keep_loaded, part));

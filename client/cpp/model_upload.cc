@@ -7,6 +7,7 @@
 
 #include "common/input_file.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 #include "gpuyard/errors.h"
 
 namespace gpuyard::internal {
@@ -63,6 +64,12 @@ absl::StatusOr<v1::Model> UploadModel(Connection& connection, const ModelState& 
                       "the server at " + connection.address() + " to take the model");
   }));
   return std::move(*response.mutable_model());
+}
+
+absl::Status RequireFiles(const ModelState& model) {
+  if (!model.upload.files().empty()) return absl::OkStatus();
+  return InvalidArgument("INVALID_REQUEST",
+                         Quote(model.upload.name()) + " is on the server already, by name");
 }
 
 absl::Status SendWithModels(Connection& connection, const GraphState& graph, const Call& call,

@@ -7,6 +7,9 @@
 
 namespace gpuyard::internal {
 
+// Refuses a named model, whose files only the server has.
+absl::Status RequireFiles(const ModelState& model);
+
 absl::StatusOr<v1::Model> UploadModel(Connection& connection, const ModelState& model,
                                       bool keep_loaded, const Call& call);
 

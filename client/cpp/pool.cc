@@ -10,6 +10,7 @@
 #include "client/cpp/lease_messages.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/model_client.h"
+#include "client/cpp/named_model_client.h"
 #include "client/cpp/prepared_graph.h"
 #include "client/cpp/run_client.h"
 #include "client/cpp/status_client.h"
@@ -23,6 +24,7 @@ using internal::DeviceClient;
 using internal::JobClient;
 using internal::LeaseClient;
 using internal::ModelClient;
+using internal::NamedModelClient;
 using internal::Nodes;
 using internal::RunClient;
 using internal::StatusClient;
@@ -154,6 +156,40 @@ absl::StatusOr<std::vector<ModelInfo>> Pool::Models(const CallOptions& options) 
 
 absl::Status Pool::Unload(std::string_view id, const CallOptions& options) const {
   return ModelClient(*nodes_).Unload(Call(options), id);
+}
+
+absl::StatusOr<NamedModelInfo> Pool::Publish(const Model& model, std::string_view name,
+                                             const PublishOptions& options) const {
+  ASSIGN_OR_RETURN(const auto published,
+                   NamedModelClient(*nodes_).Publish(Call(options), model, name, options));
+  return internal::ToNamedModelInfo(published);
+}
+
+absl::StatusOr<Model> Pool::NamedModel(std::string_view name, const CallOptions& options) const {
+  return NamedModelClient(*nodes_).Get(Call(options), name);
+}
+
+absl::StatusOr<std::vector<NamedModelInfo>> Pool::NamedModels(const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto models,
+                   NamedModelClient(*nodes_).List(Call(options), /*all_users=*/false));
+  return internal::ToEach(models, internal::ToNamedModelInfo);
+}
+
+absl::StatusOr<NamedModelInfo> Pool::UpdateModel(std::string_view name,
+                                                 const UpdateModelOptions& options) const {
+  ASSIGN_OR_RETURN(const auto model,
+                   NamedModelClient(*nodes_).Update(Call(options), name, options));
+  return internal::ToNamedModelInfo(model);
+}
+
+absl::StatusOr<NamedModelInfo> Pool::Rollback(std::string_view name,
+                                              const CallOptions& options) const {
+  ASSIGN_OR_RETURN(const auto model, NamedModelClient(*nodes_).Rollback(Call(options), name));
+  return internal::ToNamedModelInfo(model);
+}
+
+absl::Status Pool::RemoveModel(std::string_view name, const CallOptions& options) const {
+  return NamedModelClient(*nodes_).Remove(Call(options), name);
 }
 
 absl::StatusOr<Lease> Pool::AcquireLease(const LeaseOptions& options) const {

@@ -6,6 +6,7 @@ add_library(gpuyard_api STATIC
   grpc/lease_service.cc grpc/model_service.cc grpc/result_stream.cc grpc/rpc_server.cc
   grpc/run_stream.cc grpc/status_service.cc grpc/tensor_service.cc grpc/tls.cc
   grpc/infer_stream.cc grpc/inference_service.cc infer_messages.cc
+  grpc/named_model_calls.cc
   grpc/error_info.proto grpc/health.proto)
 protobuf_generate(TARGET gpuyard_api
   IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}/grpc PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)
@@ -14,5 +15,5 @@ set_source_files_properties(
   ${PROJECT_BINARY_DIR}/generated/error_info.pb.cc ${PROJECT_BINARY_DIR}/generated/health.pb.cc
   PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gpuyard_api
-  PUBLIC gpuyard_commands gpuyard_batching gpuyard_inference gpuyard_monitor gpuyard_serving
+  PUBLIC gpuyard_commands gpuyard_batching gpuyard_inference gpuyard_monitor gpuyard_publishing
   PRIVATE gpuyard_grpc gpuyard_inference_grpc gRPC::grpc++_reflection)

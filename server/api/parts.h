@@ -9,6 +9,7 @@
 #include "server/service/open_streams.h"
 #include "server/serving/batching/batcher.h"
 #include "server/serving/model_loader.h"
+#include "server/serving/publisher.h"
 #include "server/tensors/tensor_store.h"
 
 namespace gpuyard::server {
@@ -36,6 +37,7 @@ struct Parts {
   ModelStore& models;
   Catalog& catalog;
   ModelLoader& loader;
+  Publisher& publisher;
   Batcher& batcher;
   TensorStore& tensors;
   Residents& residents;

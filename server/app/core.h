@@ -5,6 +5,7 @@
 #include "server/monitor/driver_readings.h"
 #include "server/pool/worker_process.h"
 #include "server/serving/inference/inference_service.h"
+#include "server/serving/publishing.h"
 #include "server/tensors/keeping_service.h"
 
 namespace gpuyard::server {
@@ -20,6 +21,7 @@ struct CoreSetup {
   CommandSetup commands;
   JobStore::Setup detached;
   TensorStore::Setup tensors;
+  Publishing::Setup publishing;
   LimitOptions limits;
   bool batching = true;
   AccessOptions access;
@@ -51,6 +53,7 @@ struct Core {
   JobRegistry registry;
   Catalog catalog;
   ModelLoader loader;
+  Publishing publishing;
   Batcher batcher;
   TensorCopier copier;
   TensorStore tensors;

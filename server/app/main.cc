@@ -148,6 +148,18 @@ void StartReadings(Core& core) {
   read->get_future().wait();
 }
 
+// So that the first caller finds the repository's models.
+absl::Status StartModels(Core& core) {
+  const auto started = std::make_shared<std::promise<absl::Status>>();
+  core.loop->Post([&core, started] {
+    core.publishing.repository.Start([&core, started](const absl::Status& status) {
+      if (status.ok()) core.publishing.publisher.Start();
+      started->set_value(status);
+    });
+  });
+  return started->get_future().get();
+}
+
 absl::Status PrintFindings(Core& core) {
   ASSIGN_OR_RETURN(const std::string json,
                    AwaitAction(*core.loop, [&] { return FindingsJson(core.parts); }));
@@ -168,6 +180,7 @@ struct Addresses {
 };
 
 absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
+  RETURN_IF_ERROR(StartModels(core));
   Listeners listeners;
   if (!addresses.http.empty()) {
     ASSIGN_OR_RETURN(listeners.http, HttpServer::Start(core.parts, addresses.http));
@@ -195,7 +208,8 @@ absl::StatusOr<Listeners> Listen(Core& core, const Addresses& addresses) {
   return listeners;
 }
 
-absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
+absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options,
+                                const std::filesystem::path& private_folder) {
   const auto in_state = [&](const char* name) {
     return options.state_dir.empty() ? "" : options.state_dir / name;
   };
@@ -224,6 +238,11 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
                   .folder = in_state("tensors"),
                   .node_id = node_id,
                   .why_off = state.why_not_kept},
+      .publishing = {.names = {.disk_bytes = options.model_disk,
+                               .folder = options.is_private ? private_folder / "models"
+                                                            : in_state("models"),
+                               .why_off = state.why_not_kept},
+                     .repository = options.model_repository},
       .limits = options.limits,
       .batching = !options.no_batching,
       .access = options.access};
@@ -238,6 +257,7 @@ absl::StatusOr<CoreSetup> SetUp(const ServerOptions& options) {
   ASSIGN_OR_RETURN(setup.detached.jobs, LoadJobs(*state.database));
   AddMissingFingerprints(setup.detached.jobs, setup.detached.folder);
   ASSIGN_OR_RETURN(setup.tensors.tensors, LoadTensors(*state.database));
+  ASSIGN_OR_RETURN(setup.publishing.names.stored, LoadNames(*state.database));
   ASSIGN_OR_RETURN(setup.loop, EventLoop::Create());
   setup.database = std::move(state.database);
   return setup;
@@ -255,9 +275,9 @@ absl::Status Serve(ServerOptions options) {
     std::error_code ignored;
     if (!private_folder.empty()) std::filesystem::remove_all(private_folder, ignored);
   };
-  if (options.listen.empty() && options.is_private) {
+  if (options.is_private) {
     ASSIGN_OR_RETURN(private_folder, MakePrivateFolder());
-    options.listen = {absl::StrCat("unix:", private_folder, "/socket")};
+    if (options.listen.empty()) options.listen = {absl::StrCat("unix:", private_folder, "/socket")};
   }
   if (options.listen.empty()) options.listen = {"127.0.0.1:7460"};
   Addresses addresses;
@@ -271,7 +291,7 @@ absl::Status Serve(ServerOptions options) {
   }
   options.access.has_tls = std::ranges::any_of(addresses.api, &ListenAddress::tls);
 
-  ASSIGN_OR_RETURN(CoreSetup setup, SetUp(options));
+  ASSIGN_OR_RETURN(CoreSetup setup, SetUp(options, private_folder));
   // Never destroyed: gRPC's threads may let go of a block of memory at any time.
   static Core& core = *new Core(std::move(setup));
   if (options.diagnose) {

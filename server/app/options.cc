@@ -97,6 +97,8 @@ void AddLimitFlags(CLI::App& app, ServerOptions& options) {
           "[7d after it is fetched]");
   AddSize(app, "--tensor-disk", options.tensor_disk,
           "The most that named tensors take on the disk [20GiB]");
+  AddSize(app, "--model-disk", options.model_disk,
+          "The most that published models take on the disk [50GiB]");
   AddTime(app, "--stall-timeout", limits.stall_timeout,
           "End a transfer that stalls this long [2m]");
   AddTime(app, "--hang-timeout", options.hang_timeout,
@@ -158,12 +160,16 @@ void AddFlags(CLI::App& app, ServerOptions& options) {
                "Let other machines read the metrics on --http with no TLS or authentication");
   app.add_flag("--private", options.is_private,
                "Serve one program: listen on a socket of its own, and exit when stdin closes");
-  app.add_option(
-         "--state-dir", options.state_dir,
-         "Where to keep jobs, named tensors, leases, usage, measured costs and compiled kernels")
+  app.add_option("--state-dir", options.state_dir,
+                 "Where to keep jobs, named tensors and models, leases, usage, measured costs and "
+                 "compiled kernels")
       ->type_name("DIR")
       ->check(FolderMistake)
       ->capture_default_str();
+  app.add_option("--model-repository", options.model_repository,
+                 "Serve the ONNX models in this folder, which has Triton's layout")
+      ->type_name("DIR")
+      ->check(FolderMistake);
   app.add_option_function<std::vector<std::string>>(
          "--gpus", [&](const auto& list) { devices.gpus = absl::StrJoin(list, ","); },
          "Which of the visible GPUs to own, such as 0-3, gpu:1 or a UUID, or none [all]")

@@ -33,6 +33,8 @@ struct ServerOptions {
   LimitOptions limits;
   DetachedOptions detached;
   int64_t tensor_disk = int64_t{20} << 30;
+  int64_t model_disk = int64_t{50} << 30;
+  std::filesystem::path model_repository;  // Empty for none.
   Clock::duration tensor_grace = std::chrono::minutes(10);
   Clock::duration hang_timeout = std::chrono::minutes(2);
   Clock::duration drain_timeout = std::chrono::seconds(30);

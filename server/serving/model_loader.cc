@@ -162,9 +162,7 @@ std::optional<std::vector<ModelRef>> ModelLoader::ModelsOfCalls(const ServedMode
   std::vector<ModelRef> models;
   models.reserve(model.body->model_calls.size());
   for (const int32_t call : model.body->model_calls) {
-    const Node& node = model.body->nodes[call];
-    const Attributes attributes(node.attributes, node.op->attributes);
-    models.push_back(InMemory(model, std::stoul(attributes.Text("model"))));
+    models.push_back(InMemory(model, ReaderOfCall(model.body->nodes[call])));
     if (models.back() == nullptr) return std::nullopt;
   }
   return models;

@@ -87,7 +87,14 @@ absl::Status AddCallGraph(ServedModel& version) {
       Digest(SignatureText(version.inputs) + "->" + SignatureText(version.outputs)).substr(0, 12);
   ASSIGN_OR_RETURN(version.graph, CheckGraph(OneCallOf(version.inputs, places, "@" + version.name),
                                              "call:" + version.id));
+  version.graph_bytes = version.graph->Weight() + version.body->Weight();
   return absl::OkStatus();
+}
+
+void AddRowProof(std::vector<std::shared_ptr<const ModelContent>> models, ServedModel& version) {
+  RowAnswer answer = AnalyzeTypicalCall(version.body, std::move(models));
+  version.row_proof = answer.proof;
+  version.row_reason = std::move(answer.reason);
 }
 
 bool IsDynamicallyQuantized(onnx_file::Model& model) {

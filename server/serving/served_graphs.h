@@ -21,8 +21,11 @@ absl::StatusOr<GraphDefinition> BodyOfModel(std::vector<OnnxPort> inputs,
                                             std::span<const OnnxPort> outputs, std::string run,
                                             ServedModel& version);
 
-// Gives a version that has its id, its name and its ports, its `graph` and its `signature`.
+// Gives a version that has its id, name, ports and body, its `graph` and what follows from that.
 absl::Status AddCallGraph(ServedModel& version);
+
+// `models` has one for each of the body's model calls.
+void AddRowProof(std::vector<std::shared_ptr<const ModelContent>> models, ServedModel& version);
 
 // Whether an op takes its scale from a whole tensor, and so from all of a batch's rows.
 bool IsDynamicallyQuantized(onnx_file::Model& model);

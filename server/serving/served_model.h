@@ -53,6 +53,7 @@ struct ServedModel {
 
   // A digest of its ports, by which a client can tell that a later version takes the same calls.
   std::string signature;
+  int64_t graph_bytes = 0;  // Roughly the memory that its two graphs take.
   bool dynamically_quantized = false;
   // What the analysis of its rows finds for a typical call. It serves only for descriptions.
   RowProof row_proof = RowProof::kUnproven;
@@ -64,6 +65,11 @@ struct ServedModel {
 
   bool shared() const { return sharing != nullptr && *sharing; }
 };
+
+// For one of a body's Model nodes.
+inline size_t ReaderOfCall(const Node& call) {
+  return std::stoul(std::get<std::string>(call.attributes.find("model")->second.value));
+}
 
 using ServedRef = std::shared_ptr<const ServedModel>;
 

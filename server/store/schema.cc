@@ -212,6 +212,32 @@ std::span<const char* const> Migrations() {
           supervisor_start_time INTEGER NOT NULL
         ) STRICT
       )sql",
+      R"sql(
+        CREATE TABLE named_models (
+          owner TEXT NOT NULL,
+          name TEXT NOT NULL,
+          shared INTEGER NOT NULL,
+          reserved INTEGER NOT NULL,
+          keep_loaded INTEGER NOT NULL,
+          current_version INTEGER NOT NULL,
+          last_version INTEGER NOT NULL,
+          PRIMARY KEY (owner, name)
+        ) STRICT;
+        CREATE TABLE model_versions (
+          id TEXT PRIMARY KEY,  -- Also the start of its files' names.
+          owner TEXT NOT NULL,
+          name TEXT NOT NULL,
+          version INTEGER NOT NULL,
+          publish_time INTEGER NOT NULL,
+          request_id TEXT NOT NULL,
+          fingerprint TEXT NOT NULL,
+          models TEXT NOT NULL,
+          disk_bytes INTEGER NOT NULL,
+          row_proof INTEGER NOT NULL,
+          row_reason TEXT NOT NULL,
+          UNIQUE (owner, name, version)
+        ) STRICT
+      )sql",
   });
   return kMigrations;
 }

@@ -20,10 +20,10 @@ SMALL = {"x": [0, 1, 2]}
 ROLES = ["none", "viewer", "user", "admin"]
 LEAST_ROLE = {
     "none": "GetServer",
-    "viewer": "GetQueue ListCommands GetCommand "
+    "viewer": "GetNamedModel ListNamedModels GetQueue ListCommands GetCommand "
     "ListDeviceHistory GetLimits "
     "ListDevices WatchDevices ListJobs ListUsage Diagnose GetGpuNumbers ListLeases",
-    "user": "CancelCommands "
+    "user": "PublishModel UpdateNamedModel RemoveNamedModel CancelCommands "
     "GetJobReport CreateBooking "
     "AcquireLease RenewLease ReleaseLease Run RunStream Plan Prepare SubmitJob GetJob "
     "GetJobResult CancelJob DeleteJob GetTensor ListTensors RenewTensors FreeTensors UploadModel "
@@ -95,7 +95,12 @@ def test_every_rpc_with_every_role_and_with_none(tmp_path, anonymous):
                 token = json.loads(file.read_text())["token"]
                 assert let_in(remote, token) == let_in(plain, token) == allowed(role)
             assert let_in(remote) == let_in(remote, token[:-1]) == let_in(plain, "wrong") == set()
-        assert let_in(plain) == allowed(anonymous) - {"AcquireLease", "SubmitJob", "UploadModel"}
+        assert let_in(plain) == allowed(anonymous) - {
+            "AcquireLease",
+            "SubmitJob",
+            "UploadModel",
+            "PublishModel",
+        }
         with calls(site.plain, key="a" * 64) as guest:
             assert let_in(guest) == allowed(anonymous)
 

@@ -1,22 +1,12 @@
 #include "common/text.h"
+#include "server/api/grpc/named_model_calls.h"
 #include "server/api/grpc/upload_call.h"
 #include "server/service/model_upload.h"
 #include "server/service/to_proto.h"
+#include "server/serving/describe.h"
 
 namespace gpuyard::server {
 namespace {
-
-void WritePorts(const std::vector<OnnxPort>& ports,
-                google::protobuf::RepeatedPtrField<v1::ModelPort>& messages) {
-  for (const OnnxPort& port : ports) {
-    v1::ModelPort& message = *messages.Add();
-    message.set_name(port.name);
-    message.set_dtype(port.dtype);
-    message.set_any_shape(!port.shape.has_value());
-    if (port.shape.has_value())
-      message.mutable_shape()->Add(port.shape->begin(), port.shape->end());
-  }
-}
 
 v1::Model DescribeModel(const Model& model, const Parts& parts) {
   const ModelContent& content = *model.content;
@@ -28,13 +18,8 @@ v1::Model DescribeModel(const Model& model, const Parts& parts) {
   WritePorts(content.inputs, *message.mutable_inputs());
   WritePorts(content.outputs, *message.mutable_outputs());
   for (const std::string& op : content.imported.obstacles) message.add_unsupported_ops(op);
-  std::set<int32_t> devices;
-  for (const WeightSet& set : model.weight_sets)
-    devices.insert(set.devices.begin(), set.devices.end());
-  for (const std::shared_ptr<Replica>& replica : model.replicas) {
-    if (replica->usable()) devices.insert(replica->device());
-  }
-  for (const int32_t device : devices) message.add_replicas(parts.machine.devices[device].name);
+  for (const int32_t device : ReadyDevices(model))
+    message.add_replicas(parts.machine.devices[device].name);
   message.set_keep_loaded(model.keep_loaded);
   *message.mutable_last_use_time() = ToTimestamp(model.last_used);
   BatchingVerdict verdict = parts.batcher.Describe(model.content);
@@ -117,6 +102,36 @@ class ModelService final : public v1::ModelService::CallbackService {
       for (const std::string& id : request->ids()) parts_.models.Unload(caller.user, id);
       return absl::OkStatus();
     });
+  }
+
+  grpc::ServerUnaryReactor* PublishModel(grpc::CallbackServerContext* context,
+                                         const v1::PublishModelRequest* request,
+                                         v1::PublishModelResponse* response) override {
+    return AnswerNamedModelCall(parts_, context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* GetNamedModel(grpc::CallbackServerContext* context,
+                                          const v1::GetNamedModelRequest* request,
+                                          v1::GetNamedModelResponse* response) override {
+    return AnswerNamedModelCall(parts_, context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* ListNamedModels(grpc::CallbackServerContext* context,
+                                            const v1::ListNamedModelsRequest* request,
+                                            v1::ListNamedModelsResponse* response) override {
+    return AnswerNamedModelCall(parts_, context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* UpdateNamedModel(grpc::CallbackServerContext* context,
+                                             const v1::UpdateNamedModelRequest* request,
+                                             v1::UpdateNamedModelResponse* response) override {
+    return AnswerNamedModelCall(parts_, context, request, response);
+  }
+
+  grpc::ServerUnaryReactor* RemoveNamedModel(grpc::CallbackServerContext* context,
+                                             const v1::RemoveNamedModelRequest* request,
+                                             v1::RemoveNamedModelResponse* response) override {
+    return AnswerNamedModelCall(parts_, context, request, response);
   }
 
  private:

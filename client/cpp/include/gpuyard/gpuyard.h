@@ -10,6 +10,7 @@
 #include "gpuyard/job.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/model.h"
+#include "gpuyard/named_model.h"
 #include "gpuyard/ops.h"
 #include "gpuyard/pool.h"
 #include "gpuyard/print.h"

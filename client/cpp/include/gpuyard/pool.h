@@ -29,6 +29,7 @@
 #include "gpuyard/job.h"
 #include "gpuyard/lease.h"
 #include "gpuyard/model.h"
+#include "gpuyard/named_model.h"
 #include "gpuyard/resident_tensor.h"
 #include "gpuyard/status.h"
 
@@ -148,6 +149,21 @@ class Pool {
   absl::StatusOr<std::vector<ModelInfo>> Models(const CallOptions& options = {}) const;
   // Frees a model's memory once its jobs have ended. An id that the server lacks is no error.
   absl::Status Unload(std::string_view id, const CallOptions& options = {}) const;
+
+  // Stores a new version under a name, and returns once that is loaded and has taken over.
+  absl::StatusOr<NamedModelInfo> Publish(const Model& model, std::string_view name,
+                                         const PublishOptions& options = {}) const;
+  // One of this user's named models, or a shared one. Each job runs the version that is then the
+  // current one, unless the name has a version, as "classifier:3" does.
+  absl::StatusOr<Model> NamedModel(std::string_view name, const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<NamedModelInfo>> NamedModels(const CallOptions& options = {}) const;
+  absl::StatusOr<NamedModelInfo> UpdateModel(std::string_view name,
+                                             const UpdateModelOptions& options) const;
+  // Makes "NAME:VERSION" the current version once it is loaded. "NAME" means the one before.
+  absl::StatusOr<NamedModelInfo> Rollback(std::string_view name,
+                                          const CallOptions& options = {}) const;
+  // Removes a named model, or only "NAME:VERSION". Calls that have begun finish first.
+  absl::Status RemoveModel(std::string_view name, const CallOptions& options = {}) const;
 
   // Waits for GPUs. It keeps asking through a restart of the server.
   absl::StatusOr<Lease> AcquireLease(const LeaseOptions& options = {}) const;

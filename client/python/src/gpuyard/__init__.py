@@ -43,6 +43,7 @@ from ._lease import Lease
 from ._lease_info import GpuWish, LeasedGpu, LeaseInfo, LeaseNotice
 from ._model import Model, model
 from ._model_calls import ModelInfo
+from ._named_model import ModelVersion, NamedModel, NamedModelInfo
 from ._node import Node
 from ._onnx_file import ModelPort
 from ._ops import generated as _generated
@@ -93,6 +94,9 @@ __all__ = [
     "Model",
     "ModelInfo",
     "ModelPort",
+    "ModelVersion",
+    "NamedModel",
+    "NamedModelInfo",
     "Node",
     "NotFoundError",
     "PermissionDeniedError",

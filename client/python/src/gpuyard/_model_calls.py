@@ -58,13 +58,13 @@ class ModelInfo:
         }
 
 
-def _port(port: Message) -> ModelPort:
+def port_of(port: Message) -> ModelPort:
     sizes = tuple(None if size < 0 else size for size in port.shape)
     return ModelPort(port.name, port.dtype, None if port.any_shape else sizes)
 
 
 def model_info(message: Message) -> ModelInfo:
-    inputs, outputs = (tuple(map(_port, ports)) for ports in (message.inputs, message.outputs))
+    inputs, outputs = (tuple(map(port_of, ports)) for ports in (message.inputs, message.outputs))
     verdict = message.batching_verdict
     return record(
         ModelInfo,

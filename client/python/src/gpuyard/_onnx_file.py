@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from . import _api
 from ._api import Message
+from ._arrays import Array, dtype_of
 from ._errors import Error, InvalidArgumentError, NotFoundError
 from ._shapes import Shape
 from ._tables import printable
@@ -21,6 +22,7 @@ from ._tables import printable
 _CHUNK_BYTES = 1 << 20
 _MOST_MODEL_BYTES = 2**31 - 2
 _EXTERNAL = 1
+_CONSTANTS_OPSET = 21
 _DTYPE_NAMES = {
     1: "float32",
     2: "uint8",
@@ -89,7 +91,7 @@ def read_model(content: Path | bytes, keeper: object = None) -> ModelSource:
                 files.append(_data_file(path, name))
     defaults = {tensor.name for tensor in model.graph.initializers}
     return ModelSource(
-        _sha256("".join(f"{file.sha256} {file.name}\n" for file in files).encode()),
+        _id_of(files),
         printable(path.name.encode(errors="replace").decode()) if path else "",
         files,
         tuple(_port(port) for port in model.graph.inputs if port.name not in defaults),
@@ -97,6 +99,34 @@ def read_model(content: Path | bytes, keeper: object = None) -> ModelSource:
         keeper,
         tuple(_port(port) for port in model.graph.inputs if port.name in defaults),
     )
+
+
+def model_of_constants(arrays: Sequence[Array]) -> ModelSource:
+    """A model with no inputs, whose outputs are these arrays. It can run only op by op."""
+    model = _api.message_class("gpuyard.onnx.v1.Model")(opsets=[{"version": _CONSTANTS_OPSET}])
+    numbers = {name: number for number, name in _DTYPE_NAMES.items()}
+    files = []
+    for place, array in enumerate(arrays):
+        name, dtype, data = f"constant_{place}", numbers[dtype_of(array)], array.tobytes()
+        location = {"key": "location", "value": name}
+        model.graph.initializers.add(
+            name=name, dtype=dtype, shape=array.shape, storage=_EXTERNAL, external=[location]
+        )
+        model.graph.nodes.add(op="Identity", inputs=[name], outputs=[f"output_{place}"])
+        shape = {"sizes": [{"value": size} for size in array.shape]}
+        model.graph.outputs.add(
+            name=f"output_{place}", type={"tensor": {"dtype": dtype, "shape": shape}}
+        )
+        files.append(ModelFile(name, data, len(data), _sha256(data)))
+    data = model.SerializeToString()
+    files = [ModelFile("", data, len(data), _sha256(data)), *sorted(files)]
+    return ModelSource(
+        _id_of(files), "constants", files, (), tuple(map(_port, model.graph.outputs))
+    )
+
+
+def _id_of(files: Sequence[ModelFile]) -> str:
+    return _sha256("".join(f"{file.sha256} {file.name}\n" for file in files).encode())
 
 
 @contextmanager

@@ -22,6 +22,8 @@ from ._lifetime import Lifetime
 from ._machine import MachineCalls
 from ._model import Model
 from ._model_calls import ModelInfo, model_info
+from ._named_model import NamedModel
+from ._named_model_calls import NamedModelCalls
 from ._node import Node
 from ._nodes import Nodes
 from ._predicting.batches import Choice
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class Pool(MachineCalls):
+class Pool(NamedModelCalls, MachineCalls):
     """A server's devices, from `connect` or `local`. Any number of threads may share one.
 
     Every `timeout` is in seconds and covers retries. When it passes, the work stops, but a
@@ -352,6 +354,7 @@ class Pool(MachineCalls):
 
         `keep_loaded` says whether to spare it when memory is short. None leaves that as it is.
         """
+        _refuse_named(model, "load")
         if not isinstance(model, Model):
             raise invalid_request(
                 f"load takes what gy.model gives, not a {type(model).__name__}; "
@@ -365,7 +368,7 @@ class Pool(MachineCalls):
         return next(iter(loaded.values()))
 
     def models(self, *, timeout: float | None = None) -> list[ModelInfo]:
-        """This user's models."""
+        """This user's uploads. See also `named_models`."""
         request = messages.ListModelsRequest()
         models: dict[str, Message] = {}
         for node, model in self._nodes.entries("ListModels", request, "models", Control(timeout)):
@@ -376,6 +379,7 @@ class Pool(MachineCalls):
 
     def unload(self, model: Model | ModelInfo | str, *, timeout: float | None = None) -> None:
         """Frees a model's memory once its jobs have ended. One that it lacks is no error."""
+        _refuse_named(model, "unload")
         request = messages.UnloadModelsRequest(ids=[model if isinstance(model, str) else model.id])
         encoded, control = request.SerializeToString(), Control(timeout)
         self._nodes.on_each(control, lambda node: node.call("UnloadModels", encoded, control))
@@ -392,6 +396,14 @@ class Pool(MachineCalls):
 
     def __repr__(self) -> str:
         return f"<Pool at {self.address}{', closed' if self._first.closed else ''}>"
+
+
+def _refuse_named(model: object, call: str) -> None:
+    if isinstance(model, NamedModel):
+        raise invalid_request(
+            f"{call} is for uploads; the server loads a named model when it is called, and "
+            "update_model(name, keep_loaded=...) says whether it stays"
+        )
 
 
 def _as_asked(outputs: object, result: Result) -> Any:

@@ -14,6 +14,7 @@ from ._devices import Device
 from ._errors import invalid_request, user_location, warn_user
 from ._graph import Graph
 from ._job import checked_inputs
+from ._named_model import NamedModel
 from ._predicting import batches, onnx_model
 from ._predicting.batches import Choice, Predictor
 from ._predicting.calls import Caller
@@ -38,7 +39,11 @@ def predict(
     if not isinstance(batch_size, numbers.Integral) or batch_size < 1:
         raise invalid_request(f"batch_size must be a whole number above 0, not {batch_size!r}")
     listener = listener_for(progress, bar_by_default=runner.on_terminal)
-    caller = Caller(runner, device, soft_placement, Control(timeout), listener)
+    control = Control(timeout)
+    if isinstance(model, NamedModel):
+        model = model._pinned(runner.nodes, control)
+        device = device or model._description.device or None
+    caller = Caller(runner, device, soft_placement, control, listener)
     predictor = _predictor(caller, model, outputs, keep)
     in_batches = predictor.holds_batches(x) if isinstance(x, Sequence) else batches.is_iterable(x)
     if stream:
@@ -89,23 +94,18 @@ def _warn(caller: Caller, shown: set[str]) -> None:
 
 
 def _predictor(caller: Caller, model: Any, outputs: Choice, keep: Choice) -> Predictor:
-    if _is_file(model, ".onnx"):
+    if is_file(model, ".onnx"):
         model = _model.model(model)
     if isinstance(model, _model.Model):
         return onnx_model.Predictor(caller, model, outputs, keep)
     if isinstance(model, torch.Model):
         return model._predictor(caller, outputs, keep)
-    # On PyTorch, a Keras model is an nn.Module too.
-    if not _is_a(model, "keras", "Model") and (
-        _is_a(model, "torch.nn", "Module")
-        or _is_a(model, "torch.export", "ExportedProgram")
-        or _is_file(model, ".pt2")
-    ):
+    if is_torch_source(model):
         return torch.model(model)._predictor(caller, outputs, keep)
     from . import keras  # Few programs need it, and it brings the TensorFlow importer.
 
     if not isinstance(model, keras.Model):
-        if not (isinstance(model, str | os.PathLike) or _is_a(model, "keras", "Model")):
+        if not (isinstance(model, str | os.PathLike) or is_a(model, "keras", "Model")):
             raise invalid_request(
                 "predict takes a PyTorch module, a Keras 3 model, a gy.model or a model's file, "
                 f"not a {type(model).__name__}"
@@ -115,10 +115,19 @@ def _predictor(caller: Caller, model: Any, outputs: Choice, keep: Choice) -> Pre
     return predictor
 
 
-def _is_file(model: object, suffix: str) -> bool:
+def is_torch_source(model: object) -> bool:
+    # On PyTorch, a Keras model is an nn.Module too.
+    return not is_a(model, "keras", "Model") and (
+        is_a(model, "torch.nn", "Module")
+        or is_a(model, "torch.export", "ExportedProgram")
+        or is_file(model, ".pt2")
+    )
+
+
+def is_file(model: object, suffix: str) -> bool:
     return isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(suffix)
 
 
-def _is_a(model: object, module: str, name: str) -> bool:
+def is_a(model: object, module: str, name: str) -> bool:
     """Imports nothing: whoever has such a model has imported its class."""
     return isinstance(model, getattr(sys.modules.get(module), name, ()))

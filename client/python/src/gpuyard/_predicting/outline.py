@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._api import Message
+from .._named_model import NamedSource
 from .._onnx_file import ModelSource, _parse, chunks_of, naming_file
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
@@ -189,7 +190,33 @@ def _node(node: Message) -> _Node:
 _outlines: weakref.WeakKeyDictionary[ModelSource, Outline] = weakref.WeakKeyDictionary()
 
 
-def outline_of(source: ModelSource) -> Outline:
+class PortsOutline:
+    """Stands in for an Outline where only the server has the graph, and so trials decide."""
+
+    def __init__(self, version: Message) -> None:
+        self.quantizes: bool = version.dynamically_quantized
+        self.symbols = {port.name: _symbols(port) for port in version.inputs}
+        self._output_symbols = {port.name: _symbols(port) for port in version.outputs}
+
+    def follow(self, input_axes: Mapping[str, int]) -> dict[str, int | None]:
+        """Any output may depend on the inputs."""
+        named = {it for name, axis in input_axes.items() for it in self.symbols[name][axis:][:1]}
+        return {
+            name: next((axis for axis, it in enumerate(symbols) if it and it in named), 0)
+            for name, symbols in self._output_symbols.items()
+        }
+
+    def mixing_op(self, input_axes: Mapping[str, int]) -> str | None:
+        return None
+
+
+def _symbols(port: Message) -> list[str]:
+    return [*port.symbols, *[""] * (len(port.shape) - len(port.symbols))]
+
+
+def outline_of(source: ModelSource) -> Outline | PortsOutline:
+    if isinstance(source, NamedSource):
+        return PortsOutline(source.description)
     if source not in _outlines:
         with naming_file(f"cannot read {source.name!r} again", source.name):
             data = b"".join(chunks_of(source.files[0].content))

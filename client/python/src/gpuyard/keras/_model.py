@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -95,12 +96,42 @@ class Model:
         own = getattr(getattr(self._source, method), "__func__", None)
         return own is not getattr(self._keras.Model, method)
 
-    def _predictor(self, caller: Caller, outputs: Choice, keep: Choice) -> _Predictor:
+    def _check_plain_predict(self) -> None:
         for method in ("predict", "make_predict_function"):
             if self._overrides(method):
                 raise _state.unsupported(
                     self._source, f"has its own `{method}`; move that code into `predict_step`"
                 )
+
+    def _to_publish(self, example: Any) -> Graph:
+        """What `predict` computes for one batch of any size, with the weights that it has now."""
+        self._check_plain_predict()
+        declared = None if self._overrides("predict_step") else self._declared()
+        tensors = [] if declared is None else self._keras.tree.flatten(declared)
+        specs: list[Spec] = [(it.dtype, tuple(it.shape)) for it in tensors]
+        nest = declared
+        if example is not None:
+            nest, arrays = self._samples(example)
+            specs = [(_arrays.dtype_of(array), (None, *array.shape[1:])) for array in arrays]
+        elif declared is None:
+            raise invalid_request(
+                f"the Keras model {self._source.name!r} declares no inputs; pass some, as in "
+                "publish(model, name, example=x)"
+            )
+        names = _port_names("input", [tensor.name for tensor in tensors], len(specs))
+        with self._lock:
+            forward, nodes = self._step_nodes(nest, specs, names)
+        result = forward.packed(nodes)
+        if isinstance(result, Mapping) and all(
+            isinstance(key, str) and isinstance(node, Node) for key, node in result.items()
+        ):
+            return as_graph(dict(result))
+        given = getattr(self._source, "output_names", ())
+        labels = _port_names("output", [it for it in given if it not in names], len(nodes))
+        return as_graph(dict(zip(labels, nodes, strict=True)))
+
+    def _predictor(self, caller: Caller, outputs: Choice, keep: Choice) -> _Predictor:
+        self._check_plain_predict()
         if batches.listed(keep):
             raise invalid_request(
                 "predict keeps no output of a Keras model; call the model on nodes, and pass "
@@ -155,15 +186,20 @@ class Model:
         return found
 
     def _convert_step(self, nest: Any, specs: Sequence[Spec]) -> _Converted:
+        forward, nodes = self._step_nodes(nest, specs, _port_names("input", [], len(specs)))
+        return _Converted(as_graph({f"output_{i}": node for i, node in enumerate(nodes)}), forward)
+
+    def _step_nodes(
+        self, nest: Any, specs: Sequence[Spec], names: Sequence[str]
+    ) -> tuple[Forward, Sequence[Node]]:
         def step(x: Any) -> Any:
             # Keras wraps a list or a tuple, which could otherwise be taken for (x, y).
             return self._source.predict_step((x,) if isinstance(x, list | tuple) else x)
 
         forward = Forward(self._source.name, step, nest)
         with _scopes.device(None):
-            inputs = [ops.input(f"input_{i}", *spec) for i, spec in enumerate(specs)]
-            nodes = self._convert(forward, inputs)
-        return _Converted(as_graph({f"output_{i}": node for i, node in enumerate(nodes)}), forward)
+            inputs = [ops.input(name, *spec) for name, spec in zip(names, specs, strict=True)]
+            return forward, self._convert(forward, inputs)
 
     def _convert(self, forward: Forward, nodes: list[Node]) -> Sequence[Node]:
         _state.check_convertible(self._source)
@@ -266,6 +302,14 @@ class _Predictor:
             result = dict(zip(names if named else map(str, range(len(parts))), parts, strict=True))
         chosen = [result[batches.one_of(list(result), it)] for it in batches.listed(self._outputs)]
         return chosen if isinstance(self._outputs, list | tuple) else chosen[0]
+
+
+def _port_names(kind: str, given: Sequence[str], count: int) -> list[str]:
+    """Keras numbers the names that it makes up, so they would change from version to version."""
+    made_up = any(re.fullmatch(r"(input_layer|keras_tensor)|.*_[0-9]+", name) for name in given)
+    if len(set(given)) == len(given) == count and not made_up and (kind == "input" or count > 1):
+        return list(given)
+    return [f"{kind}_{place}" for place in range(count)]
 
 
 def _use_random_numbers(outputs: Sequence[Node]) -> bool:

@@ -121,6 +121,10 @@ class Exports:
         except ModuleFailsError:
             return True
 
+    def last_call(self) -> Call | None:
+        """Inputs like those of its latest export."""
+        return self._cache.witnesses[-1][0] if self._cache.witnesses else None
+
     def _keep_witness(self, call: Call) -> None:
         cache = self._cache
         if all(call.kind != known.kind for known, _ in cache.witnesses):

@@ -42,12 +42,20 @@ class Model:
 
     def export(self, *args: Any, **kwargs: Any) -> _model.Model:
         """Gives the checked ONNX model for arguments like these, as `gy.model` would."""
+        from ._calls import call_of
         from ._standalone import export_for
 
-        return export_for(self._exports, self._run, args, kwargs)
+        call = call_of(self._exports.module.parameters, args, kwargs)
+        return export_for(self._exports, self._run, call)
 
     def __repr__(self) -> str:
         return f"<torch.Model {self._exports.module.name}>"
+
+    def _to_publish(self, example: Any) -> _model.Model:
+        from ._examples import example_call
+        from ._standalone import export_for
+
+        return export_for(self._exports, self._run, example_call(self._exports, example))
 
     def _job(self, caller: Caller, inputs: Mapping[str, Any]) -> Batch:
         from ._predictor import ModulePredictor

@@ -15,7 +15,7 @@ from .._errors import InvalidArgumentError
 from .._node import Node
 from .._predicting.samples import as_array, as_input
 from . import _trees
-from ._calls import Axis, Call, bound, call_of
+from ._calls import Axis, Call, bound
 from ._exporters import ExporterError
 from ._exports import Export, Exports
 
@@ -52,10 +52,7 @@ class _LocalJudge:
             raise ExporterError(f"an export fails to run: {str(cause)[:400]}") from cause
 
 
-def export_for(
-    exports: Exports, run: _model.Run, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> _model.Model:
-    call = call_of(exports.module.parameters, args, kwargs)
+def export_for(exports: Exports, run: _model.Run, call: Call) -> _model.Model:
     return _unconditional(exports, call, call.first_axes()).model(run)
 
 

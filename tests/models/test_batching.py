@@ -68,7 +68,7 @@ def test_a_bad_call_fails_alone(pool, run):
     calls = [{"x": np.array([[99 if i == 4 else i]])} for i in range(10)]
     with held_up(pool):
         futures = [start_calls(pool, step, [it])[0] for it in calls]
-    with pytest.raises(gy.Error, match="out of (range|data bounds)"):
+    with pytest.raises(gy.Error, match=r"out of (range|data bounds)"):
         futures[4].result()
     results = {i: it.result() for i, it in enumerate(futures) if i != 4}
     for i, result in results.items():

@@ -143,10 +143,10 @@ def test_a_private_model_and_a_quota_are_their_users(tmp_path):
 
 def test_client_certificates_and_a_new_server_certificate(tmp_path):
     def issue(name, common_name, *signer):
-        words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split()
+        words = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
         files = (tmp_path / f"{name}.crt", tmp_path / f"{name}.key")
         names = ("-subj", f"/CN={common_name}", "-out", files[0], "-keyout", files[1])
-        subprocess.run(["openssl", *words, *names, *signer], cwd=tmp_path, check=True)
+        subprocess.run(["openssl", *words.split(), *names, *signer], cwd=tmp_path, check=True)
         return files
 
     def status(certificate=None, headers=None):

@@ -127,9 +127,9 @@ def test_a_failed_call_names_its_cause_and_the_next_one_works(triton):
 
 
 def test_a_timeout_says_what_the_call_waited_for(shared, triton):
-    with gy.connect(shared.address) as pool, pool.lease(1):
-        with pytest.raises(InferenceServerException, match="timed out while waiting"):
-            triton.infer("pinned", {"x": X}, timeout=500_000, priority=1)
+    timing_out = pytest.raises(InferenceServerException, match="timed out while waiting")
+    with gy.connect(shared.address) as pool, pool.lease(1), timing_out:
+        triton.infer("pinned", {"x": X}, timeout=500_000, priority=1)
 
 
 @pytest.mark.parametrize("triton", ["grpc", "stream", "http"], indirect=True)

@@ -17,9 +17,6 @@ constexpr std::chrono::seconds kIdleTime{300};
 constexpr std::chrono::seconds kLongestReadPeriod{10};
 // Less than ClientSocket::kProgressBytes, so all the headers must come within one period.
 constexpr size_t kMaxHeadBytes = 32 << 10;
-// A tensor of zeros shrinks a thousandfold, so only a large body is held to the ratio.
-constexpr size_t kFreelyExpandedBytes = 32 << 20;
-constexpr size_t kMaxExpansion = 100;
 // httplib copies a body behind the headers, which is worth one write only for a small one.
 constexpr size_t kMaxCopiedReplyBytes = 64 << 10;
 
@@ -167,7 +164,12 @@ class HttpSession final : public httplib::Server, public HttpRequest {
 
   void Answer(httplib::Response& response) {
     socket_.Rest();
-    HttpReply reply = handler_(*this);
+    HttpReply reply;
+    try {
+      reply = handler_(*this);
+    } catch (const std::bad_alloc&) {
+      reply = ErrorReply(TryLater("OVERLOADED", "request_memory", "the server is out of memory"));
+    }
     shared_.body_bytes -= std::ssize(body_);
     std::string().swap(body_);
     if (!reply.may_compress) request_->headers.erase("Accept-Encoding");
@@ -194,7 +196,7 @@ class HttpSession final : public httplib::Server, public HttpRequest {
   absl::Status Take(std::string_view bytes) {
     const size_t size = body_.size() + bytes.size();
     if (size > kMaxInferBytes) return BodyPastLimit();
-    if (size > kFreelyExpandedBytes && size / kMaxExpansion > socket_.transferred()) {
+    if (size > MostExpandedBytes(socket_.transferred())) {
       return BodyTooLarge(absl::StrCat("the body expands more than ", kMaxExpansion,
                                        " times, to over ", BytesText(kFreelyExpandedBytes),
                                        "; send it without compression"));

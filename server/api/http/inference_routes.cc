@@ -183,11 +183,15 @@ absl::StatusOr<HttpReply> PostLoad(const RoutedCall& call) {
   const absl::Cleanup leave = [&] { call.Leave(); };
   RETURN_IF_ERROR(call.Enter());
   const auto loaded = std::make_shared<std::promise<absl::Status>>();
-  call.parts.loop.Post([&call, &request, loaded] {
+  AwaitAction(call.parts.loop, [&] {
     call.parts.inference.RepositoryModelLoad(
         call.caller, request, [loaded](const absl::Status& status) { loaded->set_value(status); });
   });
-  RETURN_IF_ERROR(loaded->get_future().get());
+  std::future<absl::Status> future = loaded->get_future();
+  while (future.wait_for(kHangUpCheckPeriod) != std::future_status::ready) {
+    if (call.http.HasHungUp()) return absl::CancelledError("the client hung up");
+  }
+  RETURN_IF_ERROR(future.get());
   return HttpReply{.body = "{}"};
 }
 

@@ -61,11 +61,12 @@ absl::StatusOr<size_t> MeasureStrings(const InferTensor& input) {
 absl::StatusOr<JobTensor> PadInputStrings(const InferTensor& input, std::string& padded) {
   ASSIGN_OR_RETURN(const size_t width, MeasureStrings(input));
   const auto count = static_cast<size_t>(ElementCount(input.shape));
-  if (count > kMaxInferBytes / width) {
+  const size_t most = MostExpandedBytes(input.bytes.size());
+  if (count > most / width) {
     return InvalidArgument(
         "LIMIT_EXCEEDED",
         absl::StrCat("its ", count, " strings are each padded to the longest, of ", width,
-                     " bytes, which is past the limit of ", BytesText(kMaxInferBytes),
+                     " bytes, which is past the limit of ", BytesText(most),
                      "; send the long ones in a call of their own"),
         {{"limit", "inference_bytes"}});
   }

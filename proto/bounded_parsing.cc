@@ -1,8 +1,10 @@
 #include "proto/bounded_parsing.h"
 
 #include <absl/strings/str_cat.h>
+#include <google/protobuf/io/gzip_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include "common/expansion.h"
 #include "gpuyard/errors.h"
 
 namespace gpuyard {
@@ -19,7 +21,7 @@ constexpr int kMaxNesting = 64;
 constexpr size_t kHarmlessBytes = 1 << 20;
 constexpr int kMarkNumber = FieldDescriptor::kMaxNumber;
 
-enum class Verdict : uint8_t { kFine, kMalformed, kNesting, kNodes, kFields };
+enum class Verdict : uint8_t { kFine, kMalformed, kNesting, kNodes, kFields, kCompression };
 
 // Walks the wire form, and allocates nothing.
 class Census {
@@ -82,9 +84,31 @@ absl::Status PastLimit(const char* limit, int64_t most, std::string_view what) {
 
 }  // namespace
 
+bool DecompressWithinLimits(grpc::ByteBuffer& buffer) {
+  // Only the C struct, to which the class is just a pointer, says whether it is compressed.
+  static_assert(std::is_standard_layout_v<grpc::ByteBuffer> && sizeof(buffer) == sizeof(void*));
+  const grpc_byte_buffer* raw = *reinterpret_cast<grpc_byte_buffer**>(&buffer);
+  if (raw == nullptr || raw->data.raw.compression == GRPC_COMPRESS_NONE) return true;
+  std::vector<grpc::Slice> slices;
+  {
+    size_t room = MostExpandedBytes(buffer.Length());
+    grpc::ProtoBufferReader reader(&buffer);
+    google::protobuf::io::GzipInputStream content(&reader);
+    const void* data = nullptr;
+    for (int size = 0; content.Next(&data, &size); room -= size) {
+      if (static_cast<size_t>(size) > room) return false;
+      if (size > 0) slices.emplace_back(data, size);
+    }
+    if (content.ZlibErrorCode() < 0) return false;
+  }
+  buffer = grpc::ByteBuffer(slices.data(), slices.size());
+  return true;
+}
+
 void ParseWithinLimits(grpc::ByteBuffer& buffer, google::protobuf::Message& request) {
   const auto walk = [&] { return Census(buffer).Walk(*request.GetDescriptor(), 0); };
-  Verdict verdict = buffer.Length() > kHarmlessBytes ? walk() : Verdict::kFine;
+  Verdict verdict = DecompressWithinLimits(buffer) ? Verdict::kFine : Verdict::kCompression;
+  if (verdict == Verdict::kFine && buffer.Length() > kHarmlessBytes) verdict = walk();
   if (verdict == Verdict::kFine) {
     if (Parse(buffer, request)) return;
     verdict = std::max(walk(), Verdict::kMalformed);
@@ -107,6 +131,11 @@ absl::Status ParsingError(const google::protobuf::UnknownFieldSet& unknown_field
       return PastLimit("message_fields", kMaxFields, "fields; send large constants as tensors");
     case Verdict::kNesting:
       return PastLimit("nesting", kMaxNesting, "nested messages; flatten its attributes");
+    case Verdict::kCompression:
+      return InvalidArgument("LIMIT_EXCEEDED",
+                             "the compressed request is damaged, or expands past 256 MiB, or more "
+                             "than 100 times to over 32 MiB; send it without compression",
+                             {{"limit", "expansion"}});
     default:
       return InvalidArgument("INVALID_REQUEST",
                              "the request is not valid protobuf, or has text that is not UTF-8");

@@ -1,6 +1,9 @@
 // Parses the requests that have lists, within limits. Two bytes on the wire can become a hundred in
 // memory, and gRPC parses a request before any handler sees it. The generated service code includes
 // this file.
+//
+// gRPC would also decompress a request whole before it looked at the size. So the server has that
+// turned off, and every message is decompressed here.
 #pragma once
 
 #include <absl/status/status.h>
@@ -14,6 +17,9 @@ namespace gpuyard {
 void ParseWithinLimits(grpc::ByteBuffer& buffer, google::protobuf::Message& request);
 // Why a request came out empty, or OK.
 absl::Status ParsingError(const google::protobuf::UnknownFieldSet& unknown_fields);
+
+// Gives a message that came compressed its content. False if it is damaged, or expands too far.
+bool DecompressWithinLimits(grpc::ByteBuffer& buffer);
 
 template <typename Request>
 struct BoundedParsing {
@@ -29,6 +35,29 @@ struct BoundedParsing {
 };
 
 }  // namespace gpuyard
+
+// For all other messages. It wins over gRPC's own by having the same arguments and a constraint.
+// NOLINTBEGIN(modernize-type-traits)
+template <typename Message>
+  requires std::derived_from<Message, google::protobuf::Message>
+class grpc::SerializationTraits<
+    Message,
+    typename std::enable_if<std::is_base_of<grpc::protobuf::MessageLite, Message>::value>::type> {
+ public:
+  static grpc::Status Serialize(const google::protobuf::MessageLite& message,
+                                grpc::ByteBuffer* buffer, bool* owned) {
+    return grpc::GenericSerialize<grpc::ProtoBufferWriter, Message>(message, buffer, owned);
+  }
+  static grpc::Status Deserialize(grpc::ByteBuffer* buffer,
+                                  google::protobuf::MessageLite* message) {
+    if (buffer != nullptr && !gpuyard::DecompressWithinLimits(*buffer)) {
+      buffer->Clear();
+      return {grpc::RESOURCE_EXHAUSTED, "the compressed message is damaged, or expands too far"};
+    }
+    return grpc::GenericDeserialize<grpc::ProtoBufferReader, Message>(buffer, message);
+  }
+};
+// NOLINTEND(modernize-type-traits)
 
 #define GPUYARD_BOUNDED(Request)                        \
   template <>                                           \

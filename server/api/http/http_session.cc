@@ -7,6 +7,7 @@
 #include <absl/strings/numbers.h>
 #include <httplib.h>
 
+#include "common/expansion.h"
 #include "common/text.h"
 #include "server/serving/inference/request.h"
 

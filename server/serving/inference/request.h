@@ -3,7 +3,6 @@
 
 #include <absl/status/statusor.h>
 
-#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <map>
@@ -20,15 +19,6 @@ namespace gpuyard::server {
 inline constexpr size_t kMaxInferBytes = size_t{256} << 20;
 // The limit for a request's inputs, for its outputs, and for all its parameters.
 inline constexpr size_t kMaxInferEntries = 4096;
-
-// A tensor of zeros compresses a thousandfold, so only what is large is held to the ratio.
-inline constexpr size_t kFreelyExpandedBytes = size_t{32} << 20;
-inline constexpr size_t kMaxExpansion = 100;
-
-// The most that these bytes of a request may become, when they are decompressed or padded.
-inline size_t MostExpandedBytes(size_t sent) {
-  return std::clamp(sent * kMaxExpansion, kFreelyExpandedBytes, kMaxInferBytes);
-}
 
 using InferParameter = std::variant<bool, int64_t, double, std::string>;
 using InferParameters = std::map<std::string, InferParameter, std::less<>>;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "common/expansion.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 

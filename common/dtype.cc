@@ -1,5 +1,6 @@
 #include "gpuyard/dtype.h"
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <array>
@@ -40,7 +41,7 @@ int64_t DTypeSize(DType dtype) { return kDTypes[static_cast<size_t>(dtype)].size
 
 absl::StatusOr<DType> ParseDType(std::string_view name) {
   for (size_t i = 0; i < kDTypes.size(); ++i) {
-    if (kDTypes[i].name == name) return static_cast<DType>(i);
+    if (absl::EqualsIgnoreCase(kDTypes[i].name, name)) return static_cast<DType>(i);
   }
   std::string known;
   for (const DTypeInfo& info : kDTypes)

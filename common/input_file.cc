@@ -3,7 +3,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <utility>
+
+#include "common/status_macros.h"
 
 namespace gpuyard {
 
@@ -18,7 +22,20 @@ absl::StatusOr<InputFile> InputFile::Open(const std::filesystem::path& path) {
   return file;
 }
 
+absl::Status InputFile::Seek(uint64_t offset) {
+  const off_t size = lseek(fd_.get(), 0, SEEK_END);
+  if (size < 0 || std::cmp_greater(offset, size)) return absl::OutOfRangeError("it ends too soon");
+  remaining_ = size - lseek(fd_.get(), static_cast<off_t>(offset), SEEK_SET);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<size_t> InputFile::Read(std::span<std::byte> buffer) {
+  if (fill_) {
+    buffer = buffer.first(std::min<size_t>(buffer.size(), *remaining_));
+    RETURN_IF_ERROR(fill_(buffer));
+    *remaining_ -= std::ssize(buffer);
+    return buffer.size();
+  }
   size_t filled = 0;
   while (filled < buffer.size()) {
     const ssize_t count = read(fd_.get(), buffer.data() + filled, buffer.size() - filled);

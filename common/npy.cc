@@ -113,8 +113,7 @@ void ToRowMajor(const Shape& shape, const Word* from, Word* to) {
   }
 }
 
-absl::StatusOr<Tensor> Read(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+absl::StatusOr<Tensor> Read(InputFile& file) {
   ASSIGN_OR_RETURN(const NpyHeader header, ReadCheckedHeader(file));
   ASSIGN_OR_RETURN(Tensor stored, ReadElements(file, header.type));
   if (header.big_endian) {
@@ -198,10 +197,13 @@ absl::Status NameFile(const absl::Status& status, const std::filesystem::path& p
 }  // namespace
 
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path) {
-  absl::StatusOr<Tensor> tensor = Read(path);
+  absl::StatusOr<InputFile> file = InputFile::Open(path);
+  absl::StatusOr<Tensor> tensor = file.ok() ? Read(*file) : file.status();
   if (!tensor.ok()) return NameFile(tensor.status(), path);
   return tensor;
 }
+
+absl::StatusOr<Tensor> ReadNpyFrom(InputFile& file) { return Read(file); }
 
 absl::StatusOr<TensorType> ReadNpyType(const std::filesystem::path& path) {
   absl::StatusOr<TensorType> type = ReadType(path);

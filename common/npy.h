@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "common/input_file.h"
 #include "common/replace_file.h"
 #include "gpuyard/tensor.h"
 
@@ -15,6 +16,9 @@ namespace gpuyard {
 // Reads any header version, element order and byte order, from a file or a pipe. Like
 // numpy.load, it reads the first array of a file that holds several.
 absl::StatusOr<Tensor> ReadNpy(const std::filesystem::path& path);
+
+// The same, but its errors do not name a file.
+absl::StatusOr<Tensor> ReadNpyFrom(InputFile& file);
 
 // Reads only the header, and checks the length of a file that has one.
 absl::StatusOr<TensorType> ReadNpyType(const std::filesystem::path& path);

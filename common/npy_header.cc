@@ -174,7 +174,7 @@ absl::Status CheckMagic(std::string_view start) {
     return start.size() < kMagic.size() + 2 ? CutShort() : absl::OkStatus();
   if (kMagic.starts_with(start)) return CutShort();
   if (start.starts_with("PK")) {
-    return Refuse("it is a .npz or other zip archive; unzip it, or save one array with numpy.save");
+    return Refuse("it is a zip archive; if numpy.savez made it, end its name with .npz");
   }
   if (start.starts_with('\x80')) {
     return Refuse("it is a Python pickle, which is never loaded; save the array with numpy.save");

@@ -1,4 +1,5 @@
 find_package(ftxui CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
 
 add_executable(gpuyard_cli
   command_line.cc
@@ -24,10 +25,12 @@ target_sources(gpuyard_cli PRIVATE
 target_sources(gpuyard_cli PRIVATE
   child_process.cc queue.cc queue_add.cc queue_list.cc queue_runner.cc queue_session.cc
   queue_supervisor.cc runner_launch.cc spool.cc sweep_file.cc)
+target_sources(gpuyard_cli PRIVATE
+  conversion.cc input_files.cc json_arrays.cc npz_file.cc safetensors_file.cc)
 set_target_properties(gpuyard_cli PROPERTIES OUTPUT_NAME gpuyard)
 target_link_libraries(gpuyard_cli PRIVATE
   gpuyard::client gpuyard_proto absl::time CLI11::CLI11 ftxui::component nlohmann_json::nlohmann_json
-  OpenSSL::Crypto utf8_range::utf8_validity)
+  OpenSSL::Crypto ZLIB::ZLIB utf8_range::utf8_validity)
 # The heavy loops are in the libraries, so this is built for a short compile.
 target_compile_options(gpuyard_cli PRIVATE -O0)
 # CLI11 has a unit of its own, so that a change to a command does not compile it again.
@@ -47,5 +50,7 @@ target_sources(gpuyard_cli PRIVATE ${web_sources} web/http_server.cc)
 set_source_files_properties(${web_sources} PROPERTIES UNITY_GROUP web)
 set_source_files_properties(web/http_server.cc PROPERTIES UNITY_GROUP http)
 target_link_libraries(gpuyard_cli PRIVATE gpuyard_httplib gpuyard_web_page)
+# This one has a loop over every element of an input.
+set_source_files_properties(conversion.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
 
 install(TARGETS gpuyard_cli COMPONENT cli)

@@ -223,6 +223,18 @@ Flag Command::Parsed(const char* name, const char* type, Parser parse, const cha
   return Flag(app_->add_option_function<std::string>(name, read, help)->type_name(type));
 }
 
+Flag Command::ParsedEach(const char* name, const char* type, Parser parse, const char* help) const {
+  const auto read = [name, parse = std::move(parse)](const std::vector<std::string>& words) {
+    for (const std::string& word : words) {
+      const absl::Status status = parse(word);
+      if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
+    }
+  };
+  return Flag(app_->add_option_function<std::vector<std::string>>(name, read, help)
+                  ->allow_extra_args(false)
+                  ->type_name(type));
+}
+
 Flag Command::Count(const char* name, std::optional<int64_t>& value, const char* help) const {
   const auto parse = [&value](const std::string& text) {
     int32_t count = 0;

@@ -90,6 +90,8 @@ class Command {
   Flag Switch(const char* name, bool& value, const char* help) const;
   Flag Text(const char* name, const char* type, std::string& value, const char* help) const;
   Flag Parsed(const char* name, const char* type, Parser parse, const char* help) const;
+  // The same, for a flag that may be given many times.
+  Flag ParsedEach(const char* name, const char* type, Parser parse, const char* help) const;
   // These three are above zero.
   Flag Count(const char* name, std::optional<int64_t>& value, const char* help) const;
   Flag Size(const char* name, std::optional<int64_t>& bytes, const char* help) const;
@@ -97,7 +99,7 @@ class Command {
   // A flag that may be given many times, or an argument of many words.
   Flag List(const char* name, const char* type, std::vector<std::string>& values,
             const char* help) const;
-  // A flag that may be given many times, each with a new key. `form` is such as "NAME=FILE.npy".
+  // A flag that may be given many times, each with a new key. `form` is such as "OUTPUT=INPUT".
   Flag Pairs(const char* name, const char* form, std::map<std::string, std::string>& pairs,
              const char* help) const;
   // Another program's command line: all that follows `--`. `usage` is the first line of the help.

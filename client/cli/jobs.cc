@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/input_files.h"
 #include "client/cli/json_output.h"
 #include "client/cli/message_json.h"
 #include "client/cli/output_files.h"
@@ -17,9 +18,7 @@
 #include "client/cpp/elements.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/named_model_client.h"
-#include "client/cpp/small_input.h"
 #include "client/cpp/terminal_text.h"
-#include "common/npy.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "gpuyard/errors.h"
@@ -32,7 +31,7 @@ using internal::Printable;
 
 struct JobFlags {
   std::string file;
-  std::map<std::string, std::string> inputs;  // From a node's name to a .npy file.
+  InputFlags inputs;
   std::string device;
   bool soft = false;
   std::string precision = "strict";
@@ -66,7 +65,7 @@ bool NamesModel(const std::string& word) {
 }
 
 // Empty for a named model, which needs the server.
-absl::StatusOr<std::optional<Graph>> ReadGraph(const JobFlags& flags) {
+absl::StatusOr<std::optional<Graph>> ReadGraph(const JobFlags& flags, const InputFiles& sources) {
   if (NamesModel(flags.file) && !flags.split && !flags.whole) return std::nullopt;
   if (!absl::EndsWithIgnoreCase(flags.file, ".onnx")) {
     if (!flags.split && !flags.whole) return Graph::FromFile(flags.file);
@@ -76,10 +75,7 @@ absl::StatusOr<std::optional<Graph>> ReadGraph(const JobFlags& flags) {
   const ModelRun run = flags.split ? ModelRun::kSplit : ModelRun::kAuto;
   ASSIGN_OR_RETURN(const Model model,
                    Model::FromFile(flags.file, flags.whole ? ModelRun::kWhole : run));
-  std::vector<std::string> fed;
-  fed.reserve(flags.inputs.size());
-  for (const auto& [name, file] : flags.inputs) fed.push_back(name);
-  return model.AsGraph(fed);
+  return model.AsGraph(sources.Names());
 }
 
 absl::StatusOr<Graph> GraphOf(const std::optional<Graph>& file, const Session& session,
@@ -92,24 +88,26 @@ absl::StatusOr<Graph> GraphOf(const std::optional<Graph>& file, const Session& s
   return WithContext(model.status(), Quote(flags.file) + " is not a file");
 }
 
-// `read` gives a Tensor, or for a plan it may give a TensorType.
-template <typename Read>
-absl::StatusOr<Inputs> ReadInputs(const JobFlags& flags, const Read& read) {
+struct LoadedJob {
+  Session session;
+  Graph graph;
   Inputs inputs;
-  for (const auto& [name, file] : flags.inputs) {
-    ASSIGN_OR_RETURN(inputs[name], read(file));
-  }
-  return inputs;
-}
+};
 
-// A small input may decide a shape, so a plan needs its elements.
-absl::StatusOr<Inputs::mapped_type> ReadForPlan(const std::filesystem::path& path) {
-  // A pipe cannot be read a second time.
-  if (std::error_code error; std::filesystem::is_regular_file(path, error)) {
-    ASSIGN_OR_RETURN(TensorType type, ReadNpyType(path));
-    if (!internal::IsSmall(type)) return type;
+// A mistake in a file is told without a server, unless only the server knows the graph.
+absl::StatusOr<LoadedJob> LoadJob(const CommonFlags& common, const JobFlags& flags, bool for_plan) {
+  ASSIGN_OR_RETURN(const InputFiles sources, InputFiles::Open(flags.inputs));
+  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags, sources));
+  Inputs inputs;
+  if (file.has_value()) {
+    ASSIGN_OR_RETURN(inputs, sources.Read(*file, for_plan));
   }
-  return ReadNpy(path);
+  ASSIGN_OR_RETURN(Session session, Session::Open(common));
+  ASSIGN_OR_RETURN(Graph graph, GraphOf(file, session, flags));
+  if (!file.has_value()) {
+    ASSIGN_OR_RETURN(inputs, sources.Read(graph, for_plan));
+  }
+  return LoadedJob{std::move(session), std::move(graph), std::move(inputs)};
 }
 
 RunOptions Options(const CommonFlags& common, const JobFlags& flags) {
@@ -135,8 +133,8 @@ absl::Status Advise(const absl::Status& error, const JobFlags& flags) {
   if (reason == "MISSING_INPUT") {
     advice = absl::StrCat("use --input ", node, "=FILE.npy");
   } else if (absl::IsInvalidArgument(error) && reason != "INVALID_DEVICE" &&
-             flags.inputs.contains(node)) {
-    advice = absl::StrCat("from --input ", node, "=", flags.inputs.at(node));
+             flags.inputs.named.contains(node)) {
+    advice = absl::StrCat("from --input ", node, "=", flags.inputs.named.at(node));
   } else if (!flags.soft && (reason == "DEVICE_NOT_FOUND" || reason == "DEVICE_UNUSABLE")) {
     advice = "see --soft";
   } else {
@@ -235,15 +233,13 @@ void Show(const Result& result, const v1::Report& report, const CommonFlags& com
 }
 
 absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
-  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
-  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
+  ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(common, flags, /*for_plan=*/false));
+  const Session& session = loaded.session;
   RETURN_IF_ERROR(CheckDestinations(flags));
   v1::Report report;
   const absl::StatusOr<Result> result =
       WithProgress(Options(common, flags), [&](const RunOptions& it) {
-        return session.runs().Run(session.call, graph, inputs, it, &report);
+        return session.runs().Run(session.call, loaded.graph, loaded.inputs, it, &report);
       });
   if (!result.ok()) return Advise(result.status(), flags);
   ResultFiles files(/*sync=*/false);
@@ -253,13 +249,12 @@ absl::Status RunGraph(const CommonFlags& common, const JobFlags& flags) {
 }
 
 absl::Status SubmitGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
-  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadNpy));
-  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
-  const absl::StatusOr<v1::Job> job = WithProgress(
-      Options(common, flags),
-      [&](const RunOptions& it) { return session.jobs().Submit(session.call, graph, inputs, it); });
+  ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(common, flags, /*for_plan=*/false));
+  const Session& session = loaded.session;
+  const absl::StatusOr<v1::Job> job =
+      WithProgress(Options(common, flags), [&](const RunOptions& it) {
+        return session.jobs().Submit(session.call, loaded.graph, loaded.inputs, it);
+      });
   if (!job.ok()) return Advise(job.status(), flags);
   std::cout << (common.json ? Dump(MessageJson(*job)) : Printable(job->id())) << '\n';
   return absl::OkStatus();
@@ -321,21 +316,19 @@ absl::Status CancelJob(const CommonFlags& common, const JobFlags& flags) {
 }
 
 absl::Status PlanGraph(const CommonFlags& common, const JobFlags& flags) {
-  ASSIGN_OR_RETURN(const std::optional<Graph> file, ReadGraph(flags));
-  ASSIGN_OR_RETURN(const Inputs inputs, ReadInputs(flags, ReadForPlan));
-  ASSIGN_OR_RETURN(const Session session, Session::Open(common));
-  ASSIGN_OR_RETURN(const Graph graph, GraphOf(file, session, flags));
+  ASSIGN_OR_RETURN(const LoadedJob loaded, LoadJob(common, flags, /*for_plan=*/true));
+  const Session& session = loaded.session;
   v1::Report report;
-  const absl::StatusOr<Plan> plan =
-      session.runs().Plan(session.call, graph, inputs, Options(common, flags), &report);
+  const absl::StatusOr<Plan> plan = session.runs().Plan(session.call, loaded.graph, loaded.inputs,
+                                                        Options(common, flags), &report);
   if (!plan.ok()) return Advise(plan.status(), flags);
   for (const std::string& warning : plan->warnings) Say("warning", warning);
   if (common.json) {
-    std::cout << PlanJson(*plan, report, graph.output_names()) << '\n';
+    std::cout << PlanJson(*plan, report, loaded.graph.output_names()) << '\n';
   } else if (flags.dot) {
     PrintDot(plan->dot);
   } else {
-    PrintPlan(*plan, graph.output_names(), flags.detail);
+    PrintPlan(*plan, loaded.graph.output_names(), flags.detail);
   }
   return absl::OkStatus();
 }
@@ -345,8 +338,7 @@ void AddJobFlags(Command command, JobFlags& flags) {
       .Text("FILE", "", flags.file,
             "A graph in JSON, a model whose name ends in .onnx, or a named model as NAME[:VERSION]")
       .Required();
-  command.Pairs("--input", "NAME=FILE.npy", flags.inputs,
-                "Feed an Input node; give it once for each");
+  AddInputFlag(command, flags.inputs);
   command.Text("--device", "HINT", flags.device, "The device hint for nodes that have none");
   command.Switch("--soft", flags.soft, "Move a node whose pin cannot be met, instead of failing");
   command

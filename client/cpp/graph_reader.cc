@@ -9,6 +9,7 @@
 
 #include "client/cpp/access.h"
 #include "client/cpp/graph_state.h"
+#include "client/cpp/json_comments.h"
 #include "client/cpp/json_scalars.h"
 #include "client/cpp/node_state.h"
 #include "common/status_macros.h"
@@ -198,7 +199,6 @@ class GraphReader final : public nlohmann::json::json_sax_t {
     const char last = text_.last;
     if (last == 'N' || last == 'I')
       return R"(; write "NaN" and "Infinity" in quotes, and None as null)";
-    if (last == '/' || last == '#') return "; JSON has no comments";
     if (last == '\'') return "; JSON's strings are in double quotes";
     if (last == ']' || last == '}') return "; is there a comma too many?";
     if (last == '\0') return "; save the file as UTF-8";
@@ -291,7 +291,9 @@ absl::StatusOr<Graph> ReadGraphJson(absl::FunctionRef<std::string_view()> next_p
                                     const std::string& file) {
   auto graph = std::make_shared<GraphState>();
   graph->file = file;
-  RETURN_IF_ERROR(GraphReader({next_piece}, *graph).Run());
+  JsonCommentFilter comments;
+  const auto next_without_comments = [&] { return comments.Pass(next_piece()); };
+  RETURN_IF_ERROR(GraphReader({next_without_comments}, *graph).Run());
   graph->output_names.assign(graph->message.outputs().begin(), graph->message.outputs().end());
   return Access::Wrap<Graph>(std::move(graph));
 }

@@ -1,6 +1,7 @@
 #include "server/graph/ops.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
@@ -95,8 +96,27 @@ absl::StatusOr<const OpDefinition*> FindOp(std::string_view name) {
   }();
   if (const auto found = by_name.find(name); found != by_name.end()) return found->second;
   std::vector<std::string_view> names;
-  for (const OpDefinition& op : AllOps()) names.push_back(op.name);
-  const std::string nearest(Nearest(name, names));
+  for (const OpDefinition& op : AllOps()) {
+    if (absl::EqualsIgnoreCase(op.name, name)) return &op;
+    names.push_back(op.name);
+  }
+  // TensorFlow's names, where the spelling would lead to another op.
+  static constexpr auto kOtherNames =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"Const", "Constant"},
+                                                                    {"AddN", "Sum"},
+                                                                    {"Placeholder", "Input"},
+                                                                    {"BiasAdd", "Add"},
+                                                                    {"RealDiv", "Div"},
+                                                                    {"BatchMatMul", "MatMul"},
+                                                                    {"Fill", "ConstantOfShape"},
+                                                                    {"ExpandDims", "Unsqueeze"},
+                                                                    {"Select", "Where"},
+                                                                    {"Maximum", "Max"},
+                                                                    {"Minimum", "Min"}});
+  std::string nearest(Nearest(name, names));
+  for (const auto& [theirs, ours] : kOtherNames) {
+    if (absl::EqualsIgnoreCase(theirs, name)) nearest = ours;
+  }
   return InvalidArgument(
       "UNKNOWN_OP",
       absl::StrCat("unknown op ", Quote(name), "; did you mean ", Quote(nearest), "?"),

@@ -23,7 +23,7 @@ from harness import BIN, ROOT, Server
         (["tensors", "free"], "TENSOR"),
         (["run"], "FILE"),
         (["run", "a.json", "b.json"], "b.json"),
-        (["run", "a.json", "--input", "x.npy"], "NAME=FILE.npy"),
+        (["run", "a.json", "--input", "x.npy"], "NAME=FILE"),
         (["run", "a.json", "--input", "x=a", "--input", "x=b"], "twice"),
         (["run", "a.json", "--output-dir", ""], "empty"),
         (["plan", "a.json", "--output-dir", "out"], "--output-dir"),

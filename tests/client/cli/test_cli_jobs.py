@@ -128,9 +128,10 @@ def test_errors_name_the_node_and_its_line(cli, command, node, reason, words):
     assert words in error["message"]
 
 
-def test_an_input_of_the_wrong_dtype_names_its_file(cli):
+def test_an_input_of_the_wrong_shape_names_its_file(cli):
     np.save(cli.folder / "wide.npy", np.ones(2))
-    assert "wide.npy" in cli.error("run", cli.identity("float32"), "--input", "x=wide.npy")
+    graph = cli.graph(("x", "Input", [], {"dtype": "float32", "shape": [1]}))
+    assert "wide.npy" in cli.error("run", graph, "--input", "x=wide.npy")
 
 
 def test_graph_files_may_have_a_bom_and_crlf_or_be_a_pipe(cli):
@@ -150,7 +151,6 @@ def test_graph_files_may_have_a_bom_and_crlf_or_be_a_pipe(cli):
         (b'{"nodes": [\r\n{"name": "a', "g.json:2: .*truncated"),
         (b'{"nodes": [\n{"name": "a"},\n]}', "g.json:3: invalid JSON.*comma"),
         (b'{"nodes": [\n{"attributes": {"value": -Infinity}}]}', "g.json:2: .*in quotes"),
-        (b"// A graph\n{}", "g.json:1: .*no comments"),
         (b'{"nodes": []}\n{}', "g.json:2: invalid JSON"),
         (b'{"nodes": [\n{"name": "\xff"}]}', "g.json:2: .*UTF-8"),
         (b'{"nodes": [\n\n{"name": "a", "imputs": []}]}', "g.json:3: .*imputs"),

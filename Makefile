@@ -51,6 +51,7 @@ test-web: programs $(WEB_PACKAGES)
 
 test-chaos: build
 	GPUYARD_CHAOS=10000,200,$${SEED:-1} $(PYTHON) -m pytest -rP tests/e2e/test_chaos.py
+	GPUYARD_SWITCHING=10000,20,5 $(PYTHON) -m pytest -rP tests/named/test_switching.py
 	GPUYARD_QUEUE_CHAOS=300,$${SEED:-1} $(PYTHON) -m pytest -rP tests/client/cli/queue -k three_accounts
 
 test-interop: programs peers

@@ -54,7 +54,7 @@ Core::Core(CoreSetup setup)
       detached({*loop, stored_jobs, registry, graphs, models, scheduler.residents(), copier,
                 scheduler.machine()}),
       monitor(*loop, {pool, scheduler, readings, leases}, store, stored_jobs, tensors.budget(),
-              registry.history(), setup.worker.kernel_cache),
+              publishing.names.budget(), registry.history(), setup.worker.kernel_cache),
       parts{instance_id,
             node_id,
             *loop,

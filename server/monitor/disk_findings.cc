@@ -39,7 +39,7 @@ std::string OwnerOfMostJobs(const JobStore& store) {
 
 }  // namespace
 
-void FindFullDisks(const JobStore& jobs, const DiskBudget& tensors,
+void FindFullDisks(const JobStore& jobs, const DiskBudget& tensors, const DiskBudget& models,
                    std::vector<Finding>& findings) {
   if (const DiskBudget& budget = jobs.budget(); budget.is_tight()) {
     findings.push_back({"job_disk_full", Finding::kWarning, "",
@@ -56,6 +56,10 @@ void FindFullDisks(const JobStore& jobs, const DiskBudget& tensors,
   if (tensors.is_tight()) {
     findings.push_back(
         {"tensor_disk_full", Finding::kWarning, "", tensors.Describe(), tensors.remedy()});
+  }
+  if (models.is_tight()) {
+    findings.push_back(
+        {"model_disk_full", Finding::kWarning, "", models.Describe(), models.remedy()});
   }
 }
 

@@ -185,7 +185,7 @@ std::vector<Finding> Diagnose(const Monitor& monitor, Clock::time_point now) {
   FindUnavailableGpus(monitor.sources, findings);
   FindBrokenLimits(monitor.sources, findings);
   FindSlowGpus(monitor, findings);
-  FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, findings);
+  FindFullDisks(monitor.detached_jobs, monitor.tensor_disk, monitor.model_disk, findings);
   std::ranges::stable_sort(findings, {}, &Finding::severity);
   return findings;
 }

@@ -6,10 +6,12 @@ namespace gpuyard::server {
 
 Monitor::Monitor(Executor& executor, const StatusSources& parts, Store& store,
                  const JobStore& stored_jobs, const DiskBudget& tensor_budget,
-                 const JobHistory& ended_jobs, std::filesystem::path kernel_cache)
+                 const DiskBudget& model_budget, const JobHistory& ended_jobs,
+                 std::filesystem::path kernel_cache)
     : sources(parts),
       detached_jobs(stored_jobs),
       tensor_disk(tensor_budget),
+      model_disk(model_budget),
       history(ended_jobs),
       usage(sources, store),
       fast_paths(executor, std::move(kernel_cache)) {

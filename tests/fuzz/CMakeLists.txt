@@ -11,6 +11,8 @@ if(GPUYARD_FUZZ)
     server/models/work/product_rules.cc server/models/work/step.cc server/jobs/fingerprint.cc)
   list(APPEND borrowed server/api/http/infer_body.cc server/api/http/json_reader.cc
     server/api/http/json_tensors.cc server/api/infer_messages.cc server/serving/inference/tensors.cc)
+  list(APPEND borrowed server/serving/text_format.cc server/serving/triton_config.cc
+    server/serving/configured_body.cc server/serving/served_graphs.cc)
   list(TRANSFORM borrowed PREPEND ${PROJECT_SOURCE_DIR}/)
   target_sources(fuzz PRIVATE ${borrowed})
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

@@ -12,6 +12,7 @@ from gpuyard._api import field, messages
 from harness import ROOT
 from inference_api import DATATYPES, edge_values
 from models import samples
+from named.test_repository import FULL_CONFIG, REFUSED, RESHAPING
 from ops.onnx_cases import cases, op_names
 
 FOLDER = ROOT / "build/fuzz"
@@ -87,6 +88,7 @@ SEEDS = {
     ],
     "visibility": lambda: [b"0,2,-1,1", b"GPU-a05, GPU-a15e71d4-12", b"NoDevFiles"],
     "users": lambda: [b"a user certificate # b\r\nc admin sha256:" + b"0f" * 32],
+    "triton_config": lambda: [text.encode() for text in (FULL_CONFIG, RESHAPING, *REFUSED)],
     "graph": graph_seeds,
     "json": lambda: [rb'{"a": [1.5, -0, "\u00a7\n", null, [[]], {}]}'],
     "infer_body": infer_body_seeds,

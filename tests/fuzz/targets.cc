@@ -21,6 +21,7 @@
 #include "server/models/work/estimate.h"
 #include "server/pool/visibility.h"
 #include "server/service/from_proto.h"
+#include "server/serving/configured_body.h"
 #include "server/serving/inference/tensors.h"
 
 namespace gpuyard::server {
@@ -176,12 +177,27 @@ void FuzzInferMessage(std::string_view bytes) {
   if (request.ok()) CheckInferInputs(*request);
 }
 
+void FuzzTritonConfig(std::string_view text) {
+  const absl::StatusOr<TritonConfig> config = ParseTritonConfig(text);
+  if (!config.ok()) return;
+  Require(config->latest_versions > 0 && config->max_batch_size >= 0, "no count is negative");
+  Require(config->model_file.find('/') == std::string::npos, "the model is in its own folder");
+  const std::vector<OnnxPort> outputs = {{"y", "float32", Shape{kUnknownSize, 4}}, {"z", "string"}};
+  ServedModel version{.name = "m"};
+  if (!Configure(*config, {{"x", "float32", Shape{kUnknownSize, 4}}}, outputs, version).ok())
+    return;
+  Require(version.body->feeds.size() == version.inputs.size() &&
+              version.body->outputs.size() == version.outputs.size(),
+          "the ports are those of the graph");
+}
+
 auto* ChosenTarget() {
   const std::map<std::string, void (*)(std::string_view)> targets = {
       {"npy", FuzzNpy},
       {"device_names", FuzzDeviceNames},
       {"visibility", FuzzVisibility},
       {"users", FuzzUsers},
+      {"triton_config", FuzzTritonConfig},
       {"graph", FuzzGraph},
       {"json", FuzzJson},
       {"infer_body", FuzzInferBody},

@@ -31,7 +31,8 @@ export interface ModelInfo {
   readonly lastUseTime: Date;
 }
 
-function readPort({ name, dtype, shape, anyShape }: ModelPort__Output): ModelPort {
+/** @internal */
+export function readPort({ name, dtype, shape, anyShape }: ModelPort__Output): ModelPort {
   return { name, dtype, shape: anyShape ? null : shape.map((size) => (size < 0 ? null : size)) };
 }
 

@@ -51,6 +51,7 @@ class Graph:
         # The user's name for each output, and the server's.
         self._outputs: dict[str, str] = {}
         self._input_dtypes: dict[str, str] = {}
+        self._output_dtypes: dict[str, str] = {}  # Unknown for a graph file.
         self._constants: dict[str, LargeConstant] = {}
         self._models: dict[str, ModelSource] = {}
         self._locations: dict[str, Location] = {}
@@ -272,6 +273,7 @@ def _compile(outputs: dict[str, Node]) -> Graph:
     names = _name_nodes(nodes, outputs)
     graph = Graph()
     graph._outputs = {label: names[node] for label, node in outputs.items()}
+    graph._output_dtypes = {label: node._dtype for label, node in outputs.items()}
     graph._locations = dict(zip(names.values(), map(_location, nodes), strict=True))
     graph._models = {node._model.id: node._model for node in nodes if node._model is not None}
     graph._faults = {names[node]: node._fault for node in nodes if node._fault}

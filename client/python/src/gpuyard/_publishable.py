@@ -57,7 +57,7 @@ def publishable(model: Any, example: Any) -> Publishable:
 def _of_graph(graph: Graph) -> Publishable:
     request = messages.PublishModelRequest(graph=messages.Graph.FromString(graph._encoded))
     for name in graph._outputs:
-        request.outputs.add(name=name)
+        request.outputs.add(name=name, dtype=graph._output_dtypes.get(name))
     models = dict(graph._models)
     by_device: defaultdict[str, dict[str, Array]] = defaultdict(dict)
     for name, constant in graph._constants.items():

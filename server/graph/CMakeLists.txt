@@ -13,7 +13,8 @@ set(program_sources
 set(indexing_sources indexing_ops.cc math_ops.cc order_ops.cc tiling_ops.cc)
 set(fusion_sources
   attention_build.cc attention_match.cc channel_scales.cc epilogues.cc fusion.cc layouts.cc
-  lookahead.cc map_tasks.cc prepared_weights.cc readings.cc rewriting.cc tasks.cc)
+  lookahead.cc map_tasks.cc packed_weights.cc prepared_weights.cc readings.cc
+  rewriting.cc tasks.cc)
 add_library(gpuyard_graph STATIC
   ${fusion_sources} ${indexing_sources} ${network_sources} ${op_sources} ${program_sources})
 # In batches, which compile side by side.

@@ -114,6 +114,14 @@ bool Layouts::RewriteInOtherOrder(int32_t id) {
     return true;
   }
   if (const auto* view = it.As<Expression::View>()) return RewriteView(id, *view);
+  // Among convolutions, a pool of many channels is faster with them last, even if that takes a
+  // copy.
+  constexpr int64_t kManyChannels = 8;
+  if (const auto* pool = it.As<PoolKernel>(); pool != nullptr && has_convs_ &&
+                                              it.type.shape.size() > 2 &&
+                                              it.type.shape[1] >= kManyChannels) {
+    return RewritePool(id, *pool);
+  }
   if (std::ranges::none_of(it.inputs, [this](int32_t input) { return IsReordered(input); })) {
     return false;
   }
@@ -198,6 +206,7 @@ void Layouts::RewriteAsConv(int32_t id, int32_t conv, Value filters, Value bias)
   ConvKernel kernel = *store_[conv].As<ConvKernel>();
   kernel.has_bias = bias.present();
   kernel.channels_last = true;
+  has_convs_ = true;
   const std::array inputs = {In(x, ChannelsLast(ShapeOf(x).size())),
                              Transpose(filters, ChannelsLast(filters.rank())), bias};
   Emit(id, kernel, ChannelsLast(ShapeOf(id).size()),

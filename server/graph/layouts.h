@@ -52,6 +52,7 @@ class Layouts {
 
   Expressions& store_;
   const bool has_windows_;
+  bool has_convs_ = false;  // So far.
   std::vector<Laid> laid_;
 };
 

@@ -115,6 +115,12 @@ class WeightPreparer {
            tasks_[task].bytes > 0 && recipes_[task]->name.owner != kNone;
   }
 
+  static bool CopiesAllOf(const Task& task, const Task& input) {
+    if (task.kind == Task::Kind::kView || task.kernel.As<ConcatKernel>() != nullptr) return true;
+    return task.kernel.As<MapKernel>() != nullptr &&
+           ElementCount(input.type.shape) == ElementCount(task.type.shape);
+  }
+
   void KeepResults() {
     std::vector<int32_t> results;
     std::vector<bool> replaced(tasks_.size());
@@ -127,11 +133,14 @@ class WeightPreparer {
       if (program_.NodeOf(i).pin_class == program_.NodeOf(reader_[i]).pin_class) {
         task.group = tasks_[reader_[i]].group;
       }
-      // Any other result may suit only this job's shapes, so later jobs may need its weights.
-      for (const int32_t input : task.inputs) {
-        replaced[input] = replaced[input] ||
-                          (task.kernel.As<MapKernel>() != nullptr && reader_[input] == kNone &&
-                           ElementCount(tasks_[input].type.shape) == ElementCount(task.type.shape));
+      replaced[i] = true;
+    }
+    // A result that is not a whole copy may suit only this job's shapes, so later jobs may need its
+    // weights.
+    for (size_t i = tasks_.size(); i-- > 0;) {
+      for (const int32_t input : tasks_[i].inputs) {
+        replaced[input] = replaced[input] || (replaced[i] && reader_[input] == kNone &&
+                                              CopiesAllOf(tasks_[i], tasks_[input]));
       }
     }
     std::vector<int32_t>& outputs = program_.outputs;

@@ -11,6 +11,7 @@
 #include "server/graph/call.h"
 #include "server/graph/fusion.h"
 #include "server/graph/half_precision.h"
+#include "server/graph/packed_weights.h"
 #include "server/graph/prepared_weights.h"
 #include "server/graph/rewriting.h"
 #include "server/graph/tasks.h"
@@ -59,6 +60,7 @@ class ProgramBuilder {
       task.streamed = task.feed != kNone && options_.feeds[task.feed].streamed;
       if (task.kind == Task::Kind::kCall) task.flops = round_.calls[task.node].forecast.operations;
     }
+    PackWeights(options_, program_);
     PrepareWeights(options_, round_, program_);
     program_.round = std::make_shared<Round>(std::move(round_));
     return absl::OkStatus();

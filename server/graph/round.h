@@ -62,6 +62,8 @@ struct RoundOptions {
   std::vector<PreparedWeight> prepared;
   // The round is one call, or the ops before one. That needs the least memory.
   bool frugal = false;
+  // The models run on CPUs, and keep their weights packed for them. It follows from the job's pins.
+  bool packs_weights = false;
 };
 
 struct Round {

@@ -27,6 +27,21 @@ size_t FirstWeightFeed(const JobModels& models) {
   return models.inlined->graph->feeds.size() - models.inlined->weights.size();
 }
 
+// Only a job that can never reach a GPU may pack them. Its first call holds them twice over.
+bool PacksWeights(const Job& job, const Machine& machine) {
+  if (job.models->frugal || job.request.loop.has_value() || job.request.unfused) return false;
+  const auto is_cpu = [&](int32_t device) { return device >= machine.first_cpu(); };
+  int64_t bytes = 0;
+  for (const JobModels::Use& use : job.models->uses) {
+    const std::vector<int32_t>& pins = use.constraint.devices;
+    const bool is_pinned_to_cpus =
+        !job.request.soft_placement && !pins.empty() && std::ranges::all_of(pins, is_cpu);
+    if (!is_cpu(0) && !is_pinned_to_cpus) return false;
+    bytes += use.model->content->bytes;
+  }
+  return bytes <= machine.capacity[kHostMemory] / 5;
+}
+
 // Returns the set that each call uses, or null for one that makes its own.
 std::map<int32_t, WeightSet*> SupplyWeights(Job& job, const Machine& machine,
                                             std::span<const double> backlog) {
@@ -37,7 +52,8 @@ std::map<int32_t, WeightSet*> SupplyWeights(Job& job, const Machine& machine,
     if (models.frugal || sets.contains(call)) continue;
     const JobModels::Use& use = models.uses[call];
     sets[call] =
-        ChooseWeightSet(*use.model, use.constraint, machine, backlog, job.id != kPlanOnlyId);
+        ChooseWeightSet(*use.model, use.constraint, machine, backlog,
+                        {.will_run = job.id != kPlanOnlyId, .packed = PacksWeights(job, machine)});
   }
   for (const auto [call, index] : models.inlined->weights) {
     const Weight& weight = models.uses[call].model->content->imported.weights[index];
@@ -206,7 +222,9 @@ void SupplyModels(Job& job, const Machine& machine, std::span<const double> back
     if (input.has_value()) signature = absl::HashOf(signature, input->type.shape);
   }
   const std::map<int32_t, WeightSet*> sets = SupplyWeights(job, machine, backlog);
-  models.round = {.weights = models.inlined->weights, .frugal = models.frugal};
+  models.round = {.weights = models.inlined->weights,
+                  .frugal = models.frugal,
+                  .packs_weights = PacksWeights(job, machine)};
   for (const auto& [port, type, block] : models.known) {
     models.round.known.push_back(port);
     inputs.emplace_back(JobInput{type, JobInput::Held()});
@@ -297,6 +315,7 @@ void KeepWeights(const Job& job) {
     WeightSet& set = sets[call];
     if (set.weights.empty()) {
       set.weights.resize(models.uses[call].model->content->imported.weights.size());
+      set.packed = models.round.packs_weights;
       set.last_used = models.store.executor().Now();
     }
     return set;

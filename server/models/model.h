@@ -52,6 +52,7 @@ struct WeightSet {
   std::vector<Held> weights;
   std::vector<Prepared> prepared;
   std::set<int32_t> devices;
+  bool packed = false;  // As in RoundOptions::packs_weights. It serves only jobs that are alike.
   Clock::time_point last_used;
 };
 

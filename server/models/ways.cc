@@ -103,8 +103,8 @@ absl::StatusOr<std::optional<ModelRun>> RequiredWay(const ModelContent& content,
 
 ModelRun PredictWay(const ModelContent& content, std::span<const std::optional<TensorType>> inputs,
                     const DeviceModel& device) {
-  // Fused kernels save about a tenth of the work on a CPU, and most launches on a card.
-  constexpr double kShareSaved = 0.1;
+  // Fused kernels save about this much of the time on a CPU, and most launches on a card.
+  constexpr double kShareSaved = 0.15;
   constexpr double kLaunchSecondsSaved = 3e-6;
   // But the server spends longer on each job, and on each weight that it binds to the job.
   constexpr double kJobSeconds = 200e-6;
@@ -116,7 +116,8 @@ ModelRun PredictWay(const ModelContent& content, std::span<const std::optional<T
     const double saved =
         IsCard(device)
             ? kLaunchSecondsSaved * static_cast<double>(model.nodes.size() - model.weights.size())
-            : kShareSaved * forecast->operations / device.float32_flops;
+            : kShareSaved * (forecast->operations / device.float32_flops +
+                             static_cast<double>(content.bytes) / device.memory_bandwidth);
     if (saved > kJobSeconds + kWeightSeconds * static_cast<double>(model.weights.size())) {
       return {false, "op by op, as that is predicted to be faster"};
     }

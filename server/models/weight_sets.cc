@@ -6,7 +6,7 @@
 namespace gpuyard::server {
 
 WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Machine& machine,
-                           std::span<const double> backlog, bool will_run) {
+                           std::span<const double> backlog, WeightSetUse use) {
   const std::vector<int32_t> targets = TargetDevices(constraint, machine);
   const auto allows = [&](int32_t device) {
     const auto shares_memory = [&](int32_t it) {
@@ -21,11 +21,11 @@ WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Mac
   WeightSet* best = nullptr;
   std::set<int32_t> taken;
   for (WeightSet& set : model.weight_sets) {
-    if (!std::ranges::all_of(set.devices, allows)) continue;
+    if (set.packed != use.packed || !std::ranges::all_of(set.devices, allows)) continue;
     taken.insert(set.devices.begin(), set.devices.end());
     if (best == nullptr || wait_for(set) < wait_for(*best)) best = &set;
   }
-  if (best == nullptr || !will_run || best->devices.size() > 1) return best;
+  if (best == nullptr || !use.will_run || best->devices.size() > 1) return best;
   double saved = 0;
   double making = 0;
   for (const int32_t device : targets) {
@@ -42,7 +42,9 @@ WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Mac
 }
 
 void AddWeightSet(Model& model, WeightSet set) {
-  std::erase_if(model.weight_sets, [&](const WeightSet& it) { return it.devices == set.devices; });
+  std::erase_if(model.weight_sets, [&](const WeightSet& it) {
+    return it.devices == set.devices && it.packed == set.packed;
+  });
   model.weight_sets.push_back(std::move(set));
 }
 

@@ -7,10 +7,15 @@
 
 namespace gpuyard::server {
 
+struct WeightSetUse {
+  bool will_run = false;  // The job is not only being planned.
+  bool packed = false;
+};
+
 // The set that a job should use, or null if it should make a new one. A job that `will_run` counts
 // towards a further replica if it has to wait.
 WeightSet* ChooseWeightSet(Model& model, const Constraint& constraint, const Machine& machine,
-                           std::span<const double> backlog, bool will_run);
+                           std::span<const double> backlog, WeightSetUse use);
 
 // It replaces any that is on the same devices.
 void AddWeightSet(Model& model, WeightSet set);

@@ -12,6 +12,7 @@ add_library(gpuyard_cpu STATIC
   cpu/pool.cc cpu/random.cc cpu/reduce.cc cpu/rows.cc cpu/scalar_steps.cc cpu/scratch.cc
   cpu/tile_program.cc cpu/tile_runner.cc cpu/vector_math.cc
   cpu/attention.cc cpu/block_loops.cc cpu/blocked_product.cc
+  cpu/depthwise_conv.cc cpu/winograd.cc
   cpu/grouped_conv.cc cpu/row_kernel.cc cpu/row_stages.cc
   cpu/scan.cc cpu/scatter.cc cpu/sort.cc)
 # Highway includes such a file once for each instruction set.

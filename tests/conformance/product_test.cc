@@ -163,6 +163,36 @@ TEST_P(Conformance, ProductsWithEpilogues) {
   }
 }
 
+// Only CPUs are given packed weights.
+TEST_P(Conformance, ProductsWithPackedWeights) {
+  std::vector<ProductCase> cases = {{19, 35, 21, {true, 1}, {}, -0.5, true},
+                                    {2, 300, 600, {.batch = {2}}, {.batch = {2}}},
+                                    {30, 150, 2100, {false, 3}, {}, 2, true},
+                                    {7, 16, 1, {.batch = {3}}, {}}};
+  for (int64_t m = 1; m < 27; ++m) cases.push_back({m, 64 + 5 * m, 37, {}, {}, 1, m % 2 == 0});
+  for (size_t i = 0; !GeneratesCode() && i < cases.size(); ++i) {
+    Product product(DType::kFloat32, cases[i]);
+    product.AddEpilogue({i % 2 == 0, i % 3 == 0});
+    MatMulKernel kernel = product.kernel;
+    const int64_t columns = RoundUp(kernel.n, kPackedColumns);
+    const Numbers plain = product.inputs[1].Values();
+    Numbers packed(plain.size() / kernel.n * columns, NAN);
+    for (int64_t at = 0; at < std::ssize(plain); ++at) {
+      const int64_t column = at / (kernel.k * kernel.n) * columns + at % kernel.n;
+      const int64_t line = column / kPackedColumns * kernel.k + at / kernel.n % kernel.k;
+      packed[line * kPackedColumns + column % kPackedColumns] = plain[at];
+    }
+    std::vector<Array> inputs = product.inputs;
+    inputs[1] = {kernel.dtype, packed};
+    kernel.packed = true;
+    for (int64_t& stride : kernel.b.batch_strides) stride = stride / kernel.n * columns;
+    // Twice, since a product of few rows goes through its columns each way in turn.
+    for (int run = 0; run < 2; ++run) {
+      EXPECT_TRUE(product.Gave(Run(kernel, inputs, kernel.dtype, product.Count()))) << "case " << i;
+    }
+  }
+}
+
 TEST_P(Conformance, TheMatricesOfABatchMayInterleave) {
   // Both operands are [rows, 3 heads, 16], as in attention.
   Product product(DType::kFloat32, {20, 24, 16, {.batch = {3}}, {true, 0, {3}}});

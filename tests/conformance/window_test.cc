@@ -195,6 +195,81 @@ TEST_P(Conformance, ConvolutionsWithEpilogues) {
   }
 }
 
+TEST_P(Conformance, DepthwiseConvolutionsOfEveryUsualWindow) {
+  std::vector<Window> windows = {WindowOf({{9, 0, 3, 1, 2, 2, 2}, {17, 0, 5, 1, 2, 4, 3}}),
+                                 WindowOf({{2, 0, 2, 1, 3, 3, 1}, {13, 0, 3, 1, 3, 3, 3}}),
+                                 WindowOf({{40, 0, 3, 3, 1, 5, 0}, {90, 0, 3, 1, 1, 4, 4}}),
+                                 WindowOf({{30, 0, 7, 1, 1, 6, 0}})};
+  for (const int64_t taps : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) {
+      for (const int64_t outputs : {7, 16}) {
+        const WindowAxis width{outputs * stride, 0, taps, stride, 1, taps / 2, taps / 2};
+        windows.push_back(WindowOf({{5, 0, taps, stride, 1, taps / 2, taps / 2}, width}));
+      }
+    }
+  }
+  for (size_t i = 0; i < windows.size(); i += GeneratesCode() ? 5 : 1) {
+    const int64_t channels = i % 3 == 0 ? 16 : 53;
+    const ConvKernel kernel{DType::kFloat32,
+                            1 + static_cast<int64_t>(i % 2),
+                            channels,
+                            channels,
+                            channels,
+                            windows[i],
+                            i % 4 != 1,
+                            false,
+                            true,
+                            {i % 2 == 0, i % 5 < 2}};
+    const auto [inputs, expected, tolerance] = Convolution(kernel, /*with_nan=*/true);
+    EXPECT_TRUE(
+        Matches(Run(kernel, inputs, kernel.dtype, std::ssize(expected)), expected, tolerance))
+        << "case " << i;
+  }
+}
+
+// Only CPUs are given packed weights.
+TEST_P(Conformance, ConvolutionsWithPackedFilters) {
+  const auto padded = [](int64_t height, int64_t width) {
+    return WindowOf({{height, 0, 3, 1, 1, 1, 1}, {width, 0, 3, 1, 1, 1, 1}});
+  };
+  // The first five suit Winograd's method.
+  std::vector<ConvKernel> cases = {
+      {{}, 1, 32, 32, 1, padded(8, 8), true},
+      {{}, 2, 27, 41, 1, padded(7, 9)},
+      {{}, 1, 150, 80, 1, WindowOf({{9, 0, 3}, {8, 0, 3, 1, 1, 3, 0}}), true},
+      {{}, 3, 24, 24, 1, padded(15, 13), true},
+      {{}, 1, 260, 50, 1, padded(7, 8)},
+      {{}, 1, 3, 16, 1, WindowOf({{9, 0, 7, 2, 1, 3, 3}, {70, 0, 7, 2, 1, 3, 2}}), true},
+      {{}, 2, 5, 19, 1, WindowOf({{70, 0, 4, 2, 2, 1, 2}}), true},
+      {{}, 2, 1100, 70, 1, WindowOf({{3}, {5}}), true},
+      {{}, 1, 400, 16, 1, WindowOf({{4, 0, 3, 1, 3, 3, 3}, {7, 0, 3, 1, 9, 9, 9}}), true},
+      {{}, 2, 8, 17, 1, WindowOf({{3, 0, 2}, {4, 0, 3, 1, 1, 1, 1}, {40, 0, 2, 2}}), true}};
+  for (size_t i = 0; !GeneratesCode() && i < 2 * cases.size(); ++i) {
+    ConvKernel kernel = cases[i / 2];
+    kernel.dtype = DType::kFloat32;
+    kernel.channels_last = kernel.packed = true;
+    kernel.epilogue = {i % 3 == 0, i % 4 < 2};
+    Convolution convolution(kernel);
+    std::vector<Array>& inputs = convolution.inputs;
+    if (i % 2 == 1) {
+      Numbers x = inputs[0].Values();
+      x[x.size() / 2] = INFINITY;
+      inputs[0] = {kernel.dtype, x};
+      kernel.epilogue = {};
+      inputs.resize(kernel.has_bias ? 3 : 2, inputs[0]);
+      convolution.expected = Convolve(kernel, inputs);
+    }
+    const int64_t terms = inputs[1].size() / kernel.out_channels;
+    Numbers filters = inputs[1].Values();
+    filters.resize(RoundUp(kernel.out_channels, kPackedColumns) * terms, NAN);
+    inputs[1] = {kernel.dtype, Transposed(filters, kPackedColumns, terms)};
+    const Numbers& expected = convolution.expected;
+    EXPECT_TRUE(Matches(Run(kernel, inputs, kernel.dtype, std::ssize(expected)), expected,
+                        convolution.tolerance))
+        << "case " << i;
+  }
+}
+
 Number PoolOne(const PoolKernel& kernel, const Numbers& x, int64_t index) {
   const int64_t outputs = Volume(kernel.window, &WindowAxis::output);
   const int64_t first = index / outputs * Volume(kernel.window, &WindowAxis::input);

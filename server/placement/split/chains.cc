@@ -29,6 +29,7 @@ std::vector<Cut> CutsOf(const MatMulKernel& kernel) {
     if (size > 1) cuts.push_back({outer, size, ElementCount(shape) / outer / size});
     outer *= size;
   }
+  if (kernel.packed) cuts.pop_back();  // Its columns, of which it has many.
   return cuts;
 }
 

@@ -181,8 +181,12 @@ bool CutsAfterReducedAxis(const MapKernel& kernel, const Cut& cut) {
 }
 
 std::optional<LoopNest> NestFor(const Task& task, const Cut& cut) {
-  if (const auto* product = task.kernel.As<MatMulKernel>())
-    return WithAxis(NestOf(*product), cut.outer, cut.length, false);
+  if (const auto* product = task.kernel.As<MatMulKernel>()) {
+    std::optional<LoopNest> nest = WithAxis(NestOf(*product), cut.outer, cut.length, false);
+    // Strides cannot describe the columns of packed weights.
+    if (product->packed && nest.has_value() && nest->axis > product->batch.size()) return {};
+    return nest;
+  }
   if (const auto* attention = task.kernel.As<AttentionKernel>()) return WithAxis(*attention, cut);
   const auto* rows = task.kernel.As<RowKernel>();
   if (rows != nullptr && cut.inner % rows->length == 0)

@@ -48,6 +48,8 @@ HWY_INLINE void Unrolled(const Body& body) {
 #include "server/worker/cpu/blocks/softmax.h"
 #include "server/worker/cpu/blocks/windows.h"
 #include "server/worker/cpu/blocks/groups.h"
+#include "server/worker/cpu/blocks/depthwise.h"
+#include "server/worker/cpu/blocks/winograd.h"
 // clang-format on
 
 namespace gpuyard::server::HWY_NAMESPACE {
@@ -56,7 +58,7 @@ template <typename T>
 BlockLoops<T> BlockLoopsFor() {
   return {kLanesOf<T>,
           kStripRows,
-          kPanelColumns<T>,
+          std::max(2 * kLanesOf<T>, kPanelWidth<T>),
           PackPanels<T>,
           MultiplyStrip<T>,
           MultiplyByDots<T>,
@@ -68,7 +70,9 @@ BlockLoops<T> BlockLoopsFor() {
 }
 
 AllBlockLoops ChooseBlockLoops() {
-  return {BlockLoopsFor<float>(), BlockLoopsFor<double>(), ExtendSoftmax};
+  return {BlockLoopsFor<float>(), BlockLoopsFor<double>(),
+          ExtendSoftmax,          {WinogradInput, WinogradFilters, WinogradOutput},
+          DepthwiseLoopFor,       CopyPixels};
 }
 
 }  // namespace gpuyard::server::HWY_NAMESPACE

@@ -44,6 +44,16 @@ class Prefetcher {
   int64_t at_ = 0;
 };
 
+// A panel of a right operand is one cache line wide.
+template <typename T>
+inline constexpr int64_t kPanelWidth = 64 / sizeof(T);
+
+// Terms that lie side by side in each row of a left operand.
+struct TermRun {
+  int64_t offset;  // From the row's start.
+  int64_t terms;
+};
+
 // A few rows of c = alpha a b + addend + residual, and then perhaps Relu.
 template <typename T>
 struct Strip {
@@ -52,7 +62,9 @@ struct Strip {
   int64_t terms = 0;
   const T* a = nullptr;
   int64_t a_leading = 0;
-  const T* panels = nullptr;  // b, from BlockLoops::pack.
+  std::span<const TermRun> runs;  // Empty if all the terms are one run.
+  const T* panels = nullptr;      // b, as from BlockLoops::pack.
+  int64_t panel_pitch = 0;
   T* c = nullptr;
   int64_t c_leading = 0;
   T alpha = 1;
@@ -61,6 +73,12 @@ struct Strip {
   const T* residual = nullptr;  // Null, or laid out as c is.
   bool relu = false;
   std::array<Prefetcher*, 2> ahead{};  // Each is null, or takes a step for each panel.
+  // What to bring into the cache meanwhile, beside the first panel. Each later panel's is a
+  // panel_pitch further on. It need not be valid memory.
+  struct Fetch {
+    uintptr_t address = 0;
+    int64_t bytes_per_term = 0;
+  } fetch;
 };
 
 // As many of a group's filters as a vector has lanes, or the rest of them.
@@ -99,8 +117,8 @@ template <typename T>
 struct BlockLoops {
   int64_t lanes = 0;
   int64_t strip_rows = 0;
-  int64_t panel_columns = 0;
-  // Copies b(terms, columns) as [panels, terms, panel_columns], with zeros after its last column.
+  int64_t panel_columns = 0;  // Whole panels, which are multiplied at once.
+  // Copies b(terms, columns) as [panels, terms, kPanelWidth], with zeros after its last column.
   void (*pack)(const T* b, bool transposed, int64_t leading, int64_t terms, int64_t columns,
                T* panels) = nullptr;
   void (*multiply)(const Strip<T>& strip) = nullptr;
@@ -114,7 +132,64 @@ struct BlockLoops {
   void (*depthwise)(const WindowRun<T>& run) = nullptr;
   void (*window_max)(const WindowRun<T>& run) = nullptr;
   void (*window_average)(const WindowRun<T>& run) = nullptr;
+
+  // A strip of one or two rows has too few sums to keep the processor busy, so the last two strips
+  // share what is left.
+  int64_t RowsOfStrip(int64_t left) const {
+    return left <= strip_rows ? left : std::min(strip_rows, (left + 1) / 2);
+  }
 };
+
+// Each tile of 4x4 inputs becomes this many points, and each point has a product of its own.
+inline constexpr int64_t kWinogradPoints = 16;
+
+// The sums of some tiles, and where their outputs go. The pointers are to the first filter's.
+struct WinogradTiles {
+  // For each tile's 2x2 outputs, the offset in y and the residual. It is negative past an edge.
+  std::span<const std::array<int64_t, 4>> places;
+  int64_t columns = 0;
+  const float* sums = nullptr;
+  int64_t tile_pitch = 0;
+  int64_t point_pitch = 0;
+  float* y = nullptr;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  bool relu = false;
+};
+
+struct WinogradLoops {
+  // There are at least as many channels as a vector has lanes.
+  void (*input)(const std::array<const float*, kWinogradPoints>& pixels, int64_t channels,
+                float* to, int64_t point_pitch) = nullptr;
+  // Transforms `count` weights of each of the nine taps. They are whole vectors.
+  void (*filters)(const float* taps, int64_t tap_pitch, int64_t count, float* to,
+                  int64_t point_pitch) = nullptr;
+  // Returns whether all the outputs were finite before their bias.
+  bool (*output)(const WinogradTiles& tiles) = nullptr;
+};
+
+inline constexpr int64_t kBandChannels = 16;
+// A band's loop may work out this many outputs past the end of a line. It does not store them.
+inline constexpr int64_t kMostSpareOutputs = 7;
+
+// Some lines of a depthwise convolution's output, for kBandChannels channels.
+struct DepthwiseBand {
+  int64_t lines = 0;
+  int64_t columns = 0;
+  const float* padded = nullptr;  // The input, as [lines, padded_columns, kBandChannels].
+  int64_t padded_columns = 0;
+  const float* weights = nullptr;  // [taps, kBandChannels]
+  int64_t line_taps = 0;
+  int64_t line_stride = 0;
+  float* y = nullptr;
+  int64_t y_step = 0;
+  int64_t y_line_step = 0;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  bool relu = false;
+};
+
+using DepthwiseLoop = void (*)(const DepthwiseBand& band);
 
 // What a softmax knows of the scores so far. `sum` is of e^(score - most).
 struct RunningSoftmax {
@@ -130,6 +205,11 @@ struct AllBlockLoops {
   BlockLoops<float> floats;
   BlockLoops<double> doubles;
   SoftmaxLoop softmax = nullptr;
+  WinogradLoops winograd;
+  // By the taps and the stride along a line. It gives null if there is no such loop.
+  DepthwiseLoop (*depthwise_loop)(int64_t taps, int64_t stride) = nullptr;
+  // Copies kBandChannels channels of pixels that are `step` apart, side by side.
+  void (*copy_pixels)(const float* from, int64_t step, int64_t count, float* to) = nullptr;
 };
 
 const AllBlockLoops& Blocks();

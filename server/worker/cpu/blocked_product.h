@@ -1,13 +1,14 @@
 // Products in blocks that fit the caches, for convolutions and most MatMulKernels.
 //
-// oneDNN would first reorder all the weights on each call. Here a block of weights is packed just
-// before it is used, and the epilogue is applied in registers.
+// A model's weights come packed. Any other right operand is packed a block at a time, just before
+// it is used. The epilogue is applied in registers.
 #pragma once
 
 #include <absl/status/status.h>
 
 #include <memory>
 
+#include "server/worker/cpu/block_loops.h"
 #include "server/worker/cpu/window.h"
 
 namespace gpuyard::server {
@@ -18,6 +19,7 @@ class RowMaker {
   struct Rows {
     const std::byte* first;  // Null if they are all padding, and so add nothing.
     int64_t leading;
+    std::span<const TermRun> runs;  // Empty if each row is one run.
   };
 
   virtual ~RowMaker() = default;
@@ -55,6 +57,9 @@ struct BlockedProduct {
   int64_t c_leading = 0;
   double alpha = 1;
   bool relu = false;
+  bool b_packed = false;  // As kPackedColumns describes.
+  // A's rows are made of runs of this many terms, which blocks should not straddle.
+  int64_t run_terms = 0;
 };
 
 }  // namespace gpuyard::server

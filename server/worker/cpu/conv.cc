@@ -29,7 +29,8 @@ class WindowUnfolder final : public RowMaker {
         size_(DTypeSize(kernel.dtype)),
         channels_(kernel.in_channels / kernel.groups),
         pixel_bytes_(size_ * kernel.in_channels),
-        middle_end_(MiddleOutputs(window_[2]).end) {}
+        middle_end_(MiddleOutputs(window_[2]).end),
+        reads_runs_(kernel.packed) {}
 
   void Select(IndexRange terms) override {
     const auto& [depth, height, width] = window_;
@@ -51,6 +52,8 @@ class WindowUnfolder final : public RowMaker {
       }
       term = end;
     }
+    term_runs_.clear();
+    for (const Run run : runs_) term_runs_.push_back({run.offset / size_, run.bytes / size_});
   }
 
   Rows Make(const std::byte* x, IndexRange rows, std::byte* to) override {
@@ -69,8 +72,10 @@ class WindowUnfolder final : public RowMaker {
       if (inside) {
         const int64_t count = std::min(middle_end_ - output_[2], rows.end - row_);
         Advance(count);
-        if (count == rows.size() && runs_.size() == 1) {
-          return {x + first + runs_[0].offset, window_[2].stride * pixel_bytes_ / size_};
+        if (count == rows.size()) {
+          const int64_t leading = window_[2].stride * pixel_bytes_ / size_;
+          if (runs_.size() == 1) return {x + first + runs_[0].offset, leading};
+          if (reads_runs_) return {x + first, leading, term_runs_};
         }
         to = CopyWindows(x + first, count, to);
         all_padding = false;
@@ -151,10 +156,12 @@ class WindowUnfolder final : public RowMaker {
   int64_t channels_;
   int64_t pixel_bytes_;
   int64_t middle_end_;
+  bool reads_runs_;  // Whether the product can read several runs where they lie.
   int64_t terms_ = 0;
   std::vector<Tap> taps_;
   std::vector<Run> runs_;  // The taps, with neighbours joined.
-  int64_t row_ = 0;        // The next one, which is for the output `output_` of `image_`.
+  std::vector<TermRun> term_runs_;
+  int64_t row_ = 0;  // The next one, which is for the output `output_` of `image_`.
   int64_t image_ = 0;
   Point output_{};
 };
@@ -172,6 +179,7 @@ CompiledKernel CompileForCpu(const ConvKernel& kernel) {
   if (!kernel.channels_last) {
     return [](const Launch&) { return absl::InternalError("a convolution is not channels-last"); };
   }
+  if (CompiledKernel banded = CompileDepthwise(kernel)) return banded;
   if (CompiledKernel direct = CompileNarrowGroups(kernel)) return direct;
   const int64_t channels = kernel.in_channels / kernel.groups;
   const int64_t terms = channels * Volume(kernel.window, &WindowAxis::taps);
@@ -184,8 +192,10 @@ CompiledKernel CompileForCpu(const ConvKernel& kernel) {
                                .b_transposed = true,
                                .b_leading = terms,
                                .c_leading = kernel.out_channels,
-                               .relu = kernel.epilogue.relu};
-  return [=](const Launch& launch) {
+                               .relu = kernel.epilogue.relu,
+                               .b_packed = kernel.packed,
+                               .run_terms = IsPointwise(kernel.window) ? 0 : channels};
+  return WithWinograd(kernel, [=](const Launch& launch) {
     const auto locate = [&](int64_t group) -> BlockedProduct::Matrices {
       const int64_t size = DTypeSize(kernel.dtype);
       const int64_t filter = size * group * product.n;
@@ -197,7 +207,7 @@ CompiledKernel CompileForCpu(const ConvKernel& kernel) {
     return product.Run(locate, [&]() -> std::unique_ptr<RowMaker> {
       return IsPointwise(kernel.window) ? nullptr : std::make_unique<WindowUnfolder>(kernel);
     });
-  };
+  });
 }
 
 }  // namespace gpuyard::server

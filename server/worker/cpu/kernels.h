@@ -19,6 +19,10 @@ CompiledKernel CompileForCpu(const ScanKernel& kernel);
 CompiledKernel CompileForCpu(const SortKernel& kernel);
 CompiledKernel CompileForCpu(const ScatterKernel& kernel, FaultLog& faults);
 
+// Gives `direct` itself, for a convolution that Winograd's method does not suit.
+CompiledKernel WithWinograd(const ConvKernel& kernel, CompiledKernel direct);
+// Nothing, for a convolution that is not depthwise or has an unusual window.
+CompiledKernel CompileDepthwise(const ConvKernel& kernel);
 // Nothing, for a convolution that is better done as products.
 CompiledKernel CompileNarrowGroups(const ConvKernel& kernel);
 

@@ -68,18 +68,19 @@ absl::Status MultiplyInPlace(const MatMulKernel& kernel, const Matrices& at) {
                           kernel.n});
 }
 
-// Makes the rows of a left operand of a half type that is stored by columns.
-class TransposedHalves final : public RowMaker {
+// Makes the rows of a left operand that is stored by columns. `T` has the size of its elements.
+template <typename T>
+class TransposedRows final : public RowMaker {
  public:
-  explicit TransposedHalves(int64_t leading) : leading_(leading) {}
+  explicit TransposedRows(int64_t leading) : leading_(leading) {}
 
   void Select(IndexRange terms) override { terms_ = terms; }
 
   Rows Make(const std::byte* a, IndexRange rows, std::byte* to) override {
     for (int64_t t = 0; t < terms_.size(); ++t) {
-      const auto* column = reinterpret_cast<const uint16_t*>(a) + (terms_.begin + t) * leading_;
+      const auto* column = reinterpret_cast<const T*>(a) + (terms_.begin + t) * leading_;
       for (int64_t i = 0; i < rows.size(); ++i) {
-        reinterpret_cast<uint16_t*>(to)[i * terms_.size() + t] = column[rows.begin + i];
+        reinterpret_cast<T*>(to)[i * terms_.size() + t] = column[rows.begin + i];
       }
     }
     return {to, terms_.size()};
@@ -101,12 +102,16 @@ CompiledKernel InBlocks(const MatMulKernel& kernel) {
                                .b_leading = kernel.b.leading,
                                .c_leading = kernel.n,
                                .alpha = kernel.alpha,
-                               .relu = kernel.epilogue.relu};
+                               .relu = kernel.epilogue.relu,
+                               .b_packed = kernel.packed};
   return [=](const Launch& launch) {
     return product.Run([&](int64_t index) { return LocateMatrices(kernel, launch, index); },
                        [&]() -> std::unique_ptr<RowMaker> {
                          if (!kernel.a.transposed) return nullptr;
-                         return std::make_unique<TransposedHalves>(kernel.a.leading);
+                         if (IsHalf(kernel.dtype)) {
+                           return std::make_unique<TransposedRows<uint16_t>>(kernel.a.leading);
+                         }
+                         return std::make_unique<TransposedRows<float>>(kernel.a.leading);
                        });
   };
 }
@@ -199,7 +204,7 @@ CompiledKernel CompileForCpu(const MatMulKernel& kernel) {
   if (kernel.dtype == DType::kFloat64) {
     return ThenEpilogue<double>(kernel, ForEachProduct(kernel, MultiplyInPlace<double>));
   }
-  if (IsHalf(kernel.dtype) || SuitsBlocks(kernel)) return InBlocks(kernel);
+  if (kernel.packed || IsHalf(kernel.dtype) || SuitsBlocks(kernel)) return InBlocks(kernel);
   return ThenEpilogue<float>(kernel, LibraryProduct(kernel));
 }
 

@@ -1,4 +1,4 @@
-// Index arithmetic shared by convolutions and pools.
+// Index arithmetic shared by products, convolutions and pools.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,24 @@ struct IndexRange {
   int64_t end;
 
   int64_t size() const { return end - begin; }
+};
+
+// Cuts a length into nearly equal parts, at multiples of a unit.
+struct Cuts {
+  Cuts(int64_t length, int64_t unit, int64_t most)
+      : length(length),
+        unit(unit),
+        units(DivideUp(length, unit)),
+        parts(DivideUp(units, most / unit)) {}
+
+  IndexRange operator[](int64_t part) const { return {Start(part), Start(part + 1)}; }
+  int64_t Start(int64_t part) const { return std::min(units * part / parts * unit, length); }
+  int64_t Longest() const { return DivideUp(units, parts) * unit; }
+
+  int64_t length;
+  int64_t unit;
+  int64_t units;
+  int64_t parts;
 };
 
 // The i in [0, count) for which first + i * step is in [0, limit).

@@ -2,9 +2,6 @@
 
 namespace gpuyard::server::HWY_NAMESPACE {
 
-template <typename T>
-constexpr int64_t kPanelColumns = 2 * kLanesOf<T>;
-
 // Shuffles are cheap only within 16 bytes, so a vector is made of such pieces, `pitch` apart.
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadPieces(D tag, const hn::TFromD<D>* first, int64_t pitch) {
@@ -65,7 +62,7 @@ HWY_FLATTEN void TransposeMatrix(const T* from, int64_t from_leading, int64_t ro
 template <typename T>
 void PackPanels(const T* b, bool transposed, int64_t leading, int64_t terms, int64_t columns,
                 T* panels) {
-  constexpr int64_t kWidth = kPanelColumns<T>;
+  constexpr int64_t kWidth = kPanelWidth<T>;
   const Tag<T> tag;
   const int64_t whole = columns / kWidth * kWidth;
   if (whole < columns) std::fill_n(panels + whole * terms, kWidth * terms, T{0});
@@ -84,8 +81,9 @@ void PackPanels(const T* b, bool transposed, int64_t leading, int64_t terms, int
       for (int64_t t = first; t < end; ++t) {
         const T* from = b + t * leading + j;
         T* to = panels + j * terms + t * kWidth;
-        hn::StoreU(hn::LoadU(tag, from), tag, to);
-        hn::StoreU(hn::LoadU(tag, from + kLanesOf<T>), tag, to + kLanesOf<T>);
+        Unrolled<kWidth / kLanesOf<T>>([&](int i) HWY_ATTR {
+          hn::StoreU(hn::LoadU(tag, from + i * kLanesOf<T>), tag, to + i * kLanesOf<T>);
+        });
       }
     }
   }

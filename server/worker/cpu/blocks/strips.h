@@ -15,10 +15,11 @@ HWY_INLINE void FinishElement(const Strip<T>& strip, int64_t i, int64_t j, T sum
 
 // For the columns from `first` that do not fill their vectors.
 template <typename T>
-HWY_NOINLINE void FinishPartialPanel(const Strip<T>& strip, int64_t first, const T* sums) {
+HWY_NOINLINE void FinishPartialPanel(const Strip<T>& strip, int64_t first, const T* sums,
+                                     int64_t leading) {
   for (int64_t i = 0; i < strip.rows; ++i) {
     for (int64_t j = first; j < strip.columns; ++j) {
-      FinishElement(strip, i, j, sums[i * kPanelColumns<T> + j - first]);
+      FinishElement(strip, i, j, sums[i * leading + j - first]);
     }
   }
 }
@@ -43,25 +44,41 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyPanel(const Strip<T>& strip, int64_t first
                         HWY_ATTR { __builtin_prefetch(strip.residual + first + i * c_leading); });
   }
 
+  constexpr int64_t kWidth = kPanelWidth<T>;
+  constexpr int kPanels = (kVectors * kLanes + kWidth - 1) / kWidth;
   const int64_t a_leading = strip.a_leading;
-  const T* a = strip.a;
-  const T* b = strip.panels + first * strip.terms;
+  const int64_t pitch = strip.panel_pitch;
+  const T* b = strip.panels + first / kWidth * pitch + first % kWidth;
+  const int64_t fetch_step = strip.fetch.bytes_per_term;
+  // With nothing to fetch, an address in the cache costs least.
+  uintptr_t fetch = fetch_step == 0 ? reinterpret_cast<uintptr_t>(b)
+                                    : strip.fetch.address + first / kWidth * pitch * sizeof(T);
+  const TermRun all{0, strip.terms};
+  for (const TermRun run : strip.runs.empty() ? std::span(&all, 1) : strip.runs) {
+    const T* a = strip.a + run.offset;
 #pragma GCC unroll 4
-  for (const T* const end = a + strip.terms; a != end; ++a, b += kPanelColumns<T>) {
-    Vector<T> right[kVectors];
-    Unrolled<kVectors>([&](int j) HWY_ATTR { right[j] = hn::LoadU(tag, b + j * kLanes); });
-    Unrolled<kRows>([&](int i) HWY_ATTR {
-      const Vector<T> left = hn::Set(tag, a[i * a_leading]);
-      Unrolled<kVectors>([&](int j)
-                             HWY_ATTR { sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]); });
-    });
+    for (const T* const end = a + run.terms; a != end; ++a, b += kWidth, fetch += fetch_step) {
+      Unrolled<kPanels>([&](int j) HWY_ATTR {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(fetch + j * pitch * sizeof(T)), 0, 2);
+      });
+      Vector<T> right[kVectors];
+      Unrolled<kVectors>([&](int j) HWY_ATTR {
+        right[j] = hn::LoadU(tag, b + j * kLanes / kWidth * pitch + j * kLanes % kWidth);
+      });
+      Unrolled<kRows>([&](int i) HWY_ATTR {
+        const Vector<T> left = hn::Set(tag, a[i * a_leading]);
+        Unrolled<kVectors>([&](int j)
+                               HWY_ATTR { sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]); });
+      });
+    }
   }
 
   if (first + kVectors * kLanes > strip.columns) {
-    T spilled[kRows * kPanelColumns<T>];
+    T spilled[kRows * kVectors * kLanes];
     each([&](Vector<T> sum, int i, int64_t j)
-             HWY_ATTR { hn::StoreU(sum, tag, spilled + i * kPanelColumns<T> + j); });
-    return FinishPartialPanel(strip, first, spilled);
+             HWY_ATTR { hn::StoreU(sum, tag, spilled + i * kVectors * kLanes + j); });
+    return FinishPartialPanel(strip, first, spilled, kVectors * kLanes);
   }
   const auto add = [&](const T* matrix, int64_t leading) HWY_ATTR {
     each([&](Vector<T>& sum, int i, int64_t j)
@@ -83,15 +100,21 @@ void MultiplyStrip(const Strip<T>& strip) {
   if constexpr (kRows > 1) {
     if (strip.rows < kRows) return MultiplyStrip<T, kRows - 1>(strip);
   }
-  for (int64_t first = 0; first < strip.columns; first += kPanelColumns<T>) {
+  constexpr int64_t kLanes = kLanesOf<T>;
+  // One or two rows need more columns at once to keep the processor busy.
+  constexpr int kMostVectors = kRows <= 2 ? 4 : 2;
+  for (int64_t first = 0; first < strip.columns;) {
     for (Prefetcher* prefetcher : strip.ahead) {
       if (prefetcher != nullptr) prefetcher->Step();
     }
-    if (strip.columns - first > kLanesOf<T>) {
-      MultiplyPanel<T, kRows, 2>(strip, first);
-    } else {
-      MultiplyPanel<T, kRows, 1>(strip, first);
+    if (strip.columns - first >= kMostVectors * kLanes) {
+      MultiplyPanel<T, kRows, kMostVectors>(strip, first);
+      first += kMostVectors * kLanes;
+      continue;
     }
+    strip.columns - first > kLanes ? MultiplyPanel<T, kRows, 2>(strip, first)
+                                   : MultiplyPanel<T, kRows, 1>(strip, first);
+    first += 2 * kLanes;
   }
 }
 

@@ -88,9 +88,13 @@ HWY_INLINE V AtLeast(V x, double limit) {
 
 template <typename V>
 HWY_INLINE V Exp(V x) {
-  // Beyond these limits the result is 0 or infinite.
+  // Beyond these limits the result is 0 or infinite. Well within them, it takes less work.
   constexpr double kLimit = kIsSingle<V> ? 105 : 746;
   V n;
+  if (HWY_LIKELY(hn::AllTrue(hn::DFromV<V>(), hn::Lt(hn::Abs(x), Splat<V>(kLimit / 2))))) {
+    const V fraction = hn::Add(SplitExp(x, n), Splat<V>(1));
+    return hn::Mul(fraction, PowerOfTwo(n));
+  }
   const V fraction = hn::Add(SplitExp(AtLeast(AtMost(x, kLimit), -kLimit), n), Splat<V>(1));
 #if HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(fraction, n);
@@ -209,21 +213,18 @@ HWY_INLINE Vector<double> Sine(Vector<double> x) {
   return hn::IfThenElse(huge, hn::LoadU(tag, lanes.data()), moderate);
 }
 
-// Both polynomials are minimax fits: of erf(x) / x - 1 in x^2 up to 1, and of log(erfc(1 + t)),
-// weighted by erfc, up to t = 3.
-HWY_INLINE Vector<float> Erf(Vector<float> x) {
-  using V = Vector<float>;
-  static constexpr std::array kNear = {0.128379166,   -0.37612626,     0.112836003,   -0.0268544443,
-                                       0.00518953567, -0.000802084222, 7.88912294e-05};
-  static constexpr std::array kFar = {-1.84960556,   -2.63895845,   -0.843226969,
-                                      -0.0410259143, 0.00902600866, -0.00115042122};
-  const V size = hn::Abs(x);
-  const V near = hn::MulAdd(size, Polynomial<kNear.size()>(hn::Mul(x, x), kNear), size);
-  const V t = AtMost(hn::Sub(size, Splat<V>(1)), 3);
-  V n;
-  const V p = SplitExp(Polynomial<kFar.size()>(t, kFar), n);
-  const V far = hn::NegMulAdd(PowerOfTwo(n), hn::Add(p, Splat<V>(1)), Splat<V>(1));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(size, Splat<V>(1)), near, far), x);
+// erf(x) = 1 - e^(x p(x)), where p is a minimax fit of log(erfc(x)) / x, weighted by the error that
+// it leaves in erf. Past the limit, erf rounds to 1. This gives the exponent, with the sign of x.
+HWY_INLINE Vector<float> ErfExponent(Vector<float> x) {
+  static constexpr std::array kFit = {1.12837917,      0.636619382,     0.10277783,
+                                      -0.0191530635,   -0.000160396738, 0.0016670281,
+                                      -0.000632837189, 0.000117641362,  -9.25627503e-06};
+  const Vector<float> size = AtMost(hn::Abs(x), 3.95);
+  return hn::CopySignToAbs(hn::Mul(size, Polynomial<kFit.size()>(size, kFit)), x);
+}
+
+HWY_INLINE Vector<float> ErfFromExponent(Vector<float> exponent) {
+  return hn::CopySign(ModerateExpm1(hn::Or(exponent, Splat<Vector<float>>(-0.0))), exponent);
 }
 
 // Accurate enough for operands and results that are float32s.

@@ -180,8 +180,14 @@ void FunctionLoop(const std::byte* input, std::byte* output, size_t count) {
     if constexpr (kOp == kCos) return Cast<T>(Sine<T, 1>(Cast<double>(x)));
     if constexpr (kOp == kAtan) return hn::Atan(hn::DFromV<decltype(x)>(), x);
     if constexpr (kOp == kTanh) return Tanh(x);
-    if constexpr (kOp == kErf) return Erf(x);
   });
+}
+
+// In two passes, since one long chain of dependent instructions would leave the processor waiting.
+inline void ErfLoop(const std::byte* input, std::byte* output, size_t count) {
+  MapVectors<float, float>(input, output, count, [](auto x) HWY_ATTR { return ErfExponent(x); });
+  MapVectors<float, float>(output, output, count,
+                           [](auto x) HWY_ATTR { return ErfFromExponent(x); });
 }
 
 template <typename T, ElementOp... kOps>
@@ -206,7 +212,7 @@ void AddSteps(DTypeLoops& loops) {
     loops.steps[kBitXor] = RunBitwise<T, kBitXor>;
   }
   if constexpr (std::is_same_v<T, float>) {
-    AddFunctions<T, kErf>(loops);
+    loops.unary[kErf] = ErfLoop;
     loops.steps[kPow] = RunSinglePow;
   }
 }

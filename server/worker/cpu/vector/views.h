@@ -41,14 +41,46 @@ HWY_INLINE void StoreRun(int64_t length, T* output, const VectorAt& vector_at) {
   hn::StoreU(vector_at(length - kLanes), Tag<T>(), output + length - kLanes);
 }
 
+// For rows that are shorter than a vector. It fills several of them at a time, column by column.
+template <typename T>
+void GatherShortRows(const T* buffer, int64_t offset, const StridedLayout& layout, int64_t start,
+                     int64_t count, T* output) {
+  constexpr int64_t kMostRows = 256;
+  const size_t axis = layout.shape.size() - 2;
+  const int64_t row = layout.shape.back();
+  const int64_t row_step = layout.strides[axis];
+  for (const int64_t end = start + count; start < end;) {
+    const T* const from = buffer + offset + ViewOffset(layout.shape, layout.strides, start);
+    const int64_t left_on_axis = layout.shape[axis] - start / row % layout.shape[axis];
+    const int64_t rows =
+        start % row == 0 ? std::min({kMostRows, left_on_axis, (end - start) / row}) : 0;
+    if (rows == 0) *output = *from;  // The range begins or ends inside a row.
+    for (int64_t j = 0; j < row && rows > 0; ++j) {
+      const T* const column = from + j * layout.strides.back();
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < rows; ++i) output[i * row + j] = column[i * row_step];
+    }
+    start += std::max<int64_t>(rows * row, 1);
+    output += std::max<int64_t>(rows * row, 1);
+  }
+}
+
 template <typename T>
 void GatherView(const std::byte* buffer, int64_t offset, const StridedLayout& layout, int64_t start,
                 int64_t count, std::byte* output) {
+  constexpr int64_t kShortRow = 8;
+  constexpr int64_t kManyRows = 16;
+  if (layout.shape.size() > 1 && layout.shape.back() < kShortRow &&
+      layout.shape.end()[-2] >= kManyRows) {
+    return GatherShortRows(reinterpret_cast<const T*>(buffer), offset, layout, start, count,
+                           reinterpret_cast<T*>(output));
+  }
   const Tag<T> tag;
   const int64_t step = layout.strides.back();
   const auto copy = [=](int64_t position, int64_t length, T* to) HWY_ATTR {
     const T* from = reinterpret_cast<const T*>(buffer) + position;
     if (length < static_cast<int64_t>(hn::MaxLanes(tag)) || (step != 0 && step != 1)) {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < length; ++i) to[i] = from[i * step];
     } else if (step == 1) {
       StoreRun(length, to, [=](int64_t i) HWY_ATTR { return hn::LoadU(tag, from + i); });

@@ -118,6 +118,12 @@ LARGE = {
     "resnet50_b64_f16": lambda: classifier("resnet50", batch=64),
     "bert_32x512_f16": lambda: language("BertModel", "last_hidden_state", (32, 512), 30522),
 }
+# Exported with a free batch size and length.
+ANY_LENGTH = {
+    "bert_any_length": lambda: language(
+        "BertModel", "last_hidden_state", (2, 64), hidden_size=384, intermediate_size=1536
+    ),
+}
 
 
 def build(name):
@@ -125,7 +131,7 @@ def build(name):
     import torch
 
     torch.manual_seed(0)
-    model, inputs = (SMALL | LARGE)[name]()
+    model, inputs = (SMALL | LARGE | ANY_LENGTH)[name]()
     norms = [it for it in model.modules() if isinstance(it, torch.nn.modules.batchnorm._BatchNorm)]
     if norms:  # Untrained statistics would shrink the outputs to nothing.
         for layer in norms:
@@ -154,6 +160,9 @@ def export(name, model, inputs, folder, device="cpu"):
             if older and name in LARGE:  # That exporter runs the model.
                 model, inputs = model.to(device), tuple(x.to(device) for x in inputs)
             names = {"input_names": [f"x{i}" for i in range(len(inputs))], "output_names": ["y"]}
+            if name in ANY_LENGTH:
+                free = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+                names["dynamic_shapes"] = (tuple(free for _ in inputs),)
             torch.onnx.export(model, inputs, path, dynamo=not older, verbose=False, **names)
             done.write(torch.__version__)
     return path

@@ -115,12 +115,19 @@ void SupplyCall(Job& job, JobModels::Call& call, const Machine& machine,
                         .seconds = RoundedSeconds(seconds > 0 ? seconds : kUnknownCallSeconds),
                         .load_seconds = RoundedSeconds(model.load_seconds),
                         .wanted_bytes = experience.wanted_bytes,
-                        .ran_out = models.too_little.contains(&model)});
+                        .ran_out = models.too_little.contains(&model),
+                        .allow_tf32 = models.fast});
+  // Strings are made and read on the host.
+  const auto is_plain = [](const OnnxPort& port) { return ParseDType(port.dtype).ok(); };
+  const bool has_cards = machine.devices[0].is_card();
+  const bool may_stay = has_cards && std::ranges::all_of(model.content->inputs, is_plain) &&
+                        std::ranges::all_of(model.content->outputs, is_plain);
   for (int32_t device = 0; device < std::ssize(machine.devices); ++device) {
     const std::string& obstacle = models.store.ObstacleOn(device);
     if (offer.obstacle.empty()) offer.obstacle = obstacle;
     offer.devices.push_back({obstacle.empty(), models.ReplicaOn(model, device, machine) != nullptr,
-                             models.LeastBytes(model, machine.devices[device])});
+                             models.LeastBytes(model, machine.devices[device]),
+                             may_stay && models.store.SharesCardMemory(device)});
   }
   if (job.id != kPlanOnlyId && RepaysReplica(call, offer, machine, backlog)) offer.load_seconds = 0;
 }
@@ -164,7 +171,7 @@ int64_t JobModels::LeastBytes(const Model& model, const DeviceModel& device) con
 
 std::shared_ptr<Replica> JobModels::ReplicaOn(const Model& model, int32_t device,
                                               const Machine& machine) const {
-  std::shared_ptr<Replica> replica = model.ReplicaOn(device);
+  std::shared_ptr<Replica> replica = model.ReplicaOn(device, UsesTf32(machine.devices[device]));
   if (replica != nullptr && replica->bytes() < LeastBytes(model, machine.devices[device]))
     return {};
   return replica;
@@ -175,6 +182,7 @@ void BeginModels(const JobRef& job, ModelStore& store, const Machine& machine,
   const std::shared_ptr<JobModels> failed =
       std::exchange(job->models, std::make_shared<JobModels>(store));
   JobRequest& request = job->request;
+  job->models->fast = request.fast;
   request.may_overwrite_segments = false;  // A call may have to run again.
   if (failed != nullptr) {
     request.graph = failed->own_graph;

@@ -56,6 +56,7 @@ struct JobModels {
   std::map<const Model*, int64_t> too_little;
   // It keeps no weights, and runs its whole models one at a time with nothing planned past them.
   bool frugal = false;
+  bool fast = false;
 
   // For its next plan.
   RoundOptions round;
@@ -69,6 +70,9 @@ struct JobModels {
   // For a job that is only being planned: the tensors whose sizes only a run can show.
   std::map<Port, TensorType> unstated;
 
+  // ONNX Runtime settles this when it loads a model, so strict and fast jobs have their own
+  // replicas.
+  bool UsesTf32(const DeviceModel& device) const { return fast && device.has_tf32; }
   // The least that a replica on the device must have.
   int64_t LeastBytes(const Model& model, const DeviceModel& device) const;
   // Null if the device has none that is large enough.

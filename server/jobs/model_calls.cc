@@ -136,8 +136,10 @@ absl::Status TakeReplicas(Job& job, const Machine& machine) {
     if (stage.call == kNone) continue;
     JobModels::Call& call = CallOf(job, stage);
     if (BlockRef& reserved = job.attempt.slots[stage.replica_slot]) {
-      ASSIGN_OR_RETURN(call.replica, job.models->store.StartReplica(call.model, stage.device,
-                                                                    std::move(reserved), job.id));
+      const bool uses_tf32 = job.models->UsesTf32(machine.devices[stage.device]);
+      ASSIGN_OR_RETURN(call.replica,
+                       job.models->store.StartReplica(call.model, stage.device, uses_tf32,
+                                                      std::move(reserved), job.id));
     } else {
       call.replica = job.models->ReplicaOn(*call.model, stage.device, machine);
     }

@@ -98,9 +98,11 @@ struct Model {
   }
 
   // Null if the device has none that takes calls.
-  std::shared_ptr<Replica> ReplicaOn(int32_t device) const {
+  std::shared_ptr<Replica> ReplicaOn(int32_t device, bool uses_tf32) const {
     for (const std::shared_ptr<Replica>& replica : replicas) {
-      if (replica->device() == device && replica->usable()) return replica;
+      if (replica->device() == device && replica->uses_tf32 == uses_tf32 && replica->usable()) {
+        return replica;
+      }
     }
     return nullptr;
   }

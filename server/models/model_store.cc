@@ -176,20 +176,24 @@ void ModelStore::Inline(std::shared_ptr<const Graph> graph, InliningOptions opti
 }
 
 absl::StatusOr<std::shared_ptr<Replica>> ModelStore::StartReplica(const ModelRef& model,
-                                                                  int32_t device,
+                                                                  int32_t device, bool uses_tf32,
                                                                   BlockRef reservation,
                                                                   uint64_t job) {
-  if (const std::shared_ptr<Replica> too_small = model->ReplicaOn(device)) too_small->Stop();
+  if (const std::shared_ptr<Replica> too_small = model->ReplicaOn(device, uses_tf32)) {
+    too_small->Stop();
+  }
   ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica,
                    Replica::Start(pool_, launcher_, device, std::move(reservation)));
   const DeviceInfo& info = pool_.inventory().devices[device];
   const Block& block = *model->content->block;
   LoadModel load{.most_bytes = replica->bytes() - ModelWorkerOverhead(machine_.devices[device]),
                  .on_card = info.card.has_value(),
+                 .allow_tf32 = uses_tf32,
                  .threads = std::max(info.cores.threads, 1)};
   for (const ModelContent::File& file : model->content->files) {
     load.files.push_back({file.name, {block.slab->id, block.offset + file.offset, file.bytes}});
   }
+  replica->uses_tf32 = uses_tf32;
   replica->last_used = executor_.Now();
   const auto on_loaded = [this, model, replica, start = executor_.Now()](const StageDone& done) {
     replica->loaded = done;

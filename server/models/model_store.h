@@ -43,6 +43,11 @@ class ModelStore final : public Caches {
   std::vector<ModelRef> List(const std::string& owner) const;
   void Unload(const std::string& owner, const std::string& id);
 
+  // Whether a replica there can read and write the card's own memory.
+  bool SharesCardMemory(int32_t device) const {
+    return machine_.devices[device].is_card() && pool_.SharingFault(device).empty();
+  }
+
   void BeginJob(Model& model);
   void EndJob(Model& model);
 
@@ -50,7 +55,8 @@ class ModelStore final : public Caches {
   void Inline(std::shared_ptr<const Graph> graph, InliningOptions options, OnInlined on_inlined);
   // It loads the model for `job`, and takes calls at once.
   absl::StatusOr<std::shared_ptr<Replica>> StartReplica(const ModelRef& model, int32_t device,
-                                                        BlockRef reservation, uint64_t job);
+                                                        bool uses_tf32, BlockRef reservation,
+                                                        uint64_t job);
 
   void ForEachBlock(int32_t memory,
                     absl::FunctionRef<void(const BlockRef&, bool kept)> visit) const override;

@@ -24,6 +24,15 @@ bool YieldsAfter(const Plan& plan, const Stage& stage) {
          plan.stages[stage.next_in_lane].call != kNone;
 }
 
+// Such a job stays ahead of its user's later jobs that are no shorter. If a stream of them took
+// turns on their first device, they would all reach the next one together, and one would always be
+// idle.
+bool FeedsAnotherDevice(const Job& job) {
+  const auto has_work = [](const Job::Work& work) { return work.stages > 0; };
+  return job.attempt.begun && job.seconds_total >= kLongStageSeconds &&
+         !job.plan().loop.has_value() && std::ranges::count_if(job.work, has_work) > 1;
+}
+
 }  // namespace
 
 // A stage that has been sent is ahead of every later job. So a lane gets its next stage early only
@@ -163,8 +172,13 @@ void Dispatcher::Unblock(const JobRef& job, int32_t stage) {
 }
 
 void Dispatcher::Enqueue(const JobRef& job, int32_t stage) {
+  const bool hurries = FeedsAnotherDevice(*job);
+  const auto passes = [&](const Turn& other) {
+    return hurries && other.job->id > job->id && other.job->seconds_left() >= job->seconds_left();
+  };
   QueueOf(job->plan().stages[stage])
-      .ready.Push(job->request.caller.user, job->request.priority, {job, stage}, executor_.Now());
+      .ready.Push(job->request.caller.user, job->request.priority, {job, stage}, executor_.Now(),
+                  passes);
 }
 
 void Dispatcher::SendReady() {

@@ -21,9 +21,17 @@ class FairQueue {
   bool empty() const { return lines_.empty(); }
 
   void Push(const std::string& user, int32_t priority, Item item, Clock::time_point now) {
+    Push(user, priority, std::move(item), now, [](const Item&) { return false; });
+  }
+
+  // From the back of its line, the item passes those for which `passes` is true.
+  template <typename Predicate>
+  void Push(const std::string& user, int32_t priority, Item item, Clock::time_point now,
+            const Predicate& passes) {
     auto line = LineOf(user, priority);
     if (line == lines_.end()) line = lines_.insert(line, {user, priority, now});
-    line->items.push_back(std::move(item));
+    const auto ahead = std::find_if_not(line->items.rbegin(), line->items.rend(), passes);
+    line->items.insert(ahead.base(), std::move(item));
   }
 
   // These two need a queue that is not empty.

@@ -30,6 +30,8 @@ constexpr double kCapLoosening = 1.15;
 // A model that needs several GPUs takes only this share of each if it can. Its weights stay there,
 // and later jobs may need more room beside them than this one.
 constexpr std::array kSharesForReplicas = {0.6, 0.8};
+// A pipeline may take this much longer for one job. A model with parallel branches keeps those.
+constexpr double kPipelineAllowance = 1.4;
 
 class Fitter {
  public:
@@ -106,10 +108,34 @@ class Fitter {
       Placer placer(*program_, constraints_, options_, machine_, situation_, reach, weights);
       if (std::optional<Attempt> roomy = FitWith(placer)) {
         roomy->assignment.shortage = tight.assignment.shortage;
-        return *std::move(roomy);
+        return AsPipeline(*std::move(roomy), reach, weights);
       }
     }
-    return tight;
+    share_ = 1;
+    return AsPipeline(std::move(tight), reach, weights);
+  }
+
+  // The weights stay where this job puts them. The search would scatter each layer over the GPUs to
+  // save one job a little time, whereas runs of whole layers let later jobs overlap.
+  Attempt AsPipeline(Attempt searched, Reach reach, Weights weights) {
+    std::vector<int32_t> gpus;
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      if (searched.plan.memory[machine_.MemoryOf(gpu)].bytes > 0) gpus.push_back(gpu);
+    }
+    if (gpus.size() < 2) return searched;
+    Placer placer(*program_, constraints_, options_, machine_, situation_, reach, weights);
+    for (const search::Balance balance : {search::Balance::kTime, search::Balance::kWeight}) {
+      const std::optional<search::Schedule> runs =
+          search::Pipeline(placer.problem(), gpus, balance);
+      if (!runs.has_value()) continue;
+      Attempt attempt = Try(placer.Assign(*runs, searched.assignment.copy_order));
+      if (attempt.fits() &&
+          attempt.plan.predicted_seconds <= kPipelineAllowance * searched.plan.predicted_seconds) {
+        attempt.assignment.shortage = searched.assignment.shortage;
+        return attempt;
+      }
+    }
+    return searched;
   }
 
   std::optional<Attempt> FitWith(Placer& placer) {

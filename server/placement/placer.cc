@@ -39,6 +39,7 @@ Placer::Placer(const Program& program, const Constraints& constraints, const Pla
 void Placer::AddLinks() {
   // The search takes a copy's time to be a straight line in its size.
   constexpr int64_t kSampleBytes = int64_t{1} << 30;
+  constexpr double kUsualStageSeconds = 10e-3;
   search::Lanes lanes{machine_.first_cpu(), std::vector<bool>(problem_.links.size())};
   for (int32_t source = 0; source < problem_.devices; ++source) {
     for (int32_t destination = 0; destination < problem_.devices; ++destination) {
@@ -50,6 +51,11 @@ void Placer::AddLinks() {
       problem_.links[cell] = {
           from == to ? kHandOverSeconds : latency,
           (CopySeconds(machine_, from, to, kSampleBytes) - latency) / kSampleBytes};
+      // Jobs take turns, so each hand-over to a busy device waits for a stage of another job.
+      if (machine_.devices[source].is_gpu == machine_.devices[destination].is_gpu &&
+          problem_.ready[destination] >= kUsualStageSeconds) {
+        problem_.links[cell].latency += kUsualStageSeconds;
+      }
       lanes.direct[cell] = machine_.CopiesDirectly(from, to);
     }
   }
@@ -132,6 +138,13 @@ void Placer::AddDeliveries() {
   }
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
     if (options_.deliveries[i] == PlanOptions::Delivery::kKept) continue;
+    // An output waits for no turn, so one that only CPUs can make is delivered where it is.
+    const int32_t output = program_.outputs[i];
+    bool stays_on_host = !problem_.is_marker[output];
+    for (int32_t gpu = 0; gpu < machine_.first_cpu(); ++gpu) {
+      stays_on_host = stays_on_host && !problem_.Allows(output, gpu);
+    }
+    if (stays_on_host && machine_.first_cpu() + 1 < problem_.devices) continue;
     problem_.AddMarker(machine_.first_cpu());
     deliver(program_.outputs[i]);
   }

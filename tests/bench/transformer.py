@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections import deque
+from contextlib import contextmanager
 from pathlib import Path
 
 import gpuyard as gy
@@ -53,20 +54,27 @@ def batches_a_second(step, inputs, expected, count):
     return count / (time.perf_counter() - start)
 
 
-def throughput(pool, model, inputs, expected):
-    steps = {
-        "one": pool.prepare(model, device="/cpu:0"),
-        "two": pool.prepare(model, device="/cpu:*"),
-    }
-    rates = {name: [] for name in steps}
-    for _ in range(4):
-        for name, step in steps.items():
-            rates[name].append(batches_a_second(step, inputs, expected, 12))
-    one, two = (statistics.median(rates[name][1:]) for name in steps)
+def throughput(title, one, two, inputs, expected):
+    """`one` and `two` are prepared calls, which take turns. The first turn only warms up."""
+    turns = [
+        [batches_a_second(step, inputs, expected, count) for step, count in ((one, 8), (two, 32))]
+        for _ in range(4)
+    ]
+    slow, fast = map(statistics.median, zip(*turns[1:], strict=True))
     print(
-        f"A stream of batches: {one:.1f} a second on one core, and {two:.1f} over two devices: "
-        f"{two / one:.2f}x (target 1.7x) {verdict(two >= 1.7 * one)}"
+        f"{title}: {fast:.1f} batches a second, against {slow:.1f} on one: "
+        f"{fast / slow:.2f}x (target 1.7x) {verdict(fast >= 1.7 * slow)}"
     )
+
+
+@contextmanager
+def on_two_cores(*flags):
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    with (
+        Server(*flags, prefix=("taskset", "-c", cores)) as server,
+        gy.connect(server.address) as pool,
+    ):
+        yield pool
 
 
 def main(folder=ROOT / "build/zoo"):
@@ -78,9 +86,14 @@ def main(folder=ROOT / "build/zoo"):
     model = gy.model(path, run="split")
     with Server() as server, gy.connect(server.address) as pool:
         planning(pool, model)
-    two_cores = ("taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:2])))
-    with Server("--cpu-devices", 2, prefix=two_cores) as server, gy.connect(server.address) as pool:
-        throughput(pool, model, inputs, expected)
+    with on_two_cores("--cpu-devices", 2) as pool:
+        one, two = (pool.prepare(model, device=device) for device in ("/cpu:0", "/cpu:*"))
+        throughput("Two CPU devices", one, two, inputs, expected)
+    # An emulated GPU is a CPU core with a memory of its own, which can be too small for the model.
+    emulated = ("--emulate-gpus", 2, "--emulated-gpu-memory")
+    with on_two_cores(*emulated, "1GiB") as large, on_two_cores(*emulated, "80MiB") as small:
+        one, two = large.prepare(model, device="/gpu:0"), small.prepare(model, device="/gpu:*")
+        throughput("Half the layers on each of two cores", one, two, inputs, expected)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,26 @@ TEST_F(SchedulerTest, AShortJobWaitsForStagesOfALongOneNotForAllOfIt) {
   EXPECT_FALSE(long_job->status.has_value());
 }
 
+TEST_F(SchedulerTest, JobsOverTwoGpusLeaveTheFirstOneAfterAnother) {
+  TestGraph graph;
+  const std::string start =
+      graph.Add("RandomUniform", {}, "/gpu:0", {{"shape", List({1024, 1024})}});
+  const JobRequest request{
+      .caller = {"owner"},
+      .graph = graph.Check({graph.Power(graph.Power(start, "/gpu:0"), "/gpu:1")})};
+  // Returns how many stages GPU 0 answers before GPU 1 is given any.
+  const auto stages_before_hand_over = [&](int jobs) {
+    for (int i = 0; i < jobs; ++i) Submit(request);
+    int stages = 0;
+    for (; workers_[1] == nullptr || workers_[1]->stages.empty(); ++stages) Answer(0);
+    AnswerAll();
+    return stages;
+  };
+  const int alone = stages_before_hand_over(1);
+  ASSERT_GT(alone, 3);
+  EXPECT_LT(stages_before_hand_over(8), 2 * alone + 2);
+}
+
 TEST_F(SchedulerTest, AWorkerGetsAStagesStepsOnlyOnce) {
   const JobRequest request = Fill(1, "/cpu:0");
   Submit(request);

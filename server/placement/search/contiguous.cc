@@ -250,6 +250,37 @@ std::optional<Schedule> ContiguousSplit(const Problem& problem) {
   return best;
 }
 
+std::optional<Schedule> Pipeline(const Problem& problem, std::span<const int32_t> devices,
+                                 Balance balance) {
+  const std::vector<int32_t> order = LeanOrder(problem);
+  const auto cost = [&](int32_t task, int32_t device) {
+    if (!problem.Allows(task, device)) return 0.0;
+    return balance == Balance::kTime ? problem.Seconds(task, device) : problem.weights[task];
+  };
+  // Each device's share is in proportion to its speed.
+  std::vector<double> totals(devices.size());
+  double speed = 0;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    for (const int32_t task : order) totals[i] += cost(task, devices[i]);
+    if (totals[i] == 0) return std::nullopt;
+    speed += 1 / totals[i];
+  }
+  std::vector<int32_t> wishes(order.size());
+  size_t turn = 0;
+  double taken = 0;
+  for (const int32_t task : order) {
+    if (turn + 1 < devices.size() && taken + cost(task, devices[turn]) / 2 > 1 / speed) {
+      ++turn;
+      taken = 0;
+    }
+    wishes[task] = devices[turn];
+    taken += cost(task, devices[turn]);
+  }
+  std::optional<Schedule> schedule = ListSchedule(problem, {.order = order, .wishes = wishes});
+  if (schedule.has_value()) Timer(problem).Evaluate(*schedule);
+  return schedule;
+}
+
 std::optional<Schedule> Pack(const Problem& problem) {
   Schedule schedule{.devices = problem.only_device,
                     .order = RankOrder(problem, Direction::kForward)};

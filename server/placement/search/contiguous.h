@@ -16,6 +16,12 @@ std::vector<int32_t> LeanOrder(const Problem& problem);
 // cannot hold everything.
 std::optional<Schedule> ContiguousSplit(const Problem& problem);
 
+// Cuts the lean order into a run for each of these devices, with equal shares of the time or else
+// of the weight. A stream of such jobs keeps them all busy.
+enum class Balance : uint8_t { kTime, kWeight };
+std::optional<Schedule> Pipeline(const Problem& problem, std::span<const int32_t> devices,
+                                 Balance balance);
+
 // Looks only for a fit: the heaviest task first, each on the fullest device that has room.
 std::optional<Schedule> Pack(const Problem& problem);
 

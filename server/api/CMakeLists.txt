@@ -7,6 +7,7 @@ add_library(gpuyard_api STATIC
   grpc/run_stream.cc grpc/status_service.cc grpc/tensor_service.cc grpc/tls.cc
   grpc/infer_stream.cc grpc/inference_service.cc infer_messages.cc
   grpc/named_model_calls.cc
+  grpc/history_service.cc
   grpc/error_info.proto grpc/health.proto)
 protobuf_generate(TARGET gpuyard_api
   IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}/grpc PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)

@@ -5,8 +5,10 @@
 #include "server/commands/command_queue.h"
 #include "server/detached/detached_jobs.h"
 #include "server/leases/lease_manager.h"
+#include "server/monitor/device_history.h"
 #include "server/monitor/monitor.h"
 #include "server/service/open_streams.h"
+#include "server/service/report_store.h"
 #include "server/serving/batching/batcher.h"
 #include "server/serving/model_loader.h"
 #include "server/serving/publisher.h"
@@ -44,6 +46,8 @@ struct Parts {
   LeaseManager& leases;
   CommandQueue& commands;
   Monitor& monitor;
+  const DeviceHistory& device_history;
+  const ReportStore& reports;
 };
 
 }  // namespace gpuyard::server

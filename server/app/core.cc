@@ -55,6 +55,8 @@ Core::Core(CoreSetup setup)
                 scheduler.machine()}),
       monitor(*loop, {pool, scheduler, readings, leases}, store, stored_jobs, tensors.budget(),
               publishing.names.budget(), registry.history(), setup.worker.kernel_cache),
+      device_history(*loop, monitor.sources, *database, store),
+      reports(*loop, scheduler, registry.limits().report_memory),
       parts{instance_id,
             node_id,
             *loop,
@@ -77,7 +79,9 @@ Core::Core(CoreSetup setup)
             scheduler.residents(),
             leases,
             commands,
-            monitor} {
+            monitor,
+            device_history,
+            reports} {
   scheduler.SetModels(models);
   models.SetNames(loader);
 }

@@ -61,6 +61,8 @@ struct Core {
   InferenceService inference;
   DetachedJobs detached;
   Monitor monitor;
+  DeviceHistory device_history;
+  ReportStore reports;
   const Parts parts;
 };
 

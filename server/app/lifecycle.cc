@@ -123,6 +123,7 @@ void WindUp(Core& core) {
   AwaitOnLoop(core, [&core](const auto& done) { core.pool.Shutdown(done); });
   AwaitOnLoop(core, [&core](const auto& done) {
     core.monitor.usage.Flush();
+    core.device_history.Flush();
     core.store.Write({}, [done](const absl::Status& /*status*/) { done(); });
   });
 }

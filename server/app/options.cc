@@ -86,6 +86,8 @@ void AddLimitFlags(CLI::App& app, ServerOptions& options) {
   AddCount(app, "--max-streams", limits.max_streams, 1, kMost, "The most streaming calls at once");
   AddSize(app, "--request-memory", limits.request_memory,
           "The most that the graphs and inline inputs of queued jobs take [2GiB]");
+  AddSize(app, "--report-memory", limits.report_memory,
+          "The most that the reports of recent jobs take [64MiB]");
   AddCount(app, "--quota-jobs", limits.quota_jobs, 1, kMost, "One user's jobs that wait or run");
   AddSize(app, "--quota-resident", limits.quota_resident, "One user's resident tensors [no limit]");
   AddCount(app, "--quota-leased-gpus", options.leases.quota_gpus, 0, kMost,

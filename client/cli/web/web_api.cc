@@ -10,6 +10,8 @@
 
 #include "client/cli/json_output.h"
 #include "client/cli/message_json.h"
+#include "client/cli/models.h"
+#include "client/cli/queue_list.h"
 #include "client/cli/status_json.h"
 #include "client/cli/usage.h"
 #include "client/cli/version.h"
@@ -135,6 +137,16 @@ Answer GetUsage(const Session& session, const Parameters& given) {
   return HttpResponse{.type = "text/csv; charset=utf-8", .body = UsageCsv(usage)};
 }
 
+Answer GetModels(const Session& session, const Parameters& /*given*/) {
+  ASSIGN_OR_RETURN(const Json json, ModelsJson(session));
+  return JsonResponse(json);
+}
+
+Answer GetQueue(const Session& session, const Parameters& /*given*/) {
+  ASSIGN_OR_RETURN(const Json json, QueueJson(session));
+  return JsonResponse(json);
+}
+
 Answer GetQueueCounts(const Session& session, const Parameters& /*given*/) {
   ASSIGN_OR_RETURN(const v1::GetQueueResponse queue,
                    internal::CommandClient(*session.nodes).GetQueue(session.call));
@@ -206,6 +218,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/api/job", "id", GetJob},
     {"GET", "/api/report", "id", GetReport},
     {"GET", "/api/leases", "", GetLeases},
+    {"GET", "/api/models", "", GetModels},
+    {"GET", "/api/queue", "", GetQueue},
     {"GET", "/api/queue/counts", "", GetQueueCounts},
     {"GET", "/api/usage", "since from to csv", GetUsage},
     {"GET", "/api/version", "", GetVersion},

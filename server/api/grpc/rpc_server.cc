@@ -81,9 +81,10 @@ class GrpcServer final : public RpcServer {
                                addresses[i].tls ? tls : grpc::InsecureServerCredentials(),
                                &ports[i]);
     }
-    for (const auto make : {MakeCommandService, MakeDetachedJobService, MakeDeviceService,
-                            MakeInferenceService, MakeJobService, MakeLeaseService,
-                            MakeModelService, MakeStatusService, MakeTensorService}) {
+    for (const auto make :
+         {MakeCommandService, MakeDetachedJobService, MakeDeviceService, MakeHistoryService,
+          MakeInferenceService, MakeJobService, MakeLeaseService, MakeModelService,
+          MakeStatusService, MakeTensorService}) {
       builder.RegisterService(services_.emplace_back(make(parts_)).get());
     }
     RETURN_IF_ERROR(Build(builder));

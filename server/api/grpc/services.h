@@ -19,6 +19,7 @@ std::unique_ptr<grpc::Service> MakeCommandService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeDetachedJobService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeDeviceService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeInferenceService(const Parts& parts);
+std::unique_ptr<grpc::Service> MakeHistoryService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeJobService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeLeaseService(const Parts& parts);
 std::unique_ptr<grpc::Service> MakeModelService(const Parts& parts);

@@ -1,5 +1,7 @@
 // gpuyard doctor
 
+#include "client/cli/doctor.h"
+
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 
@@ -65,13 +67,7 @@ absl::StatusOr<std::vector<v1::Finding>> AskServer(const CommonFlags& common) {
   // The other half of the time is for looking at the machine, should the server be silent.
   const internal::Call call(common.timeout.has_value() ? *common.timeout / 2 : kDoctorPatience, {});
   ASSIGN_OR_RETURN(const Session session, Session::Open(common, call));
-  ASSIGN_OR_RETURN(std::vector<v1::Finding> findings, session.status().Diagnose(call));
-  std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
-  // Neither a cluster nor a server of an earlier release has a queue of commands.
-  if (const auto queue = internal::CommandClient(*session.nodes).GetQueue(call); queue.ok()) {
-    AddStalledQueues(*queue, findings);
-  }
-  return findings;
+  return ServerFindings(session);
 }
 
 absl::StatusOr<Diagnosis> Examine(const CommonFlags& common, const DoctorFlags& flags) {
@@ -132,6 +128,17 @@ Outcome RunDoctor(const CommonFlags& common, const DoctorFlags& flags) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<v1::Finding>> ServerFindings(const Session& session) {
+  const internal::Call& call = session.call;
+  ASSIGN_OR_RETURN(std::vector<v1::Finding> findings, session.status().Diagnose(call));
+  std::ranges::move(VersionMismatches(session.nodes->Describe(call)), std::back_inserter(findings));
+  // Neither a cluster nor a server of an earlier release has a queue of commands.
+  if (const auto queue = internal::CommandClient(*session.nodes).GetQueue(call); queue.ok()) {
+    AddStalledQueues(*queue, findings);
+  }
+  return findings;
+}
 
 void AddDoctorCommand(Command program) {
   auto& flags = program.Keep<DoctorFlags>();

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "client/cli/doctor.h"
 #include "client/cli/json_output.h"
 #include "client/cli/message_json.h"
 #include "client/cli/models.h"
@@ -60,9 +61,7 @@ Answer GetHistory(const Session& session, const Parameters& given) {
 }
 
 Answer GetDoctor(const Session& session, const Parameters& /*given*/) {
-  ASSIGN_OR_RETURN(std::vector<v1::Finding> findings, session.status().Diagnose(session.call));
-  std::ranges::move(VersionMismatches(session.nodes->Describe(session.call)),
-                    std::back_inserter(findings));
+  ASSIGN_OR_RETURN(const std::vector<v1::Finding> findings, ServerFindings(session));
   return JsonResponse(
       {{"healthy", std::ranges::count(findings, "error", &v1::Finding::severity) == 0},
        {"server_answered", true},
@@ -177,9 +176,10 @@ Answer Book(const Session& session, const Parameters& given) {
 
 Answer CancelJob(const Session& session, const Parameters& given) {
   ASSIGN_OR_RETURN(const std::string id, given.Required("id"));
+  ASSIGN_OR_RETURN(const v1::Job before, session.jobs().Get(session.call, id));
   RETURN_IF_ERROR(session.jobs().Cancel(session.call, id));
-  ASSIGN_OR_RETURN(const v1::Job job, session.jobs().Get(session.call, id));
-  return JsonResponse({{"id", id}, {"state", job.state()}});
+  return JsonResponse(
+      {{"id", id}, {"state", internal::IsActive(before) ? "cancelled" : before.state()}});
 }
 
 Answer ReleaseLease(const Session& session, const Parameters& given) {

@@ -115,8 +115,9 @@ export function useApi<T>(path: string, parameters: Parameters, seconds: number)
         shown = outcome;
       } else {
         shown = undefined;
-        setAnswer(({ data }) => ({ data: outcome.isOutage ? data : undefined, error: outcome }));
-        if (outcome.isOutage) pause = Math.min(pause, RETRY_MS);
+        const mayPass = outcome.isOutage || outcome.code === "DEADLINE_EXCEEDED";
+        setAnswer(({ data }) => ({ data: mayPass ? data : undefined, error: outcome }));
+        if (mayPass) pause = Math.min(pause, RETRY_MS);
       }
       const polite = PAUSE_PER_ANSWER_TIME * (performance.now() - start);
       pause = Math.max(pause, Math.min(polite, LONGEST_PAUSE_MS));

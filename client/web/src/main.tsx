@@ -4,6 +4,8 @@ import { takeTokenFromUrl } from "./api";
 import { App } from "./app";
 import "./styles/base.css";
 import "./styles/parts.css";
+import "./styles/table.css";
+import "./styles/dialog.css";
 import "./styles/devices.css";
 import "./styles/job.css";
 import "./styles/calendar.css";

@@ -25,7 +25,7 @@ function Commands({
   if (commands.length === 0) return null;
   const describe = ({ name, command, state_cause }: QueuedCommand) => (
     <>
-      {name} {command && <code>{command}</code>}
+      {name} {command && command !== name && <code>{command}</code>}
       {state_cause && (
         <p class="muted">
           <Prose text={state_cause} />
@@ -64,7 +64,7 @@ function Commands({
   );
 }
 
-function Lists({ commands }: { commands: QueuedCommand[] }) {
+function Lists({ commands, waitingInAll }: { commands: QueuedCommand[]; waitingInAll: number }) {
   const now = useNow();
   const ran = ({ start_time, end_time }: QueuedCommand) =>
     start_time
@@ -93,12 +93,21 @@ function Lists({ commands }: { commands: QueuedCommand[] }) {
     cell: (it) => it.start_time && count(it.exit_status),
   };
   const inState = (state: string) => commands.filter((it) => it.state === state);
+  const listed = inState("waiting").length;
   return (
     <>
       <Commands title="Running" commands={inState("running")} columns={started} />
-      <Commands title="Waiting" commands={inState("waiting")} columns={waiting} />
       <Commands
-        title="Ended lately"
+        title={
+          waitingInAll > listed
+            ? `Waiting, the first ${listed} of ${count(waitingInAll)}`
+            : "Waiting"
+        }
+        commands={inState("waiting")}
+        columns={waiting}
+      />
+      <Commands
+        title="Yours that have ended"
         commands={commands.filter((it) => !isActive(it)).sort((a, b) => b.id - a.id)}
         columns={[...started, exit]}
       />
@@ -107,8 +116,8 @@ function Lists({ commands }: { commands: QueuedCommand[] }) {
 }
 
 function OneQueue() {
-  const answer = useApi<{ commands: QueuedCommand[] }>("queue", {}, 3);
-  const users = useApi<{ users: UserQueue[] }>("queue/counts", {}, 3).data?.users ?? [];
+  const answer = useApi<{ commands: QueuedCommand[]; users: UserQueue[] }>("queue", {}, 3);
+  const users = answer.data?.users ?? [];
   const detail = users.map(({ user, running, waiting }) => (
     <span key={user}>
       <strong>{user}</strong> has {count(running)} running and {count(waiting)} waiting
@@ -128,7 +137,10 @@ function OneQueue() {
       <Loaded answer={answer}>
         {({ commands }) =>
           commands.length > 0 ? (
-            <Lists commands={commands} />
+            <Lists
+              commands={commands}
+              waitingInAll={users.reduce((sum, it) => sum + it.waiting, 0)}
+            />
           ) : (
             <Empty command="gpuyard queue add -- python train.py">
               The queue is empty. A queued command starts when a GPU is free for it, even after you

@@ -63,12 +63,16 @@ export function Empty({ command, children }: Parent & { command?: string }) {
 /** Shows an answer once it has come, or its error. */
 export function Loaded<T>(props: { answer: Answer<T>; children: (data: T) => ComponentChildren }) {
   const { data, error } = props.answer;
-  if (data !== undefined) return <>{props.children(data)}</>;
-  if (!error || error.isOutage) return <p class="loading">Loading…</p>;
+  const failed = error !== undefined && !error.isOutage;
   return (
-    <Notice tone="warn">
-      <Prose text={sentence(error.message)} />.
-    </Notice>
+    <>
+      {failed && (
+        <Notice tone="warn">
+          <Prose text={sentence(error.message)} />.
+        </Notice>
+      )}
+      {data !== undefined ? props.children(data) : !failed && <p class="loading">Loading…</p>}
+    </>
   );
 }
 

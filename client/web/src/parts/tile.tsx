@@ -11,24 +11,26 @@ export function Tile(props: { device: Device; standing: Standing; history?: Devi
   const { device, standing, history } = props;
   const { state, users, note, until } = standing;
   const model = device.emulated ? "emulated, on the CPU" : device.model;
+  // A CPU must not look like one more free GPU.
+  const isIdleCpu = device.type === "CPU" && state === "idle";
   const Tag = device.name ? "a" : "div";
   return (
     <li>
       <Tag
-        class={`tile ${toneOf(state)}`}
+        class={`tile ${isIdleCpu ? "plain" : toneOf(state)}`}
         href={device.name ? link("device", { name: device.name }) : undefined}
       >
         <span class="tile-top">
           <strong>{shortName(device.name) || "GPU"}</strong>
           <span class="model muted">{model}</span>
-          <State state={state} />
+          {isIdleCpu ? <span class="state">idle</span> : <State state={state} />}
         </span>
         <span class="holder" title={device.state_cause}>
           {users.length > 0 && <strong>{users.join(", ")}</strong>}
           {until && <span> until {clock(until)}</span>}
           <span class="muted">
             {users.length > 0 && note && " · "}
-            {note || (users.length === 0 && "nobody has it")}
+            {note}
           </span>
         </span>
         <Sparkline values={history ? loadHistory(device, history) : []} />

@@ -130,8 +130,7 @@ void DeviceHistory::Flush() {
     const auto [step_seconds, period_seconds] = kResolutions[i];
     statements.push_back({"DELETE FROM device_history WHERE step = ? AND start < ?",
                           {step_seconds, stored_at_ - period_seconds}});
-    statements.push_back(
-        {"DELETE FROM device_history WHERE step = ? AND start > ?", {step_seconds, stored_at_}});
+
     for (int32_t device = 0; device < std::ssize(devices_); ++device) {
       Series& series = devices_[device][i];
       for (auto step = series.rbegin(); step != series.rend() && step->unstored; ++step) {

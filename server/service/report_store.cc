@@ -66,14 +66,17 @@ ReportStore::Reader ReportStore::Find(uint64_t id) const {
   // A detached job may have had several attempts, of which only the last can have succeeded.
   for (const std::deque<KeptJob>* jobs : {&recent_, &notable_}) {
     for (const KeptJob& job : std::views::reverse(*jobs)) {
-      if (job.id == id) return reader(job.plan->second, job.measurements);
+      if (job.id != id) continue;
+      const KeptPlan& kept = job.plan->second;
+      if (kept.plan == nullptr && kept.encoded == nullptr) return nullptr;
+      return reader(kept, job.measurements);
     }
   }
   return nullptr;
 }
 
 void ReportStore::Add(const Job& job, const JobRecord& record, const JobResult* result) {
-  if (job.planned.plan == nullptr) return;
+  if (job.planned.plan == nullptr || most_bytes_ == 0) return;
   // It comes first, so that the plan stays if the job that makes room was its only other one.
   const Plans::iterator plan = Keep(job.planned.plan);
   const bool notable = IsNotable(record);
@@ -105,11 +108,14 @@ void ReportStore::EncodeElsewhere(std::shared_ptr<const Plan> plan) {
   executor_.Offload([this, plan = std::move(plan)]() mutable {
     auto encoded = std::make_shared<const std::string>(
         ReportPlan(plan, scheduler_.machine()).SerializeAsString());
+    // One that large would push out all others, and then be encoded again for the plan's next job.
+    if (std::ssize(*encoded) > most_bytes_ / 2) encoded = nullptr;
     executor_.Post([this, plan = std::move(plan), encoded = std::move(encoded)]() mutable {
       if (const auto found = plans_.find(plan); found != plans_.end()) {
         KeptPlan& kept = found->second;
-        bytes_ += std::ssize(*encoded) - kept.bytes;
-        kept = {nullptr, encoded, std::ssize(*encoded), kept.jobs};
+        const int64_t bytes = encoded == nullptr ? 0 : std::ssize(*encoded);
+        bytes_ += bytes - kept.bytes;
+        kept = {nullptr, encoded, bytes, kept.jobs};
         Trim();
       }
       // Freeing a large plan is slow too.

@@ -22,7 +22,7 @@ class ReportStore {
   Reader Find(uint64_t id) const;
 
  private:
-  // It has one of `plan` and `encoded`.
+  // It has `plan` or `encoded`, or neither if its report is too large to keep.
   struct KeptPlan {
     std::shared_ptr<const Plan> plan;
     std::shared_ptr<const std::string> encoded;

@@ -119,6 +119,7 @@ def test_mistakes_are_named(lab):
         "report": 'give the parameter "id"',
     }.items():
         assert words in page.api(path, status=400)["message"]
+    assert page.request("/" + "a" * 8000).status == 414
     assert page.api("job?id=nothing", status=404)["reason"] == "JOB_NOT_FOUND"
 
 

@@ -18,6 +18,7 @@ namespace {
 // Each open connection has a thread, and a browser opens up to six.
 constexpr size_t kLeastHttpThreads = 2;
 constexpr size_t kMostHttpThreads = 512;
+constexpr size_t kMostPathBytes = 256;
 constexpr size_t kMostBodyBytes = 64 << 10;
 
 absl::StatusOr<std::shared_ptr<httplib::Server>> NewHttpServer(const HttpOptions& options) {
@@ -47,6 +48,12 @@ absl::StatusOr<HttpServer> HttpServer::Listen(const HttpOptions& options) {
   server.set_default_headers({options.headers.begin(), options.headers.end()});
   server.set_payload_max_length(kMostBodyBytes);
   server.set_tcp_nodelay(true);
+  // The library matches paths with std::regex, whose use of the stack grows with their length.
+  server.set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
+    if (request.path.size() <= kMostPathBytes) return httplib::Server::HandlerResponse::Unhandled;
+    response.status = httplib::URITooLong_414;
+    return httplib::Server::HandlerResponse::Handled;
+  });
   // The library's own choice, SO_REUSEPORT, would let two programs share the port.
   server.set_socket_options(
       [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });

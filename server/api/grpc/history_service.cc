@@ -64,7 +64,7 @@ absl::StatusOr<ReportStore::Reader> FindReport(const Parts& parts, const Caller&
   return MakeError(absl::StatusCode::kNotFound, "REPORT_NOT_FOUND",
                    absl::StrCat("job ", id,
                                 " has no report: it has not been planned, or the server has "
-                                "restarted or made room for newer reports (--report-memory)"),
+                                "restarted or has no room for it (--report-memory)"),
                    {{"job", id}});
 }
 

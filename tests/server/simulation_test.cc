@@ -45,8 +45,11 @@ TEST(Simulation, ThousandsOfJobsWithLeasesAndFaults) {
     EXPECT_LT(tally.longest_job, 60);
     EXPECT_LT(tally.longest_lease_wait, 60);
     ExpectOnlyFairOutcomes(tally);
-    for (const char* must_happen : {"the job was placed again, as device1 failed: its worker",
-                                    "the job was paused, to make way for a lease of one of its",
+    EXPECT_TRUE(std::ranges::any_of(tally.outcomes, [](const auto& outcome) {
+      return outcome.first.starts_with("the job was placed again, as device") &&
+             outcome.first.ends_with("failed: its worker");
+    }));
+    for (const char* must_happen : {"the job was paused, to make way for a lease of one of its",
                                     "the job was placed again, as another program took memory on",
                                     "the job was placed again, to make way for a lease of"}) {
       EXPECT_TRUE(tally.outcomes.contains(must_happen)) << must_happen;

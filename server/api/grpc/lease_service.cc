@@ -49,6 +49,7 @@ v1::GetHoldingsResponse HoldingsOf(const Parts& parts, const std::string& user,
     jobs += job.owner == user && !job.end_stored ? 1 : 0;
   }
   holdings.set_jobs(jobs);
+  holdings.set_commands(parts.commands.ActiveCountOf(user));
   for (const Resident* tensor : parts.residents.List(user, "", SIZE_MAX)) {
     holdings.set_tensors(holdings.tensors() + 1);
     holdings.set_tensor_bytes(holdings.tensor_bytes() + ByteSize(tensor->type));

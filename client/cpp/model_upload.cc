@@ -37,7 +37,7 @@ class ModelSender {
     }
     // A file that has changed fails its digest on the server.
     std::string chunk(std::min(left_, kModelChunkBytes), '\0');
-    RETURN_IF_ERROR(file_.Read(std::as_writable_bytes(std::span(chunk))).status());
+    RETURN_IF_ERROR(file_->Read(std::as_writable_bytes(std::span(chunk))).status());
     left_ -= std::ssize(chunk);
     part->mutable_chunk()->set_data(absl::Cord(std::move(chunk)));
     return true;
@@ -48,7 +48,7 @@ class ModelSender {
   const bool keep_;
   bool started_ = false;
   int opened_ = 0;
-  InputFile file_;
+  std::optional<InputFile> file_;
   int64_t left_ = 0;
 };
 

@@ -173,7 +173,7 @@ void ModelLoader::Load(const Caller& caller, const std::string& name, Done done)
     const absl::StatusOr<ServedRef> model = catalog_.Find(caller.user, name);
     if (!model.ok()) return done(model.status());
     states_[(*model)->id].unloaded = false;
-    WarmUp(*this, *model, caller, done);
+    WarmUp(*this, *model, {caller}, done);
   };
   const NamedModel* known = catalog_.Lookup(caller.user, name).value_or(nullptr);
   const bool is_published = known != nullptr && known->owner != kRepositoryOwner;

@@ -10,8 +10,8 @@
 namespace gpuyard::server {
 namespace {
 
-// Some graphs take only small sizes, and others only those that survive many halvings.
-constexpr std::array<int64_t, 5> kTrialSizes = {1, 2, 7, 64, 224};
+// Some graphs take only small sizes, and others only those that have many divisors.
+constexpr std::array<int64_t, 6> kTrialSizes = {1, 2, 7, 64, 224, 840};
 
 struct PortSearch : std::enable_shared_from_this<PortSearch> {
   explicit PortSearch(JobService& service) : jobs(service) {}
@@ -32,7 +32,7 @@ struct PortSearch : std::enable_shared_from_this<PortSearch> {
     const auto is_valid = [](const auto& input) { return ValidateType(input->type).ok(); };
     if (!std::ranges::all_of(request.inputs, is_valid)) return PlanNext();
     jobs.Plan(std::move(request), [self = shared_from_this()](const auto& planned) {
-      if (planned.ok()) self->Merge(*planned->plan);
+      planned.ok() ? self->Merge(*planned->plan) : self->failures.push_back(planned.status());
       self->PlanNext();
     });
   }
@@ -54,9 +54,24 @@ struct PortSearch : std::enable_shared_from_this<PortSearch> {
     ++plans;
   }
 
+  // Whether the plans failed for a fault of the graph's, and not for the sizes that were tried.
+  bool IsBroken() const {
+    const auto is_about_shapes = [](const absl::Status& failure) {
+      return ErrorReason(failure) == "SHAPE_MISMATCH" || ErrorReason(failure) == "INVALID_GRAPH";
+    };
+    const auto leaves_only_rows_open = [](const OnnxPort& port) {
+      const Shape& shape = *port.shape;
+      const int64_t rows_open = shape.size() > 1 && shape[0] == kUnknownSize ? 1 : 0;
+      return std::ranges::count(shape, kUnknownSize) == rows_open;
+    };
+    return failures.size() == tried && std::ranges::all_of(failures, is_about_shapes) &&
+           std::ranges::all_of(version->inputs, leaves_only_rows_open);
+  }
+
   void End() {
     const bool has_open_rank = std::ranges::any_of(
         version->inputs, [](const OnnxPort& port) { return !port.shape.has_value(); });
+    if (!has_open_rank && IsBroken()) return on_ports(failures.front());
     for (OnnxPort& port : ports) {
       if (!CanServe(port)) {
         return on_ports(InvalidArgument(
@@ -77,6 +92,7 @@ struct PortSearch : std::enable_shared_from_this<PortSearch> {
   Caller caller;
   OnPorts on_ports;
   std::vector<OnnxPort> ports;
+  std::vector<absl::Status> failures;
   size_t tried = 0;
   int32_t plans = 0;
 };

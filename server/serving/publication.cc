@@ -199,7 +199,8 @@ class Publication : public std::enable_shared_from_this<Publication> {
     contents_.clear();
     draft_.readers = parts_.store.files().ReadersOf(stored_);
     trial_ = std::make_shared<const ServedModel>(draft_);
-    WarmUp(parts_.loader, trial_, request_.caller, Then(&Publication::FindPorts), &cancel_warm_up_);
+    WarmUp(parts_.loader, trial_, {request_.caller, request_.deadline, &cancel_warm_up_},
+           Then(&Publication::FindPorts));
   }
 
   void FindPorts() {

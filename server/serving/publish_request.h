@@ -24,6 +24,7 @@ struct PublishRequest {
   std::optional<std::string> device;
   Batching batching = Batching::kAuto;
   int64_t max_batch_size = 0;
+  std::optional<Clock::time_point> deadline;  // For loading.
 };
 
 // Any thread may call these.

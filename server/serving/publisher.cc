@@ -24,7 +24,7 @@ void Publisher::LoadInTurn(std::vector<ServedRef> versions) {
   if (versions.empty()) return;
   const ServedRef version = std::move(versions.back());
   versions.pop_back();
-  WarmUp(loader_, version, {version->owner},
+  WarmUp(loader_, version, {.caller = {version->owner}},
          [this, name = version->name, rest = std::move(versions)](const absl::Status& status) {
            if (ErrorReason(status) == "SHUTTING_DOWN") return;
            if (!status.ok()) LogWarning(status.message(), {{"model", name}});
@@ -64,12 +64,10 @@ Publisher::Cancel Publisher::Update(const Caller& caller, const std::string& nam
     store_.Apply(change, std::move(done));
     return cancel;
   }
-  WarmUp(
-      loader_, model->versions.at(model->current), caller,
-      [this, change, done = std::move(done)](const absl::Status& status) {
-        status.ok() ? store_.Apply(change, done) : done(status);
-      },
-      &cancel);
+  WarmUp(loader_, model->versions.at(model->current), {caller, settings.deadline, &cancel},
+         [this, change, done = std::move(done)](const absl::Status& status) {
+           status.ok() ? store_.Apply(change, done) : done(status);
+         });
   return cancel;
 }
 

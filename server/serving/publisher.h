@@ -18,6 +18,7 @@ class Publisher {
     std::optional<int64_t> current;
     std::optional<bool> shared;
     std::optional<bool> keep_loaded;
+    std::optional<Clock::time_point> deadline;  // For loading.
   };
 
   struct Removal {

@@ -101,7 +101,8 @@ class Updater : public std::enable_shared_from_this<Updater> {
   }
 
   void Load(const ServedRef& version, const std::string& stamp) {
-    WarmUp(parts_.loader, version, {.user = std::string(kRepositoryOwner), .role = Role::kAdmin},
+    WarmUp(parts_.loader, version,
+           {.caller = {.user = std::string(kRepositoryOwner), .role = Role::kAdmin}},
            [self = shared_from_this(), version, stamp](const absl::Status& status) {
              if (status.ok()) return self->Accept(version, {stamp, true});
              if (ErrorReason(status) == "SHUTTING_DOWN") return;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
 
 #include "common/status_macros.h"
 #include "gpuyard/errors.h"
@@ -35,36 +36,62 @@ absl::StatusOr<ServedRef> PartOf(const ServedModel& whole, size_t call, const Mo
   return part;
 }
 
+// Whether a call may have failed only because its inputs were made up.
+bool BlamesInputs(const absl::Status& status) {
+  static constexpr std::array<std::string_view, 6> kReasons = {
+      "MODEL_FAILED",     "SHAPE_MISMATCH",     "SHAPE_NOT_STATIC",
+      "DIVISION_BY_ZERO", "INDEX_OUT_OF_RANGE", "INVALID_GRAPH"};
+  return std::ranges::count(kReasons, ErrorReason(status)) > 0;
+}
+
+struct WarmUpTrial {
+  ServedRef model;
+  std::vector<TensorType> types;
+};
+
+// The smallest inputs come first. A network for images or sequences may need larger ones.
+std::deque<WarmUpTrial> TrialsOf(const ServedRef& model) {
+  constexpr std::array<std::pair<int64_t, int64_t>, 3> kRowsAndSizes = {{{1, 1}, {8, 8}, {1, 224}}};
+  constexpr int64_t kMostGuessedBytes = 16 << 20;
+  const auto is_large = [](const TensorType& type) {
+    return !ValidateType(type).ok() || ByteSize(type) > kMostGuessedBytes;
+  };
+  std::deque<WarmUpTrial> trials;
+  for (const auto& [rows, size] : kRowsAndSizes) {
+    std::vector<TensorType> types;
+    for (OnnxPort port : model->inputs) {
+      if (port.shape.has_value() && port.shape->size() > 1 && port.shape->front() == kUnknownSize) {
+        port.shape->front() = rows;
+      }
+      types.push_back(TypeWithSize(port, size));
+    }
+    if (trials.empty() || (std::ranges::count(trials, types, &WarmUpTrial::types) == 0 &&
+                           std::ranges::none_of(types, is_large))) {
+      trials.push_back({model, std::move(types)});
+    }
+  }
+  return trials;
+}
+
 class WarmUpCall final : public JobObserver, public std::enable_shared_from_this<WarmUpCall> {
  public:
-  WarmUpCall(Executor& executor, JobService& jobs, ServedRef model, Caller caller, Done done)
-      : executor_(executor),
-        jobs_(jobs),
-        whole_(std::move(model)),
-        caller_(std::move(caller)),
+  WarmUpCall(ModelLoader& loader, const WarmUpOptions& options, Done done)
+      : executor_(loader.executor()),
+        jobs_(loader.jobs()),
+        caller_(options.caller),
+        deadline_(options.deadline.value_or(executor_.Now() + kLongestWarmUp)),
         done_(std::move(done)) {}
 
-  void Call(const ServedRef& model) {
-    if (cancelled_) return End(absl::CancelledError());
-    JobRequest request{.caller = caller_, .graph = model->graph, .served = model};
-    int64_t most_bytes = 1;
-    for (const OnnxPort& port : model->inputs) {
-      const TensorType type = TypeWithSize(port, 1);
-      if (const absl::Status valid = ValidateType(type); !valid.ok()) return End(valid);
-      most_bytes = std::max(most_bytes, ByteSize(type));
-      request.inputs.emplace_back(JobInput{type});
+  void Begin(const ServedRef& model, const absl::StatusOr<std::vector<ModelRef>>& called) {
+    if (!called.ok()) return End(called.status());
+    for (size_t i = 0; i < called->size() && !IsOneModelCall(*model->body); ++i) {
+      const absl::StatusOr<ServedRef> part = PartOf(*model, i, *(*called)[i]);
+      if (!part.ok()) return End(part.status());
+      parts_.push_back(*part);
     }
-    // Pages that are only read take no memory.
-    zeros_.reset(static_cast<char*>(std::calloc(most_bytes, 1)));
-    if (zeros_ == nullptr) {
-      return End(MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
-                           "the model's inputs are larger than the server's memory"));
-    }
-    for (std::optional<JobInput>& input : request.inputs) {
-      input->content = JobInput::Inline{{zeros_.get(), static_cast<size_t>(ByteSize(input->type))}};
-    }
-    job_ = jobs_.NewId();
-    jobs_.Submit(job_, std::move(request), {.timeout = kLongestWarmUp}, shared_from_this());
+    whole_ = model;
+    trials_ = TrialsOf(model);
+    CallNext();
   }
 
   void Cancel() {
@@ -76,39 +103,65 @@ class WarmUpCall final : public JobObserver, public std::enable_shared_from_this
     executor_.Post([self = shared_from_this(), status = result.status()] { self->GoOn(status); });
   }
 
-  void End(const absl::Status& status) {
-    executor_.Post([done = std::move(done_), status] { done(status); });
+ private:
+  void CallNext() {
+    if (cancelled_) return End(absl::CancelledError());
+    const auto& [model, types] = trials_.front();
+    int64_t most_bytes = 1;
+    for (const TensorType& type : types) {
+      if (const absl::Status valid = ValidateType(type); !valid.ok()) return End(valid);
+      most_bytes = std::max(most_bytes, ByteSize(type));
+    }
+    // Pages that are only read take no memory.
+    zeros_.reset(static_cast<char*>(std::calloc(most_bytes, 1)));
+    if (zeros_ == nullptr) {
+      return End(MakeError(absl::StatusCode::kResourceExhausted, "OUT_OF_MEMORY",
+                           "the model's inputs are larger than the server's memory"));
+    }
+    JobRequest request{.caller = caller_, .graph = model->graph, .served = model};
+    for (const TensorType& type : types) {
+      const std::string_view bytes(zeros_.get(), ByteSize(type));
+      request.inputs.emplace_back(JobInput{type, JobInput::Inline{bytes, false}});
+    }
+    job_ = jobs_.NewId();
+    jobs_.Submit(job_, std::move(request), {.timeout = deadline_ - executor_.Now()},
+                 shared_from_this());
   }
 
-  // The models inside a graph, for when the graph refuses zeros before it has reached them.
-  std::vector<ServedRef> parts;
-
- private:
   void GoOn(const absl::Status& status) {
-    if (cancelled_) return End(absl::CancelledError());
-    const bool was_whole = !std::exchange(tried_whole_, true);
-    const auto is_fixed = [](const OnnxPort& port) {
-      return port.shape.has_value() && std::ranges::count(*port.shape, kUnknownSize) == 0;
-    };
-    // Shapes that the model itself has fixed were not made up.
-    const bool wrong_shapes = was_whole && ErrorReason(status) == "SHAPE_MISMATCH" &&
-                              std::ranges::all_of(whole_->inputs, is_fixed) &&
-                              std::ranges::none_of(whole_->body->feeds, &Feed::decides_shape);
-    if (wrong_shapes || (!status.ok() && !BlamesInputs(status))) return End(status);
-    if ((was_whole && status.ok()) || parts.empty()) return End(absl::OkStatus());
-    const ServedRef next = std::move(parts.back());
-    parts.pop_back();
-    Call(next);
+    // Larger inputs are only a guess, so a lack of memory for them says nothing of the model.
+    const bool is_excused =
+        BlamesInputs(status) || (guessing_ && absl::IsResourceExhausted(status));
+    if (!status.ok() && !is_excused) return End(WithContext(status, "loading it failed"));
+    if (status.ok() && trials_.front().model == whole_) return End(status);
+    trials_.pop_front();
+    guessing_ = !status.ok() && !trials_.empty();
+    if (!guessing_) {
+      if (parts_.empty()) return End(absl::OkStatus());
+      trials_ = TrialsOf(parts_.back());
+      parts_.pop_back();
+    }
+    CallNext();
+  }
+
+  void End(const absl::Status& status) {
+    trials_.clear();
+    whole_ = nullptr;
+    executor_.Post([done = std::move(done_), status] { done(status); });
   }
 
   Executor& executor_;
   JobService& jobs_;
-  const ServedRef whole_;
   const Caller caller_;
+  const Clock::time_point deadline_;
   Done done_;
+  ServedRef whole_;
+  // The models inside a graph, for when the graph refuses zeros before it has reached them.
+  std::vector<ServedRef> parts_;
+  std::deque<WarmUpTrial> trials_;  // Of the whole, or of one part. The first is running.
   std::unique_ptr<char, decltype(&std::free)> zeros_{nullptr, std::free};
   uint64_t job_ = 0;
-  bool tried_whole_ = false;
+  bool guessing_ = false;
   bool cancelled_ = false;
 };
 
@@ -122,31 +175,14 @@ TensorType TypeWithSize(const OnnxPort& port, int64_t open_size) {
   return type;
 }
 
-bool BlamesInputs(const absl::Status& status) {
-  static constexpr std::array<std::string_view, 6> kReasons = {
-      "MODEL_FAILED",     "SHAPE_MISMATCH",     "SHAPE_NOT_STATIC",
-      "DIVISION_BY_ZERO", "INDEX_OUT_OF_RANGE", "INVALID_GRAPH"};
-  return std::ranges::count(kReasons, ErrorReason(status)) > 0;
-}
-
-void WarmUp(ModelLoader& loader, const ServedRef& model, const Caller& caller, Done done,
-            std::function<void()>* cancel) {
-  const auto call = std::make_shared<WarmUpCall>(loader.executor(), loader.jobs(), model, caller,
-                                                 std::move(done));
-  if (cancel != nullptr) {
-    *cancel = [weak = std::weak_ptr(call)] {
+void WarmUp(ModelLoader& loader, const ServedRef& model, const WarmUpOptions& options, Done done) {
+  const auto call = std::make_shared<WarmUpCall>(loader, options, std::move(done));
+  if (options.cancel != nullptr) {
+    *options.cancel = [weak = std::weak_ptr(call)] {
       if (const auto held = weak.lock()) held->Cancel();
     };
   }
-  loader.Fetch(model, [call, model](const absl::StatusOr<std::vector<ModelRef>>& models) {
-    if (!models.ok()) return call->End(models.status());
-    for (size_t i = 0; i < models->size() && !IsOneModelCall(*model->body); ++i) {
-      const absl::StatusOr<ServedRef> part = PartOf(*model, i, *(*models)[i]);
-      if (!part.ok()) return call->End(part.status());
-      call->parts.push_back(*part);
-    }
-    call->Call(model);
-  });
+  loader.Fetch(model, [call, model](const auto& called) { call->Begin(model, called); });
 }
 
 }  // namespace gpuyard::server

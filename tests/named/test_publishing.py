@@ -19,7 +19,8 @@ from named.support import UNLOADABLE, X, factor_of, info_of, refusal, scaling
 def test_a_named_model_goes_wherever_a_model_does(pool, name, tmp_path, run):
     net = Layers()
     file = net.save(tmp_path / "m.onnx", location="weights", size_threshold=0)
-    pool.publish(gy.model(file, run=run), name)
+    source = gy.model(file, run=run)
+    pool.publish(source, name)
     for it in tmp_path.iterdir():
         it.unlink()
     model = pool.model(name)
@@ -37,7 +38,7 @@ def test_a_named_model_goes_wherever_a_model_does(pool, name, tmp_path, run):
     twice = model(model(gy.input("x", "float32") * 2))
     net.check(pool.run(twice, {"x": net.x / 2}), net.expected(net.x))
     assert pool.plan(model, {"x": net.x}).outputs["y"].shape == net.x.shape
-    assert not pool.models(), "the upload was only for publishing"
+    assert source.id not in [it.id for it in pool.models()], "the upload was only for publishing"
 
 
 def test_versions_take_over_and_can_be_named_rolled_back_and_removed(pool, name):
@@ -70,8 +71,11 @@ def test_a_version_that_cannot_be_loaded_does_not_take_over(site, pool, name):
     assert refusal(pool.publish, UNLOADABLE, name).reason == "INVALID_MODEL"
     assert refusal(pool.publish, scaling(2), name, device="/gpu:9").reason == "DEVICE_NOT_FOUND"
     # The graph refuses made-up sizes before it reaches its model.
-    rows = gy.input("x", "float32", [None]).reshape([2, 4])
+    rows = gy.input("x", "float32", [None]).reshape([25, 4])
     assert refusal(pool.publish, gy.model(UNLOADABLE)(rows), name).reason == "INVALID_MODEL"
+    # Only the server knows that the model's output has four columns.
+    misfit = gy.model(scaling(1))(gy.input("x", "float32", [None, 4])) @ np.ones((5, 5), "f4")
+    assert refusal(pool.publish, misfit, name).reason == "SHAPE_MISMATCH"
     assert (factor_of(pool, name), len(info_of(pool, name).versions)) == (1, 1)
     eventually(lambda: set((site.server.folder / "models").iterdir()) <= files)
 
@@ -82,6 +86,28 @@ def test_a_model_that_refuses_made_up_inputs_can_be_published(pool, name):
     )
     pool.publish(pairs, name)
     assert pool.run(pool.model(name), {"x": [1, 2]})["y"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("run", ["whole", "split"])
+def test_a_model_is_loaded_even_if_it_refuses_zeros_or_small_images(pool, name, run):
+    convolving = parsed(
+        "m (float[N, 1, H, W] x) => (float[N, 1, A, B] y) { y = Conv(x, w) }",
+        w=np.ones((1, 1, 16, 16), "float32"),
+    )
+    assert pool.publish(gy.model(convolving, run=run), name).versions[-1].replicas
+    dividing = parsed("m (int32[N] a, int32[N] b) => (int32[N] y) { y = Div(a, b) }")
+    pool.publish(gy.model(dividing, run=run), name)
+    assert pool.run(pool.model(name), {"a": [7], "b": [2]})["y"].tolist() == [3]
+
+
+def test_a_publication_that_runs_out_of_time_says_why_and_changes_nothing(start):
+    pool = start("--emulate-gpus", 1)
+    pool.publish(scaling(1), "m")
+    with pool.lease():
+        error = refusal(pool.publish, scaling(2), "m", device="/gpu:0", timeout=3)
+    assert error.code == "DEADLINE_EXCEEDED"
+    assert "waiting for" in error.message
+    assert (factor_of(pool, "m"), len(info_of(pool, "m").versions)) == (1, 1)
 
 
 def test_a_call_is_refused_once_its_tensors_would_mean_something_else(pool, name):

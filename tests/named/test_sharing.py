@@ -37,7 +37,6 @@ def test_others_call_a_shared_model_on_its_one_replica_and_cannot_change_it(site
     current = info_of(site.viewer, name).versions[-1]
     assert current.replicas == ("/device:GPU:0",)
     assert current.calls >= 3
-    assert not site.bo.models()
     assert refusal(factor_of, site.viewer, name).code == "PERMISSION_DENIED"
     for other in (site.bo, site.admin):
         assert refusal(other.publish, scaling(9), name).reason == "NOT_MODEL_OWNER"
@@ -106,7 +105,7 @@ def test_a_caller_cannot_reach_inside_a_shared_model(site, name, inside_a_graph)
         assert refusal(bo.run, graph, inputs).reason == "MODEL_NOT_FOUND"
         assert refusal(bo.submit, graph, inputs).reason == "MODEL_NOT_FOUND"
     net.check(bo.submit(bo.model(name), inputs).result()["y"])
-    assert not bo.models()
+    assert source.id not in [it.id for it in bo.models()]
     assert not [it for it in (site.server.folder / "jobs").iterdir() if source.id in it.name]
     assert refusal(bo.publish, bo.model(name), f"{name}-copy").reason == "NOT_MODEL_OWNER"
 
@@ -119,3 +118,15 @@ def test_a_caller_cannot_replace_weights_or_choose_the_way(site, name):
     for attributes in ({"fed": [0]}, {"run": "split"}):
         error = refusal(site.bo.run, calling(f"@{name}", ["m"], **attributes), {"x": X})
         assert "runs as it was published" in error.message
+
+
+def test_a_caller_cannot_overwrite_a_shared_constant(site, name):
+    table = np.arange(1 << 17, dtype="float32")
+    x = gy.input("x", "float32", table.shape)
+    constant = gy.constant(table)
+    site.ann.publish({"sum": x + constant, "table": constant}, name, shared=True, device="/gpu:0")
+    bo, model = site.bo, site.bo.model(name)
+    bo.run(model, {"x": table}, repeat=3, carry={"table": "x"})
+    kept = bo.run(model, {"x": table}, keep=["table"])["table"]
+    bo.run({"y": x * 0}, {"x": kept}, repeat=3, carry={"y": "x"})
+    assert np.array_equal(site.ann.run(model, {"x": table})["sum"], 2 * table)

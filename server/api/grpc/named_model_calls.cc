@@ -56,6 +56,14 @@ absl::Status WriteNamedModel(const Parts& parts, const std::string& user, std::s
   return absl::OkStatus();
 }
 
+// A little before the call's own, so that its client still hears what it was waiting for.
+std::optional<Clock::time_point> LoadingDeadline(const grpc::CallbackServerContext& context) {
+  constexpr std::chrono::milliseconds kLongestMargin{500};
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  if (left > std::chrono::years(1)) return std::nullopt;
+  return Clock::now() + left - std::min<Clock::duration>(left / 5, kLongestMargin);
+}
+
 absl::StatusOr<PublishRequest> ReadPublishCall(const Parts& parts,
                                                const grpc::CallbackServerContext& context,
                                                const v1::PublishModelRequest& message) {
@@ -73,6 +81,7 @@ grpc::ServerUnaryReactor* AnswerNamedModelCall(const Parts& parts,
                                                v1::PublishModelResponse* response) {
   absl::StatusOr<PublishRequest> read = ReadPublishCall(parts, *context, *request);
   if (!read.ok()) return RefuseNamedModelCall(*context, read.status());
+  read->deadline = LoadingDeadline(*context);
   return LoadingCall::Start(parts, [&parts, request, response,
                                     read = *std::move(read)](const Done& done) {
     return parts.publisher.Publish(read, [&parts, request, response, done, user = read.caller.user](
@@ -133,7 +142,7 @@ grpc::ServerUnaryReactor* AnswerNamedModelCall(const Parts& parts,
                                                v1::UpdateNamedModelResponse* response) {
   const absl::StatusOr<Caller> caller = IdentifyCaller(parts, *context, Role::kUser);
   if (!caller.ok()) return RefuseNamedModelCall(*context, caller.status());
-  Publisher::Settings settings;
+  Publisher::Settings settings{.deadline = LoadingDeadline(*context)};
   if (request->has_current_version()) settings.current = request->current_version();
   if (request->has_shared()) settings.shared = request->shared();
   if (request->has_keep_loaded()) settings.keep_loaded = request->keep_loaded();

@@ -9,7 +9,7 @@ from ._api import Message, messages
 from ._connection import Connection
 from ._control import Control
 from ._devices import Device, hint_text
-from ._errors import FailedPreconditionError, invalid_request
+from ._errors import FailedPreconditionError, NotFoundError, invalid_request
 from ._named_model import (
     NamedModel,
     NamedModelInfo,
@@ -149,7 +149,19 @@ class NamedModelCalls:
         name, version = name_and_version(name, version)
         request = messages.RemoveNamedModelRequest(name=name, version=version).SerializeToString()
         control = Control(timeout)
-        self._nodes.on_each(control, lambda node: node.call("RemoveNamedModel", request, control))
+
+        def remove_on(node: Connection) -> NotFoundError | None:
+            try:
+                node.call("RemoveNamedModel", request, control)
+            except NotFoundError as error:
+                return error
+            return None
+
+        # A node that was away when the model was published does not have it.
+        outcomes = self._nodes.on_each(control, remove_on).values()
+        missing = [error for error in outcomes if error is not None]
+        if len(missing) == len(outcomes):
+            raise missing[0]
 
     def _update(self, request: Message, control: Control) -> NamedModelInfo:
         encoded = request.SerializeToString()

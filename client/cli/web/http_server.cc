@@ -51,7 +51,7 @@ absl::StatusOr<HttpServer> HttpServer::Listen(const HttpOptions& options) {
   // The library matches paths with std::regex, whose use of the stack grows with their length.
   server.set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
     if (request.path.size() <= kMostPathBytes) return httplib::Server::HandlerResponse::Unhandled;
-    response.status = httplib::URITooLong_414;
+    response.status = httplib::UriTooLong_414;
     return httplib::Server::HandlerResponse::Handled;
   });
   // The library's own choice, SO_REUSEPORT, would let two programs share the port.

@@ -157,7 +157,9 @@ ModelInfo ToModelInfo(const v1::Model& message) {
           {message.unsupported_ops().begin(), message.unsupported_ops().end()},
           {message.replicas().begin(), message.replicas().end()},
           message.keep_loaded(),
-          ToTime(message.last_use_time())};
+          ToTime(message.last_use_time()),
+          message.batching_verdict().batched(),
+          message.batching_verdict().reason()};
 }
 
 void MoveReport(v1::Report* message, Report* report) {

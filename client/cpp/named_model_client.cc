@@ -237,7 +237,9 @@ NamedModelInfo ToNamedModelInfo(const v1::NamedModel& message) {
          .ignored_settings = {it.ignored_settings().begin(), it.ignored_settings().end()},
          .calls = it.stats().calls(),
          .failures = it.stats().failures(),
-         .executions = it.stats().executions()});
+         .executions = it.stats().executions(),
+         .batched = it.batching_verdict().batched(),
+         .batching_reason = it.batching_verdict().reason()});
   }
   return info;
 }

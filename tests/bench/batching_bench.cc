@@ -4,7 +4,7 @@
 //   batching_bench grpc ADDRESS FOLDER CALLERS SECONDS
 //   batching_bench http HOST:PORT FOLDER CALLERS SECONDS
 //
-// The folder has mlp.onnx, and the float32 rows x.bin and y.bin. For HTTP, publish it as "mlp".
+// The model is published as "mlp". The folder has its float32 inputs and outputs, x.bin and y.bin.
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
@@ -139,7 +139,7 @@ absl::Status Main(const std::vector<std::string>& words) {
     return Measure([&] { return HttpCaller(words[1]); }, folder, callers, Seconds(seconds));
   }
   ASSIGN_OR_RETURN(const Pool pool, Pool::Connect(words[1]));
-  ASSIGN_OR_RETURN(const Model model, Model::FromFile(folder / "mlp.onnx"));
+  ASSIGN_OR_RETURN(const Model model, pool.NamedModel("mlp"));
   ASSIGN_OR_RETURN(const PreparedGraph graph, pool.Prepare(model.AsGraph()));
   return Measure([&] { return NativeCaller(graph); }, folder, callers, Seconds(seconds));
 }

@@ -29,6 +29,9 @@ export interface ModelInfo {
   readonly replicas: readonly string[];
   readonly keepLoaded: boolean;
   readonly lastUseTime: Date;
+  /** Whether its waiting calls run as one batch. `batchingReason` says why. */
+  readonly batched: boolean;
+  readonly batchingReason: string;
 }
 
 /** @internal */
@@ -44,6 +47,8 @@ export function readModelInfo(message: Model__Output): ModelInfo {
     inputs: message.inputs.map(readPort),
     outputs: message.outputs.map(readPort),
     lastUseTime: toDate(message.lastUseTime),
+    batched: message.batchingVerdict?.batched ?? false,
+    batchingReason: message.batchingVerdict?.reason ?? "",
   };
 }
 

@@ -57,6 +57,9 @@ export interface ModelVersion {
   readonly failures: number;
   /** How many runs those calls took. A batch is one run. */
   readonly executions: number;
+  /** Whether its waiting calls run as one batch. `batchingReason` says why. */
+  readonly batched: boolean;
+  readonly batchingReason: string;
 }
 
 /** A model that the server stores under a name. */
@@ -103,6 +106,8 @@ function readNamedModel(
         ignoredSettings,
       },
       ...{ calls, failures, executions },
+      batched: it.batchingVerdict?.batched ?? false,
+      batchingReason: it.batchingVerdict?.reason ?? "",
       publishTime: toDate(it.publishTime),
       inputs: it.inputs.map(readPort),
       outputs: it.outputs.map(readPort),

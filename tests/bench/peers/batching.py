@@ -12,10 +12,12 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import gpuyard as gy
 import numpy as np
 import onnxruntime
-from harness import BIN, Server, run_cli
+from harness import BIN, Server
 from models.samples import parsed
 
 WIDTHS = (768, 3072, 3072, 10)
@@ -60,8 +62,10 @@ def from_cpp(protocol, address, folder, callers, seconds):
 def measure(folder, turns, seconds):
     session, x = write_model(folder)
     with Server("--http", "127.0.0.1:0") as on, Server("--no-batching") as off:
-        http = on.announced("serving HTTP on ")
-        run_cli("--address", on.address, "models", "publish", folder / "mlp.onnx", "--name", "mlp")
+        http = urlsplit(on.announced("metrics on ")).netloc
+        for server in (on, off):
+            with gy.connect(server.address) as pool:
+                pool.publish(gy.model(folder / "mlp.onnx"), "mlp", shared=True)
         loads = {
             "32 callers": ("grpc", on.address, CALLERS),
             "32 callers, no batching": ("grpc", off.address, CALLERS),

@@ -72,6 +72,8 @@ struct ModelInfo {
   std::vector<std::string> replicas;         // The devices on which it is ready to run.
   bool keep_loaded = false;
   std::chrono::system_clock::time_point last_use_time;
+  bool batched = false;  // Whether its waiting calls run as one batch.
+  std::string batching_reason;
 };
 
 }  // namespace gpuyard

@@ -60,6 +60,8 @@ struct ModelVersion {
   int64_t calls = 0;
   int64_t failures = 0;
   int64_t executions = 0;
+  bool batched = false;  // Whether its waiting calls run as one batch.
+  std::string batching_reason;
 };
 
 struct NamedModelInfo {

@@ -31,6 +31,7 @@ class ModelVersion:
         ignored_settings: Those of its config.pbtxt that have no effect.
         calls: Those that have succeeded since the server started.
         executions: How many runs those calls took. A batch is one run.
+        batched: Whether its waiting calls run as one batch. `batching_reason` says why.
     """
 
     version: int
@@ -46,6 +47,8 @@ class ModelVersion:
     calls: int
     failures: int
     executions: int
+    batched: bool
+    batching_reason: str
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ def named_model_info(node: Connection, message: Message) -> NamedModelInfo:
             calls=it.stats.calls,
             failures=it.stats.failures,
             executions=it.stats.executions,
+            batched=it.batching_verdict.batched,
+            batching_reason=it.batching_verdict.reason,
         )
         for it in message.versions
     )

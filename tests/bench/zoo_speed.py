@@ -34,11 +34,22 @@ PAUSE_SECONDS = 0.01
 
 def in_onnx_runtime(path, inputs):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = CORES
+    # Left alone, it binds a thread to each core of the machine, which is fastest.
+    if os.cpu_count() > CORES:
+        options.intra_op_num_threads = CORES
     # Its threads spin during a call, and stop at its end.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options)
-    return lambda: session.run(None, inputs)[0]
+    cores = os.sched_getaffinity(0)
+
+    def call():
+        # It leaves the first core for its caller, and is three times slower if the caller strays.
+        os.sched_setaffinity(0, [min(cores)])
+        answer = session.run(None, inputs)[0]
+        os.sched_setaffinity(0, cores)
+        return answer
+
+    return call
 
 
 def in_pytorch(model, inputs):

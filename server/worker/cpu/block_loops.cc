@@ -5,6 +5,8 @@
 #include <numbers>
 #include <utility>
 
+#include "server/worker/cpu/prefetch.h"
+
 // As in vector_math.cc.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS \

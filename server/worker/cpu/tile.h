@@ -64,6 +64,9 @@ struct TileFrame {
   std::array<std::byte*, kPlaceCount> places;
   const ChainLink* links;
   FaultLog* faults;
+  // Where the next tile is likely to be read and written. Chains fetch both while they compute.
+  uintptr_t next_input = 0;
+  uintptr_t next_output = 0;
 
   template <typename T>
   T* At(uint16_t place) const {

@@ -84,8 +84,16 @@ class Translator {
     program_.body.links.reserve(kernel_.program.size() + 2);
     int32_t index = 0;
     for (const MapInput& input : kernel_.inputs) AddSource(input, registers_[index++]);
+    for (size_t i = 0; i < kernel_.program.size(); ++i)
+      FindSigmoid(index + static_cast<int32_t>(i));
     for (const Instruction& instruction : kernel_.program) {
-      Operand value = Compute(instruction);
+      if (registers_[index].is_skipped) {
+        ++index;
+        continue;
+      }
+      const int32_t sigmoid_of = registers_[index].sigmoid_of;
+      Operand value = sigmoid_of < 0 ? Compute(instruction)
+                                     : Unary(loops_[DType::kFloat32].sigmoid, Use(sigmoid_of));
       // Storing the last result rounds it anyway.
       const bool stored = &instruction == &kernel_.program.back() && !kernel_.reduction.has_value();
       if (NeedsRounding(instruction) && !stored)
@@ -100,7 +108,37 @@ class Translator {
     Operand value;
     DType held = DType::kFloat32;  // An input is widened only when it is first needed.
     int16_t uses = 0;
+    bool is_skipped = false;  // It is a part of a sigmoid.
+    int32_t sigmoid_of = -1;
   };
+
+  // Null unless the register is the float32 result of this op.
+  const Instruction* MadeBy(ElementOp op, size_t index) const {
+    if (index < kernel_.inputs.size()) return nullptr;
+    const Instruction& it = kernel_.program[index - kernel_.inputs.size()];
+    return it.op == op && it.dtype == DType::kFloat32 ? &it : nullptr;
+  }
+
+  // Gates and activations are full of 1 / (1 + e^-x). As one step, its division overlaps the rest.
+  void FindSigmoid(int32_t index) {
+    const auto is_one = [&](int32_t i) {
+      const Instruction* constant = MadeBy(ElementOp::kConstant, i);
+      return constant != nullptr && constant->real == 1;
+    };
+    const auto part = [&](ElementOp op, int32_t i) {
+      return registers_[i].uses == 1 ? MadeBy(op, i) : nullptr;
+    };
+    const Instruction* ratio = MadeBy(ElementOp::kDiv, index);
+    const Instruction* sum =
+        ratio != nullptr && is_one(ratio->a) ? part(ElementOp::kAdd, ratio->b) : nullptr;
+    if (sum == nullptr || !(is_one(sum->a) || is_one(sum->b))) return;
+    const int32_t term = is_one(sum->a) ? sum->b : sum->a;
+    const Instruction* power = part(ElementOp::kExp, term);
+    const Instruction* negation = power == nullptr ? nullptr : part(ElementOp::kNeg, power->a);
+    if (negation == nullptr) return;
+    for (const int32_t i : {ratio->b, term, power->a}) registers_[i].is_skipped = true;
+    registers_[index].sigmoid_of = negation->a;
+  }
 
   static bool NeedsRounding(const Instruction& instruction) {
     if (instruction.dtype == LaneDType(instruction.dtype) || instruction.dtype == DType::kBool) {

@@ -44,6 +44,7 @@ struct TileRunner::Workspace {
 TileRunner::TileRunner(const TileProgram& program, const Launch& launch)
     : program_(program), launch_(launch), workspace_(Workspace::OfThisThread()) {
   workspace_.frame.faults = program.faults;
+  workspace_.frame.next_output = 0;
   for (size_t i = 0; i < program.sources.size(); ++i) {
     const TileProgram::Source& source = program.sources[i];
     if (source.access != Access::kScalar) continue;
@@ -78,6 +79,9 @@ inline std::byte* TileRunner::Fetch(size_t input, int64_t start, int64_t count) 
     start = ViewOffset(layout.shape, layout.strides, start);
   }
   std::byte* const first = buffer + (source.offset + start) * source.element_bytes;
+  if (source.access == Access::kDense) {
+    workspace_.frame.next_input = reinterpret_cast<uintptr_t>(first) + count * source.element_bytes;
+  }
   if (PaddingIsReadable(first, count, source.element_bytes)) return first;
   std::memcpy(tile, first, count * source.element_bytes);
   return tile;
@@ -94,6 +98,8 @@ void TileRunner::Write(int64_t start, int64_t count) {
   std::byte* const output = launch_.output + start * program_.output_bytes;
   const bool padded = count % kGranule != 0;
   workspace_.frame.places[kOutputPlace] = padded ? workspace_.tiles[kOutputPlace] : output;
+  const uintptr_t next = reinterpret_cast<uintptr_t>(output) + count * program_.output_bytes;
+  workspace_.frame.next_input = workspace_.frame.next_output = count == kTile ? next : 0;
   const std::byte* results = Evaluate(start, count);
   if (padded) std::memcpy(output, results, count * program_.output_bytes);
 }

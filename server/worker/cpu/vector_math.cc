@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "server/protocol/strides.h"
+#include "server/worker/cpu/prefetch.h"
 #include "server/worker/cpu/scalar_steps.h"
 
 // Highway compiles this file once for each instruction set. These variants would add nothing.

@@ -39,6 +39,7 @@ struct DTypeLoops {
   ViewLoop gather = nullptr;
 
   // For dtypes that are narrower than their lanes. `round` is `narrow` and then `widen`.
+  UnaryLoop sigmoid = nullptr;  // 1 / (1 + e^-x), rounded as those four steps would be.
   UnaryLoop widen = nullptr;
   UnaryLoop narrow = nullptr;
   UnaryLoop round = nullptr;

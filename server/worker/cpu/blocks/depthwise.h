@@ -11,6 +11,14 @@ HWY_INLINE void SlideOutputs(const DepthwiseBand& band, int64_t line, int64_t co
   V sums[kOutputs];
   const V bias = band.bias == nullptr ? hn::Zero(tag) : hn::LoadU(tag, band.bias + channel);
   Unrolled<kOutputs>([&](int i) HWY_ATTR { sums[i] = bias; });
+  const int64_t step = band.y_step;
+  const int64_t first = line * band.y_line_step + column * step + channel;
+  float* const y = band.y;
+  if (channel == 0) {
+    // For the channels that come next.
+    const auto next = reinterpret_cast<uintptr_t>(y + first + kBandChannels);
+    Unrolled<kOutputs>([&](int i) HWY_ATTR { PrefetchToWrite(next + i * step * sizeof(float)); });
+  }
   const int64_t line_pitch = band.padded_columns * kBandChannels;
   const float* x = band.padded + line * band.line_stride * line_pitch +
                    column * kStride * kBandChannels + channel;
@@ -26,11 +34,8 @@ HWY_INLINE void SlideOutputs(const DepthwiseBand& band, int64_t line, int64_t co
       });
     });
   }
-  const int64_t step = band.y_step;
-  const int64_t first = line * band.y_line_step + column * step + channel;
   const int64_t count = band.columns - column;
   const float* const residual = band.residual;
-  float* const y = band.y;
   const bool relu = band.relu;
   Unrolled<kOutputs>([&](int i) HWY_ATTR {
     if (i >= count) return;

@@ -38,7 +38,8 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyPanel(const Strip<T>& strip, int64_t first
 
   const int64_t c_leading = strip.c_leading;
   T* const c = strip.c + first;
-  Unrolled<kRows>([&](int i) HWY_ATTR { __builtin_prefetch(c + i * c_leading); });
+  Unrolled<kRows>(
+      [&](int i) HWY_ATTR { PrefetchToWrite(reinterpret_cast<uintptr_t>(c + i * c_leading)); });
   if (strip.residual != nullptr) {
     Unrolled<kRows>([&](int i)
                         HWY_ATTR { __builtin_prefetch(strip.residual + first + i * c_leading); });

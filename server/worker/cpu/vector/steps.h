@@ -11,8 +11,8 @@ class ChainValues {
     for (; link != end; ++link) {
       T* const operand = frame.At<T>(link->operand.place);
       if (link->op == ChainLink::Op::kStore) {
-        Update([&](auto v, size_t at) HWY_ATTR {
-          hn::StoreU(v, Tag<T>(), operand + first + at);
+        Update([to = operand + first](auto v, size_t at) HWY_ATTR {
+          hn::StoreU(v, Tag<T>(), to + at);
           return v;
         });
       } else if (kVectors > 1 && link->operand.uniform) {
@@ -76,8 +76,13 @@ HWY_FLATTEN void RunChain(const TileStep& step, const TileFrame& frame, size_t c
   constexpr size_t kBlock = hwy::IsFloat<T>() ? 8 : 4;
   const ChainLink* begin = frame.links + step.links.begin;
   const ChainLink* end = frame.links + step.links.end;
+  const bool fetches = frame.next_output != 0 && step.links.begin == 0;
   size_t i = 0;
   for (; i + kBlock * kLanes <= count; i += kBlock * kLanes) {
+    for (size_t at = i * sizeof(T); fetches && at < (i + kBlock * kLanes) * sizeof(T); at += 64) {
+      PrefetchToRead(frame.next_input + at);
+      PrefetchToWrite(frame.next_output + at);
+    }
     ChainValues<T, kBlock>().Run(begin, end, frame, i);
   }
   for (; i < count; i += kLanes) ChainValues<T, 1>().Run(begin, end, frame, i);
@@ -190,6 +195,13 @@ inline void ErfLoop(const std::byte* input, std::byte* output, size_t count) {
                            [](auto x) HWY_ATTR { return ErfFromExponent(x); });
 }
 
+inline void SigmoidLoop(const std::byte* input, std::byte* output, size_t count) {
+  MapVectors<float, float>(input, output, count, [](auto x) HWY_ATTR {
+    const auto one = Splat<decltype(x)>(1);
+    return hn::Div(one, hn::Add(one, Exp(hn::Neg(x))));
+  });
+}
+
 template <typename T, ElementOp... kOps>
 void AddFunctions(DTypeLoops& loops) {
   ((loops.unary[kOps] = FunctionLoop<T, kOps>), ...);
@@ -213,6 +225,7 @@ void AddSteps(DTypeLoops& loops) {
   }
   if constexpr (std::is_same_v<T, float>) {
     loops.unary[kErf] = ErfLoop;
+    loops.sigmoid = SigmoidLoop;
     loops.steps[kPow] = RunSinglePow;
   }
 }

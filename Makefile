@@ -10,14 +10,15 @@ PYTHON := $(ENVIRONMENT)/bin/python
 NPM := $(ENVIRONMENT)/bin/npm
 PYTHON_CLIENT := $(ENVIRONMENT)/conda-meta/gpuyard-python-client
 PEERS := $(CURDIR)/.conda-peers
+ZOO := $(CURDIR)/.conda-zoo
 PRESETS := release sanitize threads fuzz
 NODE_PACKAGES := node_modules/.package-lock.json
 WEB_PACKAGES := client/web/node_modules/.package-lock.json
 
 .NOTPARALLEL:
 .PHONY: build demo test test-sanitize test-threads test-versions test-interop test-cluster \
-	test-web test-chaos fuzz lint format generate peers bench bench-peers bench-full-size bench-endurance \
-	package gpu-check-bundle environment server programs sanitized node-client clean
+	test-web test-chaos fuzz lint format generate peers bench bench-zoo bench-peers bench-full-size \
+	bench-endurance package gpu-check-bundle environment server programs sanitized node-client clean
 
 build: programs $(PYTHON_CLIENT) node-client
 
@@ -80,7 +81,7 @@ peers:
 # Without these two, OpenBLAS picks its best kernels, for NumPy as for us.
 BENCH := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=tests
 
-bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
+bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers bench-zoo
 	$(CMAKE) --build --preset release --target batching_bench latency_bench planning_bench scaling_model
 	@$(BENCH) $(PYTHON) tests/bench/reference_programs.py
 	@$(BENCH) $(PYTHON) tests/bench/placement.py
@@ -92,6 +93,14 @@ bench: programs $(WEB_PACKAGES) $(PYTHON_CLIENT) peers
 	@$(BENCH) $(PYTHON) tests/bench/hostile.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/model_call.py
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/batching.py
+
+# The first run exports the models to build/zoo/.
+bench-zoo: server
+	@scripts/setup-env tests/bench/zoo_environment.yml $(ZOO)
+	$(ZOO)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps \
+		--no-build-isolation --editable client/python
+	@$(BENCH) $(ZOO)/bin/python tests/bench/zoo_speed.py
+	@$(BENCH) $(ZOO)/bin/python tests/bench/transformer.py
 
 bench-peers: server peers
 	$(CMAKE) --build --preset release --target latency_bench

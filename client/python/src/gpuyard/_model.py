@@ -149,7 +149,7 @@ def model(source: str | os.PathLike[str] | bytes | Any, *, run: Run = "auto") ->
     Args:
         source: A path, whose external data files must be in its folder; bytes; or a ModelProto.
         run: "whole" runs it in ONNX Runtime on one device. "split" runs it op by op, so that the
-            scheduler can spread it over several. "auto" is whole wherever that can be done.
+            scheduler can spread it over several. "auto" takes the faster way.
     """
     if hasattr(source, "SerializeToString"):
         source = source.SerializeToString()

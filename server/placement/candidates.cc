@@ -82,6 +82,10 @@ Candidates::Candidates(const Program& program, const Constraints& constraints,
     least_available_ = std::min(least_available_, AvailableBytes(machine, situation, memory));
   }
   ChooseForUnpinned();
+  readers_.resize(program.tasks.size());
+  for (const Task& task : program.tasks) {
+    for (const int32_t input : task.inputs) ++readers_[input];
+  }
   for (size_t i = 0; i < options.calls.size(); ++i) {
     groups_[program.graph->nodes[program.graph->model_calls[i]].group].has_call = true;
   }
@@ -211,6 +215,8 @@ void Candidates::KeepWithWeights(const Task& task, Group& group) {
   for (const int32_t input : task.inputs) {
     const Task& source = program_.tasks[input];
     if (source.feed == kNone || !program_.NodeOf(input).from_model) continue;
+    // Exporters merge equal tensors, so one small weight may serve every layer, wherever that is.
+    if (readers_[input] > 1 && source.bytes <= task.bytes) continue;
     const int32_t holder = HomeOf(source, options_, machine_);
     if (!machine_.devices[holder].is_gpu || std::ranges::count(DevicesOf(group), holder) == 0) {
       continue;

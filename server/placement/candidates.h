@@ -95,6 +95,7 @@ class Candidates {
   std::vector<int32_t> set_of_constraint_;
   int32_t set_for_small_work_ = kNone;
   int32_t usable_gpus_ = 0;
+  std::vector<int32_t> readers_;  // How often each task is read.
   std::vector<Group> groups_;
   // On the CPU: the longest way from each task to an output, and each group's work.
   std::vector<double> remaining_seconds_;

@@ -31,7 +31,7 @@ constexpr double kCapLoosening = 1.15;
 // and later jobs may need more room beside them than this one.
 constexpr std::array kSharesForReplicas = {0.6, 0.8};
 // A pipeline may take this much longer for one job. A model with parallel branches keeps those.
-constexpr double kPipelineAllowance = 1.4;
+constexpr double kPipelineAllowance = 1.6;
 
 class Fitter {
  public:

@@ -8,9 +8,10 @@ import ssl
 import urllib.parse
 from typing import NamedTuple
 
+import gpuyard as gy
 import numpy as np
 import onnx
-from harness import ROOT, Server, run_cli
+from harness import ROOT, Server
 from models.samples import DOUBLING, parsed
 
 HTTP = ("--http", "127.0.0.1:0")
@@ -110,9 +111,9 @@ def read_answer(connection):
         return Answer(answer.status, answer.headers, answer.read())
 
 
-def publish(server, name, *flags, model=None):
-    onnx.save(MODELS[model or name], file := server.folder / "model.onnx")
-    run_cli("models", "publish", file, "--name", name, *flags, "--address", server.address)
+def publish(server, name, model=None, shared=True, **options):
+    with gy.connect(server.address) as pool:
+        pool.publish(MODELS[model or name], name, shared=shared, **options)
 
 
 @contextlib.contextmanager
@@ -121,5 +122,5 @@ def serving(*flags, models=MODELS):
     with Server(*HTTP, *flags) as server:
         server.http = Endpoint(server)
         for name in models:
-            publish(server, name, "--shared")
+            publish(server, name)
         yield server

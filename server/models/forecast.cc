@@ -17,6 +17,12 @@ constexpr double kWorkBytesPerElement = 16;
 constexpr double kMostWorkBytes = 1e15;
 constexpr int64_t kUsualStringBytes = 16;
 
+bool HasSizesOf(const Shape& shape, const std::optional<Shape>& declared) {
+  return !declared.has_value() || std::ranges::equal(shape, *declared, [](int64_t a, int64_t b) {
+    return b == kUnknownSize || a == b;
+  });
+}
+
 // Strings come as they leave: as uint8, with a further axis for their padded bytes.
 absl::Status CheckStrings(const OnnxPort& port, const TensorType& given) {
   if (given.dtype != DType::kUInt8 || given.shape.empty() || given.shape.back() == 0) {
@@ -26,8 +32,11 @@ absl::Status CheckStrings(const OnnxPort& port, const TensorType& given) {
                      "bytes, not ",
                      TypeText(given)));
   }
-  return CheckFeed({.dtype = given.dtype, .shape = port.shape},
-                   {given.dtype, Shape(given.shape.begin(), given.shape.end() - 1)});
+  const Shape shape(given.shape.begin(), given.shape.end() - 1);
+  if (!port.shape.has_value() || HasSizesOf(shape, port.shape)) return absl::OkStatus();
+  return InvalidArgument("SHAPE_MISMATCH",
+                         absl::StrCat("it takes strings of shape ", ShapeText(*port.shape),
+                                      ", but was given ", ShapeText(shape)));
 }
 
 absl::Status CheckInput(const OnnxPort& port, const TensorType& given) {
@@ -58,12 +67,6 @@ work::Estimate EstimateWork(const ModelContent& content, std::span<const CallInp
   work::Estimate by_shapes = estimate(/*with_elements=*/false);
   content.shapes_suffice = !by_shapes.guessed;
   return by_shapes.guessed ? estimate(/*with_elements=*/true) : by_shapes;
-}
-
-bool HasSizesOf(const Shape& shape, const std::optional<Shape>& declared) {
-  return !declared.has_value() || std::ranges::equal(shape, *declared, [](int64_t a, int64_t b) {
-    return b == kUnknownSize || a == b;
-  });
 }
 
 Forecast::Output ForecastOutput(const OnnxPort& port, const work::Value& estimated, bool guessed,

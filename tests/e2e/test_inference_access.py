@@ -120,9 +120,8 @@ def test_a_private_model_and_a_quota_are_their_users(tmp_path):
     with serve(tmp_path, "--emulate-gpus", 1, "--quota-jobs", 1) as server:
         file, https = tmp_path / "ann.json", server.https
         file.write_text(file.read_text().replace("127.0.0.1:1", server.tls_address))
-        run_cli(
-            "models", "publish", TINY, "--name", "hers", "--device", "/gpu:0", "--address", file
-        )
+        with gy.connect(file) as pool:
+            pool.publish(TINY, "hers", device="/gpu:0")
         assert https.infer("hers", headers=ann).outputs()["y"] == [5, 0]
         assert https.infer("hers", headers=bo).status == 404
         for route in ("", "/ready", "/config", "/stats"):

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import BIN, ROOT, eventually, run_cli
+from harness import BIN, ROOT, eventually
 from inference_api import DATATYPES, TINY_CALL, edge_values, publish, read_answer, serving
 
 TINY_OUTPUTS = {"y": [5, 0], "before": [5, -2]}
@@ -294,7 +294,7 @@ def test_priority_timeout_and_hanging_up_reach_the_job(shared, http):
     def waiting():
         return [job for job in pool.jobs() if job.state == "waiting"]
 
-    publish(shared, "pinned", "--shared", "--device", "/gpu:0", model="tiny")
+    publish(shared, "pinned", "tiny", device="/gpu:0")
     assert http.infer("pinned").json()["parameters"]["device"] == "/device:GPU:0"
     with gy.connect(shared.address) as pool, pool.lease(1):
         late = http.infer("pinned", TINY_CALL | {"parameters": {"timeout": 50_000}})
@@ -314,15 +314,16 @@ def test_metrics_have_only_shared_models_and_outlast_versions(shared, http):
         assert "secret" not in text
         return dict(re.findall(r'^gpuyard_model_(\w+)\{model="counted"\} (\S+)$', text, re.M))
 
-    publish(shared, "secret", model="tiny")
+    publish(shared, "secret", "tiny", shared=False)
     assert "--shared" in http.infer("secret").json()["error"]
-    publish(shared, "counted", "--shared", model="tiny")
+    publish(shared, "counted", "tiny")
     http.infer("counted", tiny_with(shape=[3, 2], data=[0] * 6))
     http.infer("counted", tiny_with(name="wrong"))
     before = series()
     assert [before[f"{it}_total"] for it in ("calls", "rows", "failures")] == ["1", "3", "1"]
-    publish(shared, "counted", "--shared", model="tiny")
-    run_cli("models", "remove", "counted", "--version", 1, "--address", shared.address)
+    publish(shared, "counted", "tiny")
+    with gy.connect(shared.address) as pool:
+        pool.remove_model("counted", 1)
     http.infer("counted")
     after = series()
     assert after.keys() == before.keys()

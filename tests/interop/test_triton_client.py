@@ -32,7 +32,7 @@ def shared(tmp_path_factory):
     token = json.loads((folder / "boss.json").read_text())["token"]
     with serving("--emulate-gpus", 1, *access) as server:
         server.as_admin = {"authorization": f"Bearer {token}"}
-        publish(server, "pinned", "--shared", "--device", "/gpu:0", model="tiny")
+        publish(server, "pinned", "tiny", device="/gpu:0")
         yield server
 
 
@@ -179,7 +179,7 @@ def test_statistics_the_index_and_loading(shared, triton):
         (entry,) = (it for it in (index["models"] if as_json else index) if it["name"] == name)
         return entry["state"]
 
-    publish(shared, name, "--shared", "--max-batch-size", 8, model="tiny")
+    publish(shared, name, "tiny", max_batch_size=8)
     config = client.get_model_config(name, **as_json)
     config = config.get("config", config)
     assert (config["max_batch_size"], len(config["input"][0]["dims"])) == (8, 1)

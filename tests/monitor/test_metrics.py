@@ -46,7 +46,7 @@ def used(rig):
 @pytest.fixture
 def sharing(used):
     """Adds a shared model to that machine."""
-    used.cli("models", "publish", TINY, "--name", "tiny", "--shared", "--device", "cpu")
+    used.pool.publish(TINY, "tiny", shared=True, device="cpu")
 
 
 def test_metrics_count_what_happened_and_leave_out_what_is_unknown(used):

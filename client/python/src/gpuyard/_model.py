@@ -110,7 +110,7 @@ def _input_for(port: ModelPort) -> Node:
     if port.dtype != "string":
         return ops.input(port.name, _dtype_of(port), port.shape)
     # The server takes strings as uint8, with a further axis for their padded bytes.
-    node = ops.input(port.name, "uint8", None if port.shape is None else (*port.shape, None))
+    node = ops.input(port.name, "uint8")
     node._dtype = "string"
     return node
 

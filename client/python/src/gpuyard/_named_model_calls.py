@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import uuid
 from typing import Any, Literal
 
 from ._api import Message, messages
@@ -62,7 +63,7 @@ class NamedModelCalls:
         """
         settings = messages.PublishModelRequest(
             name=checked_name(name),
-            request_id=self._runner.first.new_request_id(),
+            request_id=uuid.uuid4().hex,
             version=checked_version(version),
             shared=_flag(shared),
             keep_loaded=_flag(keep_loaded),

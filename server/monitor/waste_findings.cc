@@ -3,6 +3,7 @@
 #include <absl/strings/str_cat.h>
 
 #include <algorithm>
+#include <map>
 
 namespace gpuyard::server {
 namespace {
@@ -27,6 +28,27 @@ constexpr auto kWasteKinds = std::to_array<WasteKind>({
      "Ask its owner to end it. The server's --stop-idle-while-waiting has `lease run` do so."},
 });
 
+// Graph jobs wait in the scheduler, where the leases' own watch does not see them.
+void FindJobsBehindIdleLeases(const StatusSources& sources, std::vector<Finding>& findings) {
+  constexpr std::chrono::seconds kLeastIdleTime{5};
+  std::map<int32_t, int> waiting;
+  for (const JobRecord& job : sources.scheduler.ActiveJobs()) {
+    if (job.state != JobRecord::State::kWaiting) continue;
+    for (const int32_t device : job.devices) ++waiting[device];
+  }
+  for (const auto& [gpu, count] : waiting) {
+    if (!sources.device(gpu).is_gpu) continue;
+    for (const Lease* lease : sources.leases.LeasesOn(gpu)) {
+      if (!lease->wish.exclusive() || lease->idle_for < kLeastIdleTime) continue;
+      findings.push_back(
+          {"idle_while_waiting", Finding::kWarning, sources.device(gpu).name,
+           absl::StrCat("lease ", lease->id, " of ", lease->owner, " leaves it idle while ", count,
+                        count == 1 ? " job waits" : " jobs wait", " for it"),
+           "Ask its owner to end the lease, or pin the jobs to another GPU."});
+    }
+  }
+}
+
 }  // namespace
 
 void FindWastedGpus(const StatusSources& sources, std::vector<Finding>& findings) {
@@ -41,6 +63,7 @@ void FindWastedGpus(const StatusSources& sources, std::vector<Finding>& findings
                         "` ends the lease, but not its processes.")});
     }
   }
+  FindJobsBehindIdleLeases(sources, findings);
   for (int32_t gpu = 0; gpu < sources.gpu_count(); ++gpu) {
     if (sources.device(gpu).part != 0) continue;
     const std::string cause = sources.leases.WhyIdle(gpu);

@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import gpuyard as gy
 from harness import BIN, eventually
 
 
@@ -41,3 +42,15 @@ def test_everybody_hears_of_a_forgotten_program_that_overruns_and_blocks(rig):
     # With no policy, nothing was stopped.
     assert "stopped" not in holder.communicate("\n")[1]
     assert holder.returncode == 0
+
+
+def test_doctor_names_the_idle_lease_that_a_job_waits_for(rig):
+    pool = rig.start("--emulate-gpus", 1, gpus=0)
+    with gy.device("/gpu:0"):
+        pinned = {"out": gy.random_uniform([2])}
+    with pool.lease() as lease:
+        future = pool.run_future(pinned)
+        eventually(lambda: any(lease.id in it.message for it in pool.diagnose()))
+        (finding,) = (it for it in pool.diagnose() if it.code == "idle_while_waiting")
+        assert "1 job waits" in finding.message
+    future.result()

@@ -37,7 +37,7 @@ test("a lease gives its GPUs to a child, and ends when disposed of", async (t) =
   const child = await run("printenv", ["CUDA_VISIBLE_DEVICES"], { env: lease.env() });
   assert.equal(child.stdout, `${lease.uuids.join(",")}\n`);
   const [listed] = await pool.leases();
-  assert.deepEqual(listed, lease.info);
+  assert.deepEqual(listed, { ...lease.info, idleSeconds: listed.idleSeconds });
   assert.deepEqual([listed.holderPid, listed.expireTime], [process.pid, null]);
   assert.ok(Math.abs(listed.grantTime - Date.now()) < HOUR_MS);
   assert.ok(!inspect([lease, lease.info], { depth: 5 }).includes(lease.key));
@@ -67,7 +67,7 @@ test("a wish chooses GPUs and shares, and a bad one is refused", async (t) => {
     count: [0, 1.5, 2 ** 40],
     memory: [0, -1, 40, "40", "lots"],
     waitMs: [-1, NaN],
-    durationMs: [0, "2h"],
+    durationMs: [0, "1:30"],
     devices: ["/gpu:0", [0]],
     gpus: [1],
   };

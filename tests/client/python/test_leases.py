@@ -62,8 +62,8 @@ def test_bad_arguments_are_refused(pool):
     bad = {
         "count": [0, -1, 1.5, 2**40],
         "memory": [0, -1, 40, "40", "lots", "4GiBs", True],
-        "wait": [-1, float("nan"), "5s"],
-        "duration": [0, float("inf"), "2h"],
+        "wait": [-1, float("nan"), "soon"],
+        "duration": [0, float("inf"), "1:30"],
         "devices": [0, [1]],
     }
     for name, values in bad.items():

@@ -99,7 +99,8 @@ def test_errors_of_the_device_are_not_blamed_on_the_model(connect, tmp_path):
 
 
 SQUARES = parsed(
-    "m (float[N] x) => (float[N] y, float z) { y = Mul(x, x) z = ReduceSum<keepdims=0>(x) }"
+    "m (float[N] x) => (float[N] y, float z) { y = Mul(x, x) z = Gather(x, last) }",
+    last=np.array(-1),
 )
 
 
@@ -114,7 +115,7 @@ def test_resident_tensors_stay_on_the_card_through_whole_models(connect):
     resident = pool.put(x, device="/gpu:0")
     for _ in range(2):
         result = pool.run(model, {"x": resident}, device="/gpu:0", keep="y")
-        assert result["z"] == x.sum()
+        assert result["z"] == x[-1]
         assert crossings(result) == [("GPU:0", "host", 4)]
         np.testing.assert_array_equal(result["y"].numpy(), x * x)
 

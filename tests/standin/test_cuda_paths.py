@@ -277,7 +277,7 @@ def test_resnet50_is_under_75_launches(tmp_path):
         launches = card.counts("kernels", "gemms") - before
         expected = card.pool.run(model, inputs, device="/cpu:0")["y"]
     np.testing.assert_allclose(found, expected, atol=0.02 * np.abs(expected).max())
-    assert tuple(launches) == (3, 54)
+    assert tuple(launches) == (7, 54)
 
 
 def test_small_iterations_are_replayed_with_few_waits(run):

@@ -66,8 +66,8 @@ def test_large_and_small_tensors_in_any_layout_go_together(server, device):
     inputs = {"a": X[::-1], "small": X[:100_000], "b": X, "unused": X}
     a, small, b, _ = (gy.input(name, "int32", it.shape) for name, it in inputs.items())
     with gy.connect(server.address) as pool:
-        graph = gy.graph({"sum": a + b, "again": b, "small": small + 1, "_": gy.shape(_)})
-        result = pool.run(graph, inputs, device=device)
+        outputs = {"sum": a + b, "again": b, "small": small + 1, "_": gy.shape(_)}
+        result = pool.run(outputs, inputs, device=device)
     np.testing.assert_array_equal(result["sum"], X[::-1] + X)
     np.testing.assert_array_equal(result["again"], X)
     np.testing.assert_array_equal(result["small"], X[:100_000] + 1)
@@ -78,7 +78,7 @@ def test_the_cpp_client_overlaps_its_copies_too(server, tmp_path):
     node = {"name": "x", "op": "Input", "attributes": {"dtype": "int32"}}
     negative = {"name": "y", "op": "Neg", "inputs": ["x"]}
     (tmp_path / "graph.json").write_text(json.dumps({"nodes": [node, negative], "outputs": ["y"]}))
-    words = ["graph.json", "--input=x=x.npy", "--output=y=y.npy", "--trace=trace.json"]
+    words = ["graph.json", "--input=x=x.npy", "--output-dir=.", "--trace=trace.json"]
     run_cli("run", "--address", server.address, "--device=/gpu:0", *words, cwd=tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), -X)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

@@ -204,7 +204,7 @@ def test_the_cli(site, name, tmp_path):
 
     def answer(model, **options):
         result = cli("run", model, "--input", "x=x.npy", "--json", **options)
-        return json.loads(result)["outputs"][0]["values"][0][1]
+        return json.loads(result)["outputs"][0]["value"][0][1]
 
     np.save(tmp_path / "x.npy", X)
     for factor in (1, 2):

@@ -63,9 +63,11 @@ void AddMeasurements(const JobMeasurements& job, const Machine& machine, v1::Job
   for (v1::DeviceSummary& entry : *report.mutable_devices()) {
     entry.set_predicted_seconds(entry.predicted_seconds() +
                                 repeats * seconds_per_iteration[entry.device()]);
-    const auto device = std::ranges::find(machine.devices, entry.device(), &DeviceModel::name);
-    if (device->index < std::ssize(job.kernel_seconds)) {
-      entry.set_measured_seconds(job.kernel_seconds[device->index]);
+    const ptrdiff_t device =
+        std::ranges::find(machine.devices, entry.device(), &DeviceModel::name) -
+        machine.devices.begin();
+    if (device < std::ssize(job.kernel_seconds)) {
+      entry.set_measured_seconds(job.kernel_seconds[device]);
     }
   }
 

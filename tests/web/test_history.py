@@ -88,7 +88,7 @@ def site(tmp_path_factory):
 def chain(length, name="step"):
     value = gy.input("x", "float32")
     for i in range(length):
-        with gy.device(f"/gpu:{2 * i // length}"):
+        with gy.device(["/gpu:0", "/gpu:1", "/cpu:0"][3 * i // length]):
             value = gy.tanh(value, name=f"{name}{i}")
     return {"y": value}
 
@@ -100,8 +100,11 @@ def test_a_report_agrees_with_the_jobs_own_result(site, length):
     kept = page.api(f"report?id={result.job_id}")
     nodes = kept["report"]["placement"]
     assert {it["node"]: (it["device"], it["reason"]) for it in nodes} == {
-        it.node: (it.device, it.reason) for it in result.placement.values()
+        it.node: (it.device, it.reason) for it in result.placement
     }
+    assert [(it["device"], it["measured_seconds"]) for it in kept["report"]["devices"]] == [
+        (it.device, it.measured_seconds) for it in result.devices
+    ]
     names = ["x", *(f"step{i}" for i in range(length))]
     edges = zip(kept["edge_sources"], kept["edge_targets"], strict=True)
     assert [(nodes[a]["node"], nodes[b]["node"]) for a, b in edges] == [*pairwise(names)]

@@ -34,9 +34,9 @@ absl::Status WriteHistory(const Parts& parts, const v1::ListDeviceHistoryRequest
     return InvalidArgument("INVALID_REQUEST", "page_token did not come from this list");
   }
   std::vector<int32_t> devices;
-  for (const DeviceModel& device : parts.machine.devices) {
-    if (request.device().empty() || device.name == request.device()) {
-      devices.push_back(device.index);
+  for (int32_t i = 0; i < std::ssize(parts.machine.devices); ++i) {
+    if (request.device().empty() || parts.machine.devices[i].name == request.device()) {
+      devices.push_back(i);
     }
   }
   if (devices.empty()) {

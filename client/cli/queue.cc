@@ -44,7 +44,10 @@ absl::StatusOr<v1::QueuedCommand> AwaitCommand(const QueueSession& queue, int64_
       RETURN_IF_ERROR(call.Sleep(kFollowWait, "the server"));
       continue;
     }
-    RETURN_IF_ERROR(internal::WaitingFor(command.status(), what));
+    if (absl::IsDeadlineExceeded(command.status()) && wait > Seconds(0)) {
+      return internal::WaitingFor(call.TimedOut(), what);
+    }
+    RETURN_IF_ERROR(command.status());
     heard_at = internal::Clock::now();
     RETURN_IF_ERROR(each_time());
     // Without an end time, it is interrupted only until its own runner knows better.
@@ -161,7 +164,8 @@ Outcome CancelInQueue(const CommonFlags& common, const QueueIdFlags& flags) {
 }  // namespace
 
 void AddQueueCommands(Command program) {
-  const Command queue = program.Add("queue", "Queue commands that run as GPUs come free");
+  const Command queue = program.Add(
+      "queue", "Queue commands that run as GPUs come free, or list them", ListWholeQueue);
   AddQueueAddCommands(queue);
   AddQueueListCommand(queue);
   auto& flags = queue.Keep<QueueIdFlags>();

@@ -5,6 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -105,14 +106,13 @@ std::vector<std::string> CommandRow(const CommandList& list, const v1::QueuedCom
   const auto end = command.has_end_time() ? internal::ToTime(command.end_time())
                                           : std::chrono::system_clock::now();
   const bool timed = started && command.state() != "interrupted";
-  std::string note = command.state_cause();
-  const auto add_note = [&note](const std::string& text) {
-    absl::StrAppend(&note, note.empty() ? "" : "; ", text);
-  };
-  if (command.has_expected_start_time()) {
-    add_note("expected at " + ClockText(command.expected_start_time(), zone));
+  // An expected start says more than the list of who holds each GPU.
+  std::string note = command.has_expected_start_time()
+                         ? "expected to start by " + ClockText(command.expected_start_time(), zone)
+                         : absl::StrReplaceAll(command.state_cause(), {{"/device:", ""}});
+  if (command.retried_as() != 0) {
+    absl::StrAppend(&note, note.empty() ? "" : "; ", "retried as ", command.retried_as());
   }
-  if (command.retried_as() != 0) add_note(absl::StrCat("retried as ", command.retried_as()));
   return {absl::StrCat(command.id()),
           command.owner(),
           command.name(),
@@ -187,6 +187,8 @@ absl::StatusOr<Json> QueueJson(const Session& session, size_t limit) {
   }
   return json;
 }
+
+absl::Status ListWholeQueue(const CommonFlags& common) { return ListQueue(common, {}); }
 
 void AddQueueListCommand(Command queue) {
   auto& flags = queue.Keep<QueueListFlags>();

@@ -39,6 +39,9 @@ absl::StatusOr<std::vector<int64_t>> ParseCommandIds(const std::vector<std::stri
 v1::ListCommandsRequest CommandFilter(const std::string& owner,
                                       std::initializer_list<const char*> states);
 
+// `gpuyard queue list` with no flags of its own.
+absl::Status ListWholeQueue(const CommonFlags& common);
+
 void AddQueueAddCommands(Command queue);
 void AddQueueListCommand(Command queue);
 void AddQueueRunnerCommand(Command queue);

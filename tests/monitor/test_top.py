@@ -116,4 +116,4 @@ def test_without_a_terminal_top_prints_once(rig):
     assert "\x1b" not in text
     assert max(len(line) for line in text.splitlines()) == 80
     assert text.endswith("No leases\n\nNo jobs\n")
-    assert set(rig.json("top")) == {"devices", "notes", "leases", "jobs"}
+    assert set(rig.json("top")) == {"devices", "notes", "leases", "jobs", "commands", "queues"}

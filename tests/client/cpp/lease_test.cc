@@ -27,6 +27,24 @@ TEST(LeaseTest, LastsWhileAHandleDoes) {
   EXPECT_THAT(Must(pool.Leases()), IsEmpty());
 }
 
+TEST(LeaseTest, QueuedCommandsAreListed) {
+  const Server server;
+  const Pool pool = server.Connect();
+  const std::string cli =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("gpuyard").string() +
+      " --address " + server.address();
+  const std::string script = cli + " queue add --name mine --for 1h -- false >/dev/null; " + cli +
+                             " queue wait 1 2>/dev/null";
+  const int status = std::system(script.c_str());  // NOLINT(bugprone-command-processor)
+  EXPECT_EQ(WEXITSTATUS(status), 1);
+  const CommandInfo listed = Must(pool.Commands({.states = {"failed"}})).at(0);
+  EXPECT_EQ(listed.name, "mine");
+  EXPECT_EQ(listed.exit_status, 1);
+  EXPECT_EQ(listed.time_limit, 1h);
+  EXPECT_EQ(listed.gpus.size(), 1);
+  EXPECT_THAT(Must(pool.Commands({.states = {"waiting"}})), IsEmpty());
+}
+
 TEST(LeaseTest, AWaiterHearsItsPlaceAndCanLeave) {
   const Server server;
   const Pool pool = server.Connect();

@@ -1,6 +1,7 @@
 """Each queued command runs at most once, and none is lost, whatever is killed."""
 
 import contextlib
+import itertools
 import os
 import random
 import sqlite3
@@ -163,13 +164,17 @@ def test_three_accounts_commands_run_at_most_once_while_things_are_killed():
         def unfinished():
             return [command for command in lab.pool.commands() if not command.end_time]
 
+        in_turn = itertools.cycle(users)
+
+        def resume_and_count():
+            next(in_turn).queue("list")
+            return len(unfinished())
+
         kills = dict.fromkeys(("server", "gpuyard-runner", "gpuyard-super"), 0)
         turns = []
         while left := len(unfinished()):
             # The next blow waits for some progress, so that a slow machine also gets to the end.
-            for user in users:
-                user.queue("list")
-            eventually(lambda left=left: len(unfinished()) <= max(left - 2, 0))
+            eventually(lambda left=left: resume_and_count() <= max(left - 2, 0))
             time.sleep(dice.uniform(0, 0.3))
             turns = turns or dice.sample(list(kills), 3)
             victim = turns.pop()

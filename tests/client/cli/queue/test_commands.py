@@ -8,7 +8,7 @@ import sys
 
 import gpuyard as gy
 import pytest
-from harness import WITH_GPUS, eventually, run_node
+from harness import ROOT, WITH_GPUS, eventually, run_node
 
 
 def test_a_command_runs_later_with_its_folder_environment_and_umask(shared_lab):
@@ -133,7 +133,8 @@ while not os.path.exists("measured"):
     lab.me.queue("wait", id)
     lab.server.restart()
     command = lab.me.listed()[id]
-    assert (command["peak_memory_bytes"], command["mean_utilization_percent"]) == (64 << 20, 60)
+    assert command["peak_memory_bytes"] == 64 << 20
+    assert command["mean_utilization_percent"] == pytest.approx(60)
     number = int(lab.uuids["/device:GPU:1"][-1])
     assert lab.me.queue("logs", id).stdout == f"{number} PCI_BUS_ID\n"
 
@@ -265,6 +266,17 @@ def test_a_sweep_that_could_not_work_is_refused_whole(shared_lab, content, messa
     done = me.queue("add", "--file", "bad", status=1)
     assert re.search(message, done.stderr)
     assert not done.stdout
+
+
+def test_the_manuals_commands_work(lab):
+    me = lab.me
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "docs/commands.md").read_text(), re.M | re.S)
+    (me.home / "python").write_text('#!/bin/sh\necho "$@"\n')
+    (me.home / "python").chmod(0o755)
+    done = me.run("bash", "-ec", "".join(blocks), env={"PATH": f"{me.home}:{me.env['PATH']}"})
+    assert done.stdout.endswith("report.py\n")
+    assert me.lines("seed-3.txt") == ["train.py --seed 3"]
+    assert [command.state for command in lab.pool.commands()] == ["succeeded"] * 7
 
 
 def test_the_files_of_forgotten_commands_are_deleted(lab):

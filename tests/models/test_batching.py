@@ -3,7 +3,7 @@
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import eventually
+from harness import eventually, python_blocks
 from models.crowds import held_up, start_calls, together, was_batched
 from models.samples import Layers, parsed
 
@@ -142,3 +142,13 @@ def test_batching_can_be_turned_off(start):
     results = together(pool, prepared(pool), calls)
     check(calls, results)
     assert not any(map(was_batched, results))
+
+
+def test_the_example_in_the_manual(pool, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    LAYERS.save("model.onnx")
+    names = {}
+    exec(python_blocks("docs/batching.md", pool.server.address), names)
+    names["pool"].close()
+    assert capsys.readouterr().out.startswith("True ")
+    LAYERS.check(names["results"][-1]["y"], np.ones((1, 64)))

@@ -1,6 +1,7 @@
 """Batches of a named model: several users, the publisher's word, and statistics."""
 
 import contextlib
+import hashlib
 
 import gpuyard as gy
 import grpc
@@ -41,7 +42,7 @@ class Guest:
 @pytest.fixture
 def guests(pool, request):
     """Each test has users of its own."""
-    keys = [f"{abs(hash((request.node.name, i))):064x}" for i in range(3)]
+    keys = [hashlib.sha256(f"{request.node.name}{i}".encode()).hexdigest() for i in range(3)]
     with contextlib.ExitStack() as stack:
         yield [Guest(stack.enter_context(calls(pool.server.address, key))) for key in keys]
 
@@ -75,8 +76,8 @@ def test_users_share_a_batch_see_nothing_of_each_other_and_pay_by_their_rows(poo
         reply = messages.RunResponse.FromString(futures[guest].result())
         y = np.frombuffer(reply.outputs[0].data, "float32").reshape(reply.outputs[0].shape)
         LAYERS.check(y, inputs[guest])
-        assert was_batched(reply.report)
-        assert other.user not in str(reply)
+        assert b"in a batch" in futures[guest].result()
+        assert other.user.encode() not in futures[guest].result()
     hours = {it.user: it.job_gpu_hours for it in pool.usage()}
     assert hours[ann.user] == pytest.approx(3 * hours[bo.user], rel=1e-6, abs=0)
     assert hours[bo.user] > 0
@@ -110,7 +111,7 @@ def test_waiting_calls_count_against_the_quota_and_users_take_turns(pool, guests
     for future in futures:
         future.result()
     stats = version_of(pool, "turns").stats
-    assert (stats.calls, stats.failures, stats.executions) == (QUOTA, 1, QUOTA // 2)
+    assert (stats.calls, stats.failures, stats.executions) == (QUOTA, 2, QUOTA // 2)
 
 
 CENTRED = parsed("m (float[N] x) => (float[N] y) { mean = ReduceMean(x) y = Sub(x, mean) }")

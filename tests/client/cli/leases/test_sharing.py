@@ -100,7 +100,7 @@ def test_a_booking_is_for_its_owners_leases_and_jobs(lab):
     running.cancel()
 
     def device_of(pool, hint):
-        return pool.run(plus_one(), SMALL, device=hint).report.placement[-1].device
+        return pool.run(plus_one(), SMALL, device=hint).placement[-1].device
 
     assert device_of(ann, "gpu:3") == "/device:GPU:3"
     assert device_of(bob, "gpu") == "/device:GPU:0"
@@ -148,7 +148,7 @@ def test_access_remove_says_what_the_user_still_holds(lab):
     with gy.connect(lab.add("di")) as pool:
         lease = pool.lease(duration=600)
         booking = pool.book(datetime.now() + timedelta(days=2), 600)
-        pool.put(np.zeros(1024, np.uint8), name="kept", device="cpu")
+        pool.put(np.zeros(1024, np.uint8), name="kept", lifetime=600, device="cpu")
         job = pool.submit(plus_one(), SMALL, device=lease.gpus[0].name)
     said = lab.cli("admin", "access", "remove", "di", "--access-dir", lab.access)
     assert f"1 lease ({lease.id}), 1 booking ({booking.id}), 1 job, 1 tensor (1.0 KiB)." in said
@@ -173,3 +173,15 @@ def test_short_commands_backfill_and_waiters_keep_their_places_over_a_crash(serv
     server.pool.release_lease(reserved.id)
     assert [waiter.wait(120) for waiter in waiters] == [0, 0, 0]
     assert (programs.folder / "order").read_text() == "a\nb\nc\n"
+
+
+def test_lease_run_stops_an_untimed_command_for_a_booking_of_which_it_had_notice(server, programs):
+    server.start("--booking-notice", "1s")
+    run = programs.start(
+        "gpuyard", "lease", "run", "--count", 4, "--", "sh", "-c", "echo; sleep 600"
+    )
+    run.stdout.readline()
+    booked = programs.run("gpuyard", "lease", "acquire", "--at", "+3s", "--owner", "ann")
+    assert "that lease now ends when this booking begins" in booked.stderr
+    assert run.wait(120) == 123
+    assert "booked for ann" in run.stderr.read()

@@ -143,6 +143,12 @@ absl::Status ReleaseById(const CommonFlags& common, const ReservationFlags& flag
   return absl::OkStatus();
 }
 
+std::string SinceText(const LeaseInfo& lease) {
+  const auto since = std::chrono::system_clock::now() -
+                     lease.start_time.value_or(lease.grant_time.value_or(lease.create_time));
+  return lease.start_time && since < Seconds(0) ? "in " + SpanText(-since) : SpanText(since);
+}
+
 void PrintLeases(const std::vector<LeaseInfo>& leases) {
   if (leases.empty()) std::cout << "There are no leases.\n";
   const auto now = std::chrono::system_clock::now();
@@ -154,8 +160,7 @@ void PrintLeases(const std::vector<LeaseInfo>& leases) {
                   lease.queue_position > 0 ? absl::StrCat(lease.state, " #", lease.queue_position)
                                            : lease.state,
                   lease.owner, LeasedGpusText(lease),
-                  lease.holder_pid > 0 ? absl::StrCat(lease.holder_pid) : "",
-                  SpanText(now - lease.grant_time.value_or(lease.create_time)),
+                  lease.holder_pid > 0 ? absl::StrCat(lease.holder_pid) : "", SinceText(lease),
                   lease.expire_time ? SpanText(*lease.expire_time - now) : "",
                   lease.idle_duration >= Seconds(1) ? SpanText(*lease.idle_duration) : "",
                   Abbreviate(lease.purpose, kListedPurposeBytes)});

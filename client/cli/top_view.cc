@@ -146,6 +146,13 @@ std::string IdleText(const LeaseInfo& lease) {
   return *lease.idle_duration < Seconds(1) ? "" : internal::SpanText(*lease.idle_duration);
 }
 
+// A booking that has yet to begin shows how long that is away, as a countdown does.
+std::string AgeText(const LeaseInfo& lease) {
+  const auto now = std::chrono::system_clock::now();
+  if (lease.start_time > now) return "-" + internal::SpanText(*lease.start_time - now);
+  return SpanSince(lease.start_time.value_or(lease.grant_time.value_or(lease.create_time)));
+}
+
 ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
   if (leases.empty()) return {{"No leases", Style::kQuiet}};
   const std::vector<int> widths = {IdWidth(leases), 9, 11, 11, 7, 7};
@@ -159,12 +166,11 @@ ScreenLines LeaseLines(const std::vector<LeaseInfo>& leases) {
     const std::string place =
         lease.queue_position > 0 ? absl::StrCat(" #", lease.queue_position) : "";
     lines.push_back(
-        {JoinCells(
-             widths,
-             {lease.id, lease.owner, lease.state + place,
-              gpus.empty() ? absl::StrCat("wants ", lease.wish.count) : internal::ShortNames(gpus),
-              SpanSince(lease.grant_time.value_or(lease.create_time)), IdleText(lease),
-              lease.notices.empty() ? lease.purpose : lease.notices[0].message}),
+        {JoinCells(widths, {lease.id, lease.owner, lease.state + place,
+                            gpus.empty() ? absl::StrCat("wants ", lease.wish.count)
+                                         : internal::ShortNames(gpus),
+                            AgeText(lease), IdleText(lease),
+                            lease.notices.empty() ? lease.purpose : lease.notices[0].message}),
          lease.notices.empty() ? Style::kPlain : Style::kNotice});
   }
   return lines;

@@ -1,7 +1,6 @@
 #include "server/leases/choice.h"
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <set>
@@ -15,6 +14,7 @@ namespace gpuyard::server {
 namespace {
 
 constexpr size_t kMostCausesShown = 8;
+constexpr size_t kLongestRepeatedCause = 50;
 // These bound the work for a long queue. Those further back are planned as they move up.
 constexpr int kMostPlans = 64;
 constexpr int kMostPlansInQuota = 16;
@@ -23,13 +23,28 @@ constexpr std::chrono::seconds kUsefulGap{2};
 // More than all the other burdens of a set.
 constexpr int kLastResort = 1000;
 
-void AddCause(std::vector<std::string>& causes, const CardState& card, std::string_view obstacle) {
-  if (causes.size() < kMostCausesShown) {
-    causes.push_back(absl::StrCat(card.name, " is ", obstacle));
-  } else if (causes.size() == kMostCausesShown) {
-    causes.emplace_back("...");
+// Says what is in the way on each card.
+class Causes {
+ public:
+  void Add(const CardState& card, const std::string& obstacle) {
+    if (++count_ > kMostCausesShown + 1) return;
+    const bool repeats = std::exchange(last_, obstacle) == obstacle;
+    if (count_ > 1) text_ += "; ";
+    if (count_ > kMostCausesShown) {
+      text_ += "...";
+    } else if (repeats && obstacle.size() > kLongestRepeatedCause) {
+      absl::StrAppend(&text_, "so is ", card.name);
+    } else {
+      absl::StrAppend(&text_, card.name, " is ", obstacle);
+    }
   }
-}
+  const std::string& text() const { return text_; }
+
+ private:
+  size_t count_ = 0;
+  std::string last_;
+  std::string text_;
+};
 
 class Chooser {
  public:
@@ -92,7 +107,7 @@ class Chooser {
       return KeepQuotas(waiter, quotas.first(passed + 1));
     }
     std::vector<Offer> offers;
-    std::vector<std::string> causes;
+    Causes causes;
     bool gap_is_free = false;
     for (const int card : waiter.demand->cards) {
       const std::string obstacle = Obstacle(card, waiter);
@@ -100,13 +115,12 @@ class Chooser {
         offers.push_back(OfferOf(card, waiter));
         continue;
       }
-      AddCause(causes, cards_[card], obstacle);
+      causes.Add(cards_[card], obstacle);
       gap_is_free = gap_is_free || HasGap(card, waiter);
     }
     if (std::ssize(offers) >= waiter.demand->count) return Start(waiter, std::move(offers), choice);
-    if (gap_is_free)
-      causes.emplace_back("a time limit (--for) that ends sooner would fit in the gap");
-    choice.cause = absl::StrJoin(causes, "; ");
+    choice.cause = causes.text();
+    if (gap_is_free) choice.cause += "; a time limit (--for) that ends sooner would fit in the gap";
     if (!waiter.leaves_unless_served && ++plans_made_ <= kMostPlans) KeepCards(waiter);
   }
 
@@ -264,7 +278,7 @@ absl::StatusOr<std::vector<int>> ChooseBookedCards(const Snapshot& snapshot, con
                                                    absl::FunctionRef<bool(const Account&)> may_use,
                                                    Closeness closeness) {
   std::vector<Offer> offers;
-  std::vector<std::string> causes;
+  Causes causes;
   for (const int place : demand.cards) {
     const CardState& card = snapshot.cards[place];
     // Bookings keep together, which leaves the other cards to leases with no time limit.
@@ -273,7 +287,11 @@ absl::StatusOr<std::vector<int>> ChooseBookedCards(const Snapshot& snapshot, con
     std::string obstacle;
     for (const Hold& hold : card.holds) {
       const Account& account = snapshot.accounts[hold.account];
-      if (hold.latest_end <= time.start || may_use(account)) continue;
+      if (hold.latest_end <= time.start) continue;
+      if (may_use(account)) {
+        burden += 2;
+        continue;
+      }
       if (hold.planned_end.has_value()) {
         obstacle =
             absl::StrCat("leased to ", account.user, " until ", WallTimeText(hold.latest_end));
@@ -290,14 +308,13 @@ absl::StatusOr<std::vector<int>> ChooseBookedCards(const Snapshot& snapshot, con
       obstacle = booking.text;
       break;
     }
-    obstacle.empty() ? offers.push_back({place, burden}) : AddCause(causes, card, obstacle);
+    obstacle.empty() ? offers.push_back({place, burden}) : causes.Add(card, obstacle);
   }
   if (std::ssize(offers) >= demand.count) return PickCards(std::move(offers), demand, closeness);
-  return MakeError(
-      absl::StatusCode::kFailedPrecondition, "BOOKING_CLASH",
-      absl::StrCat("the booking needs ", GpuCountText(demand.count * kWholeGpu), " from ",
-                   WallTimeText(time.start), " to ", WallTimeText(time.end), ", but ",
-                   absl::StrJoin(causes, "; "), "; choose another time, or other GPUs"));
+  return MakeError(absl::StatusCode::kFailedPrecondition, "BOOKING_CLASH",
+                   absl::StrCat("the booking needs ", GpuCountText(demand.count * kWholeGpu),
+                                " from ", WallTimeText(time.start), " to ", WallTimeText(time.end),
+                                ", but ", causes.text(), "; choose another time, or other GPUs"));
 }
 
 }  // namespace gpuyard::server

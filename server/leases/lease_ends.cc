@@ -64,7 +64,8 @@ void EnforceEnd(const LeaseEnv& env, const BookingTable& bookings, LeaseRecord& 
                            ? "its time ran out"
                            : absl::StrCat("it reached the server's limit of ",
                                           LengthText(longest - *record.lease.grant_time)));
-  } else if (is_due(booked)) {
+  } else if (is_due(record.family.has_command ? EndOf(booked, kStopGrace) : booked)) {
+    // Whoever runs a command must still find the lease, in order to read that it is to stop.
     record.BeginEnding(Ending::kRevoked, absl::StrCat("its GPU is ", booking->text));
   }
 }

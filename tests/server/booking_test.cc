@@ -109,6 +109,11 @@ TEST_F(BookingTest, AGroupsMembersUseItWithinTheGroupsQuota) {
   EXPECT_EQ(Shared(3).booked.users, (std::set<std::string>{"ann", "bob"}));
 }
 
+TEST_F(BookingTest, ItPrefersAFreeGpuToOneThatItsOwnerHolds) {
+  Ask();
+  EXPECT_EQ(Must(Book(5, 60)).gpus, Gpus{2});
+}
+
 TEST_F(BookingTest, OnlyItsOwnerOrAnAdminCancelsIt) {
   const Lease booking = Must(Book(0, 60, all_));
   const Call& waiting = AskFor(1, "bob");

@@ -191,7 +191,7 @@ def test_statistics_the_index_and_loading(shared, triton):
     assert int(stats["inference_stats"]["success"]["ns"]) > 0
     assert len(client.get_inference_statistics(**as_json)["model_stats"]) > 1
 
-    with pytest.raises(InferenceServerException, match="owner"):
+    with pytest.raises(InferenceServerException, match="you cannot unload it"):
         client.unload_model(name)
     client.unload_model(name, headers=shared.as_admin)
     assert (state(), client.is_model_ready(name)) == ("UNAVAILABLE", False)

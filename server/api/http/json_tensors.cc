@@ -77,6 +77,10 @@ std::optional<T> ParseElement(std::string_view text) {
     const auto whole = static_cast<int64_t>(real);
     return std::in_range<T>(whole) ? std::optional(static_cast<T>(whole)) : std::nullopt;
   } else {
+    // Rounding twice would change a few numbers. This fails for those that round to zero.
+    if constexpr (std::is_same_v<T, float>) {
+      if (float direct = 0; ParsesAs(text, direct)) return direct;
+    }
     if (!ParsesAs(text, real)) return {};
     const auto rounded = static_cast<T>(real);
     if constexpr (!std::is_same_v<T, double>) {

@@ -37,12 +37,17 @@ class UploadModelCall final
  private:
   void OnStart(v1::UploadModelRequest& first) override {
     const std::string& name = first.start().name();
-    ReceiveModel(
-        parts().models, caller().user, first.start(), reader(),
-        [this, name](const absl::StatusOr<ModelRef>& model) {
-          if (model.ok()) *response_.mutable_model() = DescribeModel(**model, parts());
-          End(WithContext(model.status(), name.empty() ? "the model" : "model " + Quote(name)));
-        });
+    ReceiveModel(parts().models, caller().user, first.start(), reader(),
+                 [this, name](const absl::StatusOr<ModelRef>& model) {
+                   if (!model.ok()) {
+                     return End(WithContext(model.status(),
+                                            name.empty() ? "the model" : "model " + Quote(name)));
+                   }
+                   parts().batcher.PrepareDescription((*model)->content, [this, model = *model] {
+                     *response_.mutable_model() = DescribeModel(*model, parts());
+                     End(absl::OkStatus());
+                   });
+                 });
   }
 
   v1::UploadModelResponse& response_;

@@ -8,6 +8,11 @@ namespace {
 constexpr size_t kMaxIdleQueues = 256;
 constexpr std::string_view kTurnedOff = "the server was started with --no-batching";
 
+BatchingVerdict JudgeUpload(const std::shared_ptr<const ModelContent>& model) {
+  const RowAnswer answer = AnalyzeTypicalCall(model);
+  return JudgeBatching(answer.proof, answer.reason, Batching::kAuto);
+}
+
 // Counts one call of a named model. A batch's execution is counted where it is cut apart.
 class CountingObserver final : public ForwardingObserver {
  public:
@@ -126,11 +131,19 @@ BatchingVerdict Batcher::Describe(const ServedModel& model) const {
 
 BatchingVerdict Batcher::Describe(const std::shared_ptr<const ModelContent>& model) {
   if (!enabled_) return {false, std::string(kTurnedOff)};
-  if (verdicts_.Find(model->id) == nullptr) {
-    const RowAnswer answer = AnalyzeTypicalCall(model);
-    verdicts_.Insert(model->id, JudgeBatching(answer.proof, answer.reason, Batching::kAuto), 1);
-  }
+  if (verdicts_.Find(model->id) == nullptr) verdicts_.Insert(model->id, JudgeUpload(model), 1);
   return *verdicts_.Find(model->id);
+}
+
+void Batcher::PrepareDescription(std::shared_ptr<const ModelContent> model, Action done) {
+  if (!enabled_ || verdicts_.Find(model->id) != nullptr) return done();
+  parts_.executor.Offload([this, model = std::move(model), done = std::move(done)]() mutable {
+    parts_.executor.Post(
+        [this, id = model->id, verdict = JudgeUpload(model), done = std::move(done)]() mutable {
+          verdicts_.Insert(id, std::move(verdict), 1);
+          done();
+        });
+  });
 }
 
 }  // namespace gpuyard::server

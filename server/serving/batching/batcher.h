@@ -31,6 +31,8 @@ class Batcher final : public JobService, private JobHolder {
   // For a model's description.
   BatchingVerdict Describe(const ServedModel& model) const;
   BatchingVerdict Describe(const std::shared_ptr<const ModelContent>& model);
+  // Analyses an upload off the executor, so that describing it is quick. `done` runs in an action.
+  void PrepareDescription(std::shared_ptr<const ModelContent> model, Action done);
 
  private:
   void CancelHeld(uint64_t id, const absl::Status& cause) override;

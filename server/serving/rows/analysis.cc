@@ -15,6 +15,8 @@ using rows::Flow;
 using rows::kRows;
 
 constexpr size_t kMaxAnalysedNodes = 50'000;
+constexpr size_t kMaxAnalysedValues = 200'000;
+constexpr std::string_view kTooLarge = "it has too many nodes to analyse";
 constexpr int64_t kTypicalSize = 64;
 
 work::Value ValueOfAttribute(const Attribute& attribute) {
@@ -83,8 +85,11 @@ class GraphTracer {
   }
 
   RowAnswer Run() && {
+    size_t values = 0;
     for (const int32_t index : graph_.order) {
       if (graph_.nodes[index].needed) made_[index] = RunNode(index);
+      values += graph_.nodes[index].inputs.size() + made_[index].size();
+      if (values > kMaxAnalysedValues) return {RowProof::kImpossible, std::string(kTooLarge)};
       if (made_[index].empty())
         made_[index] = {rows::Lost({RowProof::kUnproven, "it has no outputs"})};
     }
@@ -124,6 +129,9 @@ class GraphTracer {
   Flow FlowOfFeed(int32_t feed) const {
     const std::optional<RowInput>& input = question_.inputs[feed];
     if (!input.has_value()) return rows::Lost({RowProof::kImpossible, "an input is missing"});
+    if (!ValidateType(input->type).ok()) {
+      return rows::Lost({RowProof::kUnproven, "an input has a shape that cannot be analysed"});
+    }
     if (!input->has_rows)
       return {.value = work::ValueOf({.type = input->type, .bytes = input->bytes})};
     Flow flow{.value = {.shape = {input->type.shape.begin(), input->type.shape.end()}}, .axis = 0};
@@ -178,7 +186,7 @@ class GraphTracer {
                           " has a fixed number of rows; export it with a dynamic batch size")})};
       }
       // Strings travel as bytes, with one more axis.
-      if (port.dtype != "string" || inputs[i]->rank() < 2) continue;
+      if (port.dtype != "string" || inputs[i]->rank() <= inputs[i]->axis + 1) continue;
       strings[i] = *inputs[i];
       strings[i].value.shape.pop_back();
       inputs[i] = &strings[i];
@@ -204,7 +212,7 @@ RowAnswer AnalyzeRows(const RowQuestion& question) {
             "none of its inputs leaves its first size open; export it with a dynamic batch size"};
   }
   if (question.graph->nodes.size() > kMaxAnalysedNodes) {
-    return {RowProof::kImpossible, "it has too many nodes to analyse"};
+    return {RowProof::kImpossible, std::string(kTooLarge)};
   }
   return GraphTracer(question).Run();
 }

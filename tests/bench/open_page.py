@@ -2,6 +2,7 @@
 """What an open web page costs the server. It fails past the limit."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import time
@@ -51,7 +52,8 @@ def main():
             for _ in range(JOBS):
                 pool.run(plus_one(), {"x": [1.0]}, device="cpu:0")
         for _ in range(GPUS // 2):
-            run_cli("lease", "acquire", "--address", server.address)
+            lease = json.loads(run_cli("lease", "acquire", "--json", "--address", server.address))
+            stack.callback(run_cli, "lease", "release", lease["id"], "--address", server.address)
         page = stack.enter_context(WebPage(server.address))
         processes = (server.process, page.process)
         rows = {"none": cpu_percent(processes, 8)}

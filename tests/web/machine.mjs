@@ -120,7 +120,15 @@ export class Machine {
   }
 
   async close() {
-    for (const child of this.children.toReversed()) await end(child);
+    await Promise.all(this.children.filter((it) => it !== this.server).map((it) => end(it)));
+    // A lease's watcher would outlive the test, waiting for its server to come back.
+    if (this.server?.exitCode === null && this.server.signalCode === null) {
+      const { leases } = await this.json("lease", "list");
+      // A lease may have ended by itself meanwhile.
+      await Promise.allSettled(leases.map(({ id }) => this.cli("lease", "release", id)));
+    }
+
+    if (this.server) await this.stop();
     rmSync(this.folder, { recursive: true, force: true, maxRetries: 5 });
     assert.doesNotMatch(this.server?.log ?? "", /Sanitizer|runtime error:|stand-in violation/);
   }

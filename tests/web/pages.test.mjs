@@ -30,9 +30,9 @@ describe("a busy machine", () => {
     await shows("h1", "2 of 8 GPUs are free");
     await shows(".detail", "ann has 2");
     await shows(".tile", /GPU:0.*leased.*ann until.*fine-tuning <img src=x.*97%/);
-    await shows(".tile", /GPU:4.*occupied.*sleep, with no lease/);
+    await shows(".tile", /GPU:4.*occupied.*sleep 600, with no lease/);
     await shows(".tile", /GPU:5.*faulty.*load \?memory \?\/8 GiB\?$/);
-    await shows("tr", /cy1 GPU/);
+    await shows("tr", /cygpu:0.*leased to ann/);
     await shows("tr", /danaa job.*GPU:2/);
     await shows(".findings li", /error.*GPU:5.*Fix:/);
     assert.equal(await page.locator("main img").count(), 0);
@@ -105,12 +105,13 @@ describe("a busy machine", () => {
     await shows(".inspector", /right\/out.*pinned.*GPU:7.*from GPU:7 to host/i);
     const fills = await page.evaluate(`[...document.querySelectorAll(".graph-node .box")]
       .map((box) => getComputedStyle(box).fill)`);
-    assert.deepEqual([fills.length, new Set(fills).size], [11, 3]);
+    assert.deepEqual([fills.length, new Set(fills).size], [12, 3]);
     await page.keyboard.press("ArrowRight");
     await shows(".inspector h3", `${MARKUP}sum`);
     await shows(".track", /GPU:6 compute/);
     await page.locator(".track", { hasText: "GPU:7 download" }).locator(".runs").click();
-    await shows(".picked", /copy right\/out on GPU:7 took .* predicted. It copied 16 KiB/);
+    await shows(".picked", /copy right\/out on GPU:7 took .* predicted. It copied 1 MiB/);
+    await shows("tr", /^CPU:0[\d.]+ .?s[\d.,]+ .?s/);
     await shows("tr", /^GPU:6[\d.]+ .?s[\d.,]+ .?s[\d.,]+×/);
     assert.equal(await page.locator("main img").count(), 0);
     await check(page);
@@ -206,7 +207,7 @@ describe("a busy machine", () => {
     const cell = (title) => `tr:has-text("current") td[data-title="${title}"]`;
     await shows(cell("Version"), "2");
     await shows(cell("Calls/s"), /^0$/);
-    await machine.cli("run", scene.modelCall, "--device", "cpu:0");
+    await machine.cli(...scene.modelCall);
     await shows(cell("Calls"), /^2$/);
     await shows(cell("Calls/s"), /^0\.\d+$/);
     await shows(cell("Replicas"), "CPU:0");

@@ -2,28 +2,29 @@
 import { Machine, until } from "./machine.mjs";
 
 const float32 = { dtype: "float32" };
-const random = (name, device) => ({
+const random = (name, device, shape = [64, 64]) => ({
   name,
   op: "RandomUniform",
   device,
-  attributes: { ...float32, shape: [64, 64] },
+  attributes: { ...float32, shape },
 });
 
-/** Two towers on two GPUs, which meet on the CPU. */
-export function towers(first, second, prefix = "") {
+/** Two towers on two GPUs, which meet on the last device. */
+export function towers(first, second, last, prefix = "") {
   const tower = (name, device) => [
-    random(`${name}/x`, device),
+    random(`${name}/x`, device, [4096, 64]),
     random(`${name}/w`, device),
-    { name: `${name}/dense`, op: "MatMul", inputs: [`${name}/x`, `${name}/w`] },
+    { name: `${name}/dense`, op: "MatMul", inputs: [`${name}/x`, `${name}/w`], device },
     { name: `${name}/tanh`, op: "Tanh", inputs: [`${name}/dense`], device },
     { name: `${name}/out`, op: "MatMul", inputs: [`${name}/tanh`, `${name}/w`], device },
   ];
   const nodes = [
     ...tower("left", first),
     ...tower("right", second),
-    { name: `${prefix}sum`, op: "Add", inputs: ["left/out", "right/out"], device: "/cpu:0" },
+    { name: `${prefix}sum`, op: "Add", inputs: ["left/out", "right/out"], device: last },
+    { name: "total", op: "ReduceSum", inputs: [`${prefix}sum`], device: last },
   ];
-  return JSON.stringify({ nodes, outputs: [`${prefix}sum`] });
+  return JSON.stringify({ nodes, outputs: ["total"] });
 }
 
 /** `length` nodes in a row, with an edge that skips at every tenth, on these devices in turn. */
@@ -40,7 +41,7 @@ export function longChain(length, devices) {
 /** `text` goes wherever a user can put words. */
 export async function busyMachine(machine = new Machine(8), text = "") {
   const asDana = await machine.startWithUser("dana");
-  const graph = machine.write("towers.json", towers("/gpu:6", "/gpu:7", text));
+  const graph = machine.write("towers.json", towers("/gpu:6", "/gpu:7", "/cpu:0", text));
   const ownJob = (await machine.json("run", graph)).job_id;
   const lease = (owner, purpose, ...flags) => [
     "lease",
@@ -59,19 +60,14 @@ export async function busyMachine(machine = new Machine(8), text = "") {
     ...lease("bo", "paper deadline", "--device", "gpu:6", "--at", "+30h", "--for", "20h"),
   );
   machine.background(...lease("cy", "sweep", "--device", "gpu:0", "--for", "2h"));
-  const pinned = machine.write("pinned.json", towers("/gpu:2", "/gpu:2"));
+  const pinned = machine.write("pinned.json", towers("/gpu:2", "/gpu:2", "/gpu:2"));
   const waitingJob = (await machine.json("submit", pinned, ...asDana)).id;
 
   const model = ["models", "publish", "examples/tiny_model.onnx", "--name", "ranker", "--shared"];
   await machine.cli(...model, "--device", "cpu:0");
   await machine.cli(...model, "--device", "cpu:0");
-  const x = { name: "x", op: "Constant", attributes: { ...float32, value: [[1, 2]] } };
-  const call = { name: "y", op: "Model", inputs: ["x"], attributes: { model: "@ranker" } };
-  const modelCall = machine.write(
-    "call.json",
-    JSON.stringify({ nodes: [x, call], outputs: ["y"] }),
-  );
-  await machine.cli("run", modelCall, "--device", "cpu:0");
+  const modelCall = ["run", "ranker", "--input", `x=${machine.write("x.json", "[[1, 2]]")}`];
+  await machine.cli(...modelCall);
 
   const commands = [];
   for (const name of ["seed-1", "seed-2"]) {

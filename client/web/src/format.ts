@@ -75,17 +75,20 @@ export function shortName(device: string): string {
 export const shortNames = (devices: string[]) => devices.map(shortName).join(", ");
 
 export function wishText(wish: Wish | null): string {
-  const gpus = plural(wish?.count || wish?.devices.length || 1, "GPU");
+  const named = wish?.devices ?? [];
+  const amount = wish?.count || named.length || 1;
+  const gpus = amount === named.length ? shortNames(named) : plural(amount, "GPU");
   return [
     wish?.memory_bytes ? `${bytes(wish.memory_bytes)} of ${gpus}` : gpus,
     wish?.model,
     wish?.min_memory_bytes && `at least ${bytes(wish.min_memory_bytes)}`,
-    wish?.devices.length && shortNames(wish.devices),
+    named.length > amount && `among ${shortNames(named)}`,
   ]
     .filter(Boolean)
     .join(", ");
 }
 
+/** Keeps the end, where the names of a model's nodes differ. */
 export function abbreviate(text: string, length: number): string {
   const letters = [...text];
   return letters.length > length ? `…${letters.slice(1 - length).join("")}` : text;

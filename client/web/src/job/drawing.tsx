@@ -15,6 +15,8 @@ function Box({ graph, index }: { graph: Graph; index: number }) {
   const devices = devicesOf(node);
   const where =
     devices.length > 1 ? `${devices.length} devices` : shortName(node.device) || node.rule;
+  const room = Math.max(19 - where.length, 4);
+  const op = node.op.length > room ? `${node.op.slice(0, room - 1)}…` : node.op;
   const stripe = NODE_HEIGHT / devices.length;
   return (
     <>
@@ -31,13 +33,9 @@ function Box({ graph, index }: { graph: Graph; index: number }) {
           />
         ))}
       <text x="11" y="17">
-        {abbreviate(node.node, 16)}
+        {abbreviate(node.node, 18)}
       </text>
-      <text
-        x="11"
-        y="31"
-        class="where"
-      >{`${abbreviate(node.op, 19 - where.length)} · ${where}`}</text>
+      <text x="11" y="31" class="where">{`${op} · ${where}`}</text>
     </>
   );
 }

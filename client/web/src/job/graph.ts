@@ -8,7 +8,7 @@ import {
 } from "@dagrejs/dagre";
 import type { JobReport, Placement } from "../types";
 
-export const NODE_WIDTH = 132;
+export const NODE_WIDTH = 140;
 export const NODE_HEIGHT = 40;
 
 // The layout's time grows with the nodes, and with the layers that the edges cross.

@@ -149,7 +149,7 @@ function Tracks({ data }: { data: JobReport }) {
           />
         ))}
         <div class="track muted">
-          <span>from {seconds(view.start - whole.start)}</span>
+          <span>{view.start > whole.start && `from ${seconds(view.start - whole.start)}`}</span>
           <div class="axis">
             {[0, 1, 2, 3, 4].map((i) => (
               <span key={i}>

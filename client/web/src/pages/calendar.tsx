@@ -11,6 +11,8 @@ import { useSession } from "../session";
 import type { Device, Lease } from "../types";
 
 const HOUR_MS = 3_600_000;
+// A shorter bar has its words beside it.
+const SHORT_PERCENT = 5;
 
 /** The start of a local day, which is not always 24 hours after the one before. */
 function dayStart(daysFromToday: number, hour = 0): number {
@@ -84,6 +86,9 @@ function book(gpus: Device[], gpu: string, start: number): void {
   });
 }
 
+const startOf = (lease: Lease) =>
+  Date.parse(lease.start_time ?? lease.grant_time ?? lease.create_time);
+
 function Grid({
   gpus,
   leases,
@@ -109,7 +114,7 @@ function Grid({
       days > 1 ? { weekday: "short", day: "numeric" } : { timeStyle: "short", hourCycle: "h23" },
     );
   const bar = (lease: Lease) => {
-    const from = Date.parse(lease.start_time ?? lease.grant_time ?? lease.create_time);
+    const from = startOf(lease);
     const to = lease.expire_time ? Date.parse(lease.expire_time) : now;
     if (to < start || from > end) return null;
     const who = lease.group || lease.owner;
@@ -118,13 +123,16 @@ function Grid({
     return (
       <span
         key={lease.id}
-        class={`slot fill ${kind}`}
+        class={`slot fill ${kind} ${at(to) - at(from) < SHORT_PERCENT ? "short" : ""}`}
         role="img"
         aria-label={text}
         title={`${text}\n${lease.purpose}`}
         style={{ left: `${at(from)}%`, width: `${at(to) - at(from)}%` }}
       >
-        <strong>{who}</strong> {lease.purpose}
+        <span>
+          <strong>{who}</strong> {lease.purpose}
+          {!lease.expire_time && " (no set end)"}
+        </span>
       </span>
     );
   };
@@ -147,7 +155,10 @@ function Grid({
         <div key={gpu.name} class="row">
           <a href={link("device", { name: gpu.name })}>{shortName(gpu.name)}</a>
           <div onClick={(event) => onClick(gpu, event)}>
-            {leases.filter((it) => isOn(it, gpu)).map(bar)}
+            {leases
+              .filter((it) => isOn(it, gpu))
+              .sort((a, b) => startOf(a) - startOf(b))
+              .map(bar)}
           </div>
         </div>
       ))}

@@ -56,7 +56,7 @@ export function JobPage({ query }: Route) {
       <span>
         by <strong>{job.owner}</strong>
       </span>
-      <span>came at {clock(job.create_time)}</span>
+      <span>arrived {clock(job.create_time)}</span>
       {job.devices.length > 0 && (
         <span>
           on <DeviceLinks names={job.devices} />

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
-import { useApi } from "../api";
 import { clock, count, percent, seconds } from "../format";
+import { useJobs } from "../job/list";
 import { CancelJob } from "../parts/actions";
 import { DeviceLinks } from "../parts/device_links";
 import { Choice, Empty, Heading, Loaded, Prose } from "../parts/layout";
@@ -64,7 +64,7 @@ function JobTable({ jobs }: { jobs: Job[] }) {
           cell: (it) => <Prose text={it.state_cause || it.fallback_cause} />,
         },
         { title: "Nodes", kind: "number", cell: (it) => count(it.nodes) },
-        { title: "Came", kind: "number", cell: (it) => clock(it.create_time) },
+        { title: "Arrived", kind: "number", cell: (it) => clock(it.create_time) },
         { title: "Waited", kind: "number", cell: (it) => seconds(it.wait_seconds) },
         {
           title: "Ran",
@@ -87,11 +87,7 @@ export function Jobs({ query }: Route) {
     (it) => query.get(it) ?? "",
   );
   const [limit, setLimit] = useState(FIRST_JOBS);
-  const answer = useApi<{ jobs: Job[]; left_out: number }>(
-    "jobs",
-    { search: useSettled(search), state, owner, limit },
-    3,
-  );
+  const answer = useJobs({ search: useSettled(search), state, owner, limit });
   return (
     <>
       <Heading title="Jobs">

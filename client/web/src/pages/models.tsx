@@ -27,7 +27,7 @@ const totalOf = (histogram: Histogram) => histogram.counts.reduce((a, b) => a + 
 
 /** A histogram tells only in which bucket the quantile lies. */
 function quantileText(histogram: Histogram | null | undefined, quantile: number): string {
-  if (!histogram || totalOf(histogram) === 0) return UNKNOWN;
+  if (!histogram || totalOf(histogram) === 0) return "";
   let left = quantile * totalOf(histogram);
   const bound = histogram.bounds[histogram.counts.findIndex((it) => (left -= it) <= 0)];
   return bound === undefined ? `> ${seconds(histogram.bounds.at(-1))}` : `≤ ${seconds(bound)}`;
@@ -54,7 +54,7 @@ function BatchSizes({ histogram }: { histogram: Histogram }) {
 function batchCell({ stats }: ModelVersion) {
   const mean = meanOf(stats?.batch_rows);
   return mean === null ? (
-    UNKNOWN
+    ""
   ) : (
     <>
       <BatchSizes histogram={stats!.batch_rows!} /> {number(mean)}
@@ -109,7 +109,7 @@ function ModelPanel({ model }: { model: NamedModel }) {
           {
             title: "Mean latency",
             kind: "number",
-            cell: (it) => seconds(meanOf(it.stats?.latency_seconds)),
+            cell: (it) => it.stats?.calls !== 0 && seconds(meanOf(it.stats?.latency_seconds)),
           },
           {
             title: "Median",

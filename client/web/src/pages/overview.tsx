@@ -2,6 +2,7 @@
 import { useApi, useNow } from "../api";
 import { standingOf, taskOf, type Standing } from "../devices";
 import { count, plural, since, wishText } from "../format";
+import { useJobs } from "../job/list";
 import { Findings } from "../parts/findings";
 import { Empty, Heading, Legend, Loaded, Notice, Panel, Prose } from "../parts/layout";
 import { expectedStart } from "../parts/lease_tables";
@@ -10,7 +11,7 @@ import { Table } from "../parts/table";
 import { Tile } from "../parts/tile";
 import { link } from "../route";
 import { useSession } from "../session";
-import type { Device, DeviceHistory, Finding, Job, Lease, UserQueue } from "../types";
+import type { Device, DeviceHistory, Finding, Lease, UserQueue } from "../types";
 
 /** Each text with how often it occurs, the commonest first. */
 function tally(texts: string[]): [string, number][] {
@@ -128,11 +129,7 @@ const MOST_WAITERS = 8;
 function Waiting({ leases }: { leases: Lease[] }) {
   const now = useNow();
   const isCluster = useSession().servers.length > 1;
-  const jobs = useApi<{ jobs: Job[]; left_out: number }>(
-    "jobs",
-    { state: "waiting", limit: MOST_WAITERS },
-    3,
-  ).data;
+  const jobs = useJobs({ state: "waiting", limit: MOST_WAITERS }).data;
   const queues = useApi<{ users: UserQueue[] }>("queue/counts", {}, isCluster ? Infinity : 5).data;
   const requests = leases.filter((it) => it.state === "waiting");
   const rows = [

@@ -1,5 +1,5 @@
 import { useNow } from "../api";
-import { clock, percent, since, span, wishText, bytes } from "../format";
+import { bytes, clock, percent, since, span, UNKNOWN, wishText } from "../format";
 import { useSession } from "../session";
 import type { Lease } from "../types";
 import { Release } from "./actions";
@@ -58,7 +58,7 @@ function LeaseTable({ leases, columns }: { leases: Lease[]; columns: Column<Leas
 
 export function HeldLeases({ leases }: { leases: Lease[] }) {
   const now = useNow();
-  const idle = ({ idle_duration_seconds: time }: Lease) => (time === 0 ? "in use" : span(time));
+  const idle = ({ idle_duration_seconds: time }: Lease) => (time === 0 ? "no" : span(time));
   const columns: Column<Lease>[] = [
     USER,
     GPUS,
@@ -71,7 +71,7 @@ export function HeldLeases({ leases }: { leases: Lease[] }) {
     },
     { title: "Ends", cell: (it) => (it.expire_time ? clock(it.expire_time) : "with its holder") },
     { title: "Mean load", kind: "number", cell: (it) => percent(it.mean_utilization_percent) },
-    { title: "Idle for", kind: "number", cell: idle },
+    { title: "Idle", kind: "number", cell: idle },
   ];
   return <LeaseTable leases={leases} columns={columns} />;
 }
@@ -80,7 +80,7 @@ export const expectedStart = ({
   expected_start_time: time,
 }: {
   expected_start_time: string | null;
-}) => (time ? clock(time) : "?");
+}) => (time ? clock(time) : UNKNOWN);
 
 export function WaitingLeases({ leases }: { leases: Lease[] }) {
   const now = useNow();

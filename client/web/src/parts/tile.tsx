@@ -10,9 +10,10 @@ import { State, toneOf } from "./state";
 export function Tile(props: { device: Device; standing: Standing; history?: DeviceHistory }) {
   const { device, standing, history } = props;
   const { state, users, note, until } = standing;
-  const model = device.emulated ? "emulated, on the CPU" : device.model;
+
   // A CPU must not look like one more free GPU.
   const isIdleCpu = device.type === "CPU" && state === "idle";
+  const name = shortName(device.name) || "GPU";
   const Tag = device.name ? "a" : "div";
   return (
     <li>
@@ -21,8 +22,12 @@ export function Tile(props: { device: Device; standing: Standing; history?: Devi
         href={device.name ? link("device", { name: device.name }) : undefined}
       >
         <span class="tile-top">
-          <strong>{shortName(device.name) || "GPU"}</strong>
-          <span class="model muted">{model}</span>
+          <strong>
+            {/* The heading above a cluster's tiles shows their node. */}
+            <span class="unseen">{name.slice(0, name.indexOf("/") + 1)}</span>
+            {name.slice(name.indexOf("/") + 1)}
+          </strong>
+          <span class="model muted">{device.model}</span>
           {isIdleCpu ? <span class="state">idle</span> : <State state={state} />}
         </span>
         <span class="holder" title={device.state_cause}>
@@ -42,7 +47,7 @@ export function Tile(props: { device: Device; standing: Standing; history?: Devi
               <Value text={percent(device.utilization_percent)} />
             </span>
           ) : (
-            <span>{plural(device.cores, "core")}</span>
+            <span>{device.emulated ? "emulated" : plural(device.cores, "core")}</span>
           )}
           <span>
             <span class="word muted">memory </span>

@@ -91,12 +91,6 @@ absl::Status AddCallGraph(ServedModel& version) {
   return absl::OkStatus();
 }
 
-void AddRowProof(std::vector<std::shared_ptr<const ModelContent>> models, ServedModel& version) {
-  RowAnswer answer = AnalyzeTypicalCall(version.body, std::move(models));
-  version.row_proof = answer.proof;
-  version.row_reason = std::move(answer.reason);
-}
-
 bool IsDynamicallyQuantized(onnx_file::Model& model) {
   bool found = false;
   ForEachOnnxNode(model, [&](const onnx_file::Node& node) {

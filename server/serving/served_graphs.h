@@ -25,7 +25,12 @@ absl::StatusOr<GraphDefinition> BodyOfModel(std::vector<OnnxPort> inputs,
 absl::Status AddCallGraph(ServedModel& version);
 
 // `models` has one for each of the body's model calls.
-void AddRowProof(std::vector<std::shared_ptr<const ModelContent>> models, ServedModel& version);
+inline void AddRowProof(std::vector<std::shared_ptr<const ModelContent>> models,
+                        ServedModel& version) {
+  RowAnswer answer = AnalyzeTypicalCall(version.body, std::move(models));
+  version.row_proof = answer.proof;
+  version.row_reason = std::move(answer.reason);
+}
 
 // Whether an op takes its scale from a whole tensor, and so from all of a batch's rows.
 bool IsDynamicallyQuantized(onnx_file::Model& model);

@@ -40,7 +40,7 @@ def test_grpcurl_takes_a_graph_file_as_it_is(server):
 
 
 def test_errors_carry_a_standard_error_info(server):
-    graph = {"nodes": [{"name": "y", "op": "Matmul"}], "outputs": ["y"]}
+    graph = {"nodes": [{"name": "y", "op": "Matmull"}], "outputs": ["y"]}
     text = grpcurl(server, "gpuyard.v1.JobService/Run", data={"graph": graph}, status=64 + 3)
     assert "google.rpc.ErrorInfo" in text
     assert '"reason": "UNKNOWN_OP"' in text

@@ -13,13 +13,7 @@ import "./methods";
 export type { CallOptions } from "./call_limits";
 export type { NodeOptions, Operand } from "./define_op";
 export { DetachedJob } from "./detached";
-export type {
-  Device,
-  DeviceList,
-  DeviceType,
-  GpuHolder,
-  GpuProcess,
-} from "./devices";
+export type { Device, DeviceList, DeviceType, GpuHolder, GpuProcess } from "./devices";
 export type { DType, OutputDType, Scalar, TensorData } from "./dtype";
 export {
   AbortedError,
@@ -61,12 +55,7 @@ export { Lease } from "./lease";
 export type { GpuWish, LeasedGpu, LeaseInfo, LeaseNotice } from "./lease_info";
 export type { BookingOptions, LeaseOptions } from "./lease_queue";
 export type { LeaseKeyOptions, WatchOptions } from "./machine";
-export type {
-  Axes,
-  KeepDimsOptions,
-  SpreadOptions,
-  SumOptions,
-} from "./methods";
+export type { Axes, KeepDimsOptions, SpreadOptions, SumOptions } from "./methods";
 export { Model, model, type ModelOptions } from "./model";
 export type { ModelInfo } from "./model_calls";
 export type {
@@ -106,13 +95,7 @@ export type { NodeShape } from "./shape";
 export type { Finding, JobInfo, ServerInfo } from "./status";
 export type { TimeSpan } from "./time_text";
 export type { Usage, UsageOptions } from "./usage";
-export type {
-  NestedArray,
-  NestedStrings,
-  NumericTensor,
-  Tensor,
-  TensorType,
-} from "./tensor";
+export type { NestedArray, NestedStrings, NumericTensor, Tensor, TensorType } from "./tensor";
 export { tensor, type TensorLike } from "./values";
 
 removeGlobalRequire();

@@ -2,23 +2,12 @@
 import { fileURLToPath } from "node:url";
 import { isArrayBuffer, isUint8Array } from "node:util/types";
 import { checkOptions, expect, isList } from "./arguments";
-import {
-  Apart,
-  defineOp,
-  type NodeOptions,
-  nodeOptions,
-  type Operand,
-} from "./define_op";
+import { Apart, defineOp, type NodeOptions, nodeOptions, type Operand } from "./define_op";
 import { isDType, isOutputDType } from "./dtype";
 import { invalid } from "./errors";
 import { compile, Graph, type GraphParts } from "./graph";
 import type { Node, OutputType } from "./node";
-import {
-  modelOfBytes,
-  type ModelPort,
-  type ModelSource,
-  readModel,
-} from "./onnx_file";
+import { modelOfBytes, type ModelPort, type ModelSource, readModel } from "./onnx_file";
 import { input } from "./ops/special";
 import { device } from "./scopes";
 
@@ -52,20 +41,13 @@ const callModel = defineOp(
     const ports = portsOf(source, fed);
     if (!isList(operands) || operands.length !== ports.length) {
       const names = ports.map(({ name }) => name).join(", ");
-      throw invalid(
-        "INVALID_GRAPH",
-        `it takes a list of its inputs: [${names}]`,
-      );
+      throw invalid("INVALID_GRAPH", `it takes a list of its inputs: [${names}]`);
     }
     const [first, ...later] = source.outputs.map(typeOf);
     return {
       operands: ports.map(({ name, dtype }, index) => {
-        if (isDType(dtype))
-          return new Apart(`input "${name}"`, operands[index]!, [dtype], dtype);
-        throw invalid(
-          "DTYPE_MISMATCH",
-          `gpuyard has no dtype for input "${name}": ${dtype}`,
-        );
+        if (isDType(dtype)) return new Apart(`input "${name}"`, operands[index]!, [dtype], dtype);
+        throw invalid("DTYPE_MISMATCH", `gpuyard has no dtype for input "${name}": ${dtype}`);
       }),
       options: nodeOptions(options),
       attributes: {
@@ -80,21 +62,13 @@ const callModel = defineOp(
 );
 
 /** The model by itself, under its own names. */
-function graphOf(
-  source: ModelSource,
-  run: string,
-  fed: readonly number[] = [],
-) {
+function graphOf(source: ModelSource, run: string, fed: readonly number[] = []) {
   const inputs = portsOf(source, fed).map(({ name, dtype, shape }) =>
     input(name, isDType(dtype) ? dtype : "float32", shape),
   );
-  const name = inputs.some((node) => node.name === "model")
-    ? undefined
-    : "model";
+  const name = inputs.some((node) => node.name === "model") ? undefined : "model";
   const call = callModel(source, run, fed, inputs, { name });
-  const outputs = source.outputs.map(
-    ({ name }, index) => [name, call.output(index)] as const,
-  );
+  const outputs = source.outputs.map(({ name }, index) => [name, call.output(index)] as const);
   return { ...compile(Object.fromEntries(outputs)), sites: new Map() };
 }
 
@@ -129,9 +103,7 @@ export class Model extends Graph {
     const fed = this.source.defaulted.flatMap(({ name }, place) =>
       Object.hasOwn(inputs, name) ? [place] : [],
     );
-    return fed.length > 0
-      ? device(null, () => graphOf(this.source, this.run, fed))
-      : this.parts;
+    return fed.length > 0 ? device(null, () => graphOf(this.source, this.run, fed)) : this.parts;
   }
 }
 
@@ -156,13 +128,8 @@ export async function model(
   // It copies the bytes, so that the caller may reuse them.
   if (!isPath)
     return new Model(
-      await modelOfBytes(
-        Buffer.from(isArrayBuffer(from) ? new Uint8Array(from) : from),
-      ),
+      await modelOfBytes(Buffer.from(isArrayBuffer(from) ? new Uint8Array(from) : from)),
       run,
     );
-  return new Model(
-    await readModel(from instanceof URL ? fileURLToPath(from) : from),
-    run,
-  );
+  return new Model(await readModel(from instanceof URL ? fileURLToPath(from) : from), run);
 }

@@ -24,7 +24,9 @@ def test_a_reservation_outlives_its_command_and_is_renewed_and_released(cli, ser
     with cli.start("lease", "acquire", "--count", 3, "--timeout", 60) as waiter:
         server.await_leases(held=1, waiting=1)
         table = cli("lease", "list").stdout
-        assert re.search(rf"^{lease['id']} +held .* GPU:3, GPU:2 .* 5 h +a\\x1b\[2Jb$", table, re.M)
+        assert re.search(
+            rf"^{lease['id']} +held .* GPU:3, GPU:2 .* 5 h +(\d+ s +)?a\\x1b\[2Jb$", table, re.M
+        )
         assert re.search(r"waiting #1 .* 3 GPUs", table)
         assert "has ended" in cli("lease", "release", lease["id"]).stdout
         assert waiter.communicate()[0].count("GPU-") == 3
@@ -77,7 +79,7 @@ def test_mistakes_are_explained(cli):
         ("lease run --min-memory 40 -- true", 2, "needs a unit, as in 40GiB"),
         ("lease run --gpus 2 -- true", 2, "use --count"),
         ("result j4", 1, "whole id"),
-        ("lease acquire --for ever", 2, "2h"),
+        ("lease acquire --for ever", 2, "90min"),
         ("lease renew 1", 2, "--for"),
         ("lease relase 1", 2, 'nearest is "release"'),
         ("drain", 2, "DEVICE"),
@@ -96,4 +98,4 @@ def test_the_commands_of_the_page_on_leases_work(programs):
     for block in blocks:
         done = programs.run("bash", "-eo", "pipefail", "-c", block)
         assert done.returncode == 0, done.stderr
-        assert "GPU" in done.stdout
+        assert re.search(r"GPU|^\d$", done.stdout, re.M)

@@ -306,7 +306,8 @@ void Scheduler::Admit(const JobRef& job) {
 void Scheduler::OnRan(const JobRef& job) {
   if (job->models != nullptr) KeepWeights(*job);
   if (IsInLastRound(*job)) {
-    if (job->models != nullptr) LearnFromJob(*job);
+    // A named model may be a graph that calls no ONNX model.
+    if (job->models != nullptr && !job->models->uses.empty()) LearnFromJob(*job);
     return Finish(job, absl::OkStatus());
   }
   EndRound(*job, machine_);

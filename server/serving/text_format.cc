@@ -1,6 +1,7 @@
 #include "server/serving/text_format.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -112,7 +113,10 @@ absl::StatusOr<std::vector<TextField>> ParseTextFormat(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return absl::InvalidArgumentError("it is saved as UTF-16; save it as UTF-8");
   }
-  return TextParser(absl::StripPrefix(text, "\xEF\xBB\xBF")).Parse();
+  // A comment ends only at a line feed.
+  const std::string lines =
+      absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  return TextParser(lines).Parse();
 }
 
 }  // namespace gpuyard::server

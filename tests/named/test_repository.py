@@ -84,7 +84,7 @@ def pool(tmp_path_factory):
     policies = {
         "plain": None,
         "full": b"\xef\xbb\xbf" + FULL_CONFIG.replace("\n", "\r\n").encode(),
-        "all": "version_policy: { all { } }",
+        "all": "# Old editors end lines so.\rversion_policy: { all { } }",
         "specific": "version_policy: { specific: { versions: [1, 10] } }",
     }
     for name, config in policies.items():

@@ -82,8 +82,8 @@ def test_the_cpp_client_overlaps_its_copies_too(server, tmp_path):
     run_cli("run", "--address", server.address, "--device=/gpu:0", *words, cwd=tmp_path)
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), -X)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    # Four pieces in, the kernel, and four pieces out.
-    assert sum(event["ph"] == "X" for event in events) == 9
+    # The job's wait and its run, and then four pieces in, the kernel, and four pieces out.
+    assert sum(event["ph"] == "X" for event in events) == 2 + 9
 
 
 def test_bytes_cannot_be_declared_written_without_a_segment(server):

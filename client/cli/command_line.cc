@@ -37,7 +37,7 @@ absl::Status IsNot(const std::string& text, std::string_view what) {
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(std::span<char* const> words) : words_(words) {
     app_.set_version_flag("--version", "gpuyard " GPUYARD_VERSION);
     app_.require_subcommand(0, 1);
     // The common flags go before or after the command. Help lists them under each.
@@ -177,6 +177,7 @@ class CommandLine {
     std::cerr << "See `" << path << " --help`.\n";
   }
 
+  const std::span<char* const> words_;
   CLI::App app_{"Runs tensor graphs on the GPUs and CPUs of a gpuyard server, and leases its GPUs.",
                 "gpuyard"};
   std::map<const CLI::App*, Command::Action> actions_;
@@ -202,7 +203,8 @@ Flag Flag::OneOf(const std::vector<std::string>& choices) const {
 
 Command Command::Add(const char* name, const char* description, Action action) const {
   CLI::App* command = app_->require_subcommand(0, 1)->add_subcommand(name, description);
-  line_->AddCommonFlags(command);
+  // Declaring these for every command would take a third of the program's start.
+  if (std::ranges::count(line_->words_, std::string_view(name)) > 0) line_->AddCommonFlags(command);
   line_->actions_[command] = std::move(action);
   return {*line_, command};
 }
@@ -301,7 +303,7 @@ void Command::OnFailure(FailureHandler handler) const {
 void Command::Own(std::shared_ptr<void> value) const { line_->kept_.push_back(std::move(value)); }
 
 int RunCommandLine(int argc, char** argv, void (*add_commands)(Command program)) {
-  CommandLine line;
+  CommandLine line({argv, argv + argc});
   add_commands(line.program());
   return line.Run(argc, argv);
 }

@@ -129,6 +129,19 @@ def test_a_command_stays_private_and_a_token_adds_none():
         assert "root cancelled it" in ann.queue("wait", id, status=143).stderr
 
 
+@needs_accounts
+def test_a_sweep_keeps_to_its_users_quota_and_leaves_a_newcomer_a_turn():
+    with Lab("--quota-leased-gpus", 2, server_uid=4000) as lab:
+        ann, bob = lab.user(4001), lab.user(4002)
+        assert "quota" in ann.queue("add", "--count", 3, "--", "true", status=1).stderr
+        (ann.home / "sweep").write_text("sleep 600\n" * 30)
+        ids = [int(id) for id in ann.queue("add", "--file", "sweep").stdout.split()]
+        lab.await_state(ids[1], "running")
+        bob.queue("wait", bob.add("true", "--count", 2))
+        assert [command.id for command in lab.pool.commands(states="running")] == ids[:2]
+        assert "quota" in lab.command(ids[2]).state_cause
+
+
 # It notes its account, and holds a lock for each of its GPUs while it runs.
 CHAOS_COMMAND = """#!/bin/sh
 echo "$(id -u) $CUDA_VISIBLE_DEVICES" >>"$HOME/ran-$1"

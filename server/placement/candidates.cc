@@ -10,6 +10,8 @@ namespace {
 
 // A job that repeats brings its inputs to a device once. Plans do not know how often it repeats.
 constexpr double kTypicalIterations = 16;
+// Copying this much takes about as long as copying nothing.
+constexpr int64_t kSmallWeightBytes = 64 << 10;
 
 }  // namespace
 
@@ -216,7 +218,7 @@ void Candidates::KeepWithWeights(const Task& task, Group& group) {
     const Task& source = program_.tasks[input];
     if (source.feed == kNone || !program_.NodeOf(input).from_model) continue;
     // Exporters merge equal tensors, so one small weight may serve every layer, wherever that is.
-    if (readers_[input] > 1 && source.bytes <= task.bytes) continue;
+    if (readers_[input] > 1 && source.bytes <= std::min(task.bytes, kSmallWeightBytes)) continue;
     const int32_t holder = HomeOf(source, options_, machine_);
     if (!machine_.devices[holder].is_gpu || std::ranges::count(DevicesOf(group), holder) == 0) {
       continue;

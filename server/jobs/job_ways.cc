@@ -61,6 +61,18 @@ bool MayChange(const JobModels::Use& use, const ModelRun& run) {
   return choice->has_alternative() && (!run.whole || choice->has_split());
 }
 
+// A job with a whole model may run in rounds, after which it is too late to change another's way.
+void KeepAllWhole(const Job& job, InliningOptions& options) {
+  for (size_t call = 0; call < options.calls.size(); ++call) {
+    JobModels::Use& use = job.models->uses[call];
+    if (use.whole || !use.may_change) continue;
+    use.whole = true;
+    use.may_change = false;
+    if (job.id != kPlanOnlyId) use.ways->required[use.whole] = true;
+    options.calls[call].run = {true, "whole, in ONNX Runtime, as another model of the job is"};
+  }
+}
+
 // An upload that the plan does not read was not kept.
 bool HasAllUploads(const Job& job) {
   std::set<int32_t> loaded;
@@ -115,6 +127,7 @@ absl::StatusOr<InliningOptions> ChooseWays(const Job& job, std::span<const Model
     use.whole = run->value().whole;
     options.calls.push_back({(*model)->content, run->value()});
   }
+  if (std::ranges::any_of(models.uses, &JobModels::Use::whole)) KeepAllWhole(job, options);
   for (const KeepRequest& keep : request.keep) options.kept_outputs.push_back(keep.output);
   return options;
 }

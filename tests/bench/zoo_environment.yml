@@ -14,4 +14,4 @@ dependencies:
   - transformers >=5,<6
   - onnx >=1.17,<2
   - onnxscript >=0.5,<1
-  - onnxruntime =1.24 *cpu*
+  - onnxruntime >=1.24,<1.25 *cpu*

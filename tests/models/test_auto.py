@@ -6,7 +6,7 @@ import gpuyard as gy
 import numpy as np
 import pytest
 from harness import Server, eventually
-from models.samples import Layers, call_of, model_workers, parsed
+from models.samples import POSITIVES, Layers, call_of, model_workers, parsed
 
 NET = Layers(count=4, width=512)
 MANY = np.tile(NET.x, (200, 1))
@@ -47,6 +47,16 @@ def test_a_job_that_cannot_be_planned_op_by_op_runs_whole(pool):
         result = pool.run(model, {"x": x}, device="/cpu:0")
         np.testing.assert_allclose(result["y"], np.cumsum(x @ NET.weights[0], 1), atol=1e-3)
         assert reason in call_of(result).reason
+    pool.unload(model)
+
+
+def test_beside_a_whole_model_it_runs_whole(pool):
+    model = gy.model(NET.proto)
+    outputs = {"y": model(gy.input("x")), "places": gy.model(POSITIVES)(gy.input("z"))}
+    result = pool.run(outputs, {"x": MANY, "z": np.ones(2, "float32")}, device="/cpu:0")
+    NET.check(result["y"], MANY)
+    assert [it.model_run for it in result.placement if it.model_run] == ["whole", "whole"]
+    assert "as another model of the job is" in str(result.log(detail=True))
     pool.unload(model)
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 # OpenMP reads these when it is loaded. PyTorch's threads then spin between its ops, as they
 # usually do, but not through the next system's turn.
-os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="300000")
+os.environ.update(KMP_BLOCKTIME="5", GOMP_SPINCOUNT="300000", TRANSFORMERS_VERBOSITY="error")
 
 import gpuyard as gy
 import numpy as np
@@ -29,6 +29,7 @@ from harness import ROOT, Server
 CORES = len(os.sched_getaffinity(0))
 CALL_MS = 1
 TURNS = 5
+LEAST_TURN_SECONDS = 0.05
 PAUSE_SECONDS = 0.01
 
 
@@ -71,11 +72,14 @@ def in_pytorch(model, inputs):
 
 
 def timed(call):
-    """The time and the answer of a call that follows one like it."""
+    """A turn's median time, and its last answer. Its first call only warms up."""
     call()
-    start = time.perf_counter()
-    answer = call()
-    return time.perf_counter() - start, answer
+    times = []
+    while sum(times) < LEAST_TURN_SECONDS:
+        start = time.perf_counter()
+        answer = call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), answer
 
 
 def measure(pool, name, folder):

@@ -155,8 +155,9 @@ void LearnFromJob(const Job& job) {
     }
     return;
   }
+  // A published graph may leave the job with no model at all.
+  if (models.uses.size() != 1 || !models.uses[0].timed.has_value()) return;
   const JobModels::Use& use = models.uses[0];
-  if (!use.timed.has_value()) return;
   // Waits for a turn are left out, since they depend on other jobs.
   double seconds = std::reduce(job.attempt.kernel_seconds.begin(), job.attempt.kernel_seconds.end(),
                                models.planning_seconds);

@@ -7,7 +7,7 @@ namespace gpuyard::server {
 // These take numbers, since the addresses may lie outside any buffer.
 
 inline void PrefetchToRead(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 
 // It also takes the line from other cores' caches, for which a store would have to wait.
@@ -16,7 +16,7 @@ inline void PrefetchToWrite(uintptr_t address) {
   // The compiler would not use this instruction, though processors that lack it ignore it.
   asm volatile("prefetchw (%0)" : : "r"(address));
 #else
-  __builtin_prefetch(reinterpret_cast<void*>(address), 1);  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<void*>(address), 1);
 #endif
 }
 

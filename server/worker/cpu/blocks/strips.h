@@ -60,7 +60,6 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyPanel(const Strip<T>& strip, int64_t first
 #pragma GCC unroll 4
     for (const T* const end = a + run.terms; a != end; ++a, b += kWidth, fetch += fetch_step) {
       Unrolled<kPanels>([&](int j) HWY_ATTR {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
         __builtin_prefetch(reinterpret_cast<const void*>(fetch + j * pitch * sizeof(T)), 0, 2);
       });
       Vector<T> right[kVectors];

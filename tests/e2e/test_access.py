@@ -97,6 +97,7 @@ def test_every_rpc_with_every_role_and_with_none(tmp_path, anonymous):
             assert let_in(remote) == let_in(remote, token[:-1]) == let_in(plain, "wrong") == set()
         assert let_in(plain) == allowed(anonymous) - {
             "AcquireLease",
+            "CreateBooking",
             "SubmitJob",
             "UploadModel",
             "PublishModel",

@@ -17,7 +17,13 @@ export function launch() {
   assert.ok(executablePath, "install Chromium, or name it in $CHROMIUM");
   const args = [
     ...["--disable-background-networking", "--disable-component-update", "--disable-sync"],
-    ...["--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server"],
+    ...[
+      "--disable-gpu",
+      "--disable-lcd-text",
+      "--disable-quic",
+      "--no-first-run",
+      "--no-proxy-server",
+    ],
     // So that the browser itself looks up no name.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
   ];

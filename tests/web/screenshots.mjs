@@ -117,7 +117,7 @@ try {
   await page.locator(".findings").waitFor();
   await page.locator(".sparkline .area[d^=M]").first().waitFor({ state: "attached" });
   if (folder === "--readme") {
-    await setLook(page, { width: 1200, height: 600 }, "light");
+    await setLook(page, { ...WIDE, height: 600 }, "light");
     await page.screenshot({ path: join(ROOT, "docs/images/web.png"), fullPage: true });
   } else {
     await shootAll(page, scene, browser);

@@ -10,6 +10,9 @@ interface Props {
   onSelect: (node: number) => void;
 }
 
+// A drawing shrinks this far to fit its frame, and scrolls beyond that.
+const LEAST_FIT = 0.8;
+
 function Box({ graph, index }: { graph: Graph; index: number }) {
   const node = graph.nodes[index]!;
   const devices = devicesOf(node);
@@ -82,7 +85,7 @@ export function GraphDrawing({ graph, drawing, zoom, selected, onSelect }: Props
         aria-label="The graph"
         viewBox={`0 0 ${width} ${height}`}
         width={width * zoom}
-        height={height * zoom}
+        style={{ maxWidth: `max(100%, ${LEAST_FIT * width * zoom}px)` }}
         onKeyDown={onKeyDown}
       >
         {drawing.edges.map(({ source, target, path }) => {

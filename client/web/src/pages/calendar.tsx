@@ -130,8 +130,8 @@ function Grid({
         style={{ left: `${at(from)}%`, width: `${at(to) - at(from)}%` }}
       >
         <span>
-          <strong>{who}</strong> {lease.purpose}
-          {!lease.expire_time && " (no set end)"}
+          <strong>{who}</strong> {!lease.expire_time && "(no set end) "}
+          {lease.purpose}
         </span>
       </span>
     );

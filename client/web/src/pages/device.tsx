@@ -186,7 +186,7 @@ function Details({ device, period }: { device: Device; period: string }) {
       <Heading title={shortName(device.name)} detail={detail}>
         <Drain device={device} />
       </Heading>
-      {device.reading_error && (
+      {!device.state_cause.includes(device.reading_error) && (
         <Notice tone="warn">There are no readings: {device.reading_error}</Notice>
       )}
       <Facts

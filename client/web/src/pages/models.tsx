@@ -90,7 +90,7 @@ function ModelPanel({ model }: { model: NamedModel }) {
             kind: "key",
             cell: ({ version }) => (
               <>
-                <strong>{version}</strong>{" "}
+                <strong>v{version}</strong>{" "}
                 {version === model.current_version && <State state="current" />}
               </>
             ),

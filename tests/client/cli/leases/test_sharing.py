@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 import gpuyard as gy
 import numpy as np
 import pytest
-from harness import Server, eventually, run_cli, run_node
+from harness import ROOT, Server, eventually, run_cli, run_node
 from reference import endless, plus_one
 
 SMALL = {"x": [0, 1, 2]}
@@ -110,7 +110,8 @@ def test_a_booking_is_for_its_owners_leases_and_jobs(lab):
         assert set(lease.uuids) == {gpu["uuid"] for gpu in booking["gpus"]}
     assert booking["id"] in lab.cli("bob", "lease", "acquire", "--count", 2, "--no-wait", status=1)
     clash = lab.cli("bob", "lease", "acquire", "--at", "+30min", "--count", 2, status=1)
-    assert booking["id"] in clash and "booked for ann" in clash
+    assert booking["id"] in clash
+    assert "booked for ann" in clash
     assert "belongs to ann" in lab.cli("bob", "lease", "release", booking["id"], status=1)
     lab.cli("ann", "lease", "release", booking["id"])
     assert pinned.result()["y"].tolist() == [1, 2, 3]
@@ -145,13 +146,24 @@ def test_the_clients_book_and_hear_of_an_expected_start(lab):
 
 
 def test_access_remove_says_what_the_user_still_holds(lab):
-    with gy.connect(lab.add("di")) as pool:
+    file = lab.add("di")
+    run_cli(
+        "models",
+        "publish",
+        ROOT / "examples/two_towers.json",
+        "--name",
+        "towers",
+        "--address",
+        file,
+    )
+    with gy.connect(file) as pool:
         lease = pool.lease(duration=600)
         booking = pool.book(datetime.now() + timedelta(days=2), 600)
         pool.put(np.zeros(1024, np.uint8), name="kept", lifetime=600, device="cpu")
         job = pool.submit(plus_one(), SMALL, device=lease.gpus[0].name)
     said = lab.cli("admin", "access", "remove", "di", "--access-dir", lab.access)
-    assert f"1 lease ({lease.id}), 1 booking ({booking.id}), 1 job, 1 tensor (1.0 KiB)." in said
+    assert f"1 lease ({lease.id}), 1 booking ({booking.id}), 1 job, " in said
+    assert "1 tensor (1.0 KiB), 1 published model." in said
     lab.cli("admin", "cancel", job.id)
 
 

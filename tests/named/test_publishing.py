@@ -35,6 +35,7 @@ def test_a_named_model_goes_wherever_a_model_does(pool, name, tmp_path, run):
     net.check(pool.prepare(model)({"x": net.x})["y"])
     net.check(pool.submit(model, {"x": net.x}).result()["y"])
     net.check(pool.predict(model, np.tile(net.x, (5, 1)), batch_size=4), np.tile(net.x, (5, 1)))
+    assert "pool.model(" in refusal(pool.predict, name, net.x).message
     twice = model(model(gy.input("x", "float32") * 2))
     net.check(pool.run(twice, {"x": net.x / 2}), net.expected(net.x))
     assert pool.plan(model, {"x": net.x}).outputs["y"].shape == net.x.shape

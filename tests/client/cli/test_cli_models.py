@@ -36,7 +36,9 @@ def test_models_are_loaded_listed_and_unloaded(cli):
     model_id = cli("models", "load", "net.onnx", "--keep-loaded").stdout.strip()
     (model,) = cli.json("models")["models"]
     assert (model["id"], model["name"], model["keep_loaded"]) == (model_id, "net.onnx", True)
-    assert model["inputs"] == [{"name": "x", "dtype": "float32", "shape": [-1, 64]}]
+    assert model["inputs"] == [
+        {"name": "x", "dtype": "float32", "shape": [-1, 64], "symbols": ["N", ""]}
+    ]
     assert model_id[:12] in cli("models").stdout
     assert cli.json("models", "load", "net.onnx")["model"]["keep_loaded"]
     assert not cli.json("models", "load", "net.onnx", "--no-keep-loaded")["model"]["keep_loaded"]

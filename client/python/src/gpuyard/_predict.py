@@ -40,6 +40,10 @@ def predict(
         raise invalid_request(f"batch_size must be a whole number above 0, not {batch_size!r}")
     listener = listener_for(progress, bar_by_default=runner.on_terminal)
     control = Control(timeout)
+    if isinstance(model, str) and not {".", "/"} & set(model) and not os.path.exists(model):
+        raise invalid_request(
+            f"{model!r} is not a file; for a named model, pass pool.model({model!r})"
+        )
     if isinstance(model, NamedModel):
         model = model._pinned(runner.nodes, control)
         device = device or model._description.device or None

@@ -11,12 +11,12 @@ def test_whole_layers_go_to_each_gpu():
     x = net.input(net.normal(256, 512))
     gain = net.op("Identity", net.normal(512))
     for _ in range(8):
-        # Three products side by side, as in attention, which would tempt the search to scatter them.
+        # Three products side by side, as in attention, tempt the search to scatter them.
         q, k, v = (net.op("MatMul", x, net.normal(512, 512, scale=0.04)) for _ in range(3))
         x = net.op("Tanh", net.op("Add", net.op("Mul", q, k), v))
         x = net.op("Mul", x, gain)
     proto = net.proto(x)
-    flags = ("--emulate-gpus", 2, "--emulated-gpu-memory", "22MiB")
+    flags = ("--emulate-gpus", 2, "--emulated-gpu-memory", "16MiB")
     with Server(*flags) as running, gy.connect(running.address) as pool:
         wanted = pool.run(gy.model(proto, run="whole"), net.inputs, device="/cpu:0")[x]
         for _ in range(2):

@@ -287,6 +287,10 @@ void Planner::RefineIfWorthIt(const std::shared_ptr<Entry>& entry, int64_t repea
       earned < std::max(kFirstRefiningSeconds, kRefiningGrowth * entry->refined_seconds)) {
     return;
   }
+  // The search would take a core from other jobs that are running on the cores.
+  for (size_t device = 0; device < entry->machine->devices.size(); ++device) {
+    if (!entry->machine->devices[device].is_card() && workload_.backlog()[device] > 0) return;
+  }
   const double seconds = std::min(earned, kLastRefiningSeconds);
   entry->refined_seconds = seconds;
   refining_ = true;

@@ -102,7 +102,7 @@ bench-zoo: server
 	@$(BENCH) $(ZOO)/bin/python tests/bench/zoo_speed.py
 	@$(BENCH) $(ZOO)/bin/python tests/bench/transformer.py
 
-bench-peers: server peers
+bench-peers: server peers bench-zoo
 	$(CMAKE) --build --preset release --target latency_bench
 	@$(BENCH) $(PEERS)/bin/python tests/bench/peers/compare.py
 

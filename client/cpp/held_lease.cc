@@ -150,11 +150,27 @@ void HeldLease::Work() {
     if (renewed.ok()) {
       heard_at = Clock::now();
     } else if (!status().ok()) {
-      return Tell({"lost", std::string(status().message())});
+      Tell({"lost", std::string(status().message())});
+      break;
     } else if (Clock::now() - heard_at > kQuietOutage) {
       Tell({"unreachable", absl::StrCat("the server at ", connection_->address(),
                                         " does not renew lease ", grant_.id, "; still trying")});
     }
+  }
+  // A lost lease stays ending while its program is on the GPUs, which a booking may yet need.
+  v1::RenewLeaseRequest request;
+  request.set_id(grant_.id);
+  request.set_key(key_);
+  for (v1::Lease lease = latest(); lease.state() == "ending" && !done.stop_requested();) {
+    const LeaseInfo info = ToLeaseInfo(lease);
+    for (const LeaseNotice& notice : info.notices) {
+      if (notice.kind == "stop" || notice.kind == "stop_warning") Tell(notice);
+    }
+    if (!Call({}, done).Sleep(kNoticeInterval, "the lease's end").ok()) return;
+    v1::RenewLeaseResponse response;
+    const absl::Status sent = connection_->Send(Call(kHeartbeatTimeout, done), request, &response);
+    if (ErrorReason(sent) == "LEASE_NOT_FOUND") return;
+    if (sent.ok()) lease = WithFullNames(response.lease(), *connection_);
   }
 }
 

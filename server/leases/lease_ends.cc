@@ -52,7 +52,10 @@ void EnforceEnd(const LeaseEnv& env, const BookingTable& bookings, LeaseRecord& 
   const WallTime longest = LongestEnd(env, record, now);
   const Booking* booking = bookings.NextAgainst(record);
   const WallTime booked = booking == nullptr ? kNever : booking->start();
-  if (booked < std::min(planned, longest)) TellOfBooking(*booking, now, record);
+  // A command goes on past an admin's limit, and is then still in the booking's way.
+  if (booked < planned && (booked < longest || now >= longest)) {
+    TellOfBooking(*booking, now, record);
+  }
 
   // A command whose own limit falls on the same moment gets its time to stop.
   const auto is_due = [&](WallTime time) {

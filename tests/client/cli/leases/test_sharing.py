@@ -197,3 +197,16 @@ def test_lease_run_stops_an_untimed_command_for_a_booking_of_which_it_had_notice
     assert "that lease now ends when this booking begins" in booked.stderr
     assert run.wait(120) == 123
     assert "booked for ann" in run.stderr.read()
+
+
+def test_a_command_that_has_outlived_its_lease_is_still_stopped_for_a_booking(server, programs):
+    access = server.folder / "access"
+    access.mkdir()
+    (access / "limits").write_text("default max-lease=5s\nuser ann max-lease=unlimited\n")
+    server.start("--booking-notice", "1s", "--access-dir", access)
+    run = programs.start("gpuyard", "lease", "run", "--", *server.gpu_user)
+    run.stdout.readline()
+    assert any("LEASE LOST" in line for line in run.stderr)
+    words = ("--at", "+3s", "--count", 4, "--owner", "ann")
+    assert programs.run("gpuyard", "lease", "acquire", *words).returncode == 0
+    assert run.wait(120) == 123

@@ -23,8 +23,8 @@ struct LeaseRequest {
   std::vector<std::string> exported_uuids;
   std::optional<Clock::duration> time_limit;
   // For the server's own queue of commands. Among one user's requests that have a rank, the lower
-  // goes first. They are not stored while they wait, since their maker repeats them after a
-  // restart.
+  // goes first. Their places are stored as others are, but their ranks are not, since their maker
+  // repeats them after a restart.
   std::optional<std::pair<int64_t, int64_t>> rank;
 };
 

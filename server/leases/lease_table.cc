@@ -74,7 +74,7 @@ void LeaseTable::SavePlaces(std::span<LeaseRecord* const> requests, Action on_wr
   std::vector<std::string> ids;
   for (LeaseRecord* record : requests) {
     if (record->place != Place::kUnstored || record->request_id.empty() ||
-        record->rank.has_value() || record->wait == Clock::duration()) {
+        record->wait == Clock::duration()) {
       continue;
     }
     record->place = Place::kStoring;

@@ -40,6 +40,19 @@ def test_a_command_that_ends_while_the_server_is_away_keeps_its_status(lab):
     assert (len(me.lines("first")), me.lines("second")) == (1, ["ran"])
 
 
+def test_a_waiting_command_keeps_its_place_among_the_leases_over_a_crash(lab):
+    def places():
+        return [lease.id for lease in lab.pool.leases() if lease.state == "waiting"]
+
+    with lab.fill(1):
+        id = lab.me.add("true", "--count", 4)
+        eventually(lambda: "is leased to" in lab.command(id).state_cause)
+        before = places()
+        lab.server.restart()
+        assert places() == before
+    assert [lab.await_state(id, "succeeded").lease_id] == before
+
+
 def test_commands_without_a_runner_say_so_and_any_queue_command_resumes_them(lab):
     me = lab.me
     first, second = me.add_held("first", "--count", 4), me.add("true")

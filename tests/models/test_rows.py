@@ -24,6 +24,9 @@ def ints(name, *values):
 
 COUNT = "s = Shape(x) zero = Constant <value_int = 0> () n = Gather(s, zero) "
 PLACES = COUNT + "one = Constant <value_int = 1> () r = Range(zero, n, one) " + ints("a", 1)
+HIDES_X = """c = Constant <value = bool {1}> ()
+    k = If(c) <then_branch = a () => (float[1] p) <float[1] x = {1}> { p = Neg(x) },
+               else_branch = b () => (float[1] q) <float[1] x = {2}> { q = Abs(x) }> """
 
 NEVER = {
     "a mean over the batch": (ints("a", 0) + "m = ReduceMean(x, a) y = Sub(x, m)", "ReduceMean"),
@@ -66,6 +69,11 @@ NEVER = {
         + ints("a", 1)
         + "m = ReduceMax(r, a) y = Add(x, m)",
         "Reshape",
+    ),
+    "nodes out of order": ("y = Sub(x, m) m = ReduceMean(x)", "no earlier node"),
+    "a mean of a name that a subgraph also has": (
+        HIDES_X + "m = ReduceMean(x) y = Sub(x, m)",
+        "ReduceMean",
     ),
     "noise": ("r = RandomNormalLike(x) y = Add(x, r)", "random"),
     "an unknown op": ("d = EyeLike(x) y = Add(x, d)", "EyeLike"),
@@ -140,6 +148,29 @@ def test_what_exporters_write_is_batched(pool, case):
     assert check_against_reference(pool, proto, rows_of(1, 2, 1, 1, 2, 1), "split") > 1
 
 
+@pytest.mark.parametrize(
+    ("body", "batched"),
+    [("y = Neg(h) h = Abs(x)", False), (HIDES_X + "y = Mul(x, k)", True)],
+    ids=["out of order", "hidden in a subgraph"],
+)
+def test_each_call_gets_only_its_own_rows_however_names_are_defined(pool, body, batched):
+    calls = [{"x": np.full((1, 4), number, "float32")} for number in range(1, 6)]
+    results = together(pool, pool.prepare(gy.model(model_of(body)), device="/cpu:0"), calls)
+    assert [it["y"].tolist() for it in results] == [(-it["x"]).tolist() for it in calls]
+    assert any(map(was_batched, results)) == batched
+
+
+@pytest.mark.parametrize(("given", "batched"), [("", False), ("<a = 1>", True)])
+def test_a_function_s_default_is_not_taken_for_the_op_s(pool, given, batched):
+    proto = parsed(
+        f"""m (float[N, 4] x) => (float[N, 4] y) {{ y = local.f {given} (x) }}
+        <domain: "local", opset_import: ["": 18]>
+        f <a: int = 0> (p) => (q) {{ q = Softmax <axis: int = @a> (p) }}"""
+    )
+    proto.opset_import.append(helper.make_opsetid("local", 1))
+    assert pool.load(gy.model(proto)).batched == batched
+
+
 def test_a_fixed_batch_size_is_named(pool):
     info = pool.load(gy.model(model_of("y = Relu(x)", "float[1, 4] y", "float[1, 4] x")))
     assert not info.batched
@@ -158,6 +189,17 @@ def test_a_classifier_s_labels_show_nothing_of_other_calls(pool):
         np.testing.assert_array_equal(got["output_label"], expected["output_label"])
         assert got._response.outputs[0].string_bytes == len(got["output_label"][0])
         np.testing.assert_allclose(*(it["output_probability"] for it in (got, expected)), atol=1e-6)
+
+
+def test_strings_that_are_returned_twice_are_right_both_times(pool):
+    classifier = Classifier(labels=("a", "a much longer label", "bb"))
+    labels, _ = gy.model(classifier.proto)(gy.input("X", shape=(None, classifier.x.shape[1])))
+    step = pool.prepare({"first": labels, "second": labels}, device="/cpu:0")
+    calls = [{"X": classifier.x[i : i + 2]} for i in range(len(classifier.x) - 1)]
+    results = together(pool, step, calls)
+    assert sum(map(was_batched, results)) > 1
+    for inputs, got in zip(calls, results, strict=True):
+        assert got["first"].tolist() == got["second"].tolist() == step(inputs)["first"].tolist()
 
 
 def test_the_ops_around_a_model_are_analysed_too(pool):

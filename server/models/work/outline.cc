@@ -46,11 +46,22 @@ class Outliner {
 
  private:
   // Each definition gets a new number, since two subgraphs may use the same name.
-  int32_t Define(std::string_view name) { return values_[name] = value_count_++; }
+  int32_t Define(std::string_view name) {
+    int32_t& value = values_.try_emplace(name, kNone).first->second;
+    if (subgraph_depth_ > 0) hidden_.emplace_back(name, value);
+    return value = value_count_++;
+  }
 
   int32_t Find(std::string_view name) const {
     const auto found = values_.find(name);
     return name.empty() || found == values_.end() ? kNone : found->second;
+  }
+
+  // A name that is not defined yet gets a number that nothing makes. With kNone, it would pass for
+  // an input that is skipped.
+  int32_t FindInput(std::string_view name) {
+    const int32_t value = Find(name);
+    return value == kNone && !name.empty() ? value_count_++ : value;
   }
 
   Value ReadTensor(const onnx_file::Tensor& tensor) const {
@@ -94,6 +105,18 @@ class Outliner {
     return body;
   }
 
+  // Its names hide those of the graph around it only until it ends.
+  Outline::Body ReadSubgraph(const onnx_file::Graph& graph) {
+    const size_t hidden_before = hidden_.size();
+    ++subgraph_depth_;
+    Outline::Body body = ReadGraph(graph);
+    --subgraph_depth_;
+    for (; hidden_.size() > hidden_before; hidden_.pop_back()) {
+      values_[hidden_.back().first] = hidden_.back().second;
+    }
+    return body;
+  }
+
   Outline::Body ReadFunction(const onnx_file::Function& function) {
     values_ = {};
     Outline::Body body;
@@ -107,7 +130,7 @@ class Outliner {
     Outline::Node node{.op = message.op(), .rule = FindRule(message.domain(), message.op())};
     const auto function = functions_.find({message.domain(), message.op(), message.overload()});
     if (function != functions_.end()) node.function = function->second;
-    for (const std::string& input : message.inputs()) node.inputs.push_back(Find(input));
+    for (const std::string& input : message.inputs()) node.inputs.push_back(FindInput(input));
     for (const auto& attribute : message.attributes() | std::views::take(kMaxAttributes)) {
       node.attributes.push_back(ReadAttribute(attribute));
     }
@@ -120,7 +143,7 @@ class Outliner {
                                  .text = Shortened(message.text()),
                                  .reference = Shortened(message.reference())};
     if (message.has_graph()) {
-      Outline::Body body = ReadGraph(message.graph());
+      Outline::Body body = ReadSubgraph(message.graph());
       attribute.body = static_cast<int32_t>(outline_.bodies.size());
       outline_.bodies.push_back(std::move(body));
     } else if (message.has_tensor()) {
@@ -147,6 +170,8 @@ class Outliner {
   Outline outline_;
   std::map<std::array<std::string_view, 3>, int32_t> functions_;
   absl::flat_hash_map<std::string_view, int32_t> values_;
+  std::vector<std::pair<std::string_view, int32_t>> hidden_;  // What a name meant before, or kNone.
+  int subgraph_depth_ = 0;
   int32_t value_count_ = 0;
 };
 

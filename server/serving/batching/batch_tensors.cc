@@ -5,11 +5,11 @@
 namespace gpuyard::server {
 namespace {
 
-// Strings are padded to the longest of the batch, whose length is another caller's business.
-void TrimStrings(JobResult::Output& output) {
-  int64_t& width = output.type->shape.back();
+// Strings are padded to the longest of the batch, whose length is another caller's business. This
+// moves them together in place, and gives their new width.
+size_t TrimStrings(const JobResult::Output& output) {
   const std::string_view text = output.data.text();
-  const size_t old_width = width;
+  const size_t old_width = output.type->shape.back();
   size_t longest = 1;
   for (size_t start = 0; start < text.size(); start += old_width) {
     longest = std::max(longest, text.substr(start, old_width).find_last_not_of('\0') + 1);
@@ -18,8 +18,7 @@ void TrimStrings(JobResult::Output& output) {
   const size_t count = text.size() / old_width;
   for (size_t i = 0; i < count; ++i)
     std::memmove(bytes + i * longest, bytes + i * old_width, longest);
-  output.data.bytes = {bytes, count * longest};
-  width = static_cast<int64_t>(longest);
+  return longest;
 }
 
 }  // namespace
@@ -87,6 +86,8 @@ JobResult PartOfBatch(const JobResult& batch, const RowAnswer& answer, int64_t r
                  .kernel_seconds = batch.kernel_seconds,
                  .warnings = batch.warnings,
                  .batch_rows = rows};
+  // Several outputs may be one tensor, whose strings must be moved only once.
+  std::map<const std::byte*, size_t> trimmed_widths;
   for (JobResult::Output& output : part.outputs) {
     const int64_t entries = answer.entries_per_row[output.index];
     if (entries == 0) continue;
@@ -95,9 +96,15 @@ JobResult PartOfBatch(const JobResult& batch, const RowAnswer& answer, int64_t r
     type.shape[0] = entries * count;
     output.type = std::move(type);
     output.data.bytes = output.data.bytes.subspan(first * row_bytes, count * row_bytes);
-    if (std::ranges::binary_search(batch.planned.plan->string_outputs, output.index)) {
-      TrimStrings(output);
+    if (row_bytes == 0 ||
+        !std::ranges::binary_search(batch.planned.plan->string_outputs, output.index)) {
+      continue;
     }
+    size_t& width = trimmed_widths[output.data.bytes.data()];
+    if (width == 0) width = TrimStrings(output);
+    int64_t& last_size = output.type->shape.back();
+    output.data.bytes = output.data.bytes.first(output.data.bytes.size() / last_size * width);
+    last_size = static_cast<int64_t>(width);
   }
   return part;
 }

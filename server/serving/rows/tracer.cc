@@ -132,9 +132,12 @@ const Flow* Tracer::Find(int32_t value) {
   if (const auto made = values_.find(value); made != values_.end()) {
     return made->second.value.skipped ? nullptr : &made->second;
   }
+  if (value == kNone) return nullptr;
   const auto weight = model_->weights.find(value);
-  if (weight == model_->weights.end()) return nullptr;
-  return &(values_[value] = {.value = weight->second});
+  if (weight != model_->weights.end()) return &(values_[value] = {.value = weight->second});
+  // ONNX Runtime takes nodes in any order, so this may well have the rows.
+  return &(values_[value] =
+               Lost({RowProof::kUnproven, "a node reads a tensor that no earlier node makes"}));
 }
 
 std::vector<Flow> Tracer::RunBody(int32_t index, std::span<const Flow* const> inputs,
@@ -171,10 +174,14 @@ std::vector<Flow> Tracer::RunNode(const work::Outline::Node& node, const work::S
   inputs.reserve(node.inputs.size());
   for (const int32_t input : node.inputs) inputs.push_back(Find(input));
   const bool nested = node.op == "If" || node.op == "Loop" || node.op == "Scan";
-  if (node.function == kNone && !nested) return RunOp(node, inputs, caller);
+  // The outline lacks a function's defaults, which need not be those of the op.
+  const bool takes_default = std::ranges::any_of(node.attributes, [&](const auto& it) {
+    return !it.reference.empty() && (caller == nullptr || caller->Find(it.reference) == nullptr);
+  });
+  if (node.function == kNone && !nested && !takes_default) return RunOp(node, inputs, caller);
   const std::vector<const work::Value*> values = ValuesOf(inputs);
   work::Step step(node, values, caller);
-  if (node.function != kNone) return RunBody(node.function, inputs, &step);
+  if (node.function != kNone && !takes_default) return RunBody(node.function, inputs, &step);
   const RowStep row_step{step, inputs, {}};
   const Flow& condition = row_step.In(0);
   const std::optional<work::Numbers>& known = condition.value.elements;
@@ -182,7 +189,9 @@ std::vector<Flow> Tracer::RunNode(const work::Outline::Node& node, const work::S
     const auto* branch = step.Find(known->front() != 0 ? "then_branch" : "else_branch");
     return RunBody(branch == nullptr ? kNone : branch->body, {}, caller);
   }
-  Flaw flaw = row_step.Unproven("runs a subgraph that the analysis does not follow");
+  Flaw flaw =
+      row_step.Unproven(takes_default ? "takes a setting from a function's default"
+                                      : "runs a subgraph that the analysis does not follow");
   for (size_t i = 0; i < inputs.size(); ++i) Worsen(flaw, row_step.In(i).flaw);
   return {Lost(std::move(flaw))};
 }

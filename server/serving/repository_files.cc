@@ -2,11 +2,14 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/input_file.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/unique_fd.h"
 #include "gpuyard/errors.h"
 #include "server/base/digest.h"
 #include "server/serving/configured_body.h"
@@ -20,6 +23,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxConfigBytes = 1 << 20;
 constexpr int64_t kMaxOnnxFileBytes = (int64_t{2} << 30) - 1;
+constexpr std::chrono::minutes kSparseFileQuietTime{10};
 
 // Sorted, and without hidden names, which is what tools give the files that they are still writing.
 absl::StatusOr<std::set<std::string>> NamesIn(const fs::path& folder) {
@@ -57,6 +61,23 @@ absl::StatusOr<int64_t> SizeOfFile(const fs::path& path) {
   return absl::ErrnoToStatus(error.value(), "cannot read " + Quote(path.filename().string()));
 }
 
+// Some tools give a file its full size first, and what they have yet to write reads as zeros. A
+// whole file may have holes too, so it is doubted only for a while.
+absl::Status CheckFilled(const fs::path& path) {
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat facts{};
+  if (fstat(file.get(), &facts) != 0) return absl::OkStatus();  // Reading it will say why.
+  const off_t hole = lseek(file.get(), 0, SEEK_HOLE);
+  const std::chrono::seconds age(std::time(nullptr) - facts.st_mtim.tv_sec);
+  if (hole < 0 || hole >= facts.st_size || std::chrono::abs(age) >= kSparseFileQuietTime) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(absl::StrCat(
+      Quote(path.filename().string()),
+      " has parts that were never written, so its copy may not be complete; if it is, wait ",
+      kSparseFileQuietTime.count(), " minutes, or copy it with `cp --sparse=never`"));
+}
+
 absl::Status ReadInto(const fs::path& path, std::span<std::byte> place) {
   const std::string context = "cannot read " + Quote(path.filename().string());
   absl::StatusOr<InputFile> file = InputFile::Open(path);
@@ -87,6 +108,7 @@ struct OnnxSource {
 
   absl::Status Add(std::string name, const fs::path& path, std::string stamp) {
     ASSIGN_OR_RETURN(const int64_t bytes, SizeOfFile(path));
+    RETURN_IF_ERROR(CheckFilled(path));
     files.push_back({std::move(name), block_bytes, bytes});
     paths.push_back(path);
     stamps.push_back(std::move(stamp));

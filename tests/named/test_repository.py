@@ -1,6 +1,7 @@
 """--model-repository, with folders as Triton's users have them."""
 
 import contextlib
+import os
 import shutil
 import threading
 
@@ -203,6 +204,25 @@ def test_external_data_that_is_half_copied_is_waited_for(pool):
     shutil.copy(source / "w.bin", folder)
     eventually(lambda: versions_of(pool, "copying") == [1])
     net.check(pool.run(pool.model("copying"), {"x": net.x})["y"])
+
+
+def test_a_file_that_got_its_size_before_its_data_is_waited_for(pool):
+    net, hidden = Layers(seed=5), pool.root / ".sized"
+    (hidden / "1").mkdir(parents=True)
+    net.save(hidden / "1/model.onnx", location="w.bin", size_threshold=0)
+    weights = (hidden / "1/w.bin").read_bytes()
+    with (hidden / "1/w.bin").open("wb", buffering=0) as file:
+        file.truncate(len(weights))
+        file.write(weights[:5000])
+        if file.seek(0, os.SEEK_HOLE) == len(weights):
+            pytest.skip("this file system reports no holes")
+        hidden.rename(pool.root / "sized")
+        eventually(lambda: has_problem(pool, "sized", "never written"))
+        assert versions_of(pool, "sized") == []
+        file.seek(0)
+        file.write(weights)
+    eventually(lambda: versions_of(pool, "sized") == [1])
+    net.check(pool.run(pool.model("sized"), {"x": net.x})["y"])
 
 
 def test_a_folder_does_not_take_a_name_that_a_user_has_shared(pool):

@@ -81,20 +81,10 @@ const SETTINGS = {
   ...CALL_OPTIONS,
 } as const;
 
-function readNamedModel(
-  message: NamedModel__Output,
-  { prefix }: Connection,
-): NamedModelInfo {
+function readNamedModel(message: NamedModel__Output, { prefix }: Connection): NamedModelInfo {
   const { name, owner, shared, keepLoaded, currentVersion, problems } = message;
   const versions = message.versions.map((it) => {
-    const {
-      version,
-      sizeBytes,
-      device,
-      batching,
-      maxBatchSize,
-      ignoredSettings,
-    } = it;
+    const { version, sizeBytes, device, batching, maxBatchSize, ignoredSettings } = it;
     const { calls, failures, executions } = it.stats!;
     return {
       ...{
@@ -142,12 +132,7 @@ function merged(first: NamedModelInfo, other: NamedModelInfo): NamedModelInfo {
 }
 
 function checkName(name: string): void {
-  expect(
-    typeof name === "string" && name !== "",
-    "a model's name",
-    "a string",
-    name,
-  );
+  expect(typeof name === "string" && name !== "", "a model's name", "a string", name);
 }
 
 /** The version is 0 if the text has none. */
@@ -155,28 +140,15 @@ function parseName(text: string): { name: string; version: number } {
   checkName(text);
   const [, name, version] = /^(.+):([1-9][0-9]{0,14})$/.exec(text) ?? [];
   if (name !== undefined) return { name, version: Number(version) };
-  expect(
-    !text.includes(":"),
-    "a model's name",
-    "NAME or NAME:VERSION, from 1",
-    text,
-  );
+  expect(!text.includes(":"), "a model's name", "NAME or NAME:VERSION, from 1", text);
   return { name: text, version: 0 };
 }
 
 /** @internal */
 export function requireFiles(model: Model): void {
-  expect(
-    model instanceof Model,
-    "a model",
-    "what `await model(path)` gives",
-    model,
-  );
+  expect(model instanceof Model, "a model", "what `await model(path)` gives", model);
   if (model.source.files.length > 0) return;
-  throw invalid(
-    "INVALID_REQUEST",
-    `"${model.source.name}" is on the server already, by name`,
-  );
+  throw invalid("INVALID_REQUEST", `"${model.source.name}" is on the server already, by name`);
 }
 
 /** In a cluster, each change is made on every node that answers. */
@@ -190,11 +162,7 @@ export class NamedModelCalls extends MachineCalls {
   }
 
   /** Stores a new version under a name, and resolves once that is loaded and has taken over. */
-  async publish(
-    model: Model,
-    name: string,
-    options: PublishOptions = {},
-  ): Promise<NamedModelInfo> {
+  async publish(model: Model, name: string, options: PublishOptions = {}): Promise<NamedModelInfo> {
     requireFiles(model);
     checkName(name);
     checkOptions(options, {
@@ -207,12 +175,7 @@ export class NamedModelCalls extends MachineCalls {
       },
     } as const);
     const { signal, timeoutMs, batching = "auto", ...settings } = options;
-    expect(
-      BATCHING.includes(batching),
-      "batching",
-      '"auto", "always" or "never"',
-      batching,
-    );
+    expect(BATCHING.includes(batching), "batching", '"auto", "always" or "never"', batching);
     const limits = this.limits({ signal, timeoutMs });
     const source = { modelId: model.id, run: model.run };
     const request = {
@@ -242,9 +205,7 @@ export class NamedModelCalls extends MachineCalls {
     const wanted = parseName(name);
     const { model, reference } = await this.#ask(wanted, this.limits(options));
     const number = wanted.version || model!.currentVersion;
-    const { inputs, outputs } = model!.versions.find(
-      ({ version }) => version === number,
-    )!;
+    const { inputs, outputs } = model!.versions.find(({ version }) => version === number)!;
     const ports = {
       inputs: inputs.map(readPort),
       outputs: outputs.map(readPort),
@@ -254,20 +215,13 @@ export class NamedModelCalls extends MachineCalls {
   }
 
   /** Lists the caller's named models and the shared ones. */
-  async namedModels(
-    options: NamedModelsOptions = {},
-  ): Promise<NamedModelInfo[]> {
+  async namedModels(options: NamedModelsOptions = {}): Promise<NamedModelInfo[]> {
     checkOptions(options, { allUsers: "flag", ...CALL_OPTIONS });
     const { allUsers, ...rest } = options;
     const limits = this.limits(rest);
     const copies = await this.#nodes.list(
       limits,
-      (node, pageToken) =>
-        node.call(
-          modelService.ListNamedModels,
-          { pageToken, allUsers },
-          limits,
-        ),
+      (node, pageToken) => node.call(modelService.ListNamedModels, { pageToken, allUsers }, limits),
       ({ models }, node) => models.map((it) => readNamedModel(it, node)),
     );
     const models = new Map<string, NamedModelInfo>();
@@ -280,10 +234,7 @@ export class NamedModelCalls extends MachineCalls {
   }
 
   /** Changes the settings that are given, of one of the caller's named models. */
-  async updateModel(
-    name: string,
-    options: ModelSettings,
-  ): Promise<NamedModelInfo> {
+  async updateModel(name: string, options: ModelSettings): Promise<NamedModelInfo> {
     checkName(name);
     checkOptions(options, SETTINGS);
     const { shared, keepLoaded, ...rest } = options;
@@ -291,28 +242,19 @@ export class NamedModelCalls extends MachineCalls {
   }
 
   /** Makes "NAME:VERSION" the current version once it is loaded. "NAME" means the one before. */
-  async rollback(
-    name: string,
-    options: CallOptions = {},
-  ): Promise<NamedModelInfo> {
+  async rollback(name: string, options: CallOptions = {}): Promise<NamedModelInfo> {
     const wanted = parseName(name);
     const limits = this.limits(options);
     if (wanted.version === 0) {
-      const { versions, currentVersion } = (await this.#ask(wanted, limits))
-        .model!;
-      const earlier = versions
-        .filter(({ version }) => version < currentVersion)
-        .at(-1);
+      const { versions, currentVersion } = (await this.#ask(wanted, limits)).model!;
+      const earlier = versions.filter(({ version }) => version < currentVersion).at(-1);
       if (earlier === undefined) {
         const message = `the model "${name}" has no version before ${currentVersion}`;
         throw makeError("FAILED_PRECONDITION", "NO_EARLIER_VERSION", message);
       }
       wanted.version = earlier.version;
     }
-    return this.#update(
-      { name: wanted.name, currentVersion: wanted.version },
-      limits,
-    );
+    return this.#update({ name: wanted.name, currentVersion: wanted.version }, limits);
   }
 
   /** Removes a named model, or only "NAME:VERSION". Calls that have begun finish first. */
@@ -338,16 +280,9 @@ export class NamedModelCalls extends MachineCalls {
     );
   }
 
-  async #update(
-    request: UpdateNamedModelRequest,
-    limits: CallLimits,
-  ): Promise<NamedModelInfo> {
+  async #update(request: UpdateNamedModelRequest, limits: CallLimits): Promise<NamedModelInfo> {
     const updated = await this.#nodes.onEach(limits, async (node) => {
-      const { model } = await node.call(
-        modelService.UpdateNamedModel,
-        request,
-        limits,
-      );
+      const { model } = await node.call(modelService.UpdateNamedModel, request, limits);
       return readNamedModel(model!, node);
     });
     return updated[0]!;

@@ -24,11 +24,7 @@ import { type ModelInfo, readModelInfo, uploadModel } from "./model_calls";
 import { NamedModelCalls, requireFiles } from "./named_models";
 import { Nodes } from "./nodes";
 import { prepare, type PreparedGraph, type PrepareOptions } from "./prepared";
-import {
-  PrivateServer,
-  SERVER_OPTIONS,
-  type ServerOptions,
-} from "./private_server";
+import { PrivateServer, SERVER_OPTIONS, type ServerOptions } from "./private_server";
 import { ResidentTensor } from "./resident";
 import type { Plan, Result } from "./results";
 import { putJob } from "./runner";
@@ -83,9 +79,7 @@ export class Pool extends NamedModelCalls {
     super(nodes, onWarning);
     this.address = nodes.address;
     this.#nodes = nodes;
-    this.#runners = new Runners(nodes, (warnings) =>
-      warnings.forEach((text) => onWarning(text)),
-    );
+    this.#runners = new Runners(nodes, (warnings) => warnings.forEach((text) => onWarning(text)));
     this.#server = server;
   }
 
@@ -166,11 +160,7 @@ export class Pool extends NamedModelCalls {
     options: PlanOptions = {},
   ): Promise<Plan<Name>> {
     checkOptions(options, { inputs: "record", ...PLANNING_OPTIONS });
-    return this.#runners.plan(
-      compile(outputs, options.inputs),
-      options.inputs,
-      options,
-    );
+    return this.#runners.plan(compile(outputs, options.inputs), options.inputs, options);
   }
 
   /** Sends a graph and its large constants once, and gives a function that runs it. */
@@ -189,18 +179,13 @@ export class Pool extends NamedModelCalls {
   }
 
   /** Uploads a tensor, to stay on the server for later jobs. */
-  async put(
-    value: TensorLike,
-    options: PutOptions = {},
-  ): Promise<ResidentTensor> {
+  async put(value: TensorLike, options: PutOptions = {}): Promise<ResidentTensor> {
     checkOptions(options, {
       ...PLACEMENT_OPTIONS,
       ...KEEP_OPTIONS,
       ...TRANSFER_OPTIONS,
     });
-    const { outputs } = await this.#runners.run(
-      putJob("tensor", snapshot(value), options),
-    );
+    const { outputs } = await this.#runners.run(putJob("tensor", snapshot(value), options));
     return outputs.tensor as unknown as ResidentTensor;
   }
 
@@ -209,31 +194,15 @@ export class Pool extends NamedModelCalls {
     const limits = this.limits(options);
     return this.#nodes.list(
       limits,
-      (node, pageToken) =>
-        node.call(tensorService.ListTensors, { pageToken }, limits),
-      (page, node) =>
-        page.tensors.map(
-          (it) => new ResidentTensor(it, this.#runners.of(node)),
-        ),
+      (node, pageToken) => node.call(tensorService.ListTensors, { pageToken }, limits),
+      (page, node) => page.tensors.map((it) => new ResidentTensor(it, this.#runners.of(node))),
     );
   }
 
   /** Finds the caller's resident tensor of this name. */
-  async tensor(
-    name: string,
-    options: CallOptions = {},
-  ): Promise<ResidentTensor> {
-    expect(
-      typeof name === "string" && name !== "",
-      "a tensor's name",
-      "a string",
-      name,
-    );
-    const { node, tensor } = await findTensor(
-      this.#nodes,
-      name,
-      this.limits(options),
-    );
+  async tensor(name: string, options: CallOptions = {}): Promise<ResidentTensor> {
+    expect(typeof name === "string" && name !== "", "a tensor's name", "a string", name);
+    const { node, tensor } = await findTensor(this.#nodes, name, this.limits(options));
     return new ResidentTensor(tensor, this.#runners.of(node));
   }
 
@@ -264,8 +233,7 @@ export class Pool extends NamedModelCalls {
     const limits = this.limits(options);
     const copies = await this.#nodes.list(
       limits,
-      (node, pageToken) =>
-        node.call(modelService.ListModels, { pageToken }, limits),
+      (node, pageToken) => node.call(modelService.ListModels, { pageToken }, limits),
       ({ models }, { prefix }) =>
         models.map((it) => ({
           ...it,
@@ -281,18 +249,9 @@ export class Pool extends NamedModelCalls {
   }
 
   /** Frees a model's memory once its jobs have ended. One that the server lacks is no error. */
-  async unload(
-    model: Model | ModelInfo | string,
-    options: CallOptions = {},
-  ): Promise<void> {
-    const id: unknown =
-      typeof model === "string" ? model : (model as ModelInfo | undefined)?.id;
-    expect(
-      typeof id === "string",
-      "what to unload",
-      "a model or its id",
-      model,
-    );
+  async unload(model: Model | ModelInfo | string, options: CallOptions = {}): Promise<void> {
+    const id: unknown = typeof model === "string" ? model : (model as ModelInfo | undefined)?.id;
+    expect(typeof id === "string", "what to unload", "a model or its id", model);
     const limits = this.limits(options);
     await this.#nodes.onEach(limits, (node) =>
       node.call(modelService.UnloadModels, { ids: [id] }, limits),
@@ -302,9 +261,7 @@ export class Pool extends NamedModelCalls {
   /** Ends its calls, unnamed tensors and untimed leases, and stops a server that `local` started. */
   close(): Promise<void> {
     return (this.#closing ??= this.closeLeases()
-      .then(() =>
-        Promise.all(this.#runners.all.map((runner) => runner.close())),
-      )
+      .then(() => Promise.all(this.#runners.all.map((runner) => runner.close())))
       .then(() => this.#server?.stop()));
   }
 
@@ -326,11 +283,7 @@ async function open(
 ): Promise<Pool> {
   checkByteOrder();
   return new Pool(
-    await Nodes.open(
-      address,
-      { ...options, isPrivate: server !== undefined },
-      limits,
-    ),
+    await Nodes.open(address, { ...options, isPrivate: server !== undefined }, limits),
     options,
     server,
   );

@@ -16,19 +16,14 @@ for (const way of ["whole", "split"]) {
       inputs,
       device: "/gpu:1",
     });
-    assert.deepEqual(
-      [outputs.y.toArray(), outputs.before.toArray()],
-      [[[5, 0]], [[5, -2]]],
-    );
+    assert.deepEqual([outputs.y.toArray(), outputs.before.toArray()], [[[5, 0]], [[5, -2]]]);
     const call = placement.find(({ node }) => node === "model");
     assert.deepEqual([call.device, call.modelRun], ["/device:GPU:1", way]);
   });
 
   test(`a prepared graph uploads its ${way} model again when it must`, async () => {
     const model = await gy.model(TINY, { run: way });
-    const out = gy.neg(
-      model.call([model.call([gy.input("x", "float32")])]).output(1),
-    );
+    const out = gy.neg(model.call([model.call([gy.input("x", "float32")])]).output(1));
     const step = await the.pool.prepare({ out });
     for (let turn = 0; turn < 2; turn++) {
       await the.pool.unload(model);
@@ -41,16 +36,10 @@ test("models are loaded, listed and unloaded", async () => {
   const model = await gy.model(TINY);
   await the.pool.load(model, { keepLoaded: true });
   const [info] = await the.pool.models();
-  assert.deepEqual(
-    [info.id, info.name, info.keepLoaded],
-    [model.id, "tiny_model.onnx", true],
-  );
+  assert.deepEqual([info.id, info.name, info.keepLoaded], [model.id, "tiny_model.onnx", true]);
   assert.deepEqual(info.inputs, model.inputPorts);
   assert.equal((await the.pool.load(model)).keepLoaded, true);
-  assert.equal(
-    (await the.pool.load(model, { keepLoaded: false })).keepLoaded,
-    false,
-  );
+  assert.equal((await the.pool.load(model, { keepLoaded: false })).keepLoaded, false);
   await the.pool.unload(info);
   assert.deepEqual(await the.pool.models(), []);
 });
@@ -62,19 +51,13 @@ m = onnx.load(${JSON.stringify(TINY)}); w = m.graph.initializer[0]
 w.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(w), w.name))
 onnx.save(m, "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)`;
   await run("python", ["-c", save], { cwd: folder });
-  const { outputs } = await the.pool.run(
-    await gy.model(join(folder, "m.onnx")),
-    { inputs },
-  );
+  const { outputs } = await the.pool.run(await gy.model(join(folder, "m.onnx")), { inputs });
   assert.deepEqual(outputs.y.toArray(), [[5, 0]]);
 
   writeFileSync(join(other, "m.onnx"), readFileSync(join(folder, "m.onnx")));
   await assert.rejects(gy.model(join(other, "m.onnx")), /m\.data/);
   symlinkSync(join(folder, "m.data"), join(other, "m.data"));
-  await assert.rejects(
-    gy.model(join(other, "m.onnx")),
-    /not inside the model's folder/,
-  );
+  await assert.rejects(gy.model(join(other, "m.onnx")), /not inside the model's folder/);
 });
 
 test("bad files and calls are named", async () => {
@@ -95,9 +78,7 @@ m = ${expression}
 onnx.save(getattr(m, "proto", m), sys.argv[1])
 print(json.dumps(${report}, default=lambda array: array.tolist()))`;
   const env = {
-    PYTHONPATH: ["tests", "tests/models"]
-      .map((folder) => join(ROOT, folder))
-      .join(":"),
+    PYTHONPATH: ["tests", "tests/models"].map((folder) => join(ROOT, folder)).join(":"),
   };
   const { stdout } = await run("python", ["-c", script, path], { env });
   return [await gy.model(path), JSON.parse(stdout)];
@@ -115,8 +96,7 @@ for (const classes of [
     assert.deepEqual(model.outputPorts, (await the.pool.load(model)).outputs);
     const dtype = typeof classes[0] === "string" ? "string" : "int64";
     assert.equal(
-      (await the.pool.plan(model, { inputs: { X: x } })).outputs.output_label
-        .dtype,
+      (await the.pool.plan(model, { inputs: { X: x } })).outputs.output_label.dtype,
       dtype,
     );
     // So many rows that the outputs are streamed.
@@ -124,21 +104,15 @@ for (const classes of [
       const repeated = (rows) => Array(copies).fill(rows).flat();
       const given = { inputs: { X: repeated(x) } };
       const detached = await the.pool.submit(model, given);
-      for (const { outputs } of [
-        await the.pool.run(model, given),
-        await detached.result(),
-      ]) {
-        const { output_label: label, output_probability: probability } =
-          outputs;
+      for (const { outputs } of [await the.pool.run(model, given), await detached.result()]) {
+        const { output_label: label, output_probability: probability } = outputs;
         assert.deepEqual(
           [label.dtype, label.toArray()],
           [dtype, repeated(dtype === "string" ? labels : labels.map(BigInt))],
         );
         assert.deepEqual(probability.shape, [copies * x.length, 3]);
         assert.ok(
-          repeated(odds.flat()).every(
-            (odd, i) => Math.abs(odd - probability.data[i]) < 1e-5,
-          ),
+          repeated(odds.flat()).every((odd, i) => Math.abs(odd - probability.data[i]) < 1e-5),
         );
       }
       await detached.delete();
@@ -151,18 +125,14 @@ for (const classes of [
       outputs.best.toArray().map((column) => classes[column]),
       labels,
     );
-    if (dtype === "string")
-      assert.throws(() => gy.reshape(call, [-1]), /no op takes strings/);
+    if (dtype === "string") assert.throws(() => gy.reshape(call, [-1]), /no op takes strings/);
     await the.pool.unload(model);
   });
 }
 
 test("an output that cannot be returned is named, and the others can be picked", async () => {
   const [model] = await sample("WITH_A_SEQUENCE");
-  await assert.rejects(
-    the.pool.run(model, { inputs: { x: [1, 2] } }),
-    /pieces/,
-  );
+  await assert.rejects(the.pool.run(model, { inputs: { x: [1, 2] } }), /pieces/);
   const { outputs } = await the.pool.run({ y: model.call([[1, 2]]).output(1) });
   assert.deepEqual(outputs.y.toArray(), [-1, -2]);
   await the.pool.unload(model);
@@ -195,12 +165,8 @@ test("an input that has a default can be fed", async () => {
   writeFileSync(path, Buffer.from(file, "base64"));
   for (const way of ["whole", "split"]) {
     const model = await gy.model(path, { run: way });
-    const sum = async (inputs) =>
-      (await the.pool.run(model, { inputs })).outputs.y.toArray();
-    assert.deepEqual(
-      [await sum({ x: [1] }), await sum({ x: [1], b: [5] })],
-      [[4], [6]],
-    );
+    const sum = async (inputs) => (await the.pool.run(model, { inputs })).outputs.y.toArray();
+    assert.deepEqual([await sum({ x: [1] }), await sum({ x: [1], b: [5] })], [[4], [6]]);
   }
 });
 
@@ -209,21 +175,14 @@ test("a model is published, called by name, rolled back and removed", async () =
   const first = await pool.publish(await gy.model(TINY), "tiny", {
     device: "/gpu:1",
   });
-  assert.deepEqual(
-    [first.version, first.versions[0].replicas],
-    [1, ["/device:GPU:1"]],
-  );
+  assert.deepEqual([first.version, first.versions[0].replicas], [1, ["/device:GPU:1"]]);
   const named = await pool.model("tiny");
-  assert.deepEqual((await pool.run(named, { inputs })).outputs.y.toArray(), [
-    [5, 0],
-  ]);
+  assert.deepEqual((await pool.run(named, { inputs })).outputs.y.toArray(), [[5, 0]]);
 
   await pool.publish(await gy.model(TINY, { run: "split" }), "tiny", {
     shared: true,
   });
-  const out = gy.neg(
-    named.call([gy.input("x", "float32")], { name: "call" }).output(1),
-  );
+  const out = gy.neg(named.call([gy.input("x", "float32")], { name: "call" }).output(1));
   const way = async () => {
     const { outputs, placement } = await pool.run({ out }, { inputs });
     assert.deepEqual(outputs.out.toArray(), [[-5, 2]]);
@@ -232,10 +191,7 @@ test("a model is published, called by name, rolled back and removed", async () =
   assert.equal(await way(), "split");
   assert.equal((await pool.rollback("tiny")).version, 1);
   await assert.rejects(pool.rollback("tiny"), { reason: "NO_EARLIER_VERSION" });
-  assert.equal(
-    (await pool.updateModel("tiny", { keepLoaded: true })).keepLoaded,
-    true,
-  );
+  assert.equal((await pool.updateModel("tiny", { keepLoaded: true })).keepLoaded, true);
   await assert.rejects(pool.publish(named, "copy"), {
     reason: "INVALID_REQUEST",
   });

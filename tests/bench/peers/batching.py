@@ -65,7 +65,7 @@ def measure(folder, turns, seconds):
         http = urlsplit(on.announced("metrics on ")).netloc
         for server in (on, off):
             with gy.connect(server.address) as pool:
-                pool.publish(gy.model(folder / "mlp.onnx"), "mlp", shared=True)
+                pool.publish(gy.model(folder / "mlp.onnx"), "mlp", shared=True, device="/cpu:0")
         loads = {
             "32 callers": ("grpc", on.address, CALLERS),
             "32 callers, no batching": ("grpc", off.address, CALLERS),

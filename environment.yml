@@ -49,7 +49,6 @@ dependencies:
   - tqdm >=4.66,<5
   - psutil >=7,<8
   - pytest >=8,<10
-  - pytest-xdist =3
   # Node.js client
   - nodejs >=22,<27
   # Checks

@@ -63,6 +63,7 @@ absl::StatusOr<std::vector<int64_t>> UnfinishedIds(const QueueSession& queue) {
   const v1::ListCommandsRequest filter = CommandFilter(queue.queue.user(), {"waiting", "running"});
   ASSIGN_OR_RETURN(const auto commands, queue.commands().List(queue.session.call, filter));
   std::vector<int64_t> ids;
+  ids.reserve(commands.size());
   for (const v1::QueuedCommand& command : commands) ids.push_back(command.id());
   return ids;
 }

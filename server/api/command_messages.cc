@@ -150,7 +150,7 @@ absl::Status WriteCommandPage(const v1::ListCommandsRequest& request, CommandQue
   if (!request.page_token().empty() && !absl::SimpleAtoi(request.page_token(), &last)) {
     return InvalidArgument("INVALID_REQUEST", "page_token did not come from this list");
   }
-  const auto write = [&](auto next, auto end) {
+  const auto write = [&](auto next, const auto& end) {
     for (int scanned = 0; next != end; ++next, ++scanned) {
       if (scanned == kMaxScannedCommands || std::cmp_equal(response.commands_size(), page_size)) {
         return response.set_next_page_token(absl::StrCat(last));

@@ -29,8 +29,8 @@ absl::StatusOr<int64_t> IntegerOf(const TextField& field, int64_t least) {
 }
 
 absl::StatusOr<std::string> DTypeOf(const TextField& field) {
-  const std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(field.value),
-                                               {{"type_", ""}, {"fp", "float"}, {"bf", "bfloat"}});
+  std::string name = absl::StrReplaceAll(absl::AsciiStrToLower(field.value),
+                                         {{"type_", ""}, {"fp", "float"}, {"bf", "bfloat"}});
   if (field.value.starts_with("TYPE_") && (name == "string" || ParseDType(name).ok())) return name;
   return BadSetting(field, " is ", Quote(field.value), ", which is not a type such as TYPE_FP32");
 }

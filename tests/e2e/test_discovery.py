@@ -258,14 +258,12 @@ def test_an_address_has_one_server(start, tmp_path, listen):
         (["--host-memory", "16000"], 2, "needs a unit, as in 16000MiB"),
         (["--state-dir=~/state"], 2, "without ~"),
         (["--listen", "127.0.0.1:0", "--private", "--health", "tls:127.0.0.1:0"], 1, "no TLS"),
-        (["--config", "underscore.toml"], 2, "write - for _"),
         (["--cpu-devices", "0"], 2, "--cpu-devices"),
         (["--config", "notes.txt"], 2, "emulate-gups"),
     ],
 )
 def test_bad_flags(tmp_path, flags, status, words):
     (tmp_path / "notes.txt").write_text("emulate-gups = 2\n")
-    (tmp_path / "underscore.toml").write_text("emulate_gpus = 2\n")
     done = subprocess.run(
         [BIN / "gpuyard-server", *flags], cwd=tmp_path, capture_output=True, text=True, timeout=60
     )

@@ -23,9 +23,7 @@ TEST(DateText, ReadsTimesAsPeopleTypeThem) {
         "2027-03-05T15:00:00+02:00", "2027-03-05 08:00 -0500", "2027-03-05 13:00 UTC",
         "2027-03-05 14:00 CET", "friday 14:00", "Fri 2 PM", "2:00p.m. on Friday", "fri at 14:00",
         "5 March 14:00", "March 5th, 2027 at 2pm", "5-Mar-2027 14:00",
-        "Fri, 5 Mar 2027 14:00:00 +0100", "Fri Mar  5 14:00:00 CET 2027",
-        " 20270305\xc2\xa0"
-        "14:00\r",
+        "Fri, 5 Mar 2027 14:00:00 +0100", "Fri Mar  5 14:00:00 CET 2027", " 20270305\u00a014:00\r",
         "@1804251600"}) {
     EXPECT_EQ(ReadInBerlin(text), "2027-03-05 14:00 CET") << text;
   }

@@ -53,7 +53,7 @@ absl::StatusOr<std::string> NewWebToken() {
 }  // namespace
 
 absl::StatusOr<HostAndPort> ParseHostAndPort(std::string_view text) {
-  const absl::Status malformed = InvalidArgument(
+  absl::Status malformed = InvalidArgument(
       "INVALID_REQUEST", absl::StrCat(Quote(text), " is not HOST:PORT, such as 127.0.0.1:7463"));
   HostAndPort result;
   const size_t colon = text.rfind(':');

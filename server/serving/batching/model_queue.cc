@@ -388,7 +388,7 @@ void ModelQueue::Gather(const Run& ended) {
   const int64_t wanted = std::min({crowd, (present + devices_.count - 1) / devices_.count,
                                    MostRowsWith(first, devices_) / first.rows});
   // A CPU does not stand idle meanwhile, since it also carries the replies and the next requests.
-  const double saved = group.costs.FixedSeconds() * (ended.record.gpu_seconds > 0 ? 1 : 2);
+  const double saved = group.costs.FixedSeconds() * (ended.record.gpu_seconds > 0 ? 1 : 4);
   if (wanted <= waiting_count_ || !gathering_.Begin(wanted, saved, parts_.executor.Now())) return;
   WakeAt(gathering_.until());
   const double seconds = group.costs.Predict(wanted * first.rows);

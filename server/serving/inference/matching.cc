@@ -67,7 +67,7 @@ absl::Status CheckAgainstPort(const InferTensor& input, const OnnxPort& port) {
 // Its length gives the last open size. If there are two, the first is one row.
 absl::StatusOr<InferTensor> BareInput(const ServedModel& model, std::string_view bytes,
                                       std::deque<std::string>& storage) {
-  const absl::Status refusal = InvalidArgument(
+  absl::Status refusal = InvalidArgument(
       "INVALID_REQUEST",
       "a body with no JSON suits only a model that has one input, whose shape follows from the "
       "body's length; describe the inputs in JSON");

@@ -125,6 +125,19 @@ absl::StatusOr<PlannedJob> PlanFor(const std::shared_ptr<const Program>& program
   return PlannedJob{.plan = std::make_shared<Plan>(std::move(plan)), .predicted_seconds = seconds};
 }
 
+// Whether it takes long enough to meet other jobs, and its devices wait for each other many times.
+bool HandsOverOften(const PlannedJob& planned) {
+  constexpr double kNoticeableRunSeconds = 10e-3;
+  constexpr int kManyHandOvers = 8;
+  const std::vector<Stage>& stages = planned.plan->stages;
+  const auto hands_over = [&](const Stage& stage) {
+    return std::ranges::any_of(stage.dependents,
+                               [&](int32_t it) { return stages[it].device != stage.device; });
+  };
+  return planned.predicted_seconds >= kNoticeableRunSeconds &&
+         std::ranges::count_if(stages, hands_over) >= kManyHandOvers;
+}
+
 absl::StatusOr<PlannedJob> KeyedByContent(absl::StatusOr<PlannedJob> planned) {
   if (!planned.ok()) return planned;
   auto keys = std::make_shared<std::vector<uint64_t>>();
@@ -229,6 +242,12 @@ void Planner::PlaceUnderLoad(Pending pending, Action then) {
   Situation situation{
       workload_.Picture(*entry->machine, entry->idle.predicted_seconds, pending.repeat),
       pending.occupied};
+  // In a stream of jobs the machine is idle only for a moment. A plan with many hand-overs would
+  // then wait at each of them for a stage of the jobs that follow.
+  if (std::exchange(entry->met_load, !situation.backlog.empty()) && situation.backlog.empty() &&
+      HandsOverOften(entry->idle)) {
+    situation.backlog.assign(entry->machine->devices.size(), entry->idle.predicted_seconds);
+  }
   auto key = std::pair(situation.backlog, situation.occupied);
   const auto known = entry->under_load.find(key);
   if (known != entry->under_load.end() || (key.first.empty() && key.second.empty())) {

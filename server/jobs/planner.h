@@ -49,7 +49,8 @@ class Planner {
     std::map<std::pair<std::vector<double>, std::vector<int64_t>>, PlannedJob> under_load;
     int64_t uses = 0;
     double refined_seconds = 0;
-    bool large = false;  // Its plans are made off the executor.
+    bool large = false;     // Its plans are made off the executor.
+    bool met_load = false;  // Its last job found the machine busy.
   };
 
   struct Pending {

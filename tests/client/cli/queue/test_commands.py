@@ -113,6 +113,7 @@ def test_logs_follow_a_command_to_its_end(shared_lab):
     assert follower.returncode == 0
 
 
+@pytest.mark.release_only  # Python cannot load a stand-in that was built with the sanitizers.
 def test_history_has_peak_memory_and_load_and_numbers_name_the_leased_gpu(lab):
     (lab.folder / "gpus/STANDIN_UTILIZATION").write_text("60")
     program = """

@@ -39,7 +39,9 @@ Upload UploadIntoJob(Executor& executor, JobService& jobs, const StreamedInputs&
     const int32_t feed = inputs.feeds[part].feed;
     // An input that no output needs has no place.
     if (const HostBytes& place = (*unfilled)[feed]; place.block != nullptr) {
-      if (offset == 0) PopulateInHugePages(place.bytes);
+      if (offset == 0 && place.bytes.data() == place.block->slab->data) {
+        PopulateInHugePages(place.bytes);
+      }
       CopyChunk(data, place.bytes.data() + offset);
     }
     if (inputs.digests != nullptr) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import select
@@ -18,7 +19,9 @@ Headers = tuple[tuple[str, str], ...]
 
 _WARM_MAPPINGS = 8
 _HUGE_PAGE_BYTES = 2 << 20
-_MADV_COLLAPSE = 25  # Linux's number, which Python lacks.
+# Linux's numbers, which Python lacks.
+_MADV_COLLAPSE = 25
+_MAP_FIXED = 0x10
 _ANSWER_SECONDS = 30.0
 # No step on the socket blocks for longer, so a deadline or a cancellation is soon seen.
 _STEP_SECONDS = 0.1
@@ -164,9 +167,18 @@ def _take_huge_pages(descriptor: int, size: int) -> None:
     """
     if size < 4 * _HUGE_PAGE_BYTES:
         return
-    with mmap.mmap(descriptor, size) as mapping, contextlib.suppress(OSError):
-        _ = mapping[::_HUGE_PAGE_BYTES]
-        mapping.madvise(_MADV_COLLAPSE)
+    size -= size % _HUGE_PAGE_BYTES
+    # A huge page must be aligned in the address space too, and Python cannot choose an address.
+    with mmap.mmap(-1, size + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE) as area:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(area))
+        skipped = -address % _HUGE_PAGE_BYTES
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size)
+        libc, flags = ctypes.CDLL(None), mmap.MAP_SHARED | _MAP_FIXED
+        libc.mmap.restype = ctypes.c_void_p
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if libc.mmap(start, length, access, flags, descriptor, ctypes.c_long(0)) == start.value:
+            _ = area[skipped : skipped + size : _HUGE_PAGE_BYTES]
+            libc.madvise(start, length, _MADV_COLLAPSE)
 
 
 def _read_line(link: socket.socket, descriptors: list[int], control: Control) -> str:

@@ -94,7 +94,7 @@ struct Model {
   double lost_seconds = 0;
 
   Ways& WaysOn(const DeviceModel& device) {
-    return device.is_gpu && !device.emulated ? ways_on_cards : ways_elsewhere;
+    return device.is_card() ? ways_on_cards : ways_elsewhere;
   }
 
   // Null if the device has none that takes calls.

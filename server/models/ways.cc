@@ -10,8 +10,6 @@
 namespace gpuyard::server {
 namespace {
 
-bool IsCard(const DeviceModel& device) { return device.is_gpu && !device.emulated; }
-
 absl::Status Unsupported(const ModelContent& content, std::string_view cause,
                          std::string_view advice) {
   const std::string ops = absl::StrJoin(content.imported.obstacles, ", ");
@@ -42,14 +40,14 @@ absl::StatusOr<Forecast> RoughForecast(const ModelContent& content,
 
 int64_t ModelWorkerOverhead(const DeviceModel& device) {
   // An estimate for a context with cuBLAS and cuDNN.
-  if (IsCard(device)) return int64_t{768} << 20;
+  if (device.is_card()) return int64_t{768} << 20;
   return device.is_gpu ? 0 : int64_t{32} << 20;
 }
 
 int64_t LeastBudget(const ModelContent& content, const DeviceModel& device) {
   constexpr int64_t kLeastWorkBytes = int64_t{2} << 20;
   // On a CPU, ONNX Runtime packs a copy of the weights for its products.
-  const int64_t weights = content.bytes + (IsCard(device) ? content.bytes / 4 : content.bytes);
+  const int64_t weights = content.bytes + (device.is_card() ? content.bytes / 4 : content.bytes);
   return ModelWorkerOverhead(device) + RoundUp(weights, kBufferAlignment) + kLeastWorkBytes;
 }
 
@@ -114,7 +112,7 @@ ModelRun PredictWay(const ModelContent& content, std::span<const std::optional<T
   if (forecast.ok() && !forecast->guessed &&
       std::ranges::none_of(model.nodes, IsFasterInOnnxRuntime)) {
     const double saved =
-        IsCard(device)
+        device.is_card()
             ? kLaunchSecondsSaved * static_cast<double>(model.nodes.size() - model.weights.size())
             : kShareSaved * (forecast->operations / device.float32_flops +
                              static_cast<double>(content.bytes) / device.memory_bandwidth);
@@ -140,7 +138,7 @@ void DropUnusedWays(Model& model, const Machine& machine, Clock::time_point now)
   // A job on a card may leave some of its work, or all of it, to the CPU.
   const auto may_serve_cards = [&](int32_t device, bool whole) {
     const auto& [choice, required] = model.ways_on_cards;
-    return !IsCard(machine.devices[device]) &&
+    return !machine.devices[device].is_card() &&
            (required[whole] ||
             (choice.has_value() && (choice->in_trial() || choice->run().whole == whole)));
   };
